@@ -1,0 +1,43 @@
+# How everything is compiled, and where it lands.
+
+option(BUILD_TESTING "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(WEIR_WERROR "Treat warnings as errors" OFF)
+set(WEIR_SANITIZE "" CACHE STRING "Sanitizers for everything but the interposer, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+
+# The build tree is laid out as an installed one, so `weir` finds its parts in the same way in both.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_BINDIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR})
+
+add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections $<$<BOOL:${WEIR_WERROR}>:-Werror>)
+add_link_options(LINKER:--gc-sections LINKER:--as-needed)
+
+if(WEIR_SANITIZE)
+  # A target with WEIR_GUEST runs inside programs that have no sanitizer.
+  set(sanitized $<NOT:$<BOOL:$<TARGET_PROPERTY:WEIR_GUEST>>>)
+  add_compile_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}> $<${sanitized}:-fno-sanitize-recover=all>)
+  add_link_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}>)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(tl-expected REQUIRED)
+
+# Code that runs inside other people's programs: no exceptions, no type information, no C++ library.
+function(weir_guest target)
+  set_target_properties(${target} PROPERTIES WEIR_GUEST ON)
+  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics
+                                           -fasynchronous-unwind-tables -ftls-model=initial-exec -U_FORTIFY_SOURCE)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+endfunction()

@@ -1,0 +1,128 @@
+// What a module is handed beside a request, and what it answers. Freestanding.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <weir/request.hpp>
+
+namespace weir {
+
+struct Verdict {
+  enum class Action : uint8_t { forward, grant, resume, divide };
+
+  Action action;
+  ModuleIndex next = no_module;
+  uint64_t argument = 0;
+};
+
+/// Go on to the module that follows, or to `next`.
+constexpr Verdict forward(ModuleIndex next = no_module) { return {Verdict::Action::forward, next}; }
+
+/// The caller may make its own call now.
+constexpr Verdict grant() { return {Verdict::Action::grant}; }
+
+/// Come back at `time`, or sooner if the stack's options change.
+constexpr Verdict resume_at(Instant time) {
+  return {Verdict::Action::resume, no_module, static_cast<uint64_t>(time.time_since_epoch().count())};
+}
+
+/// From a limit that has taken nothing yet: ask again for `instalment` bytes at a time. The executor takes each
+/// instalment past every limit before it starts on the next, so that limits in series do not add up their waits.
+constexpr Verdict divide(Bytes instalment) { return {Verdict::Action::divide, no_module, instalment.count}; }
+
+/// An array in the flat data that a module's `configure` left.
+template <class T>
+struct Slice {
+  uint32_t offset = 0;
+  uint32_t count = 0;
+};
+
+/// What tells apart the channels that one `per` rule makes.
+enum class Per : uint8_t { user, group, job };
+constexpr std::array<const char*, 3> option_names(Per /*unused*/) { return {"user", "group", "job"}; }
+
+/// What an executor does for modules.
+class Host {
+ public:
+  virtual Instant now() = 0;
+  /// The channel made from `parent` for this caller; `parent` itself when the stack has room for no more.
+  virtual ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) = 0;
+  /// Leases hold only while this number stays the same.
+  virtual uint32_t lease_generation() = 0;
+  virtual void recall_leases() = 0;
+
+ protected:
+  ~Host() = default;
+};
+
+/// Channels get their memory this many at a time.
+inline constexpr uint32_t channels_per_chunk = 16;
+
+/// Where one module's memory lies in this process.
+struct ModuleMemory {
+  const std::byte* data = nullptr;
+  std::byte* state = nullptr;
+  uint32_t shared_offset = 0;
+  uint32_t channel_stride = 0;
+  const uint32_t* chunk_offsets = nullptr;
+};
+
+/// The sizes of call for which the way through a stack stays the same.
+struct SizeRange {
+  Bytes least{0};
+  Bytes most{UINT64_MAX};
+};
+
+class Context {
+ public:
+  Context(Host& host, const ModuleMemory& memory, std::byte* scratch = nullptr, SizeRange* sizes = nullptr)
+      : host_{&host}, memory_{&memory}, scratch_{scratch}, sizes_{sizes} {}
+
+  /// Reads the clock, which costs more than all else that a request does: ask only when the answer matters.
+  [[nodiscard]] Instant now() const { return host_->now(); }
+  [[nodiscard]] Host& host() const { return *host_; }
+
+  template <class T>
+  [[nodiscard]] std::span<const T> data(Slice<T> slice) const {
+    return {reinterpret_cast<const T*>(memory_->data + slice.offset), slice.count};
+  }
+  [[nodiscard]] std::string_view text(Slice<char> slice) const { return {data(slice).data(), slice.count}; }
+
+  /// The module's `Shared`: one for all processes, zero at first, kept while the module stays in the stack.
+  /// Any client may write it, and may die at any instruction.
+  template <class T>
+  [[nodiscard]] T& shared() const {
+    return *reinterpret_cast<T*>(memory_->state + memory_->shared_offset);
+  }
+
+  /// The module's `PerChannel`, on the same terms.
+  template <class T>
+  [[nodiscard]] T& per_channel(ChannelId channel) const {
+    const auto index = static_cast<uint32_t>(channel);
+    return *reinterpret_cast<T*>(memory_->state + memory_->chunk_offsets[index / channels_per_chunk] +
+                                 size_t{index % channels_per_chunk} * memory_->channel_stride);
+  }
+
+  /// The module's `Scratch` in this request. It holds rubbish until the module writes it.
+  template <class T>
+  [[nodiscard]] T& scratch() const {
+    return *reinterpret_cast<T*>(scratch_);
+  }
+
+  /// A `repeatable` module that looked at the request's size says which sizes would get the same answer.
+  void holds_for(SizeRange range) const {
+    if (sizes_ == nullptr) return;
+    if (range.least > sizes_->least) sizes_->least = range.least;
+    if (range.most < sizes_->most) sizes_->most = range.most;
+  }
+
+ private:
+  Host* host_;
+  const ModuleMemory* memory_;
+  std::byte* scratch_;
+  SizeRange* sizes_;
+};
+
+}  // namespace weir

@@ -1,0 +1,200 @@
+// The module kit. A module is a struct that fills in only what it cares about; docs/modules.md has the table.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+#include <weir/context.hpp>
+#include <weir/options.hpp>
+#include <weir/request.hpp>
+#include <weir/setup.hpp>
+
+namespace weir {
+
+/// Changes whenever a library built against the older headers would misread these.
+inline constexpr uint32_t kit_version = 1;
+
+/// How the control API finds a module without knowing its name. A driver ends its stack.
+enum class Role : uint8_t { none, classifies, limits, schedules, driver };
+
+/// The half of a module that sees requests. Only `submit` is always there.
+struct Hooks {
+  const char* name;
+  Verdict (*submit)(void* module, Request& request, Context& context);
+  /// The request has its result.
+  void (*complete)(void* module, Request& request, Context& context);
+  /// The request, which this module told to come back, will not.
+  void (*cancel)(void* module, Request& request, Context& context);
+  /// Takes back what was paid or leased and not used. `lease` is the whole of the lease that ends, if one does.
+  void (*refund)(void* module, const Request& request, Context& context, Cost unused, Cost lease);
+  /// The most that a thread may lease now, to spend on requests like this one without asking.
+  Cost (*spare)(void* module, const Request& request, Context& context);
+  void (*lend)(void* module, const Request& request, Context& context, Cost lease);
+  Role role;
+  /// Whether it would answer a like request alike, within any lease, so that the executor need not ask again.
+  bool repeatable;
+};
+
+/// A module with its options, in the runtime.
+class Instance {
+ public:
+  virtual ~Instance() = default;
+  /// What the hooks are called on. For a module that runs inline, these bytes are copied to its clients.
+  virtual std::span<std::byte> object() = 0;
+  /// The options in their normal form.
+  [[nodiscard]] virtual Value options() const = 0;
+  /// Writes the options that live in shared memory. It cannot fail: the change is already decided.
+  virtual void activate(Context& context, const std::map<std::string, ChannelId>& channels) = 0;
+};
+
+/// A library's entry point returns one of these. The first two members never move.
+struct ModuleType {
+  uint32_t size;
+  uint32_t version;
+  Hooks hooks;
+  const char* help;
+  Kind takes;
+  /// `none` means the kind that it was given.
+  Kind emits;
+  bool runs_inline;
+  uint32_t shared_size;
+  uint32_t channel_size;
+  uint32_t scratch_size;
+  OptionInfo (*describe)();
+  Result<std::unique_ptr<Instance>> (*configure)(const Value& options, Setup& setup);
+};
+
+namespace detail {
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+#define WEIR_DECLARED_OR(name, otherwise)       \
+  [] {                                          \
+    if constexpr (requires { Module::name; }) { \
+      return Module::name;                      \
+    } else {                                    \
+      return otherwise;                         \
+    }                                           \
+  }()
+#define WEIR_SIZE_OF(Name)                               \
+  []() -> uint32_t {                                     \
+    if constexpr (requires { typename Module::Name; }) { \
+      return sizeof(typename Module::Name);              \
+    } else {                                             \
+      return 0;                                          \
+    }                                                    \
+  }()
+#define WEIR_BIND_HOOK(name)                                               \
+  if constexpr (requires { &Module::name; }) {                             \
+    hooks.name = Thunk<Module, &Module::name, decltype(hooks.name)>::call; \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+template <class Module, auto member, class Hook>
+struct Thunk;
+
+template <class Module, auto member, class Returned, class... Arguments>
+struct Thunk<Module, member, Returned (*)(void*, Arguments...)> {
+  static Returned call([[maybe_unused]] void* module, Arguments... arguments) {
+    if constexpr (std::is_member_function_pointer_v<decltype(member)>) {
+      return (static_cast<Module*>(module)->*member)(arguments...);
+    } else {
+      return member(arguments...);
+    }
+  }
+};
+
+template <class Module>
+constexpr Hooks hooks_of() {
+  Hooks hooks{};
+  hooks.name = Module::name;
+  hooks.submit = Thunk<Module, &Module::submit, decltype(hooks.submit)>::call;
+  WEIR_BIND_HOOK(complete)
+  WEIR_BIND_HOOK(cancel)
+  WEIR_BIND_HOOK(refund)
+  WEIR_BIND_HOOK(spare)
+  WEIR_BIND_HOOK(lend)
+  hooks.role = WEIR_DECLARED_OR(role, Role::none);
+  hooks.repeatable = WEIR_DECLARED_OR(repeatable, false);
+  return hooks;
+}
+
+template <class Module>
+struct OptionsOf {
+  using Type = NoOptions;
+};
+template <class Module>
+requires requires { typename Module::Options; }
+struct OptionsOf<Module> {
+  using Type = typename Module::Options;
+};
+
+template <class Module>
+class InstanceOf final : public Instance {
+ public:
+  using Options = typename OptionsOf<Module>::Type;
+
+  static Result<std::unique_ptr<Instance>> configure(const Value& value, Setup& setup) {
+    auto instance = std::make_unique<InstanceOf>();
+    Warnings warnings;
+    instance->options_ = WEIR_TRY(Codec<Options>::read(value, warnings));
+    for (Error& warning : warnings) setup.warn(warning.where, std::move(warning.message));
+    if constexpr (requires { &Module::options; }) instance->module_.options = instance->options_;
+    if constexpr (requires { &Module::configure; }) WEIR_TRY(instance->module_.configure(instance->options_, setup));
+    return instance;
+  }
+
+  std::span<std::byte> object() override { return std::as_writable_bytes(std::span{&module_, 1}); }
+  [[nodiscard]] Value options() const override { return Codec<Options>::write(options_); }
+  void activate(Context& context, const std::map<std::string, ChannelId>& channels) override {
+    if constexpr (requires { &Module::activate; }) module_.activate(options_, context, channels);
+  }
+
+ private:
+  Options options_{};
+  Module module_{};
+};
+
+template <class Module>
+constexpr ModuleType type_of() {
+  constexpr bool runs_inline = WEIR_DECLARED_OR(runs_inline, false);
+  static_assert(!runs_inline || std::is_trivially_copyable_v<Module>, "an inline module is copied to its clients");
+  return {.size = sizeof(ModuleType),
+          .version = kit_version,
+          .hooks = hooks_of<Module>(),
+          .help = WEIR_DECLARED_OR(help, ""),
+          .takes = Module::takes,
+          .emits = WEIR_DECLARED_OR(emits, Kind::none),
+          .runs_inline = runs_inline,
+          .shared_size = WEIR_SIZE_OF(Shared),
+          .channel_size = WEIR_SIZE_OF(PerChannel),
+          .scratch_size = WEIR_SIZE_OF(Scratch),
+          .describe = Codec<typename OptionsOf<Module>::Type>::describe,
+          .configure = InstanceOf<Module>::configure};
+}
+
+#undef WEIR_DECLARED_OR
+#undef WEIR_SIZE_OF
+#undef WEIR_BIND_HOOK
+
+}  // namespace detail
+}  // namespace weir
+
+// Weir's own modules are gathered by the linker: whole for the runtime, and their hooks alone for clients.
+#if defined(WEIR_BUILD_CLIENT_HALF)
+#define WEIR_MODULE(Module)                                                                      \
+  namespace {                                                                                    \
+  constexpr ::weir::Hooks weir_hooks = ::weir::detail::hooks_of<Module>();                       \
+  [[gnu::used, gnu::section("weir_hooks")]] const ::weir::Hooks* const weir_entry = &weir_hooks; \
+  }
+#elif defined(WEIR_BUILD_BUILTIN)
+#define WEIR_MODULE(Module)                                                                          \
+  namespace {                                                                                        \
+  constexpr ::weir::ModuleType weir_type = ::weir::detail::type_of<Module>();                        \
+  [[gnu::used, gnu::section("weir_types")]] const ::weir::ModuleType* const weir_entry = &weir_type; \
+  }
+#else
+#define WEIR_MODULE(Module)                                                           \
+  extern "C" [[gnu::visibility("default")]] const ::weir::ModuleType* weir_module() { \
+    static constexpr ::weir::ModuleType type = ::weir::detail::type_of<Module>();     \
+    return &type;                                                                     \
+  }
+#endif

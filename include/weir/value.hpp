@@ -1,0 +1,59 @@
+// The tree that a YAML file, a JSON message or a command line becomes.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+#include <weir/result.hpp>
+
+namespace weir {
+
+/// A scalar keeps its text, and whoever reads it decides what it means: `"50"` and `50` are the same rate.
+/// The type of a scalar only says how JSON prints it. A map keeps its order, and each entry carries its key.
+struct Value {
+  enum class Type : uint8_t { null, boolean, number, text, list, map };
+
+  Value() = default;
+  // NOLINTBEGIN(google-explicit-constructor): scalars convert, so that a tree can be written as a literal.
+  Value(std::string scalar) : type{Type::text}, text{std::move(scalar)} {}
+  Value(std::string_view scalar) : Value{std::string{scalar}} {}
+  Value(const char* scalar) : Value{std::string{scalar}} {}
+  Value(bool scalar) : type{Type::boolean}, text{scalar ? "true" : "false"} {}
+  Value(double scalar);
+  template <std::integral Integer>
+  Value(Integer scalar) : type{Type::number}, text{std::to_string(scalar)} {}
+  // NOLINTEND(google-explicit-constructor)
+
+  static Value list(std::vector<Value> items = {});
+  static Value map(std::initializer_list<std::pair<std::string_view, Value>> entries = {});
+
+  [[nodiscard]] bool is_null() const { return type == Type::null; }
+  [[nodiscard]] bool is_list() const { return type == Type::list; }
+  [[nodiscard]] bool is_map() const { return type == Type::map; }
+  [[nodiscard]] bool is_scalar() const { return !is_null() && !is_list() && !is_map(); }
+
+  /// The entry of a map, or null.
+  [[nodiscard]] const Value* find(std::string_view name) const;
+  [[nodiscard]] Value* find(std::string_view name);
+  /// Replaces or appends an entry. A null value becomes a map first.
+  Value& set(std::string_view name, Value entry);
+  /// Appends an entry whose key the caller knows to be new, in constant time.
+  Value& add(std::string_view name, Value entry);
+  void erase(std::string_view name);
+
+  /// Compares content, not positions.
+  friend bool operator==(const Value& left, const Value& right);
+
+  Type type = Type::null;
+  std::string text;
+  std::vector<Value> items;
+  std::string key;
+  Position where{};
+  Position key_where{};
+};
+
+}  // namespace weir

@@ -1,0 +1,1 @@
+weir_module(noop INLINE noop.cc)

@@ -1,0 +1,1 @@
+weir_module(passthrough INLINE passthrough.cc)

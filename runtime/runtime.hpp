@@ -1,0 +1,56 @@
+// Owns a directory, the shared memory in it and the namespace. One thread calls it.
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/base/descriptor.hpp"
+#include "runtime/stack/plan.hpp"
+
+namespace weir {
+
+class MountedStack;
+
+/// The other end of a control connection, as the kernel reports it.
+struct Peer {
+  uint32_t user = 0;
+  uint32_t group = 0;
+  uint32_t pid = 0;
+  std::vector<uint32_t> other_groups{};
+  /// It showed the runtime's token, so it descends from the `weir run` that made the runtime.
+  bool has_token = false;
+};
+
+class Runtime {
+ public:
+  /// A daemon's stacks share one namespace, and other users may read it. A private runtime serves one process tree.
+  enum class Scope : uint8_t { daemon, one_run };
+
+  /// The caller has made `directory` and holds its lock.
+  static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope);
+  /// Unmounts every stack and removes the runtime's files.
+  ~Runtime();
+
+  /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
+  Result<> mount(Plan plan, uint32_t layer = 0);
+  Result<> unmount(const MountName& name);
+
+  /// `{"stacks": [{"mount", "execution", "modules": [{"id", "type"}]}]}`, of the stacks that `peer` may use.
+  [[nodiscard]] Value list(const Peer& peer) const;
+  /// `{"stacks": [{"mount", "channels": [...]}], "ungoverned": [{"program", "reason", "count"}]}`.
+  [[nodiscard]] Result<Value> statistics(const Peer& peer, const std::optional<MountName>& only = {}) const;
+
+  /// Opens one of the runtime's segments for a client that cannot open it by name.
+  [[nodiscard]] Result<Descriptor> open_segment(const Peer& peer, std::string_view name) const;
+  /// Notes a program that cannot be governed. True the first time that `run` reports it.
+  bool note_ungoverned(const std::string& run, const std::string& program, const std::string& reason);
+
+ private:
+  struct Parts;
+  explicit Runtime(std::unique_ptr<Parts> parts);
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+// A stack file, read, checked and configured: all that can be known without mounting it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+#include <weir/module.hpp>
+
+namespace weir {
+
+inline constexpr size_t max_modules = 32;
+inline constexpr size_t max_named_channels = 65536;
+
+/// `fs::/data`, with the path in its lexically normal form.
+struct MountName {
+  Kind kind = Kind::file;
+  std::string path;
+
+  [[nodiscard]] std::string text() const;
+  friend bool operator==(const MountName&, const MountName&) = default;
+};
+
+Result<MountName> parse_mount_name(std::string_view text);
+
+enum class Execution : uint8_t { in_caller, queued };
+constexpr std::array<const char*, 2> option_names(Execution /*unused*/) { return {"inline", "queued"}; }
+
+/// Who may use a stack besides the runtime's user and root.
+struct Allowed {
+  bool everyone = false;
+  std::vector<uint32_t> users;
+  std::vector<uint32_t> groups;
+};
+
+struct PlannedModule {
+  std::string id;
+  const ModuleType* type = nullptr;
+  std::unique_ptr<Instance> instance;
+  std::vector<std::byte> data;  ///< What `configure` stored.
+  ModuleIndex next = no_module;
+};
+
+/// A stack's named channels. The numbers are small, and `default` is 0.
+using ChannelIds = std::map<std::string, ChannelId>;
+
+struct Plan {
+  MountName mount;
+  Execution execution = Execution::in_caller;
+  Allowed allowed;
+  std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
+  ChannelIds channels;
+  bool makes_channels_on_demand = false;
+  bool reads_thread = false;
+  Warnings warnings;
+  /// The file in its normal form: the same for files that mean the same, and itself a valid stack file.
+  Value document;
+};
+
+/// Channels of `earlier` that stay keep their numbers, and a new one takes a number that `earlier` does not use.
+Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier = {});
+
+}  // namespace weir
