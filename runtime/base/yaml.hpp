@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <weir/value.hpp>
+
+namespace weir {
+
+inline constexpr size_t max_document_bytes = size_t{1} << 20U;
+
+/// One document, with positions, and with its aliases and merge keys resolved. An empty one is null.
+Result<Value> parse_yaml(std::string_view text);
+
+/// The text of a file or a pipe, of which no more is read than a document may have. An error names the file.
+Result<std::string> read_document(const std::filesystem::path& file);
+
+/// An error names the file.
+Result<Value> load_yaml(const std::filesystem::path& file);
+
+/// Names `file` in the error, if there is one.
+template <class T>
+Result<T> in_file(std::string_view file, Result<T> result) {
+  if (!result && result.error().file.empty()) result.error().file = file;
+  return result;
+}
+
+}  // namespace weir
