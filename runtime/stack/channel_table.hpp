@@ -1,0 +1,44 @@
+// Numbers a stack's channels as its modules name them, and knows which module feeds which.
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/stack/graph.hpp"
+
+namespace weir {
+
+inline constexpr size_t max_channel_name_bytes = 200;
+
+class ChannelTable {
+ public:
+  /// `earlier` must outlive the table.
+  explicit ChannelTable(const ChannelIds& earlier);
+
+  Result<ChannelId> feed(const Located<std::string>& name, size_t module);
+  Result<ChannelId> use(const Located<std::string>& name, size_t module);
+
+  /// `met` is what check_graph gave: a channel counts as fed only by a module that comes before the one that uses it.
+  void warn_of_unfed(std::span<const ModuleSet> met, Warnings& warnings) const;
+  [[nodiscard]] ChannelIds ids() const;
+
+ private:
+  struct Channel {
+    ChannelId id;
+    ModuleSet feeders{};
+  };
+  struct Use {
+    Located<std::string> name;
+    size_t module;
+  };
+
+  Result<Channel*> find_or_add(const Located<std::string>& name);
+  ChannelId unused_id();
+
+  const ChannelIds& earlier_;
+  std::vector<ChannelId> earlier_ids_;  ///< Sorted.
+  uint32_t last_new_id_ = 0;
+  std::unordered_map<std::string, Channel> channels_;
+  std::vector<Use> uses_;
+};
+
+}  // namespace weir
