@@ -1,0 +1,22 @@
+# Black-box tests of the installed product: one ctest test for each test_*.py.
+
+set(WEIR_TEST_PYTHON /usr/bin/python3 CACHE FILEPATH "The Python that has pytest and pytest-timeout")
+
+add_subdirectory(programs)
+
+# A link to the installed tree, which is in a temporary directory because other users must be able to read it.
+set(prefix ${CMAKE_CURRENT_BINARY_DIR}/prefix)
+foreach(action install remove)
+  add_test(NAME e2e.${action}_prefix
+           COMMAND ${CMAKE_COMMAND} -DACTION=${action} -DBUILD=${PROJECT_BINARY_DIR} -DLINK=${prefix}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/prefix.cmake)
+endforeach()
+set_tests_properties(e2e.install_prefix PROPERTIES FIXTURES_SETUP weir_prefix LABELS e2e)
+set_tests_properties(e2e.remove_prefix PROPERTIES FIXTURES_CLEANUP weir_prefix LABELS e2e)
+
+file(GLOB files CONFIGURE_DEPENDS test_*.py)
+foreach(file IN LISTS files)
+  string(REGEX REPLACE "^.*/test_(.*)\\.py$" "e2e.\\1" name ${file})
+  add_test(NAME ${name} COMMAND ${WEIR_TEST_PYTHON} -B -m pytest ${file} --build=${PROJECT_BINARY_DIR} --prefix=${prefix})
+  set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED weir_prefix LABELS e2e TIMEOUT 600)
+endforeach()

@@ -1,0 +1,21 @@
+# Programs that the tests run under Weir. They stand for other people's programs, so no sanitizer is built into them.
+
+foreach(name calls hazards launch)
+  add_executable(e2e_${name} ${name}.cc)
+  target_link_libraries(e2e_${name} PRIVATE Threads::Threads)
+  # Or the compiler would turn one call into another, such as fprintf into fwrite.
+  target_compile_options(e2e_${name} PRIVATE -fno-builtin -U_FORTIFY_SOURCE)
+  set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name})
+endforeach()
+
+add_library(e2e_early_reader MODULE early_reader.c)
+set_target_properties(e2e_early_reader PROPERTIES OUTPUT_NAME early_reader)
+
+set_target_properties(e2e_calls e2e_hazards e2e_launch e2e_early_reader PROPERTIES
+                      WEIR_GUEST ON
+                      RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+
+# The tests build these themselves, in several ways. This target gives clang-tidy their compile commands.
+add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c)
+target_include_directories(e2e_built_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
