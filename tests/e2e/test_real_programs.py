@@ -86,7 +86,7 @@ def test_a_program_behaves_as_without_weir_and_is_counted_as_strace_counts_it(bo
     lay_out_input(box)
     bare, traced_bytes = trace(box, COMMANDS[program])
     expected = all_that_shows(box, bare)
-    assert traced_bytes[0] > 100_000, f"the command did not do its work: {bare.stderr}"
+    assert sum(traced_bytes) > 900_000, f"the command did not do its work: {bare.stderr}"
 
     lay_out_input(box)
     governed = box.govern(COMMANDS[program], status=None)
