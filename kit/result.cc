@@ -14,6 +14,8 @@ std::string Error::text() const {
   return place.empty() ? printable(message) : place + ": " + printable(message);
 }
 
+std::string Error::text_as_warning() const { return Error{"warning: " + message, fault, where, file}.text(); }
+
 Failure fail(std::string message, Fault fault) { return Failure{Error{std::move(message), fault}}; }
 
 Failure bad_input(Position where, std::string message) {

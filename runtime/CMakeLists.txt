@@ -11,3 +11,6 @@ target_compile_definitions(weir_runtime PUBLIC WEIR_VERSION="${PROJECT_VERSION}"
 target_link_libraries(weir_runtime PUBLIC weir_kit Threads::Threads
                       PRIVATE Boost::headers nlohmann_json::nlohmann_json
                               $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)
+
+file(RELATIVE_PATH stacks_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/weir/stacks)
+set_property(SOURCE base/install_tree.cc PROPERTY COMPILE_DEFINITIONS WEIR_STACKS_FROM_BIN="${stacks_from_bin}")

@@ -26,6 +26,8 @@ struct Error {
 
   /// `file:line:column: message`, leaving out what is not known.
   [[nodiscard]] std::string text() const;
+  /// `file:line:column: warning: message`.
+  [[nodiscard]] std::string text_as_warning() const;
 };
 
 template <class T = void>

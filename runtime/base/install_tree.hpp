@@ -1,0 +1,20 @@
+// Weir's other files, found from the running program, so that an installed tree can be moved.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+#include <weir/result.hpp>
+
+namespace weir {
+
+/// `relative`, taken from the directory that holds the running program.
+Result<std::filesystem::path> beside_program(const std::filesystem::path& relative);
+
+/// The names of the ready stacks, in order.
+std::vector<std::string> ready_stacks();
+
+/// The file `name` if there is one, or else the ready stack of that name. An error says which was probably meant.
+Result<std::filesystem::path> find_stack_file(const std::string& name);
+
+}  // namespace weir

@@ -1,0 +1,117 @@
+#include "runtime/control/client.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <weir/options.hpp>
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "runtime/base/directory.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/unix_socket.hpp"
+#include "runtime/control/protocol.hpp"
+
+namespace weir::control {
+namespace {
+
+constexpr size_t max_answer_bytes = size_t{256} << 20U;
+
+std::string text_at(const Value& map, std::string_view key) {
+  const Value* entry = map.find(key);
+  return entry == nullptr ? "" : entry->text;
+}
+
+uint32_t number_at(const Value& map, std::string_view key) {
+  Warnings none;
+  return Codec<uint32_t>::read(text_at(map, key), none).value_or(0);
+}
+
+Failure failure_in(const Value& reported) {
+  Error error{text_at(reported, "message")};
+  for (const auto& [fault, code] : fault_codes) {
+    if (text_at(reported, "code") == std::to_string(static_cast<int>(code))) error.fault = fault;
+  }
+  if (const Value* data = reported.find("data"); data != nullptr && data->find("cause") != nullptr) {
+    error.message = text_at(*data, "cause");
+    error.where = {number_at(*data, "line"), number_at(*data, "column")};
+    error.file = text_at(*data, "file");
+  }
+  return Failure{std::move(error)};
+}
+
+}  // namespace
+
+Result<Client> Client::connect(const std::filesystem::path& directory, Duration timeout) {
+  Result<Descriptor> socket = connect_to(directory / socket_name, timeout);
+  if (socket) return Client{std::move(*socket), timeout};
+  if (socket.error().fault != Fault::not_found) return Failure{socket.error()};
+  return fail("no daemon at " + printable(directory.native()) + "; start one with `weir daemon`", Fault::not_found);
+}
+
+Result<Value> Client::call(std::string_view method, Value params) {
+  const Instant deadline = std::chrono::steady_clock::now() + timeout_;
+  const Value id = ++last_id_;
+  Value request = Value::map({{"jsonrpc", "2.0"}, {"id", id}, {"method", method}});
+  if (!params.is_null()) request.add("params", std::move(params));
+  WEIR_TRY(send(to_json(request) + '\n', deadline));
+  while (true) {
+    Result<Value> answer = parse_json(WEIR_TRY(receive_line(deadline)));
+    const Value* answered = answer ? answer->find("id") : nullptr;
+    // The late answer to a call that timed out.
+    if (answered != nullptr && !answered->is_null() && *answered != id) continue;
+    if (answered != nullptr && answer->find("error") != nullptr) return failure_in(*answer->find("error"));
+    if (answered == nullptr || answer->find("result") == nullptr) return fail("the daemon's answer is not JSON-RPC");
+    Value result = std::move(*answer->find("result"));
+    result.key.clear();
+    return result;
+  }
+}
+
+Result<> Client::send(std::string_view bytes, Instant deadline) {
+  while (!bytes.empty()) {
+    WEIR_TRY(await(POLLOUT, deadline));
+    const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot write to the daemon");
+    if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
+  }
+  return {};
+}
+
+Result<std::string> Client::receive_line(Instant deadline) {
+  size_t searched = 0;
+  while (received_.find('\n', searched) == std::string::npos) {
+    searched = received_.size();
+    if (searched > max_answer_bytes) return fail("the daemon's answer is over " + to_text(Bytes{max_answer_bytes}));
+    WEIR_TRY(await(POLLIN, deadline));
+    std::array<char, 32768> block;
+    const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), 0);
+    if (count == 0) return fail("the daemon closed the connection before it answered");
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from the daemon");
+    if (count > 0) received_.append(block.data(), static_cast<size_t>(count));
+  }
+  std::string line = received_.substr(0, received_.find('\n', searched));
+  received_.erase(0, line.size() + 1);
+  return line;
+}
+
+Result<> Client::await(short event, Instant deadline) {
+  while (true) {
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    pollfd watched{.fd = socket_.get(), .events = event, .revents = 0};
+    // It looks once even when the time is up, because this process may be the one that was stopped.
+    const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX)));
+    if (ready > 0) return {};
+    if (ready == 0) return fail("the daemon did not answer within " + to_text(timeout_) + "; is it stopped?");
+    if (errno != EINTR) return system_failure("cannot wait for the daemon");
+  }
+}
+
+Result<Value> call_daemon(std::string_view method, Value params) {
+  const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
+  Client client = WEIR_TRY(Client::connect(directory));
+  return client.call(method, std::move(params));
+}
+
+}  // namespace weir::control

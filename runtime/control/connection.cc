@@ -1,0 +1,92 @@
+#include "runtime/control/connection.hpp"
+
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <cstring>
+
+namespace weir::control {
+
+Result<Peer> peer_of(int socket) {
+  ucred credentials{};
+  socklen_t size = sizeof credentials;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &credentials, &size) != 0) {
+    return system_failure("cannot tell who connected");
+  }
+  Peer peer{.user = credentials.uid, .group = credentials.gid, .pid = static_cast<uint32_t>(credentials.pid)};
+  // Given too little room, the kernel says how much it needs. One too old to know the option leaves the list empty.
+  size = 0;
+  if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size) != 0 && errno == ERANGE) {
+    peer.other_groups.resize(size / sizeof(gid_t));
+    if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, peer.other_groups.data(), &size) != 0) {
+      return system_failure("cannot tell the groups of who connected");
+    }
+  }
+  return peer;
+}
+
+Connection::Next Connection::step() {
+  if (!answer_.line.empty()) return send();
+  if (const size_t end = input_.find('\n', searched_); end != std::string::npos) {
+    answer_line(end);
+    return answer_.line.empty() ? Next::go_on : send();
+  }
+  input_.erase(0, std::exchange(line_start_, 0));
+  if (!skips_line_ && input_.size() > dispatcher_.allowance_of(peer_).line_bytes) {
+    answer_ = dispatcher_.refuse_long_line(peer_);
+    skips_line_ = true;
+  }
+  if (skips_line_ || input_.empty()) std::string{}.swap(input_);
+  searched_ = input_.size();
+  if (!answer_.line.empty()) return send();
+  return input_ended_ ? Next::close : receive();
+}
+
+void Connection::answer_line(size_t end) {
+  const std::string_view line = std::string_view{input_}.substr(line_start_, end - line_start_);
+  line_start_ = searched_ = end + 1;
+  if (std::exchange(skips_line_, false)) return;
+  const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
+  answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_) : dispatcher_.answer(line, peer_);
+}
+
+Connection::Next Connection::receive() {
+  std::array<char, 32768> block;
+  const ssize_t count = ::recv(socket_, block.data(), block.size(), 0);
+  if (count < 0) return errno == EAGAIN || errno == EINTR ? Next::await_input : Next::close;
+  input_.append(block.data(), static_cast<size_t>(count));
+  if (count == 0) {
+    // The last line may lack its newline.
+    input_ += '\n';
+    input_ended_ = true;
+  }
+  return Next::go_on;
+}
+
+Connection::Next Connection::send() {
+  iovec rest{.iov_base = answer_.line.data() + sent_, .iov_len = answer_.line.size() - sent_};
+  msghdr message{};
+  message.msg_iov = &rest;
+  message.msg_iovlen = 1;
+  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
+  if (answer_.passed) {
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    cmsghdr* header = CMSG_FIRSTHDR(&message);
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(sizeof(int));
+    const int number = answer_.passed.get();
+    std::memcpy(CMSG_DATA(header), &number, sizeof number);
+  }
+  const ssize_t count = ::sendmsg(socket_, &message, MSG_NOSIGNAL);
+  if (count < 0) return errno == EAGAIN || errno == EINTR ? Next::await_room : Next::close;
+  answer_.passed = {};
+  sent_ += static_cast<size_t>(count);
+  if (sent_ < answer_.line.size()) return Next::await_room;
+  std::string{}.swap(answer_.line);
+  sent_ = 0;
+  return Next::go_on;
+}
+
+}  // namespace weir::control

@@ -1,0 +1,41 @@
+// One client of the server. It never waits: it says what to wait for.
+#pragma once
+
+#include "runtime/control/dispatcher.hpp"
+
+namespace weir::control {
+
+/// Who connected `socket`, as the kernel recorded it then.
+Result<Peer> peer_of(int socket);
+
+/// Nothing more is read while an answer is unsent, so a client that does not read holds one line and one answer.
+class Connection {
+ public:
+  enum class Next : uint8_t { go_on, await_input, await_room, close };
+
+  /// The caller owns `socket`, which does not block.
+  Connection(int socket, Peer peer, const Dispatcher& dispatcher)
+      : socket_{socket}, peer_{std::move(peer)}, dispatcher_{dispatcher} {}
+
+  /// One read, or one line's answer, so that clients take turns.
+  Next step();
+  [[nodiscard]] const Peer& peer() const { return peer_; }
+
+ private:
+  Next receive();
+  Next send();
+  void answer_line(size_t end);
+
+  int socket_;
+  Peer peer_;
+  const Dispatcher& dispatcher_;
+  std::string input_;
+  size_t line_start_ = 0;
+  size_t searched_ = 0;  ///< No newline lies between the line's start and here.
+  bool skips_line_ = false;
+  bool input_ended_ = false;
+  Answer answer_;
+  size_t sent_ = 0;
+};
+
+}  // namespace weir::control

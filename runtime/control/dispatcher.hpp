@@ -1,0 +1,36 @@
+// JSON-RPC 2.0: from a line of text to its answer. It knows nothing of sockets.
+#pragma once
+
+#include "runtime/control/methods.hpp"
+#include "runtime/control/protocol.hpp"
+
+namespace weir::control {
+
+struct Answer {
+  std::string line{};  ///< With its newline. Empty if there is nothing to say.
+  Descriptor passed{};
+};
+
+class Dispatcher {
+ public:
+  /// No caller has an empty `token`.
+  Dispatcher(Runtime& runtime, std::string token, Log log);
+
+  [[nodiscard]] Answer answer(std::string_view line, const Peer& peer) const;
+  [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
+  [[nodiscard]] const Allowance& allowance_of(const Peer& peer) const;
+
+ private:
+  [[nodiscard]] bool is_owner(const Peer& peer) const { return peer.user == 0 || peer.user == owner_; }
+  [[nodiscard]] std::string answer_batch(Value& batch, const Peer& peer) const;
+  /// Null for a notification. `passed` is null where no descriptor can go with the answer.
+  [[nodiscard]] Value answer_request(Value& request, const Peer& peer, Descriptor* passed) const;
+  [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Descriptor* passed) const;
+
+  Runtime& runtime_;
+  std::string token_;
+  Log log_;
+  uint32_t owner_;
+};
+
+}  // namespace weir::control

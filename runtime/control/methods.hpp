@@ -1,0 +1,38 @@
+// The methods of the control API. To add one, write its function in methods.cc and give it a row in the table there.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "runtime/runtime.hpp"
+
+namespace weir::control {
+
+/// Is told, in a line of printable text, of what an operator would want to know.
+using Log = std::function<void(const std::string& line)>;
+
+struct Call {
+  Runtime& runtime;
+  const Log& log;
+  const Peer& peer;
+  /// A map, or null. It no longer has the token.
+  const Value& params;
+  /// Goes to the caller with the first byte of the answer.
+  Descriptor passed{};
+};
+
+enum class Access : uint8_t {
+  anyone,  ///< The runtime itself shows each peer only what it may use.
+  client,  ///< As `anyone`, but a server that has a token asks other users for it.
+  owner,   ///< The runtime's user and root.
+};
+
+struct Method {
+  std::string_view name;
+  Access access;
+  Result<Value> (*answer)(Call& call);
+};
+
+std::span<const Method> methods();
+
+}  // namespace weir::control

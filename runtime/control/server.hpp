@@ -1,0 +1,41 @@
+// Serves the control API on a runtime's socket, from one thread.
+#pragma once
+
+#include "runtime/control/dispatcher.hpp"
+
+namespace weir::control {
+
+struct ServerOptions {
+  /// Holds `weir.sock`. The caller owns it, so a socket that is there already is stale.
+  std::filesystem::path directory;
+  /// A caller that shows it gets Peer::has_token.
+  std::string token{};
+  /// Also listens at this name in the abstract namespace, which outlives the directory. Without the leading NUL.
+  std::string abstract_name{};
+  Log log{};
+};
+
+class Server {
+ public:
+  /// From now on clients can connect, and wait for `run`. Until then the server holds nothing but descriptors that
+  /// close on exec, so it may be made before a fork and run after it.
+  static Result<std::unique_ptr<Server>> create(Runtime& runtime, ServerOptions options);
+  /// Removes the socket.
+  ~Server();
+
+  /// Serves until `stop`, SIGTERM or SIGINT, and is the only caller of the runtime meanwhile. It unblocks the two
+  /// signals while it runs: block them beforehand, and one that comes early or late cannot cut the cleaning up short.
+  Result<> run();
+  /// From any thread or signal handler, before or during `run`.
+  void stop();
+
+ private:
+  Server(Runtime& runtime, ServerOptions options);
+
+  Dispatcher dispatcher_;
+  std::filesystem::path socket_path_;
+  std::vector<Descriptor> listeners_;
+  Descriptor stop_event_;
+};
+
+}  // namespace weir::control
