@@ -15,3 +15,5 @@ foreach(part IN LISTS parts)
     add_subdirectory(${part})
   endif()
 endforeach()
+
+include(cmake/Install.cmake)

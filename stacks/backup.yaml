@@ -1,0 +1,11 @@
+# Keeps a backup from crowding out other work. Walking a tree loads a file server as reading it does, so both are limited.
+#
+#   weir run --stack backup -- tar cf /mnt/backup/home.tar /home
+mount: fs::/
+modules:
+  - id: limit
+    type: token_bucket
+    read: 50MiB/s
+    write: 50MiB/s
+    meta: 2000
+  - type: passthrough

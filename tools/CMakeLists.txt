@@ -1,0 +1,2 @@
+add_subdirectory(weir)
+add_subdirectory(mount_stack)

@@ -1,0 +1,56 @@
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <sys/resource.h>
+
+#include <csignal>
+#include <weir/text.hpp>
+
+#include "runtime/base/directory.hpp"
+#include "runtime/control/server.hpp"
+#include "tools/weir/command.hpp"
+
+namespace weir::cli {
+namespace {
+
+void prepare_process() {
+  // A closed log and a limit on file size are errors to report, not reasons to die.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // The server unblocks these while it runs, so that whenever one comes, the directory is left clean.
+  sigset_t stopping;
+  sigemptyset(&stopping);
+  sigaddset(&stopping, SIGTERM);
+  sigaddset(&stopping, SIGINT);
+  ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
+
+  if (rlimit descriptors{}; ::getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+    descriptors.rlim_cur = descriptors.rlim_max;
+    ::setrlimit(RLIMIT_NOFILE, &descriptors);
+  }
+}
+
+Result<int> serve(const Arguments& /*arguments*/) {
+  prepare_process();
+  spdlog::logger logger{"weir", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
+  const auto log = [&](const std::string& line) { logger.log(spdlog::level::info, spdlog::string_view_t{line}); };
+
+  const std::filesystem::path directory = WEIR_TRY(make_runtime_directory());
+  const Result<DirectoryLock> lock = DirectoryLock::take(directory);
+  if (!lock) return Failure{lock.error()};
+  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon));
+  const auto server = WEIR_TRY(control::Server::create(*runtime, {.directory = directory, .log = log}));
+  log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
+  WEIR_TRY(server->run());
+  log("stopping");
+  return 0;
+}
+
+const Registration registration{{
+    .name = "daemon",
+    .summary = "Run the runtime in the foreground, until SIGTERM or SIGINT",
+    .example = "export WEIR_DIR=$HOME/weir\nweir daemon &",
+    .run = serve,
+}};
+
+}  // namespace
+}  // namespace weir::cli

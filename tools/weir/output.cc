@@ -1,0 +1,33 @@
+#include "tools/weir/output.hpp"
+
+#include <cstdio>
+#include <weir/text.hpp>
+
+#include "runtime/base/json.hpp"
+
+namespace weir::cli {
+
+void print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
+
+void print_json(const Value& value) { print(to_json(value, JsonStyle::pretty) + '\n'); }
+
+void say(std::string_view message) { std::fprintf(stderr, "weir: %s\n", printable(message).c_str()); }
+
+void report(const Error& error) {
+  const bool has_place = !error.file.empty() && error.where.line != 0;
+  std::fprintf(stderr, "%s%s\n", has_place ? "" : "weir: ", error.text().c_str());
+}
+
+void report_warnings(std::span<const Error> warnings, std::string_view file) {
+  for (const Error& warning : warnings) {
+    report({"warning: " + warning.message, warning.fault, warning.where, std::string{file}});
+  }
+}
+
+const Value& member(const Value& map, std::string_view key) {
+  static const Value nothing;
+  const Value* entry = map.find(key);
+  return entry == nullptr ? nothing : *entry;
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,57 @@
+#include "tools/weir/statistics_table.hpp"
+
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <weir/quantity.hpp>
+
+#include "tools/weir/output.hpp"
+#include "tools/weir/table.hpp"
+
+namespace weir::cli {
+namespace {
+
+double figure(const Value& channel, std::string_view key) {
+  return std::strtod(member(channel, key).text.c_str(), nullptr);
+}
+
+std::string seconds_text(double seconds) {
+  std::array<char, 32> text{};
+  std::snprintf(text.data(), text.size(), "%.2f s", seconds);
+  return text.data();
+}
+
+std::string channels_table(const Value& stacks) {
+  if (stacks.items.empty()) return {};
+  Table table{2};
+  table.add({"STACK", "CHANNEL", "READ", "WRITTEN", "READS", "WRITES", "META", "WAITED"});
+  for (const Value& stack : stacks.items) {
+    for (const Value& channel : member(stack, "channels").items) {
+      table.add({member(stack, "mount").text, member(channel, "name").text,
+                 rounded_bytes(figure(channel, "read_bytes")), rounded_bytes(figure(channel, "write_bytes")),
+                 member(channel, "read_ops").text, member(channel, "write_ops").text, member(channel, "meta_ops").text,
+                 seconds_text(figure(channel, "wait_seconds"))});
+    }
+  }
+  return table.text();
+}
+
+std::string ungoverned_table(const Value& programs) {
+  if (programs.items.empty()) return {};
+  Table table{2};
+  table.add({"NOT GOVERNED", "REASON", "TIMES"});
+  for (const Value& program : programs.items) {
+    table.add({member(program, "program").text, member(program, "reason").text, member(program, "count").text});
+  }
+  return table.text();
+}
+
+}  // namespace
+
+std::string statistics_table(const Value& statistics) {
+  const std::string channels = channels_table(member(statistics, "stacks"));
+  const std::string ungoverned = ungoverned_table(member(statistics, "ungoverned"));
+  return channels + (channels.empty() || ungoverned.empty() ? "" : "\n") + ungoverned;
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+#include <weir/value.hpp>
+
+namespace weir::cli {
+
+/// What the `stats` method answers, for people: a row for each channel, then the programs that were not governed.
+std::string statistics_table(const Value& statistics);
+
+}  // namespace weir::cli

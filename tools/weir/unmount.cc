@@ -1,0 +1,23 @@
+#include "runtime/control/client.hpp"
+#include "runtime/stack/plan.hpp"
+#include "tools/weir/command.hpp"
+
+namespace weir::cli {
+namespace {
+
+Result<int> unmount(const Arguments& arguments) {
+  const MountName name = WEIR_TRY(parse_mount_name(*arguments.value("NAME")));
+  WEIR_TRY(control::call_daemon("unmount", Value::map({{"stack", name.text()}})));
+  return 0;
+}
+
+const Registration registration{{
+    .name = "unmount",
+    .summary = "Take a stack out of the daemon's namespace",
+    .example = "weir unmount fs::/data",
+    .operands = {{"NAME", "The stack's name, as `weir ls` prints it"}},
+    .run = unmount,
+}};
+
+}  // namespace
+}  // namespace weir::cli
