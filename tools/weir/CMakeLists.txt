@@ -1,8 +1,14 @@
-# Each command registers itself from its own file.
 find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc */*.cc)
+# What commands are declared with, apart so that tests can link it.
+set(framework command.cc command_line.cc table.cc)
+add_library(weir_command_line STATIC ${framework})
+target_link_libraries(weir_command_line PUBLIC weir_runtime PRIVATE CLI11::CLI11)
+
+# Each command registers itself from its own file.
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc */*.cc)
+list(REMOVE_ITEM sources ${framework})
 add_executable(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
-target_link_libraries(weir_command PRIVATE weir_runtime weir_modules CLI11::CLI11 spdlog::spdlog)
+target_link_libraries(weir_command PRIVATE weir_command_line weir_modules spdlog::spdlog)

@@ -1,0 +1,39 @@
+#include "runtime/base/json.hpp"
+
+#include <cmath>
+
+#include "tests/unit/support.hpp"
+
+namespace weir::test {
+namespace {
+
+TEST(Json, KeepsOrderTypesAndDigits) {
+  const std::string text = R"({"z":[1,-2,0.10,18446744073709551615,"3"],"a":{"t":true,"n":null},"":{},"e":[]})";
+  EXPECT_EQ(to_json(must(parse_json(text))), text);
+}
+
+TEST(Json, PrettyTextIsIndentedByTwo) {
+  EXPECT_EQ(to_json(Value::map({{"a", Value::list({1, 0.0})}, {"b", Value::list()}}), JsonStyle::pretty),
+            "{\n  \"a\": [\n    1,\n    0.0\n  ],\n  \"b\": []\n}");
+}
+
+TEST(Json, WhatItCannotHoldIsReplaced) {
+  EXPECT_EQ(to_json("a\xff\"\\\n\x1b\xc2\x9b é"), R"("a\ufffd\"\\\n\u001b\u009b é")");
+  EXPECT_EQ(to_json(Value::list({NAN, INFINITY})), "[null,null]");
+}
+
+TEST(Json, BadTextGetsItsPlace) {
+  EXPECT_THAT(error_of(parse_json("{\n  \"a\": }")), StartsWith("2:8: not valid JSON: unexpected '}'"));
+  for (const std::string_view text : {"", "{} {}", "[1,]", "1e999", "\"\xff\""}) {
+    EXPECT_THAT(error_of(parse_json(text)), HasSubstr("not valid JSON")) << text;
+  }
+  EXPECT_THAT(error_of(parse_json(std::string_view{"{}\0x", 4})), HasSubstr("NUL"));
+}
+
+TEST(Json, DuplicateKeysAndDeepNestingAreRefused) {
+  EXPECT_EQ(error_of(parse_json(R"({"a":1,"a":2})")), R"(duplicate key "a")");
+  EXPECT_THAT(error_of(parse_json(std::string(1'000'000, '['))), HasSubstr("nested"));
+}
+
+}  // namespace
+}  // namespace weir::test
