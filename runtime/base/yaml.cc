@@ -210,7 +210,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
 /// The parser's message, with the usual cause where there is one.
 std::string explained(const std::string& message) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 8> causes{{
+  const std::array<std::pair<std::string_view, std::string_view>, 8> causes{{
       {YAML::ErrorMsg::UNKNOWN_ANCHOR, R"(; a pattern that begins with "*" needs quotes)"},
       {YAML::ErrorMsg::ALIAS_NOT_FOUND, R"(; a pattern that begins with "*" needs quotes)"},
       {YAML::ErrorMsg::CHAR_IN_BLOCK, R"(; text that begins with ">" or "|" needs quotes)"},
