@@ -12,6 +12,7 @@
 namespace weir {
 
 class MountedStack;
+class Segment;
 
 /// The other end of a control connection, as the kernel reports it.
 struct Peer {
@@ -21,6 +22,10 @@ struct Peer {
   std::vector<uint32_t> other_groups{};
   /// It showed the runtime's token, so it descends from the `weir run` that made the runtime.
   bool has_token = false;
+  /// It came by the abstract socket, and so has not shown that it may reach the runtime's directory.
+  bool needs_token = false;
+  /// Whoever was given the token that it showed. It may map what they may: it is their child, under another user.
+  const Peer* sponsor = nullptr;
 };
 
 class Runtime {
@@ -30,7 +35,7 @@ class Runtime {
 
   /// The caller has made `directory` and holds its lock.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope);
-  /// Unmounts every stack and removes the runtime's files.
+  /// Removes the stacks' files. Programs that are attached go on under their last limits.
   ~Runtime();
 
   /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
@@ -41,6 +46,15 @@ class Runtime {
   [[nodiscard]] Value list(const Peer& peer) const;
   /// `{"stacks": [{"mount", "channels": [...]}], "ungoverned": [{"program", "reason", "count"}]}`.
   [[nodiscard]] Result<Value> statistics(const Peer& peer, const std::optional<MountName>& only = {}) const;
+
+  /// What `weir run` puts in its link: `{"socket", "token", "owner", "stacks": [{"mount", "id"}]}`.
+  Result<Value> join(const Peer& peer);
+  /// The peer whom `join` gave `token`, or null.
+  [[nodiscard]] const Peer* sponsor_of(std::string_view token) const;
+  /// A name for the control socket that outlives the directory, and needs no rights to it.
+  [[nodiscard]] const std::string& abstract_name() const;
+  /// The namespace's segment.
+  [[nodiscard]] const Segment& namespace_segment() const;
 
   /// Opens one of the runtime's segments for a client that cannot open it by name.
   [[nodiscard]] Result<Descriptor> open_segment(const Peer& peer, std::string_view name) const;

@@ -48,7 +48,9 @@ struct Caller {
   uint32_t group = 0;
   uint32_t pid = 0;
   std::span<const uint32_t> other_groups{};
+  /// The executable's base name as it was started, and with links resolved: `awk` and `gawk`.
   std::string_view program{};
+  std::string_view resolved_program{};
   std::string_view job{};
   std::string_view thread{};
   std::string_view context{};

@@ -17,7 +17,7 @@ using Instant = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 struct Bytes {
   uint64_t count = 0;
 
-  friend constexpr auto operator<=>(Bytes, Bytes) = default;
+  friend constexpr auto operator<=>(Bytes, Bytes) = default;  // NOLINT(modernize-use-nullptr): a false alarm
   friend constexpr Bytes operator+(Bytes left, Bytes right) { return {left.count + right.count}; }
   friend constexpr Bytes operator-(Bytes left, Bytes right) { return {left.count - right.count}; }
   constexpr Bytes& operator+=(Bytes more) { return *this = *this + more; }

@@ -64,6 +64,12 @@ Result<Descriptor> listen_abstract(std::string_view name) {
   return socket;
 }
 
+Result<Descriptor> connect_abstract(std::string_view name) {
+  Descriptor socket = WEIR_TRY(new_socket());
+  if (call_with_address(::connect, socket, '\0' + std::string{name})) return socket;
+  return system_failure("cannot connect to @" + printable(name));
+}
+
 Result<Descriptor> connect_to(const std::filesystem::path& path, Duration patience) {
   const std::string action = "cannot connect to " + printable(path.native());
   const auto deadline = std::chrono::steady_clock::now() + patience;

@@ -19,4 +19,6 @@ Result<Descriptor> listen_abstract(std::string_view name);
 /// The fault is `not_found` if nothing listens there. `patience` is for a listener whose queue is full.
 Result<Descriptor> connect_to(const std::filesystem::path& path, Duration patience);
 
+Result<Descriptor> connect_abstract(std::string_view name);
+
 }  // namespace weir

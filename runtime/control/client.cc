@@ -50,6 +50,10 @@ Result<Client> Client::connect(const std::filesystem::path& directory, Duration 
   return fail("no daemon at " + printable(directory.native()) + "; start one with `weir daemon`", Fault::not_found);
 }
 
+Result<Client> Client::connect_abstract(std::string_view name, Duration timeout) {
+  return Client{WEIR_TRY(weir::connect_abstract(name)), timeout};
+}
+
 Result<Value> Client::call(std::string_view method, Value params) {
   const Instant deadline = std::chrono::steady_clock::now() + timeout_;
   const Value id = ++last_id_;

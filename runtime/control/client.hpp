@@ -14,6 +14,9 @@ class Client {
   /// The fault is `not_found` if no runtime serves `directory`. Each call may take up to `timeout`.
   static Result<Client> connect(const std::filesystem::path& directory, Duration timeout = 10s);
 
+  /// To a runtime whose directory has been removed.
+  static Result<Client> connect_abstract(std::string_view name, Duration timeout = 10s);
+
   /// The result, or the server's error with its fault and position.
   Result<Value> call(std::string_view method, Value params = {});
 

@@ -1,6 +1,7 @@
 #include "runtime/control/connection.hpp"
 
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include <cerrno>
 #include <cstring>
@@ -22,6 +23,10 @@ Result<Peer> peer_of(int socket) {
       return system_failure("cannot tell the groups of who connected");
     }
   }
+  sockaddr_un address{};
+  size = sizeof address;
+  peer.needs_token = ::getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size) == 0 &&
+                     size > offsetof(sockaddr_un, sun_path) && address.sun_path[0] == '\0';
   return peer;
 }
 

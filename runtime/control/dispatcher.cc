@@ -138,8 +138,14 @@ Value Dispatcher::answer_request(Value& request, const Peer& peer, Descriptor* p
 
 Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Descriptor* passed) const {
   if (params.is_list() && params.items.empty()) params = {};
-  if (const Value* token = params.find("token")) peer.has_token = is_same_secret(token_, token->text);
+  if (const Value* token = params.find("token")) {
+    peer.has_token = is_same_secret(token_, token->text);
+    peer.sponsor = runtime_.sponsor_of(token->text);
+  }
   params.erase("token");
+  if (peer.needs_token && !is_owner(peer) && !peer.has_token && peer.sponsor == nullptr) {
+    return fail("permission denied: this socket is for the programs under `weir run`", Fault::denied);
+  }
   if (method.access == Access::owner && !is_owner(peer)) {
     return fail("permission denied: only the daemon's user or root may " + std::string{method.name}, Fault::denied);
   }

@@ -84,6 +84,11 @@ Result<Value> version(Call& call) {
   return Value::map({{"version", WEIR_VERSION}, {"kit_version", kit_version}});
 }
 
+Result<Value> join(Call& call) {
+  WEIR_TRY(params_of<NoOptions>(call));
+  return call.runtime.join(call.peer);
+}
+
 struct SegmentParams {
   std::string name;
   static constexpr auto fields = std::tuple{required_field("name", &SegmentParams::name, "The segment's name")};
@@ -115,6 +120,7 @@ Result<Value> report_ungoverned(Call& call) {
 }
 
 constexpr std::array table{
+    Method{"join", Access::client, join},
     Method{"list", Access::anyone, list},
     Method{"mount", Access::owner, mount},
     Method{"open_segment", Access::anyone, open_segment},

@@ -7,10 +7,11 @@
 #include <vector>
 #include <weir/module.hpp>
 
+#include "runtime/memory/layout.hpp"
+
 namespace weir {
 
-inline constexpr size_t max_modules = 32;
-inline constexpr size_t max_named_channels = 65536;
+inline constexpr size_t max_named_channels = first_made_channel;
 
 /// `fs::/data`, with the path in its lexically normal form.
 struct MountName {
@@ -46,6 +47,7 @@ using ChannelIds = std::map<std::string, ChannelId>;
 
 struct Plan {
   MountName mount;
+  std::string resolved_path;  ///< The mount's, after symbolic links. Mounting sets it.
   Execution execution = Execution::in_caller;
   Allowed allowed;
   std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.

@@ -1,0 +1,48 @@
+#include "runtime/memory/name_space.hpp"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "runtime/base/machine_clock.hpp"
+
+namespace weir {
+namespace {
+
+StackId load(const std::atomic<StackId>& slot) { return slot.load(); }
+
+bool is_usable(const Result<Segment>& segment) {
+  if (!segment || segment->size() < sizeof(NamespaceSegment)) return false;
+  const SegmentHeader& header = segment->as<NamespaceSegment>().header;
+  return header.magic == segment_magic && header.version == layout_version;
+}
+
+}  // namespace
+
+Result<Namespace> Namespace::open(const std::filesystem::path& directory, bool is_public) {
+  const std::filesystem::path path = directory / namespace_file;
+  Result<Segment> segment = Segment::open(path);
+  const bool is_new = !is_usable(segment);
+  if (is_new) segment = Segment::create(path, sizeof(NamespaceSegment));
+  Namespace names{WEIR_TRY(std::move(segment))};
+
+  MachineClock::calibrate();
+  NamespaceSegment& shared = names.shared();
+  shared.header = {};
+  shared.boot_time_ns = MachineClock::boot_time_ns();
+  for (auto& slot : shared.stacks) slot = StackId{};
+  shared.is_stopped = 0;
+  names.announce_change();
+  if (is_public) ::fchmod(names.segment_.descriptor(), 0644);
+  if (is_new) WEIR_TRY(names.segment_.publish());
+  return names;
+}
+
+bool Namespace::is_full() const { return std::ranges::find(shared().stacks, StackId{}, load) == shared().stacks.end(); }
+
+void Namespace::replace(StackId old_id, StackId new_id) {
+  if (auto* slot = std::ranges::find(shared().stacks, old_id, load); slot != shared().stacks.end()) *slot = new_id;
+  announce_change();
+}
+
+}  // namespace weir

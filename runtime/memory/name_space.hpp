@@ -1,0 +1,33 @@
+// The runtime's side of the namespace segment.
+#pragma once
+
+#include "runtime/memory/layout.hpp"
+#include "runtime/memory/segment.hpp"
+
+namespace weir {
+
+class Namespace {
+ public:
+  /// Takes up the segment of an earlier daemon in `directory`, if there is one, so that its clients follow this one.
+  static Result<Namespace> open(const std::filesystem::path& directory, bool is_public);
+
+  [[nodiscard]] bool is_full() const;
+  void add(StackId id) { replace(StackId{}, id); }
+  void remove(StackId id) { replace(id, StackId{}); }
+  /// Makes clients look at every stack again.
+  void announce_change() { ++shared().epoch; }
+  /// Tells clients to keep what they have.
+  void mark_stopped() { shared().is_stopped = 1; }
+
+  [[nodiscard]] const Segment& segment() const { return segment_; }
+
+ private:
+  explicit Namespace(Segment segment) : segment_{std::move(segment)} {}
+
+  [[nodiscard]] NamespaceSegment& shared() const { return segment_.as<NamespaceSegment>(); }
+  void replace(StackId old_id, StackId new_id);
+
+  Segment segment_;
+};
+
+}  // namespace weir

@@ -1,0 +1,135 @@
+#include "runtime/stack/mounted_stack.hpp"
+
+#include <cstring>
+#include <set>
+
+#include "runtime/base/random.hpp"
+#include "runtime/memory/access.hpp"
+#include "runtime/memory/futex.hpp"
+
+namespace weir {
+
+std::string resolved_path_of(const MountName& mount) {
+  if (mount.kind != Kind::file) return mount.path;
+  std::error_code error;
+  const std::string resolved = std::filesystem::weakly_canonical(mount.path, error);
+  return error ? mount.path : resolved;
+}
+
+MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock)
+    : directory_{std::move(directory)}, id_{id}, layer_{layer}, clock_{clock}, state_{std::move(state)} {}
+
+MountedStack::~MountedStack() {
+  if (shape_) shape_->remove();
+  state_.remove();
+}
+
+Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem::path& directory, Plan plan,
+                                                           uint32_t layer, Clock& clock) {
+  const StackId id{random_number() | 1U};
+  // All at once, so that an error gives the whole size that is needed.
+  Placement needed;
+  needed.fit(plan);
+  Segment state =
+      WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), needed.state_size()));
+  state.as<StateHeader>().header = {};
+  state.as<StateHeader>().generation = 1;
+  WEIR_TRY(state.publish());
+  std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock}};
+  WEIR_TRY(stack->change(std::move(plan)));
+  return stack;
+}
+
+Result<> MountedStack::change(Plan plan) {
+  if (plan.execution == Execution::queued) return fail("this build cannot mount a queued stack");
+  plan.resolved_path = resolved_path_of(plan.mount);
+
+  Placement placement = placement_;
+  placement.fit(plan);
+  WEIR_TRY(state_.grow(placement.state_size()));
+  std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
+  const bool is_new_epoch = shape.has_value();
+
+  placement_ = std::move(placement);
+  if (is_new_epoch) {
+    shape_ = std::move(shape);
+    ++epoch_;
+  }
+  view_ = {&shape_->as<Shape>(), state_.data(), {}};
+  zero(placement_.take_reused());
+  clear_new_channels(plan);
+  plan_ = std::move(plan);
+  share_segment(state_, plan_.allowed, true);
+  share_segment(*shape_, plan_.allowed, false);
+
+  StackHost host{view_, clock_};
+  for (size_t index = 0; index < plan_.modules.size(); ++index) {
+    view_.hooks.at(index) = &plan_.modules[index].type->hooks;
+    const ModuleMemory memory = view_.memory(index);
+    Context context{host, memory};
+    plan_.modules[index].instance->activate(context, plan_.channels);
+  }
+  // Only now may clients see the shape. Should the directory have gone meanwhile, they get it from the socket.
+  if (is_new_epoch) std::ignore = shape_->publish();
+  view_.header().epoch.store(epoch_, std::memory_order_release);
+  announce_change();
+  return {};
+}
+
+Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const Placement& placement) {
+  std::vector<std::byte> bytes = WEIR_TRY(placement.shape_of(plan));
+  auto& shape = *reinterpret_cast<Shape*>(bytes.data());
+  shape.id = id_;
+  shape.layer = layer_;
+  shape.state_size = static_cast<uint32_t>(state_.mapped_size());
+  shape.epoch = epoch_;
+  if (shape_ && std::ranges::equal(bytes, std::span{shape_->data(), shape_->size()})) return std::nullopt;
+
+  ++shape.epoch;
+  Segment segment =
+      WEIR_TRY(Segment::create(directory_ / SegmentName{id_, SegmentName::Part::shape}.text(), bytes.size()));
+  std::memcpy(segment.data(), bytes.data(), bytes.size());
+  share_segment(segment, plan.allowed, false);
+  return segment;
+}
+
+/// A channel's number, and the channels made from it, may have been used before.
+void MountedStack::clear_new_channels(const Plan& plan) {
+  if (plan_.channels.empty()) return;
+  std::set<ChannelId> staying;
+  for (const auto& [name, channel] : plan.channels) {
+    if (plan_.channels.contains(name)) {
+      staying.insert(channel);
+    } else {
+      zero(placement_.blocks_of(channel));
+    }
+  }
+  for (uint32_t index = 0; MadeChannel & made : view_.made_channels()) {
+    if (made.is_named != 0 && !staying.contains(made.parent)) {
+      made.is_named = 0;
+      zero(placement_.blocks_of(ChannelId{first_made_channel + index}));
+      made.key = MadeChannel::vacated;
+    }
+    ++index;
+  }
+}
+
+void MountedStack::zero(const std::vector<Block>& blocks) {
+  for (const Block& block : blocks) std::memset(state_.data() + block.offset, 0, block.size);
+}
+
+void MountedStack::release_clients() {
+  view_.header().epoch = 0;
+  announce_change();
+}
+
+void MountedStack::announce_change() {
+  view_.recall_leases();
+  futex_wake(view_.header().generation);
+}
+
+Result<Descriptor> MountedStack::open_segment(SegmentName::Part part) const {
+  return part == SegmentName::Part::state ? state_.reopen(true) : shape_->reopen(false);
+}
+
+}  // namespace weir

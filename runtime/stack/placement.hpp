@@ -1,0 +1,40 @@
+// Where in a stack's state each module and channel lives, and the shape that tells clients so.
+#pragma once
+
+#include "runtime/memory/arena.hpp"
+#include "runtime/stack/plan.hpp"
+
+namespace weir {
+
+class Placement {
+ public:
+  /// Makes room for `plan`. Modules that keep their id and type, and all channels, stay where they are.
+  void fit(const Plan& plan);
+
+  /// The shape of the plan that was fitted last, but for the members that name the stack and its epoch.
+  [[nodiscard]] Result<std::vector<std::byte>> shape_of(const Plan& plan) const;
+
+  /// All the memory of one channel.
+  [[nodiscard]] std::vector<Block> blocks_of(ChannelId channel) const;
+  std::vector<Block> take_reused() { return arena_.take_reused(); }
+  [[nodiscard]] uint32_t state_size() const { return arena_.end(); }
+
+ private:
+  /// By chunk number.
+  using Chunks = std::map<uint32_t, Block>;
+
+  struct ModulePlace {
+    Block shared;
+    uint32_t channel_stride = 0;
+    Chunks chunks;
+  };
+
+  static std::string key_of(const PlannedModule& module);
+
+  Arena arena_{sizeof(StateHeader)};
+  Chunks counters_;
+  Block made_channels_;
+  std::map<std::string, ModulePlace> modules_;
+};
+
+}  // namespace weir
