@@ -1,0 +1,74 @@
+#pragma once
+
+#include <weir/hash.hpp>
+#include <weir/module.hpp>
+
+#include "match.hpp"
+
+namespace weir::labmods {
+
+/// Gives each request the channel of the first rule that it matches.
+///
+/// A rule whose patterns for some key all begin with plain text is found through a hash of that text, so the time
+/// depends on the rules that could match and not on how many there are.
+struct Classifier {
+  static constexpr auto name = "classifier";
+  static constexpr auto help = "Sorts requests into channels, by the first rule that matches";
+  static constexpr auto takes = Kind::any;
+  static constexpr auto role = Role::classifies;
+  static constexpr bool runs_inline = true;
+  static constexpr bool repeatable = true;
+
+  struct Options {
+    std::vector<Located<WrittenRule>> rules;
+    static constexpr auto fields =
+        std::tuple{field("rules", &Options::rules, "The first match wins; no match means the channel default")};
+  };
+
+  /// What a test looks at. `size` comes last in a rule: only a rule that matches otherwise makes sizes matter.
+  enum class Key : uint8_t { job, context, thread, program, path, file_name, pid, user, group, size };
+
+  /// One alternative for one key: a pattern, or a range of numbers.
+  struct Test {
+    Key key;
+    bool is_last_alternative;
+    Slice<char> pattern;
+    uint64_t least;
+    uint64_t most;
+  };
+
+  struct Rule {
+    uint32_t op_bits;
+    Slice<Test> tests;
+    ChannelId channel;
+    ModuleIndex next;
+    bool has_channel;
+    bool has_per;
+    Per per;
+  };
+
+  /// A length of plain text, for one key, that some rule begins with.
+  struct Probe {
+    Key key;
+    uint32_t length;
+  };
+
+  /// An entry of an open-addressed table; the rules are in order. Empty if there are none.
+  struct IndexEntry {
+    uint64_t hash;
+    Slice<uint32_t> rules;
+  };
+
+  static uint64_t index_hash(Key key, std::string_view text) { return mix(static_cast<uint64_t>(key), text); }
+  static uint64_t index_hash(Key key, uint64_t number) { return mix(static_cast<uint64_t>(key) << 32U, number); }
+
+  Result<> configure(const Options& options, Setup& setup);
+  Verdict submit(Request& request, Context& context) const;
+
+  Slice<Rule> rules;
+  Slice<uint32_t> unindexed;
+  Slice<Probe> probes;
+  Slice<IndexEntry> index;
+};
+
+}  // namespace weir::labmods

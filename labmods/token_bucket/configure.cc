@@ -1,0 +1,63 @@
+// The runtime's half of token_bucket: from options to the limits in shared memory.
+#include <algorithm>
+#include <cmath>
+
+#include "token_bucket.hpp"
+
+namespace weir::labmods {
+namespace {
+
+/// Long enough to make up for a sleep that ran over, short enough not to be felt.
+constexpr Duration default_burst_time = 50ms;
+constexpr Tokens default_burst = 0;
+constexpr Bytes largest_burst = 16384_GiB;
+
+Result<> check(const TokenBucket::Limits& limits) {
+  if (limits.burst && (limits.burst->value == 0_B || limits.burst->value > largest_burst)) {
+    return bad_input(limits.burst->where, "a burst runs from 1 B to 16 TiB");
+  }
+  return {};
+}
+
+template <class Unit>
+void set(Limit& limit, Rate<Unit> rate, Tokens unit, Tokens burst, Instant now) {
+  if (rate.is_unlimited() || rate.is_paused()) {
+    limit.set(rate.is_paused() ? Limit::paused : Limit::unlimited, 0, now);
+    return;
+  }
+  const auto tokens = static_cast<Tokens>(std::llround(rate.per_second * static_cast<double>(unit)));
+  limit.set(tokens, burst != default_burst ? burst : std::max(unit, tokens_in(tokens, default_burst_time)), now);
+}
+
+void set_all(TokenBucket::Level& level, const TokenBucket::Limits& limits, Instant now) {
+  const Tokens burst = limits.burst ? limits.burst->value.count : default_burst;
+  set(level.limits[TokenBucket::all_bytes], limits.rate, 1, burst, now);
+  set(level.limits[TokenBucket::read_bytes], limits.read, 1, burst, now);
+  set(level.limits[TokenBucket::written_bytes], limits.write, 1, burst, now);
+  set(level.limits[TokenBucket::data_calls], limits.iops, tokens_per_call, default_burst, now);
+  set(level.limits[TokenBucket::metadata_calls], limits.meta, tokens_per_call, default_burst, now);
+}
+
+}  // namespace
+
+Result<> TokenBucket::configure(const Options& options, Setup& setup) {
+  WEIR_TRY(check(options));
+  for (const auto& [channel, limits] : options.channels) {
+    WEIR_TRY(check(limits.value));
+    WEIR_TRY(setup.use_channel({channel, limits.where}));
+  }
+  return {};
+}
+
+void TokenBucket::activate(const Options& options, Context& context, const std::map<std::string, ChannelId>& channels) {
+  auto& stack = context.shared<Shared>();
+  stack.has_several_channels = channels.size() > 1;
+  set_all(stack, options, context.now());
+  for (const auto& [channel, id] : channels) {
+    const auto own = options.channels.find(channel);
+    set_all(context.per_channel<PerChannel>(id), own == options.channels.end() ? Limits{} : own->second.value,
+            context.now());
+  }
+}
+
+}  // namespace weir::labmods

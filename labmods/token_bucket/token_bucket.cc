@@ -1,0 +1,165 @@
+#include "token_bucket.hpp"
+
+#include <algorithm>
+
+namespace weir::labmods {
+namespace {
+
+using Meter = TokenBucket::Meter;
+using Scratch = TokenBucket::Scratch;
+
+/// The most that one ticket is worth, and so the longest that one request delays another.
+constexpr Duration instalment_time = 10ms;
+constexpr Bytes largest_instalment = 1_MiB;
+/// A channel waits one of these for each busy channel, and its own burst must cover that wait.
+constexpr Duration quantum_time = 1ms;
+
+/// One bucket on a request's way.
+struct Gate {
+  const Limit* limit;
+  Bucket* bucket;
+  Share* share;  ///< Null unless channels compete for the bucket.
+  Tokens rate;
+  uint8_t number;
+  bool counts_calls;
+
+  [[nodiscard]] Tokens tokens(Cost cost) const {
+    return counts_calls ? cost.calls * tokens_per_call : cost.bytes.count;
+  }
+  [[nodiscard]] TicketQueue& queue(Scratch::Held held) const {
+    if (held == Scratch::Held::in_share && share != nullptr) return *share;
+    return *bucket;
+  }
+};
+
+std::span<const Meter> meters_of(Op op) {
+  static constexpr std::array reading{Meter::read_bytes, Meter::all_bytes, Meter::data_calls};
+  static constexpr std::array writing{Meter::written_bytes, Meter::all_bytes, Meter::data_calls};
+  static constexpr std::array syncing{Meter::data_calls};
+  static constexpr std::array other{Meter::metadata_calls};
+  if (moves_data(op)) return op == Op::read ? reading : writing;
+  return is_metadata(op) ? other : syncing;
+}
+
+/// Visits the gates that have a limit, in order, for as long as `visit` returns true.
+template <class Visit>
+void each_gate(const Request& request, Context& context, Visit visit) {
+  auto& stack = context.shared<TokenBucket::Shared>();
+  auto& channel = context.per_channel<TokenBucket::PerChannel>(request.channel);
+  const auto& channel_limits = context.per_channel<TokenBucket::PerChannel>(request.options_channel).limits;
+  const bool competes = request.channel != default_channel || stack.has_several_channels;
+  uint8_t number = 0;
+  for (const bool is_stacks : {false, true}) {
+    for (const Meter meter : meters_of(request.op)) {
+      const Limit& limit = is_stacks ? stack.limits[meter] : channel_limits[meter];
+      const Tokens rate = limit.rate;
+      ++number;
+      if (rate == Limit::unlimited) continue;
+      const Gate gate{.limit = &limit,
+                      .bucket = is_stacks ? &stack.buckets[meter] : &channel.buckets[meter],
+                      .share = is_stacks && competes ? &channel.shares[meter] : nullptr,
+                      .rate = rate,
+                      .number = number,
+                      .counts_calls = meter >= Meter::data_calls};
+      if (!visit(gate)) return;
+    }
+  }
+}
+
+/// Tokens that are at hand are taken directly; only a request that must wait goes through its channel's share.
+Scratch::Held choose_queue(const Gate& gate, int64_t tokens) {
+  if (gate.share == nullptr) return Scratch::Held::in_bucket;
+  const int64_t credit = gate.share->level();
+  return credit >= 0 && credit < tokens && gate.bucket->level() >= tokens ? Scratch::Held::in_bucket
+                                                                          : Scratch::Held::in_share;
+}
+
+Verdict cross(const Gate& gate, Tokens tokens, Scratch& scratch, Context& context) {
+  const uint32_t resets = gate.limit->resets;
+  if (scratch.gate != gate.number || scratch.resets != resets) scratch = {0, resets, gate.number, {}};
+  if (gate.rate == Limit::paused) return resume_at(Instant::max());
+  gate.bucket->refill(*gate.limit, context.host());
+  if (gate.share != nullptr) gate.share->catch_up(*gate.bucket, *gate.limit);
+
+  if (scratch.held == Scratch::Held::nothing) {
+    const Scratch::Held held = choose_queue(gate, static_cast<int64_t>(tokens));
+    if (!gate.counts_calls && gate.queue(held).level() < static_cast<int64_t>(tokens)) {
+      const Bytes instalment = std::min(largest_instalment, Bytes{tokens_in(gate.rate, instalment_time)});
+      if (tokens > instalment.count) return divide(instalment);
+    }
+    scratch.ticket = gate.queue(held).take(tokens);
+    scratch.held = held;
+  }
+
+  const Tokens quantum = std::max(tokens_in(gate.rate, quantum_time), gate.counts_calls ? tokens_per_call : 1);
+  const int64_t shortfall = scratch.held == Scratch::Held::in_share && gate.share != nullptr
+                                ? gate.share->draw(scratch.ticket, *gate.bucket, quantum)
+                                : gate.bucket->shortfall(scratch.ticket);
+  return shortfall > 0 ? resume_at(context.now() + time_for(gate.rate, static_cast<Tokens>(shortfall))) : forward();
+}
+
+}  // namespace
+
+Verdict TokenBucket::submit(const Request& request, Context& context) {
+  auto& scratch = context.scratch<Scratch>();
+  if (!request.resumed()) scratch = {};
+  Verdict verdict = forward();
+  each_gate(request, context, [&](const Gate& gate) {
+    const Tokens tokens = gate.tokens(request.due);
+    // A pause also stops a call that will pay afterwards, for whatever it turns out to move.
+    const bool is_free = tokens == 0 && (gate.rate != Limit::paused || gate.counts_calls);
+    if (gate.number < scratch.gate || is_free) return true;
+    verdict = cross(gate, tokens, scratch, context);
+    return verdict.action == Verdict::Action::forward;
+  });
+  if (verdict.action == Verdict::Action::divide) cancel(request, context);
+  return verdict;
+}
+
+void TokenBucket::cancel(const Request& request, Context& context) {
+  const auto& scratch = context.scratch<Scratch>();
+  each_gate(request, context, [&](const Gate& gate) {
+    if (gate.number < scratch.gate) gate.bucket->give(gate.tokens(request.due));
+    if (gate.number == scratch.gate && scratch.held != Scratch::Held::nothing && scratch.resets == gate.limit->resets) {
+      gate.queue(scratch.held).cancel(scratch.ticket, gate.tokens(request.due));
+    }
+    return true;
+  });
+}
+
+void TokenBucket::refund(const Request& request, Context& context, Cost unused, Cost lease) {
+  each_gate(request, context, [&](const Gate& gate) {
+    if (gate.tokens(lease) > 0) gate.bucket->end_lease(gate.tokens(lease), context.host());
+    if (gate.tokens(unused) > 0) gate.bucket->give(gate.tokens(unused));
+    return true;
+  });
+}
+
+Cost TokenBucket::spare(const Request& request, Context& context) {
+  Cost most{Bytes{UINT64_MAX}, UINT64_MAX};
+  each_gate(request, context, [&](const Gate& gate) {
+    Tokens tokens = 0;
+    if (gate.rate != Limit::paused) {
+      gate.bucket->refill(*gate.limit, context.host());
+      tokens = gate.bucket->spare(*gate.limit, context.host());
+    }
+    if (gate.counts_calls) {
+      most.calls = std::min(most.calls, tokens / tokens_per_call);
+    } else {
+      most.bytes = std::min(most.bytes, Bytes{tokens});
+    }
+    return tokens > 0;
+  });
+  return most;
+}
+
+void TokenBucket::lend(const Request& request, Context& context, Cost lease) {
+  each_gate(request, context, [&](const Gate& gate) {
+    gate.bucket->lend(gate.tokens(lease), context.host());
+    return true;
+  });
+}
+
+}  // namespace weir::labmods
+
+WEIR_MODULE(weir::labmods::TokenBucket)

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <weir/module.hpp>
+
+#include "share.hpp"
+
+namespace weir::labmods {
+
+/// Holds requests to rates: first their channel's own, then the stack's.
+struct TokenBucket {
+  static constexpr auto name = "token_bucket";
+  static constexpr auto help = "Limits bytes and calls a second, for the stack and for each channel";
+  static constexpr auto takes = Kind::any;
+  static constexpr auto role = Role::limits;
+  static constexpr bool runs_inline = true;
+  static constexpr bool repeatable = true;
+
+  struct Limits {
+    ByteRate rate;
+    ByteRate read;
+    ByteRate write;
+    CallRate iops;
+    CallRate meta;
+    std::optional<Located<Bytes>> burst;
+
+    static constexpr auto fields =
+        std::tuple{field("rate", &Limits::rate, "Bytes read and written together"),
+                   field("read", &Limits::read, "Bytes read"),
+                   field("write", &Limits::write, "Bytes written"),
+                   field("iops", &Limits::iops, "Read, write and sync calls a second"),
+                   field("meta", &Limits::meta, "Metadata calls a second"),
+                   field("burst", &Limits::burst, "The bytes that idle time may earn; 50 ms of each rate if left out")};
+  };
+
+  struct Options : Limits {
+    Named<Limits> channels;
+
+    static constexpr auto fields =
+        std::tuple_cat(Limits::fields, std::tuple{field("channels", &Options::channels, "Each channel's own limits")});
+  };
+
+  /// The five things that can be limited, in the order of Limits.
+  enum Meter : uint8_t { all_bytes, read_bytes, written_bytes, data_calls, metadata_calls, meter_count };
+
+  struct Level {
+    std::array<Limit, meter_count> limits;
+    std::array<Bucket, meter_count> buckets;
+  };
+
+  struct Shared : Level {
+    std::atomic<bool> has_several_channels;
+  };
+
+  struct PerChannel : Level {
+    std::array<Share, meter_count> shares;
+  };
+
+  struct Scratch {
+    enum class Held : uint8_t { nothing, in_bucket, in_share };
+
+    Tokens ticket;
+    uint32_t resets;
+    uint8_t gate;
+    Held held;
+  };
+
+  static Result<> configure(const Options& options, Setup& setup);
+  static void activate(const Options& options, Context& context, const std::map<std::string, ChannelId>& channels);
+
+  static Verdict submit(const Request& request, Context& context);
+  static void cancel(const Request& request, Context& context);
+  static void refund(const Request& request, Context& context, Cost unused, Cost lease);
+  static Cost spare(const Request& request, Context& context);
+  static void lend(const Request& request, Context& context, Cost lease);
+};
+
+}  // namespace weir::labmods
