@@ -1,0 +1,12 @@
+add_library(weir SHARED context.cc)
+add_library(weir::weir ALIAS weir)
+target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+install(TARGETS weir EXPORT weir-targets)
+
+# All that runs inside a governed program, but for the wrappers and the modules.
+file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cc ../runtime/inline/*.cc)
+add_library(weir_guest_client STATIC ${guest_sources} ../runtime/base/machine_clock.cc ../runtime/base/symbols.cc)
+weir_guest(weir_guest_client)
+target_include_directories(weir_guest_client PUBLIC ${PROJECT_SOURCE_DIR})

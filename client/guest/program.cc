@@ -1,0 +1,149 @@
+#include "client/guest/program.hpp"
+
+#include <elf.h>
+#include <sys/prctl.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <span>
+
+#include "client/guest/kernel.hpp"
+
+namespace weir::guest {
+namespace {
+
+/// As deep as the kernel goes.
+constexpr int most_interpreters = 5;
+
+/// The start of a file, which in practice holds all that is looked at here.
+class Head {
+ public:
+  explicit Head(int file)
+      : size_{static_cast<size_t>(std::max(0L, system_call(SYS_pread64, file, &bytes_, 4096, 0)))} {}
+
+  [[nodiscard]] std::string_view text(uint64_t offset = 0, uint64_t length = UINT64_MAX) const {
+    const std::string_view rest = tail_of({bytes_.data(), size_}, offset);
+    return {rest.data(), std::min(rest.size(), length)};
+  }
+
+  /// Zeroes where the file ends.
+  template <class T>
+  [[nodiscard]] T read(uint64_t offset) const {
+    T record{};
+    const std::string_view bytes = text(offset, sizeof record);
+    std::memcpy(&record, bytes.data(), bytes.size());
+    return record;
+  }
+
+ private:
+  std::array<char, 4096> bytes_;
+  size_t size_;
+};
+
+/// The loader ignores LD_PRELOAD when exec gives a program rights that its parent lacks.
+std::string_view obstacle_in_rights(int file, const struct stat& status) {
+  const long user = system_call(SYS_getuid);
+  const long group = system_call(SYS_getgid);
+  if (user != system_call(SYS_geteuid) || group != system_call(SYS_getegid)) {
+    return "it starts with different real and effective ids";
+  }
+  std::string_view obstacle;
+  if (user != 0 && system_call(SYS_fgetxattr, file, "security.capability", nullptr, 0) > 0) {
+    obstacle = "it has file capabilities";
+  }
+  if ((status.st_mode & S_ISGID) != 0 && (status.st_mode & S_IXGRP) != 0 && status.st_gid != group) {
+    obstacle = "it is setgid";
+  }
+  if ((status.st_mode & S_ISUID) != 0 && status.st_uid != user) obstacle = "it is setuid";
+  struct statfs mount {};
+  const bool gains_nothing = obstacle.empty() || system_call(SYS_prctl, PR_GET_NO_NEW_PRIVS) == 1 ||
+                             (system_call(SYS_fstatfs, file, &mount) == 0 && (mount.f_flags & ST_NOSUID) != 0);
+  return gains_nothing ? std::string_view{} : obstacle;
+}
+
+void inspect_elf(const Head& head, Inspection& inspection) {
+  const auto header = head.read<Elf64_Ehdr>(0);
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
+    inspection.obstacle =
+        header.e_ident[EI_CLASS] == ELFCLASS32 ? "it is a 32-bit program" : "it is for another processor";
+    inspection.rejects_interposer = true;
+    return;
+  }
+  constexpr std::string_view go_build_note{"\4\0\0\0Go\0\0", 8};
+  // The loader itself names no loader, and does preload.
+  bool is_dynamic =
+      base_name(inspection.culprit.view()).starts_with("ld-linux") || base_name(inspection.culprit.view()) == "ld.so";
+  for (uint64_t index = 0; index < header.e_phnum; ++index) {
+    const auto part = head.read<Elf64_Phdr>(header.e_phoff + index * sizeof(Elf64_Phdr));
+    const std::string_view content = head.text(part.p_offset, part.p_filesz);
+    is_dynamic = is_dynamic || part.p_type == PT_INTERP;
+    if (part.p_type == PT_INTERP && content.find("ld-musl") != std::string_view::npos) {
+      inspection.obstacle = "it is linked with musl";
+      inspection.rejects_interposer = true;
+      return;
+    }
+    if (part.p_type == PT_NOTE && content.find(go_build_note) != std::string_view::npos) {
+      inspection.obstacle = "it is a Go program, which calls the kernel directly";
+    }
+  }
+  if (!is_dynamic) inspection.obstacle = "it is statically linked";
+}
+
+/// Returns the file's interpreter in `inspection.culprit`, and true, if it is a script.
+bool inspect_file(int directory, const char* path, Inspection& inspection) {
+  struct stat status {};
+  if (system_call(SYS_newfstatat, directory, path, &status, AT_EMPTY_PATH) != 0 || !S_ISREG(status.st_mode) ||
+      (status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)) == 0) {
+    return false;
+  }
+  const BriefDescriptor opened = open_briefly(path, O_RDONLY | O_NONBLOCK, directory);
+  const int file = *path == '\0' ? directory : opened.get();
+  const Head head{file};
+  if (head.text().starts_with("#!")) {
+    std::string_view line = head.text(2, 255);
+    line = tail_of(line, line.find_first_not_of(" \t"));
+    inspection.culprit.resize(0);
+    inspection.culprit << take_until(line, " \t\n");
+    return true;
+  }
+  if (head.text().starts_with(ELFMAG)) inspect_elf(head, inspection);
+  if (inspection.obstacle.empty()) inspection.obstacle = obstacle_in_rights(file, status);
+  return false;
+}
+
+}  // namespace
+
+Inspection inspect_program(int directory, const char* path) {
+  Inspection inspection;
+  inspection.culprit << path;
+  bool is_script = inspect_file(directory, path, inspection);
+  for (int depth = 0; is_script && depth < most_interpreters; ++depth) {
+    is_script = inspect_file(AT_FDCWD, inspection.culprit.c_str(), inspection);
+  }
+  if (inspection.culprit.size() == 0) inspection.culprit << "a program run from a descriptor";
+  return inspection;
+}
+
+bool find_in_path(const char* name, PathText& found) {
+  if (std::strchr(name, '/') != nullptr) {
+    found << name;
+    return true;
+  }
+  const char* variable = std::getenv("PATH");  // NOLINT(concurrency-mt-unsafe): execvp does the same.
+  for (std::string_view rest = variable != nullptr ? variable : "/bin:/usr/bin";;) {
+    const bool is_last = rest.find(':') == std::string_view::npos;
+    const std::string_view directory = take_until(rest, ":");
+    found.resize(0);
+    found << (directory.empty() ? "." : directory) << '/' << name;
+    struct stat status {};
+    if (system_call(SYS_newfstatat, AT_FDCWD, found.c_str(), &status, 0) == 0 && S_ISREG(status.st_mode) &&
+        system_call(SYS_access, found.c_str(), X_OK) == 0) {
+      return true;
+    }
+    if (is_last) return false;
+  }
+}
+
+}  // namespace weir::guest

@@ -1,0 +1,11 @@
+# A door, not a stage: the library that `weir run` preloads. It links the C library and nothing else.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(weir_intercept MODULE ${sources})
+weir_guest(weir_intercept)
+target_link_libraries(weir_intercept PRIVATE weir_guest_client weir_client_modules)
+set_target_properties(weir_intercept PROPERTIES LINKER_LANGUAGE C
+                                                LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir)
+# Every segment is a mapping and some page faults at each exec, so there are as few as may be.
+target_link_options(weir_intercept PRIVATE LINKER:-z,defs LINKER:-z,now LINKER:-z,noseparate-code LINKER:-Bsymbolic
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+install(TARGETS weir_intercept DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)

@@ -1,0 +1,209 @@
+#include "files.hpp"
+
+#include <unistd.h>
+
+#include "process.hpp"
+
+namespace weir::intercept {
+
+constinit std::array<File, files_per_chunk> detail::first_files{};
+constinit std::array<std::atomic<File*>, 1024> detail::later_files{};
+
+namespace {
+
+using State = File::State;
+
+constinit File working_directory{};
+constinit std::atomic<uint64_t> working_directory_slice{0};
+/// No entry at or above it is in use, which keeps closefrom from touching the whole table.
+constinit std::atomic<unsigned> files_end{0};
+
+/// The entry, made if need be; null if the table must be left alone.
+File* writable_entry(int descriptor) {
+  const auto number = static_cast<unsigned>(descriptor);
+  if (descriptor < 0 || number / files_per_chunk >= detail::later_files.size() || !is_governing() ||
+      is_in_vfork_child()) {
+    return nullptr;
+  }
+  for (unsigned end = files_end.load(std::memory_order_relaxed); end <= number;) {
+    if (files_end.compare_exchange_weak(end, number + 1)) break;
+  }
+  if (file_entry(descriptor) == nullptr) {
+    constexpr size_t size = files_per_chunk * sizeof(File);
+    File* none = nullptr;
+    auto* chunk = reinterpret_cast<File*>(guest::allocate_pages(size));
+    if (chunk != nullptr && !detail::later_files[number / files_per_chunk].compare_exchange_strong(none, chunk)) {
+      guest::unmap_memory(chunk, size);
+    }
+  }
+  return file_entry(descriptor);
+}
+
+/// A path that cannot be given room is cut short, which still places it under the right directories.
+void store_path(File& file, std::string_view path, bool may_allocate = true) {
+  if (path.size() > file.short_path.size() && file.long_path == nullptr && may_allocate) {
+    file.long_path = reinterpret_cast<char*>(guest::allocate_pages(guest::PathText::max_size));
+  }
+  const bool is_long = path.size() > file.short_path.size() && file.long_path != nullptr;
+  const size_t length = is_long ? path.size() : std::min(path.size(), file.short_path.size());
+  std::memcpy(is_long ? file.long_path : file.short_path.data(), path.data(), length);
+  file.path_length = static_cast<uint16_t>(length);
+}
+
+bool is_pseudo_file(std::string_view path) {
+  return !path.starts_with('/') || guest::is_within(path, "/proc") || guest::is_within(path, "/sys") ||
+         path.starts_with("/memfd:");
+}
+
+State state_of(const struct stat& status) {
+  if (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) return State::holds_data;
+  return S_ISDIR(status.st_mode) ? State::directory : State::other;
+}
+
+void set_state(File& file, State from, State to) {
+  if (!file.state.compare_exchange_strong(from, to) || to != State::other) return;
+  for (auto& route : file.routes) route.store(route_free, std::memory_order_relaxed);
+}
+
+/// With no /proc, only a stack that governs everything can be known to govern an inherited file.
+std::string_view stand_in_path() {
+  constexpr std::string_view path = "/?";
+  static constinit std::atomic<bool> has_reported{false};
+  std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found{};
+  const size_t count = stacks.find(path, found);
+  for (guest::MappedStack* stack : std::span{found}.first(count)) stack->release();
+  if (count == 0 && !has_reported.exchange(true))
+    report_obstacle("with no /proc, the files that it inherits have no path");
+  return path;
+}
+
+}  // namespace
+
+void File::reset(State new_state) {
+  for (auto& route : routes)
+    route.store(new_state == State::other ? route_free : route_unknown, std::memory_order_relaxed);
+  state.store(new_state, std::memory_order_release);
+}
+
+void remember_file(int descriptor, std::string_view path) {
+  if (File* file = writable_entry(descriptor)) {
+    store_path(*file, path);
+    file->reset(is_pseudo_file(path) ? State::other : State::named);
+  }
+}
+
+int remember_other(int descriptor) {
+  if (File* file = writable_entry(descriptor)) file->reset(State::other);
+  return descriptor;
+}
+
+int remember_copy(int original, int copy) {
+  const File* from = file_entry(original);
+  const State state = from != nullptr ? from->state.load(std::memory_order_acquire) : State::unknown;
+  if (original == copy) return copy;
+  if (state < State::named) return forget_file(copy);
+  if (File* to = writable_entry(copy)) {
+    store_path(*to, from->path());
+    to->reset(state);
+  }
+  return copy;
+}
+
+int forget_file(int descriptor) {
+  File* file = file_entry(descriptor);
+  if (file != nullptr && static_cast<unsigned>(descriptor) < files_end && !is_in_vfork_child())
+    file->reset(State::unknown);
+  return descriptor;
+}
+
+void forget_files(unsigned first, unsigned last) {
+  if (is_in_vfork_child()) return;
+  for (unsigned number = first; number <= last && number < files_end; ++number) forget_file(static_cast<int>(number));
+}
+
+FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable_entry(descriptor)} {
+  State state = file_ != nullptr ? file_->state.load(std::memory_order_acquire) : State::being_found;
+  if (state >= State::named) return;
+  if (state != State::unknown || !file_->state.compare_exchange_strong(state, State::being_found)) {
+    file_ = &temporary_;
+    temporary_.long_path = nullptr;
+    temporary_.state = State::being_found;
+  }
+  find(*file_);
+}
+
+[[gnu::noinline]] void FileLookup::find(File& file) const {
+  struct stat status {};
+  file.path_length = 0;
+  // A descriptor that is not open stays unknown: something unseen may open it.
+  State state = descriptor_ >= 0 && guest::status_of(descriptor_, status) ? state_of(status) : State::unknown;
+  if (state == State::holds_data || state == State::directory) {
+    constexpr std::string_view deleted = " (deleted)";
+    guest::FixedText<40> link;
+    guest::PathText path;
+    if (!guest::read_link((link << "/proc/self/fd/" << long{descriptor_}).c_str(), path)) path << stand_in_path();
+    if (status.st_nlink == 0 && path.view().ends_with(deleted)) path.resize(path.size() - deleted.size());
+    store_path(file, path.view(), &file != &temporary_);
+    if (is_pseudo_file(path.view())) state = State::other;
+  }
+  set_state(file, State::being_found, state);
+}
+
+bool FileLookup::holds_data() {
+  if (file_->state == State::named) {
+    // Being seekable rules out pipes, sockets and terminals, at a third of the price of fstat.
+    const bool is_plain = !guest::is_within(file_->path(), "/dev") &&
+                          (is_confined() || system_call(SYS_lseek, descriptor_, 0, SEEK_CUR) >= 0);
+    struct stat status {};
+    if (is_plain || guest::status_of(descriptor_, status)) {
+      set_state(*file_, State::named, is_plain ? State::holds_data : state_of(status));
+    }
+  }
+  return file_->state == State::holds_data;
+}
+
+bool FileLookup::verify(struct stat& status) {
+  if (guest::status_of(descriptor_, status) && state_of(status) == State::holds_data) return true;
+  if (file_->state == State::holds_data) file_->reset(State::unknown);
+  return false;
+}
+
+void FileLookup::set_route(Op op, RouteKey route) {
+  std::atomic<RouteKey>& kept = file_->routes[static_cast<size_t>(op)];
+  if (kept.load(std::memory_order_relaxed) != route && file_->state == State::holds_data) {
+    kept.store(route, std::memory_order_relaxed);
+  }
+}
+
+/// The C library changes directory past the wrappers, and others rename it, so it is kept for one slice of time only.
+bool append_working_directory(guest::PathText& path, uint64_t time_slice) {
+  const bool may_use_table = !is_in_vfork_child();
+  State state = working_directory.state.load(std::memory_order_acquire);
+  if (may_use_table && state == State::directory && (is_confined() || working_directory_slice == time_slice)) {
+    path << working_directory.path();
+    return true;
+  }
+  const bool keeps = may_use_table && state != State::being_found &&
+                     working_directory.state.compare_exchange_strong(state, State::being_found);
+  const long size = system_call(SYS_getcwd, path.data(), guest::PathText::max_size);
+  path.resize(size > 0 ? static_cast<size_t>(size) - 1 : 0);
+  const bool has_path = path.view().starts_with('/');
+  if (keeps) {
+    store_path(working_directory, path.view());
+    working_directory_slice = time_slice;
+    set_state(working_directory, State::being_found, has_path ? State::directory : State::unknown);
+  }
+  return has_path;
+}
+
+void forget_working_directory() {
+  if (!is_in_vfork_child()) working_directory.reset(State::unknown);
+}
+
+[[gnu::noinline]] void refresh_working_directory() {
+  guest::PathText path;
+  forget_working_directory();
+  append_working_directory(path, 0);
+}
+
+}  // namespace weir::intercept

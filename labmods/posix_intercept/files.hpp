@@ -1,0 +1,99 @@
+// The table of open files: what each descriptor is, and the way that its reads and writes take.
+#pragma once
+
+#include "client/guest/kernel.hpp"
+#include "runtime/inline/pass.hpp"
+
+namespace weir::intercept {
+
+/// A route is a pass's key, or one of these.
+inline constexpr RouteKey route_unknown = 0;
+/// Never governed.
+inline constexpr RouteKey route_free = 1;
+/// Not governed until a daemon's namespace changes.
+constexpr RouteKey route_free_in_epoch(uint32_t epoch) { return RouteKey{epoch} + 2; }
+
+struct alignas(64) File {
+  enum class State : uint8_t {
+    unknown,
+    being_found,  ///< Some thread is writing the path.
+    named,        ///< The path is known, but not yet the type.
+    holds_data,   ///< A regular file or a block device.
+    directory,
+    other,
+  };
+
+  std::array<std::atomic<RouteKey>, 2> routes;  ///< By Op::read and Op::write.
+  std::atomic<State> state;
+  uint16_t path_length;
+  /// A page for paths that do not fit. It stays with the entry, so a thread that races with close reads no freed
+  /// memory.
+  char* long_path;
+  std::array<char, 224> short_path;
+
+  [[nodiscard]] std::string_view path() const {
+    const size_t length = path_length;
+    return {length > short_path.size() ? long_path : short_path.data(), length};
+  }
+  void reset(State new_state);
+};
+
+inline constexpr unsigned files_per_chunk = 1024;
+
+namespace detail {
+extern constinit std::array<File, files_per_chunk> first_files;
+extern constinit std::array<std::atomic<File*>, 1024> later_files;
+}  // namespace detail
+
+/// Null where the table has no entry yet.
+[[gnu::always_inline]] inline File* file_entry(int descriptor) {
+  const auto number = static_cast<unsigned>(descriptor);
+  if (number < files_per_chunk) [[likely]] {
+    return &detail::first_files[number];
+  }
+  if (number / files_per_chunk >= detail::later_files.size()) return nullptr;
+  File* chunk = detail::later_files[number / files_per_chunk].load(std::memory_order_acquire);
+  return chunk != nullptr ? chunk + number % files_per_chunk : nullptr;
+}
+
+/// Records a file that was just opened by a path with no symbolic link in it.
+void remember_file(int descriptor, std::string_view path);
+/// Records a new pipe or socket. Returns `descriptor`.
+int remember_other(int descriptor);
+/// Records that `copy`, if it is not negative, now refers to what `original` does. Returns `copy`.
+int remember_copy(int original, int copy);
+/// For a descriptor that is about to be closed, or that came from somewhere unknown. Returns `descriptor`.
+int forget_file(int descriptor);
+void forget_files(unsigned first, unsigned last);
+
+/// What a descriptor is. It asks the kernel only for what the table lacks, and adds that to the table where it may.
+class FileLookup {
+ public:
+  explicit FileLookup(int descriptor);
+  FileLookup(const FileLookup&) = delete;
+  FileLookup& operator=(const FileLookup&) = delete;
+  ~FileLookup() = default;
+
+  /// Empty for what has no place in the file system.
+  [[nodiscard]] std::string_view path() const {
+    return file_->state == File::State::other ? std::string_view{} : file_->path();
+  }
+  bool holds_data();
+  /// Asks the kernel after all, as is worth doing before a wait. Returns false, and notes it, if the table was wrong.
+  bool verify(struct stat& status);
+  void set_route(Op op, RouteKey route);
+
+ private:
+  void find(File& file) const;
+
+  int descriptor_;
+  File* file_;
+  File temporary_;
+};
+
+/// Appends the working directory. False if it has no path.
+bool append_working_directory(guest::PathText& path, uint64_t time_slice);
+void forget_working_directory();
+void refresh_working_directory();
+
+}  // namespace weir::intercept

@@ -1,0 +1,90 @@
+#include "governed_call.hpp"
+
+#include <new>
+
+#include "files.hpp"
+#include "runtime/base/machine_clock.hpp"
+#include "runtime/memory/futex.hpp"
+
+namespace weir::intercept {
+namespace {
+
+/// Of all that is in /dev, only the data of block devices is storage, and whatever is put in shared memory.
+bool is_governable(const GovernedCall::Side& side) {
+  const std::string_view path = side.path;
+  if (path.empty() || guest::is_within(path, "/proc") || guest::is_within(path, "/sys")) return false;
+  return !is_metadata(side.op) || !guest::is_within(path, "/dev") || guest::is_within(path, "/dev/shm");
+}
+
+}  // namespace
+
+bool GovernedCall::admit(Cost cost) {
+  bill_ = {.total = cost};
+  unbind();
+  bind();
+  return pay();
+}
+
+bool GovernedCall::pay() {
+  while (count_ > 0 && !weir::admit(passages(), bill_, *this)) {
+    unbind();
+    bind();
+  }
+  return count_ > 0;
+}
+
+void GovernedCall::finish(int64_t result) {
+  const Bytes unpaid = weir::finish(passages(), bill_, is_mistaken_ ? 0 : result, *this);
+  if (unpaid == 0_B) return;
+  bill_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
+  pay();
+}
+
+RouteKey GovernedCall::route() {
+  if (count_ == 0) return stacks.has_daemon() ? route_free_in_epoch(epoch_) : route_free;
+  if (bill_.has_waited || size_ > PassBook::largest_call || this_thread.may_be_vfork_child) return route_unknown;
+  return this_thread.passes.renew(passages(), *this);
+}
+
+void GovernedCall::bind() {
+  epoch_ = stacks.epoch();
+  bool wants_thread = false;
+  for (const Side& side : sides_) {
+    if (!is_governable(side)) continue;
+    std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found;
+    for (const guest::MappedStack* stack : std::span{found}.first(stacks.find(side.path, found))) {
+      auto* passage = new (room_.data() + count_++ * sizeof(Passage)) Passage;
+      passage->bind(*stack, {.op = side.op, .size = size_, .path = side.path, .caller = &caller_});
+      wants_thread = wants_thread || stack->shape->reads_thread;
+    }
+  }
+  if (count_ > 0) caller_ = current_caller(wants_thread, thread_name_);
+}
+
+void GovernedCall::unbind() {
+  for (const Passage& passage : passages()) {
+    const_cast<guest::MappedStack&>(static_cast<const guest::MappedStack&>(passage.stack())).release();
+  }
+  count_ = 0;
+}
+
+Instant GovernedCall::now() {
+  check_clock();
+  return machine_clock().now();
+}
+
+/// A signal's handler runs at once, and the wait then goes on. Leaving by siglongjmp or by cancellation abandons one
+/// ticket and keeps one shape mapped, and that is all.
+void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
+  const auto wait = [&] {
+    futex_wait(word, seen, time - now());
+    return 0;
+  };
+  if (is_metadata(sides_.front().op) && sides_.front().op != Op::open) {
+    wait();
+  } else {
+    cancellably(wait);
+  }
+}
+
+}  // namespace weir::intercept

@@ -1,0 +1,99 @@
+#include "metadata.hpp"
+
+#include <linux/openat2.h>
+
+#include "files.hpp"
+#include "governed_call.hpp"
+#include "paths.hpp"
+
+namespace weir::intercept {
+namespace {
+
+constinit std::atomic<bool> may_use_openat2{false};
+
+/// Makes the call if some stack governs `path`, or in any case if `is_last_resort`.
+[[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
+                                                   bool is_last_resort = true) {
+  CallOn<1> governed{{GovernedCall::Side{path, op}}};
+  if (!governed.admit({.calls = 1}) && !is_last_resort) return std::nullopt;
+  const long result = call();
+  governed.finish(result_or_errno(result));
+  return result;
+}
+
+/// A call is charged where the name is: a link's target is not looked up for it.
+[[gnu::noinline]] std::optional<long> call_on_name(Op op, Target target, FunctionRef<long()> call,
+                                                   bool is_last_resort) {
+  guest::PathText path;
+  resolve_path(target.descriptor, target.path, Follow::directories, path);
+  return call_on_path(op, path.view(), call, is_last_resort);
+}
+
+std::optional<long> call_on_target(Op op, Target target, FunctionRef<long()> call, bool is_last_resort) {
+  if (target.path != nullptr && *target.path != '\0') return call_on_name(op, target, call, is_last_resort);
+  return call_on_path(op, FileLookup{target.descriptor}.path(), call, is_last_resort);
+}
+
+void remember_opened(int descriptor, std::string_view path) {
+  // Through /proc/self/fd a program reaches any file, and only the kernel knows which.
+  if (path.empty() || guest::is_within(path, "/proc")) {
+    forget_file(descriptor);
+  } else {
+    remember_file(descriptor, path);
+  }
+}
+
+bool is_unnamed(int flags) { return (flags & O_TMPFILE) == O_TMPFILE; }
+
+/// Opens the file only if no link is on the way, which proves the path at no cost. Nothing if it cannot tell.
+std::optional<int> open_without_links(Target target, int flags, mode_t mode) {
+  const bool creates = (flags & O_CREAT) != 0 || is_unnamed(flags);
+  const open_how how{static_cast<unsigned>(flags), creates ? mode & ALLPERMS : 0, RESOLVE_NO_SYMLINKS};
+  const long result =
+      cancellably([&] { return system_call(SYS_openat2, target.descriptor, target.path, &how, sizeof how); });
+  if (result == -ENOSYS) may_use_openat2 = false;
+  // openat2 is stricter about flags, and a container's filter answers EPERM to calls that it does not know.
+  if (result == -ELOOP || result == -EINVAL || result == -ENOSYS || result == -EPERM) return std::nullopt;
+  if (result < 0) errno = static_cast<int>(-result);
+  return result < 0 ? -1 : static_cast<int>(result);
+}
+
+}  // namespace
+
+long govern_call(Op op, Target target, FunctionRef<long()> call) {
+  return is_governing() ? *call_on_target(op, target, call, true) : call();
+}
+
+long govern_call(Op op, Target target, Target other, FunctionRef<long()> call) {
+  const std::optional<long> result = is_governing() ? call_on_target(op, target, call, false) : std::nullopt;
+  return result ? *result : govern_call(op, other, call);
+}
+
+int govern_open(Target target, FunctionRef<int()> open) {
+  if (!is_governing()) return open();
+  guest::PathText path;
+  resolve_path(target.descriptor, target.path, Follow::all, path);
+  const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), open));
+  remember_opened(descriptor, path.view());
+  return descriptor;
+}
+
+int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open) {
+  if (!is_governing()) return open();
+  guest::PathText path;
+  const bool has_links = resolve_path(target.descriptor, target.path, Follow::directories, path);
+  std::optional<int> proven;
+  const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), [&] {
+    if (!has_links && may_use_openat2 && !is_confined()) proven = open_without_links(target, flags, mode);
+    return proven ? *proven : open();
+  }));
+  if (descriptor < 0) return descriptor;
+  if (!proven) resolve_path(target.descriptor, target.path, has_links ? Follow::all : Follow::all_afresh, path);
+  if (is_unnamed(flags) && path.size() > 0) path << "/#";
+  remember_opened(descriptor, path.view());
+  return descriptor;
+}
+
+void allow_own_open() { may_use_openat2 = true; }
+
+}  // namespace weir::intercept

@@ -1,0 +1,41 @@
+// The path that every call takes which moves no data.
+#pragma once
+
+#include <fcntl.h>
+
+#include <weir/request.hpp>
+
+#include "runtime/base/function_ref.hpp"
+
+namespace weir::intercept {
+
+/// What a call is about: a path, or with none the descriptor itself.
+struct Target {
+  int descriptor = AT_FDCWD;
+  const char* path = nullptr;
+};
+
+inline Target named(const char* path) { return {AT_FDCWD, path}; }
+inline Target opened(int descriptor) { return {descriptor, nullptr}; }
+
+/// `call` returns a negative number if it fails.
+long govern_call(Op op, Target target, FunctionRef<long()> call);
+
+/// For a call that names two places, as rename does: it is charged once, to the first that is governed.
+long govern_call(Op op, Target target, Target other, FunctionRef<long()> call);
+
+/// Charges for a call that the C library makes out of sight.
+inline void charge(Op op, Target target) {
+  govern_call(op, target, [] { return 0L; });
+}
+
+/// For the functions that open a file by way of the C library's own calls. `open` returns the new descriptor.
+int govern_open(Target target, FunctionRef<int()> open);
+
+/// For open and openat themselves.
+int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open);
+
+/// Whether the interposer may open files with a system call of its own.
+void allow_own_open();
+
+}  // namespace weir::intercept

@@ -1,0 +1,115 @@
+#include "paths.hpp"
+
+#include <cerrno>
+#include <weir/hash.hpp>
+
+#include "files.hpp"
+#include "process.hpp"
+#include "runtime/base/machine_clock.hpp"
+
+namespace weir::intercept {
+namespace {
+
+/// 17 ms.
+constexpr unsigned slice_bits = 24;
+constexpr int most_links = 40;
+
+/// Hashes of directories that are no links, each mixed with the slice of time in which that was seen.
+constinit std::array<std::atomic<uint64_t>, 128> known_directories{};
+constinit std::atomic<uint64_t> distrust_count{0};
+
+uint64_t current_slice() {
+  const auto now = static_cast<uint64_t>(machine_clock().now().time_since_epoch().count());
+  return (now >> slice_bits) + (distrust_count.load(std::memory_order_relaxed) << 32U);
+}
+
+/// Does what realpath does, but goes on by the names alone from a component that is missing.
+class Resolver {
+ public:
+  Resolver(Follow follow, guest::PathText& resolved) : follow_{follow}, resolved_{resolved} {}
+
+  bool run(int directory, std::string_view path) {
+    if (!path.starts_with('/') && !start_at(directory)) {
+      resolved_.resize(0);
+      return false;
+    }
+    if (resolved_.size() == 1) resolved_.resize(0);
+    hash_ = resolved_.size() == 0 ? slice() : mix(slice(), resolved_.view());
+    for (rest_ = path; !rest_.empty();) {
+      const size_t length = std::min(rest_.find('/'), rest_.size());
+      const std::string_view name{rest_.data(), length};
+      rest_ = guest::tail_of(rest_, length + 1);
+      step(name);
+    }
+    if (resolved_.size() == 0) resolved_ << '/';
+    return link_count_ > 0;
+  }
+
+ private:
+  uint64_t slice() {
+    if (slice_ == 0) slice_ = current_slice();
+    return slice_;
+  }
+
+  bool start_at(int directory) {
+    if (directory == AT_FDCWD) return append_working_directory(resolved_, slice());
+    resolved_ << FileLookup{directory}.path();
+    return resolved_.size() > 0;
+  }
+
+  void step(std::string_view name) {
+    if (name.empty() || name == ".") return;
+    hash_ = mix(hash_, name);
+    if (name == "..") return resolved_.resize(resolved_.size() == 0 ? 0 : resolved_.view().rfind('/'));
+    const size_t parent_size = resolved_.size();
+    resolved_ << '/' << name;
+    const bool is_last = rest_.empty();
+    if (!looks_for_links_ || (is_last && follow_ == Follow::directories)) return;
+
+    std::atomic<uint64_t>& known = known_directories[hash_ % known_directories.size()];
+    if (!is_last && follow_ != Follow::all_afresh && known.load(std::memory_order_relaxed) == hash_) return;
+    // The links in /proc are not paths.
+    looks_for_links_ = resolved_.view() != "/proc" && link_count_ < most_links;
+    if (!looks_for_links_) return;
+    const long error = follow_link(parent_size);
+    if (error == -EINVAL && !is_last) known.store(hash_, std::memory_order_relaxed);
+    looks_for_links_ = error == 0 || error == -EINVAL;
+  }
+
+  /// Puts the link's target before the rest, which it keeps at the end of the buffer.
+  long follow_link(size_t parent_size) {
+    if (rest_.size() + 2 > pending_.size()) return -ENAMETOOLONG;
+    const size_t room = pending_.size() - rest_.size() - 1;
+    const long length = system_call(SYS_readlink, resolved_.c_str(), pending_.data(), room);
+    if (length <= 0) return length < 0 ? length : -ENOENT;
+    char* const start = pending_.data() + room - length;
+    std::memmove(pending_.data() + room + 1, rest_.data(), rest_.size());
+    std::memmove(start, pending_.data(), static_cast<size_t>(length));
+    pending_[room] = '/';
+    rest_ = {start, pending_.data() + pending_.size()};
+    resolved_.resize(*start == '/' ? 0 : parent_size);
+    hash_ = mix(slice(), resolved_.view());
+    ++link_count_;
+    return 0;
+  }
+
+  Follow follow_;
+  guest::PathText& resolved_;
+  bool looks_for_links_ = !is_confined();
+  int link_count_ = 0;
+  uint64_t slice_ = 0;
+  uint64_t hash_ = 0;
+  std::string_view rest_;
+  std::array<char, 4096> pending_;
+};
+
+}  // namespace
+
+[[gnu::noinline]] bool resolve_path(int directory, const char* path, Follow follow, guest::PathText& resolved) {
+  resolved.resize(0);
+  return path != nullptr && *path != '\0' && Resolver{follow, resolved}.run(directory, path);
+}
+
+void distrust_known_directories() { distrust_count.fetch_add(1, std::memory_order_relaxed); }
+
+}  // namespace weir::intercept

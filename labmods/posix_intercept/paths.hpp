@@ -1,0 +1,23 @@
+// From the path that a program gives to the absolute one, without symbolic links, that stacks and rules go by.
+#pragma once
+
+#include "client/guest/fixed_text.hpp"
+
+namespace weir::intercept {
+
+enum class Follow : uint8_t {
+  /// Directories on the way, trusting for a few milliseconds that one which was no link still is none.
+  directories,
+  /// The last component too.
+  all,
+  /// The same, trusting nothing.
+  all_afresh,
+};
+
+/// Leaves `resolved` empty if the path leads nowhere that can be governed. Returns whether it met a link.
+bool resolve_path(int directory, const char* path, Follow follow, guest::PathText& resolved);
+
+/// After this process has changed what some name refers to.
+void distrust_known_directories();
+
+}  // namespace weir::intercept

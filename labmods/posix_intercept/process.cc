@@ -1,0 +1,181 @@
+#include "process.hpp"
+
+#include <link.h>
+#include <pthread.h>
+#include <sys/auxv.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "client/guest/launch.hpp"
+#include "files.hpp"
+#include "runtime/base/machine_clock.hpp"
+#include "stdio.hpp"
+#include "wrap.hpp"
+
+namespace weir::intercept {
+
+constinit __thread Thread this_thread{};
+constinit guest::Runtimes runtimes;
+constinit guest::Stacks stacks{runtimes};
+constinit std::atomic<bool> detail::is_governing{false};
+constinit std::atomic<bool> detail::is_confined{false};
+
+namespace {
+
+/// A copy, since a program may write over its environment to set its title.
+class KeptText {
+ public:
+  void set(std::string_view text) {
+    size_ = std::min(text.size(), letters_.size());
+    std::copy_n(text.begin(), size_, letters_.begin());
+  }
+  void set_variable(const char* name) {
+    if (const char* value = guest::find_variable(environ, name); value != nullptr && size_ == 0) set(value);
+  }
+  [[nodiscard]] std::string_view view() const { return {letters_.data(), size_}; }
+
+ private:
+  size_t size_ = 0;
+  std::array<char, 256> letters_{};
+};
+
+struct Identity {
+  uint32_t pid = 0;
+  uint32_t user = 0;
+  uint32_t group = 0;
+  uint32_t other_group_count = 0;
+  KeptText program;
+  KeptText resolved_program;
+  KeptText job;
+  KeptText context;
+  std::array<uint32_t, 1024> other_groups{};
+};
+
+constinit Identity identity;
+constinit std::atomic<bool> is_attached{false};
+constinit std::atomic<bool> is_clock_checked{false};
+constinit std::string_view interposer_path;
+
+void read_user() {
+  identity.user = static_cast<uint32_t>(system_call(SYS_geteuid));
+  identity.group = static_cast<uint32_t>(system_call(SYS_getegid));
+  const long count = system_call(SYS_getgroups, identity.other_groups.size(), identity.other_groups.data());
+  identity.other_group_count = static_cast<uint32_t>(std::max(count, 0L));
+}
+
+void read_identity() {
+  identity.pid = static_cast<uint32_t>(system_call(SYS_getpid));
+  read_user();
+  const auto* started_as = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+  identity.program.set(guest::base_name(started_as != nullptr ? started_as : ""));
+  guest::FixedText<1024> executable;
+  guest::read_link("/proc/self/exe", executable);
+  identity.resolved_program.set(guest::base_name(executable.view()));
+  identity.job.set_variable(guest::job_variable);
+  identity.job.set_variable(guest::slurm_job_variable);
+  identity.context.set_variable(guest::context_variable);
+}
+
+const char* own_path() {
+  const link_map* library = _r_debug.r_map;
+  while (library->l_ld != _DYNAMIC) library = library->l_next;
+  return library->l_name;
+}
+
+/// Before main, so before the program can close, hide or forbid anything that attaching needs.
+[[gnu::constructor]] void attach() {
+  const char* links = guest::find_variable(environ, guest::runtimes_variable);
+  if (links == nullptr || *links == '\0') return;
+  detail::is_confined = guest::find_variable(environ, guest::confined_variable) != nullptr;
+  interposer_path = own_path();
+  runtimes.attach(links, guest::find_variable(environ, guest::warned_variable) != nullptr);
+  runtimes.cancel_arrival();
+  read_identity();
+  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  is_attached = true;
+  if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
+  if (!govern_stdio()) report_obstacle("its C library's stdio is laid out in a way that Weir does not know");
+  detail::is_governing = true;
+}
+
+}  // namespace
+
+void prepare_for_confinement() {
+  constexpr int first_descriptors = 64;
+  if (is_governing() && !is_confined()) {
+    check_clock();
+    for (int descriptor = 0; descriptor < first_descriptors; ++descriptor) FileLookup{descriptor}.holds_data();
+    refresh_working_directory();
+  }
+  if (!is_in_vfork_child()) detail::is_confined = true;
+}
+
+bool is_in_vfork_child() {
+  if (!this_thread.may_be_vfork_child) return false;
+  this_thread.may_be_vfork_child = system_call(SYS_getpid) != identity.pid;
+  return this_thread.may_be_vfork_child;
+}
+
+std::optional<guest::Heritage> heritage() {
+  if (!is_attached) return std::nullopt;
+  return guest::Heritage{interposer_path,         runtimes.text(),       identity.job.view(),
+                         identity.context.view(), runtimes.has_warned(), is_confined()};
+}
+
+Caller current_caller(bool wants_thread, ThreadName& name) {
+  Caller caller{.user = identity.user,
+                .group = identity.group,
+                .pid = identity.pid,
+                .other_groups = {identity.other_groups.data(), identity.other_group_count},
+                .program = identity.program.view(),
+                .resolved_program = identity.resolved_program.view(),
+                .job = identity.job.view(),
+                .context = identity.context.view()};
+  if (this_thread.has_context) caller.context = {this_thread.context.data(), this_thread.context_length};
+  if (wants_thread && system_call(SYS_prctl, PR_GET_NAME, name.data()) == 0) caller.thread = name.data();
+  return caller;
+}
+
+void check_clock() {
+  if (is_clock_checked.load(std::memory_order_relaxed)) return;
+  for (size_t link = 0; link < runtimes.links().size(); ++link) {
+    if (runtimes.segment(link) == nullptr) continue;
+    MachineClock::calibrate(runtimes.segment(link)->boot_time_ns);
+    break;
+  }
+  is_clock_checked = true;
+}
+
+void report_obstacle(std::string_view obstacle) {
+  constexpr int weirs_own_failure = 125;
+  if (!guest::tolerate_ungoverned(runtimes, identity.program.view(), obstacle)) _exit(weirs_own_failure);
+}
+
+void after_fork_in_child() {
+  // The parent goes on spending its leases.
+  this_thread.passes.clear();
+  this_thread.may_be_vfork_child = false;
+  identity.pid = static_cast<uint32_t>(system_call(SYS_getpid));
+  if (!is_confined()) is_clock_checked = false;
+}
+
+void after_change_of_user() {
+  if (!is_governing() || is_in_vfork_child()) return;
+  read_user();
+  stacks.recall_passes(false);
+}
+
+/// libweir calls this, if it is there, from weir_set_context.
+WEIR_EXPORT(void, weir_intercept_set_context, const char* tag);
+void wrap_weir_intercept_set_context(const char* tag) {
+  Thread& thread = this_thread;
+  const std::string_view text{tag, tag != nullptr ? strnlen(tag, thread.context.size()) : 0};
+  if (thread.has_context == (tag != nullptr) && text == std::string_view{thread.context.data(), thread.context_length})
+    return;
+  thread.has_context = tag != nullptr;
+  thread.context_length = static_cast<uint8_t>(text.size());
+  std::ranges::copy(text, thread.context.begin());
+  thread.passes.clear();
+}
+
+}  // namespace weir::intercept

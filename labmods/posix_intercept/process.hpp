@@ -1,0 +1,56 @@
+// What the interposer knows of the process that it is a guest in, and of each of its threads.
+#pragma once
+
+#include "client/guest/environment.hpp"
+#include "client/guest/stacks.hpp"
+#include "runtime/inline/pass.hpp"
+
+namespace weir::intercept {
+
+using ThreadName = std::array<char, 16>;
+
+struct Thread {
+  PassBook passes;
+  /// Set by vfork, whose child runs on this thread's memory, and cleared once the parent is seen running again.
+  bool may_be_vfork_child;
+  bool has_context;
+  uint8_t context_length;
+  std::array<char, 125> context;
+};
+
+extern constinit __thread Thread this_thread;
+extern constinit guest::Runtimes runtimes;
+extern constinit guest::Stacks stacks;
+
+namespace detail {
+extern constinit std::atomic<bool> is_governing;
+extern constinit std::atomic<bool> is_confined;
+}  // namespace detail
+
+/// False until the interposer is ready, and for ever in an exempt program: wrappers then make the plain call.
+inline bool is_governing() { return detail::is_governing.load(std::memory_order_acquire); }
+
+/// Whether the program has a seccomp filter of its own. The interposer then makes no call that it can do without.
+inline bool is_confined() { return detail::is_confined.load(std::memory_order_relaxed); }
+/// To be called just before a filter is installed.
+void prepare_for_confinement();
+
+/// A vfork child shares its parent's memory but not its descriptors, and must leave the tables alone.
+bool is_in_vfork_child();
+
+/// What a new program needs; nothing if there is no runtime to hand down.
+std::optional<guest::Heritage> heritage();
+
+/// Who is calling. It asks for the thread's name, which `name` then holds, only if `wants_thread`.
+Caller current_caller(bool wants_thread, ThreadName& name);
+
+/// Makes sure that the clock agrees with the runtimes', before its first use in a process.
+void check_clock();
+
+/// Names this program in a warning and in the statistics.
+void report_obstacle(std::string_view obstacle);
+
+void after_fork_in_child();
+void after_change_of_user();
+
+}  // namespace weir::intercept

@@ -1,0 +1,72 @@
+#include "stdio.hpp"
+
+#include <cstdio>
+
+#include "runtime/base/symbols.hpp"
+#include "transfer.hpp"
+
+namespace weir::intercept {
+namespace {
+
+struct Slots {
+  ssize_t (*read)(FILE* stream, void* buffer, ssize_t size);
+  ssize_t (*write)(FILE* stream, const void* buffer, ssize_t size);
+  void* seek;
+  int (*close)(FILE* stream);
+};
+
+/// glibc's _IO_jump_t.
+struct JumpTable {
+  std::array<void*, 14> earlier;
+  Slots slots;
+};
+
+constexpr uintptr_t page_size = 4096;
+
+constinit Slots original{};
+
+ssize_t read_stream(FILE* stream, void* buffer, ssize_t size) {
+  return transfer<Op::read>(
+      stream->_fileno, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
+        return original.read(stream, static_cast<char*>(buffer) + done, static_cast<ssize_t>(part));
+      });
+}
+
+ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
+  return transfer<Op::write>(
+      stream->_fileno, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
+        return original.write(stream, static_cast<const char*>(buffer) + done, static_cast<ssize_t>(part));
+      });
+}
+
+int close_stream(FILE* stream) {
+  forget_file(stream->_fileno);
+  return original.close(stream);
+}
+
+}  // namespace
+
+bool govern_stdio() {
+  original.read = reinterpret_cast<decltype(original.read)>(symbol_in_libc("_IO_file_read"));
+  original.write = reinterpret_cast<decltype(original.write)>(symbol_in_libc("_IO_file_write"));
+  original.close = reinterpret_cast<decltype(original.close)>(symbol_in_libc("_IO_file_close"));
+  const std::array tables{static_cast<JumpTable*>(symbol_in_libc("_IO_file_jumps")),
+                          static_cast<JumpTable*>(symbol_in_libc("_IO_wfile_jumps"))};
+  const auto is_as_expected = [](const JumpTable* table) {
+    return table != nullptr && table->slots.read == original.read && table->slots.write == original.write &&
+           table->slots.close == original.close;
+  };
+  if (!std::ranges::all_of(tables, is_as_expected)) return false;
+
+  const auto [first, last] = std::ranges::minmax(tables);
+  const uintptr_t start = reinterpret_cast<uintptr_t>(first) / page_size * page_size;
+  const uintptr_t length = reinterpret_cast<uintptr_t>(last + 1) - start;
+  const bool is_protected = is_read_only_in_libc(first);
+  if (is_protected != is_read_only_in_libc(&last->slots.close)) return false;
+  if (is_protected && system_call(SYS_mprotect, start, length, PROT_READ | PROT_WRITE) != 0) return false;
+  for (JumpTable* table : tables) table->slots = {read_stream, write_stream, table->slots.seek, close_stream};
+  if (is_protected) system_call(SYS_mprotect, start, length, PROT_READ);
+  return true;
+}
+
+}  // namespace weir::intercept

@@ -1,0 +1,131 @@
+#include "transfer.hpp"
+
+#include <unistd.h>
+
+#include "governed_call.hpp"
+
+namespace weir::intercept {
+namespace {
+
+/// A multiple of every block size, so the pieces of a direct call stay aligned.
+constexpr size_t piece_size = PassBook::largest_call.count;
+/// The kernel moves no more in one call.
+constexpr size_t largest_transfer = 0x7ffff000;
+
+long status_flags(int descriptor) { return system_call(SYS_fcntl, descriptor, F_GETFL); }
+
+bool is_open_for(int descriptor, Op op) {
+  const long flags = status_flags(descriptor);
+  return flags >= 0 && (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (op == Op::read ? O_WRONLY : O_RDONLY);
+}
+
+Bytes bytes_left(int descriptor, const struct stat& status, off_t offset, Bytes asked) {
+  if (!S_ISREG(status.st_mode)) return asked;
+  if (offset == at_file_position) offset = system_call(SYS_lseek, descriptor, 0, SEEK_CUR);
+  return std::min(asked, Bytes{static_cast<uint64_t>(std::max<off_t>(0, status.st_size - offset))});
+}
+
+class TransferCall final : public CallOn<1> {
+ public:
+  TransferCall(const Transfer& transfer, FileLookup& file)
+      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}}, transfer_{transfer}, file_{file} {}
+
+  size_t done = 0;
+
+ private:
+  /// Too low an answer is safe: what moves beyond it is paid for afterwards.
+  Bytes expected_bytes(Bytes asked) override {
+    if (is_confined()) return transfer_.op == Op::read ? 0_B : asked;
+    struct stat status {};
+    is_mistaken_ = !file_.verify(status);
+    if (is_mistaken_ || !is_open_for(transfer_.descriptor, transfer_.op)) return 0_B;
+    if (transfer_.op == Op::write) return asked;
+    const bool is_positional = transfer_.offset != at_file_position;
+    return bytes_left(transfer_.descriptor, status, transfer_.offset + (is_positional ? static_cast<off_t>(done) : 0),
+                      asked);
+  }
+
+  const Transfer& transfer_;
+  FileLookup& file_;
+};
+
+class CopyCall final : public CallOn<2> {
+ public:
+  CopyCall(const Copy& copy, FileLookup& from, FileLookup& to)
+      : CallOn{{Side{from.holds_data() ? from.path() : "", Op::read},
+                Side{to.holds_data() ? to.path() : "", Op::write}},
+               Bytes{std::min(copy.size, largest_transfer)}},
+        copy_{copy},
+        from_{from},
+        to_{to} {}
+
+  size_t done = 0;
+
+ private:
+  /// Nobody knows what a pipe or socket will take or give, so such a copy pays afterwards.
+  Bytes expected_bytes(Bytes asked) override {
+    struct stat status {};
+    if (is_confined() || !to_.verify(status) || !from_.verify(status)) return 0_B;
+    if (!is_open_for(copy_.from, Op::read) || !is_open_for(copy_.to, Op::write)) return 0_B;
+    return bytes_left(copy_.from, status, copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position, asked);
+  }
+
+  const Copy& copy_;
+  FileLookup& from_;
+  FileLookup& to_;
+};
+
+/// Stops where the one call would have: at an error, or at a short piece. An error after the first piece is left for
+/// the program's next call to meet, as the kernel would leave it.
+template <class Call>
+ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
+  const int saved_errno = errno;
+  for (;;) {
+    size_t size = std::min(total - call.done, largest_piece);
+    if (!call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U})) size = total - call.done;
+    const ssize_t result = piece(call.done, size);
+    const int error = errno;
+    call.finish(result_or_errno(result));
+    errno = result < 0 && call.done == 0 ? error : saved_errno;
+    if (result < 0) return call.done == 0 ? result : static_cast<ssize_t>(call.done);
+    call.done += static_cast<size_t>(result);
+    if (static_cast<size_t>(result) < size || call.done >= std::min(total, largest_transfer)) {
+      return static_cast<ssize_t>(call.done);
+    }
+  }
+}
+
+bool may_split(const Transfer& transfer) {
+  if (transfer.must_stay_whole || static_cast<ssize_t>(transfer.size) < 0) return false;
+  // Another's append must not land in the middle of this one.
+  return transfer.op == Op::read || (!is_confined() && (status_flags(transfer.descriptor) & O_APPEND) == 0);
+}
+
+}  // namespace
+
+ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
+  size_t size = transfer.size;
+  if (!is_governing()) return piece(0, size);
+  FileLookup file{transfer.descriptor};
+  if (!file.holds_data()) return piece(0, size);
+
+  TransferCall call{transfer, file};
+  const bool splits = size > piece_size && may_split(transfer);
+  const ssize_t result =
+      in_pieces(call, splits ? std::min(size, largest_transfer) : size, splits ? piece_size : size, piece);
+  file.set_route(transfer.op, call.route());
+  return result;
+}
+
+ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece) {
+  if (!is_governing()) return piece(copy.size);
+  FileLookup from{copy.from};
+  FileLookup to{copy.to};
+  CopyCall call{copy, from, to};
+  // A whole one is billed for a piece at first: its size says little about what it will move.
+  const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
+  return in_pieces(call, total, piece_size,
+                   [&](size_t /*done*/, size_t& size) { return piece(copy.must_stay_whole ? copy.size : size); });
+}
+
+}  // namespace weir::intercept

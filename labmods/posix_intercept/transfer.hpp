@@ -1,0 +1,74 @@
+// The path that every read and write takes.
+#pragma once
+
+#include <sys/types.h>
+
+#include "files.hpp"
+#include "process.hpp"
+#include "runtime/base/function_ref.hpp"
+
+namespace weir::intercept {
+
+inline constexpr off_t at_file_position = -1;
+
+struct Transfer {
+  Op op;
+  int descriptor;
+  size_t size;
+  off_t offset = at_file_position;
+  bool must_stay_whole = false;
+};
+
+/// Makes the call for `size` bytes, after the first `done`. It may lower `size`, and still counts as having done it
+/// all.
+using Piece = FunctionRef<ssize_t(size_t done, size_t& size)>;
+
+/// Asks the stacks, waits, and makes the call in as many pieces as it takes.
+ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece);
+
+/// A copy inside the kernel, from and to descriptors that need not be files.
+struct Copy {
+  int from;
+  const off_t* from_offset;
+  int to;
+  size_t size;
+  bool must_stay_whole = false;
+};
+
+ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece);
+
+[[gnu::always_inline]] inline RouteKey route_of(int descriptor, Op op) {
+  const File* file = file_entry(descriptor);
+  return file != nullptr ? file->routes[static_cast<size_t>(op)].load(std::memory_order_relaxed) : route_unknown;
+}
+
+[[gnu::always_inline]] inline bool is_free(RouteKey route) {
+  return route == route_free || ((route & route_bit) == 0 && route == route_free_in_epoch(stacks.epoch()));
+}
+
+/// `whole` makes the call as the program asked for it; `ask` goes the long way round.
+template <Op op, class Whole, class Ask>
+[[gnu::always_inline]] inline ssize_t by_pass_or(RouteKey route, size_t size, Whole whole, Ask ask) {
+  PassBook& passes = this_thread.passes;
+  Pass* pass = (route & route_bit) != 0 ? passes.spend(route, size) : nullptr;
+  if (pass == nullptr) [[unlikely]] {
+    return ask();
+  }
+  const ssize_t result = whole();
+  passes.settle(*pass, route, op, size, result);
+  return result;
+}
+
+/// For a call on one buffer: `call(done, size)` makes it for a part of that.
+template <Op op, class Call>
+[[gnu::always_inline]] inline ssize_t transfer(int descriptor, size_t size, off_t offset, Call call) {
+  const RouteKey route = route_of(descriptor, op);
+  if (is_free(route)) return call(0, size);
+  return by_pass_or<op>(
+      route, size, [&] { return call(0, size); },
+      [&] {
+        return transfer_through_stacks({op, descriptor, size, offset}, call);
+      });
+}
+
+}  // namespace weir::intercept

@@ -1,0 +1,102 @@
+// Reads and writes of one buffer.
+#include <unistd.h>
+
+#include "governed_call.hpp"
+#include "transfer.hpp"
+#include "wrap.hpp"
+
+extern "C" [[noreturn]] void __chk_fail();
+
+namespace weir::intercept {
+namespace {
+
+/// Whether no library after this one wraps these four calls.
+constinit bool may_call_kernel = false;
+
+/// The call that `Next` stands for, with its buffer and offset moved on by `done`.
+template <class Next, bool is_positional>
+ssize_t call_next(int descriptor, char* buffer, size_t size, off_t offset, size_t done) {
+  if constexpr (is_positional) {
+    return Next{}(descriptor, buffer + done, size, offset + static_cast<off_t>(done));
+  } else {
+    return Next{}(descriptor, buffer + done, size);
+  }
+}
+
+template <Op op, class Next, bool is_positional>
+[[gnu::noinline]] ssize_t ask_stacks(int descriptor, char* buffer, size_t size, off_t offset) {
+  return transfer_through_stacks({op, descriptor, size, offset}, [=](size_t done, size_t& part) {
+    return call_next<Next, is_positional>(descriptor, buffer, part, offset, done);
+  });
+}
+
+/// A return is dear just after a system call, when the processor has forgotten where returns go. Entering the kernel
+/// from here keeps a governed call to the one return that the C library's own has.
+template <Op op, class Next, long number>
+[[gnu::noinline]] ssize_t governed(int descriptor, char* buffer, size_t size, off_t offset, RouteKey route) {
+  constexpr bool is_positional = number == SYS_pread64 || number == SYS_pwrite64;
+  return by_pass_or<op>(
+      route, size,
+      [&]() -> ssize_t {
+        if (!may_call_kernel) [[unlikely]] {
+          return call_next<Next, is_positional>(descriptor, buffer, size, offset, 0);
+        }
+        const long result = cancellably([&] { return system_call(number, descriptor, buffer, size, offset); });
+        if (result >= 0) [[likely]] {
+          return result;
+        }
+        errno = static_cast<int>(-result);
+        return -1;
+      },
+      [&] { return ask_stacks<op, Next, is_positional>(descriptor, buffer, size, offset); });
+}
+
+/// Only jumps, so that a call which is not governed leaves no frame behind.
+template <Op op, long number, class Next>
+[[gnu::always_inline]] inline ssize_t dispatch(Next /*next*/, int descriptor, const void* buffer, size_t size,
+                                               off_t offset) {
+  char* bytes = static_cast<char*>(const_cast<void*>(buffer));
+  const RouteKey route = route_of(descriptor, op);
+  if (!is_free(route)) return governed<op, Next, number>(descriptor, bytes, size, offset, route);
+  return call_next < Next, number == SYS_pread64 || number == SYS_pwrite64 > (descriptor, bytes, size, offset, 0);
+}
+
+}  // namespace
+
+WEIR_WRAP(ssize_t, read, int descriptor, void* buffer, size_t size) {
+  return dispatch<Op::read, SYS_read>(next_read, descriptor, buffer, size, at_file_position);
+}
+WEIR_WRAP(ssize_t, write, int descriptor, const void* buffer, size_t size) {
+  return dispatch<Op::write, SYS_write>(next_write, descriptor, buffer, size, at_file_position);
+}
+WEIR_WRAP(ssize_t, pread64, int descriptor, void* buffer, size_t size, off_t offset) {
+  return dispatch<Op::read, SYS_pread64>(next_pread64, descriptor, buffer, size, offset);
+}
+WEIR_WRAP(ssize_t, pwrite64, int descriptor, const void* buffer, size_t size, off_t offset) {
+  return dispatch<Op::write, SYS_pwrite64>(next_pwrite64, descriptor, buffer, size, offset);
+}
+WEIR_ALIAS(__read, read);
+WEIR_ALIAS(__write, write);
+WEIR_ALIAS(pread, pread64);
+WEIR_ALIAS(__pread64, pread64);
+WEIR_ALIAS(pwrite, pwrite64);
+WEIR_ALIAS(__pwrite64, pwrite64);
+
+WEIR_WRAP(ssize_t, __read_chk, int descriptor, void* buffer, size_t size, size_t room) {
+  if (size > room) __chk_fail();
+  return wrap_read(descriptor, buffer, size);
+}
+WEIR_WRAP(ssize_t, __pread64_chk, int descriptor, void* buffer, size_t size, off_t offset, size_t room) {
+  if (size > room) __chk_fail();
+  return wrap_pread64(descriptor, buffer, size, offset);
+}
+WEIR_ALIAS(__pread_chk, __pread64_chk);
+
+namespace {
+[[gnu::constructor]] void look_for_other_wrappers() {
+  may_call_kernel =
+      next_read.is_libcs() && next_write.is_libcs() && next_pread64.is_libcs() && next_pwrite64.is_libcs();
+}
+}  // namespace
+
+}  // namespace weir::intercept

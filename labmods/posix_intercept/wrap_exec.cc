@@ -1,0 +1,155 @@
+// Calls that start programs.
+#include <alloca.h>
+#include <spawn.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+#include <cstdio>
+
+#include "client/guest/launch.hpp"
+#include "files.hpp"
+#include "process.hpp"
+#include "wrap.hpp"
+
+namespace weir::intercept {
+namespace {
+
+using Strings = char* const*;
+
+/// Returns 0 or an errno, as `start` does.
+int spawn(guest::Program program, Strings environment, FunctionRef<int(Strings)> start) {
+  const std::optional<guest::Heritage> handed_down = heritage();
+  if (!handed_down) return start(environment);
+  return guest::launch(runtimes, *handed_down, program, environment, start).value_or(EACCES);
+}
+
+template <class Exec>
+int exec(guest::Program program, Strings environment, Exec call) {
+  errno = spawn(program, environment, [&](Strings amended) {
+    call(amended);
+    return errno;
+  });
+  return -1;
+}
+
+/// Gathers the arguments of an execl, and calls `call(arguments, list)` with the list just past them.
+template <class Call>
+int with_argument_list(const char* first, va_list list, Call call) {
+  va_list counting;
+  va_copy(counting, list);
+  size_t count = 1;
+  for (const char* argument = first; argument != nullptr; argument = va_arg(counting, const char*)) ++count;
+  va_end(counting);
+  auto** arguments = static_cast<const char**>(alloca(count * sizeof(char*)));
+  arguments[0] = first;
+  for (size_t index = 1; index < count; ++index) arguments[index] = va_arg(list, const char*);
+  return call(const_cast<Strings>(arguments));
+}
+
+template <class Write>
+void write_quoted(std::string_view text, Write write) {
+  write("'");
+  for (const char& letter : text) write(letter == '\'' ? "'\\''" : std::string_view{&letter, 1});
+  write("'");
+}
+
+/// system and popen take the environment as it is, and other threads may be reading it. So when it lacks something,
+/// the command becomes one that sets the variables and starts a second shell. `run` returns whether a shell started.
+void with_shell_command(const char* command, FunctionRef<bool(const char*)> run) {
+  const std::optional<guest::Heritage> handed_down = heritage();
+  if (!handed_down || command == nullptr) return static_cast<void>(run(command));
+  const guest::Amendments amendments{environ, *handed_down, true};
+  const auto compose = [&](auto write) {
+    for (const auto& [name, value] : amendments.all()) {
+      write("export ");
+      write(name);
+      write("=");
+      for (const std::string_view piece : value) write_quoted(piece, write);
+      write(";");
+    }
+    write("exec /bin/sh -c ");
+    write_quoted(command, write);
+    write(" sh");
+  };
+  size_t size = 1;
+  if (!amendments.all().empty()) compose([&](std::string_view text) { size += text.size(); });
+  auto* composed = reinterpret_cast<char*>(size > 1 ? guest::allocate_pages(size) : nullptr);
+  if (char* end = composed) compose([&](std::string_view text) { end = std::ranges::copy(text, end).out; });
+
+  runtimes.announce_arrival();
+  if (!run(composed != nullptr ? composed : command)) runtimes.cancel_arrival();
+  if (composed != nullptr) guest::unmap_memory(composed, size);
+}
+
+}  // namespace
+
+WEIR_WRAP(int, execve, const char* path, Strings arguments, Strings environment) {
+  return exec({.path = path}, environment, [=](Strings amended) { next_execve(path, arguments, amended); });
+}
+WEIR_WRAP(int, execvpe, const char* name, Strings arguments, Strings environment) {
+  return exec({.path = name, .is_searched_for = true}, environment,
+              [=](Strings amended) { next_execvpe(name, arguments, amended); });
+}
+WEIR_WRAP(int, execveat, int directory, const char* path, Strings arguments, Strings environment, int flags) {
+  return exec({directory, path}, environment,
+              [=](Strings amended) { next_execveat(directory, path, arguments, amended, flags); });
+}
+WEIR_WRAP(int, fexecve, int file, Strings arguments, Strings environment) {
+  return exec({file, ""}, environment, [=](Strings amended) { next_fexecve(file, arguments, amended); });
+}
+WEIR_WRAP(int, execv, const char* path, Strings arguments) { return wrap_execve(path, arguments, environ); }
+WEIR_WRAP(int, execvp, const char* name, Strings arguments) { return wrap_execvpe(name, arguments, environ); }
+
+WEIR_EXPORT(int, execl, const char* path, const char* first, ...);
+int wrap_execl(const char* path, const char* first, ...) {
+  va_list list;
+  va_start(list, first);
+  const int result = with_argument_list(first, list, [=](Strings arguments) { return wrap_execv(path, arguments); });
+  va_end(list);
+  return result;
+}
+
+WEIR_EXPORT(int, execlp, const char* name, const char* first, ...);
+int wrap_execlp(const char* name, const char* first, ...) {
+  va_list list;
+  va_start(list, first);
+  const int result = with_argument_list(first, list, [=](Strings arguments) { return wrap_execvp(name, arguments); });
+  va_end(list);
+  return result;
+}
+
+WEIR_EXPORT(int, execle, const char* path, const char* first, ...);
+int wrap_execle(const char* path, const char* first, ...) {
+  va_list list;
+  va_start(list, first);
+  const int result = with_argument_list(
+      first, list, [&](Strings arguments) { return wrap_execve(path, arguments, va_arg(list, Strings)); });
+  va_end(list);
+  return result;
+}
+
+WEIR_WRAP(int, posix_spawn, pid_t* pid, const char* path, const void* actions, const void* attributes,
+          Strings arguments, Strings environment) {
+  return spawn({.path = path}, environment,
+               [=](Strings amended) { return next_posix_spawn(pid, path, actions, attributes, arguments, amended); });
+}
+WEIR_WRAP(int, posix_spawnp, pid_t* pid, const char* name, const void* actions, const void* attributes,
+          Strings arguments, Strings environment) {
+  return spawn({.path = name, .is_searched_for = true}, environment,
+               [=](Strings amended) { return next_posix_spawnp(pid, name, actions, attributes, arguments, amended); });
+}
+
+WEIR_WRAP(int, system, const char* command) {
+  int status = -1;
+  with_shell_command(command, [&](const char* amended) { return (status = next_system(amended)) != -1; });
+  return status;
+}
+WEIR_WRAP(FILE*, popen, const char* command, const char* mode) {
+  FILE* stream = nullptr;
+  with_shell_command(command, [&](const char* amended) { return (stream = next_popen(amended, mode)) != nullptr; });
+  if (stream != nullptr) forget_file(stream->_fileno);
+  return stream;
+}
+
+}  // namespace weir::intercept

@@ -1,0 +1,106 @@
+// Calls that open files.
+#include <cstdio>
+
+#include "files.hpp"
+#include "metadata.hpp"
+#include "paths.hpp"
+#include "process.hpp"
+#include "wrap.hpp"
+
+namespace weir::intercept {
+namespace {
+
+int descriptor_of(FILE* stream) { return stream != nullptr ? stream->_fileno : -1; }
+
+template <class Open>
+FILE* open_stream(Target target, Open open) {
+  FILE* stream = nullptr;
+  govern_open(target, [&] { return descriptor_of(stream = open()); });
+  return stream;
+}
+
+/// The name is known only afterwards, when the C library has filled it in.
+template <class Open>
+int open_temporary(char* pattern, Open open) {
+  const auto descriptor = static_cast<int>(govern_call(Op::open, named(pattern), open));
+  if (descriptor < 0 || !is_governing()) return descriptor;
+  guest::PathText path;
+  resolve_path(AT_FDCWD, pattern, Follow::directories, path);
+  remember_file(descriptor, path.view());
+  return descriptor;
+}
+
+bool needs_mode(int flags) { return (flags & O_CREAT) != 0 || (flags & O_TMPFILE) == O_TMPFILE; }
+
+}  // namespace
+
+WEIR_WRAP(int, open64, const char* path, int flags, mode_t mode) {
+  return govern_open(named(path), flags, mode, [=] { return next_open64(path, flags, mode); });
+}
+WEIR_WRAP(int, openat64, int directory, const char* path, int flags, mode_t mode) {
+  return govern_open({directory, path}, flags, mode, [=] { return next_openat64(directory, path, flags, mode); });
+}
+WEIR_WRAP(int, creat64, const char* path, mode_t mode) {
+  return govern_open(named(path), O_CREAT | O_WRONLY | O_TRUNC, mode, [=] { return next_creat64(path, mode); });
+}
+WEIR_ALIAS(open, open64);
+WEIR_ALIAS(__open, open64);
+WEIR_ALIAS(__open64, open64);
+WEIR_ALIAS(openat, openat64);
+WEIR_ALIAS(creat, creat64);
+
+// The fortified forms abort when the mode is missing.
+WEIR_WRAP(int, __open64_2, const char* path, int flags) {
+  return needs_mode(flags) ? next___open64_2(path, flags) : wrap_open64(path, flags, 0);
+}
+WEIR_WRAP(int, __openat64_2, int directory, const char* path, int flags) {
+  return needs_mode(flags) ? next___openat64_2(directory, path, flags) : wrap_openat64(directory, path, flags, 0);
+}
+WEIR_ALIAS(__open_2, __open64_2);
+WEIR_ALIAS(__openat_2, __openat64_2);
+
+WEIR_WRAP(FILE*, fopen64, const char* path, const char* mode) {
+  return open_stream(named(path), [=] { return next_fopen64(path, mode); });
+}
+WEIR_ALIAS(fopen, fopen64);
+
+WEIR_WRAP(FILE*, freopen64, const char* path, const char* mode, FILE* stream) {
+  const int descriptor = descriptor_of(stream);
+  const auto reopen = [=] {
+    // What it flushes first goes to the old file, so the table may forget that only afterwards.
+    FILE* reopened = next_freopen64(path, mode, stream);
+    if (path != nullptr || reopened == nullptr) forget_file(descriptor);
+    return reopened;
+  };
+  return path != nullptr ? open_stream(named(path), reopen) : reopen();
+}
+WEIR_ALIAS(freopen, freopen64);
+
+WEIR_WRAP(FILE*, tmpfile64) {
+  return open_stream(named(P_tmpdir "/#"), [] { return next_tmpfile64(); });
+}
+WEIR_ALIAS(tmpfile, tmpfile64);
+
+WEIR_WRAP(int, mkostemps64, char* pattern, int suffix_length, int flags) {
+  return open_temporary(pattern, [=] { return next_mkostemps64(pattern, suffix_length, flags); });
+}
+WEIR_WRAP(int, mkstemps64, char* pattern, int suffix_length) { return wrap_mkostemps64(pattern, suffix_length, 0); }
+WEIR_WRAP(int, mkostemp64, char* pattern, int flags) { return wrap_mkostemps64(pattern, 0, flags); }
+WEIR_WRAP(int, mkstemp64, char* pattern) { return wrap_mkostemps64(pattern, 0, 0); }
+WEIR_ALIAS(mkostemps, mkostemps64);
+WEIR_ALIAS(mkstemps, mkstemps64);
+WEIR_ALIAS(mkostemp, mkostemp64);
+WEIR_ALIAS(mkstemp, mkstemp64);
+
+WEIR_WRAP(int, open_by_handle_at, int mount, void* handle, int flags) {
+  return forget_file(static_cast<int>(
+      govern_call(Op::open, opened(mount), [=] { return next_open_by_handle_at(mount, handle, flags); })));
+}
+
+namespace {
+[[gnu::constructor]] void look_for_other_wrappers() {
+  if (next_open64.is_libcs() && next_openat64.is_libcs()) allow_own_open();
+}
+}  // namespace
+
+}  // namespace weir::intercept

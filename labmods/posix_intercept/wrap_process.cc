@@ -1,0 +1,106 @@
+// Calls that change who the caller is, or what it may do.
+#include <pthread.h>
+#include <sched.h>
+#include <sys/prctl.h>
+
+#include "process.hpp"
+#include "wrap.hpp"
+
+// vfork returns twice on one stack, so its wrapper may leave no frame: it asks where to go, and jumps there.
+asm(R"(
+  .pushsection .text
+  .globl vfork, __vfork
+  .type vfork, @function
+  .type __vfork, @function
+vfork:
+__vfork:
+  .cfi_startproc
+  endbr64
+  sub $8, %rsp
+  .cfi_adjust_cfa_offset 8
+  call weir_before_vfork
+  add $8, %rsp
+  .cfi_adjust_cfa_offset -8
+  jmp *%rax
+  .cfi_endproc
+  .size vfork, . - vfork
+  .size __vfork, . - __vfork
+  .popsection
+)");
+
+namespace weir::intercept {
+namespace {
+
+int after_setting_ids(int result) {
+  if (result == 0) after_change_of_user();
+  return result;
+}
+
+/// The thread may be another, whose passes this one cannot reach.
+int after_renaming_thread(int result) {
+  if (result == 0 && is_governing()) stacks.recall_passes(true);
+  return result;
+}
+
+struct CloneStart {
+  int (*function)(void*);
+  void* argument;
+};
+
+int start_in_new_process(void* start) {
+  after_fork_in_child();
+  return static_cast<CloneStart*>(start)->function(static_cast<CloneStart*>(start)->argument);
+}
+
+}  // namespace
+
+extern "C" [[gnu::used]] void* weir_before_vfork() {
+  static constinit std::atomic<void*> next{nullptr};
+  if (next == nullptr) next = next_symbol("vfork");
+  this_thread.may_be_vfork_child = is_governing();
+  return next;
+}
+
+// Neither runs the handlers that fork does.
+WEIR_WRAP(pid_t, _Fork) {
+  const pid_t child = next__Fork();
+  if (child == 0) after_fork_in_child();
+  return child;
+}
+WEIR_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argument, pid_t* parent_tid, void* tls,
+          pid_t* child_tid) {
+  if ((flags & CLONE_VFORK) != 0) this_thread.may_be_vfork_child = is_governing();
+  if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr) {
+    return next_clone(function, stack, flags, argument, parent_tid, tls, child_tid);
+  }
+  CloneStart start{function, argument};
+  return next_clone(start_in_new_process, stack, flags, &start, parent_tid, tls, child_tid);
+}
+
+WEIR_WRAP(int, setuid, uid_t user) { return after_setting_ids(next_setuid(user)); }
+WEIR_WRAP(int, seteuid, uid_t user) { return after_setting_ids(next_seteuid(user)); }
+WEIR_WRAP(int, setreuid, uid_t real, uid_t effective) { return after_setting_ids(next_setreuid(real, effective)); }
+WEIR_WRAP(int, setresuid, uid_t real, uid_t effective, uid_t saved) {
+  return after_setting_ids(next_setresuid(real, effective, saved));
+}
+WEIR_WRAP(int, setgid, gid_t group) { return after_setting_ids(next_setgid(group)); }
+WEIR_WRAP(int, setegid, gid_t group) { return after_setting_ids(next_setegid(group)); }
+WEIR_WRAP(int, setregid, gid_t real, gid_t effective) { return after_setting_ids(next_setregid(real, effective)); }
+WEIR_WRAP(int, setresgid, gid_t real, gid_t effective, gid_t saved) {
+  return after_setting_ids(next_setresgid(real, effective, saved));
+}
+WEIR_WRAP(int, setgroups, size_t count, const gid_t* groups) {
+  return after_setting_ids(next_setgroups(count, groups));
+}
+WEIR_WRAP(int, initgroups, const char* user, gid_t group) { return after_setting_ids(next_initgroups(user, group)); }
+
+WEIR_WRAP(int, pthread_setname_np, pthread_t thread, const char* name) {
+  return after_renaming_thread(next_pthread_setname_np(thread, name));
+}
+WEIR_WRAP(int, prctl, int option, long first, long second, long third, long fourth) {
+  if (option == PR_SET_SECCOMP) prepare_for_confinement();
+  const int result = next_prctl(option, first, second, third, fourth);
+  return option == PR_SET_NAME ? after_renaming_thread(result) : result;
+}
+
+}  // namespace weir::intercept
