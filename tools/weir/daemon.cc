@@ -38,7 +38,8 @@ Result<int> serve(const Arguments& /*arguments*/) {
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon));
-  const auto server = WEIR_TRY(control::Server::create(*runtime, {.directory = directory, .log = log}));
+  const auto server = WEIR_TRY(control::Server::create(
+      *runtime, {.directory = directory, .abstract_name = runtime->abstract_name(), .log = log}));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
   WEIR_TRY(server->run());
   log("stopping");

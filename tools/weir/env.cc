@@ -1,0 +1,62 @@
+#include <unistd.h>
+#include <algorithm>
+
+#include "client/guest/links.hpp"
+#include "runtime/base/random.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/run/link_text.hpp"
+
+namespace weir::cli {
+namespace {
+
+/// In quotes only where a shell needs them, since `env $(weir env)` would keep them.
+std::string for_shell(const std::string& value) {
+  const auto is_plain = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 || std::string_view{"/._-+:@%,="}.find(char(letter)) != std::string_view::npos;
+  };
+  if (std::ranges::all_of(value, is_plain)) return value;
+  std::string quoted = "'";
+  for (const char letter : value) quoted += letter == '\'' ? std::string{"'\\''"} : std::string{letter};
+  return quoted + '\'';
+}
+
+Result<int> print_environment(const Arguments& arguments) {
+  const std::optional<std::string> job = arguments.value("--job");
+  if (job) WEIR_TRY(check_job_name(*job));
+  const std::string interposer = WEIR_TRY(find_interposer());
+  const std::optional<Daemon> daemon = WEIR_TRY(join_daemon());
+  if (!daemon) return no_daemon("");
+  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, {.run = random_text(12)})));
+
+  // What the variables already hold here is kept, and is printed even if it needs no change.
+  Value variables = Value::map();
+  const guest::Amendments amendments{environ, {.interposer = interposer, .runtimes = links}, true};
+  std::vector<char*> room(amendments.size() / sizeof(char*) + 1);
+  char* const* amended = amendments.apply(room.data());
+  for (const char* name : {guest::preload_variable, guest::runtimes_variable, guest::sanitizer_variable}) {
+    variables.add(name, guest::find_variable(amended, name));
+  }
+  if (job) variables.add(guest::job_variable, *job);
+
+  if (arguments.has("--json")) {
+    print_json(variables);
+    return 0;
+  }
+  const char* prefix = arguments.has("--plain") ? "" : "export ";
+  for (const Value& variable : variables.items) print(prefix + variable.key + '=' + for_shell(variable.text) + '\n');
+  return 0;
+}
+
+const Registration registration{{
+    .name = "env",
+    .summary = "Print the variables that put a process under the daemon",
+    .example = "eval \"$(weir env --job etl)\"\nweir env --plain > /run/backup.env   # for systemd's EnvironmentFile",
+    .options = {{"--job", "NAME", "The job that rules match"},
+                {"--plain", nullptr, "Print NAME=VALUE, without `export`"},
+                json_option},
+    .run = print_environment,
+}};
+
+}  // namespace
+}  // namespace weir::cli

@@ -1,0 +1,183 @@
+#include <fcntl.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstring>
+#include <weir/text.hpp>
+
+#include "client/guest/launch.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/random.hpp"
+#include "runtime/base/symbols.hpp"
+#include "runtime/control/client.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/run/stacks.hpp"
+#include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/statistics_table.hpp"
+
+namespace weir::cli {
+namespace {
+
+constexpr int own_failure = 125;
+constexpr int cannot_execute = 126;
+constexpr int not_found = 127;
+
+class Run {
+ public:
+  explicit Run(const Arguments& arguments) : arguments_{arguments} {}
+
+  Result<int> run() {
+    interposer_ = WEIR_TRY(find_interposer());
+    if (const auto job = arguments_.value("--job")) {
+      WEIR_TRY(check_job_name(*job));
+      ::setenv(guest::job_variable, job->c_str(), 1);
+    }
+    reach_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path")),
+              .excepted = WEIR_TRY(resolved_paths(arguments_, "--except")),
+              .exempt = arguments_.values("--exempt"),
+              .is_strict = arguments_.has("--strict"),
+              .run = random_text(12)};
+    daemon_ = WEIR_TRY(join_daemon());
+    WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
+    WEIR_TRY(attach(std::move(wanted)));
+
+    // Process 1 has orphans to reap, and takes the runtime with it when it ends.
+    if (!arguments_.has("--stats") && reach_.paths.empty() && ::getpid() != 1) return exec();
+    const int status = WEIR_TRY(supervise([this] { return exec(); }));
+    const Result<> reported = report(status);
+    if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGTERM) == 0) ::waitpid(own_->pid, nullptr, 0);
+    WEIR_TRY(reported);
+    return end_like(status);
+  }
+
+ private:
+  Result<> attach(WantedStacks wanted) {
+    has_own_stacks_ = !wanted.own.empty();
+    const char* inherited = guest::find_variable(environ, guest::runtimes_variable);
+    if (!has_own_stacks_ && !daemon_ && (inherited == nullptr || *inherited == '\0')) {
+      return no_daemon(", or give a limit: `weir run --limit 50M -- CMD`");
+    }
+    if (!has_own_stacks_ && daemon_ && daemon_->stacks.items.empty()) {
+      say("the daemon has no stack that you may use, so nothing is governed until one is mounted");
+    }
+    WEIR_TRY(open_statistics_file());
+
+    std::string links = daemon_ ? daemon_links(wanted) : "";
+    // With no stack of its own, a private runtime still learns which paths were touched.
+    if (has_own_stacks_ || !reach_.paths.empty() || !daemon_) {
+      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own)));
+      Reach reach = reach_;
+      reach.bound_stack = reach.paths.empty() ? "" : "all";
+      links += link_text(own_->address, reach);
+    }
+    const Result<std::string> all_links = with_inherited_links(links);
+    runtimes_->attach(all_links.value_or(links), guest::find_variable(environ, guest::warned_variable) != nullptr);
+    if (NamespaceSegment* names = own_namespace()) names->arriving = 0;
+    return all_links.map([](const std::string& /*text*/) {});
+  }
+
+  /// `--path` and `--except` narrow the daemon's stacks only when those are all that the run has: limits add up.
+  [[nodiscard]] std::string daemon_links(const WantedStacks& wanted) const {
+    Reach reach = reach_;
+    std::string links;
+    for (const std::string& id : reach.paths.empty() ? std::vector<std::string>{} : wanted.mounted) {
+      reach.bound_stack = id;
+      links += link_text(daemon_->address, reach);
+    }
+    if (has_own_stacks_ || !links.empty()) reach.paths = reach.excepted = {};
+    reach.bound_stack.clear();
+    return links + link_text(daemon_->address, reach);
+  }
+
+  [[nodiscard]] NamespaceSegment* own_namespace() const {
+    return own_ ? runtimes_->segment(runtimes_->links().size() - 1) : nullptr;
+  }
+
+  /// Before the command runs: a file that cannot be written should not come to light after hours.
+  Result<> open_statistics_file() {
+    const std::string file = arguments_.value("--stats").value_or("-");
+    if (file == "-") return {};
+    statistics_file_ = Descriptor{::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
+    if (!statistics_file_) return system_failure("--stats: cannot write " + in_quotes(file));
+    return {};
+  }
+
+  /// Returns only if the command cannot be started.
+  [[nodiscard]] int exec() const {
+    std::vector<std::string> words = arguments_.values("CMD");
+    std::vector<char*> pointers(words.size() + 1);
+    std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+    // Past the interposer of an enclosing run, which would do all this a second time.
+    auto* const plain_exec = reinterpret_cast<decltype(&::execvpe)>(symbol_in_libc("execvpe"));
+    const guest::Heritage heritage{
+        .interposer = interposer_, .runtimes = runtimes_->text(), .has_warned = runtimes_->has_warned()};
+    const std::optional<int> error = guest::launch(*runtimes_, heritage, {.path = pointers[0], .is_searched_for = true},
+                                                   environ, [&](char* const* environment) {
+                                                     plain_exec(pointers[0], pointers.data(), environment);
+                                                     return errno;
+                                                   });
+    if (!error) return own_failure;
+    say("cannot run " + in_quotes(words[0]) + ": " + std::generic_category().message(*error));
+    return *error == ENOENT ? not_found : cannot_execute;
+  }
+
+  Result<> report(int status) {
+    const bool has_started = !WIFEXITED(status) || WEXITSTATUS(status) < own_failure || WEXITSTATUS(status) > not_found;
+    const NamespaceSegment* names = has_started ? own_namespace() : nullptr;
+    for (size_t index = 0; names != nullptr && index < reach_.paths.size(); ++index) {
+      if ((names->touched_paths >> std::min<size_t>(index, 63) & 1U) != 0) continue;
+      say("warning: nothing under --path " + in_quotes(reach_.paths[index]) + " was touched");
+    }
+    if (!arguments_.has("--stats")) return {};
+
+    const Address& address = has_own_stacks_ || !daemon_ ? own_->address : daemon_->address;
+    Result<control::Client> client = control::Client::connect(address.directory);
+    if (!client && address.is_private) client = control::Client::connect_abstract(address.socket);
+    const Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
+    if (!statistics) {
+      say("no statistics: the runtime has gone");
+      return {};
+    }
+    const std::string text =
+        statistics_file_ ? to_json(*statistics, JsonStyle::pretty) + '\n' : statistics_table(*statistics);
+    if (::dprintf(statistics_file_ ? statistics_file_.get() : STDERR_FILENO, "%s", text.c_str()) < 0 &&
+        statistics_file_) {
+      return system_failure("--stats: cannot write " + in_quotes(*arguments_.value("--stats")));
+    }
+    return {};
+  }
+
+  const Arguments& arguments_;
+  std::string interposer_;
+  Reach reach_;
+  std::optional<Daemon> daemon_;
+  std::optional<PrivateRuntime> own_;
+  bool has_own_stacks_ = false;
+  Descriptor statistics_file_;
+  std::unique_ptr<guest::Runtimes> runtimes_ = std::make_unique<guest::Runtimes>();
+};
+
+const Registration registration{{
+    .name = "run",
+    .summary = "Run a program, and all that it starts, through stacks",
+    .example = "weir run --read 50MiB/s -- tar cf backup.tar /srv/data\nweir run --job etl -- make -j8",
+    .options = {{"--limit", "RATE", "Bytes read and written together, so a copy counts twice"},
+                {"--read", "RATE", "Bytes read"},
+                {"--write", "RATE", "Bytes written"},
+                {"--iops", "N", "Read, write and sync calls a second"},
+                {"--meta", "N", "Metadata calls a second"},
+                {"--path", "DIR", "Govern only files under DIR; may repeat", true},
+                {"--except", "DIR", "Leave the files under DIR alone; may repeat", true},
+                {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one; may repeat", true},
+                {"--strict", nullptr, "A program that cannot be governed fails to start"},
+                {"--exempt", "PROGRAM", "Leave this program alone; may repeat", true},
+                {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
+                {"--stats", "FILE", "Write statistics as JSON when CMD ends; - prints a summary to standard error"}},
+    .operands = {{"CMD", "The program and its arguments", Operand::Count::rest}},
+    .usage_status = own_failure,
+    .failure_status = own_failure,
+    .run = [](const Arguments& arguments) { return Run{arguments}.run(); },
+}};
+
+}  // namespace
+}  // namespace weir::cli

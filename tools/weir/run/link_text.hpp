@@ -1,0 +1,54 @@
+// Writes the links that client/guest/links.hpp reads.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+#include <weir/value.hpp>
+
+#include "client/guest/environment.hpp"
+
+namespace weir::cli {
+
+/// Where a runtime is, and what lets a process reach it.
+struct Address {
+  std::string directory;
+  std::string socket;
+  std::string token;
+  std::string owner;
+  bool is_private = false;
+};
+
+/// What the options of a run say about the programs and files under it.
+struct Reach {
+  std::vector<std::string> paths{};
+  std::vector<std::string> excepted{};
+  /// "all", a stack's id, or empty: see Link::bound_stack.
+  std::string bound_stack{};
+  std::vector<std::string> exempt{};
+  bool is_strict = false;
+  std::string run{};
+};
+
+std::string link_text(const Address& address, const Reach& reach);
+
+struct Daemon {
+  Address address;
+  Value stacks;  ///< `[{"mount", "id"}]`: those that this user may use.
+};
+
+/// Nothing if no daemon runs.
+Result<std::optional<Daemon>> join_daemon();
+
+/// Says how to start one.
+Failure no_daemon(std::string_view or_else);
+
+/// The links that this process has inherited, and then `links`; refused if that is more than a process can hold.
+Result<std::string> with_inherited_links(const std::string& links);
+
+/// The interposer's path, if LD_PRELOAD can carry it.
+Result<std::string> find_interposer();
+
+Result<> check_job_name(const std::string& job);
+
+}  // namespace weir::cli

@@ -1,0 +1,180 @@
+#include "tools/weir/run/private_runtime.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <thread>
+#include <weir/text.hpp>
+
+#include "runtime/base/directory.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/random.hpp"
+#include "runtime/control/server.hpp"
+#include "runtime/memory/segment.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view directory_prefix = "weir-run-";
+/// How long a process may take from exec to attaching. One that was killed on the way never arrives.
+constexpr Duration longest_arrival = 5s;
+constexpr Duration arrival_poll = 5ms;
+
+/// Removed with all that is in it.
+class PrivateDirectory {
+ public:
+  PrivateDirectory() = default;
+  PrivateDirectory(const PrivateDirectory&) = delete;
+  PrivateDirectory& operator=(const PrivateDirectory&) = delete;
+  ~PrivateDirectory() {
+    std::error_code ignored;
+    if (!path_.empty()) fs::remove_all(path_, ignored);
+  }
+
+  Result<fs::path> make() {
+    const char* temporary = guest::find_variable(environ, "TMPDIR");
+    const bool has_shm = ::access("/dev/shm", W_OK | X_OK) == 0;
+    const fs::path parent = has_shm ? "/dev/shm" : (temporary != nullptr && *temporary == '/' ? temporary : "/tmp");
+    std::string name = (parent / directory_prefix).string() + "XXXXXX";
+    if (::mkdtemp(name.data()) == nullptr)
+      return system_failure("cannot make a directory in " + in_quotes(parent.string()));
+    return path_ = name;
+  }
+
+ private:
+  fs::path path_;
+};
+
+/// Removes what this user's private runtimes have left that were killed, once their programs have ended too.
+void sweep(const fs::path& parent) {
+  std::error_code error;
+  for (fs::directory_iterator entry{parent, error}; !error && entry != fs::directory_iterator{};
+       entry.increment(error)) {
+    const fs::path& path = entry->path();
+    struct stat status {};
+    if (!path.filename().string().starts_with(directory_prefix) || ::lstat(path.c_str(), &status) != 0 ||
+        !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
+      continue;
+    }
+    // A runtime takes its lock before it makes its namespace, so one that is just starting is never met here.
+    const Descriptor names{::open((path / namespace_file).c_str(), O_RDONLY | O_CLOEXEC)};
+    if (!names) continue;
+    const Result<DirectoryLock> lock = DirectoryLock::take(path);
+    std::error_code ignored;
+    if (lock && ::flock(names.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(path, ignored);
+  }
+}
+
+/// Every attached process holds a shared lock on the namespace.
+void await_last_process(const Segment& names) {
+  const std::atomic<uint32_t>& arriving = names.as<NamespaceSegment>().arriving;
+  for (Duration waited{};; waited += arrival_poll) {
+    if (::flock(names.descriptor(), LOCK_EX | LOCK_NB) != 0) waited = {};
+    while (::flock(names.descriptor(), LOCK_EX) != 0 && errno == EINTR) continue;
+    if (arriving == 0 || waited > longest_arrival) return;
+    ::flock(names.descriptor(), LOCK_UN);
+    std::this_thread::sleep_for(arrival_poll);
+  }
+}
+
+/// Holds no terminal, pipe or directory of the command's, and takes none of the signals meant for it.
+void detach(Descriptor& report) {
+  ::setsid();
+  ::prctl(PR_SET_NAME, "weir-runtime");
+  for (const int signal : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  sigset_t stopping;
+  sigemptyset(&stopping);
+  sigaddset(&stopping, SIGTERM);
+  sigaddset(&stopping, SIGINT);
+  ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
+
+  constexpr int report_number = 3;
+  ::dup2(report.release(), report_number);
+  report = Descriptor{report_number};
+  ::closefrom(report_number + 1);
+  const int null = ::open("/dev/null", O_RDWR);
+  for (int stream = 0; stream < report_number; ++stream) {
+    if (::dup2(null, stream) < 0) ::close(stream);
+  }
+  if (null > report_number) ::close(null);
+}
+
+void send(Descriptor report, const Value& message) {
+  const std::string text = to_json(message);
+  std::ignore = ::write(report.get(), text.data(), text.size());
+}
+
+Result<> serve(std::vector<LayeredPlan>& plans, Descriptor& report) {
+  PrivateDirectory own;
+  const fs::path directory = WEIR_TRY(own.make());
+  const Result<DirectoryLock> lock = DirectoryLock::take(directory);
+  if (!lock) return Failure{lock.error()};
+  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run));
+  for (auto& [plan, layer] : plans) WEIR_TRY(runtime->mount(std::move(plan), layer));
+  const std::string token = random_text(32);
+  const auto server = WEIR_TRY(control::Server::create(
+      *runtime, {.directory = directory, .token = token, .abstract_name = runtime->abstract_name()}));
+  std::ignore = ::chdir("/");
+
+  runtime->namespace_segment().as<NamespaceSegment>().arriving = 1;
+  send(std::move(report), Value::map({{"directory", directory.string()},
+                                      {"socket", runtime->abstract_name()},
+                                      {"token", token},
+                                      {"pid", ::getpid()}}));
+  std::thread{[&] {
+    await_last_process(runtime->namespace_segment());
+    server->stop();
+  }}.detach();
+  std::ignore = server->run();
+
+  // The other thread may still be waiting, so nothing that it uses is destroyed.
+  runtime->namespace_segment().as<NamespaceSegment>().is_stopped = 1;
+  std::error_code ignored;
+  fs::remove_all(directory, ignored);
+  sweep(directory.parent_path());
+  ::_exit(0);
+}
+
+[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, Descriptor report) {
+  detach(report);
+  const Result<> served = serve(plans, report);
+  if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
+  ::_exit(1);
+}
+
+}  // namespace
+
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans) {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
+  const Descriptor reading{ends[0]};
+  Descriptor writing{ends[1]};
+  // Twice, so that a command which waits for all its children does not wait for the runtime.
+  const pid_t middle = ::fork();
+  if (middle < 0) return system_failure("cannot start a runtime");
+  if (middle == 0) {
+    if (::fork() == 0) become_runtime(plans, std::move(writing));
+    ::_exit(0);
+  }
+  writing = Descriptor{};
+  while (::waitpid(middle, nullptr, 0) < 0 && errno == EINTR) continue;
+
+  // The report is written at once, and a pipe hands over so short a write whole.
+  std::array<char, PIPE_BUF> text{};
+  const ssize_t length = TEMP_FAILURE_RETRY(::read(reading.get(), text.data(), text.size()));
+  const Result<Value> report = parse_json({text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))});
+  if (!report) return fail("the runtime ended before it was ready");
+  if (const Value* error = report->find("error")) return fail(error->text);
+  return PrivateRuntime{{member(*report, "directory").text, member(*report, "socket").text,
+                         member(*report, "token").text, std::to_string(::geteuid()), true},
+                        std::stoi(member(*report, "pid").text)};
+}
+
+}  // namespace weir::cli

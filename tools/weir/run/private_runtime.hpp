@@ -1,0 +1,25 @@
+// A runtime for one process tree, in a process of its own that is no child of the command.
+#pragma once
+
+#include <sys/types.h>
+
+#include "runtime/stack/plan.hpp"
+#include "tools/weir/run/link_text.hpp"
+
+namespace weir::cli {
+
+struct LayeredPlan {
+  Plan plan;
+  uint32_t layer;
+};
+
+struct PrivateRuntime {
+  Address address;
+  pid_t pid;
+};
+
+/// Returns once the stacks are mounted. The runtime then expects one arrival, the caller's, and ends by itself when
+/// no process is attached or on its way.
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans);
+
+}  // namespace weir::cli

@@ -1,0 +1,112 @@
+#include "tools/weir/run/stacks.hpp"
+
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "runtime/base/install_tree.hpp"
+#include "runtime/base/yaml.hpp"
+#include "runtime/stack/mounted_stack.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+struct LimitOption {
+  const char* option;
+  const char* key;
+  bool counts_calls;
+};
+
+constexpr std::array<LimitOption, 5> limit_options{{{"--limit", "rate", false},
+                                                    {"--read", "read", false},
+                                                    {"--write", "write", false},
+                                                    {"--iops", "iops", true},
+                                                    {"--meta", "meta", true}}};
+
+/// The options of the module `limit`; null if none was given.
+Result<Value> limits_of(const Arguments& arguments) {
+  Value limits;
+  for (const auto& [option, key, counts_calls] : limit_options) {
+    const std::optional<std::string> text = arguments.value(option);
+    if (!text) continue;
+    const auto valid = [](auto /*rate*/) {};
+    const Result<> read = counts_calls ? parse_call_rate(*text).map(valid) : parse_byte_rate(*text).map(valid);
+    if (!read) return fail(std::string{option} + ": " + read.error().message, Fault::bad_input);
+    if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text)) say(std::string{option} + ": " + *hint);
+    limits.add(key, *text);
+  }
+  return limits;
+}
+
+Result<Plan> plan_limits(Value limits, const std::string& directory) {
+  limits.add("id", "limit");
+  limits.add("type", "token_bucket");
+  return plan_stack(Value::map(
+      {{"mount", "fs::" + directory}, {"modules", Value::list({limits, Value::map({{"type", "passthrough"}})})}}));
+}
+
+Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
+  const std::string file = WEIR_TRY(find_stack_file(name));
+  const Value document = WEIR_TRY(load_yaml(file));
+  Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  report_warnings(plan.warnings, file);
+  if (!paths.empty() && plan.mount.kind == Kind::file) {
+    plan.mount.path = paths.front();
+    plan.document.set("mount", plan.mount.text());
+  }
+  return plan;
+}
+
+Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon>& daemon) {
+  if (!daemon) return no_daemon(" and mount " + in_quotes(name.text()) + " there, or give --stack a file");
+  std::vector<std::string> known;
+  for (const Value& stack : daemon->stacks.items) {
+    if (known.emplace_back(member(stack, "mount").text) == name.text()) return member(stack, "id").text;
+  }
+  return fail("no stack that you may use is mounted at " + in_quotes(name.text()) +
+              (known.empty() ? "" : suggestion(name.text(), known)));
+}
+
+}  // namespace
+
+Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
+                                   const std::optional<Daemon>& daemon) {
+  // Stack files share a layer, where the longest prefix wins. Whatever governs the same directory adds up instead.
+  constexpr uint32_t shared_layer = 0;
+  uint32_t last_layer = shared_layer;
+  WantedStacks wanted;
+  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null()) {
+    wanted.own.push_back({WEIR_TRY(plan_limits(std::move(limits), paths.empty() ? "/" : paths.front())), ++last_layer});
+  }
+  for (const std::string& name : arguments.values("--stack")) {
+    if (const Result<MountName> mount = parse_mount_name(name)) {
+      wanted.mounted.push_back(WEIR_TRY(mounted_id(*mount, daemon)));
+      continue;
+    }
+    Plan plan = WEIR_TRY(plan_file(name, paths));
+    const bool is_taken = std::ranges::any_of(wanted.own, [&](const LayeredPlan& other) {
+      return other.layer == shared_layer && resolved_path_of(other.plan.mount) == resolved_path_of(plan.mount);
+    });
+    wanted.own.push_back({std::move(plan), is_taken ? ++last_layer : shared_layer});
+  }
+  return wanted;
+}
+
+Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option) {
+  std::vector<std::string> paths;
+  for (const std::string& path : arguments.values(option)) {
+    std::error_code error;
+    // What is left out may be made later; what is governed must be there, or a slip would govern nothing.
+    std::filesystem::path resolved =
+        option == "--path" ? std::filesystem::canonical(path, error)
+                           : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+    if (error || path.empty()) {
+      return fail(option + ' ' + in_quotes(path) + ": " + (error ? error.message() : "it is empty"), Fault::bad_input);
+    }
+    if (!resolved.has_filename()) resolved = resolved.parent_path();
+    if (std::ranges::count(paths, resolved.string()) == 0) paths.push_back(resolved);
+  }
+  return paths;
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,16 @@
+// Stays beside a command, when there is something to report afterwards, and is as little in its way as can be.
+#pragma once
+
+#include <functional>
+#include <weir/result.hpp>
+
+namespace weir::cli {
+
+/// Runs `start`, which execs or returns an exit status, in a child. Passes signals on to it, reaps whatever else ends
+/// meanwhile, as process 1 must, and returns the child's wait status.
+Result<int> supervise(const std::function<int()>& start);
+
+/// The exit status that stands for `wait_status`. If that is a fatal signal, this process dies of it where it can.
+int end_like(int wait_status);
+
+}  // namespace weir::cli
