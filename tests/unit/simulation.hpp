@@ -1,0 +1,180 @@
+// A real stack in shared memory, with clients that take turns under a virtual clock.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <semaphore>
+#include <thread>
+
+#include "runtime/base/yaml.hpp"
+#include "runtime/inline/pass.hpp"
+#include "runtime/stack/statistics.hpp"
+#include "support.hpp"
+
+namespace weir::test {
+
+class Simulation final : public Clock {
+ public:
+  /// A thread of some program. One runs at a time, and time passes only while all sleep.
+  class Client final : public Waiter {
+   public:
+    Client(Simulation& simulation, std::string job) : simulation_{simulation}, job_{std::move(job)} {}
+
+    /// Makes one call as the interposer does, which moves `moved` bytes if that is given.
+    void call(Op op, Bytes size, std::optional<Bytes> moved = {}) {
+      const auto result = static_cast<int64_t>(moved.value_or(size).count);
+      RouteKey& route = routes_[op];
+      if (Pass* pass = route != 0 ? passes_.spend(route, size.count) : nullptr) {
+        passes_.settle(*pass, route, op, size.count, result);
+      } else {
+        route = ask_stack(op, size, result);
+      }
+      bytes += moved.value_or(size);
+      ++calls;
+    }
+
+    void rest(Duration time) { pause_until(now() + time, nullptr, 0); }
+    Instant now() override { return simulation_.now(); }
+
+    Bytes bytes;
+    uint64_t calls = 0;
+    /// How much later than it asked each of its sleeps ends.
+    Duration oversleep{};
+    /// As by SIGSTOP, or SIGKILL.
+    bool is_stopped = false;
+
+   private:
+    friend Simulation;
+    struct Ended {};
+
+    RouteKey ask_stack(Op op, Bytes size, int64_t result) {
+      const Caller caller{.job = job_};
+      Bill bill{.total = {size, 1}};
+      Passage passage;
+      do {
+        passage.bind(simulation_.stack_->view(), {.op = op, .size = size, .path = "/data/file", .caller = &caller});
+      } while (!admit({&passage, 1}, bill, *this));
+      finish({&passage, 1}, bill, result, *this);
+      return bill.has_waited || !moves_data(op) ? 0 : passes_.renew({&passage, 1}, *this);
+    }
+
+    void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override {
+      pause_until(time + oversleep, &word, seen);
+    }
+
+    void pause_until(Instant time, const std::atomic<uint32_t>* word, uint32_t seen) {
+      wakes_at_ = time;
+      word_ = word;
+      seen_ = seen;
+      if (simulation_.next_client() == this) return;
+      simulation_.turn_.release();
+      await_turn();
+    }
+
+    void await_turn() {
+      turn_.acquire();
+      if (simulation_.is_ending_) throw Ended{};
+    }
+
+    Simulation& simulation_;
+    std::string job_;
+    PassBook passes_;
+    std::map<Op, RouteKey> routes_;
+    Instant wakes_at_{};
+    const std::atomic<uint32_t>* word_ = nullptr;
+    uint32_t seen_ = 0;
+    std::binary_semaphore turn_{0};
+    std::thread thread_;
+  };
+
+  /// `modules` are those before passthrough, in YAML.
+  explicit Simulation(const std::string& modules)
+      : stack_{must(MountedStack::create(directory_.path(), plan_of(modules, {}), 0, *this))} {}
+  Simulation(const Simulation&) = delete;
+  ~Simulation() {
+    is_ending_ = true;
+    for (Client& client : clients_) {
+      client.turn_.release();
+      client.thread_.join();
+    }
+  }
+
+  Client& start(const std::function<void(Client&)>& behave, const std::string& job = "") {
+    Client& client = clients_.emplace_back(*this, job);
+    client.thread_ = std::thread{[&client, behave] {
+      try {
+        client.await_turn();
+        behave(client);
+        client.pause_until(Instant::max(), nullptr, 0);
+      } catch (const Client::Ended&) {
+        return;
+      }
+    }};
+    return client;
+  }
+
+  /// A client that makes the same call over and over.
+  Client& repeat(Op op, Bytes size, const std::string& job = "") {
+    return start(
+        [=](Client& client) {
+          for (;;) client.call(op, size);
+        },
+        job);
+  }
+
+  void run_for(Duration time) {
+    end_ = now_ + time;
+    while (Client* client = next_client()) {
+      client->turn_.release();
+      turn_.acquire();
+    }
+    now_ = end_;
+  }
+
+  /// How long one call takes that starts now; a minute at most.
+  Duration time_to(Op op, Bytes size) {
+    const auto taken = std::make_shared<Duration>(1min);
+    start([=](Client& client) {
+      const Instant start = client.now();
+      client.call(op, size);
+      *taken = client.now() - start;
+    });
+    run_for(1min);
+    return *taken;
+  }
+
+  void change(const std::string& modules) { must(stack_->change(plan_of(modules, stack_->plan().channels))); }
+  [[nodiscard]] ChannelTotals totals(const std::string& channel = "default") const {
+    const auto channels = all_channels(*stack_);
+    return totals_of(stack_->view(), std::map(channels.begin(), channels.end()).at(channel));
+  }
+  Instant now() override { return now_; }
+
+ private:
+  static Plan plan_of(const std::string& modules, const ChannelIds& earlier) {
+    const std::string text = "{mount: 'fs::/data', modules: [" + modules + ", {type: passthrough}]}";
+    return must(plan_stack(must(parse_yaml(text)), earlier));
+  }
+
+  /// Whoever wakes first before the end of the run, with the clock moved to then.
+  Client* next_client() {
+    Client* next = nullptr;
+    for (Client& client : clients_) {
+      if (client.word_ != nullptr && *client.word_ != client.seen_) client.wakes_at_ = std::min(client.wakes_at_, now_);
+      if (!client.is_stopped && (next == nullptr || client.wakes_at_ < next->wakes_at_)) next = &client;
+    }
+    if (next == nullptr || next->wakes_at_ > end_) return nullptr;
+    now_ = std::max(now_, next->wakes_at_);
+    return next;
+  }
+
+  Instant now_{1h};
+  Instant end_{};
+  bool is_ending_ = false;
+  std::binary_semaphore turn_{0};
+  TemporaryDirectory directory_;
+  std::unique_ptr<MountedStack> stack_;
+  std::list<Client> clients_;
+};
+
+}  // namespace weir::test
