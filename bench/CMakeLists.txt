@@ -1,0 +1,18 @@
+# One program for each file here: build/PRESET/bench/NAME. They run the build tree's own `weir`.
+find_package(benchmark REQUIRED)
+
+file(GLOB support CONFIGURE_DEPENDS support/*.cc)
+add_library(weir_bench_support STATIC ${support})
+target_link_libraries(weir_bench_support PUBLIC weir_runtime PRIVATE benchmark::benchmark)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+foreach(source IN LISTS sources)
+  cmake_path(GET source STEM name)
+  add_executable(bench_${name} ${source})
+  target_link_libraries(bench_${name} PRIVATE weir_bench_support weir_modules)
+  set_target_properties(bench_${name} PROPERTIES OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(bench_${name} weir_command weir_intercept)
+endforeach()
+
+find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
+target_link_libraries(bench_limiter PRIVATE ${ROCKSDB_LIBRARY})
