@@ -85,10 +85,10 @@ void File::reset(State new_state) {
   state.store(new_state, std::memory_order_release);
 }
 
-void remember_file(int descriptor, std::string_view path) {
+void remember_file(int descriptor, std::string_view path, bool is_regular) {
   if (File* file = writable_entry(descriptor)) {
     store_path(*file, path);
-    file->reset(is_pseudo_file(path) ? State::other : State::named);
+    file->reset(is_pseudo_file(path) ? State::other : (is_regular ? State::holds_data : State::named));
   }
 }
 

@@ -57,7 +57,7 @@ extern constinit std::array<std::atomic<File*>, 1024> later_files;
 }
 
 /// Records a file that was just opened by a path with no symbolic link in it.
-void remember_file(int descriptor, std::string_view path);
+void remember_file(int descriptor, std::string_view path, bool is_regular = false);
 /// Records a new pipe or socket. Returns `descriptor`.
 int remember_other(int descriptor);
 /// Records that `copy`, if it is not negative, now refers to what `original` does. Returns `copy`.

@@ -9,7 +9,12 @@
 namespace weir::intercept {
 namespace {
 
+/// OPENAT2_REGULAR and EFTYPE, from Linux 7.2 on. They save asking afterwards what kind of file was opened.
+constexpr uint64_t only_if_regular = 1ULL << 32U;
+constexpr int wrong_file_type = 134;
+
 constinit std::atomic<bool> may_use_openat2{false};
+constinit std::atomic<bool> may_ask_for_regular{true};
 
 /// Makes the call if some stack governs `path`, or in any case if `is_last_resort`.
 [[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
@@ -34,28 +39,41 @@ std::optional<long> call_on_target(Op op, Target target, FunctionRef<long()> cal
   return call_on_path(op, FileLookup{target.descriptor}.path(), call, is_last_resort);
 }
 
-void remember_opened(int descriptor, std::string_view path) {
+void remember_opened(int descriptor, std::string_view path, bool is_regular = false) {
   // Through /proc/self/fd a program reaches any file, and only the kernel knows which.
   if (path.empty() || guest::is_within(path, "/proc")) {
     forget_file(descriptor);
   } else {
-    remember_file(descriptor, path);
+    remember_file(descriptor, path, is_regular);
   }
 }
 
 bool is_unnamed(int flags) { return (flags & O_TMPFILE) == O_TMPFILE; }
 
+struct Opened {
+  int descriptor;
+  bool is_regular;
+};
+
 /// Opens the file only if no link is on the way, which proves the path at no cost. Nothing if it cannot tell.
-std::optional<int> open_without_links(Target target, int flags, mode_t mode) {
+std::optional<Opened> open_without_links(Target target, int flags, mode_t mode) {
   const bool creates = (flags & O_CREAT) != 0 || is_unnamed(flags);
-  const open_how how{static_cast<unsigned>(flags), creates ? mode & ALLPERMS : 0, RESOLVE_NO_SYMLINKS};
-  const long result =
-      cancellably([&] { return system_call(SYS_openat2, target.descriptor, target.path, &how, sizeof how); });
+  const auto open_with = [&](uint64_t more_flags) {
+    const open_how how{static_cast<unsigned>(flags) | more_flags, creates ? mode & ALLPERMS : 0, RESOLVE_NO_SYMLINKS};
+    return cancellably([&] { return system_call(SYS_openat2, target.descriptor, target.path, &how, sizeof how); });
+  };
+  const bool asks_for_regular = may_ask_for_regular && (flags & (O_DIRECTORY | O_PATH)) == 0;
+  long result = open_with(asks_for_regular ? only_if_regular : 0);
+  if (result >= 0) return Opened{static_cast<int>(result), asks_for_regular};
+  if (asks_for_regular && (result == -EINVAL || result == -wrong_file_type)) {
+    if (result == -EINVAL) may_ask_for_regular = false;
+    result = open_with(0);
+  }
   if (result == -ENOSYS) may_use_openat2 = false;
   // openat2 is stricter about flags, and a container's filter answers EPERM to calls that it does not know.
   if (result == -ELOOP || result == -EINVAL || result == -ENOSYS || result == -EPERM) return std::nullopt;
   if (result < 0) errno = static_cast<int>(-result);
-  return result < 0 ? -1 : static_cast<int>(result);
+  return Opened{result < 0 ? -1 : static_cast<int>(result), false};
 }
 
 }  // namespace
@@ -82,15 +100,15 @@ int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open) 
   if (!is_governing()) return open();
   guest::PathText path;
   const bool has_links = resolve_path(target.descriptor, target.path, Follow::directories, path);
-  std::optional<int> proven;
+  std::optional<Opened> proven;
   const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), [&] {
     if (!has_links && may_use_openat2 && !is_confined()) proven = open_without_links(target, flags, mode);
-    return proven ? *proven : open();
+    return proven ? proven->descriptor : open();
   }));
   if (descriptor < 0) return descriptor;
   if (!proven) resolve_path(target.descriptor, target.path, has_links ? Follow::all : Follow::all_afresh, path);
   if (is_unnamed(flags) && path.size() > 0) path << "/#";
-  remember_opened(descriptor, path.view());
+  remember_opened(descriptor, path.view(), proven && proven->is_regular);
   return descriptor;
 }
 
