@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <weir/text.hpp>
 
+#include "runtime/base/json.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "runtime/base/random.hpp"
+#include "runtime/live/live_stack.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/name_space.hpp"
 #include "runtime/stack/statistics.hpp"
@@ -32,7 +34,7 @@ void remove_stale_segments(const std::filesystem::path& directory) {
 }  // namespace
 
 struct Runtime::Parts {
-  using Stacks = std::vector<std::unique_ptr<MountedStack>>;
+  using Stacks = std::vector<std::unique_ptr<LiveStack>>;
 
   [[nodiscard]] Result<Stacks::const_iterator> find(const MountName& name) const {
     const auto found = std::ranges::find(stacks, name, [](const auto& stack) { return stack->plan().mount; });
@@ -50,7 +52,7 @@ struct Runtime::Parts {
   [[nodiscard]] Value describe(const Peer& peer, Describe describe_one) const {
     Value list = Value::list();
     for (const auto& stack : stacks) {
-      if (may_use(peer, stack->plan().allowed)) list.items.push_back(describe_one(*stack));
+      if (may_use(peer, stack->plan().allowed)) list.items.push_back(describe_one(stack->mounted()));
     }
     return list;
   }
@@ -86,7 +88,9 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
     }
   }
   if (parts_->names.is_full()) return fail("a runtime holds at most " + std::to_string(max_stacks) + " stacks");
-  auto stack = WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock()));
+  Settings settings{.document = to_json(plan.document)};
+  auto mounted = WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock()));
+  auto stack = std::make_unique<LiveStack>(std::move(mounted), std::move(settings));
   parts_->names.add(stack->id());
   // A pass for a file that the new stack takes over must not go on being honoured.
   for (const auto& other : parts_->stacks) other->view().recall_leases();
@@ -97,9 +101,52 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
 Result<> Runtime::unmount(const MountName& name) {
   const auto stack = WEIR_TRY(parts_->find(name));
   parts_->names.remove((*stack)->id());
-  (*stack)->release_clients();
+  (*stack)->mounted().release_clients();
   parts_->stacks.erase(stack);
   return {};
+}
+
+Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const {
+  const bool is_id = !name.empty() && name.find_first_not_of("0123456789") == std::string_view::npos;
+  auto found = std::ranges::find_if(std::as_const(parts_->stacks), [&](const auto& each) {
+    return name == (is_id ? std::to_string(uint64_t(each->id())) : each->plan().mount.text());
+  });
+  if (found == parts_->stacks.cend()) {
+    const MountName mount = WEIR_TRY(parse_mount_name(name));
+    found = WEIR_TRY(parts_->find(mount));
+  }
+  if (may_use(peer, (*found)->plan().allowed)) return found->get();
+  return fail("permission denied: " + in_quotes(name) + " does not allow this user", Fault::denied);
+}
+
+std::vector<LiveStack*> Runtime::stacks(const Peer& peer) const {
+  std::vector<LiveStack*> usable;
+  for (const auto& each : parts_->stacks) {
+    if (may_use(peer, each->plan().allowed)) usable.push_back(each.get());
+  }
+  return usable;
+}
+
+Due Runtime::due() const {
+  Due due;
+  for (const auto& each : parts_->stacks) due.no_later_than(each->due());
+  return due;
+}
+
+std::vector<std::string> Runtime::keep_time(const Moment& now, bool was_clock_set) {
+  std::vector<std::string> lines;
+  for (const auto& each : parts_->stacks) {
+    if (!each->due().has_come(now) && !(was_clock_set && each->due().wall != never)) continue;
+    const std::string name = printable(each->plan().mount.text());
+    const std::optional<Overlay>& overlay = each->settings().overlay;
+    const std::string owner = overlay ? in_quotes(overlay->owner) : "";
+    if (const Result<> kept = each->keep_time(now); !kept) {
+      lines.push_back("cannot bring " + name + " up to date: " + kept.error().text());
+    } else if (!owner.empty() && !overlay) {
+      lines.push_back(name + " is back at its own settings: the lease of " + owner + " has ended");
+    }
+  }
+  return lines;
 }
 
 Value Runtime::list(const Peer& peer) const {
@@ -118,11 +165,8 @@ Value Runtime::list(const Peer& peer) const {
 Result<Value> Runtime::statistics(const Peer& peer, const std::optional<MountName>& only) const {
   Value statistics;
   if (only) {
-    const MountedStack& stack = **WEIR_TRY(parts_->find(*only));
-    if (!may_use(peer, stack.plan().allowed)) {
-      return fail("permission denied: " + in_quotes(only->text()) + " does not allow this user", Fault::denied);
-    }
-    statistics.add("stacks", Value::list()).items.push_back(statistics_of(stack));
+    const LiveStack* one = WEIR_TRY(stack(peer, only->text()));
+    statistics.add("stacks", Value::list()).items.push_back(statistics_of(one->mounted()));
   } else {
     statistics.add("stacks", parts_->describe(peer, statistics_of));
   }
@@ -163,7 +207,7 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
     for (const auto part : {SegmentName::Part::state, SegmentName::Part::shape}) {
       if (name != SegmentName{stack->id(), part}.text()) continue;
       if (peer.has_token || may_use(peer, allowed) || (peer.sponsor != nullptr && may_use(*peer.sponsor, allowed))) {
-        return stack->open_segment(part);
+        return stack->mounted().open_segment(part);
       }
       return fail("permission denied: that stack does not allow this user", Fault::denied);
     }

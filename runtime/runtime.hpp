@@ -7,10 +7,11 @@
 #include <vector>
 
 #include "runtime/base/descriptor.hpp"
-#include "runtime/stack/plan.hpp"
+#include "runtime/live/settings.hpp"
 
 namespace weir {
 
+class LiveStack;
 class MountedStack;
 class Segment;
 
@@ -26,6 +27,8 @@ struct Peer {
   bool needs_token = false;
   /// Whoever was given the token that it showed. It may map what they may: it is their child, under another user.
   const Peer* sponsor = nullptr;
+  /// It is in the group that the daemon lets change everything.
+  bool is_admin = false;
 };
 
 class Runtime {
@@ -41,6 +44,15 @@ class Runtime {
   /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
   Result<> mount(Plan plan, uint32_t layer = 0);
   Result<> unmount(const MountName& name);
+
+  /// The stack with that name or id, if `peer` may use it.
+  [[nodiscard]] Result<LiveStack*> stack(const Peer& peer, std::string_view name) const;
+  [[nodiscard]] std::vector<LiveStack*> stacks(const Peer& peer) const;
+
+  /// When `keep_time` next has something to do.
+  [[nodiscard]] Due due() const;
+  /// Ends leases and moves timetables on. Returns what the log should say.
+  std::vector<std::string> keep_time(const Moment& now, bool was_clock_set = false);
 
   /// `{"stacks": [{"mount", "execution", "modules": [{"id", "type"}]}]}`, of the stacks that `peer` may use.
   [[nodiscard]] Value list(const Peer& peer) const;

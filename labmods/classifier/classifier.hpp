@@ -26,12 +26,12 @@ struct Classifier {
   };
 
   /// What a test looks at. `size` comes last in a rule: only a rule that matches otherwise makes sizes matter.
-  enum class Key : uint8_t { job, context, thread, program, path, file_name, pid, user, group, size };
+  enum class Key : uint32_t { job, context, thread, program, path, file_name, pid, user, group, size };
 
   /// One alternative for one key: a pattern, or a range of numbers.
   struct Test {
     Key key;
-    bool is_last_alternative;
+    uint32_t is_last_alternative;
     Slice<char> pattern;
     uint64_t least;
     uint64_t most;
@@ -58,6 +58,9 @@ struct Classifier {
     uint64_t hash;
     Slice<uint32_t> rules;
   };
+
+  // Padding would make equal rules differ in their bytes, and so cost an epoch.
+  static_assert(std::has_unique_object_representations_v<Test> && std::has_unique_object_representations_v<Probe>);
 
   static uint64_t index_hash(Key key, std::string_view text) { return mix(static_cast<uint64_t>(key), text); }
   static uint64_t index_hash(Key key, uint64_t number) { return mix(static_cast<uint64_t>(key) << 32U, number); }

@@ -55,8 +55,11 @@ void TokenBucket::activate(const Options& options, Context& context, const std::
   set_all(stack, options, context.now());
   for (const auto& [channel, id] : channels) {
     const auto own = options.channels.find(channel);
-    set_all(context.per_channel<PerChannel>(id), own == options.channels.end() ? Limits{} : own->second.value,
-            context.now());
+    auto& level = context.per_channel<PerChannel>(id);
+    // In this order, so that a made channel is never without limits in between.
+    if (own == options.channels.end()) level.has_own_limits = false;
+    set_all(level, own == options.channels.end() ? Limits{} : own->second.value, context.now());
+    if (own != options.channels.end()) level.has_own_limits = true;
   }
 }
 

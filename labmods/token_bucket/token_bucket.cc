@@ -46,7 +46,9 @@ template <class Visit>
 void each_gate(const Request& request, Context& context, Visit visit) {
   auto& stack = context.shared<TokenBucket::Shared>();
   auto& channel = context.per_channel<TokenBucket::PerChannel>(request.channel);
-  const auto& channel_limits = context.per_channel<TokenBucket::PerChannel>(request.options_channel).limits;
+  const bool inherits = request.options_channel != request.channel && !channel.has_own_limits;
+  const auto& channel_limits =
+      inherits ? context.per_channel<TokenBucket::PerChannel>(request.options_channel).limits : channel.limits;
   const bool competes = request.channel != default_channel || stack.has_several_channels;
   uint8_t number = 0;
   for (const bool is_stacks : {false, true}) {

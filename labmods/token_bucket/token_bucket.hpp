@@ -53,6 +53,8 @@ struct TokenBucket {
 
   struct PerChannel : Level {
     std::array<Share, meter_count> shares;
+    /// Otherwise a channel that a `per` rule made goes by its parent's.
+    std::atomic<bool> has_own_limits;
   };
 
   struct Scratch {

@@ -1,39 +1,50 @@
 #include "runtime/control/dispatcher.hpp"
 
+#include <malloc.h>
+
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
 #include "runtime/base/json.hpp"
+#include "runtime/control/params.hpp"
 
 namespace weir::control {
 namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
 
-Value response(const Value& id, std::string_view outcome, Value content) {
-  Value message = Value::map({{"jsonrpc", "2.0"}, {"id", id}});
-  message.add(outcome, std::move(content));
-  return message;
+/// After a line this long, the memory that it took goes back to the system.
+constexpr size_t large_line_bytes = size_t{256} << 10U;
+
+std::string response(const Value& id, std::string_view outcome, const Value& content) {
+  std::string text = R"({"jsonrpc":"2.0","id":)";
+  return text.append(to_json(id)).append(",\"").append(outcome).append("\":").append(to_json(content)).append("}");
 }
 
-Value refusal(const Value& id, ErrorCode code, const std::string& message) {
+std::string refusal(const Value& id, ErrorCode code, const std::string& message) {
   return response(id, "error", Value::map({{"code", static_cast<int>(code)}, {"message", message}}));
 }
 
-Value refusal(const Value& id, const Error& error) {
+std::string refusal(const Value& id, const Error& error) {
   const auto* const row =
       std::find_if(fault_codes.begin(), fault_codes.end(), [&](const auto& each) { return each.first == error.fault; });
-  Value message = refusal(id, row->second, error.text());
+  Value content = Value::map({{"code", static_cast<int>(row->second)}, {"message", error.text()}});
   if (error.where.line != 0) {
-    message.find("error")->add("data", Value::map({{"file", error.file},
-                                                   {"line", error.where.line},
-                                                   {"column", error.where.column},
-                                                   {"cause", error.message}}));
+    content.add("data", Value::map({{"file", error.file},
+                                    {"line", error.where.line},
+                                    {"column", error.where.column},
+                                    {"cause", error.message}}));
   }
-  return message;
+  return response(id, "error", content);
 }
 
-Value unknown_method(const Value& id, const std::string& name) {
+const Method* find_method(const Value& request) {
+  const std::string_view name = text_at(request, "method");
+  const auto method = std::ranges::lower_bound(methods(), name, {}, &Method::name);
+  return method != methods().end() && method->name == name ? &*method : nullptr;
+}
+
+std::string unknown_method(const Value& id, const std::string& name) {
   std::vector<std::string> known;
   for (const Method& method : methods()) known.emplace_back(method.name);
   return refusal(id, ErrorCode::unknown_method, "unknown method " + in_quotes(name) + suggestion(name, known));
@@ -66,9 +77,139 @@ bool is_same_secret(std::string_view secret, std::string_view guess) {
 
 }  // namespace
 
-Dispatcher::Dispatcher(Runtime& runtime, std::string token, Log log)
-    : runtime_{runtime}, token_{std::move(token)}, log_{std::move(log)}, owner_{::geteuid()} {
+class Dispatcher::Exchange {
+ public:
+  Exchange(const Dispatcher& dispatcher, const Peer& peer) : dispatcher_{dispatcher}, peer_{peer} {}
+
+  std::string answer(std::string_view line, Descriptor& passed) {
+    Result<Value> message = parse_json(line);
+    if (!message) return refusal({}, ErrorCode::parse_error, message.error().text());
+    if (message->is_list()) return answer_batch(message->items);
+    take(*message, &passed);
+    commit();
+    return std::move(replies_.front());
+  }
+
+ private:
+  struct Edit {
+    size_t reply;
+    const Value* id;
+    Value result;
+  };
+
+  std::string answer_batch(std::vector<Value>& requests) {
+    const size_t most = dispatcher_.allowance_of(peer_).batch_calls;
+    if (requests.empty() || requests.size() > most) {
+      return refusal({}, ErrorCode::invalid_request, "a batch has 1 to " + std::to_string(most) + " calls");
+    }
+    size_t change_count = 0;
+    const Method* irrevocable = nullptr;
+    for (const Value& request : requests) {
+      const Method* method = find_method(request);
+      if (method != nullptr && method->access >= Access::owner) ++change_count;
+      if (method != nullptr && method->access == Access::owner) irrevocable = method;
+    }
+    if (irrevocable != nullptr && change_count > 1) {
+      return refusal(
+          {}, ErrorCode::invalid_request,
+          std::string{irrevocable->name} + " cannot be undone, so it cannot share a batch with other changes");
+    }
+    is_batch_ = true;
+    for (Value& request : requests) take(request, nullptr);
+    commit();
+    std::string all;
+    for (const std::string& reply : replies_) {
+      if (!reply.empty()) all.append(1, all.empty() ? '[' : ',').append(reply);
+    }
+    if (!all.empty()) all += ']';
+    return all;
+  }
+
+  /// A notification's reply stays empty, and an edit's does until it is committed.
+  void take(Value& request, Descriptor* passed) {
+    std::string& reply = replies_.emplace_back();
+    const Value* id = request.find("id");
+    const Method* method = find_method(request);
+    if (const char* flaw = flaw_in(request)) {
+      reply = refusal(id != nullptr && is_valid_id(*id) ? *id : Value{}, ErrorCode::invalid_request, flaw);
+      return note_failure({flaw});
+    }
+    if (method == nullptr) {
+      if (id != nullptr) reply = unknown_method(*id, text_at(request, "method"));
+      return note_failure({"unknown method"});
+    }
+    Value* params = request.find("params");
+    Result<Value> result = guarded<Value>([&]() -> Result<Value> {
+      if (answered_bytes_ > max_batch_answer_bytes)
+        return fail("not called: the batch's answer is over 64 MiB already");
+      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_, passed);
+    });
+    if (!result) note_failure(result.error());
+    if (result && method->access == Access::editor) {
+      pending_.push_back({replies_.size() - 1, id, std::move(*result)});
+    } else if (id != nullptr) {
+      reply = result ? response(*id, "result", *result) : refusal(*id, result.error());
+      answered_bytes_ += reply.size();
+    }
+  }
+
+  void note_failure(const Error& error) {
+    if (!failure_) failure_ = Error{"call " + std::to_string(replies_.size()) + " failed: " + error.text()};
+  }
+
+  /// One call that runs out of memory must not take every stack with it.
+  template <class T, class Work>
+  Result<T> guarded(Work work) {
+    try {
+      return work();
+    } catch (const std::exception& error) {
+      const std::string message = "internal error: " + printable(error.what());
+      dispatcher_.log_(message);
+      return fail(message);
+    }
+  }
+
+  void commit() {
+    if (pending_.empty()) return;
+    using Outcome = Transaction::Outcome;
+    Result<Outcome> outcome = failure_ ? Failure{*failure_} : guarded<Outcome>([&] { return edits_.commit(); });
+    if (!outcome && is_batch_) outcome.error().message.insert(0, "the batch changed nothing: ");
+    if (outcome) {
+      for (const std::string& stack : outcome->changed) dispatcher_.log_("changed " + stack + " for " + who(peer_));
+      if (Value& last = pending_.back().result; !outcome->warnings.empty()) {
+        if (last.find("warnings") == nullptr || last.find("warnings")->items.empty()) {
+          Value& warnings = last.set("warnings", Value::list());
+          for (const Error& warning : outcome->warnings) warnings.items.emplace_back(warning.text_as_warning());
+        }
+      }
+    }
+    for (const auto& [reply, id, result] : pending_) {
+      if (id != nullptr) replies_[reply] = outcome ? response(*id, "result", result) : refusal(*id, outcome.error());
+    }
+  }
+
+  const Dispatcher& dispatcher_;
+  const Peer& peer_;
+  Transaction edits_{Moment::now()};
+  bool is_batch_ = false;
+  std::vector<std::string> replies_;
+  size_t answered_bytes_ = 0;
+  std::vector<Edit> pending_;
+  std::optional<Error> failure_;
+};
+
+Dispatcher::Dispatcher(Runtime& runtime, std::string token, Log log, std::optional<uint32_t> admin_group)
+    : runtime_{runtime},
+      token_{std::move(token)},
+      log_{std::move(log)},
+      owner_{::geteuid()},
+      admin_group_{admin_group} {
   if (!log_) log_ = [](const std::string& /*line*/) {};
+}
+
+bool Dispatcher::is_owner(const Peer& peer) const {
+  if (peer.user == 0 || peer.user == owner_) return true;
+  return admin_group_ && (peer.group == *admin_group_ || std::ranges::count(peer.other_groups, *admin_group_) > 0);
 }
 
 const Allowance& Dispatcher::allowance_of(const Peer& peer) const {
@@ -77,66 +218,22 @@ const Allowance& Dispatcher::allowance_of(const Peer& peer) const {
 
 Answer Dispatcher::refuse_long_line(const Peer& peer) const {
   const std::string limit = to_text(Bytes{allowance_of(peer).line_bytes});
-  return {to_json(refusal({}, ErrorCode::invalid_request, "the line is longer than " + limit)) + '\n'};
+  return {refusal({}, ErrorCode::invalid_request, "the line is longer than " + limit) + '\n'};
 }
 
 Answer Dispatcher::answer(std::string_view line, const Peer& peer) const {
   Answer answer;
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return answer;
-  Result<Value> message = parse_json(line);
-  if (!message) {
-    answer.line = to_json(refusal({}, ErrorCode::parse_error, message.error().text()));
-  } else if (message->is_list()) {
-    answer.line = answer_batch(*message, peer);
-  } else if (const Value reply = answer_request(*message, peer, &answer.passed); !reply.is_null()) {
-    answer.line = to_json(reply);
-  }
+  answer.line = Exchange{*this, peer}.answer(line, answer.passed);
+  if (line.size() > large_line_bytes) ::malloc_trim(0);
   if (answer.line.empty()) return {};
   answer.line += '\n';
   return answer;
 }
 
-std::string Dispatcher::answer_batch(Value& batch, const Peer& peer) const {
-  const size_t most = allowance_of(peer).batch_calls;
-  if (batch.items.empty() || batch.items.size() > most) {
-    return to_json(refusal({}, ErrorCode::invalid_request, "a batch has 1 to " + std::to_string(most) + " calls"));
-  }
-  std::string replies;
-  for (Value& request : batch.items) {
-    const Value* id = request.find("id");
-    const Value reply = replies.size() > max_batch_answer_bytes && id != nullptr
-                            ? refusal(*id, ErrorCode::failed, "not called: the batch's answer is over 64 MiB already")
-                            : answer_request(request, peer, nullptr);
-    if (!reply.is_null()) replies += (replies.empty() ? '[' : ',') + to_json(reply);
-  }
-  if (!replies.empty()) replies += ']';
-  return replies;
-}
-
-Value Dispatcher::answer_request(Value& request, const Peer& peer, Descriptor* passed) const {
-  const Value* id = request.find("id");
-  if (const char* flaw = flaw_in(request)) {
-    return refusal(id != nullptr && is_valid_id(*id) ? *id : Value{}, ErrorCode::invalid_request, flaw);
-  }
-  const std::string& name = request.find("method")->text;
-  const auto method =
-      std::find_if(methods().begin(), methods().end(), [&](const Method& each) { return each.name == name; });
-  if (method == methods().end()) return id == nullptr ? Value{} : unknown_method(*id, name);
-
-  Value* params = request.find("params");
-  try {
-    Result<Value> result = call(*method, params == nullptr ? Value{} : std::move(*params), peer, passed);
-    if (id == nullptr) return {};
-    return result ? response(*id, "result", std::move(*result)) : refusal(*id, result.error());
-  } catch (const std::exception& error) {
-    // One call that runs out of memory must not take every stack with it.
-    const std::string message = name + " failed: " + printable(error.what());
-    log_(message);
-    return id == nullptr ? Value{} : refusal(*id, ErrorCode::internal, message);
-  }
-}
-
-Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Descriptor* passed) const {
+Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Transaction& edits,
+                               Descriptor* passed) const {
+  peer.is_admin = is_owner(peer);
   if (params.is_list() && params.items.empty()) params = {};
   if (const Value* token = params.find("token")) {
     peer.has_token = is_same_secret(token_, token->text);
@@ -146,13 +243,15 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, De
   if (peer.needs_token && !is_owner(peer) && !peer.has_token && peer.sponsor == nullptr) {
     return fail("permission denied: this socket is for the programs under `weir run`", Fault::denied);
   }
-  if (method.access == Access::owner && !is_owner(peer)) {
-    return fail("permission denied: only the daemon's user or root may " + std::string{method.name}, Fault::denied);
+  if (method.access >= Access::owner && !is_owner(peer)) {
+    const std::string others = admin_group_ ? ", root or its admin group" : " or root";
+    return fail("permission denied: only the daemon's user" + others + " may " + std::string{method.name},
+                Fault::denied);
   }
   if (method.access == Access::client && !is_owner(peer) && !token_.empty() && !peer.has_token) {
     return fail("permission denied: this runtime serves another `weir run`", Fault::denied);
   }
-  Call details{.runtime = runtime_, .log = log_, .peer = peer, .params = params};
+  Call details{.runtime = runtime_, .log = log_, .peer = peer, .edits = edits, .params = params};
   Result<Value> result = method.answer(details);
   if (result && details.passed) {
     if (passed == nullptr) return fail(std::string{method.name} + " passes a descriptor, so it cannot be in a batch");

@@ -14,23 +14,26 @@ struct Answer {
 class Dispatcher {
  public:
   /// No caller has an empty `token`.
-  Dispatcher(Runtime& runtime, std::string token, Log log);
+  Dispatcher(Runtime& runtime, std::string token, Log log, std::optional<uint32_t> admin_group = {});
 
   [[nodiscard]] Answer answer(std::string_view line, const Peer& peer) const;
   [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
   [[nodiscard]] const Allowance& allowance_of(const Peer& peer) const;
 
  private:
-  [[nodiscard]] bool is_owner(const Peer& peer) const { return peer.user == 0 || peer.user == owner_; }
-  [[nodiscard]] std::string answer_batch(Value& batch, const Peer& peer) const;
-  /// Null for a notification. `passed` is null where no descriptor can go with the answer.
-  [[nodiscard]] Value answer_request(Value& request, const Peer& peer, Descriptor* passed) const;
-  [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Descriptor* passed) const;
+  /// The calls of one line, and their edits.
+  class Exchange;
+
+  [[nodiscard]] bool is_owner(const Peer& peer) const;
+  /// `passed` is null where no descriptor can go with the answer.
+  [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Transaction& edits,
+                                   Descriptor* passed) const;
 
   Runtime& runtime_;
   std::string token_;
   Log log_;
   uint32_t owner_;
+  std::optional<uint32_t> admin_group_;
 };
 
 }  // namespace weir::control

@@ -4,17 +4,10 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/yaml.hpp"
+#include "runtime/control/params.hpp"
 
 namespace weir::control {
 namespace {
-
-template <class Params>
-Result<Params> params_of(const Call& call) {
-  Warnings none;
-  return Codec<Params>::read(call.params, none);
-}
-
-std::string who(const Peer& peer) { return "user " + std::to_string(peer.user) + ", pid " + std::to_string(peer.pid); }
 
 struct MountParams {
   Value text;
@@ -27,23 +20,12 @@ struct MountParams {
   };
 };
 
-Result<Plan> plan_of(const MountParams& params) {
-  if (params.text.is_null() == params.stack.is_null()) return bad_input({}, R"(give either "text" or "stack")");
-  if (params.text.is_null()) return plan_stack(params.stack);
-  if (!params.text.is_scalar()) return detail::expected(params.text, "a stack file's text");
-  return in_file(params.file,
-                 parse_yaml(params.text.text).and_then([](const Value& tree) { return plan_stack(tree); }));
-}
-
 Result<Value> mount(Call& call) {
   const MountParams params = WEIR_TRY(params_of<MountParams>(call));
-  Plan plan = WEIR_TRY(plan_of(params));
+  const Value document = WEIR_TRY(document_of(params.text, params.file, params.stack, "stack"));
+  Plan plan = WEIR_TRY(in_file(params.file, plan_stack(document)));
   const std::string name = plan.mount.text();
-  Value warnings = Value::list();
-  for (Error& warning : plan.warnings) {
-    warning.file = params.file;
-    warnings.items.emplace_back(warning.text_as_warning());
-  }
+  const Value warnings = warnings_of(plan, params.file);
   WEIR_TRY(call.runtime.mount(std::move(plan)));
   call.log("mounted " + printable(name) + " for " + who(call.peer));
   return Value::map({{"mount", name}, {"warnings", warnings}});
@@ -132,6 +114,34 @@ constexpr std::array table{
 
 }  // namespace
 
-std::span<const Method> methods() { return table; }
+Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key) {
+  if (text.is_null() == object.is_null()) return bad_input({}, R"(give either "text" or )" + in_quotes(object_key));
+  if (text.is_null()) return object;
+  if (!text.is_scalar()) return detail::expected(text, "a stack file's text");
+  return in_file(file, parse_yaml(text.text));
+}
+
+Value warnings_of(const Plan& plan, const std::string& file) {
+  Value warnings = Value::list();
+  for (Error warning : plan.warnings) {
+    warning.file = file;
+    warnings.items.emplace_back(warning.text_as_warning());
+  }
+  return warnings;
+}
+
+std::string who(const Peer& peer) { return "user " + std::to_string(peer.user) + ", pid " + std::to_string(peer.pid); }
+
+std::span<const Method> methods() {
+  static const std::vector<Method> all = [] {
+    std::vector<Method> gathered{table.begin(), table.end()};
+    for (const auto more : {change_methods(), queue_methods(), reading_methods()}) {
+      gathered.insert(gathered.end(), more.begin(), more.end());
+    }
+    std::ranges::sort(gathered, {}, &Method::name);
+    return gathered;
+  }();
+  return all;
+}
 
 }  // namespace weir::control

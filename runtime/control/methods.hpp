@@ -1,10 +1,14 @@
-// The methods of the control API. To add one, write its function in methods.cc and give it a row in the table there.
+// The methods of the control API. To add one, write its function and give it a row in the table of its file.
 #pragma once
 
 #include <functional>
 #include <span>
 
 #include "runtime/runtime.hpp"
+
+namespace weir {
+class Transaction;
+}
 
 namespace weir::control {
 
@@ -15,6 +19,8 @@ struct Call {
   Runtime& runtime;
   const Log& log;
   const Peer& peer;
+  /// Takes effect after the call, or after its batch.
+  Transaction& edits;
   /// A map, or null. It no longer has the token.
   const Value& params;
   /// Goes to the caller with the first byte of the answer.
@@ -24,7 +30,8 @@ struct Call {
 enum class Access : uint8_t {
   anyone,  ///< The runtime itself shows each peer only what it may use.
   client,  ///< As `anyone`, but a server that has a token asks other users for it.
-  owner,   ///< The runtime's user and root.
+  owner,   ///< The runtime's user, root and its admin group.
+  editor,  ///< As `owner`, and all that it changes goes through Call::edits.
 };
 
 struct Method {
@@ -33,6 +40,7 @@ struct Method {
   Result<Value> (*answer)(Call& call);
 };
 
+/// In order of name.
 std::span<const Method> methods();
 
 }  // namespace weir::control

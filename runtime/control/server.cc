@@ -16,7 +16,9 @@
 
 #include "runtime/base/directory.hpp"
 #include "runtime/base/unix_socket.hpp"
+#include "runtime/control/alarm.hpp"
 #include "runtime/control/connection.hpp"
+#include "runtime/control/mailbox.hpp"
 
 namespace weir::control {
 namespace {
@@ -51,9 +53,18 @@ class StopSignalsUnblocked {
 /// No timer runs for a client: one that is slow may be stopped in a debugger. It is dropped only to make room.
 class Loop {
  public:
-  explicit Loop(const Dispatcher& dispatcher) : dispatcher_{dispatcher} {}
+  Loop(const Dispatcher& dispatcher, Runtime& runtime, const Log& log)
+      : dispatcher_{dispatcher}, runtime_{runtime}, log_{log} {}
 
-  void run(std::span<const Descriptor> listeners, const Descriptor& stop_event) {
+  void run(std::span<const Descriptor> listeners, const Descriptor& stop_event, Mailbox& mailbox) {
+    whenever_readable(watch(mailbox.event()), [this, &mailbox] {
+      const Peer self{.user = ::geteuid(), .group = ::getegid(), .pid = static_cast<uint32_t>(::getpid())};
+      mailbox.answer_all([&](const std::string& line) { return dispatcher_.answer(line, self).line; });
+    });
+    for (const Descriptor* timer : {&alarm_.steady(), &alarm_.wall()}) {
+      whenever_readable(watch(*timer), [this] { keep_time(); });
+    }
+    alarm_.set(runtime_.due());
     for (const Descriptor& listener : listeners) await_client(watch(listener));
     watch(stop_event).async_wait(Watched::wait_read, [this](error_code /*error*/) { context_.stop(); });
     asio::signal_set signals{context_, SIGTERM, SIGINT};
@@ -74,6 +85,22 @@ class Loop {
 
   Watched& watch(const Descriptor& descriptor) {
     return watched_.emplace_back(context_, ::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0));
+  }
+
+  void whenever_readable(Watched& watched, const std::function<void()>& act) {
+    watched.async_wait(Watched::wait_read, [this, &watched, act](error_code error) {
+      if (error) return;
+      act();
+      alarm_.set(runtime_.due());
+      whenever_readable(watched, act);
+    });
+  }
+
+  void keep_time() {
+    const bool was_clock_set = alarm_.acknowledge();
+    for (const std::string& line : runtime_.keep_time(Moment::now(), was_clock_set)) {
+      if (log_) log_(line);
+    }
   }
 
   void await_client(Watched& listener) {
@@ -124,7 +151,9 @@ class Loop {
     const auto again = [this, unless_dropped = std::weak_ptr{client}](error_code /*error*/ = {}) {
       if (const auto same = unless_dropped.lock()) serve(same);
     };
-    switch (step(client->connection)) {
+    const Connection::Next next = step(client->connection);
+    alarm_.set(runtime_.due());
+    switch (next) {
       case Connection::Next::go_on: asio::post(context_, again); break;
       case Connection::Next::await_input: client->socket.async_wait(Watched::wait_read, again); break;
       case Connection::Next::await_room: client->socket.async_wait(Watched::wait_write, again); break;
@@ -141,6 +170,9 @@ class Loop {
   }
 
   const Dispatcher& dispatcher_;
+  Runtime& runtime_;
+  const Log& log_;
+  Alarm alarm_;
   const size_t most_clients_ = most_clients();
   asio::io_context context_{1};
   std::list<Watched> watched_;
@@ -150,14 +182,17 @@ class Loop {
 }  // namespace
 
 Server::Server(Runtime& runtime, ServerOptions options)
-    : dispatcher_{runtime, std::move(options.token), std::move(options.log)},
+    : runtime_{runtime},
+      log_{options.log},
+      dispatcher_{runtime, std::move(options.token), std::move(options.log), options.admin_group},
+      mailbox_{std::make_unique<Mailbox>()},
       socket_path_{options.directory / socket_name} {}
 
 Result<std::unique_ptr<Server>> Server::create(Runtime& runtime, ServerOptions options) {
   const std::string abstract_name = options.abstract_name;
   std::unique_ptr<Server> server{new Server{runtime, std::move(options)}};
   server->stop_event_ = Descriptor{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!server->stop_event_) return system_failure("cannot make an eventfd");
+  if (!server->stop_event_ || !server->mailbox_->event()) return system_failure("cannot make an eventfd");
   if (!abstract_name.empty()) server->listeners_.push_back(WEIR_TRY(listen_abstract(abstract_name)));
   server->listeners_.push_back(WEIR_TRY(listen_at(server->socket_path_)));
   return server;
@@ -166,13 +201,17 @@ Result<std::unique_ptr<Server>> Server::create(Runtime& runtime, ServerOptions o
 Server::~Server() { ::unlink(socket_path_.c_str()); }
 
 Result<> Server::run() {
+  Result<> served;
   try {
-    Loop{dispatcher_}.run(listeners_, stop_event_);
+    Loop{dispatcher_, runtime_, log_}.run(listeners_, stop_event_, *mailbox_);
   } catch (const std::exception& error) {
-    return fail(std::string{"cannot serve the control API: "} + error.what());
+    served = fail(std::string{"cannot serve the control API: "} + error.what());
   }
-  return {};
+  mailbox_->close();
+  return served;
 }
+
+std::string Server::call(std::string line) { return mailbox_->call(std::move(line)); }
 
 void Server::stop() { ::eventfd_write(stop_event_.get(), 1); }
 

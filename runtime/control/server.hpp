@@ -5,6 +5,8 @@
 
 namespace weir::control {
 
+class Mailbox;
+
 struct ServerOptions {
   /// Holds `weir.sock`. The caller owns it, so a socket that is there already is stale.
   std::filesystem::path directory;
@@ -13,6 +15,8 @@ struct ServerOptions {
   /// Also listens at this name in the abstract namespace, which outlives the directory. Without the leading NUL.
   std::string abstract_name{};
   Log log{};
+  /// Its members may do all that the runtime's user may.
+  std::optional<uint32_t> admin_group{};
 };
 
 class Server {
@@ -28,11 +32,18 @@ class Server {
   Result<> run();
   /// From any thread or signal handler, before or during `run`.
   void stop();
+  /// One line of the control API, with the rights of the runtime's user, from any thread but the one in `run`.
+  /// It waits until `run` answers. The answer ends in a newline, and is empty for a notification or once `run` has
+  /// ended.
+  std::string call(std::string line);
 
  private:
   Server(Runtime& runtime, ServerOptions options);
 
+  Runtime& runtime_;
+  Log log_;
   Dispatcher dispatcher_;
+  std::unique_ptr<Mailbox> mailbox_;
   std::filesystem::path socket_path_;
   std::vector<Descriptor> listeners_;
   Descriptor stop_event_;

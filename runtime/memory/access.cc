@@ -12,7 +12,7 @@ namespace weir {
 
 bool may_use(const Peer& peer, const Allowed& allowed) {
   const auto is_allowed_group = [&](uint32_t group) { return std::ranges::count(allowed.groups, group) > 0; };
-  return peer.user == 0 || peer.user == ::geteuid() || allowed.everyone ||
+  return peer.user == 0 || peer.is_admin || peer.user == ::geteuid() || allowed.everyone ||
          std::ranges::count(allowed.users, peer.user) > 0 || is_allowed_group(peer.group) ||
          std::ranges::any_of(peer.other_groups, is_allowed_group);
 }

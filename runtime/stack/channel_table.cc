@@ -16,6 +16,15 @@ ChannelTable::ChannelTable(const ChannelIds& earlier) : earlier_{earlier} {
   channels_.emplace("default", Channel{default_channel, ModuleSet{}.set()});
 }
 
+std::optional<MadeFrom> ChannelTable::origin_of(const std::string& name) const {
+  for (size_t slash = name.find('/'); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+    if (const auto parent = parents_.find(name.substr(0, slash)); parent != parents_.end()) {
+      return MadeFrom{parent->first, parent->second};
+    }
+  }
+  return std::nullopt;
+}
+
 Result<ChannelId> ChannelTable::feed(const Located<std::string>& name, size_t module) {
   Channel* channel = WEIR_TRY(find_or_add(name));
   channel->feeders.set(module);
@@ -64,6 +73,10 @@ Result<ChannelTable::Channel*> ChannelTable::find_or_add(const Located<std::stri
   if (name.value.empty() || name.value.size() > max_channel_name_bytes || name.value.find('\0') != std::string::npos) {
     return bad_input(name.where, in_quotes(name.value) + " cannot name a channel: a name has 1 to " +
                                      std::to_string(max_channel_name_bytes) + " bytes, and no NUL");
+  }
+  if (const std::optional<MadeFrom> origin = origin_of(name.value)) {
+    return bad_input(name.where, in_quotes(name.value) + " cannot name a channel here: a `per` rule makes names " +
+                                     "like it from " + in_quotes(origin->parent));
   }
   if (channels_.size() == max_named_channels) {
     return bad_input(name.where, "a stack has at most " + std::to_string(max_named_channels) + " named channels");

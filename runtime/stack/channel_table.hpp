@@ -14,6 +14,11 @@ class ChannelTable {
   /// `earlier` must outlive the table.
   explicit ChannelTable(const ChannelIds& earlier);
 
+  /// Says that a `per` rule makes channels from `parent`.
+  void note_parent(const std::string& parent, Per per) { parents_.emplace(parent, per); }
+  /// Something if a `per` rule could make a channel of this name.
+  [[nodiscard]] std::optional<MadeFrom> origin_of(const std::string& name) const;
+
   Result<ChannelId> feed(const Located<std::string>& name, size_t module);
   Result<ChannelId> use(const Located<std::string>& name, size_t module);
 
@@ -39,6 +44,7 @@ class ChannelTable {
   uint32_t last_new_id_ = 0;
   std::unordered_map<std::string, Channel> channels_;
   std::vector<Use> uses_;
+  std::map<std::string, Per> parents_;
 };
 
 }  // namespace weir

@@ -6,6 +6,7 @@
 #include "runtime/base/random.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/futex.hpp"
+#include "runtime/stack/made_channels.hpp"
 
 namespace weir {
 
@@ -62,12 +63,13 @@ Result<> MountedStack::change(Plan plan) {
   share_segment(state_, plan_.allowed, true);
   share_segment(*shape_, plan_.allowed, false);
 
+  const ChannelIds channels = channels_to_activate(view_, plan_);
   StackHost host{view_, clock_};
   for (size_t index = 0; index < plan_.modules.size(); ++index) {
     view_.hooks.at(index) = &plan_.modules[index].type->hooks;
     const ModuleMemory memory = view_.memory(index);
     Context context{host, memory};
-    plan_.modules[index].instance->activate(context, plan_.channels);
+    plan_.modules[index].instance->activate(context, channels);
   }
   // Only now may clients see the shape. Should the directory have gone meanwhile, they get it from the socket.
   if (is_new_epoch) std::ignore = shape_->publish();

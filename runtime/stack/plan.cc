@@ -120,19 +120,29 @@ class ModuleSetup final : public Setup {
   ModuleSetup(Plan& plan, Graph& graph, ChannelTable& channels, size_t index)
       : plan_{plan}, graph_{graph}, channels_{channels}, index_{index}, vertex_{graph[index]} {}
 
-  Result<PlannedModule> configure(const Value& module) {
-    auto instance = vertex_.type->configure(WEIR_TRY(options_of(module, *vertex_.type)), *this);
+  Result<PlannedModule> configure(const Value& module, std::time_t time) {
+    Value options = WEIR_TRY(options_of(module, *vertex_.type));
+    auto timetables = WEIR_TRY(resolve_timetables(options, vertex_.type->describe(), time));
+    for (const TimedOption& each : timetables)
+      plan_.next_slot = std::min(plan_.next_slot, each.timetable.next_slot(time));
+    auto instance = vertex_.type->configure(options, *this);
     if (!instance) {
       if (instance.error().where.line == 0) instance.error().where = module.where;
       return Failure{std::move(instance.error())};
     }
     if (data_.size() > UINT32_MAX) return bad_input(module.where, "the module's options take more than 4 GiB");
     const ModuleIndex next = WEIR_TRY(default_next(module.find("next")));
-    return PlannedModule{vertex_.id.value, vertex_.type, std::move(*instance), std::move(data_), next};
+    return PlannedModule{vertex_.id.value, vertex_.type, std::move(*instance),
+                         std::move(data_), next,         std::move(timetables)};
   }
 
   Result<ChannelId> feed_channel(const Located<std::string>& name) override { return channels_.feed(name, index_); }
-  Result<ChannelId> use_channel(const Located<std::string>& name) override { return channels_.use(name, index_); }
+  Result<ChannelId> use_channel(const Located<std::string>& name) override {
+    const std::optional<MadeFrom> origin = channels_.origin_of(name.value);
+    if (!origin || vertex_.type->hooks.role != Role::limits) return channels_.use(name, index_);
+    plan_.made_with_options.emplace(name.value, *origin);
+    return channels_.use({origin->parent, name.where}, index_);
+  }
   void make_channels_on_demand() override { plan_.makes_channels_on_demand = true; }
   void never_falls_through() override { falls_through_ = false; }
   void reads_thread() override { plan_.reads_thread = true; }
@@ -207,9 +217,26 @@ Value normal_form(const Plan& plan, Heading heading) {
     const auto next = static_cast<size_t>(module.next);
     if (module.next != no_module && next != modules.items.size()) entry.add("next", plan.modules[next].id);
     Value options = module.instance->options();
+    for (const auto& [path, timetable] : module.timetables) option_at(options, path).text = timetable.text();
     std::move(options.items.begin(), options.items.end(), std::back_inserter(entry.items));
   }
   return document;
+}
+
+/// Before any module is configured, so that the order of rules and modules does not decide what a name means.
+void note_parents(const Value& modules, const Graph& graph, ChannelTable& channels) {
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Value* rules = modules.items[index].find("rules");
+    if (rules == nullptr || graph[index].type->hooks.role != Role::classifies) continue;
+    for (const Value& rule : rules->is_list() ? std::span{rules->items} : std::span{rules, 1}) {
+      if (rule.find("per") == nullptr) continue;
+      Warnings none;
+      const Value* channel = rule.find("channel");
+      if (const Result<Per> per = Codec<Per>::read(*rule.find("per"), none)) {
+        channels.note_parent(channel != nullptr ? channel->text : "default", *per);
+      }
+    }
+  }
 }
 
 void sort_and_shorten(Warnings& warnings) {
@@ -223,7 +250,15 @@ void sort_and_shorten(Warnings& warnings) {
 
 }  // namespace
 
-Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier) {
+Result<Value> normal_options(const ModuleType& type, const Value& options) {
+  Plan plan;
+  Graph graph{{.id = {type.hooks.name}, .type = &type}};
+  ChannelTable channels{plan.channels};
+  ModuleSetup setup{plan, graph, channels, 0};
+  return WEIR_TRY(type.configure(options, setup))->options();
+}
+
+Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier, std::time_t time) {
   Plan plan;
   Heading heading = WEIR_TRY(read_heading(document, plan.warnings));
   auto mount = parse_mount_name(heading.mount.value);
@@ -234,8 +269,9 @@ Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier) {
   const Value& modules = *document.find("modules");
   Graph graph = WEIR_TRY(read_vertices(modules));
   ChannelTable channels{earlier};
+  note_parents(modules, graph, channels);
   for (size_t index = 0; index < graph.size(); ++index) {
-    plan.modules.push_back(WEIR_TRY(ModuleSetup{plan, graph, channels, index}.configure(modules.items[index])));
+    plan.modules.push_back(WEIR_TRY(ModuleSetup{plan, graph, channels, index}.configure(modules.items[index], time)));
   }
   channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
   plan.channels = channels.ids();

@@ -8,6 +8,7 @@
 #include <weir/module.hpp>
 
 #include "runtime/memory/layout.hpp"
+#include "runtime/stack/timetable.hpp"
 
 namespace weir {
 
@@ -40,10 +41,19 @@ struct PlannedModule {
   std::unique_ptr<Instance> instance;
   std::vector<std::byte> data;  ///< What `configure` stored.
   ModuleIndex next = no_module;
+  std::vector<TimedOption> timetables{};
 };
 
 /// A stack's named channels. The numbers are small, and `default` is 0.
 using ChannelIds = std::map<std::string, ChannelId>;
+
+/// Where a channel such as "bulk/alice" comes from.
+struct MadeFrom {
+  std::string parent;
+  Per per;
+};
+
+inline constexpr std::time_t never = std::numeric_limits<std::time_t>::max();
 
 struct Plan {
   MountName mount;
@@ -53,6 +63,10 @@ struct Plan {
   std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
   ChannelIds channels;
   bool makes_channels_on_demand = false;
+  /// Channels that `per` rules make, and for which a module has options of their own.
+  std::map<std::string, MadeFrom> made_with_options;
+  /// When a timetable moves on, and the plan is out of date.
+  std::time_t next_slot = never;
   bool reads_thread = false;
   Warnings warnings;
   /// The file in its normal form: the same for files that mean the same, and itself a valid stack file.
@@ -60,6 +74,10 @@ struct Plan {
 };
 
 /// Channels of `earlier` that stay keep their numbers, and a new one takes a number that `earlier` does not use.
-Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier = {});
+/// Timetables give the rates that are in force at `time`.
+Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
+
+/// The normal form of one module's options, outside any stack.
+Result<Value> normal_options(const ModuleType& type, const Value& options);
 
 }  // namespace weir

@@ -1,24 +1,10 @@
 #include "runtime/stack/statistics.hpp"
 
-#include <grp.h>
-#include <pwd.h>
-
 #include <algorithm>
 
+#include "runtime/stack/made_channels.hpp"
+
 namespace weir {
-namespace {
-
-// NOLINTBEGIN(concurrency-mt-unsafe): one thread calls the runtime.
-std::string value_name(const MadeChannel& made) {
-  const uint32_t number = made.number;
-  if (made.per == Per::job) return {made.job.data(), std::min<size_t>(made.job_length, made.job.size())};
-  if (const passwd* user = made.per == Per::user ? getpwuid(number) : nullptr) return user->pw_name;
-  if (const group* team = made.per == Per::group ? getgrgid(number) : nullptr) return team->gr_name;
-  return std::to_string(number);
-}
-// NOLINTEND(concurrency-mt-unsafe)
-
-}  // namespace
 
 ChannelTotals totals_of(const StackView& stack, ChannelId channel) {
   const ChannelCounters& counters = stack.counters(channel);
@@ -40,34 +26,33 @@ ChannelTotals totals_of(const StackView& stack, ChannelId channel) {
 std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& stack) {
   const ChannelIds& named = stack.plan().channels;
   std::vector<std::pair<std::string, ChannelId>> channels{named.begin(), named.end()};
-  if (!stack.view().made_channels().empty()) {
-    std::map<ChannelId, std::string_view> names;
-    for (const auto& [name, channel] : named) names[channel] = name;
-    for (uint32_t index = 0; const MadeChannel& made : stack.view().made_channels()) {
-      const ChannelId channel{first_made_channel + index++};
-      if (made.is_named == 0) continue;
-      if (const auto parent = names.find(ChannelId{made.parent}); parent != names.end()) {
-        channels.emplace_back(std::string{parent->second} + '/' + value_name(made), channel);
-      }
-    }
+  if (auto made = made_channels_of(stack.view(), named); !made.empty()) {
+    std::ranges::move(made, std::back_inserter(channels));
     std::ranges::sort(channels);
   }
   std::ranges::stable_partition(channels, [](const auto& channel) { return channel.second == default_channel; });
   return channels;
 }
 
+Value statistics_of_channel(const StackView& stack, const std::string& name, ChannelId channel) {
+  const ChannelTotals totals = totals_of(stack, channel);
+  Value statistics = Value::map();
+  statistics.items.reserve(8);
+  statistics.add("name", name);
+  statistics.add("read_bytes", totals.read_bytes);
+  statistics.add("write_bytes", totals.write_bytes);
+  statistics.add("read_ops", totals.read_ops);
+  statistics.add("write_ops", totals.write_ops);
+  statistics.add("sync_ops", totals.sync_ops);
+  statistics.add("meta_ops", totals.meta_ops);
+  statistics.add("wait_seconds", std::chrono::duration<double>{totals.waited}.count());
+  return statistics;
+}
+
 Value statistics_of(const MountedStack& stack) {
   Value channels = Value::list();
   for (const auto& [name, channel] : all_channels(stack)) {
-    const ChannelTotals totals = totals_of(stack.view(), channel);
-    channels.items.push_back(Value::map({{"name", name},
-                                         {"read_bytes", totals.read_bytes},
-                                         {"write_bytes", totals.write_bytes},
-                                         {"read_ops", totals.read_ops},
-                                         {"write_ops", totals.write_ops},
-                                         {"sync_ops", totals.sync_ops},
-                                         {"meta_ops", totals.meta_ops},
-                                         {"wait_seconds", std::chrono::duration<double>{totals.waited}.count()}}));
+    channels.items.push_back(statistics_of_channel(stack.view(), name, channel));
   }
   Value statistics = Value::map({{"mount", stack.plan().mount.text()}});
   statistics.add("channels", std::move(channels));

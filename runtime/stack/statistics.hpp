@@ -20,6 +20,8 @@ ChannelTotals totals_of(const StackView& stack, ChannelId channel);
 /// Named channels and those that `per` rules have made: `default` first, and the rest by name.
 std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& stack);
 
+Value statistics_of_channel(const StackView& stack, const std::string& name, ChannelId channel);
+
 /// `{"mount", "channels": [...]}`.
 Value statistics_of(const MountedStack& stack);
 

@@ -1,0 +1,26 @@
+// Becomes readable when something falls due, and never otherwise.
+#pragma once
+
+#include "runtime/base/descriptor.hpp"
+#include "runtime/live/settings.hpp"
+
+namespace weir::control {
+
+class Alarm {
+ public:
+  Alarm();
+
+  void set(const Due& due);
+  /// Quiets it after it rang. True if that was because somebody set the wall clock.
+  bool acknowledge();
+
+  [[nodiscard]] const Descriptor& steady() const { return steady_; }
+  [[nodiscard]] const Descriptor& wall() const { return wall_; }
+
+ private:
+  Descriptor steady_;
+  Descriptor wall_;
+  Due set_for_;
+};
+
+}  // namespace weir::control

@@ -1,0 +1,59 @@
+// What the methods have in common.
+#pragma once
+
+#include <weir/text.hpp>
+
+#include "runtime/control/methods.hpp"
+#include "runtime/live/transaction.hpp"
+
+namespace weir::control {
+
+template <class Params>
+Result<Params> params_of(const Call& call) {
+  Warnings none;
+  return Codec<Params>::read(call.params, none);
+}
+
+struct StackParams {
+  std::string stack;
+  static constexpr auto fields = std::tuple{required_field("stack", &StackParams::stack, "The stack's name")};
+};
+
+struct EditParams : StackParams {
+  std::optional<uint64_t> version;
+  static constexpr auto fields =
+      std::tuple_cat(StackParams::fields,
+                     std::tuple{field("version", &EditParams::version, "Refuse unless the stack is at this one")});
+};
+
+/// The fields of `Base`, and some more.
+template <class Base, class... Fields>
+constexpr auto with(Fields... fields) {
+  return std::tuple_cat(Base::fields, std::tuple{fields...});
+}
+
+inline Result<Draft*> draft_of(Call& call, const EditParams& params) {
+  return call.edits.edit(*WEIR_TRY(call.runtime.stack(call.peer, params.stack)), params.version);
+}
+
+/// The answer to an edit.
+inline Value edited(const Draft& draft) {
+  Value answer;
+  answer.add("version", draft.version());
+  return answer;
+}
+
+/// A stack file's text, which is called `file` in errors, or else the stack as an object.
+Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key);
+
+Value warnings_of(const Plan& plan, const std::string& file);
+
+/// `user N, pid N`, for the log.
+std::string who(const Peer& peer);
+
+// Each of these files has a table of its methods.
+std::span<const Method> change_methods();
+std::span<const Method> queue_methods();
+std::span<const Method> reading_methods();
+
+}  // namespace weir::control

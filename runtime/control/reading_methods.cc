@@ -1,0 +1,140 @@
+// The calls that tell of stacks and change nothing.
+#include "runtime/base/json.hpp"
+#include "runtime/control/params.hpp"
+#include "runtime/stack/statistics.hpp"
+
+namespace weir::control {
+namespace {
+
+struct SomeStacksParams {
+  std::optional<std::string> stack;
+  static constexpr auto fields = std::tuple{field("stack", &SomeStacksParams::stack, "Only this stack")};
+};
+
+/// Adds `"stacks"` to `answer`: what `describe` says of each stack that the call asks about.
+template <class Describe>
+Result<Value> describe_stacks(const Call& call, Value answer, Describe describe) {
+  const auto params = WEIR_TRY(params_of<SomeStacksParams>(call));
+  std::vector<Value>& list = answer.add("stacks", Value::list()).items;
+  const std::vector<LiveStack*> stacks = params.stack
+                                             ? std::vector{WEIR_TRY(call.runtime.stack(call.peer, *params.stack))}
+                                             : call.runtime.stacks(call.peer);
+  for (LiveStack* stack : stacks) list.push_back(WEIR_TRY(Result<Value>{describe(*stack)}));
+  return answer;
+}
+
+Value time_now() { return Value::map({{"time_ns", Moment::now().steady.time_since_epoch().count()}}); }
+
+const char* role_name(Role role) {
+  switch (role) {
+    case Role::classifies: return "classifies";
+    case Role::limits: return "limits";
+    case Role::schedules: return "schedules";
+    case Role::driver: return "driver";
+    default: return "none";
+  }
+}
+
+Result<Value> stage_info(Call& call) {
+  return describe_stacks(call, Value::map({{"pid", ::getpid()}}), [](const LiveStack& stack) {
+    Value modules = Value::list();
+    for (const PlannedModule& module : stack.plan().modules) {
+      const Hooks& hooks = module.type->hooks;
+      modules.items.push_back(Value::map({{"id", module.id}, {"type", hooks.name}, {"role", role_name(hooks.role)}}));
+    }
+    Value info = Value::map({{"mount", stack.plan().mount.text()},
+                             {"id", std::to_string(uint64_t(stack.id()))},
+                             {"execution", Codec<Execution>::write(stack.plan().execution)},
+                             {"version", stack.settings().version},
+                             {"epoch", stack.view().shape->epoch},
+                             {"term", stack.settings().highest_term},
+                             {"modules", modules}});
+    if (stack.settings().overlay) info.add("overlay", stack.settings().overlay->owner);
+    return info;
+  });
+}
+
+Result<Value> collect(Call& call) {
+  return describe_stacks(call, time_now(), [](const LiveStack& stack) { return statistics_of(stack.mounted()); });
+}
+
+Result<Value> show(Call& call) {
+  const auto params = WEIR_TRY(params_of<StackParams>(call));
+  const LiveStack& stack = *WEIR_TRY(call.runtime.stack(call.peer, params.stack));
+  Value answer = Value::map({{"version", stack.settings().version}});
+  answer.add("document", WEIR_TRY(parse_json(stack.settings().document)));
+  answer.add("in_force", WEIR_TRY(stack.in_force(Moment::now())));
+  return answer;
+}
+
+/// Adds the names of the fields that lie at `path` among a module's options.
+void add_field_names(Value& names, const ModuleType& type, std::initializer_list<std::string_view> path) {
+  const OptionInfo options = type.describe();
+  const OptionInfo* info = &options;
+  for (const std::string_view key : path) {
+    const auto member = std::ranges::find(info->within, key, &OptionInfo::name);
+    if (member == info->within.end()) return;
+    info = member->form == OptionInfo::Form::record || member->within.empty() ? &*member : &member->within.front();
+  }
+  for (const OptionInfo& member : info->within) {
+    if (std::ranges::count(names.items, member.name, &Value::text) == 0) names.items.emplace_back(member.name);
+  }
+}
+
+Result<Value> get_queue_info(Call& call) {
+  const auto params = WEIR_TRY(params_of<StackParams>(call));
+  const LiveStack& stack = *WEIR_TRY(call.runtime.stack(call.peer, params.stack));
+  Value headers = Value::list();
+  Value properties = Value::list({"queue_size"});
+  Value next_hops = Value::list();
+  for (const PlannedModule& module : stack.plan().modules) {
+    const Role role = module.type->hooks.role;
+    if (!headers.items.empty()) next_hops.items.emplace_back(module.id);
+    if (role == Role::classifies) add_field_names(headers, *module.type, {"rules", "match"});
+    if (role == Role::limits || role == Role::schedules) add_field_names(properties, *module.type, {"channels"});
+  }
+  Value answer = Value::map({{"version", stack.settings().version},
+                             {"headers", headers},
+                             {"properties", properties},
+                             {"next_hops", next_hops}});
+  Value& queues = answer.add("queues", Value::list());
+  for (auto& [name, channel] : all_channels(stack.mounted())) queues.items.emplace_back(std::move(name));
+  Value document = WEIR_TRY(stack.in_force(Moment::now()));
+  const Result<Value*> classifier = module_with_role(document, Role::classifies);
+  answer.add("rules", Value::list(classifier ? std::move(rules_of(**classifier)) : std::vector<Value>{}));
+  return answer;
+}
+
+struct QueueStatsParams : StackParams {
+  std::string queue;
+  static constexpr auto fields = with<StackParams>(required_field("queue", &QueueStatsParams::queue, "The channel"));
+};
+
+Result<Value> get_queue_stats(Call& call) {
+  const auto params = WEIR_TRY(params_of<QueueStatsParams>(call));
+  const LiveStack& stack = *WEIR_TRY(call.runtime.stack(call.peer, params.stack));
+  if (const auto named = stack.plan().channels.find(params.queue); named != stack.plan().channels.end()) {
+    return statistics_of_channel(stack.view(), params.queue, named->second);
+  }
+  std::vector<std::string> known;
+  for (auto& [name, channel] : all_channels(stack.mounted())) {
+    if (name == params.queue) return statistics_of_channel(stack.view(), name, channel);
+    known.push_back(std::move(name));
+  }
+  return fail(in_quotes(params.stack) + " has no channel " + in_quotes(params.queue) + suggestion(params.queue, known),
+              Fault::not_found);
+}
+
+constexpr std::array table{
+    Method{"collect", Access::anyone, collect},
+    Method{"get_queue_info", Access::anyone, get_queue_info},
+    Method{"get_queue_stats", Access::anyone, get_queue_stats},
+    Method{"show", Access::anyone, show},
+    Method{"stage_info", Access::anyone, stage_info},
+};
+
+}  // namespace
+
+std::span<const Method> reading_methods() { return table; }
+
+}  // namespace weir::control
