@@ -9,6 +9,7 @@
 #include "runtime/live/live_stack.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/name_space.hpp"
+#include "runtime/queued/queue_table.hpp"
 #include "runtime/stack/statistics.hpp"
 #include "runtime/ungoverned.hpp"
 
@@ -59,6 +60,8 @@ struct Runtime::Parts {
 
   std::filesystem::path directory;
   Namespace names;
+  /// Before the stacks, which must stop while it still has its workers.
+  std::unique_ptr<QueueTable> queues;
   std::string abstract_name = "weir-" + random_text(24);
   Stacks stacks{};
   UngovernedPrograms ungoverned{};
@@ -71,10 +74,14 @@ Runtime::Runtime(std::unique_ptr<Parts> parts) : parts_{std::move(parts)} {}
 
 Runtime::~Runtime() { parts_->names.mark_stopped(); }
 
-Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& directory, Scope scope) {
+Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& directory, Scope scope,
+                                                 QueuedOptions queued) {
   Namespace names = WEIR_TRY(Namespace::open(directory, scope == Scope::daemon));
   if (scope == Scope::daemon) remove_stale_segments(directory);
-  return std::unique_ptr<Runtime>{new Runtime{std::make_unique<Parts>(Parts{directory, std::move(names)})}};
+  auto queues = std::make_unique<QueueTable>(directory, std::move(queued));
+  queues->abandon_the_rest();
+  return std::unique_ptr<Runtime>{
+      new Runtime{std::make_unique<Parts>(Parts{directory, std::move(names), std::move(queues)})}};
 }
 
 Result<> Runtime::mount(Plan plan, uint32_t layer) {
@@ -89,7 +96,8 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
   }
   if (parts_->names.is_full()) return fail("a runtime holds at most " + std::to_string(max_stacks) + " stacks");
   Settings settings{.document = to_json(plan.document)};
-  auto mounted = WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock()));
+  auto mounted =
+      WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock(), &queues().crew()));
   auto stack = std::make_unique<LiveStack>(std::move(mounted), std::move(settings));
   parts_->names.add(stack->id());
   // A pass for a file that the new stack takes over must not go on being honoured.
@@ -163,6 +171,7 @@ Value Runtime::list(const Peer& peer) const {
 }
 
 Result<Value> Runtime::statistics(const Peer& peer, const std::optional<MountName>& only) const {
+  queues().settle();
   Value statistics;
   if (only) {
     const LiveStack* one = WEIR_TRY(stack(peer, only->text()));
@@ -171,6 +180,7 @@ Result<Value> Runtime::statistics(const Peer& peer, const std::optional<MountNam
     statistics.add("stacks", parts_->describe(peer, statistics_of));
   }
   statistics.add("ungoverned", parts_->ungoverned.list());
+  statistics.add("workers", queues().statistics(peer));
   return statistics;
 }
 
@@ -197,6 +207,7 @@ const Peer* Runtime::sponsor_of(std::string_view token) const {
 }
 
 const std::string& Runtime::abstract_name() const { return parts_->abstract_name; }
+QueueTable& Runtime::queues() const { return *parts_->queues; }
 const Segment& Runtime::namespace_segment() const { return parts_->names.segment(); }
 
 Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name) const {

@@ -8,11 +8,13 @@
 
 #include "runtime/base/descriptor.hpp"
 #include "runtime/live/settings.hpp"
+#include "runtime/queued/options.hpp"
 
 namespace weir {
 
 class LiveStack;
 class MountedStack;
+class QueueTable;
 class Segment;
 
 /// The other end of a control connection, as the kernel reports it.
@@ -37,7 +39,8 @@ class Runtime {
   enum class Scope : uint8_t { daemon, one_run };
 
   /// The caller has made `directory` and holds its lock.
-  static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope);
+  static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,
+                                                 QueuedOptions queued = {});
   /// Removes the stacks' files. Programs that are attached go on under their last limits.
   ~Runtime();
 
@@ -65,6 +68,7 @@ class Runtime {
   [[nodiscard]] const Peer* sponsor_of(std::string_view token) const;
   /// A name for the control socket that outlives the directory, and needs no rights to it.
   [[nodiscard]] const std::string& abstract_name() const;
+  [[nodiscard]] QueueTable& queues() const;
   /// The namespace's segment.
   [[nodiscard]] const Segment& namespace_segment() const;
 

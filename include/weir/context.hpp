@@ -10,7 +10,7 @@
 namespace weir {
 
 struct Verdict {
-  enum class Action : uint8_t { forward, grant, resume, divide };
+  enum class Action : uint8_t { forward, grant, resume, divide, done, hold, compute, block };
 
   Action action;
   ModuleIndex next = no_module;
@@ -31,6 +31,20 @@ constexpr Verdict resume_at(Instant time) {
 /// From a limit that has taken nothing yet: ask again for `instalment` bytes at a time. The executor takes each
 /// instalment past every limit before it starts on the next, so that limits in series do not add up their waits.
 constexpr Verdict divide(Bytes instalment) { return {Verdict::Action::divide, no_module, instalment.count}; }
+
+// The next four are for modules that run queued.
+
+/// The request ends here, with the bytes that moved or a negated errno.
+constexpr Verdict done(int64_t result) { return {Verdict::Action::done, no_module, static_cast<uint64_t>(result)}; }
+
+/// The module keeps the request until it calls Executor::release.
+constexpr Verdict hold() { return {Verdict::Action::hold}; }
+
+/// Call the module's `work` on the worker of the request's queue, while the stack goes on serving others.
+constexpr Verdict compute() { return {Verdict::Action::compute}; }
+
+/// Call the module's `work` on a lent thread, where it may block.
+constexpr Verdict block() { return {Verdict::Action::block}; }
 
 /// An array in the flat data that a module's `configure` left.
 template <class T>

@@ -4,6 +4,7 @@
 #include <memory>
 #include <type_traits>
 #include <weir/context.hpp>
+#include <weir/executor.hpp>
 #include <weir/options.hpp>
 #include <weir/request.hpp>
 #include <weir/setup.hpp>
@@ -44,6 +45,12 @@ class Instance {
   [[nodiscard]] virtual Value options() const = 0;
   /// Writes the options that live in shared memory. It cannot fail: the change is already decided.
   virtual void activate(Context& context, const std::map<std::string, ChannelId>& channels) = 0;
+  /// What a queued stack calls besides the hooks.
+  virtual Service& service() = 0;
+  /// Whether it can stay in a queued stack, with its state, in place of `successor`, which is of the same type.
+  [[nodiscard]] virtual bool can_stand_for(const Instance& successor) const = 0;
+  /// Takes the options of such a successor. `activate` follows.
+  virtual void take_options(const Instance& successor) = 0;
 };
 
 /// A library's entry point returns one of these. The first two members never move.
@@ -147,10 +154,23 @@ class InstanceOf final : public Instance {
   void activate(Context& context, const std::map<std::string, ChannelId>& channels) override {
     if constexpr (requires { &Module::activate; }) module_.activate(options_, context, channels);
   }
+  Service& service() override { return service_; }
+  [[nodiscard]] bool can_stand_for(const Instance& successor) const override {
+    if constexpr (requires { &Module::accepts; }) {
+      return module_.accepts(static_cast<const InstanceOf&>(successor).options_);
+    } else {
+      return options() == successor.options();
+    }
+  }
+  void take_options(const Instance& successor) override {
+    options_ = static_cast<const InstanceOf&>(successor).options_;
+    if constexpr (requires { &Module::options; }) module_.options = options_;
+  }
 
  private:
   Options options_{};
   Module module_{};
+  ServiceOf<Module> service_{module_};
 };
 
 template <class Module>

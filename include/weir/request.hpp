@@ -21,13 +21,13 @@ constexpr bool includes(Kind kinds, Kind kind) { return (uint8_t(kinds) & uint8_
 enum class Op : uint8_t {
   read, write, sync,
   open, stat, access, readdir, readlink, unlink, rename, mkdir, rmdir, link, symlink, mknod,
-  chmod, chown, utime, truncate, fallocate, xattr, statfs,
+  chmod, chown, utime, truncate, fallocate, xattr, statfs, discard,
 };
 
 inline constexpr std::array op_names{
   "read", "write", "sync",
   "open", "stat", "access", "readdir", "readlink", "unlink", "rename", "mkdir", "rmdir", "link", "symlink", "mknod",
-  "chmod", "chown", "utime", "truncate", "fallocate", "xattr", "statfs",
+  "chmod", "chown", "utime", "truncate", "fallocate", "xattr", "statfs", "discard",
 };
 // clang-format on
 
@@ -64,6 +64,12 @@ struct Cost {
   friend constexpr bool operator==(const Cost&, const Cost&) = default;
 };
 
+/// Names a client's request for good: one that is taken up again after a crash has the same id.
+struct RequestId {
+  uint64_t queue = 0;
+  uint64_t number = 0;
+};
+
 struct Request {
   Kind kind = Kind::file;
   Op op = Op::read;
@@ -76,11 +82,30 @@ struct Request {
   Bytes size{};
   /// What a limit charges now. It is less than the whole when the call is paid for in instalments.
   Cost due{};
-  /// Absolute, with symbolic links resolved. Empty for a block request.
+  /// Absolute, with symbolic links resolved. Empty for a block request, and the key of a key-value one.
   std::string_view path{};
   const Caller* caller = nullptr;
   /// Set before `complete`: the bytes that moved, or a negated errno.
   int64_t result = 0;
+
+  // The rest is set in a queued stack only.
+
+  uint64_t offset = 0;
+  /// `size` bytes, or none. They may be the client's, who can change them at any time: copy before checking.
+  std::span<std::byte> data{};
+  /// All the buffers of that client, which stay mapped until the `forget` hook is told otherwise.
+  std::span<std::byte> buffers{};
+  /// For the operation to give a meaning to: a mode, a handle, a second path.
+  uint64_t argument = 0;
+  std::string_view target{};
+  uint32_t flags = 0;
+  /// Which of the device's queues serves it, modulo their number.
+  uint16_t device_queue = 0;
+  /// The caller makes its own call once this is granted, so there is no data.
+  bool asks_permission = false;
+  /// A runtime that died may have carried it out already.
+  bool is_replayed = false;
+  RequestId id{};
 
   [[nodiscard]] bool resumed() const { return is_resumed; }
 };

@@ -73,6 +73,11 @@ Result<Value> Client::call(std::string_view method, Value params) {
   }
 }
 
+bool Client::has_hung_up() const {
+  pollfd watched{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
 Result<> Client::send(std::string_view bytes, Instant deadline) {
   while (!bytes.empty()) {
     WEIR_TRY(await(POLLOUT, deadline));
@@ -90,7 +95,13 @@ Result<std::string> Client::receive_line(Instant deadline) {
     if (searched > max_answer_bytes) return fail("the daemon's answer is over " + to_text(Bytes{max_answer_bytes}));
     WEIR_TRY(await(POLLIN, deadline));
     std::array<char, 32768> block;
-    const ssize_t count = ::recv(socket_.get(), block.data(), block.size(), 0);
+    iovec room{block.data(), block.size()};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+    msghdr message{nullptr, 0, &room, 1, control.data(), control.size(), 0};
+    const ssize_t count = ::recvmsg(socket_.get(), &message, MSG_CMSG_CLOEXEC);
+    if (const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
+      passed_ = Descriptor{*reinterpret_cast<const int*>(CMSG_DATA(header))};
+    }
     if (count == 0) return fail("the daemon closed the connection before it answered");
     if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from the daemon");
     if (count > 0) received_.append(block.data(), static_cast<size_t>(count));

@@ -19,6 +19,9 @@ class Client {
 
   /// The result, or the server's error with its fault and position.
   Result<Value> call(std::string_view method, Value params = {});
+  /// The descriptor that came with the last answer, if one did.
+  Descriptor take_passed() { return std::move(passed_); }
+  [[nodiscard]] bool has_hung_up() const;
 
  private:
   Client(Descriptor socket, Duration timeout) : socket_{std::move(socket)}, timeout_{timeout} {}
@@ -30,6 +33,7 @@ class Client {
   Descriptor socket_;
   Duration timeout_;
   std::string received_;
+  Descriptor passed_;
   uint64_t last_id_ = 0;
 };
 

@@ -25,9 +25,11 @@ Result<Value> mount(Call& call) {
   const Value document = WEIR_TRY(document_of(params.text, params.file, params.stack, "stack"));
   Plan plan = WEIR_TRY(in_file(params.file, plan_stack(document)));
   const std::string name = plan.mount.text();
-  const Value warnings = warnings_of(plan, params.file);
+  Value warnings = warnings_of(plan, params.file);
   WEIR_TRY(call.runtime.mount(std::move(plan)));
   call.log("mounted " + printable(name) + " for " + who(call.peer));
+  const LiveStack* mounted = WEIR_TRY(call.runtime.stack(call.peer, name));
+  for (const std::string& note : mounted->mounted().take_notes()) warnings.items.emplace_back(note);
   return Value::map({{"mount", name}, {"warnings", warnings}});
 }
 
@@ -135,7 +137,7 @@ std::string who(const Peer& peer) { return "user " + std::to_string(peer.user) +
 std::span<const Method> methods() {
   static const std::vector<Method> all = [] {
     std::vector<Method> gathered{table.begin(), table.end()};
-    for (const auto more : {change_methods(), queue_methods(), reading_methods()}) {
+    for (const auto more : {change_methods(), connector_methods(), queue_methods(), reading_methods()}) {
       gathered.insert(gathered.end(), more.begin(), more.end());
     }
     std::ranges::sort(gathered, {}, &Method::name);

@@ -53,6 +53,7 @@ std::string who(const Peer& peer);
 
 // Each of these files has a table of its methods.
 std::span<const Method> change_methods();
+std::span<const Method> connector_methods();
 std::span<const Method> queue_methods();
 std::span<const Method> reading_methods();
 

@@ -122,6 +122,9 @@ struct Shape {
   uint32_t layer;
   Kind kind;
   bool reads_thread;
+  /// Its modules run in the runtime, and clients may only read its state.
+  bool is_queued;
+  bool has_limits;
   uint8_t module_count;
   Slice<char> path;
   uint32_t counters_table_offset;

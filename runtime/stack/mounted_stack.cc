@@ -6,6 +6,7 @@
 #include "runtime/base/random.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/futex.hpp"
+#include "runtime/queued/engine.hpp"
 #include "runtime/stack/made_channels.hpp"
 
 namespace weir {
@@ -21,12 +22,13 @@ MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t
     : directory_{std::move(directory)}, id_{id}, layer_{layer}, clock_{clock}, state_{std::move(state)} {}
 
 MountedStack::~MountedStack() {
+  stop_engine();
   if (shape_) shape_->remove();
   state_.remove();
 }
 
 Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem::path& directory, Plan plan,
-                                                           uint32_t layer, Clock& clock) {
+                                                           uint32_t layer, Clock& clock, Crew* crew) {
   const StackId id{random_number() | 1U};
   // All at once, so that an error gives the whole size that is needed.
   Placement needed;
@@ -37,12 +39,12 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
   state.as<StateHeader>().generation = 1;
   WEIR_TRY(state.publish());
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock}};
+  stack->crew_ = crew;
   WEIR_TRY(stack->change(std::move(plan)));
   return stack;
 }
 
 Result<> MountedStack::change(Plan plan) {
-  if (plan.execution == Execution::queued) return fail("this build cannot mount a queued stack");
   plan.resolved_path = resolved_path_of(plan.mount);
 
   Placement placement = placement_;
@@ -50,6 +52,18 @@ Result<> MountedStack::change(Plan plan) {
   WEIR_TRY(state_.grow(placement.state_size()));
   std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
   const bool is_new_epoch = shape.has_value();
+
+  // No request of a queued stack moves from here until the turn ends.
+  std::optional<Engine::Turn> turn;
+  if (plan.execution == Execution::queued) {
+    WEIR_TRY(start_engine());
+    zero(placement.take_reused());
+    auto changed = engine_->change(plan_, plan, {&(shape ? *shape : *shape_).as<Shape>(), state_.data(), {}});
+    if (!changed && plan_.execution != Execution::queued) stop_engine();
+    turn.emplace(WEIR_TRY(std::move(changed)));
+  } else {
+    stop_engine();
+  }
 
   placement_ = std::move(placement);
   if (is_new_epoch) {
@@ -60,7 +74,7 @@ Result<> MountedStack::change(Plan plan) {
   zero(placement_.take_reused());
   clear_new_channels(plan);
   plan_ = std::move(plan);
-  share_segment(state_, plan_.allowed, true);
+  share_segment(state_, plan_.allowed, !engine_);
   share_segment(*shape_, plan_.allowed, false);
 
   const ChannelIds channels = channels_to_activate(view_, plan_);
@@ -76,6 +90,23 @@ Result<> MountedStack::change(Plan plan) {
   view_.header().epoch.store(epoch_, std::memory_order_release);
   announce_change();
   return {};
+}
+
+Result<> MountedStack::start_engine() {
+  if (engine_) return {};
+  if (crew_ == nullptr) return fail("a queued stack needs a runtime with workers");
+  auto engine = std::make_shared<Engine>(*crew_, clock_);
+  WEIR_TRY(crew_->add(engine));
+  engine_ = std::move(engine);
+  return {};
+}
+
+std::vector<std::string> MountedStack::take_notes() const {
+  return engine_ ? engine_->take_notes() : std::vector<std::string>{};
+}
+
+void MountedStack::stop_engine() {
+  if (engine_) std::exchange(engine_, {})->stop();
 }
 
 Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const Placement& placement) {
@@ -131,7 +162,7 @@ void MountedStack::announce_change() {
 }
 
 Result<Descriptor> MountedStack::open_segment(SegmentName::Part part) const {
-  return part == SegmentName::Part::state ? state_.reopen(true) : shape_->reopen(false);
+  return part == SegmentName::Part::state ? state_.reopen(!engine_) : shape_->reopen(false);
 }
 
 }  // namespace weir

@@ -68,6 +68,7 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
   shape.header.version = layout_version;
   shape.kind = plan.mount.kind;
   shape.reads_thread = plan.reads_thread;
+  shape.is_queued = plan.execution == Execution::queued;
   shape.path = {append(bytes, std::as_bytes(std::span{plan.resolved_path})),
                 static_cast<uint32_t>(plan.resolved_path.size())};
   shape.counters_table_offset = append_table(bytes, counters_);
@@ -78,7 +79,8 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
     const ModulePlace& place = modules_.at(key_of(module));
     ShapeModule& entry = shape.modules.at(shape.module_count++);
     std::string_view{module.type->hooks.name}.copy(entry.type.data(), entry.type.size() - 1);
-    entry.object_offset = append(bytes, module.instance->object());
+    if (!shape.is_queued) entry.object_offset = append(bytes, module.instance->object());
+    shape.has_limits = shape.has_limits || module.type->hooks.role == Role::limits;
     entry.data_offset = append(bytes, module.data);
     entry.chunk_table_offset = append_table(bytes, place.chunks);
     entry.shared_offset = place.shared.offset;

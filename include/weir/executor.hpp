@@ -1,0 +1,166 @@
+// What a module of a queued stack may ask of the runtime. One thread at a time runs a stack's modules, so they need no
+// locks; only a `work` hook and an Errand's `run` overlap with them.
+#pragma once
+
+#include <cerrno>
+#include <functional>
+#include <optional>
+#include <type_traits>
+#include <weir/context.hpp>
+#include <weir/result.hpp>
+
+namespace weir {
+
+/// What a driver says of its device.
+struct Geometry {
+  Bytes size{};
+  /// Of offsets, sizes and addresses.
+  Bytes alignment{1};
+  Bytes largest_request = 1_GiB;
+  uint16_t queues = 1;
+
+  /// 0 if the device can serve the block request, or else a negated errno.
+  [[nodiscard]] int check(const Request& request) const {
+    if (request.asks_permission) return -EOPNOTSUPP;
+    if (request.op == Op::sync) return 0;
+    if (!moves_data(request.op) && request.op != Op::discard) return -EOPNOTSUPP;
+    const uint64_t bits = request.offset | request.size.count | reinterpret_cast<uintptr_t>(request.data.data());
+    if ((bits & (alignment.count - 1)) != 0 || (moves_data(request.op) && request.size > largest_request)) {
+      return -EINVAL;
+    }
+    if (request.offset <= size.count && request.size.count <= size.count - request.offset) return 0;
+    return request.op == Op::write ? -ENOSPC : -EINVAL;
+  }
+};
+
+class Executor;
+
+/// Lives in its module, and must not move while it is set.
+struct Timer {
+  static constexpr size_t unset = SIZE_MAX;
+
+  void (*fire)(void* argument) = nullptr;
+  void* argument = nullptr;
+
+  // The executor's own.
+  Instant time{};
+  size_t place = unset;
+  Executor* owner = nullptr;
+};
+
+/// Something slow. `run` overlaps with the stack's modules, and `then` does not.
+struct Errand {
+  void (*run)(void* argument) = nullptr;
+  void (*then)(void* argument) = nullptr;
+  void* argument = nullptr;
+};
+
+/// How a module sends a request of its own.
+struct Sending {
+  /// Is called once, never from within `send`, with the request and its `result`.
+  void (*reply)(void* argument, const Request& request) = nullptr;
+  void* argument = nullptr;
+  /// The request that it serves, whose caller and channel it gets, and which must not end before it. May be null.
+  const Request* cause = nullptr;
+  /// It is a piece of `cause` and of no use without it, so it is cancelled when the client goes.
+  bool is_part = false;
+  ModuleIndex next = no_module;
+};
+
+/// One module's handle on its stack, from `start` until `stop`.
+class Executor {
+ public:
+  virtual Instant now() = 0;
+  /// A request that the module holds goes on, as if `submit` had answered `verdict`. Also from within `submit`.
+  virtual void release(Request& request, Verdict verdict) = 0;
+  /// Sends a copy of `request` on to the next module. What it points to must last until the reply.
+  virtual void send(const Request& request, const Sending& sending) = 0;
+
+  virtual void set(Timer& timer, Instant time) = 0;
+  virtual void clear(Timer& timer) = 0;
+  /// Runs `errand` on the worker of the queue that `cause` came by; with no cause, on a lent thread.
+  virtual void compute(Errand& errand, const Request* cause) = 0;
+  virtual void block(Errand& errand) = 0;
+
+  /// Has the module's `poll` called after this batch of requests, and then for as long as it answers true.
+  /// A worker that tires of polling sleeps until `descriptor` is readable.
+  virtual void poll_until_idle(int descriptor) = 0;
+  /// Of the nearest module further down that has one.
+  virtual Geometry device() = 0;
+  /// A line for whoever mounts the stack, from `start`.
+  virtual void say(std::string message) = 0;
+
+ protected:
+  ~Executor() = default;
+};
+
+/// The hooks that only a queued stack calls. A module fills in those that it needs.
+class Service {
+ public:
+  /// `Result<> start(Executor&)`, or a Task of that: opens what `configure` only checked. Later modules start first.
+  virtual void start(Executor& executor, std::function<void(Result<>)> started) = 0;
+  /// `void stop()`, or a Task: the stack is drained. `start` follows if the change that stopped it fails.
+  virtual void stop(std::function<void()> stopped) = 0;
+  /// `Verdict work(Request&)`, or with the module's `Scratch&` as well. It has no Context: others are using that.
+  virtual Verdict work(Request& request, std::byte* scratch) = 0;
+  virtual bool poll() = 0;
+  virtual void forget(std::span<std::byte> buffers) = 0;
+  virtual std::optional<Geometry> geometry() = 0;
+
+ protected:
+  ~Service() = default;
+};
+
+namespace detail {
+
+template <class Module>
+class ServiceOf final : public Service {
+ public:
+  explicit ServiceOf(Module& module) : module_{module} {}
+
+  void start(Executor& executor, std::function<void(Result<>)> started) override {
+    if constexpr (!requires { &Module::start; }) {
+      started({});
+    } else if constexpr (std::is_same_v<decltype(module_.start(executor)), Result<>>) {
+      started(module_.start(executor));
+    } else {
+      module_.start(executor).then(std::move(started));
+    }
+  }
+  void stop(std::function<void()> stopped) override {
+    if constexpr (!requires { &Module::stop; }) {
+      stopped();
+    } else if constexpr (std::is_void_v<decltype(module_.stop())>) {
+      module_.stop();
+      stopped();
+    } else {
+      module_.stop().then(std::move(stopped));
+    }
+  }
+  Verdict work([[maybe_unused]] Request& request, [[maybe_unused]] std::byte* scratch) override {
+    if constexpr (!requires { &Module::work; }) {
+      return done(-ENOSYS);
+    } else if constexpr (requires { module_.work(request); }) {
+      return module_.work(request);
+    } else {
+      return module_.work(request, *reinterpret_cast<typename Module::Scratch*>(scratch));
+    }
+  }
+  bool poll() override {
+    if constexpr (requires { &Module::poll; }) return module_.poll();
+    return false;
+  }
+  void forget([[maybe_unused]] std::span<std::byte> buffers) override {
+    if constexpr (requires { &Module::forget; }) module_.forget(buffers);
+  }
+  std::optional<Geometry> geometry() override {
+    if constexpr (requires { &Module::geometry; }) return module_.geometry();
+    return std::nullopt;
+  }
+
+ private:
+  Module& module_;
+};
+
+}  // namespace detail
+}  // namespace weir

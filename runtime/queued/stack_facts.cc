@@ -1,0 +1,20 @@
+#include "runtime/queued/stack_facts.hpp"
+
+#include "runtime/queued/engine.hpp"
+#include "runtime/stack/mounted_stack.hpp"
+
+namespace weir {
+
+StackFacts facts_of(const MountedStack& stack) {
+  const Geometry device = stack.engine() ? stack.engine()->geometry() : Geometry{};
+  return {.id = std::to_string(uint64_t(stack.id())),
+          .mount = stack.plan().mount.text(),
+          .is_queued = stack.engine() != nullptr,
+          .reads_thread = stack.plan().reads_thread,
+          .size = device.size.count,
+          .alignment = device.alignment.count,
+          .largest_request = device.largest_request.count,
+          .device_queues = device.queues};
+}
+
+}  // namespace weir
