@@ -1,0 +1,66 @@
+// What block drivers keep their bytes in.
+#pragma once
+
+#include <weir/executor.hpp>
+#include <weir/options.hpp>
+
+namespace weir {
+
+/// Zeroes that take memory only once they are written.
+class MemoryDevice {
+ public:
+  /// A larger copy is worth making outside the stack's turn.
+  static constexpr Bytes largest_quick_copy = 64_KiB;
+
+  MemoryDevice() = default;
+  MemoryDevice(const MemoryDevice&) = delete;
+  ~MemoryDevice();
+
+  static Result<> check_size(const Located<Bytes>& size);
+  /// Does nothing if it is open: the bytes outlast a stop.
+  Result<> open(Bytes size);
+  /// For a request that Geometry::check passed. From any thread.
+  [[nodiscard]] int64_t carry_out(const Request& request) const;
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+/// An image file or a block device, locked against any other stack.
+class FileDevice {
+ public:
+  struct Options {
+    Located<std::string> device;
+    std::optional<Located<Bytes>> size;
+    bool create = true;
+    bool direct = false;
+
+    static constexpr auto fields = std::tuple{
+        required_field("device", &Options::device, "The absolute path of an image file or a block device"),
+        field("size", &Options::size, "How much of it to use, and the size of a new image; left out, all of it"),
+        field("create", &Options::create, "Whether a missing image is created"),
+        field("direct", &Options::direct, "Whether to go past the page cache, with O_DIRECT")};
+  };
+
+  FileDevice() = default;
+  FileDevice(const FileDevice&) = delete;
+  ~FileDevice() { close(); }
+
+  static Result<> check(const Options& options);
+  Result<> open(const Options& options, Executor& executor);
+  void close();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  /// With one blocking call, for a request that Geometry::check passed. From any thread.
+  [[nodiscard]] int64_t carry_out(const Request& request) const;
+
+ private:
+  Result<> examine(const Options& options, bool is_new);
+
+  int descriptor_ = -1;
+  bool is_block_device_ = false;
+  Geometry geometry_;
+};
+
+}  // namespace weir

@@ -1,0 +1,145 @@
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <utility>
+#include <weir/device.hpp>
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+namespace weir {
+namespace {
+
+constexpr uint64_t page = 4096;
+
+/// What direct I/O on a file needs; a page if the kernel does not say.
+uint64_t direct_alignment(int descriptor) {
+#ifdef STATX_DIOALIGN
+  struct statx status {};
+  if (::statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 && (status.stx_mask & STATX_DIOALIGN) != 0 &&
+      status.stx_dio_offset_align != 0) {
+    return std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
+  }
+#endif
+  int sector = 0;
+  return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : page;
+}
+
+}  // namespace
+
+MemoryDevice::~MemoryDevice() {
+  if (!bytes_.empty()) ::munmap(bytes_.data(), bytes_.size());
+}
+
+Result<> MemoryDevice::check_size(const Located<Bytes>& size) {
+  if (size.value == 0_B) return bad_input(size.where, "a device's size is at least 1 B");
+  return {};
+}
+
+Result<> MemoryDevice::open(Bytes size) {
+  if (!bytes_.empty()) return {};
+  void* memory = ::mmap(nullptr, size.count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return system_failure("cannot have " + to_text(size) + " of memory for a device");
+  bytes_ = {static_cast<std::byte*>(memory), size.count};
+  return {};
+}
+
+int64_t MemoryDevice::carry_out(const Request& request) const {
+  const uint64_t size = request.size.count;
+  if (size == 0 || request.op == Op::sync) return 0;
+  std::byte* place = &bytes_[request.offset];
+  if (request.op == Op::discard) {
+    const uint64_t head = std::min(size, -request.offset % page);
+    const uint64_t pages = (size - head) / page * page;
+    std::memset(place, 0, head);
+    std::memset(place + head + pages, 0, size - head - pages);
+    return pages == 0 || ::madvise(place + head, pages, MADV_DONTNEED) == 0 ? 0 : -errno;
+  }
+  if (request.op == Op::read) {
+    std::memcpy(request.data.data(), place, size);
+  } else {
+    std::memcpy(place, request.data.data(), size);
+  }
+  return static_cast<int64_t>(size);
+}
+
+Result<> FileDevice::check(const Options& options) {
+  const auto& [path, where] = options.device;
+  if (!path.starts_with('/') || path.find('\0') != std::string::npos) {
+    return bad_input(where, "the device " + in_quotes(path) + " needs an absolute path, since a daemon opens it");
+  }
+  return options.size ? MemoryDevice::check_size(*options.size) : Result<>{};
+}
+
+Result<> FileDevice::open(const Options& options, Executor& executor) {
+  const std::string& path = options.device.value;
+  // On a block device, O_EXCL without O_CREAT refuses one that is mounted. On a file it does nothing.
+  constexpr int flags = O_RDWR | O_CLOEXEC | O_EXCL | O_NOCTTY;
+  descriptor_ = ::open(path.c_str(), flags);
+  // A slip in a device's name must not fill /dev with an image.
+  const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
+  const bool is_new = descriptor_ < 0 && errno == ENOENT && options.create && !names_device;
+  if (is_new && !options.size) return fail("the image " + in_quotes(path) + " is missing; give a `size` to create it");
+  if (is_new) descriptor_ = ::open(path.c_str(), flags | O_CREAT, 0600);
+  if (descriptor_ < 0) {
+    return errno == EBUSY ? fail(in_quotes(path) + " is in use: it is mounted, or another stack has it")
+                          : system_failure((is_new ? "cannot create " : "cannot open ") + in_quotes(path));
+  }
+  Result<> examined = examine(options, is_new);
+  if (!examined) close();
+  if (!examined && is_new) ::unlink(path.c_str());
+  if (examined && is_new) executor.say("created the image " + in_quotes(path) + ", of " + to_text(geometry_.size));
+  return examined;
+}
+
+Result<> FileDevice::examine(const Options& options, bool is_new) {
+  const std::string name = in_quotes(options.device.value);
+  struct stat status {};
+  if (::fstat(descriptor_, &status) != 0) return system_failure("cannot examine " + name);
+  is_block_device_ = S_ISBLK(status.st_mode);
+  if (!is_block_device_ && !S_ISREG(status.st_mode)) return fail(name + " is neither a file nor a block device");
+  if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+    return errno == EWOULDBLOCK ? fail(name + " is in use by another stack") : system_failure("cannot lock " + name);
+  }
+  if (is_new && ::ftruncate(descriptor_, static_cast<off_t>(options.size->value.count)) != 0) {
+    return system_failure("cannot give " + name + " a size of " + to_text(options.size->value));
+  }
+  const Bytes size{static_cast<uint64_t>(std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0))};
+  geometry_ = {.size = options.size ? options.size->value : size};
+  if (size == 0_B) return fail(name + " is empty; remove it to have it created, or give it a size with truncate");
+  if (geometry_.size > size) return fail(name + " has " + to_text(size) + ", less than the `size` asked for");
+  if (!options.direct) return {};
+  if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0)
+    return system_failure("cannot use " + name + " with `direct: true`");
+  geometry_.alignment = {direct_alignment(descriptor_)};
+  return {};
+}
+
+void FileDevice::close() {
+  if (descriptor_ < 0) return;
+  // The kernel may hold on to the file for a moment after its last request.
+  ::flock(descriptor_, LOCK_UN);
+  ::close(std::exchange(descriptor_, -1));
+}
+
+int64_t FileDevice::carry_out(const Request& request) const {
+  const auto offset = static_cast<off_t>(request.offset);
+  const auto call = [&]() -> int64_t {
+    if (request.op == Op::sync) return ::fdatasync(descriptor_);
+    if (request.size == 0_B) return 0;
+    if (request.op == Op::read) return ::pread(descriptor_, request.data.data(), request.data.size(), offset);
+    if (request.op == Op::write) return ::pwrite(descriptor_, request.data.data(), request.data.size(), offset);
+    const std::array<uint64_t, 2> range{request.offset, request.size.count};
+    if (is_block_device_) return ::ioctl(descriptor_, BLKDISCARD, range.data());
+    return ::fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, static_cast<off_t>(range[1]));
+  };
+  const int64_t result = TEMP_FAILURE_RETRY(call());
+  return result < 0 ? -errno : result;
+}
+
+}  // namespace weir

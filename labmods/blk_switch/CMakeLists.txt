@@ -1,0 +1,1 @@
+weir_module(blk_switch SOURCES blk_switch.cc)

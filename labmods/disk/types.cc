@@ -1,0 +1,102 @@
+#include <weir/module.hpp>
+
+#include "interface.hpp"
+
+namespace weir::labmods {
+
+/// Syncs and discards go to a lent thread in every driver: the kernel would hand them to a thread of its own anyway.
+template <class Type>
+struct FileDriver {
+  static constexpr auto name = Type::name;
+  static constexpr auto help = Type::help;
+  static constexpr auto takes = Kind::block;
+  static constexpr auto role = Role::driver;
+
+  using Options = FileDevice::Options;
+
+  static Result<> configure(const Options& wanted, Setup& /*setup*/) { return FileDevice::check(wanted); }
+
+  Result<> start(Executor& given) {
+    executor = &given;
+    // First, so that no image is created for a driver that cannot run.
+    kernel = WEIR_TRY(Type::open(options, device, given));
+    return device.open(options, given);
+  }
+  void stop() {
+    kernel.reset();
+    device.close();
+  }
+  [[nodiscard]] Geometry geometry() const { return device.geometry(); }
+
+  Verdict submit(Request& request, Context& /*context*/) {
+    if (const int error = device.geometry().check(request); error != 0) return done(error);
+    if (request.size == 0_B && request.op != Op::sync) return done(0);
+    if (!kernel || !moves_data(request.op)) return block();
+    kernel->add(request);
+    executor->poll_until_idle(kernel->descriptor());
+    return hold();
+  }
+  [[nodiscard]] Verdict work(const Request& request) const { return done(device.carry_out(request)); }
+  bool poll() { return kernel->poll(); }
+  void forget(std::span<std::byte> buffers) {
+    if (kernel) kernel->forget(buffers);
+  }
+
+  Options options;
+  Executor* executor = nullptr;
+  FileDevice device;
+  std::unique_ptr<KernelInterface> kernel;
+};
+
+struct IoUring {
+  static constexpr auto name = "io_uring";
+  static constexpr auto help = "An image file or a block device, through io_uring";
+  static Opened open(const FileDevice::Options& /*options*/, const FileDevice& device, Executor& executor) {
+    return open_io_uring(device, executor);
+  }
+};
+
+struct Libaio {
+  static constexpr auto name = "libaio";
+  static constexpr auto help = "An image file or a block device, through libaio";
+  static Opened open(const FileDevice::Options& options, const FileDevice& device, Executor& executor) {
+    if (options.direct) return open_libaio(device, executor);
+    executor.say("without `direct: true` libaio would block a worker, so lent threads make the calls");
+    return nullptr;
+  }
+};
+
+struct Posix {
+  static constexpr auto name = "posix";
+  static constexpr auto help = "An image file or a block device, through pread and pwrite on lent threads";
+  static Opened open(const FileDevice::Options& /*options*/, const FileDevice& /*device*/, Executor& /*executor*/) {
+    return nullptr;
+  }
+};
+
+struct Disk {
+  static constexpr auto name = "disk";
+  static constexpr auto help = "An image file or a block device, through the best of io_uring, libaio and posix";
+  static Opened open(const FileDevice::Options& options, const FileDevice& device, Executor& executor) {
+    Opened opened = open_io_uring(device, executor);
+    if (opened) return opened;
+    if (options.direct) opened = open_libaio(device, executor);
+    executor.say(std::string{"io_uring cannot be used here, so the disk uses "} + (opened ? "libaio" : "posix"));
+    return opened ? std::move(opened) : nullptr;
+  }
+};
+
+namespace io_uring_type {
+WEIR_MODULE(FileDriver<IoUring>)
+}
+namespace libaio_type {
+WEIR_MODULE(FileDriver<Libaio>)
+}
+namespace posix_type {
+WEIR_MODULE(FileDriver<Posix>)
+}
+namespace disk_type {
+WEIR_MODULE(FileDriver<Disk>)
+}
+
+}  // namespace weir::labmods

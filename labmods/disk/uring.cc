@@ -1,0 +1,127 @@
+#include <liburing.h>
+
+#include <deque>
+#include <unordered_map>
+
+#include "interface.hpp"
+
+namespace weir::labmods {
+namespace {
+
+constexpr unsigned most_registered = 1024;
+constexpr int unregistered = -1;
+
+class Uring final : public KernelInterface {
+ public:
+  Uring(const FileDevice& device, Executor& executor) : device_{device}, executor_{executor} {}
+  ~Uring() override {
+    if (is_open_) io_uring_queue_exit(&ring_);
+  }
+
+  Result<> open() {
+    errno = -io_uring_queue_init(depth, &ring_, 0);
+    if (errno == EPERM || errno == ENOSYS || errno == EACCES) {
+      return fail(
+          "io_uring is forbidden here, as it is in a default Docker container or by the sysctl "
+          "kernel.io_uring_disabled, or the kernel lacks it; the type `disk` takes the best driver that works");
+    }
+    if (errno != 0) return system_failure("cannot set up io_uring");
+    is_open_ = true;
+    if (io_uring_register_buffers_sparse(&ring_, most_registered) == 0) {
+      for (int index = most_registered; index-- > 0;) free_indices_.push_back(index);
+    }
+    return {};
+  }
+
+  void add(Request& request) override { waiting_.push_back(&request); }
+
+  bool poll() override {
+    reap();
+    for (; !waiting_.empty() && in_kernel_ < depth; ++in_kernel_, waiting_.pop_front()) prepare(*waiting_.front());
+    // What the kernel has no room for stays in the ring, for the next poll.
+    if (io_uring_sq_ready(&ring_) > 0) {
+      io_uring_submit(&ring_);
+      reap();
+    }
+    return in_kernel_ > 0 || !waiting_.empty();
+  }
+
+  [[nodiscard]] int descriptor() const override { return ring_.ring_fd; }
+
+  void forget(std::span<std::byte> buffers) override {
+    const auto entry = indices_.extract(buffers.data());
+    if (entry && entry.mapped() != unregistered) {
+      update(entry.mapped(), {});
+      free_indices_.push_back(entry.mapped());
+    }
+  }
+
+ private:
+  void prepare(Request& request) {
+    io_uring_sqe* entry = io_uring_get_sqe(&ring_);
+    const int index = index_of(request);
+    const int plain = request.op == Op::read ? IORING_OP_READ : IORING_OP_WRITE;
+    const int fixed = request.op == Op::read ? IORING_OP_READ_FIXED : IORING_OP_WRITE_FIXED;
+    io_uring_prep_rw(index == unregistered ? plain : fixed, entry, device_.descriptor(), request.data.data(),
+                     static_cast<unsigned>(request.data.size()), request.offset);
+    if (index != unregistered) entry->buf_index = static_cast<uint16_t>(index);
+    io_uring_sqe_set_data(entry, &request);
+  }
+
+  void reap() {
+    for (io_uring_cqe* entry = nullptr; in_kernel_ > 0 && io_uring_peek_cqe(&ring_, &entry) == 0; --in_kernel_) {
+      Request& request = *static_cast<Request*>(io_uring_cqe_get_data(entry));
+      // The kernel cancels the requests of a thread that ends, and any thread may have had the turn.
+      if (entry->res == -ECANCELED || entry->res == -EINTR) {
+        waiting_.push_front(&request);
+      } else {
+        executor_.release(request, done(entry->res));
+      }
+      io_uring_cqe_seen(&ring_, entry);
+    }
+  }
+
+  /// A client's buffers are pinned at their first use, so an idle client pins nothing. The kernel refuses those
+  /// beyond RLIMIT_MEMLOCK, and then pins their pages for each request instead.
+  int index_of(const Request& request) {
+    const std::span<std::byte> buffers = request.buffers;
+    if (buffers.empty() || request.data.data() < buffers.data() || &request.data.back() > &buffers.back()) {
+      return unregistered;
+    }
+    const auto [entry, is_new] = indices_.try_emplace(buffers.data(), unregistered);
+    if (is_new && buffers.size() <= largest_registered.count && !free_indices_.empty() &&
+        update(free_indices_.back(), buffers)) {
+      entry->second = free_indices_.back();
+      free_indices_.pop_back();
+    }
+    return entry->second;
+  }
+
+  bool update(int index, std::span<std::byte> buffers) {
+    const iovec range{buffers.data(), buffers.size()};
+    const __u64 no_tag = 0;
+    return io_uring_register_buffers_update_tag(&ring_, static_cast<unsigned>(index), &range, &no_tag, 1) == 1;
+  }
+
+  /// Pinning more at once would hold the stack up for too long.
+  static constexpr Bytes largest_registered = 64_MiB;
+
+  const FileDevice& device_;
+  Executor& executor_;
+  io_uring ring_{};
+  bool is_open_ = false;
+  unsigned in_kernel_ = 0;
+  std::deque<Request*> waiting_;
+  std::unordered_map<const std::byte*, int> indices_;
+  std::vector<int> free_indices_;
+};
+
+}  // namespace
+
+Opened open_io_uring(const FileDevice& device, Executor& executor) {
+  auto uring = std::make_unique<Uring>(device, executor);
+  WEIR_TRY(uring->open());
+  return uring;
+}
+
+}  // namespace weir::labmods

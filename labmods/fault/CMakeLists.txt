@@ -1,0 +1,1 @@
+weir_module(fault SOURCES fault.cc)

@@ -1,0 +1,1 @@
+weir_module(priority SOURCES priority.cc)

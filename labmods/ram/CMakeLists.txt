@@ -1,0 +1,1 @@
+weir_module(ram SOURCES ram.cc)

@@ -1,0 +1,1 @@
+weir_module(sim_disk SOURCES sim_disk.cc)

@@ -1,0 +1,1 @@
+weir_module(split SOURCES split.cc)

@@ -1,0 +1,1 @@
+weir_module(wfq SOURCES wfq.cc)
