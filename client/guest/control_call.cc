@@ -113,6 +113,23 @@ BriefDescriptor open_segment(const Link& link, std::string_view name, bool is_wr
   return finish_call(link, line);
 }
 
+BriefDescriptor open_queue(const Link& link, StackId stack, size_t buffer_size, const Caller& caller) {
+  Line line = start_call(link, "open_queue");
+  std::array<char, 20> digits{};
+  add_parameter(line, "stack", {digits.data(), std::to_chars(digits.begin(), digits.end(), uint64_t(stack)).ptr});
+  line << R"(,"layout":)" << long{layout_version} << R"(,"buffers":)" << static_cast<long>(buffer_size);
+  for (const auto& [name, value] : {std::pair{"job", caller.job}, std::pair{"program", caller.program},
+                                    std::pair{"resolved_program", caller.resolved_program}}) {
+    constexpr size_t room_to_end = 64;
+    line << ",\"" << name << "\":\"";
+    for (size_t at = 0; at < value.size() && line.size() + room_to_end < Line::max_size; ++at) {
+      value[at] == '%' ? line << "%25" : line.append_escaped({&value[at], 1});
+    }
+    line << '"';
+  }
+  return finish_call(link, line);
+}
+
 bool report_ungoverned(const Link& link, std::string_view program, std::string_view reason) {
   Line line = start_call(link, "report_ungoverned");
   add_parameter(line, "run", link.run);

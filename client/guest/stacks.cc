@@ -60,21 +60,27 @@ Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack*
   stack.shape = reinterpret_cast<const Shape*>(map_memory(stack.shape_size, PROT_READ, MAP_SHARED, shape.get()));
   if (stack.shape == nullptr) return {.complaint = unreachable};
   if (const auto complaint = complaint_about(stack.shape->header); !complaint.empty()) return {.complaint = complaint};
-  if (!find_hooks(stack)) return {.complaint = "a stack has a module that this interposer lacks"};
+  const bool is_queued = stack.shape->is_queued;
+  if (!is_queued && !find_hooks(stack)) return {.complaint = "a stack has a module that this interposer lacks"};
 
-  if (earlier != nullptr && earlier->shape->state_size == stack.shape->state_size) {
+  if (earlier != nullptr && earlier->shape->state_size == stack.shape->state_size &&
+      (is_queued || !earlier->shape->is_queued)) {
     stack.state = earlier->state;
   } else {
-    const BriefDescriptor state = open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), true);
-    stack.state = map_memory(stack.shape->state_size, PROT_READ | PROT_WRITE, MAP_SHARED, state.get());
+    const BriefDescriptor state = open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued);
+    stack.state =
+        map_memory(stack.shape->state_size, PROT_READ | (is_queued ? 0 : PROT_WRITE), MAP_SHARED, state.get());
   }
   return stack.state == nullptr ? Loaded{.complaint = unreachable} : Loaded{.stack = &stack};
 }
 
-Loaded load(const Link& link, StackId id, const MappedStack* earlier) {
+Loaded load(const Link& link, const NamespaceSegment* names, StackId id, const MappedStack* earlier) {
   MappedStack* stack = take_from_pool();
   if (stack == nullptr) return {.complaint = "this process has too many stacks"};
   stack->shape = nullptr;
+  stack->link = &link;
+  stack->names = names;
+  stack->given_up_until_ns = 0;
   stack->users = 1;
   const Loaded loaded = fill(*stack, link, id, earlier);
   if (loaded.stack == nullptr) stack->release();
@@ -195,7 +201,8 @@ bool Stacks::refresh_slot(size_t link, size_t slot) {
   const bool is_same_stack = earlier != nullptr && earlier->shape->id == id && !earlier->is_unmounted();
   Loaded loaded;
   if (!is_same_stack || !earlier->is_current()) {
-    if (id != StackId{}) loaded = load(runtimes_.links()[link], id, is_same_stack ? earlier : nullptr);
+    if (id != StackId{})
+      loaded = load(runtimes_.links()[link], runtimes_.segment(link), id, is_same_stack ? earlier : nullptr);
     MappedStack* expected = earlier;
     const bool keeps_earlier = is_same_stack && !loaded.complaint.empty();
     if (keeps_earlier || !place.compare_exchange_strong(expected, loaded.stack)) {
@@ -249,11 +256,17 @@ size_t Stacks::find(std::string_view path, std::span<MappedStack*, max_stacks_of
 }
 
 void Stacks::recall_passes(bool only_by_thread) {
+  for_each([&](const MappedStack& stack) {
+    if (!stack.shape->is_queued && (!only_by_thread || stack.shape->reads_thread)) stack.recall_leases();
+  });
+}
+
+void Stacks::for_each(FunctionRef<void(MappedStack&)> visit) {
   for (Attachment& attachment : std::span{attachments_}.first(runtimes_.links().size())) {
     for (size_t slot = 0; slot < attachment.slot_count; ++slot) {
       MappedStack* stack = acquire(attachment.slots[slot]);
       if (stack == nullptr) continue;
-      if (!only_by_thread || stack->shape->reads_thread) stack->recall_leases();
+      visit(*stack);
       stack->release();
     }
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/guest/runtimes.hpp"
+#include "runtime/base/function_ref.hpp"
 #include "runtime/inline/stack_view.hpp"
 
 namespace weir::guest {
@@ -14,6 +15,10 @@ struct MappedStack : StackView {
   std::atomic<uint32_t> users = 0;
   std::atomic<bool> is_taken = false;
   uint32_t shape_size = 0;
+  // For a queued stack.
+  const Link* link = nullptr;
+  const NamespaceSegment* names = nullptr;
+  std::atomic<int64_t> given_up_until_ns = 0;
 
   /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
   void release();
@@ -40,6 +45,7 @@ class Stacks {
 
   /// Voids the passes of stacks whose rules may now answer otherwise: all, or those that look at threads.
   void recall_passes(bool only_by_thread);
+  void for_each(FunctionRef<void(MappedStack&)> visit);
 
  private:
   struct Attachment {

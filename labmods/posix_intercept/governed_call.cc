@@ -22,7 +22,19 @@ bool GovernedCall::admit(Cost cost) {
   bill_ = {.total = cost};
   unbind();
   bind();
-  return pay();
+  const bool has_paid = pay();
+  if (grants_.empty()) return has_paid;
+  obtain_grants();
+  return true;
+}
+
+/// After the inline limits, so that no place in a scheduler is held while one of those makes the call wait.
+void GovernedCall::obtain_grants() {
+  Cost due = bill_.total;
+  if (due.bytes > 0_B && !bill_.has_waited && grants_.has_limits())
+    due.bytes = std::min(due.bytes, expected_bytes(due.bytes));
+  refusal_ = grants_.obtain(caller_, size_, due, may_be_cancelled());
+  if (refusal_ != 0) weir::finish(passages(), bill_, -refusal_, *this);
 }
 
 bool GovernedCall::pay() {
@@ -34,6 +46,7 @@ bool GovernedCall::pay() {
 }
 
 void GovernedCall::finish(int64_t result) {
+  if (!grants_.empty()) grants_.report(caller_, is_mistaken_ ? 0 : result);
   const Bytes unpaid = weir::finish(passages(), bill_, is_mistaken_ ? 0 : result, *this);
   if (unpaid == 0_B) return;
   bill_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
@@ -41,6 +54,7 @@ void GovernedCall::finish(int64_t result) {
 }
 
 RouteKey GovernedCall::route() {
+  if (!grants_.empty()) return route_unknown;
   if (count_ == 0) return stacks.has_daemon() ? route_free_in_epoch(epoch_) : route_free;
   if (bill_.has_waited || size_ > PassBook::largest_call || this_thread.may_be_vfork_child) return route_unknown;
   return this_thread.passes.renew(passages(), *this);
@@ -52,13 +66,17 @@ void GovernedCall::bind() {
   for (const Side& side : sides_) {
     if (!is_governable(side)) continue;
     std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found;
-    for (const guest::MappedStack* stack : std::span{found}.first(stacks.find(side.path, found))) {
+    for (guest::MappedStack* stack : std::span{found}.first(stacks.find(side.path, found))) {
+      wants_thread = wants_thread || stack->shape->reads_thread;
+      if (stack->shape->is_queued) {
+        grants_.add(*stack, side.op, side.path);
+        continue;
+      }
       auto* passage = new (room_.data() + count_++ * sizeof(Passage)) Passage;
       passage->bind(*stack, {.op = side.op, .size = size_, .path = side.path, .caller = &caller_});
-      wants_thread = wants_thread || stack->shape->reads_thread;
     }
   }
-  if (count_ > 0) caller_ = current_caller(wants_thread, thread_name_);
+  if (count_ > 0 || !grants_.empty()) caller_ = current_caller(wants_thread, thread_name_);
 }
 
 void GovernedCall::unbind() {
@@ -66,7 +84,10 @@ void GovernedCall::unbind() {
     const_cast<guest::MappedStack&>(static_cast<const guest::MappedStack&>(passage.stack())).release();
   }
   count_ = 0;
+  if (!grants_.empty()) grants_.clear();
 }
+
+bool GovernedCall::may_be_cancelled() const { return !is_metadata(sides_.front().op) || sides_.front().op == Op::open; }
 
 Instant GovernedCall::now() {
   check_clock();
@@ -80,11 +101,7 @@ void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Insta
     futex_wait(word, seen, time - now());
     return 0;
   };
-  if (is_metadata(sides_.front().op) && sides_.front().op != Op::open) {
-    wait();
-  } else {
-    cancellably(wait);
-  }
+  may_be_cancelled() ? cancellably(wait) : wait();
 }
 
 }  // namespace weir::intercept

@@ -6,7 +6,7 @@
 
 #include <cerrno>
 
-#include "process.hpp"
+#include "grants.hpp"
 
 namespace weir::intercept {
 
@@ -36,6 +36,8 @@ class GovernedCall : public Waiter {
 
   /// Waits until the call may be made. False if no stack governs it.
   bool admit(Cost cost);
+  /// After `admit`: the errno with which a module has failed the call, which is then neither made nor reported; or 0.
+  [[nodiscard]] int refusal() const { return refusal_; }
   /// Reports the result, and waits for any bytes that moved beyond those paid for.
   void finish(int64_t result);
   /// After `finish`: the route that later calls on this file may take without coming here.
@@ -56,6 +58,8 @@ class GovernedCall : public Waiter {
   bool namespace_changed() override { return stacks.epoch() != epoch_; }
 
   bool pay();
+  void obtain_grants();
+  [[nodiscard]] bool may_be_cancelled() const;
   void bind();
   void unbind();
   [[nodiscard]] std::span<Passage> passages() const { return {reinterpret_cast<Passage*>(room_.data()), count_}; }
@@ -65,7 +69,9 @@ class GovernedCall : public Waiter {
   std::span<std::byte> room_;
   size_t count_ = 0;
   uint32_t epoch_ = 0;
+  int refusal_ = 0;
   Bill bill_;
+  Grants grants_;
   Caller caller_;
   ThreadName thread_name_;
 };

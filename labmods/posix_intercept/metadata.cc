@@ -21,6 +21,10 @@ constinit std::atomic<bool> may_ask_for_regular{true};
                                                    bool is_last_resort = true) {
   CallOn<1> governed{{GovernedCall::Side{path, op}}};
   if (!governed.admit({.calls = 1}) && !is_last_resort) return std::nullopt;
+  if (governed.refusal() != 0) {
+    errno = governed.refusal();
+    return -1;
+  }
   const long result = call();
   governed.finish(result_or_errno(result));
   return result;

@@ -17,6 +17,7 @@ namespace weir::intercept {
 constinit __thread Thread this_thread{};
 constinit guest::Runtimes runtimes;
 constinit guest::Stacks stacks{runtimes};
+constinit guest::Queues queues{runtimes};
 constinit std::atomic<bool> detail::is_governing{false};
 constinit std::atomic<bool> detail::is_confined{false};
 
@@ -91,6 +92,7 @@ const char* own_path() {
   runtimes.attach(links, guest::find_variable(environ, guest::warned_variable) != nullptr);
   runtimes.cancel_arrival();
   read_identity();
+  queues.set_patience(guest::find_variable(environ, patience_variable));
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
@@ -106,6 +108,12 @@ void prepare_for_confinement() {
     check_clock();
     for (int descriptor = 0; descriptor < first_descriptors; ++descriptor) FileLookup{descriptor}.holds_data();
     refresh_working_directory();
+    stacks.for_each([](guest::MappedStack& stack) {
+      ThreadName unused;
+      guest::GuestQueue* queue =
+          stack.shape->is_queued ? queues.borrow(stack, current_caller(false, unused), true) : nullptr;
+      if (queue != nullptr) guest::Queues::give_back(*queue, stack);
+    });
   }
   if (!is_in_vfork_child()) detail::is_confined = true;
 }
@@ -154,6 +162,7 @@ void report_obstacle(std::string_view obstacle) {
 void after_fork_in_child() {
   // The parent goes on spending its leases.
   this_thread.passes.clear();
+  queues.forget_all();
   this_thread.may_be_vfork_child = false;
   identity.pid = static_cast<uint32_t>(system_call(SYS_getpid));
   if (!is_confined()) is_clock_checked = false;
@@ -162,6 +171,7 @@ void after_fork_in_child() {
 void after_change_of_user() {
   if (!is_governing() || is_in_vfork_child()) return;
   read_user();
+  queues.note_new_credentials();
   stacks.recall_passes(false);
 }
 

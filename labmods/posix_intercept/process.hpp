@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/guest/environment.hpp"
-#include "client/guest/stacks.hpp"
+#include "client/guest/queues.hpp"
 #include "runtime/inline/pass.hpp"
 
 namespace weir::intercept {
@@ -16,11 +16,14 @@ struct Thread {
   bool has_context;
   uint8_t context_length;
   std::array<char, 125> context;
+  /// Of the call that this thread is making on a queued stack, for its signal handlers to see.
+  const guest::GuestQueue* asking_queue;
 };
 
 extern constinit __thread Thread this_thread;
 extern constinit guest::Runtimes runtimes;
 extern constinit guest::Stacks stacks;
+extern constinit guest::Queues queues;
 
 namespace detail {
 extern constinit std::atomic<bool> is_governing;

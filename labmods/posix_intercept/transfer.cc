@@ -83,6 +83,10 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   for (;;) {
     size_t size = std::min(total - call.done, largest_piece);
     if (!call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U})) size = total - call.done;
+    if (call.refusal() != 0) {
+      errno = call.done == 0 ? call.refusal() : saved_errno;
+      return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
+    }
     const ssize_t result = piece(call.done, size);
     const int error = errno;
     call.finish(result_or_errno(result));

@@ -8,6 +8,7 @@
 #include "runtime/base/directory.hpp"
 #include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
+#include "tools/weir/queued_options.hpp"
 
 namespace weir::cli {
 namespace {
@@ -29,7 +30,8 @@ void prepare_process() {
   }
 }
 
-Result<int> serve(const Arguments& /*arguments*/) {
+Result<int> serve(const Arguments& arguments) {
+  const QueuedOptions queued = WEIR_TRY(queued_options(arguments));
   prepare_process();
   spdlog::logger logger{"weir", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
   const auto log = [&](const std::string& line) { logger.log(spdlog::level::info, spdlog::string_view_t{line}); };
@@ -37,7 +39,7 @@ Result<int> serve(const Arguments& /*arguments*/) {
   const std::filesystem::path directory = WEIR_TRY(make_runtime_directory());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
-  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon));
+  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued));
   const auto server = WEIR_TRY(control::Server::create(
       *runtime, {.directory = directory, .abstract_name = runtime->abstract_name(), .log = log}));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
@@ -50,6 +52,7 @@ const Registration registration{{
     .name = "daemon",
     .summary = "Run the runtime in the foreground, until SIGTERM or SIGINT",
     .example = "export WEIR_DIR=$HOME/weir\nweir daemon &",
+    .options = with_queued_options({}),
     .run = serve,
 }};
 

@@ -166,6 +166,7 @@ const Registration registration{{
                 {"--write", "RATE", "Bytes written"},
                 {"--iops", "N", "Read, write and sync calls a second"},
                 {"--meta", "N", "Metadata calls a second"},
+                {"--depth", "N", "The most calls that may be in flight at once"},
                 {"--path", "DIR", "Govern only files under DIR; may repeat", true},
                 {"--except", "DIR", "Leave the files under DIR alone; may repeat", true},
                 {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one; may repeat", true},

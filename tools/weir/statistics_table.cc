@@ -1,6 +1,7 @@
 #include "tools/weir/statistics_table.hpp"
 
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <weir/quantity.hpp>
@@ -46,12 +47,35 @@ std::string ungoverned_table(const Value& programs) {
   return table.text();
 }
 
+std::string workers_table(const Value& workers) {
+  if (workers.items.empty()) return {};
+  const auto percent = [](const Value& loaded) {
+    return std::to_string(std::lround(figure(loaded, "load") * 100)) + '%';
+  };
+  Table table{4};
+  table.add({"WORKER", "STATE", "QUEUE OF", "KIND", "LOAD", "MESSAGES"});
+  for (const Value& worker : workers.items) {
+    table.add({member(worker, "id").text, member(worker, "is_parked").text == "true" ? "parked" : "working", "", "",
+               percent(worker), ""});
+    for (const Value& queue : member(worker, "queues").items) {
+      table.add({"", "", member(queue, "program").text + '[' + member(queue, "pid").text + ']',
+                 member(queue, "is_heavy").text == "true" ? "heavy" : "light", percent(queue),
+                 member(queue, "messages").text});
+    }
+  }
+  return table.text();
+}
+
 }  // namespace
 
 std::string statistics_table(const Value& statistics) {
-  const std::string channels = channels_table(member(statistics, "stacks"));
-  const std::string ungoverned = ungoverned_table(member(statistics, "ungoverned"));
-  return channels + (channels.empty() || ungoverned.empty() ? "" : "\n") + ungoverned;
+  std::string text;
+  for (const std::string& table :
+       {channels_table(member(statistics, "stacks")), workers_table(member(statistics, "workers")),
+        ungoverned_table(member(statistics, "ungoverned"))}) {
+    text += (text.empty() || table.empty() ? "" : "\n") + table;
+  }
+  return text;
 }
 
 }  // namespace weir::cli

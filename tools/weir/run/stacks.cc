@@ -38,11 +38,23 @@ Result<Value> limits_of(const Arguments& arguments) {
   return limits;
 }
 
-Result<Plan> plan_limits(Value limits, const std::string& directory) {
+/// The module `scheduler`; null if no depth was given.
+Result<Value> scheduler_of(const Arguments& arguments) {
+  const std::optional<std::string> text = arguments.value("--depth");
+  if (!text) return Value{};
+  Warnings none;
+  if (Codec<uint32_t>::read(*text, none).value_or(0) == 0) {
+    return fail("--depth: " + in_quotes(*text) + " is not a whole number of at least 1", Fault::bad_input);
+  }
+  return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
+}
+
+Result<Plan> plan_limits(Value limits, const Value& scheduler, const std::string& directory) {
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
-  return plan_stack(Value::map(
-      {{"mount", "fs::" + directory}, {"modules", Value::list({limits, Value::map({{"type", "passthrough"}})})}}));
+  Value modules = Value::list({limits, scheduler, Value::map({{"type", "passthrough"}})});
+  std::erase(modules.items, Value{});
+  return plan_stack(Value::map({{"mount", "fs::" + directory}, {"modules", modules}}));
 }
 
 Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
@@ -75,8 +87,10 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   constexpr uint32_t shared_layer = 0;
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;
-  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null()) {
-    wanted.own.push_back({WEIR_TRY(plan_limits(std::move(limits), paths.empty() ? "/" : paths.front())), ++last_layer});
+  const Value scheduler = WEIR_TRY(scheduler_of(arguments));
+  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null() || !scheduler.is_null()) {
+    wanted.own.push_back(
+        {WEIR_TRY(plan_limits(std::move(limits), scheduler, paths.empty() ? "/" : paths.front())), ++last_layer});
   }
   for (const std::string& name : arguments.values("--stack")) {
     if (const Result<MountName> mount = parse_mount_name(name)) {

@@ -1,0 +1,59 @@
+// A process's queues to queued stacks. Each call borrows one, so there are as many as threads have ever called at
+// once, a signal handler never shares one with the call that it interrupts, and a thread that ends leaves nothing.
+#pragma once
+
+#include "client/guest/stacks.hpp"
+#include "runtime/queued/client_end.hpp"
+
+namespace weir::guest {
+
+struct GuestQueue {
+  /// 0 if there is no queue here; else its stack's id, or `busy`.
+  std::atomic<uint64_t> key = 0;
+  uint32_t credentials = 0;
+  uint32_t size = 0;
+  ClientEnd end;
+
+  /// No stack has an even id.
+  static constexpr uint64_t busy = 2;
+
+  /// False in a child that a signal handler forked during the call.
+  [[nodiscard]] bool is_borrowed() const { return key.load(std::memory_order_relaxed) == busy; }
+  /// Whether its last ask waits, or holds a place that has not expired.
+  [[nodiscard]] bool is_asking() const;
+};
+
+class Queues {
+ public:
+  /// Room for a path, a context and a thread's name.
+  static constexpr size_t text_size = 4096 + 256;
+
+  constexpr explicit Queues(Runtimes& runtimes) : runtimes_{runtimes} {}
+
+  /// Reads WEIR_TIMEOUT.
+  void set_patience(const char* text);
+  [[nodiscard]] Duration patience() const { return patience_; }
+
+  /// Null, after a warning, if there is none to be had.
+  GuestQueue* borrow(MappedStack& stack, const Caller& caller, bool may_open);
+  static void give_back(GuestQueue& queue, const MappedStack& stack);
+  static void discard(GuestQueue& queue);
+  /// Calls go on ungoverned, and for a while do not try again.
+  void give_up_on(MappedStack& stack, std::string_view cause);
+
+  /// The mappings did not come through the fork.
+  void forget_all();
+  /// The runtime knows each queue by the credentials with which it was opened.
+  void note_new_credentials() { ++credentials_; }
+
+ private:
+  GuestQueue* open(MappedStack& stack, const Caller& caller);
+  GuestQueue* claim_room();
+
+  Runtimes& runtimes_;
+  Duration patience_ = default_patience;
+  std::atomic<uint32_t> credentials_ = 0;
+  std::atomic<uint32_t> used_ = 0;
+};
+
+}  // namespace weir::guest
