@@ -1,4 +1,8 @@
-add_library(weir SHARED context.cc)
+# It holds the whole runtime, to host a stack in the caller's process, and exports only the C API.
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc)
+add_library(weir SHARED ${native_sources})
+target_link_libraries(weir PRIVATE weir_runtime weir_modules)
+target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

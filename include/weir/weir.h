@@ -1,6 +1,14 @@
-/* Weir's C API. Link with -lweir. */
+/* Weir's C API. Link with -lweir.
+ *
+ * A function that can fail returns a negated errno, and leaves a message for weir_last_error. A weir_runtime and a
+ * weir_stack may be used by many threads at once, and a weir_queue by one at a time. Handles may be closed in any
+ * order. After fork, a child may go on using a daemon's stack, but not its parent's queues, permits or hosted stacks.
+ */
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
+
+#include <stddef.h>
+#include <stdint.h>
 
 #define WEIR_API __attribute__((visibility("default")))
 
@@ -8,9 +16,109 @@
 extern "C" {
 #endif
 
-/* Tags the I/O of the calling thread from now on, for rules that match `context`. The first 125 bytes of `tag` are
- * copied. NULL goes back to the process's WEIR_CONTEXT. It does nothing in a process that Weir does not govern. */
+typedef struct weir_runtime weir_runtime;
+typedef struct weir_stack weir_stack;
+typedef struct weir_queue weir_queue;
+typedef struct weir_permit weir_permit;
+
+/* The numbers never change. */
+enum weir_op {
+  WEIR_READ = 0,
+  WEIR_WRITE = 1,
+  WEIR_FLUSH = 2,
+  WEIR_OPEN = 3,
+  WEIR_STAT = 4,
+  WEIR_UNLINK = 8,
+  WEIR_RENAME = 9,
+  WEIR_DISCARD = 22
+};
+
+#define WEIR_FOREVER ((int64_t)-1)
+
+/* What the calling thread's last failure was. Valid until its next. */
+WEIR_API const char* weir_last_error(void);
+
+/* Tags the I/O of the calling thread from now on, for rules that match `context`: its requests to stacks, and its
+ * own calls if Weir governs the process. The first 125 bytes of `tag` are copied. NULL goes back to WEIR_CONTEXT. */
 WEIR_API void weir_set_context(const char* tag);
+
+/* Runtimes and stacks. */
+
+/* Connects to the daemon in `directory`; NULL means the one that the `weir` command would find. */
+WEIR_API int weir_connect(const char* directory, weir_runtime** runtime);
+WEIR_API void weir_disconnect(weir_runtime* runtime);
+
+/* Opens a mounted stack such as "blk::/disk"; a NULL `runtime` means the default daemon. Any other `name` is a stack
+ * file, which is hosted in this process until the stack and its queues are closed. */
+WEIR_API int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack);
+WEIR_API void weir_close(weir_stack* stack);
+
+/* Of the stack's device, as it was at weir_open. Offsets, sizes and addresses in a queue's buffer must be aligned. */
+WEIR_API uint64_t weir_size(const weir_stack* stack);
+WEIR_API uint64_t weir_alignment(const weir_stack* stack);
+WEIR_API uint32_t weir_device_queues(const weir_stack* stack);
+
+/* How long calls wait for a daemon that shows no sign of life, before they fail with ETIMEDOUT; it may be restarting.
+ * A request that is merely slow or limited never times out. The default is WEIR_TIMEOUT, or else 10 s. */
+WEIR_API void weir_set_timeout(weir_stack* stack, int64_t nanoseconds);
+
+/* Blocking calls, on any memory, which they copy. The first two return the bytes that moved. */
+
+WEIR_API int64_t weir_read(weir_stack* stack, void* data, size_t size, uint64_t offset);
+WEIR_API int64_t weir_write(weir_stack* stack, const void* data, size_t size, uint64_t offset);
+/* Makes durable the writes that have completed. */
+WEIR_API int weir_flush(weir_stack* stack);
+WEIR_API int weir_discard(weir_stack* stack, uint64_t size, uint64_t offset);
+
+/* Queues: many requests in flight, and no copy. */
+
+/* Set what you do not use to zero. */
+typedef struct weir_request {
+  uint32_t op;
+  /* Which of the device's queues it starts on. */
+  uint32_t device_queue;
+  uint64_t offset;
+  uint64_t size;
+  /* Within the queue's buffer, and left alone until the request completes. */
+  void* data;
+  /* Comes back in the completion. */
+  uint64_t tag;
+  /* The key or path, for a stack that takes one. It is copied. */
+  const char* key;
+  uint32_t key_size;
+  uint32_t reserved[3];
+} weir_request;
+
+typedef struct weir_completion {
+  uint64_t tag;
+  /* The bytes that moved, or a negated errno. */
+  int64_t result;
+} weir_completion;
+
+/* Up to `depth` requests, at most 1024, may be submitted and not yet reaped. */
+WEIR_API int weir_queue_open(weir_stack* stack, uint32_t depth, size_t buffer_size, weir_queue** queue);
+/* Requests in flight may or may not be carried out. */
+WEIR_API void weir_queue_close(weir_queue* queue);
+/* Shared with the runtime, and aligned to 4096. */
+WEIR_API void* weir_queue_buffer(const weir_queue* queue);
+
+/* Returns how many requests it took, in order: fewer than `count` when the queue is full, and then perhaps 0.
+ * It stops before one that is malformed, and fails if that is the first. It never waits. */
+WEIR_API int weir_submit(weir_queue* queue, const weir_request* requests, uint32_t count);
+/* Returns how many completions it stored, at most `most`. It waits until it has `least`, or all that are in flight,
+ * or until the timeout. */
+WEIR_API int weir_reap(weir_queue* queue, weir_completion* completions, uint32_t least, uint32_t most,
+                       int64_t timeout_nanoseconds);
+/* A descriptor for poll or epoll, which the queue owns. When it is readable, call weir_reap until that returns fewer
+ * than `most`; it may return none. */
+WEIR_API int weir_queue_descriptor(weir_queue* queue);
+
+/* Permission, for an engine that does its own I/O, from a stack that ends in `passthrough`. */
+
+/* Waits until the stack lets the call be made. `path` is for rules to match, and may be NULL. */
+WEIR_API int weir_ask(weir_stack* stack, uint32_t op, const char* path, uint64_t size, weir_permit** permit);
+/* Reports the bytes that moved, or a negated errno, and frees the permit. From any thread. */
+WEIR_API void weir_report(weir_permit* permit, int64_t result);
 
 #ifdef __cplusplus
 }

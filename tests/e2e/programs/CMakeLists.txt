@@ -1,6 +1,6 @@
 # Programs that the tests run under Weir. They stand for other people's programs, so no sanitizer is built into them.
 
-foreach(name calls hazards launch)
+foreach(name calls filtered hazards launch)
   add_executable(e2e_${name} ${name}.cc)
   target_link_libraries(e2e_${name} PRIVATE Threads::Threads)
   # Or the compiler would turn one call into another, such as fprintf into fwrite.
@@ -8,14 +8,24 @@ foreach(name calls hazards launch)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
 
+add_executable(e2e_interrupted interrupted.c)
+set_target_properties(e2e_interrupted PROPERTIES OUTPUT_NAME interrupted)
+
+# The tests give it the libweir of the tree that they test.
+add_executable(e2e_native native.cc)
+target_link_libraries(e2e_native PRIVATE weir Threads::Threads)
+set_target_properties(e2e_native PROPERTIES OUTPUT_NAME native SKIP_BUILD_RPATH ON
+                                            RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+
 add_library(e2e_early_reader MODULE early_reader.c)
 set_target_properties(e2e_early_reader PROPERTIES OUTPUT_NAME early_reader)
 
-set_target_properties(e2e_calls e2e_hazards e2e_launch e2e_early_reader PROPERTIES
+set_target_properties(e2e_calls e2e_filtered e2e_hazards e2e_interrupted e2e_launch e2e_early_reader PROPERTIES
                       WEIR_GUEST ON
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 
 # The tests build these themselves, in several ways. This target gives clang-tidy their compile commands.
-add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c)
+add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c
+            ${PROJECT_SOURCE_DIR}/examples/engine/engine.c)
 target_include_directories(e2e_built_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)

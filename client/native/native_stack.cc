@@ -1,0 +1,118 @@
+#include "client/native/native_stack.hpp"
+
+#include <bit>
+#include <cstring>
+#include <weir/text.hpp>
+
+namespace weir::native {
+namespace {
+
+/// A larger call is made in pieces, so that a thread's buffer fits a container's /dev/shm.
+constexpr size_t largest_piece = (4_MiB).count;
+constexpr size_t smallest_buffer = (64_KiB).count;
+
+}  // namespace
+
+Result<std::unique_ptr<NativeQueue>> NativeStack::borrow(size_t buffer_size) {
+  for (std::unique_lock lock{mutex_}; !pool_.empty();) {
+    std::unique_ptr<NativeQueue> queue = std::move(pool_.back());
+    pool_.pop_back();
+    if (queue->is_usable() && queue->buffer().size() >= buffer_size) return queue;
+  }
+  return NativeQueue::open(source_, 1, buffer_size == 0 ? 0 : std::bit_ceil(std::max(buffer_size, smallest_buffer)));
+}
+
+/// One whose request never came back is of no more use.
+void NativeStack::give_back(std::unique_ptr<NativeQueue> queue) {
+  const std::lock_guard lock{mutex_};
+  if (queue->is_idle()) pool_.push_back(std::move(queue));
+}
+
+int64_t NativeStack::call(NativeQueue& queue, const weir_request& request) const {
+  weir_completion completion{};
+  if (const int error = queue.submit({&request, 1}); error < 0) return error;
+  if (const int error = queue.reap({&completion, 1}, 1, Duration::max()); error < 0) return error;
+  if (completion.result >= 0) return completion.result;
+  const auto error = static_cast<int>(-completion.result);
+  return refuse(error, std::string{"cannot "} + op_names.at(request.op) + ' ' + std::to_string(request.size) +
+                           " bytes at " + std::to_string(request.offset) + " of " + in_quotes(source_->facts.mount) +
+                           ": " + std::generic_category().message(error));
+}
+
+int64_t NativeStack::transfer(weir_op op, std::byte* data, size_t size, uint64_t offset) {
+  Result<std::unique_ptr<NativeQueue>> queue = borrow(std::min(size, largest_piece));
+  if (!queue) return refuse(queue.error());
+  std::byte* buffer = (*queue)->buffer().data();
+  size_t done = 0;
+  int64_t result = 0;
+  do {
+    const size_t piece = std::min(size - done, largest_piece);
+    if (op == WEIR_WRITE) std::copy_n(data + done, piece, buffer);
+    weir_request request{};
+    request.op = op;
+    request.offset = offset + done;
+    request.size = piece;
+    request.data = buffer;
+    result = call(**queue, request);
+    if (result < 0) break;
+    const size_t moved = std::min(piece, static_cast<size_t>(result));
+    if (op == WEIR_READ) std::copy_n(buffer, moved, data + done);
+    done += moved;
+  } while (done < size && result == largest_piece);
+  give_back(std::move(*queue));
+  return result < 0 ? result : static_cast<int64_t>(done);
+}
+
+int64_t NativeStack::call_without_data(weir_op op, uint64_t size, uint64_t offset) {
+  Result<std::unique_ptr<NativeQueue>> queue = borrow(0);
+  if (!queue) return refuse(queue.error());
+  weir_request request{};
+  request.op = op;
+  request.offset = offset;
+  request.size = size;
+  const int64_t result = call(**queue, request);
+  give_back(std::move(*queue));
+  return result;
+}
+
+Result<std::shared_ptr<const MappedEpoch>> NativeStack::current_epoch() {
+  const std::lock_guard lock{mutex_};
+  if (!epoch_ || !epoch_->view.is_current()) epoch_ = WEIR_TRY(MappedEpoch::of(*source_));
+  return epoch_;
+}
+
+/// A change may turn an inline stack into a queued one, or back, while a call waits.
+int NativeStack::ask(Permit& permit, Op op, std::string_view path, uint64_t size) {
+  thread_local const auto held = std::make_shared<std::atomic<uint32_t>>(0);
+  for (;;) {
+    const Result<std::shared_ptr<const MappedEpoch>> epoch = current_epoch();
+    if (!epoch) return refuse(epoch.error());
+    if (!(*epoch)->view.shape->is_queued) {
+      if (!permit.in_caller) permit.in_caller.emplace(op, path, Bytes{size});
+      if (permit.in_caller->admit(*epoch)) return 0;
+      continue;
+    }
+    permit.in_caller.reset();
+    Result<std::unique_ptr<NativeQueue>> queue = borrow(0);
+    if (!queue) return refuse(queue.error());
+    const int granted = (*queue)->ask(*held > 0 ? Message::nested_ask : Message::ask, op, path, size);
+    if (granted > 0) {
+      permit.queue = std::move(*queue);
+      permit.held = held;
+      ++*held;
+      return 0;
+    }
+    give_back(std::move(*queue));
+    if (granted != -ESHUTDOWN || (*epoch)->view.is_current()) return granted;
+  }
+}
+
+void NativeStack::report(Permit& permit, int64_t result) {
+  if (permit.in_caller) permit.in_caller->report(result);
+  if (!permit.queue) return;
+  permit.queue->report(result);
+  --*permit.held;
+  give_back(std::move(permit.queue));
+}
+
+}  // namespace weir::native

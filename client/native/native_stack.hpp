@@ -1,0 +1,46 @@
+// An open stack: blocking calls and permits, each on a queue that it borrows from the stack's pool.
+#pragma once
+
+#include <mutex>
+#include <optional>
+
+#include "client/native/inline_permit.hpp"
+#include "client/native/native_queue.hpp"
+
+namespace weir::native {
+
+class NativeStack;
+
+struct Permit {
+  std::shared_ptr<NativeStack> stack;
+  std::optional<InlinePermit> in_caller{};
+  std::unique_ptr<NativeQueue> queue{};
+  /// How many permits the thread that asked still has.
+  std::shared_ptr<std::atomic<uint32_t>> held{};
+};
+
+/// Its functions return what those of the C API do.
+class NativeStack {
+ public:
+  explicit NativeStack(std::shared_ptr<Source> source) : source_{std::move(source)} {}
+
+  [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
+
+  int64_t transfer(weir_op op, std::byte* data, size_t size, uint64_t offset);
+  int64_t call_without_data(weir_op op, uint64_t size, uint64_t offset);
+  int ask(Permit& permit, Op op, std::string_view path, uint64_t size);
+  void report(Permit& permit, int64_t result);
+
+ private:
+  Result<std::unique_ptr<NativeQueue>> borrow(size_t buffer_size);
+  void give_back(std::unique_ptr<NativeQueue> queue);
+  Result<std::shared_ptr<const MappedEpoch>> current_epoch();
+  int64_t call(NativeQueue& queue, const weir_request& request) const;
+
+  std::shared_ptr<Source> source_;
+  std::mutex mutex_;
+  std::vector<std::unique_ptr<NativeQueue>> pool_;
+  std::shared_ptr<const MappedEpoch> epoch_;
+};
+
+}  // namespace weir::native

@@ -1,0 +1,13 @@
+# A door, not a stage: the plugin by which nbdkit serves a block stack. It uses the C API alone.
+find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h)
+if(NOT NBDKIT_INCLUDE_DIR)
+  message(STATUS "No nbdkit-plugin.h, so no NBD door")
+  return()
+endif()
+add_library(weir_nbd MODULE plugin.c)
+target_include_directories(weir_nbd SYSTEM PRIVATE ${NBDKIT_INCLUDE_DIR})
+target_compile_definitions(weir_nbd PRIVATE WEIR_VERSION="${PROJECT_VERSION}")
+target_link_libraries(weir_nbd PRIVATE weir)
+set_target_properties(weir_nbd PROPERTIES PREFIX "" OUTPUT_NAME nbdkit-weir-plugin INSTALL_RPATH $ORIGIN/..
+                                          LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir)
+install(TARGETS weir_nbd DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
