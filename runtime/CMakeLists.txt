@@ -14,3 +14,5 @@ target_link_libraries(weir_runtime PUBLIC weir_kit Threads::Threads
 
 file(RELATIVE_PATH stacks_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/weir/stacks)
 set_property(SOURCE base/install_tree.cc PROPERTY COMPILE_DEFINITIONS WEIR_STACKS_FROM_BIN="${stacks_from_bin}")
+file(RELATIVE_PATH modules_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/weir/modules)
+set_property(SOURCE stack/registry.cc PROPERTY COMPILE_DEFINITIONS WEIR_MODULES_FROM_BIN="${modules_from_bin}")

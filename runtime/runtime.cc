@@ -6,10 +6,14 @@
 #include "runtime/base/json.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "runtime/base/random.hpp"
-#include "runtime/live/live_stack.hpp"
+#include "runtime/base/unix_socket.hpp"
+#include "runtime/base/yaml.hpp"
+#include "runtime/live/journal.hpp"
+#include "runtime/live/upgrade.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/name_space.hpp"
 #include "runtime/queued/queue_table.hpp"
+#include "runtime/stack/registry.hpp"
 #include "runtime/stack/statistics.hpp"
 #include "runtime/ungoverned.hpp"
 
@@ -17,20 +21,6 @@ namespace weir {
 namespace {
 
 constexpr size_t most_sponsors = 65536;
-
-/// What a runtime that was killed has left.
-void remove_stale_segments(const std::filesystem::path& directory) {
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator{directory, error}) {
-    const std::string name = entry.path().filename();
-    const size_t name_length = SegmentName{StackId{}, SegmentName::Part::state}.text().size();
-    const std::string_view stem = std::string_view{name}.substr(0, name_length);
-    if (stem.size() == name_length && stem.starts_with(SegmentName::prefix) &&
-        (stem.ends_with(".state") || stem.ends_with(".shape"))) {
-      std::filesystem::remove(entry.path(), error);
-    }
-  }
-}
 
 }  // namespace
 
@@ -58,6 +48,73 @@ struct Runtime::Parts {
     return list;
   }
 
+  [[nodiscard]] LiveStack::Recorder recorder() const {
+    if (!journal) return {};
+    return [this](const LiveStack& stack) { return journal->write(stack); };
+  }
+
+  /// `credentials` are the other groups, the group and the user.
+  void add_sponsor(const std::vector<uint32_t>& credentials, const std::string& token) {
+    tokens[credentials] = token;
+    sponsors[token] = {.user = credentials.back(),
+                       .group = credentials.end()[-2],
+                       .other_groups = {credentials.begin(), credentials.end() - 2}};
+  }
+
+  /// What programs have in their environment stays good across a restart.
+  [[nodiscard]] Result<> record() const {
+    if (!journal) return {};
+    Value record = Value::map({{"socket", abstract_name}, {"is_configured", is_configured}});
+    Value& all = record.add("tokens", Value::map());
+    for (const auto& [credentials, token] : tokens)
+      all.add(token, Value::list({credentials.begin(), credentials.end()}));
+    return journal->write_runtime(std::move(record));
+  }
+
+  void take_up_runtime(const Value& record) {
+    // Anybody may have taken the name meanwhile. Clients then find the daemon by its directory.
+    if (listen_abstract(text_at(record, "socket"))) abstract_name = text_at(record, "socket");
+    is_configured = text_at(record, "is_configured") == "true";
+    const Value* all = record.find("tokens");
+    for (const Value& token : all != nullptr ? std::span{all->items} : std::span<const Value>{}) {
+      Warnings none;
+      const auto credentials = Codec<std::vector<uint32_t>>::read(token, none);
+      if (credentials && credentials->size() >= 2) add_sponsor(*credentials, token.key);
+    }
+  }
+
+  Result<> take_up_stack(Journal::Entry entry) {
+    Draft draft{std::move(entry.settings), Moment::now()};
+    const std::string name = printable(text_at(draft.document(), "mount"));
+    const auto take_up = [&]() -> Result<> {
+      WEIR_TRY(leave_out_types_set_aside(draft));
+      if (draft.is_edited()) recovery_notes.push_back(name + " goes on without the module that is set aside");
+      draft.expire();
+      auto [settings, plan] = WEIR_TRY(std::move(draft).plan(entry.channels));
+      MountedStack::Remains remains{entry.id, entry.layer, std::move(entry.placement), std::move(entry.channels)};
+      auto mounted = WEIR_TRY(
+          MountedStack::take_up(directory, std::move(remains), std::move(plan), machine_clock(), &queues->crew()));
+      stacks.push_back(std::make_unique<LiveStack>(std::move(mounted), std::move(settings), recorder()));
+      return {};
+    };
+    WEIR_TRY(in_file(name, take_up()));
+    std::ignore = stacks.back()->record();
+    queues->take_up(stacks.back()->mounted());
+    recovery_notes.push_back("took up " + name);
+    return {};
+  }
+
+  void recover() {
+    const Value earlier = journal->read_runtime();
+    if (earlier.is_null()) forget_libraries(directory);
+    if (!earlier.is_null()) take_up_runtime(earlier);
+    recovery_notes = take_up_libraries(directory);
+    for (Result<Journal::Entry>& entry : journal->read_stacks()) {
+      const Result<> taken = entry ? take_up_stack(std::move(*entry)) : Failure{entry.error()};
+      if (!taken) recovery_notes.push_back("cannot take up " + taken.error().text());
+    }
+  }
+
   std::filesystem::path directory;
   Namespace names;
   /// Before the stacks, which must stop while it still has its workers.
@@ -68,20 +125,46 @@ struct Runtime::Parts {
   /// One token for each set of credentials, however many runs it starts.
   std::map<std::vector<uint32_t>, std::string> tokens{};
   std::map<std::string, Peer, std::less<>> sponsors{};
+  /// A daemon has one.
+  std::optional<Journal> journal{};
+  std::vector<std::string> recovery_notes{};
+  bool is_configured = false;
 };
 
 Runtime::Runtime(std::unique_ptr<Parts> parts) : parts_{std::move(parts)} {}
 
-Runtime::~Runtime() { parts_->names.mark_stopped(); }
+Runtime::~Runtime() {
+  parts_->names.mark_stopped();
+  if (!parts_->journal) return;
+  for (const auto& each : parts_->stacks) parts_->journal->remove(each->id());
+  parts_->journal->remove_runtime();
+  forget_libraries(parts_->directory);
+}
 
 Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& directory, Scope scope,
                                                  QueuedOptions queued) {
   Namespace names = WEIR_TRY(Namespace::open(directory, scope == Scope::daemon));
-  if (scope == Scope::daemon) remove_stale_segments(directory);
-  auto queues = std::make_unique<QueueTable>(directory, std::move(queued));
-  queues->abandon_the_rest();
-  return std::unique_ptr<Runtime>{
-      new Runtime{std::make_unique<Parts>(Parts{directory, std::move(names), std::move(queues)})}};
+  auto parts = std::make_unique<Parts>(
+      Parts{directory, std::move(names), std::make_unique<QueueTable>(directory, std::move(queued))});
+  if (scope == Scope::daemon) {
+    parts->journal.emplace(directory);
+    parts->recover();
+  }
+  std::vector<StackId> ids;
+  for (const auto& each : parts->stacks) ids.push_back(each->id());
+  parts->names.keep_only(ids);
+  parts->queues->abandon_the_rest();
+  if (parts->journal) parts->journal->remove_all_but(ids);
+  if (const Result<> recorded = parts->record(); !recorded) parts->recovery_notes.push_back(recorded.error().text());
+  return std::unique_ptr<Runtime>{new Runtime{std::move(parts)}};
+}
+
+const std::vector<std::string>& Runtime::recovery_notes() const { return parts_->recovery_notes; }
+bool Runtime::is_configured() const { return parts_->is_configured; }
+
+void Runtime::mark_configured() {
+  parts_->is_configured = true;
+  std::ignore = parts_->record();
 }
 
 Result<> Runtime::mount(Plan plan, uint32_t layer) {
@@ -98,7 +181,8 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
   Settings settings{.document = to_json(plan.document)};
   auto mounted =
       WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock(), &queues().crew()));
-  auto stack = std::make_unique<LiveStack>(std::move(mounted), std::move(settings));
+  auto stack = std::make_unique<LiveStack>(std::move(mounted), std::move(settings), parts_->recorder());
+  WEIR_TRY(stack->record());
   parts_->names.add(stack->id());
   // A pass for a file that the new stack takes over must not go on being honoured.
   for (const auto& other : parts_->stacks) other->view().recall_leases();
@@ -106,12 +190,25 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
   return {};
 }
 
-Result<> Runtime::unmount(const MountName& name) {
+Result<> Runtime::unmount(const MountName& name, bool is_forced) {
   const auto stack = WEIR_TRY(parts_->find(name));
+  const bool owns_data = std::ranges::any_of((*stack)->plan().modules, [](const PlannedModule& module) {
+    return module.type->hooks.role == Role::driver && !module.type->runs_inline;
+  });
+  if (const auto clients = queues().clients_of((*stack)->id()); owns_data && !is_forced && !clients.empty()) {
+    const std::string others = clients.size() > 1 ? " and " + std::to_string(clients.size() - 1) + " more" : "";
+    return fail(in_quotes(name.text()) + " is in use by process " + std::to_string(clients.front()) + others +
+                "; `weir unmount --force` makes their requests fail");
+  }
+  if (parts_->journal) parts_->journal->remove((*stack)->id());
   parts_->names.remove((*stack)->id());
   (*stack)->mounted().release_clients();
   parts_->stacks.erase(stack);
   return {};
+}
+
+Result<Value> Runtime::upgrade(const std::string& library) {
+  return weir::upgrade(stacks({.is_admin = true}), library, parts_->directory);
 }
 
 Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const {
@@ -144,11 +241,11 @@ Due Runtime::due() const {
 std::vector<std::string> Runtime::keep_time(const Moment& now, bool was_clock_set) {
   std::vector<std::string> lines;
   for (const auto& each : parts_->stacks) {
-    if (!each->due().has_come(now) && !(was_clock_set && each->due().wall != never)) continue;
+    if (!each->due().has_come(now) && !was_clock_set) continue;
     const std::string name = printable(each->plan().mount.text());
     const std::optional<Overlay>& overlay = each->settings().overlay;
     const std::string owner = overlay ? in_quotes(overlay->owner) : "";
-    if (const Result<> kept = each->keep_time(now); !kept) {
+    if (const Result<> kept = each->keep_time(now, was_clock_set); !kept) {
       lines.push_back("cannot bring " + name + " up to date: " + kept.error().text());
     } else if (!owner.empty() && !overlay) {
       lines.push_back(name + " is back at its own settings: the lease of " + owner + " has ended");
@@ -167,7 +264,11 @@ Value Runtime::list(const Peer& peer) const {
     return Value::map(
         {{"mount", plan.mount.text()}, {"execution", Codec<Execution>::write(plan.execution)}, {"modules", modules}});
   };
-  return Value::map({{"stacks", parts_->describe(peer, describe)}});
+  Value answer = Value::map({{"stacks", parts_->describe(peer, describe)}});
+  if (const std::vector<std::string> aside = messages_of_types_set_aside(); !aside.empty()) {
+    answer.add("warnings", Value::list({aside.begin(), aside.end()}));
+  }
+  return answer;
 }
 
 Result<Value> Runtime::statistics(const Peer& peer, const std::optional<MountName>& only) const {
@@ -189,9 +290,11 @@ Result<Value> Runtime::join(const Peer& peer) {
   credentials.insert(credentials.end(), {peer.group, peer.user});
   if (!parts_->tokens.contains(credentials)) {
     if (parts_->tokens.size() == most_sponsors) return fail("too many different users have used this daemon");
-    const std::string& token = parts_->tokens[credentials] = random_text(32);
-    parts_->sponsors[token] = {.user = peer.user, .group = peer.group, .other_groups = peer.other_groups};
+    parts_->add_sponsor(credentials, random_text(32));
+    std::ignore = parts_->record();
   }
+  // A new run may bring a new job.
+  for (const auto& each : parts_->stacks) each->reclaim_channels(machine_clock().now());
   const auto describe = [](const MountedStack& stack) {
     return Value::map({{"mount", stack.plan().mount.text()}, {"id", std::to_string(uint64_t(stack.id()))}});
   };

@@ -38,7 +38,7 @@ class Runtime {
   /// A daemon's stacks share one namespace, and other users may read it. A private runtime serves one process tree.
   enum class Scope : uint8_t { daemon, one_run };
 
-  /// The caller has made `directory` and holds its lock.
+  /// The caller has made `directory` and holds its lock. A daemon takes up what a killed one has left there.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,
                                                  QueuedOptions queued = {});
   /// Removes the stacks' files. Programs that are attached go on under their last limits.
@@ -46,7 +46,16 @@ class Runtime {
 
   /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
   Result<> mount(Plan plan, uint32_t layer = 0);
-  Result<> unmount(const MountName& name);
+  /// Programs that the stack governs go on without it. One that owns its data must be out of use, unless `is_forced`.
+  Result<> unmount(const MountName& name, bool is_forced = false);
+  /// See weir::upgrade.
+  Result<Value> upgrade(const std::string& library);
+
+  /// What the log should say of the stacks that a killed daemon left.
+  [[nodiscard]] const std::vector<std::string>& recovery_notes() const;
+  /// Whether this daemon, or a killed one whose work it has taken up, has mounted its configuration folder.
+  [[nodiscard]] bool is_configured() const;
+  void mark_configured();
 
   /// The stack with that name or id, if `peer` may use it.
   [[nodiscard]] Result<LiveStack*> stack(const Peer& peer, std::string_view name) const;

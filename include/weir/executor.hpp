@@ -94,6 +94,13 @@ class Executor {
   ~Executor() = default;
 };
 
+/// What a module hands to the instance that replaces it, which may be of another build.
+struct SavedState {
+  /// Of the module's own format.
+  uint32_t version = 1;
+  std::string bytes{};
+};
+
 /// The hooks that only a queued stack calls. A module fills in those that it needs.
 class Service {
  public:
@@ -106,6 +113,10 @@ class Service {
   virtual bool poll() = 0;
   virtual void forget(std::span<std::byte> buffers) = 0;
   virtual std::optional<Geometry> geometry() = 0;
+  /// `SavedState save() const`, after `stop`. It takes nothing away: the module goes on if its successor refuses.
+  virtual std::optional<SavedState> save() = 0;
+  /// `Result<> restore(const SavedState&)`, before `start`.
+  virtual Result<> restore(const SavedState& state) = 0;
 
  protected:
   ~Service() = default;
@@ -156,6 +167,14 @@ class ServiceOf final : public Service {
   std::optional<Geometry> geometry() override {
     if constexpr (requires { &Module::geometry; }) return module_.geometry();
     return std::nullopt;
+  }
+  std::optional<SavedState> save() override {
+    if constexpr (requires { &Module::save; }) return module_.save();
+    return std::nullopt;
+  }
+  Result<> restore([[maybe_unused]] const SavedState& state) override {
+    if constexpr (requires { &Module::restore; }) return module_.restore(state);
+    return fail("it has no `restore`");
   }
 
  private:

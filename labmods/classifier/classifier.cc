@@ -120,7 +120,12 @@ class Search {
 
 Verdict Classifier::submit(Request& request, Context& context) const {
   const Rule* rule = Search{*this, request, context}.run();
-  if (rule == nullptr) return forward();
+  if (rule == nullptr) {
+    if (unmatched_hold < 0s) return forward();
+    const std::optional<Instant> first_seen = context.shared<Shared>().note(*request.caller, context.now());
+    const bool is_held = first_seen && context.now() < *first_seen + unmatched_hold;
+    return is_held ? resume_at(*first_seen + unmatched_hold) : forward();
+  }
   if (rule->has_channel) request.channel = request.options_channel = rule->channel;
   if (rule->has_per) request.channel = context.host().channel_for(rule->channel, rule->per, *request.caller);
   return forward(rule->next);

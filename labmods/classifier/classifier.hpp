@@ -2,6 +2,7 @@
 
 #include <weir/hash.hpp>
 #include <weir/module.hpp>
+#include <weir/unmatched.hpp>
 
 #include "match.hpp"
 
@@ -21,9 +22,16 @@ struct Classifier {
 
   struct Options {
     std::vector<Located<WrittenRule>> rules;
-    static constexpr auto fields =
-        std::tuple{field("rules", &Options::rules, "The first match wins; no match means the channel default")};
+    std::optional<bool> report_unmatched;
+    std::optional<Located<Duration>> hold_unmatched;
+    static constexpr auto fields = std::tuple{
+        field("rules", &Options::rules, "The first match wins; no match means the channel default"),
+        field("report_unmatched", &Options::report_unmatched, "Tell the control API of callers that match no rule"),
+        field("hold_unmatched", &Options::hold_unmatched,
+              "Also hold a new such caller, until a rule matches or for this long")};
   };
+
+  using Shared = UnmatchedCallers;
 
   /// What a test looks at. `size` comes last in a rule: only a rule that matches otherwise makes sizes matter.
   enum class Key : uint32_t { job, context, thread, program, path, file_name, pid, user, group, size };
@@ -68,6 +76,8 @@ struct Classifier {
   Result<> configure(const Options& options, Setup& setup);
   Verdict submit(Request& request, Context& context) const;
 
+  /// Negative if they are not even reported.
+  Duration unmatched_hold;
   Slice<Rule> rules;
   Slice<uint32_t> unindexed;
   Slice<Probe> probes;

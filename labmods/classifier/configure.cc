@@ -219,6 +219,11 @@ Result<Classifier::Rule> compile(const Located<WrittenRule>& located, const std:
 }  // namespace
 
 Result<> Classifier::configure(const Options& options, Setup& setup) {
+  unmatched_hold = options.report_unmatched.value_or(false) ? 0s : -1s;
+  if (options.hold_unmatched) {
+    unmatched_hold = options.hold_unmatched->value;
+    if (unmatched_hold > 30s) return bad_input(options.hold_unmatched->where, "hold_unmatched: it is at most 30s");
+  }
   std::vector<Rule> compiled;
   IndexBuilder builder;
   bool has_matched_all = false;

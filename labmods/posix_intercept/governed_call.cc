@@ -22,6 +22,8 @@ bool GovernedCall::admit(Cost cost) {
   bill_ = {.total = cost};
   unbind();
   bind();
+  const auto is_watched = [](const Passage& passage) { return passage.stack().header().activity.is_watched(); };
+  watched_since_ = std::ranges::any_of(passages(), is_watched) ? now() : Instant{};
   const bool has_paid = pay();
   if (grants_.empty()) return has_paid;
   obtain_grants();
@@ -37,6 +39,14 @@ void GovernedCall::obtain_grants() {
   if (refusal_ != 0) weir::finish(passages(), bill_, -refusal_, *this);
 }
 
+void GovernedCall::report_activity(Cost moved) {
+  for (const Passage& passage : passages()) {
+    Activity& activity = passage.stack().header().activity;
+    if (!activity.is_watched()) continue;
+    activity.note(passage.request(), moved, latency_, watched_since_ + latency_);
+  }
+}
+
 bool GovernedCall::pay() {
   while (count_ > 0 && !weir::admit(passages(), bill_, *this)) {
     unbind();
@@ -47,6 +57,11 @@ bool GovernedCall::pay() {
 
 void GovernedCall::finish(int64_t result) {
   if (!grants_.empty()) grants_.report(caller_, is_mistaken_ ? 0 : result);
+  if (watched_since_ != Instant{}) [[unlikely]] {
+    latency_ = now() - watched_since_;
+    const bool has_moved = result > 0 && moves_data(sides_.front().op);
+    report_activity({Bytes{has_moved ? static_cast<uint64_t>(result) : 0}, bill_.total.calls});
+  }
   const Bytes unpaid = weir::finish(passages(), bill_, is_mistaken_ ? 0 : result, *this);
   if (unpaid == 0_B) return;
   bill_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
@@ -57,7 +72,10 @@ RouteKey GovernedCall::route() {
   if (!grants_.empty()) return route_unknown;
   if (count_ == 0) return stacks.has_daemon() ? route_free_in_epoch(epoch_) : route_free;
   if (bill_.has_waited || size_ > PassBook::largest_call || this_thread.may_be_vfork_child) return route_unknown;
-  return this_thread.passes.renew(passages(), *this);
+  Cost spent;
+  const RouteKey key = this_thread.passes.renew(passages(), *this, &spent);
+  if (watched_since_ != Instant{} && spent.calls > 0) report_activity(spent);
+  return key;
 }
 
 void GovernedCall::bind() {

@@ -57,6 +57,8 @@ class GovernedCall : public Waiter {
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
   bool namespace_changed() override { return stacks.epoch() != epoch_; }
 
+  /// Tells the stacks that somebody watches of calls that took as long as this one.
+  void report_activity(Cost moved);
   bool pay();
   void obtain_grants();
   [[nodiscard]] bool may_be_cancelled() const;
@@ -72,6 +74,9 @@ class GovernedCall : public Waiter {
   int refusal_ = 0;
   Bill bill_;
   Grants grants_;
+  /// Zero unless somebody watches one of the stacks.
+  Instant watched_since_{};
+  Duration latency_{};
   Caller caller_;
   ThreadName thread_name_;
 };

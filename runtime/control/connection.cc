@@ -1,5 +1,6 @@
 #include "runtime/control/connection.hpp"
 
+#include <malloc.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
@@ -7,6 +8,11 @@
 #include <cstring>
 
 namespace weir::control {
+namespace {
+
+constexpr size_t large_bytes = size_t{512} << 10U;
+
+}  // namespace
 
 Result<Peer> peer_of(int socket) {
   ucred credentials{};
@@ -42,6 +48,7 @@ Connection::Next Connection::step() {
     skips_line_ = true;
   }
   if (skips_line_ || input_.empty()) std::string{}.swap(input_);
+  if (input_.empty() && std::exchange(has_swollen_, false)) ::malloc_trim(0);
   searched_ = input_.size();
   if (!answer_.line.empty()) return send();
   return input_ended_ ? Next::close : receive();
@@ -53,6 +60,7 @@ void Connection::answer_line(size_t end) {
   if (std::exchange(skips_line_, false)) return;
   const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
   answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_) : dispatcher_.answer(line, peer_);
+  has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
 }
 
 Connection::Next Connection::receive() {

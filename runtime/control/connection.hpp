@@ -34,6 +34,8 @@ class Connection {
   size_t searched_ = 0;  ///< No newline lies between the line's start and here.
   bool skips_line_ = false;
   bool input_ended_ = false;
+  /// A line or an answer was so large that the memory which it took should go back to the system.
+  bool has_swollen_ = false;
   Answer answer_;
   size_t sent_ = 0;
 };

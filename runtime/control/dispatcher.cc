@@ -1,7 +1,5 @@
 #include "runtime/control/dispatcher.hpp"
 
-#include <malloc.h>
-
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
@@ -12,9 +10,6 @@ namespace weir::control {
 namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
-
-/// After a line this long, the memory that it took goes back to the system.
-constexpr size_t large_line_bytes = size_t{256} << 10U;
 
 std::string response(const Value& id, std::string_view outcome, const Value& content) {
   std::string text = R"({"jsonrpc":"2.0","id":)";
@@ -225,7 +220,6 @@ Answer Dispatcher::answer(std::string_view line, const Peer& peer) const {
   Answer answer;
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return answer;
   answer.line = Exchange{*this, peer}.answer(line, answer.passed);
-  if (line.size() > large_line_bytes) ::malloc_trim(0);
   if (answer.line.empty()) return {};
   answer.line += '\n';
   return answer;

@@ -33,17 +33,30 @@ Result<Value> mount(Call& call) {
   return Value::map({{"mount", name}, {"warnings", warnings}});
 }
 
-struct UnmountParams {
-  std::string stack;
-  static constexpr auto fields = std::tuple{required_field("stack", &UnmountParams::stack, "The stack's name")};
+struct UnmountParams : StackParams {
+  bool force = false;
+  static constexpr auto fields = with<StackParams>(field("force", &UnmountParams::force, "Even if its data is in use"));
 };
 
 Result<Value> unmount(Call& call) {
   const UnmountParams params = WEIR_TRY(params_of<UnmountParams>(call));
   const MountName name = WEIR_TRY(parse_mount_name(params.stack));
-  WEIR_TRY(call.runtime.unmount(name));
+  WEIR_TRY(call.runtime.unmount(name, params.force));
   call.log("unmounted " + printable(name.text()) + " for " + who(call.peer));
   return Value::map({{"mount", name.text()}});
+}
+
+struct UpgradeParams {
+  std::string library;
+  static constexpr auto fields = std::tuple{required_field("library", &UpgradeParams::library, "The new build's path")};
+};
+
+Result<Value> upgrade(Call& call) {
+  const UpgradeParams params = WEIR_TRY(params_of<UpgradeParams>(call));
+  if (!params.library.starts_with('/')) return bad_input({}, "library: give an absolute path");
+  Value answer = WEIR_TRY(call.runtime.upgrade(params.library));
+  call.log("upgraded " + text_at(answer, "type") + " to " + printable(params.library) + " for " + who(call.peer));
+  return answer;
 }
 
 Result<Value> list(Call& call) {
@@ -111,6 +124,7 @@ constexpr std::array table{
     Method{"report_ungoverned", Access::client, report_ungoverned},
     Method{"stats", Access::anyone, stats},
     Method{"unmount", Access::owner, unmount},
+    Method{"upgrade", Access::owner, upgrade},
     Method{"version", Access::anyone, version},
 };
 
@@ -137,7 +151,8 @@ std::string who(const Peer& peer) { return "user " + std::to_string(peer.user) +
 std::span<const Method> methods() {
   static const std::vector<Method> all = [] {
     std::vector<Method> gathered{table.begin(), table.end()};
-    for (const auto more : {change_methods(), connector_methods(), queue_methods(), reading_methods()}) {
+    for (const auto more :
+         {change_methods(), connector_methods(), queue_methods(), reading_methods(), seeing_methods()}) {
       gathered.insert(gathered.end(), more.begin(), more.end());
     }
     std::ranges::sort(gathered, {}, &Method::name);

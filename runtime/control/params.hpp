@@ -43,6 +43,24 @@ inline Value edited(const Draft& draft) {
   return answer;
 }
 
+struct SomeStacksParams {
+  std::optional<std::string> stack;
+  static constexpr auto fields = std::tuple{field("stack", &SomeStacksParams::stack, "Only this stack")};
+};
+
+/// Adds `"stacks"` to `answer`: what `describe` says of each stack that the call asks about.
+template <class Describe>
+Result<Value> describe_stacks(const Call& call, const SomeStacksParams& params, Value answer, Describe describe) {
+  std::vector<Value>& list = answer.add("stacks", Value::list()).items;
+  const std::vector<LiveStack*> stacks = params.stack
+                                             ? std::vector{WEIR_TRY(call.runtime.stack(call.peer, *params.stack))}
+                                             : call.runtime.stacks(call.peer);
+  for (LiveStack* stack : stacks) list.push_back(WEIR_TRY(Result<Value>{describe(*stack)}));
+  return answer;
+}
+
+inline Value time_now() { return Value::map({{"time_ns", Moment::now().steady.time_since_epoch().count()}}); }
+
 /// A stack file's text, which is called `file` in errors, or else the stack as an object.
 Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key);
 
@@ -56,5 +74,6 @@ std::span<const Method> change_methods();
 std::span<const Method> connector_methods();
 std::span<const Method> queue_methods();
 std::span<const Method> reading_methods();
+std::span<const Method> seeing_methods();
 
 }  // namespace weir::control

@@ -1,29 +1,11 @@
 // The calls that tell of stacks and change nothing.
 #include "runtime/base/json.hpp"
 #include "runtime/control/params.hpp"
+#include "runtime/queued/queue_table.hpp"
 #include "runtime/stack/statistics.hpp"
 
 namespace weir::control {
 namespace {
-
-struct SomeStacksParams {
-  std::optional<std::string> stack;
-  static constexpr auto fields = std::tuple{field("stack", &SomeStacksParams::stack, "Only this stack")};
-};
-
-/// Adds `"stacks"` to `answer`: what `describe` says of each stack that the call asks about.
-template <class Describe>
-Result<Value> describe_stacks(const Call& call, Value answer, Describe describe) {
-  const auto params = WEIR_TRY(params_of<SomeStacksParams>(call));
-  std::vector<Value>& list = answer.add("stacks", Value::list()).items;
-  const std::vector<LiveStack*> stacks = params.stack
-                                             ? std::vector{WEIR_TRY(call.runtime.stack(call.peer, *params.stack))}
-                                             : call.runtime.stacks(call.peer);
-  for (LiveStack* stack : stacks) list.push_back(WEIR_TRY(Result<Value>{describe(*stack)}));
-  return answer;
-}
-
-Value time_now() { return Value::map({{"time_ns", Moment::now().steady.time_since_epoch().count()}}); }
 
 const char* role_name(Role role) {
   switch (role) {
@@ -36,7 +18,8 @@ const char* role_name(Role role) {
 }
 
 Result<Value> stage_info(Call& call) {
-  return describe_stacks(call, Value::map({{"pid", ::getpid()}}), [](const LiveStack& stack) {
+  const auto params = WEIR_TRY(params_of<SomeStacksParams>(call));
+  return describe_stacks(call, params, Value::map({{"pid", ::getpid()}}), [](const LiveStack& stack) {
     Value modules = Value::list();
     for (const PlannedModule& module : stack.plan().modules) {
       const Hooks& hooks = module.type->hooks;
@@ -55,7 +38,12 @@ Result<Value> stage_info(Call& call) {
 }
 
 Result<Value> collect(Call& call) {
-  return describe_stacks(call, time_now(), [](const LiveStack& stack) { return statistics_of(stack.mounted()); });
+  const auto params = WEIR_TRY(params_of<SomeStacksParams>(call));
+  call.runtime.queues().settle();
+  return describe_stacks(call, params, time_now(), [](LiveStack& stack) {
+    stack.reclaim_channels(Moment::now().steady);
+    return statistics_of(stack.mounted());
+  });
 }
 
 Result<Value> show(Call& call) {
@@ -113,6 +101,7 @@ struct QueueStatsParams : StackParams {
 Result<Value> get_queue_stats(Call& call) {
   const auto params = WEIR_TRY(params_of<QueueStatsParams>(call));
   const LiveStack& stack = *WEIR_TRY(call.runtime.stack(call.peer, params.stack));
+  call.runtime.queues().settle();
   if (const auto named = stack.plan().channels.find(params.queue); named != stack.plan().channels.end()) {
     return statistics_of_channel(stack.view(), params.queue, named->second);
   }

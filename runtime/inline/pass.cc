@@ -29,7 +29,7 @@ RouteKey key_of(std::span<const Passage> passages) {
 
 }  // namespace
 
-RouteKey PassBook::renew(std::span<Passage> passages, Clock& clock) {
+RouteKey PassBook::renew(std::span<Passage> passages, Clock& clock, Cost* spent) {
   const RouteKey key = key_of(passages);
   if (key == 0 || is_renewing_) return key;
   Pass& pass = passes_[key % pass_count];
@@ -38,12 +38,15 @@ RouteKey PassBook::renew(std::span<Passage> passages, Clock& clock) {
   if (is_held && pass.calls_left > 0 && pass.bytes_left >= static_cast<int64_t>(size.count)) return key;
 
   is_renewing_ = true;
+  const Cost unused{Bytes{static_cast<uint64_t>(std::max<int64_t>(pass.bytes_left, 0))},
+                    static_cast<uint64_t>(std::max(pass.calls_left, 0))};
+  if (spent != nullptr && pass.key == key && unused.bytes <= pass.lease.bytes) {
+    *spent = {pass.lease.bytes - unused.bytes, pass.lease.calls - unused.calls};
+  }
   pass.key = 0;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   uint64_t calls = first_lease_calls;
   if (is_held) {
-    const Cost unused{Bytes{static_cast<uint64_t>(std::max<int64_t>(pass.bytes_left, 0))},
-                      static_cast<uint64_t>(std::max(pass.calls_left, 0))};
     for (Passage& passage : passages) passage.refund(clock, unused, pass.lease);
     calls = std::clamp(pass.lease.calls * 4, first_lease_calls, most_lease_calls);
   }

@@ -72,7 +72,8 @@ class PassBook {
   }
 
   /// After a call that went through `passages` without waiting: leases for more like it. Returns its key, or 0.
-  RouteKey renew(std::span<Passage> passages, Clock& clock);
+  /// `spent` is set to what the pass that this replaces had covered.
+  RouteKey renew(std::span<Passage> passages, Clock& clock, Cost* spent = nullptr);
 
   /// Gives up all passes. For a new process or a new context; the limits write the leases off by themselves.
   void clear();

@@ -29,6 +29,9 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   WEIR_TRY(mounted_->change(std::move(planned.plan)));
   settings_ = std::move(planned.settings);
   find_due();
+  // The first look, from which waiting is measured.
+  if (!settings_.queue_sizes.empty()) watch_.backlogs(*mounted_, settings_, Moment::now().steady);
+  for (std::string& note : mounted_->take_notes()) warnings.push_back({std::move(note)});
   if (!is_news && view().shape->epoch == epoch) return warnings;
   if (const Result<> recorded = record(); !recorded) {
     warnings.push_back({"the change is made, but a restart would forget it: " + recorded.error().message});
@@ -36,7 +39,9 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   return warnings;
 }
 
-Result<> LiveStack::keep_time(const Moment& now) {
+Result<> LiveStack::keep_time(const Moment& now, bool was_clock_set) {
+  if (next_reclaim_ <= now.steady) reclaim_channels(now.steady);
+  if (!due_.has_come(now) && !(was_clock_set && due_.wall != never)) return {};
   Draft expired = draft(now);
   expired.expire();
   const auto changed = std::move(expired).plan(plan().channels).and_then([&](Draft::Planned planned) {

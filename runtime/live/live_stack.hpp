@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "runtime/live/draft.hpp"
-#include "runtime/stack/mounted_stack.hpp"
+#include "runtime/live/watch.hpp"
 
 namespace weir {
 
@@ -21,9 +21,12 @@ class LiveStack {
   [[nodiscard]] Result<> record() const { return recorder_ ? recorder_(*this) : Result<>{}; }
 
   /// When a lease ends or a timetable moves on.
-  [[nodiscard]] const Due& due() const { return due_; }
+  [[nodiscard]] Due due() const { return {std::min(due_.steady, next_reclaim_), due_.wall}; }
   /// Does what is due.
-  Result<> keep_time(const Moment& now);
+  Result<> keep_time(const Moment& now, bool was_clock_set);
+  /// Clients make channels without telling the runtime, so it looks whenever it is awake anyway.
+  void reclaim_channels(Instant now) { next_reclaim_ = watch_.reclaim(*mounted_, settings_, now); }
+  [[nodiscard]] Watch& watch() { return watch_; }
 
   /// The document that governs now: with the overlay, and with each timetable's present rate.
   [[nodiscard]] Result<Value> in_force(const Moment& now) const;
@@ -42,6 +45,8 @@ class LiveStack {
   Settings settings_;
   Recorder recorder_;
   Due due_;
+  Watch watch_;
+  Instant next_reclaim_ = Instant::max();
 };
 
 }  // namespace weir

@@ -40,6 +40,16 @@ class Arena {
   /// The blocks handed out since the last call that must be zeroed.
   std::vector<Block> take_reused() { return std::exchange(reused_, {}); }
   [[nodiscard]] uint32_t end() const { return end_; }
+  /// Never hands out what lies before `offset` and is not free.
+  void skip_to(uint32_t offset) { end_ = std::max(end_, aligned(offset)); }
+
+  [[nodiscard]] std::vector<Block> free_blocks() const {
+    std::vector<Block> blocks;
+    for (const auto& [size, offsets] : free_by_size_) {
+      for (const uint32_t offset : offsets) blocks.push_back({offset, size});
+    }
+    return blocks;
+  }
 
  private:
   static constexpr uint32_t cache_line = 64;

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <weir/context.hpp>
 
+#include "runtime/memory/activity.hpp"
+
 namespace weir {
 
 static_assert(std::atomic<uint64_t>::is_always_lock_free);
@@ -51,6 +53,7 @@ struct StateHeader {
   std::atomic<uint32_t> epoch;
   /// Goes up at every change. That ends all leases, and those who wait sleep on it.
   std::atomic<uint32_t> generation;
+  Activity activity;
 };
 
 /// One shard of a channel's counters. Its owner adds without a bus lock; all others add to the common lane.
@@ -73,15 +76,19 @@ struct alignas(64) ChannelCounters {
   std::atomic<uint64_t> wait_ns;
 };
 
-/// The first channels are nearly always the busy ones; the rest must stay small enough to have thousands.
-constexpr uint32_t lanes_of(ChannelId channel) { return static_cast<uint32_t>(channel) < channels_per_chunk ? 64 : 4; }
-constexpr uint32_t counters_stride(ChannelId channel) {
-  return sizeof(ChannelCounters) + lanes_of(channel) * sizeof(Lane);
-}
-
 /// Channels that `per` rules make are numbered after all named ones.
 inline constexpr uint32_t first_made_channel = 65536;
 inline constexpr uint32_t max_made_channels = 1024;
+
+/// The first channels are nearly always the busy ones; the rest must stay small enough to have thousands.
+constexpr uint32_t lanes_of(ChannelId channel) {
+  const auto index = static_cast<uint32_t>(channel);
+  if (index < channels_per_chunk) return 64;
+  return index < 256 || index >= first_made_channel ? 4 : 1;
+}
+constexpr uint32_t counters_stride(ChannelId channel) {
+  return sizeof(ChannelCounters) + lanes_of(channel) * sizeof(Lane);
+}
 
 /// An entry of an open-addressed table. Whoever finds its key without `is_named` writes the same name again,
 /// so a client that dies half way harms nobody.

@@ -30,12 +30,20 @@ Result<Namespace> Namespace::open(const std::filesystem::path& directory, bool i
   NamespaceSegment& shared = names.shared();
   shared.header = {};
   shared.boot_time_ns = MachineClock::boot_time_ns();
-  for (auto& slot : shared.stacks) slot = StackId{};
-  shared.is_stopped = 0;
-  names.announce_change();
   if (is_public) ::fchmod(names.segment_.descriptor(), 0644);
   if (is_new) WEIR_TRY(names.segment_.publish());
   return names;
+}
+
+void Namespace::keep_only(std::span<const StackId> ids) {
+  for (auto& slot : shared().stacks) {
+    if (std::ranges::count(ids, load(slot)) == 0) slot = StackId{};
+  }
+  for (const StackId id : ids) {
+    if (std::ranges::count(shared().stacks, id, load) == 0) add(id);
+  }
+  shared().is_stopped = 0;
+  announce_change();
 }
 
 bool Namespace::is_full() const { return std::ranges::find(shared().stacks, StackId{}, load) == shared().stacks.end(); }

@@ -9,7 +9,11 @@ namespace weir {
 class Namespace {
  public:
   /// Takes up the segment of an earlier daemon in `directory`, if there is one, so that its clients follow this one.
+  /// It lists that daemon's stacks until `keep_only`.
   static Result<Namespace> open(const std::filesystem::path& directory, bool is_public);
+
+  /// Drops the stacks of an earlier daemon that this one has not taken up, and adds any that are missing.
+  void keep_only(std::span<const StackId> ids);
 
   [[nodiscard]] bool is_full() const;
   void add(StackId id) { replace(StackId{}, id); }

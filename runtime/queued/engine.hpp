@@ -143,7 +143,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   // engine_change.cc: starting, changing and stopping.
   std::vector<Stage> stages_for(const Plan& current, const Plan& next, const StackView& view);
   void install(std::vector<Stage> stages, const StackView& view);
-  Result<> replace(std::vector<Stage> stages, const StackView& view);
+  Result<> replace(std::vector<Stage> stages, const StackView& view, const std::function<Result<>()>& hand_over);
   Result<> start_modules();
   void stop_modules_but(const std::vector<Stage>& staying);
   bool drain(Duration patience);

@@ -23,6 +23,22 @@ std::optional<size_t> predecessor_of(const PlannedModule& module, const Plan& cu
   return std::nullopt;
 }
 
+/// From each module that has stopped to a new instance with its id, in this build of its type or another.
+Result<> hand_over_states(const Plan& current, const Plan& next) {
+  for (const PlannedModule& module : next.modules) {
+    const auto earlier = std::ranges::find(current.modules, module.id, &PlannedModule::id);
+    if (earlier == current.modules.end() || !earlier->instance || predecessor_of(module, current) ||
+        std::string_view{earlier->type->hooks.name} != module.type->hooks.name) {
+      continue;
+    }
+    const std::optional<SavedState> state = earlier->instance->service().save();
+    if (const Result<> restored = state ? module.instance->service().restore(*state) : Result<>{}; !restored) {
+      return fail("the new " + in_quotes(module.id) + " refuses the state of the old: " + restored.error().message);
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 /// Lets others have turns meanwhile.
@@ -79,7 +95,7 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
     // Only options differ, so requests can stay where they are.
     install(std::move(stages), view);
   } else if (drain(drain_patience)) {
-    WEIR_TRY(replace(std::move(stages), view));
+    WEIR_TRY(replace(std::move(stages), view, [&] { return is_first ? Result<>{} : hand_over_states(current, next); }));
   } else {
     return fail("requests in " + in_quotes(current.mount.text()) + " did not finish within " + to_text(drain_patience) +
                 ", so nothing was changed; is a limit paused?");
@@ -103,12 +119,12 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
 }
 
 /// The old modules stop first, since a new driver may want the same device.
-Result<> Engine::replace(std::vector<Stage> stages, const StackView& view) {
+Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, const std::function<Result<>()>& hand_over) {
   std::vector<Stage> before = stages_;
   const StackView view_before = view_;
   stop_modules_but(stages);
   install(std::move(stages), view);
-  Result<> started = start_modules();
+  Result<> started = hand_over().and_then([this] { return start_modules(); });
   if (started) return {};
   stop_modules_but(before);
   install(std::move(before), view_before);

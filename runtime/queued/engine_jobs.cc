@@ -28,6 +28,8 @@ void Engine::start(Job& job) {
   job.arrival = ++arrivals_;
   job.due = job.total;
   now_ = Instant::min();
+  if (view_.header().activity.is_watched()) [[unlikely]]
+    job.watched_since = now();
   advance(job);
 }
 
@@ -261,6 +263,11 @@ void Engine::cancel(const Origin& origin) {
 }
 
 void Engine::count(const Job& job) {
+  if (job.watched_since != Instant{}) [[unlikely]] {
+    const Instant end = clock_.now();
+    const Bytes moved{moves_data(job.op) && job.result > 0 ? static_cast<uint64_t>(job.result) : 0};
+    view_.header().activity.note(job, {moved, job.total.calls}, end - job.watched_since, end);
+  }
   ChannelCounters& channel = view_.counters(job.channel);
   if (!moves_data(job.op))
     return add(is_metadata(job.op) ? channel.metadata_calls : channel.sync_calls, job.total.calls);

@@ -41,6 +41,8 @@ struct Progress {
   Bytes paid{};
   Bytes instalment{};
   Instant waiting_since{};
+  /// Its arrival, if somebody was watching the stack then.
+  Instant watched_since{};
   uint16_t slot = 0;
   State state = State::ready;
   uint8_t at = 0;

@@ -210,6 +210,16 @@ void QueueTable::abandon_the_rest() {
   }
 }
 
+std::vector<uint32_t> QueueTable::clients_of(StackId stack) const {
+  const std::lock_guard lock{parts_->mutex};
+  std::set<uint32_t> pids;
+  for (const auto& [id, entry] : parts_->entries) {
+    const QueueRecord& record = entry.files->record();
+    if (record.stack == stack && entry.queue->is_open() && entry.files->has_client()) pids.insert(record.owner.pid);
+  }
+  return {pids.begin(), pids.end()};
+}
+
 void QueueTable::settle() const {
   const std::lock_guard lock{parts_->mutex};
   for (const auto& [id, entry] : parts_->entries) entry.queue->settle();

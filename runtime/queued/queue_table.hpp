@@ -13,6 +13,7 @@
 
 namespace weir {
 
+enum class StackId : uint64_t;
 class Crew;
 class MountedStack;
 struct Peer;
@@ -49,6 +50,9 @@ class QueueTable {
   void take_up(const MountedStack& stack);
   /// Tells the clients of all other queues that such a runtime left that their stacks are gone, and removes the files.
   void abandon_the_rest();
+
+  /// The processes that have a queue on the stack.
+  [[nodiscard]] std::vector<uint32_t> clients_of(StackId stack) const;
 
   /// Takes in what clients have reported, so that the counters are up to date.
   void settle() const;

@@ -8,6 +8,7 @@
 #include "runtime/memory/futex.hpp"
 #include "runtime/queued/engine.hpp"
 #include "runtime/stack/made_channels.hpp"
+#include "runtime/stack/statistics.hpp"
 
 namespace weir {
 
@@ -40,6 +41,30 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
   WEIR_TRY(state.publish());
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock}};
   stack->crew_ = crew;
+  WEIR_TRY(stack->change(std::move(plan)));
+  return stack;
+}
+
+Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesystem::path& directory, Remains remains,
+                                                            Plan plan, Clock& clock, Crew* crew) {
+  const auto path_of = [&](SegmentName::Part part) { return directory / SegmentName{remains.id, part}.text(); };
+  Segment state = WEIR_TRY(Segment::open(path_of(SegmentName::Part::state)));
+  if (state.size() < remains.placement.state_size() || state.as<StateHeader>().header.magic != segment_magic) {
+    return fail("its shared memory is damaged");
+  }
+  // The runtime may have died in the middle of a change that its journal does not have. Clients may have seen that
+  // change's shape, and written to the memory that it added.
+  uint32_t epoch = state.as<StateHeader>().epoch;
+  if (const auto shape = Segment::open(path_of(SegmentName::Part::shape)); shape && shape->size() >= sizeof(Shape)) {
+    epoch = shape->as<Shape>().epoch;
+  }
+  remains.placement.skip_to(static_cast<uint32_t>(state.size()));
+
+  std::unique_ptr<MountedStack> stack{new MountedStack{directory, remains.id, remains.layer, std::move(state), clock}};
+  stack->crew_ = crew;
+  stack->epoch_ = epoch;
+  stack->placement_ = std::move(remains.placement);
+  stack->plan_.channels = std::move(remains.channels);
   WEIR_TRY(stack->change(std::move(plan)));
   return stack;
 }
@@ -89,7 +114,40 @@ Result<> MountedStack::change(Plan plan) {
   if (is_new_epoch) std::ignore = shape_->publish();
   view_.header().epoch.store(epoch_, std::memory_order_release);
   announce_change();
+  turn.reset();
+
+  plan_.document = {};
+  for (PlannedModule& module : engine_ ? std::span<PlannedModule>{} : plan_.modules) {
+    module.instance.reset();
+    module.data = std::vector<std::byte>{};
+  }
   return {};
+}
+
+void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
+  if (channels.empty()) return;
+  std::optional<Engine::Turn> turn;
+  if (engine_) turn.emplace(*engine_);
+  view_.recall_leases();
+  for (const ChannelId channel : channels) {
+    MadeChannel& made = view_.made_channels()[static_cast<uint32_t>(channel) - first_made_channel];
+    const ChannelId parent = made.parent;
+    if (std::ranges::count(plan_.channels, parent, &ChannelIds::value_type::second) > 0) {
+      const ChannelTotals totals = totals_of(view_, channel);
+      ChannelCounters& counters = view_.counters(parent);
+      auto& [read, written] = counters.common.moved;
+      read.bytes += totals.read_bytes;
+      read.calls += totals.read_ops;
+      written.bytes += totals.write_bytes;
+      written.calls += totals.write_ops;
+      counters.sync_calls += totals.sync_ops;
+      counters.metadata_calls += totals.meta_ops;
+      counters.wait_ns += static_cast<uint64_t>(totals.waited.count());
+    }
+    made.is_named = 0;
+    zero(placement_.blocks_of(channel));
+    made.key = MadeChannel::vacated;
+  }
 }
 
 Result<> MountedStack::start_engine() {

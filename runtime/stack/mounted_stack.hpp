@@ -20,6 +20,16 @@ class MountedStack {
   /// A queued stack needs a `crew`.
   static Result<std::unique_ptr<MountedStack>> create(const std::filesystem::path& directory, Plan plan, uint32_t layer,
                                                       Clock& clock, Crew* crew = nullptr);
+  /// What a runtime that was killed knew of a stack.
+  struct Remains {
+    StackId id;
+    uint32_t layer;
+    Placement placement;
+    ChannelIds channels;
+  };
+  /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
+  static Result<std::unique_ptr<MountedStack>> take_up(const std::filesystem::path& directory, Remains remains,
+                                                       Plan plan, Clock& clock, Crew* crew);
   MountedStack(const MountedStack&) = delete;
   MountedStack& operator=(const MountedStack&) = delete;
   /// Removes the files. Clients that are attached go on as they were.
@@ -30,6 +40,8 @@ class MountedStack {
   Result<> change(Plan plan);
   /// Lets all clients go, those who wait too.
   void release_clients();
+  /// Makes room for new ones. What they counted goes to their parents, so that sums never fall.
+  void free_made_channels(std::span<const ChannelId> channels);
 
   /// What queued modules have said as they started, since the last call.
   [[nodiscard]] std::vector<std::string> take_notes() const;
@@ -37,7 +49,9 @@ class MountedStack {
 
   [[nodiscard]] StackId id() const { return id_; }
   [[nodiscard]] uint32_t layer() const { return layer_; }
+  /// Without its document; and in an inline stack, whose shape has all that they made, without the instances.
   [[nodiscard]] const Plan& plan() const { return plan_; }
+  [[nodiscard]] const Placement& placement() const { return placement_; }
   [[nodiscard]] const StackView& view() const { return view_; }
   /// Null unless the stack is queued.
   [[nodiscard]] const std::shared_ptr<Engine>& engine() const { return engine_; }

@@ -18,6 +18,11 @@ class Placement {
   [[nodiscard]] std::vector<Block> blocks_of(ChannelId channel) const;
   std::vector<Block> take_reused() { return arena_.take_reused(); }
   [[nodiscard]] uint32_t state_size() const { return arena_.end(); }
+  void skip_to(uint32_t offset) { arena_.skip_to(offset); }
+
+  /// For a journal, and back.
+  [[nodiscard]] Value record() const;
+  static Result<Placement> from_record(const Value& record);
 
  private:
   /// By chunk number.

@@ -32,6 +32,8 @@ struct Operand {
   enum class Count : uint8_t {
     one,
     optional,
+    /// All the words that are left and are no options, or none.
+    any,
     /// The first word that is no option, or the first after `--`, and all that follow, untouched. At least one.
     rest,
   };

@@ -85,9 +85,9 @@ Result<> read_options(const Command& command, const std::vector<std::string>& wo
 
 Result<> read_operands(const Command& command, std::span<const std::string> words, Arguments& arguments) {
   for (const Operand& operand : command.operands) {
-    if (words.empty() && operand.count == Operand::Count::optional) continue;
+    if (words.empty() && (operand.count == Operand::Count::optional || operand.count == Operand::Count::any)) continue;
     if (words.empty()) return bad_input({}, std::string{operand.name} + " is missing");
-    const auto taken = operand.count == Operand::Count::rest ? words : words.first(1);
+    const auto taken = operand.count >= Operand::Count::any ? words : words.first(1);
     arguments.set(operand.name, {taken.begin(), taken.end()});
     words = words.subspan(taken.size());
   }
@@ -98,6 +98,7 @@ Result<> read_operands(const Command& command, std::span<const std::string> word
 std::string usage_of(const Operand& operand) {
   const std::string name = operand.name;
   if (operand.count == Operand::Count::optional) return '[' + name + ']';
+  if (operand.count == Operand::Count::any) return '[' + name + "...]";
   return operand.count == Operand::Count::rest ? "-- " + name + "..." : name;
 }
 

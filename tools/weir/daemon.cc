@@ -8,6 +8,8 @@
 #include "runtime/base/directory.hpp"
 #include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
+#include "tools/weir/live/daemon_options.hpp"
+#include "tools/weir/output.hpp"
 #include "tools/weir/queued_options.hpp"
 
 namespace weir::cli {
@@ -32,6 +34,8 @@ void prepare_process() {
 
 Result<int> serve(const Arguments& arguments) {
   const QueuedOptions queued = WEIR_TRY(queued_options(arguments));
+  const std::optional<uint32_t> admin_group = WEIR_TRY(admin_group_in(arguments));
+  const std::vector<std::filesystem::path> stack_files = WEIR_TRY(configured_stack_files(arguments));
   prepare_process();
   spdlog::logger logger{"weir", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
   const auto log = [&](const std::string& line) { logger.log(spdlog::level::info, spdlog::string_view_t{line}); };
@@ -40,8 +44,21 @@ Result<int> serve(const Arguments& arguments) {
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued));
-  const auto server = WEIR_TRY(control::Server::create(
-      *runtime, {.directory = directory, .abstract_name = runtime->abstract_name(), .log = log}));
+  for (const std::string& note : runtime->recovery_notes()) log(note);
+  // Tidying up now would lose the stacks that were taken up, so the directory is left as a crash leaves it.
+  const auto must = [&](auto result) {
+    if (!result && !runtime->recovery_notes().empty()) {
+      report(result.error());
+      std::_Exit(1);
+    }
+    return result;
+  };
+  const auto server = WEIR_TRY(must(control::Server::create(
+      *runtime,
+      {.directory = directory, .abstract_name = runtime->abstract_name(), .log = log, .admin_group = admin_group})));
+  mount_configured_stacks(*runtime, stack_files, log);
+  const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
+  if (metrics) log("metrics are at " + metrics->url());
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
   WEIR_TRY(server->run());
   log("stopping");
@@ -52,7 +69,7 @@ const Registration registration{{
     .name = "daemon",
     .summary = "Run the runtime in the foreground, until SIGTERM or SIGINT",
     .example = "export WEIR_DIR=$HOME/weir\nweir daemon &",
-    .options = with_queued_options({}),
+    .options = with_queued_options({config_option, admin_group_option, metrics_option}),
     .run = serve,
 }};
 

@@ -1,5 +1,6 @@
 #include "runtime/control/client.hpp"
 #include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
 
@@ -16,27 +17,64 @@ std::string modules_text(const Value& modules) {
   return text;
 }
 
-Result<int> list_stacks(const Arguments& arguments) {
-  const Value answer = WEIR_TRY(control::call_daemon("list"));
-  const std::vector<Value>& stacks = member(answer, "stacks").items;
-  if (arguments.has("--json")) {
-    print_json(answer);
-  } else if (stacks.empty()) {
-    say("no stack that you may use is mounted");
-  } else {
-    Table table;
-    table.add({"STACK", "EXECUTION", "MODULES"});
-    for (const Value& stack : stacks) {
-      table.add({member(stack, "mount").text, member(stack, "execution").text, modules_text(member(stack, "modules"))});
-    }
-    print(table.text());
+Value list_runs() {
+  Value runs = Value::list();
+  for (const RunNote& run : find_runs()) {
+    Result<control::Client> client = control::Client::connect(run.directory, 1s);
+    const Value listed = client ? client->call("list").value_or(Value{}) : Value{};
+    if (member(listed, "stacks").items.empty()) continue;
+    runs.items.push_back(Value::map(
+        {{"pid", run.pid}, {"job", run.job}, {"command", run.command}, {"stacks", member(listed, "stacks")}}));
   }
+  return runs;
+}
+
+std::string stacks_table(const Value& stacks) {
+  if (stacks.items.empty()) return {};
+  Table table;
+  table.add({"STACK", "EXECUTION", "MODULES"});
+  for (const Value& stack : stacks.items) {
+    table.add({member(stack, "mount").text, member(stack, "execution").text, modules_text(member(stack, "modules"))});
+  }
+  return table.text();
+}
+
+std::string runs_table(const Value& runs) {
+  if (runs.items.empty()) return {};
+  Table table;
+  table.add({"RUN", "JOB", "STACK", "MODULES", "COMMAND"});
+  for (const Value& run : runs.items) {
+    const std::string& job = member(run, "job").text;
+    for (const Value& stack : member(run, "stacks").items) {
+      table.add({member(run, "pid").text, job.empty() ? "-" : job, member(stack, "mount").text,
+                 modules_text(member(stack, "modules")), member(run, "command").text});
+    }
+  }
+  return table.text();
+}
+
+Result<int> list_stacks(const Arguments& arguments) {
+  const Value runs = list_runs();
+  Result<Value> listed = control::call_daemon("list");
+  if (!listed && listed.error().fault == Fault::not_found && !runs.items.empty()) {
+    listed = Value::map({{"stacks", Value::list()}});
+  }
+  Value answer = WEIR_TRY(std::move(listed));
+  for (const Value& warning : member(answer, "warnings").items) say("warning: " + warning.text);
+  if (arguments.has("--json")) {
+    if (!runs.items.empty()) answer.add("runs", runs);
+    print_json(answer);
+    return 0;
+  }
+  const std::string mounted = stacks_table(member(answer, "stacks"));
+  if (mounted.empty() && runs.items.empty()) say("no stack that you may use is mounted");
+  print(mounted + (mounted.empty() || runs.items.empty() ? "" : "\n") + runs_table(runs));
   return 0;
 }
 
 const Registration registration{{
     .name = "ls",
-    .summary = "List the mounted stacks",
+    .summary = "List the mounted stacks, and the runs that have stacks of their own",
     .example = "weir ls --json",
     .options = {json_option},
     .run = list_stacks,

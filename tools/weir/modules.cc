@@ -90,7 +90,13 @@ Result<int> describe_modules(const Arguments& arguments) {
   Value types = Value::list();
   Table table;
   table.add({"TYPE", "TAKES", "INLINE", "DOES"});
-  for (const ModuleType* type : module_types()) {
+  std::vector<const ModuleType*> all{module_types().begin(), module_types().end()};
+  for (const std::string& name : types_on_module_path()) {
+    const Result<const ModuleType*> type = find_module_type({name});
+    if (!type) say("warning: " + type.error().message);
+    if (type && std::ranges::count(all, *type) == 0) all.push_back(*type);
+  }
+  for (const ModuleType* type : all) {
     types.items.push_back(type_json(*type));
     table.add({type->hooks.name, kinds_text(type->takes), type->runs_inline ? "yes" : "no", type->help});
   }

@@ -14,9 +14,14 @@ namespace {
 Result<int> mount(const Arguments& arguments) {
   const std::string file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
   const std::string text = WEIR_TRY(read_document(file));
-  // A bad file is reported as one, whether or not a daemon runs and would take it from this user.
-  WEIR_TRY(in_file(file, parse_yaml(text).and_then([](const Value& document) { return plan_stack(document); })));
-  const Value answer = WEIR_TRY(control::call_daemon("mount", Value::map({{"text", text}, {"file", file}})));
+  const Value document = WEIR_TRY(in_file(file, parse_yaml(text)));
+  Result<Value> mounted = control::call_daemon("mount", Value::map({{"text", text}, {"file", file}}));
+  // A bad file is reported as one, whether or not a daemon runs and would take it from this user. The daemon judges
+  // first, since it may know module types that this process does not.
+  if (!mounted && (mounted.error().fault == Fault::not_found || mounted.error().fault == Fault::denied)) {
+    WEIR_TRY(in_file(file, plan_stack(document)));
+  }
+  const Value answer = WEIR_TRY(std::move(mounted));
   for (const Value& warning : member(answer, "warnings").items) {
     std::fprintf(stderr, "%s\n", printable(warning.text).c_str());
   }

@@ -11,6 +11,7 @@
 #include "runtime/base/symbols.hpp"
 #include "runtime/control/client.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/supervisor.hpp"
 #include "tools/weir/statistics_table.hpp"
@@ -42,8 +43,16 @@ class Run {
     WEIR_TRY(attach(std::move(wanted)));
 
     // Process 1 has orphans to reap, and takes the runtime with it when it ends.
-    if (!arguments_.has("--stats") && reach_.paths.empty() && ::getpid() != 1) return exec();
-    const int status = WEIR_TRY(supervise([this] { return exec(); }));
+    const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
+    if (!reports && ::getpid() != 1) return exec();
+    std::optional<Progress> progress;
+    std::function<void()> tick;
+    if (arguments_.has("--progress")) {
+      progress.emplace(reported_runtime().directory);
+      tick = [&] { progress->update(); };
+    }
+    const int status = WEIR_TRY(supervise([this] { return exec(); }, tick, Progress::interval));
+    if (progress) progress->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGTERM) == 0) ::waitpid(own_->pid, nullptr, 0);
     WEIR_TRY(reported);
@@ -65,7 +74,7 @@ class Run {
     std::string links = daemon_ ? daemon_links(wanted) : "";
     // With no stack of its own, a private runtime still learns which paths were touched.
     if (has_own_stacks_ || !reach_.paths.empty() || !daemon_) {
-      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own)));
+      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunNote::of_command(arguments_.values("CMD"))));
       Reach reach = reach_;
       reach.bound_stack = reach.paths.empty() ? "" : "all";
       links += link_text(own_->address, reach);
@@ -87,6 +96,10 @@ class Run {
     if (has_own_stacks_ || !links.empty()) reach.paths = reach.excepted = {};
     reach.bound_stack.clear();
     return links + link_text(daemon_->address, reach);
+  }
+
+  [[nodiscard]] const Address& reported_runtime() const {
+    return has_own_stacks_ || !daemon_ ? own_->address : daemon_->address;
   }
 
   [[nodiscard]] NamespaceSegment* own_namespace() const {
@@ -130,7 +143,7 @@ class Run {
     }
     if (!arguments_.has("--stats")) return {};
 
-    const Address& address = has_own_stacks_ || !daemon_ ? own_->address : daemon_->address;
+    const Address& address = reported_runtime();
     Result<control::Client> client = control::Client::connect(address.directory);
     if (!client && address.is_private) client = control::Client::connect_abstract(address.socket);
     const Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
@@ -161,7 +174,8 @@ const Registration registration{{
     .name = "run",
     .summary = "Run a program, and all that it starts, through stacks",
     .example = "weir run --read 50MiB/s -- tar cf backup.tar /srv/data\nweir run --job etl -- make -j8",
-    .options = {{"--limit", "RATE", "Bytes read and written together, so a copy counts twice"},
+    .options = {{"--limit", "RATE",
+                 "Bytes read and written together, so a copy counts twice; any rate may be a timetable"},
                 {"--read", "RATE", "Bytes read"},
                 {"--write", "RATE", "Bytes written"},
                 {"--iops", "N", "Read, write and sync calls a second"},
@@ -173,6 +187,7 @@ const Registration registration{{
                 {"--strict", nullptr, "A program that cannot be governed fails to start"},
                 {"--exempt", "PROGRAM", "Leave this program alone; may repeat", true},
                 {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
+                {"--progress", nullptr, "Show what has moved, and how fast, on standard error"},
                 {"--stats", "FILE", "Write statistics as JSON when CMD ends; - prints a summary to standard error"}},
     .operands = {{"CMD", "The program and its arguments", Operand::Count::rest}},
     .usage_status = own_failure,

@@ -1,6 +1,5 @@
-#include "runtime/control/client.hpp"
-#include "runtime/stack/plan.hpp"
 #include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/statistics_table.hpp"
 
@@ -8,9 +7,9 @@ namespace weir::cli {
 namespace {
 
 Result<int> print_statistics(const Arguments& arguments) {
-  Value params;
-  if (const auto name = arguments.value("NAME")) params.add("stack", WEIR_TRY(parse_mount_name(*name)).text());
-  const Value answer = WEIR_TRY(control::call_daemon("stats", params));
+  Target target = WEIR_TRY(find_target(arguments.value("NAME")));
+  const Value answer =
+      WEIR_TRY(target.client.call("stats", target.stack ? Value::map({{"stack", *target.stack}}) : Value{}));
   if (arguments.has("--json")) {
     print_json(answer);
     return 0;
@@ -25,7 +24,7 @@ const Registration registration{{
     .summary = "Print what each channel has moved and waited since its stack was mounted",
     .example = "weir stats fs::/data --json",
     .options = {json_option},
-    .operands = {{"NAME", "Only this stack", Operand::Count::optional}},
+    .operands = {{"NAME", target_help, Operand::Count::optional}},
     .run = print_statistics,
 }};
 

@@ -7,7 +7,7 @@ namespace {
 
 Result<int> unmount(const Arguments& arguments) {
   const MountName name = WEIR_TRY(parse_mount_name(*arguments.value("NAME")));
-  WEIR_TRY(control::call_daemon("unmount", Value::map({{"stack", name.text()}})));
+  WEIR_TRY(control::call_daemon("unmount", Value::map({{"stack", name.text()}, {"force", arguments.has("--force")}})));
   return 0;
 }
 
@@ -15,6 +15,7 @@ const Registration registration{{
     .name = "unmount",
     .summary = "Take a stack out of the daemon's namespace",
     .example = "weir unmount fs::/data",
+    .options = {{"--force", nullptr, "Even if programs are using data that the stack owns; their requests fail"}},
     .operands = {{"NAME", "The stack's name, as `weir ls` prints it"}},
     .run = unmount,
 }};

@@ -22,7 +22,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view directory_prefix = "weir-run-";
 /// How long a process may take from exec to attaching. One that was killed on the way never arrives.
 constexpr Duration longest_arrival = 5s;
 constexpr Duration arrival_poll = 5ms;
@@ -39,10 +38,8 @@ class PrivateDirectory {
   }
 
   Result<fs::path> make() {
-    const char* temporary = guest::find_variable(environ, "TMPDIR");
-    const bool has_shm = ::access("/dev/shm", W_OK | X_OK) == 0;
-    const fs::path parent = has_shm ? "/dev/shm" : (temporary != nullptr && *temporary == '/' ? temporary : "/tmp");
-    std::string name = (parent / directory_prefix).string() + "XXXXXX";
+    const fs::path parent = private_directories_parent();
+    std::string name = (parent / private_directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
       return system_failure("cannot make a directory in " + in_quotes(parent.string()));
     return path_ = name;
@@ -59,7 +56,7 @@ void sweep(const fs::path& parent) {
        entry.increment(error)) {
     const fs::path& path = entry->path();
     struct stat status {};
-    if (!path.filename().string().starts_with(directory_prefix) || ::lstat(path.c_str(), &status) != 0 ||
+    if (!path.filename().string().starts_with(private_directory_prefix) || ::lstat(path.c_str(), &status) != 0 ||
         !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
       continue;
     }
@@ -111,7 +108,7 @@ void send(Descriptor report, const Value& message) {
   std::ignore = ::write(report.get(), text.data(), text.size());
 }
 
-Result<> serve(std::vector<LayeredPlan>& plans, Descriptor& report) {
+Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor& report) {
   PrivateDirectory own;
   const fs::path directory = WEIR_TRY(own.make());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
@@ -121,6 +118,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, Descriptor& report) {
   const std::string token = random_text(32);
   const auto server = WEIR_TRY(control::Server::create(
       *runtime, {.directory = directory, .token = token, .abstract_name = runtime->abstract_name()}));
+  WEIR_TRY(note.write(directory));
   std::ignore = ::chdir("/");
 
   runtime->namespace_segment().as<NamespaceSegment>().arriving = 1;
@@ -142,16 +140,16 @@ Result<> serve(std::vector<LayeredPlan>& plans, Descriptor& report) {
   ::_exit(0);
 }
 
-[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, Descriptor report) {
+[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor report) {
   detach(report);
-  const Result<> served = serve(plans, report);
+  const Result<> served = serve(plans, note, report);
   if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
   ::_exit(1);
 }
 
 }  // namespace
 
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans) {
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
   const Descriptor reading{ends[0]};
@@ -160,7 +158,7 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans) {
   const pid_t middle = ::fork();
   if (middle < 0) return system_failure("cannot start a runtime");
   if (middle == 0) {
-    if (::fork() == 0) become_runtime(plans, std::move(writing));
+    if (::fork() == 0) become_runtime(plans, note, std::move(writing));
     ::_exit(0);
   }
   writing = Descriptor{};

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include "runtime/stack/plan.hpp"
+#include "tools/weir/live/target.hpp"
 #include "tools/weir/run/link_text.hpp"
 
 namespace weir::cli {
@@ -20,6 +21,6 @@ struct PrivateRuntime {
 
 /// Returns once the stacks are mounted. The runtime then expects one arrival, the caller's, and ends by itself when
 /// no process is attached or on its way.
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans);
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note);
 
 }  // namespace weir::cli

@@ -29,8 +29,11 @@ Result<Value> limits_of(const Arguments& arguments) {
   for (const auto& [option, key, counts_calls] : limit_options) {
     const std::optional<std::string> text = arguments.value(option);
     if (!text) continue;
-    const auto valid = [](auto /*rate*/) {};
-    const Result<> read = counts_calls ? parse_call_rate(*text).map(valid) : parse_byte_rate(*text).map(valid);
+    const auto valid = [](const auto& /*rate*/) {};
+    Result<> read = counts_calls ? parse_call_rate(*text).map(valid) : parse_byte_rate(*text).map(valid);
+    if (Timetable::looks_like(*text)) {
+      read = Timetable::parse(*text, counts_calls ? Timetable::Unit::calls : Timetable::Unit::bytes).map(valid);
+    }
     if (!read) return fail(std::string{option} + ": " + read.error().message, Fault::bad_input);
     if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text)) say(std::string{option} + ": " + *hint);
     limits.add(key, *text);

@@ -28,7 +28,7 @@ void let_go_of_descriptors() {
 
 }  // namespace
 
-Result<int> supervise(const std::function<int()>& start) {
+Result<int> supervise(const std::function<int()>& start, const std::function<void()>& tick, Duration interval) {
   sigset_t all;
   sigset_t inherited_mask;
   sigfillset(&all);
@@ -49,7 +49,13 @@ Result<int> supervise(const std::function<int()>& start) {
 
   for (bool is_stopping = false;;) {
     siginfo_t signal{};
-    if (::sigwaitinfo(&all, &signal) < 0) continue;
+    const timespec patience{interval / 1s, (interval % 1s).count()};
+    if (::sigtimedwait(&all, &signal, tick ? &patience : nullptr) < 0) {
+      if (errno == EAGAIN) tick();
+      continue;
+    }
+    // A line of progress that nobody reads is no reason to end the command.
+    if (signal.si_signo == SIGPIPE && signal.si_pid == parent) continue;
     const bool is_stop = signal.si_signo == SIGTSTP || signal.si_signo == SIGTTIN || signal.si_signo == SIGTTOU;
     is_stopping = is_stopping || is_stop;
     // What the terminal sends has reached the whole process group, but a hang-up goes to the session's leader alone.

@@ -3,12 +3,14 @@
 
 #include <functional>
 #include <weir/result.hpp>
+#include <weir/units.hpp>
 
 namespace weir::cli {
 
 /// Runs `start`, which execs or returns an exit status, in a child. Passes signals on to it, reaps whatever else ends
-/// meanwhile, as process 1 must, and returns the child's wait status.
-Result<int> supervise(const std::function<int()>& start);
+/// meanwhile, as process 1 must, and returns the child's wait status. Calls `tick`, if there is one, every `interval`.
+Result<int> supervise(const std::function<int()>& start, const std::function<void()>& tick = {},
+                      Duration interval = {});
 
 /// The exit status that stands for `wait_status`. If that is a fatal signal, this process dies of it where it can.
 int end_like(int wait_status);

@@ -1,0 +1,68 @@
+// Callers whose requests matched no rule. Freestanding.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <optional>
+#include <weir/hash.hpp>
+#include <weir/request.hpp>
+
+namespace weir {
+
+/// The `Shared` of a module that classifies, if it has one. The control API reads it.
+struct UnmatchedCallers {
+  /// One for each user, job and program.
+  struct Entry {
+    std::atomic<uint64_t> key;
+    /// 0 until the rest is written.
+    std::atomic<int64_t> first_seen_ns;
+    std::atomic<int64_t> last_seen_ns;
+    uint32_t user;
+    uint32_t pid;
+    std::array<char, 64> job;
+    std::array<char, 32> program;
+  };
+
+  /// An entry that has not been seen for this long makes room for another.
+  static constexpr Duration memory = 1min;
+
+  /// When the caller was first seen; nothing if there is no room for it.
+  std::optional<Instant> note(const Caller& caller, Instant now) {
+    const int64_t now_ns = now.time_since_epoch().count();
+    const uint64_t key = mix(mix(caller.user, caller.job), caller.program) | 1U;
+    Entry* oldest = &entries[key / 2 % entries.size()];
+    for (size_t probe = 0; probe < 8; ++probe) {
+      Entry& entry = entries[(key / 2 + probe) % entries.size()];
+      if (entry.key == key) {
+        // Rarely, so that busy threads do not fight over the line.
+        if (now_ns - entry.last_seen_ns > Duration{100ms}.count()) entry.last_seen_ns = now_ns;
+        const int64_t first_ns = entry.first_seen_ns;
+        if (first_ns == 0) fill(entry, caller, now_ns);
+        return Instant{Duration{first_ns == 0 ? now_ns : std::min(first_ns, now_ns)}};
+      }
+      if (entry.last_seen_ns < oldest->last_seen_ns) oldest = &entry;
+    }
+    int64_t last_ns = oldest->last_seen_ns;
+    if (last_ns != 0 && now_ns - last_ns < memory.count()) return std::nullopt;
+    if (!oldest->last_seen_ns.compare_exchange_strong(last_ns, now_ns)) return now;
+    oldest->first_seen_ns = 0;
+    oldest->key = key;
+    fill(*oldest, caller, now_ns);
+    return now;
+  }
+
+  std::array<Entry, 128> entries;
+
+ private:
+  static void fill(Entry& entry, const Caller& caller, int64_t now_ns) {
+    entry.user = caller.user;
+    entry.pid = caller.pid;
+    entry.job = {};
+    entry.program = {};
+    std::copy_n(caller.job.begin(), std::min(caller.job.size(), entry.job.size()), entry.job.begin());
+    std::copy_n(caller.program.begin(), std::min(caller.program.size(), entry.program.size()), entry.program.begin());
+    entry.first_seen_ns = now_ns;
+  }
+};
+
+}  // namespace weir

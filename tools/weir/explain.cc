@@ -1,0 +1,104 @@
+#include "runtime/live/explain.hpp"
+
+#include <weir/text.hpp>
+
+#include "runtime/base/install_tree.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/yaml.hpp"
+#include "runtime/stack/mounted_stack.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/table.hpp"
+
+namespace weir::cli {
+namespace {
+
+Value question_in(const Arguments& arguments) {
+  std::string path = *arguments.value("PATH");
+  if (std::error_code error; !parse_mount_name(path)) {
+    path = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  }
+  Value question = Value::map({{"path", path}, {"user", ::geteuid()}});
+  for (const std::string key : {"op", "size", "user", "group", "pid", "program", "job", "thread", "context"}) {
+    if (const auto given = arguments.value("--" + key)) question.set(key, *given);
+  }
+  if (Value* program = question.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
+  return question;
+}
+
+Result<Value> ask_file(const std::string& name, const Value& params) {
+  const std::string file = WEIR_TRY(find_stack_file(name));
+  const Value document = WEIR_TRY(load_yaml(file));
+  const Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  Warnings none;
+  const Question question = WEIR_TRY(Codec<Question>::read(params, none));
+  Value stacks = Value::list();
+  if (reach_of(plan.mount, resolved_path_of(plan.mount), question.path) > 0) {
+    stacks.items.push_back(WEIR_TRY(explain(plan.document, question)));
+  }
+  return Value::map({{"stacks", stacks}});
+}
+
+Result<Value> ask(const Arguments& arguments, const Value& question) {
+  if (const auto file = arguments.value("--stack")) return ask_file(*file, question);
+  return WEIR_TRY(find_target(arguments.value("--run"))).client.call("explain", question);
+}
+
+std::string explanation_text(const Value& stack) {
+  Table table;
+  table.add({"stack", member(stack, "mount").text});
+  for (const Value& rule : member(stack, "rules").items) {
+    table.add({"rule", member(rule, "number").text + " of " + member(rule, "module").text + ": " +
+                           to_json(member(rule, "rule"))});
+  }
+  if (member(stack, "rules").items.empty()) table.add({"rule", "none matches"});
+  table.add({"channel", member(stack, "channel").text});
+  std::string way;
+  for (const Value& module : member(stack, "modules").items) way += (way.empty() ? "" : " -> ") + module.text;
+  table.add({"modules", way});
+  for (const Value& limits : member(stack, "limits").items) {
+    std::string text;
+    for (const Value& limit : limits.items) {
+      if (limit.key != "module" && limit.key != "of") text += limit.key + ' ' + limit.text + ", ";
+    }
+    table.add({"limit", text + "for the " + member(limits, "of").text + ", in " + member(limits, "module").text});
+  }
+  return table.text();
+}
+
+Result<int> print_explanation(const Arguments& arguments) {
+  const Value question = question_in(arguments);
+  const Value answer = WEIR_TRY(ask(arguments, question));
+  if (arguments.has("--json")) {
+    print_json(answer);
+    return 0;
+  }
+  const std::vector<Value>& stacks = member(answer, "stacks").items;
+  for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
+  if (stacks.empty()) print("no stack governs " + in_quotes(member(question, "path").text) + '\n');
+  return 0;
+}
+
+const Registration registration{{
+    .name = "explain",
+    .summary = "Say which stack, rule, channel and limits a request would get",
+    .example = "weir explain /data/app.log --op write --program rsync --job etl",
+    .options = {{"--op", "OP", "read, write, sync, or a metadata call; by default read"},
+                {"--size", "SIZE", "The size of the read or write; by default 4KiB"},
+                {"--program", "NAME", "The executable"},
+                {"--job", "NAME", "The job"},
+                {"--user", "USER", "By default you"},
+                {"--group", "GROUP", "By default that user's groups"},
+                {"--pid", "PID", "The process's id"},
+                {"--thread", "NAME", "The thread's name"},
+                {"--context", "TAG", "The thread's context tag"},
+                {"--stack", "FILE", "Ask this stack file, and not the daemon"},
+                {"--run", "PID|JOB", "Ask the private runtime of this `weir run`, and not the daemon"},
+                json_option},
+    .operands = {{"PATH", "A file, which need not exist, or a stack's name"}},
+    .run = print_explanation,
+}};
+
+}  // namespace
+}  // namespace weir::cli

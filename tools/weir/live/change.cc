@@ -1,0 +1,63 @@
+#include "tools/weir/live/change.hpp"
+
+#include <ctime>
+#include <weir/text.hpp>
+
+#include "runtime/base/yaml.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+Result<Value> options_in(const std::vector<std::string>& words) {
+  Value options = Value::map();
+  for (const std::string& word : words) {
+    const size_t equals = word.find('=');
+    if (equals == 0 || equals == std::string::npos) {
+      return bad_input({}, in_quotes(word) + " is not KEY=VALUE, such as rate=20MiB/s");
+    }
+    const std::string text = word.substr(equals + 1);
+    Result<Value> value = text.empty() ? Value{} : Value{text};
+    if (text.starts_with('[') || text.starts_with('{')) value = parse_yaml(text);
+    if (!value) return bad_input({}, word.substr(0, equals) + ": " + value.error().message);
+    options.set(word.substr(0, equals), std::move(*value));
+  }
+  return options;
+}
+
+std::string local_time_text(const Value& seconds) {
+  const std::time_t time = std::stoll(seconds.text);
+  std::tm parts{};
+  std::array<char, 32> text{};
+  std::strftime(text.data(), text.size(), "%a %H:%M", ::localtime_r(&time, &parts));
+  return text.data();
+}
+
+}  // namespace
+
+void report_answer_warnings(const Value& answer) {
+  for (const Value& warning : member(answer, "warnings").items) {
+    std::fprintf(stderr, "%s%s\n", warning.text.starts_with("warning") ? "weir: " : "",
+                 printable(warning.text).c_str());
+  }
+}
+
+Result<int> change_module(const Arguments& arguments, const char* method, Value params) {
+  params.add("options", WEIR_TRY(options_in(arguments.values("KEY=VALUE"))));
+  Target target = WEIR_TRY(find_target(arguments.value("NAME")));
+  params.add("stack", WEIR_TRY(target.stack_with_module(*arguments.value("ID"))));
+  params.add("module", *arguments.value("ID"));
+  if (const auto version = arguments.value(version_option.name)) params.add("version", *version);
+  const Value answer = WEIR_TRY(target.client.call(method, std::move(params)));
+  report_answer_warnings(answer);
+  if (const Value* until = answer.find("until")) {
+    say("this holds until the timetable's next slot, at " + local_time_text(*until));
+  }
+  if (const Value* owner = answer.find("overlay")) {
+    say("the controller " + in_quotes(owner->text) + " is in charge, and what it sets comes first");
+  }
+  if (arguments.has("--json")) print_json(answer);
+  return 0;
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,26 @@
+// What an operator can ask of `weir daemon`.
+#pragma once
+
+#include "runtime/control/server.hpp"
+#include "runtime/metrics/endpoint.hpp"
+#include "tools/weir/command.hpp"
+
+namespace weir::cli {
+
+inline constexpr Option config_option{"--config", "DIR", "Mount the stack files in DIR at the start"};
+inline constexpr Option admin_group_option{"--admin-group", "GROUP",
+                                           "Its members may do all that the daemon's user may"};
+inline constexpr Option metrics_option{"--metrics", "[HOST:]PORT", "Serve Prometheus metrics; by default on loopback"};
+
+Result<std::optional<uint32_t>> admin_group_in(const Arguments& arguments);
+
+/// In order of name. Without the option, and without WEIR_DIR, they are those of the system's or the user's folder.
+Result<std::vector<std::filesystem::path>> configured_stack_files(const Arguments& arguments);
+/// A bad file is logged and left out. After a crash nothing is mounted anew: the journal has what was changed since.
+void mount_configured_stacks(Runtime& runtime, const std::vector<std::filesystem::path>& files,
+                             const control::Log& log);
+
+/// Null if they were not asked for. The server must be run before this is destroyed.
+Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& arguments, control::Server& server);
+
+}  // namespace weir::cli

@@ -1,0 +1,21 @@
+// From two answers of `activity` to what happened between them.
+#pragma once
+
+#include <optional>
+#include <weir/value.hpp>
+
+namespace weir::cli {
+
+/// 0 if there is none.
+double number_at(const Value& map, std::string_view key);
+
+/// `{"seconds", "stacks": [{"mount", "limits", "channels": [...], "processes": [...]}]}`, with rates a second, the mean
+/// number of waiting requests and latency percentiles. Channels and processes are in order, the busiest first.
+Value rates_between(const Value& before, const Value& after);
+
+/// "1.4 MiB/s".
+std::string rate_text(double bytes_per_second);
+/// The one of `limits` that `rates` come closest to, as "50.0 MiB/s", and the part of it that they use.
+std::optional<std::pair<std::string, double>> nearest_limit(const Value& limits, const Value& rates);
+
+}  // namespace weir::cli

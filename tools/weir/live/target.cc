@@ -1,0 +1,134 @@
+#include "tools/weir/live/target.hpp"
+
+#include <charconv>
+#include <weir/text.hpp>
+
+#include "runtime/base/directory.hpp"
+#include "runtime/base/files.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/stack/plan.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* note_file = "run.json";
+constexpr const char* note_version = "1";
+constexpr size_t longest_command = 200;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string own_home() {
+  const std::string named = variable("WEIR_DIR");
+  std::error_code error;
+  return named.empty() ? ""
+                       : fs::weakly_canonical(fs::absolute(named, error) / "weir.sock", error).parent_path().native();
+}
+
+uint32_t pid_in(std::string_view text) {
+  uint32_t pid = 0;
+  std::from_chars(text.begin(), text.end(), pid);
+  return pid;
+}
+
+uint32_t parent_of(uint32_t pid) {
+  constexpr std::string_view field = "\nPPid:\t";
+  const std::string status = read_whole("/proc/" + std::to_string(pid) + "/status").value_or("");
+  const size_t at = status.find(field);
+  return at == std::string::npos ? 0 : pid_in(std::string_view{status}.substr(at + field.size()));
+}
+
+Result<RunNote> find_run(const std::string& name) {
+  const std::vector<RunNote> runs = find_runs();
+  std::vector<RunNote> found;
+  if (name.find_first_not_of("0123456789") == std::string::npos) {
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.pid == pid_in(name); });
+  }
+  if (found.empty()) {
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
+    if (found.size() > 1) return fail("several runs have the job " + in_quotes(name) + "; give a pid from `weir ls`");
+  }
+  // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
+  if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
+  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
+    if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
+  }
+  return fail("no `weir run` with limits of its own has the pid or job " + in_quotes(name) +
+                  ", and a stack's name reads like fs::/data; `weir ls` lists both",
+              Fault::not_found);
+}
+
+}  // namespace
+
+RunNote RunNote::of_command(const std::vector<std::string>& words) {
+  RunNote note{.pid = static_cast<uint32_t>(::getpid()), .job = variable("WEIR_JOB"), .home = own_home()};
+  if (note.job.empty()) note.job = variable("SLURM_JOB_ID");
+  for (const std::string& word : words) note.command += (note.command.empty() ? "" : " ") + word;
+  note.command.resize(std::min(note.command.size(), longest_command));
+  return note;
+}
+
+Result<> RunNote::write(const fs::path& runtime_directory) const {
+  return replace_whole(
+      runtime_directory / note_file,
+      to_json(
+          Value::map({{"version", note_version}, {"pid", pid}, {"job", job}, {"command", command}, {"home", home}})));
+}
+
+fs::path private_directories_parent() {
+  if (::access("/dev/shm", W_OK | X_OK) == 0) return "/dev/shm";
+  const std::string temporary = variable("TMPDIR");
+  return temporary.starts_with('/') ? temporary : "/tmp";
+}
+
+std::vector<RunNote> find_runs() {
+  std::vector<RunNote> runs;
+  const fs::path parent = private_directories_parent();
+  for (const std::string& name : names_in(parent)) {
+    if (!name.starts_with(private_directory_prefix)) continue;
+    const Result<Value> note =
+        read_whole(parent / name / note_file, ::geteuid() == 0 ? Whose::anyones : Whose::own).and_then(parse_json);
+    if (!note || member(*note, "version").text != note_version || member(*note, "home").text != own_home()) continue;
+    if (!control::Client::connect(parent / name, 1s)) continue;
+    runs.push_back({pid_in(member(*note, "pid").text), member(*note, "job").text, member(*note, "command").text,
+                    own_home(), parent / name});
+  }
+  std::ranges::sort(runs, {}, &RunNote::pid);
+  return runs;
+}
+
+Result<std::string> Target::stack_where(const std::function<bool(const Value&)>& is_meant, const std::string& what) {
+  if (stack) return *stack;
+  const Value info = WEIR_TRY(client.call("stage_info"));
+  const std::vector<Value>& stacks = member(info, "stacks").items;
+  // Its limits come first, and the only stack there is gives the better error.
+  const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
+  if (found == stacks.end()) return fail("that run has no stack " + what, Fault::not_found);
+  return member(*found, "id").text;
+}
+
+Result<std::string> Target::stack_with_module(const std::string& id) {
+  const auto has_module = [&](const Value& info) {
+    return std::ranges::any_of(member(info, "modules").items,
+                               [&](const Value& module) { return member(module, "id").text == id; });
+  };
+  return stack_where(has_module, "with a module " + in_quotes(id));
+}
+
+Result<Target> find_target(const std::optional<std::string>& name) {
+  if (name && !name->empty() && name->find("::") == std::string::npos && !name->starts_with('/')) {
+    const RunNote run = WEIR_TRY(find_run(*name));
+    return Target{WEIR_TRY(control::Client::connect(run.directory))};
+  }
+  std::optional<std::string> stack;
+  if (name) stack = WEIR_TRY(parse_mount_name(*name)).text();
+  const fs::path directory = WEIR_TRY(find_runtime_directory());
+  return Target{WEIR_TRY(control::Client::connect(directory)), stack};
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,49 @@
+#include "tools/weir/run/progress.hpp"
+
+#include <algorithm>
+#include <array>
+#include <weir/quantity.hpp>
+
+#include "tools/weir/live/rates.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+double byte_rate(const Value& stack) {
+  return number_at(stack, "read_bytes_per_second") + number_at(stack, "write_bytes_per_second");
+}
+
+}  // namespace
+
+Progress::Progress(std::filesystem::path runtime_directory)
+    : directory_{std::move(runtime_directory)}, first_{look()}, last_{first_} {}
+
+/// A connection for each look, so that the command inherits none and a restarted daemon is found.
+Value Progress::look() {
+  Result<control::Client> client = control::Client::connect(directory_, 200ms);
+  return client ? client->call("activity", Value::map({{"sample", false}})).value_or(Value{}) : Value{};
+}
+
+void Progress::show(bool is_last) {
+  const Value now = look();
+  const Value whole = rates_between(first_, now);
+  const std::vector<Value>& stacks = member(whole, "stacks").items;
+  if (stacks.empty()) return;
+  // Limits add up, so a byte may be counted by several stacks. The busiest speaks for the run.
+  const auto busiest = std::ranges::max_element(stacks, {}, byte_rate);
+  const Value recent = is_last ? whole : rates_between(std::exchange(last_, now), now);
+  const Value& rates = member(recent, "stacks").items.at(static_cast<size_t>(busiest - stacks.begin()));
+  const double seconds = number_at(whole, "seconds");
+
+  std::string text = rounded_bytes(number_at(*busiest, "read_bytes_per_second") * seconds) + " read, " +
+                     rounded_bytes(number_at(*busiest, "write_bytes_per_second") * seconds) + " written, " +
+                     rate_text(byte_rate(rates)) + (is_last ? " on average" : "");
+  if (const auto limit = nearest_limit(member(rates, "limits"), rates)) text += " (limit: " + limit->first + ')';
+  const auto elapsed = static_cast<long>(seconds);
+  const bool is_terminal = ::isatty(STDERR_FILENO) != 0;
+  std::fprintf(stderr, "%sweir: %ld:%02ld:%02ld %s%s%s", is_terminal ? "\r" : "", elapsed / 3600, elapsed / 60 % 60,
+               elapsed % 60, text.c_str(), is_terminal ? "\033[K" : "", is_terminal && !is_last ? "" : "\n");
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,38 @@
+#include <weir/text.hpp>
+
+#include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+Result<int> upgrade(const Arguments& arguments) {
+  std::error_code error;
+  const std::string library = std::filesystem::canonical(*arguments.value("LIBRARY"), error);
+  if (error) return bad_input({}, "cannot read " + in_quotes(*arguments.value("LIBRARY")) + ": " + error.message());
+  Target target = WEIR_TRY(find_target(arguments.value("--run")));
+  const Value answer = WEIR_TRY(target.client.call("upgrade", Value::map({{"library", library}})));
+  if (arguments.has("--json")) {
+    print_json(answer);
+    return 0;
+  }
+  const std::string type = printable(member(answer, "type").text);
+  for (const Value& stack : member(answer, "stacks").items) {
+    print("upgraded " + type + " in " + printable(stack.text) + '\n');
+  }
+  if (member(answer, "stacks").items.empty()) say("no stack has a " + type + " yet; the next will get this build");
+  return 0;
+}
+
+const Registration registration{{
+    .name = "upgrade",
+    .summary = "Move every instance of a module to a new build of it",
+    .example = "weir upgrade build/libtally.so",
+    .options = {{"--run", "PID|JOB", "In the private runtime of this `weir run`, and not in the daemon"}, json_option},
+    .operands = {{"LIBRARY", "The new build"}},
+    .run = upgrade,
+}};
+
+}  // namespace
+}  // namespace weir::cli
