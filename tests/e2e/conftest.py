@@ -19,6 +19,7 @@ from harness.sandbox import Sandbox  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default="build/dev", help="the build tree (default: %(default)s)")
     parser.addoption("--prefix", type=Path, help="the tree to test (default: a temporary install of the build)")
+    parser.addoption("--soak", type=int, default=4, help="seconds for each long fio run (default: %(default)s)")
 
 
 @contextmanager
