@@ -7,6 +7,9 @@
 //     const int64_t result = co_await next.write(request.offset, request.data);
 //     co_return result < 0 ? result : co_await next.write(request.offset + half, request.data);
 //   }
+//
+// Give the result of a co_await a name before testing it. GCC 12.2 miscompiles a coroutine that has `co_await` in the
+// condition of an `if`, `while` or `switch` and no local variable (its bug 106188).
 #pragma once
 
 #include <coroutine>

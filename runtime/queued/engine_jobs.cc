@@ -25,6 +25,9 @@ void set_due(Job& job) {
 }  // namespace
 
 void Engine::start(Job& job) {
+  // The stack's memory is gone.
+  if (is_stopped()) [[unlikely]]
+    return refuse(job, -ESHUTDOWN);
   job.arrival = ++arrivals_;
   job.due = job.total;
   now_ = Instant::min();

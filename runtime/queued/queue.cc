@@ -33,7 +33,7 @@ Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void>
     : id_{id},
       owner_{std::move(owner)},
       caller_{owner_.user, owner_.group, owner_.pid, owner_.other_groups, owner_.program, owner_.resolved_program,
-              owner_.job},
+              owner_.job,  {},           {},         owner_.account},
       rings_{rings},
       memory_{std::move(memory)},
       engine_{std::move(engine)},

@@ -15,6 +15,7 @@ struct Owner {
   std::string program{};
   std::string resolved_program{};
   std::string job{};
+  std::string account{};
 };
 
 /// Requests are taken during the engine's turns, so they keep their order whichever thread takes them.

@@ -30,6 +30,7 @@ struct OwnerFile {
   std::string program;
   std::string resolved_program;
   std::string job;
+  std::string account;
 
   static constexpr auto fields = std::tuple{
       field("version", &OwnerFile::version, "Of this file and of the rings"),
@@ -43,6 +44,7 @@ struct OwnerFile {
       field("program", &OwnerFile::program, "As the client said"),
       field("resolved_program", &OwnerFile::resolved_program, "As the client said"),
       field("job", &OwnerFile::job, "As the client said"),
+      field("account", &OwnerFile::account, "As the client said"),
   };
 };
 
@@ -60,7 +62,7 @@ Result<> write_record(const fs::path& path, const QueueRecord& record) {
   const Owner& owner = record.owner;
   const std::string text = to_json(Codec<OwnerFile>::write(
       {layout_version, std::to_string(uint64_t(record.stack)), record.depth, record.size, owner.user, owner.group,
-       owner.pid, owner.other_groups, owner.program, owner.resolved_program, owner.job}));
+       owner.pid, owner.other_groups, owner.program, owner.resolved_program, owner.job, owner.account}));
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (file && ::write(file.get(), text.data(), text.size()) == std::ssize(text)) return {};
   return system_failure("cannot write " + in_quotes(path.string()));
@@ -78,9 +80,9 @@ Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
       file.size < Rings::buffers_offset(file.depth)) {
     return fail(in_quotes(path.string()) + " is of another version");
   }
-  return QueueRecord{
-      id, StackId{leading_number(file.stack)}, file.depth, file.size,
-      Owner{file.user, file.group, file.pid, file.other_groups, file.program, file.resolved_program, file.job}};
+  return QueueRecord{id, StackId{leading_number(file.stack)}, file.depth, file.size,
+                     Owner{file.user, file.group, file.pid, file.other_groups, file.program, file.resolved_program,
+                           file.job, file.account}};
 }
 
 }  // namespace

@@ -147,18 +147,19 @@ Result<OpenedQueue> QueueTable::open(const MountedStack& stack, const Peer& peer
   if (wish.depth == 0 || wish.depth > max_queue_depth) {
     return bad_input({}, "a queue's depth runs from 1 to " + std::to_string(max_queue_depth));
   }
-  if (std::max({wish.program.size(), wish.resolved_program.size(), wish.job.size()}) > longest_name) {
+  if (std::max({wish.program.size(), wish.resolved_program.size(), wish.job.size(), wish.account.size()}) >
+      longest_name) {
     return bad_input({}, "the names of a program and a job have at most " + std::to_string(longest_name) + " bytes");
   }
   const uint32_t depth = std::bit_ceil(wish.depth);
   const uint64_t pages = (std::min(wish.buffers, options.max_memory).count + Rings::page - 1) / Rings::page;
   // The id must fit a JSON number.
-  const QueueRecord record{
-      .id = random_number() >> 12U,
-      .stack = stack.id(),
-      .depth = depth,
-      .size = Rings::buffers_offset(depth) + pages * Rings::page,
-      .owner = {peer.user, peer.group, peer.pid, peer.other_groups, wish.program, wish.resolved_program, wish.job}};
+  const QueueRecord record{.id = random_number() >> 12U,
+                           .stack = stack.id(),
+                           .depth = depth,
+                           .size = Rings::buffers_offset(depth) + pages * Rings::page,
+                           .owner = {peer.user, peer.group, peer.pid, peer.other_groups, wish.program,
+                                     wish.resolved_program, wish.job, wish.account}};
 
   OpenedQueue opened{.id = record.id, .segment = {}};
   const auto make = [&]() -> Result<> {

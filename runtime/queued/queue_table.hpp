@@ -25,6 +25,7 @@ struct QueueWish {
   std::string program{};
   std::string resolved_program{};
   std::string job{};
+  std::string account{};
 };
 
 struct OpenedQueue {
