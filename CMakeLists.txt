@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 include(cmake/Settings.cmake)
 include(cmake/Modules.cmake)
 
-set(parts kit labmods runtime client stacks tools)
+set(parts kit labmods runtime controller client stacks tools)
 if(BUILD_TESTING)
   enable_testing()
   list(APPEND parts tests bench)

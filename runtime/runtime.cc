@@ -8,6 +8,7 @@
 #include "runtime/base/random.hpp"
 #include "runtime/base/unix_socket.hpp"
 #include "runtime/base/yaml.hpp"
+#include "runtime/live/declared_jobs.hpp"
 #include "runtime/live/journal.hpp"
 #include "runtime/live/upgrade.hpp"
 #include "runtime/memory/access.hpp"
@@ -122,6 +123,7 @@ struct Runtime::Parts {
   std::string abstract_name = "weir-" + random_text(24);
   Stacks stacks{};
   UngovernedPrograms ungoverned{};
+  DeclaredJobs declared_jobs{};
   /// One token for each set of credentials, however many runs it starts.
   std::map<std::vector<uint32_t>, std::string> tokens{};
   std::map<std::string, Peer, std::less<>> sponsors{};
@@ -328,6 +330,8 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
   }
   return fail("no segment is named " + in_quotes(name), Fault::not_found);
 }
+
+DeclaredJobs& Runtime::declared_jobs() const { return parts_->declared_jobs; }
 
 bool Runtime::note_ungoverned(const std::string& run, const std::string& program, const std::string& reason) {
   return parts_->ungoverned.note(run, program, reason);

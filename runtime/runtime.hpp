@@ -12,6 +12,7 @@
 
 namespace weir {
 
+class DeclaredJobs;
 class LiveStack;
 class MountedStack;
 class QueueTable;
@@ -78,6 +79,7 @@ class Runtime {
   /// A name for the control socket that outlives the directory, and needs no rights to it.
   [[nodiscard]] const std::string& abstract_name() const;
   [[nodiscard]] QueueTable& queues() const;
+  [[nodiscard]] DeclaredJobs& declared_jobs() const;
   /// The namespace's segment.
   [[nodiscard]] const Segment& namespace_segment() const;
 

@@ -118,8 +118,9 @@ BriefDescriptor open_queue(const Link& link, StackId stack, size_t buffer_size, 
   std::array<char, 20> digits{};
   add_parameter(line, "stack", {digits.data(), std::to_chars(digits.begin(), digits.end(), uint64_t(stack)).ptr});
   line << R"(,"layout":)" << long{layout_version} << R"(,"buffers":)" << static_cast<long>(buffer_size);
-  for (const auto& [name, value] : {std::pair{"job", caller.job}, std::pair{"program", caller.program},
-                                    std::pair{"resolved_program", caller.resolved_program}}) {
+  for (const auto& [name, value] :
+       {std::pair{"job", caller.job}, std::pair{"account", caller.account}, std::pair{"program", caller.program},
+        std::pair{"resolved_program", caller.resolved_program}}) {
     constexpr size_t room_to_end = 64;
     line << ",\"" << name << "\":\"";
     for (size_t at = 0; at < value.size() && line.size() + room_to_end < Line::max_size; ++at) {

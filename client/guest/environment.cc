@@ -40,6 +40,7 @@ Amendments::Amendments(char* const* environment, const Heritage& heritage, bool 
     if (!value.empty() && find_variable(environment, name) == nullptr) add(name, {value});
   };
   hand_down(job_variable, value_of(slurm_job_variable) == heritage.job ? "" : heritage.job);
+  hand_down(account_variable, value_of(slurm_account_variable) == heritage.account ? "" : heritage.account);
   hand_down(context_variable, heritage.context);
   hand_down(warned_variable, heritage.has_warned ? "1" : "");
   hand_down(confined_variable, heritage.is_confined ? "1" : "");

@@ -11,6 +11,8 @@ inline constexpr const char* preload_variable = "LD_PRELOAD";
 inline constexpr const char* sanitizer_variable = "ASAN_OPTIONS";
 inline constexpr const char* job_variable = "WEIR_JOB";
 inline constexpr const char* slurm_job_variable = "SLURM_JOB_ID";
+inline constexpr const char* account_variable = "WEIR_ACCOUNT";
+inline constexpr const char* slurm_account_variable = "SLURM_JOB_ACCOUNT";
 inline constexpr const char* context_variable = "WEIR_CONTEXT";
 /// Set once a process has said that a runtime is lost, so that its descendants do not repeat it.
 inline constexpr const char* warned_variable = "WEIR_WARNED";
@@ -28,6 +30,7 @@ struct Heritage {
   std::string_view context{};
   bool has_warned = false;
   bool is_confined = false;
+  std::string_view account{};
 };
 
 /// The changes that an environment needs. It allocates nothing, since it runs in vfork children.
@@ -55,7 +58,7 @@ class Amendments {
   char* const* environment_;
   size_t entry_count_ = 0;
   size_t count_ = 0;
-  std::array<Amendment, 7> amendments_{};
+  std::array<Amendment, 8> amendments_{};
 };
 
 }  // namespace weir::guest

@@ -33,7 +33,8 @@ class DaemonSource final : public Source {
                                                 {"buffers", buffers.count},
                                                 {"program", encoded(names.program)},
                                                 {"resolved_program", encoded(names.resolved_program)},
-                                                {"job", encoded(names.job)}})));
+                                                {"job", encoded(names.job)},
+                                                {"account", encoded(names.account)}})));
     Warnings none;
     const Value* id = answer.find("queue");
     return OpenedQueue{WEIR_TRY(Codec<uint64_t>::read(id != nullptr ? *id : Value{}, none)), std::move(segment)};

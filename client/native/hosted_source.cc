@@ -75,7 +75,7 @@ class HostedSource final : public Source {
     const auto lock = WEIR_TRY(enter());
     const Names& names = process_names();
     return runtime_->queues().open(*stack_, this_process(),
-                                   {depth, buffers, names.program, names.resolved_program, names.job});
+                                   {depth, buffers, names.program, names.resolved_program, names.job, names.account});
   }
 
   Result<Descriptor> open_pipe(uint64_t queue) override {

@@ -46,7 +46,8 @@ InlinePermit::InlinePermit(Op op, std::string_view path, Bytes size)
     : path_{path}, context_{thread_context()}, groups_{credentials().other_groups} {
   const Credentials& own = credentials();
   const Names& names = process_names();
-  caller_ = {own.user, own.group, own.pid, groups_, names.program, names.resolved_program, names.job, {}, context_};
+  caller_ = {own.user,  own.group, own.pid,  groups_,      names.program, names.resolved_program,
+             names.job, {},        context_, names.account};
   request_ = {.op = op, .size = size, .path = path_, .caller = &caller_};
   bill_.total = {moves_data(op) ? size : 0_B, 1};
 }

@@ -43,9 +43,11 @@ const Names& process_names() {
     const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
     std::error_code unknown;
     const std::string job = variable("WEIR_JOB");
+    const std::string account = variable("WEIR_ACCOUNT");
     return Names{std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
                  std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
-                 (job.empty() ? variable("SLURM_JOB_ID") : job).substr(0, 256)};
+                 (job.empty() ? variable("SLURM_JOB_ID") : job).substr(0, 256),
+                 (account.empty() ? variable("SLURM_JOB_ACCOUNT") : account).substr(0, 256)};
   }();
   return names;
 }

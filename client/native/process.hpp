@@ -12,6 +12,7 @@ struct Names {
   std::string program;
   std::string resolved_program;
   std::string job;
+  std::string account;
 };
 
 const Names& process_names();

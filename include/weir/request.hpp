@@ -42,7 +42,7 @@ inline constexpr ChannelId default_channel{0};
 enum class ModuleIndex : uint8_t {};
 inline constexpr ModuleIndex no_module{0xff};
 
-/// Who asks. `job` and `context` are what the program says of itself.
+/// Who asks. `job`, `account` and `context` are what the program says of itself.
 struct Caller {
   uint32_t user = 0;
   uint32_t group = 0;
@@ -54,6 +54,7 @@ struct Caller {
   std::string_view job{};
   std::string_view thread{};
   std::string_view context{};
+  std::string_view account{};
 };
 
 /// What a limit counts.

@@ -42,6 +42,12 @@ WEIR_API const char* weir_last_error(void);
  * own calls if Weir governs the process. The first 125 bytes of `tag` are copied. NULL goes back to WEIR_CONTEXT. */
 WEIR_API void weir_set_context(const char* tag);
 
+/* For a controller that runs IO-Sets, which otherwise finds both in the job's traffic: how long one of this job's
+ * iterations takes when it runs alone, and that this process begins (1) or ends (0) an I/O phase. Each is one call of
+ * the daemon, and does not wait for the job's turn. */
+WEIR_API int weir_declare_period(int64_t nanoseconds);
+WEIR_API int weir_declare_phase(int is_in_phase);
+
 /* Runtimes and stacks. */
 
 /* Connects to the daemon in `directory`; NULL means the one that the `weir` command would find. */

@@ -12,6 +12,7 @@ using Key = Classifier::Key;
 std::string_view text_of(Key key, const Request& request) {
   switch (key) {
     case Key::job: return request.caller->job;
+    case Key::account: return request.caller->account;
     case Key::context: return request.caller->context;
     case Key::thread: return request.caller->thread;
     case Key::program: return request.caller->program;

@@ -34,7 +34,7 @@ struct Classifier {
   using Shared = UnmatchedCallers;
 
   /// What a test looks at. `size` comes last in a rule: only a rule that matches otherwise makes sizes matter.
-  enum class Key : uint32_t { job, context, thread, program, path, file_name, pid, user, group, size };
+  enum class Key : uint32_t { job, account, context, thread, program, path, file_name, pid, user, group, size };
 
   /// One alternative for one key: a pattern, or a range of numbers.
   struct Test {

@@ -114,9 +114,9 @@ Alternatives accounts(Key key, const AnyOf<std::string>& written, Setup& setup) 
 
 Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup) {
   std::vector<Alternatives> conditions;
-  for (const auto& [key, patterns] :
-       {std::pair{Key::job, &match.job}, std::pair{Key::context, &match.context}, std::pair{Key::thread, &match.thread},
-        std::pair{Key::program, &match.program}, std::pair{Key::path, &match.path}}) {
+  for (const auto& [key, patterns] : {std::pair{Key::job, &match.job}, std::pair{Key::account, &match.account},
+                                      std::pair{Key::context, &match.context}, std::pair{Key::thread, &match.thread},
+                                      std::pair{Key::program, &match.program}, std::pair{Key::path, &match.path}}) {
     if (patterns->empty()) continue;
     Alternatives& alternatives = conditions.emplace_back();
     for (const auto& [pattern, where] : *patterns) {

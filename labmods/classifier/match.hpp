@@ -26,6 +26,7 @@ struct Match {
   AnyOf<std::string> program;
   AnyOf<std::string> thread;
   AnyOf<std::string> job;
+  AnyOf<std::string> account;
   AnyOf<std::string> context;
 
   static constexpr auto fields =
@@ -38,6 +39,7 @@ struct Match {
                  field("program", &Match::program, "A glob on the executable's base name"),
                  field("thread", &Match::thread, "A glob on the thread's name"),
                  field("job", &Match::job, "A glob on the job's name"),
+                 field("account", &Match::account, "A glob on the account that the job is billed to"),
                  field("context", &Match::context, "A glob on the thread's context tag")};
 };
 

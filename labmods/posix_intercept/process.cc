@@ -48,6 +48,7 @@ struct Identity {
   KeptText program;
   KeptText resolved_program;
   KeptText job;
+  KeptText account;
   KeptText context;
   std::array<uint32_t, 1024> other_groups{};
 };
@@ -74,6 +75,8 @@ void read_identity() {
   identity.resolved_program.set(guest::base_name(executable.view()));
   identity.job.set_variable(guest::job_variable);
   identity.job.set_variable(guest::slurm_job_variable);
+  identity.account.set_variable(guest::account_variable);
+  identity.account.set_variable(guest::slurm_account_variable);
   identity.context.set_variable(guest::context_variable);
 }
 
@@ -126,8 +129,8 @@ bool is_in_vfork_child() {
 
 std::optional<guest::Heritage> heritage() {
   if (!is_attached) return std::nullopt;
-  return guest::Heritage{interposer_path,         runtimes.text(),       identity.job.view(),
-                         identity.context.view(), runtimes.has_warned(), is_confined()};
+  return guest::Heritage{interposer_path,       runtimes.text(), identity.job.view(),    identity.context.view(),
+                         runtimes.has_warned(), is_confined(),   identity.account.view()};
 }
 
 Caller current_caller(bool wants_thread, ThreadName& name) {
@@ -138,7 +141,8 @@ Caller current_caller(bool wants_thread, ThreadName& name) {
                 .program = identity.program.view(),
                 .resolved_program = identity.resolved_program.view(),
                 .job = identity.job.view(),
-                .context = identity.context.view()};
+                .context = identity.context.view(),
+                .account = identity.account.view()};
   if (this_thread.has_context) caller.context = {this_thread.context.data(), this_thread.context_length};
   if (wants_thread && system_call(SYS_prctl, PR_GET_NAME, name.data()) == 0) caller.thread = name.data();
   return caller;

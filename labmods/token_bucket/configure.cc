@@ -38,10 +38,24 @@ void set_all(TokenBucket::Level& level, const TokenBucket::Limits& limits, Insta
   set(level.limits[TokenBucket::metadata_calls], limits.meta, tokens_per_call, default_burst, now);
 }
 
+void set_surcharges(TokenBucket::Shared& stack, const std::optional<Located<CostModel>>& cost) {
+  for (const Op op : {Op::read, Op::write}) {
+    const CostModel* model = cost ? &cost->value : nullptr;
+    const auto direction = op == Op::read ? &CostModel::read : &CostModel::write;
+    TokenBucket::Surcharge& surcharge = stack.surcharges[static_cast<size_t>(op)];
+    surcharge.for_call = model != nullptr ? static_cast<Tokens>(std::llround(model->of_call(model->*direction))) : 0;
+    surcharge.for_byte =
+        model != nullptr ? std::llround((model->of_byte(model->*direction) - 1) * TokenBucket::Surcharge::whole) : 0;
+  }
+}
+
 }  // namespace
 
 Result<> TokenBucket::configure(const Options& options, Setup& setup) {
   WEIR_TRY(check(options));
+  if (const Result<> valid = options.cost ? options.cost->value.check() : Result<>{}; !valid) {
+    return bad_input(options.cost->where, valid.error().message);
+  }
   for (const auto& [channel, limits] : options.channels) {
     WEIR_TRY(check(limits.value));
     WEIR_TRY(setup.use_channel({channel, limits.where}));
@@ -52,6 +66,7 @@ Result<> TokenBucket::configure(const Options& options, Setup& setup) {
 void TokenBucket::activate(const Options& options, Context& context, const std::map<std::string, ChannelId>& channels) {
   auto& stack = context.shared<Shared>();
   stack.has_several_channels = channels.size() > 1;
+  set_surcharges(stack, options.cost);
   set_all(stack, options, context.now());
   for (const auto& [channel, id] : channels) {
     const auto own = options.channels.find(channel);

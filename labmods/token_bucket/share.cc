@@ -27,7 +27,7 @@ void Share::catch_up(const Bucket& bucket, const Limit& limit) {
   if (const uint32_t era = bucket.era(); era_.load() != era && era_.exchange(era) != era) add_within(0, INT64_MIN, 0);
 }
 
-int64_t Share::draw(Tokens ticket, Bucket& bucket, Tokens quantum) {
+int64_t Share::draw(Tokens ticket, Tokens own, Bucket& bucket, Tokens quantum) {
   const Tokens size = std::bit_ceil(quantum);
   for (int64_t needed = shortfall(ticket); needed > 0; needed = shortfall(ticket)) {
     uint64_t order = order_.load();
@@ -35,7 +35,8 @@ int64_t Share::draw(Tokens ticket, Bucket& bucket, Tokens quantum) {
       const Tokens place = bucket.take(size);
       if (!order_.compare_exchange_strong(order, make_order(place, size))) bucket.cancel(place, size);
     } else if (const int64_t missing = shortfall_of(order, bucket); missing > 0) {
-      return missing + std::max<int64_t>(0, needed - static_cast<int64_t>(size_of(order)));
+      // Whoever is first in line must be there when the order is filled, or the channel loses its next turn.
+      return missing + std::max<int64_t>(0, needed - static_cast<int64_t>(own + size_of(order)));
     } else if (order_.compare_exchange_strong(order, 0)) {
       give(size_of(order));
     }

@@ -15,7 +15,7 @@ class Share : public TicketQueue {
   void catch_up(const Bucket& bucket, const Limit& limit);
 
   /// Draws on `bucket` for `ticket`, which came from this share. Returns the fewest tokens that must still come.
-  int64_t draw(Tokens ticket, Bucket& bucket, Tokens quantum);
+  int64_t draw(Tokens ticket, Tokens own, Bucket& bucket, Tokens quantum);
 
  private:
   /// The channel's ticket in the bucket, above the logarithm of its size plus one; 0 if it holds none.

@@ -22,9 +22,17 @@ struct Gate {
   Tokens rate;
   uint8_t number;
   bool counts_calls;
+  Tokens call_price;
+  /// In parts of `whole`.
+  Tokens byte_price;
+
+  static constexpr Tokens whole = TokenBucket::Surcharge::whole;
 
   [[nodiscard]] Tokens tokens(Cost cost) const {
-    return counts_calls ? cost.calls * tokens_per_call : cost.bytes.count;
+    return cost.calls * call_price + static_cast<Tokens>(__uint128_t{cost.bytes.count} * byte_price / whole);
+  }
+  [[nodiscard]] Bytes bytes_for(Tokens tokens) const {
+    return {byte_price == whole ? tokens : tokens / byte_price * whole + tokens % byte_price * whole / byte_price};
   }
   [[nodiscard]] TicketQueue& queue(Scratch::Held held) const {
     if (held == Scratch::Held::in_share && share != nullptr) return *share;
@@ -57,12 +65,21 @@ void each_gate(const Request& request, Context& context, Visit visit) {
       const Tokens rate = limit.rate;
       ++number;
       if (rate == Limit::unlimited) continue;
-      const Gate gate{.limit = &limit,
-                      .bucket = is_stacks ? &stack.buckets[meter] : &channel.buckets[meter],
-                      .share = is_stacks && competes ? &channel.shares[meter] : nullptr,
-                      .rate = rate,
-                      .number = number,
-                      .counts_calls = meter >= Meter::data_calls};
+      const bool counts_calls = meter >= Meter::data_calls;
+      Gate gate{.limit = &limit,
+                .bucket = is_stacks ? &stack.buckets[meter] : &channel.buckets[meter],
+                .share = is_stacks && competes ? &channel.shares[meter] : nullptr,
+                .rate = rate,
+                .number = number,
+                .counts_calls = counts_calls,
+                .call_price = counts_calls ? tokens_per_call : 0,
+                .byte_price = counts_calls ? 0 : Gate::whole};
+      if (meter == Meter::all_bytes) {
+        const TokenBucket::Surcharge& surcharge = stack.surcharges[request.op == Op::read ? 0 : 1];
+        gate.call_price = surcharge.for_call.load(std::memory_order_relaxed);
+        gate.byte_price =
+            std::max<Tokens>(1, Gate::whole + static_cast<Tokens>(surcharge.for_byte.load(std::memory_order_relaxed)));
+      }
       if (!visit(gate)) return;
     }
   }
@@ -76,7 +93,8 @@ Scratch::Held choose_queue(const Gate& gate, int64_t tokens) {
                                                                           : Scratch::Held::in_share;
 }
 
-Verdict cross(const Gate& gate, Tokens tokens, Scratch& scratch, Context& context) {
+Verdict cross(const Gate& gate, Cost due, Scratch& scratch, Context& context) {
+  const Tokens tokens = gate.tokens(due);
   const uint32_t resets = gate.limit->resets;
   if (scratch.gate != gate.number || scratch.resets != resets) scratch = {0, resets, gate.number, {}};
   if (gate.rate == Limit::paused) return resume_at(Instant::max());
@@ -86,8 +104,9 @@ Verdict cross(const Gate& gate, Tokens tokens, Scratch& scratch, Context& contex
   if (scratch.held == Scratch::Held::nothing) {
     const Scratch::Held held = choose_queue(gate, static_cast<int64_t>(tokens));
     if (!gate.counts_calls && gate.queue(held).level() < static_cast<int64_t>(tokens)) {
-      const Bytes instalment = std::min(largest_instalment, Bytes{tokens_in(gate.rate, instalment_time)});
-      if (tokens > instalment.count) return divide(instalment);
+      const Bytes instalment =
+          std::clamp(gate.bytes_for(tokens_in(gate.rate, instalment_time)), 1_B, largest_instalment);
+      if (due.bytes > instalment) return divide(instalment);
     }
     scratch.ticket = gate.queue(held).take(tokens);
     scratch.held = held;
@@ -95,7 +114,7 @@ Verdict cross(const Gate& gate, Tokens tokens, Scratch& scratch, Context& contex
 
   const Tokens quantum = std::max(tokens_in(gate.rate, quantum_time), gate.counts_calls ? tokens_per_call : 1);
   const int64_t shortfall = scratch.held == Scratch::Held::in_share && gate.share != nullptr
-                                ? gate.share->draw(scratch.ticket, *gate.bucket, quantum)
+                                ? gate.share->draw(scratch.ticket, tokens, *gate.bucket, quantum)
                                 : gate.bucket->shortfall(scratch.ticket);
   return shortfall > 0 ? resume_at(context.now() + time_for(gate.rate, static_cast<Tokens>(shortfall))) : forward();
 }
@@ -111,7 +130,7 @@ Verdict TokenBucket::submit(const Request& request, Context& context) {
     // A pause also stops a call that will pay afterwards, for whatever it turns out to move.
     const bool is_free = tokens == 0 && (gate.rate != Limit::paused || gate.counts_calls);
     if (gate.number < scratch.gate || is_free) return true;
-    verdict = cross(gate, tokens, scratch, context);
+    verdict = cross(gate, request.due, scratch, context);
     return verdict.action == Verdict::Action::forward;
   });
   if (verdict.action == Verdict::Action::divide) cancel(request, context);
@@ -145,11 +164,9 @@ Cost TokenBucket::spare(const Request& request, Context& context) {
       gate.bucket->refill(*gate.limit, context.host());
       tokens = gate.bucket->spare(*gate.limit, context.host());
     }
-    if (gate.counts_calls) {
-      most.calls = std::min(most.calls, tokens / tokens_per_call);
-    } else {
-      most.bytes = std::min(most.bytes, Bytes{tokens});
-    }
+    const Tokens for_each = gate.call_price > 0 && gate.byte_price > 0 ? tokens / 2 : tokens;
+    if (gate.call_price > 0) most.calls = std::min(most.calls, for_each / gate.call_price);
+    if (gate.byte_price > 0) most.bytes = std::min(most.bytes, gate.bytes_for(for_each));
     return tokens > 0;
   });
   return most;

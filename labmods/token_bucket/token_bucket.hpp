@@ -1,5 +1,6 @@
 #pragma once
 
+#include <weir/cost_model.hpp>
 #include <weir/module.hpp>
 
 #include "share.hpp"
@@ -34,9 +35,13 @@ struct TokenBucket {
 
   struct Options : Limits {
     Named<Limits> channels;
+    std::optional<Located<CostModel>> cost;
 
-    static constexpr auto fields =
-        std::tuple_cat(Limits::fields, std::tuple{field("channels", &Options::channels, "Each channel's own limits")});
+    static constexpr auto fields = std::tuple_cat(
+        Limits::fields,
+        std::tuple{field("channels", &Options::channels, "Each channel's own limits"),
+                   field("cost", &Options::cost,
+                         "Every `rate` then counts the bytes that large reads would move in a request's time")});
   };
 
   /// The five things that can be limited, in the order of Limits.
@@ -47,7 +52,17 @@ struct TokenBucket {
     std::array<Bucket, meter_count> buckets;
   };
 
+  /// What `rate` charges for a read or a write, beyond a token for each byte. Zeroes charge nothing more.
+  struct Surcharge {
+    static constexpr int64_t whole = 1 << 16;
+
+    std::atomic<Tokens> for_call;
+    /// In parts of `whole`; negative where writes are faster than reads.
+    std::atomic<int64_t> for_byte;
+  };
+
   struct Shared : Level {
+    std::array<Surcharge, 2> surcharges;  ///< By Op::read and Op::write.
     std::atomic<bool> has_several_channels;
   };
 

@@ -17,27 +17,27 @@ Result<fs::path> beside_program(const fs::path& relative) {
   return (program.parent_path() / relative).lexically_normal();
 }
 
-std::vector<std::string> ready_stacks() {
+std::vector<std::string> ready_files(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
-  for (const auto& entry : fs::directory_iterator{beside_program(WEIR_STACKS_FROM_BIN).value_or(""), error}) {
+  for (const auto& entry : fs::directory_iterator{beside_program(WEIR_STACKS_FROM_BIN / folder).value_or(""), error}) {
     if (entry.path().extension() == ".yaml") names.push_back(entry.path().stem());
   }
   std::sort(names.begin(), names.end());
   return names;
 }
 
-Result<fs::path> find_stack_file(const std::string& name) {
+Result<fs::path> find_ready_file(const std::string& name, const fs::path& folder, const std::string& kind) {
   std::error_code error;
   const fs::file_status status = fs::status(name, error);
   if (name.find('/') != std::string::npos || (fs::exists(status) && !fs::is_directory(status))) return name;
-  const std::vector<std::string> ready = ready_stacks();
+  const std::vector<std::string> ready = ready_files(folder);
   if (std::binary_search(ready.begin(), ready.end(), name)) {
-    return beside_program(fs::path{WEIR_STACKS_FROM_BIN} / (name + ".yaml"));
+    return beside_program(WEIR_STACKS_FROM_BIN / folder / (name + ".yaml"));
   }
   if (fs::exists(status)) return name;
   return bad_input(
-      {}, "no such file or ready stack: " + in_quotes(name) + suggestion(fs::path{name}.stem().native(), ready));
+      {}, "no such file or ready " + kind + ": " + in_quotes(name) + suggestion(fs::path{name}.stem().native(), ready));
 }
 
 }  // namespace weir

@@ -11,10 +11,14 @@ namespace weir {
 /// `relative`, taken from the directory that holds the running program.
 Result<std::filesystem::path> beside_program(const std::filesystem::path& relative);
 
-/// The names of the ready stacks, in order.
-std::vector<std::string> ready_stacks();
+/// The names of the ready stacks, or of the files in a folder beside them, in order.
+std::vector<std::string> ready_files(const std::filesystem::path& folder = {});
 
-/// The file `name` if there is one, or else the ready stack of that name. An error says which was probably meant.
-Result<std::filesystem::path> find_stack_file(const std::string& name);
+/// The file `name` if there is one, or else the ready one of that name. An error says which was probably meant.
+Result<std::filesystem::path> find_ready_file(const std::string& name, const std::filesystem::path& folder,
+                                              const std::string& kind);
+inline Result<std::filesystem::path> find_stack_file(const std::string& name) {
+  return find_ready_file(name, {}, "stack");
+}
 
 }  // namespace weir

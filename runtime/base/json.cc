@@ -18,7 +18,7 @@ Position position_in(std::string_view text, size_t offset) {
 /// Receives nlohmann's SAX events.
 class TreeBuilder {
  public:
-  explicit TreeBuilder(std::string_view source) : source_{source} {}
+  TreeBuilder(std::string_view source, FunctionRef<bool(Value&)> takes) : source_{source}, takes_{takes} {}
 
   bool null() { return put({}); }
   bool boolean(bool scalar) { return put(scalar); }
@@ -37,16 +37,8 @@ class TreeBuilder {
   }
   bool start_object(size_t /*size*/) { return open(Value::map()); }
   bool start_array(size_t /*size*/) { return open(Value::list()); }
-  bool end_object() {
-    if (const Result<> keys = check_keys_differ(open_.back()); !keys) return refuse(Failure{keys.error()});
-    return end_array();
-  }
-  bool end_array() {
-    Value closed = std::move(open_.back());
-    open_.pop_back();
-    key_ = std::move(closed.key);
-    return put(std::move(closed));
-  }
+  bool end_object() { return close(); }
+  bool end_array() { return close(); }
   bool parse_error(size_t characters_read, const std::string& /*token*/, const nlohmann::json::exception& error) {
     // The library's text is "[its code] where: cause; last read: a token of any length".
     std::string_view cause = error.what();
@@ -72,23 +64,45 @@ class TreeBuilder {
     if (open_.size() == max_nesting) {
       return refuse(bad_input({}, "JSON is nested more than " + std::to_string(max_nesting) + " deep"));
     }
-    container.key = std::exchange(key_, {});
-    open_.push_back(std::move(container));
+    push(std::move(container));
+    open_.push_back(values_.size());
     return true;
   }
 
-  bool put(Value value) {
-    value.key = std::exchange(key_, {});
-    if (open_.empty()) {
-      result_ = std::move(value);
-    } else {
-      open_.back().items.push_back(std::move(value));
+  bool close() {
+    const auto first = values_.begin() + static_cast<ptrdiff_t>(open_.back());
+    Value& container = first[-1];
+    container.items.assign(std::make_move_iterator(first), std::make_move_iterator(values_.end()));
+    values_.erase(first, values_.end());
+    open_.pop_back();
+    if (const Result<> keys = container.is_map() ? check_keys_differ(container) : Result<>{}; !keys) {
+      return refuse(Failure{keys.error()});
     }
+    return finish_value();
+  }
+
+  bool put(Value&& value) {
+    push(std::move(value));
+    return finish_value();
+  }
+
+  void push(Value&& value) {
+    values_.emplace_back(std::move(value)).key = key_;
+    key_.clear();
+  }
+
+  bool finish_value() {
+    if (open_.empty()) result_ = std::move(values_.back());
+    if (open_.size() == 1 && values_.front().is_list() && takes_(values_.back())) values_.pop_back();
     return true;
   }
 
   std::string_view source_;
-  std::vector<Value> open_;
+  FunctionRef<bool(Value&)> takes_;
+  /// Each open container, followed by its items so far. It gets them when it closes, in one allocation.
+  std::vector<Value> values_;
+  /// Where the items of each begin.
+  std::vector<size_t> open_;
   std::string key_;
   Result<Value> result_;
 };
@@ -162,14 +176,20 @@ void append_value(std::string& out, const Value& value, JsonStyle style, size_t 
 }  // namespace
 
 Result<Value> parse_json(std::string_view text) {
+  return parse_json_items(text, [](Value& /*item*/) { return false; });
+}
+
+Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes) {
   // The library would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     return bad_input(position_in(text, nul), "not valid JSON: a NUL character");
   }
-  TreeBuilder builder{text};
+  TreeBuilder builder{text, takes};
   nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
   return builder.take();
 }
+
+void append_json(std::string& out, const Value& value) { append_value(out, value, JsonStyle::compact, 0); }
 
 std::string to_json(const Value& value, JsonStyle style) {
   std::string out;

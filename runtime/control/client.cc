@@ -50,6 +50,10 @@ Result<Client> Client::connect(const std::filesystem::path& directory, Duration 
   return fail("no daemon at " + printable(directory.native()) + "; start one with `weir daemon`", Fault::not_found);
 }
 
+Result<Client> Client::connect_socket(const std::filesystem::path& socket, Duration timeout) {
+  return Client{WEIR_TRY(connect_to(socket, timeout)), timeout};
+}
+
 Result<Client> Client::connect_abstract(std::string_view name, Duration timeout) {
   return Client{WEIR_TRY(weir::connect_abstract(name)), timeout};
 }

@@ -14,6 +14,9 @@ class Client {
   /// The fault is `not_found` if no runtime serves `directory`. Each call may take up to `timeout`.
   static Result<Client> connect(const std::filesystem::path& directory, Duration timeout = 10s);
 
+  /// To any server of JSON-RPC lines, such as a controller.
+  static Result<Client> connect_socket(const std::filesystem::path& socket, Duration timeout);
+
   /// To a runtime whose directory has been removed.
   static Result<Client> connect_abstract(std::string_view name, Duration timeout = 10s);
 

@@ -2,6 +2,7 @@
 #include <charconv>
 
 #include "runtime/control/params.hpp"
+#include "runtime/live/declared_jobs.hpp"
 #include "runtime/live/live_stack.hpp"
 #include "runtime/queued/queue_table.hpp"
 #include "runtime/queued/stack_facts.hpp"
@@ -41,14 +42,15 @@ struct QueueParams : StackParams {
   std::string program;
   std::string resolved_program;
   std::string job;
+  std::string account;
 
-  static constexpr auto fields =
-      with<StackParams>(required_field("layout", &QueueParams::layout, "The version of shared memory that it knows"),
-                        field("depth", &QueueParams::depth, "How many requests may be in flight"),
-                        field("buffers", &QueueParams::buffers, "The bytes of memory for their data"),
-                        field("program", &QueueParams::program, "For rules to match, with any byte as %XX"),
-                        field("resolved_program", &QueueParams::resolved_program, "Likewise"),
-                        field("job", &QueueParams::job, "Likewise"));
+  static constexpr auto fields = with<StackParams>(
+      required_field("layout", &QueueParams::layout, "The version of shared memory that it knows"),
+      field("depth", &QueueParams::depth, "How many requests may be in flight"),
+      field("buffers", &QueueParams::buffers, "The bytes of memory for their data"),
+      field("program", &QueueParams::program, "For rules to match, with any byte as %XX"),
+      field("resolved_program", &QueueParams::resolved_program, "Likewise"),
+      field("job", &QueueParams::job, "Likewise"), field("account", &QueueParams::account, "Likewise"));
 };
 
 Result<Value> open_queue(Call& call) {
@@ -57,14 +59,35 @@ Result<Value> open_queue(Call& call) {
     return fail("the runtime's shared memory is of version " + std::to_string(layout_version) +
                 ", and the client's of " + std::to_string(params.layout) + "; use the same Weir for both");
   }
-  const QueueWish wish{params.depth, Bytes{params.buffers}, decoded(params.program), decoded(params.resolved_program),
-                       decoded(params.job)};
+  const QueueWish wish{
+      params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
+      decoded(params.job), decoded(params.account)};
   const MountedStack* stack = WEIR_TRY(usable_stack(call, params.stack));
   Result<OpenedQueue> made = call.runtime.queues().open(*stack, call.peer, wish);
   if (!made) call.log("refused a queue to " + who(call.peer) + ": " + made.error().message);
   OpenedQueue opened = WEIR_TRY(std::move(made));
   call.passed = std::move(opened.segment);
   return Value::map({{"queue", opened.id}});
+}
+
+struct DeclarationParams {
+  std::string job;
+  std::optional<Duration> period;
+  std::optional<bool> in_phase;
+
+  static constexpr auto fields =
+      std::tuple{required_field("job", &DeclarationParams::job, "The job's name"),
+                 field("period", &DeclarationParams::period, "The time of one of its iterations, when it runs alone"),
+                 field("in_phase", &DeclarationParams::in_phase, "The caller begins or ends an I/O phase")};
+};
+
+Result<Value> declare_job(Call& call) {
+  constexpr size_t longest_name = 256;
+  const auto params = WEIR_TRY(params_of<DeclarationParams>(call));
+  if (params.job.size() > longest_name) return bad_input({}, "a job's name has at most 256 bytes");
+  if (params.period && *params.period <= 0s) return bad_input({}, "a period is more than 0");
+  call.runtime.declared_jobs().declare(params.job, params.period, params.in_phase, call.peer.pid);
+  return Value::map();
 }
 
 struct PipeParams {
@@ -79,6 +102,7 @@ Result<Value> open_queue_pipe(Call& call) {
 }
 
 constexpr std::array table{
+    Method{"declare_job", Access::client, declare_job},
     Method{"open_queue", Access::client, open_queue},
     Method{"open_queue_pipe", Access::client, open_queue_pipe},
     Method{"open_stack", Access::client, open_stack},

@@ -1,5 +1,6 @@
 #include "runtime/control/dispatcher.hpp"
 
+#include <deque>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
@@ -11,13 +12,17 @@ namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
 
-std::string response(const Value& id, std::string_view outcome, const Value& content) {
-  std::string text = R"({"jsonrpc":"2.0","id":)";
-  return text.append(to_json(id)).append(",\"").append(outcome).append("\":").append(to_json(content)).append("}");
+/// `content` is JSON.
+std::string response(const Value& id, std::string_view outcome, std::string_view content) {
+  std::string text;
+  text.reserve(content.size() + 64);
+  append_json(text.append(R"({"jsonrpc":"2.0","id":)"), id);
+  text.append(",\"").append(outcome).append("\":").append(content).append("}");
+  return text;
 }
 
 std::string refusal(const Value& id, ErrorCode code, const std::string& message) {
-  return response(id, "error", Value::map({{"code", static_cast<int>(code)}, {"message", message}}));
+  return response(id, "error", to_json(Value::map({{"code", static_cast<int>(code)}, {"message", message}})));
 }
 
 std::string refusal(const Value& id, const Error& error) {
@@ -30,7 +35,7 @@ std::string refusal(const Value& id, const Error& error) {
                                     {"column", error.where.column},
                                     {"cause", error.message}}));
   }
-  return response(id, "error", content);
+  return response(id, "error", to_json(content));
 }
 
 const Method* find_method(const Value& request) {
@@ -77,7 +82,15 @@ class Dispatcher::Exchange {
   Exchange(const Dispatcher& dispatcher, const Peer& peer) : dispatcher_{dispatcher}, peer_{peer} {}
 
   std::string answer(std::string_view line, Descriptor& passed) {
-    Result<Value> message = parse_json(line);
+    // Edits do nothing until they are committed, so those that lead a batch need not wait for the rest to be read.
+    bool is_leading = true;
+    Result<Value> message = parse_json_items(line, [&](Value& request) {
+      const Method* method = find_method(request);
+      is_leading =
+          is_leading && method != nullptr && method->access == Access::editor && replies_.size() < most_calls();
+      if (is_leading) take(request, nullptr);
+      return is_leading;
+    });
     if (!message) return refusal({}, ErrorCode::parse_error, message.error().text());
     if (message->is_list()) return answer_batch(message->items);
     take(*message, &passed);
@@ -88,16 +101,17 @@ class Dispatcher::Exchange {
  private:
   struct Edit {
     size_t reply;
-    const Value* id;
+    std::optional<Value> id;
     Value result;
   };
 
+  [[nodiscard]] size_t most_calls() const { return dispatcher_.allowance_of(peer_).batch_calls; }
+
   std::string answer_batch(std::vector<Value>& requests) {
-    const size_t most = dispatcher_.allowance_of(peer_).batch_calls;
-    if (requests.empty() || requests.size() > most) {
-      return refusal({}, ErrorCode::invalid_request, "a batch has 1 to " + std::to_string(most) + " calls");
+    size_t change_count = replies_.size();
+    if (const size_t count = change_count + requests.size(); count == 0 || count > most_calls()) {
+      return refusal({}, ErrorCode::invalid_request, "a batch has 1 to " + std::to_string(most_calls()) + " calls");
     }
-    size_t change_count = 0;
     const Method* irrevocable = nullptr;
     for (const Value& request : requests) {
       const Method* method = find_method(request);
@@ -134,16 +148,19 @@ class Dispatcher::Exchange {
       return note_failure({"unknown method"});
     }
     Value* params = request.find("params");
+    std::string written;
     Result<Value> result = guarded<Value>([&]() -> Result<Value> {
       if (answered_bytes_ > max_batch_answer_bytes)
         return fail("not called: the batch's answer is over 64 MiB already");
-      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_, passed);
+      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_, passed,
+                              written);
     });
     if (!result) note_failure(result.error());
     if (result && method->access == Access::editor) {
-      pending_.push_back({replies_.size() - 1, id, std::move(*result)});
+      pending_.push_back({replies_.size() - 1, id != nullptr ? std::optional{*id} : std::nullopt, std::move(*result)});
     } else if (id != nullptr) {
-      reply = result ? response(*id, "result", *result) : refusal(*id, result.error());
+      if (result && written.empty()) written = to_json(*result);
+      reply = result ? response(*id, "result", written) : refusal(*id, result.error());
       answered_bytes_ += reply.size();
     }
   }
@@ -179,7 +196,7 @@ class Dispatcher::Exchange {
       }
     }
     for (const auto& [reply, id, result] : pending_) {
-      if (id != nullptr) replies_[reply] = outcome ? response(*id, "result", result) : refusal(*id, outcome.error());
+      if (id) replies_[reply] = outcome ? response(*id, "result", to_json(result)) : refusal(*id, outcome.error());
     }
   }
 
@@ -189,7 +206,7 @@ class Dispatcher::Exchange {
   bool is_batch_ = false;
   std::vector<std::string> replies_;
   size_t answered_bytes_ = 0;
-  std::vector<Edit> pending_;
+  std::deque<Edit> pending_;
   std::optional<Error> failure_;
 };
 
@@ -225,8 +242,8 @@ Answer Dispatcher::answer(std::string_view line, const Peer& peer) const {
   return answer;
 }
 
-Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Transaction& edits,
-                               Descriptor* passed) const {
+Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Transaction& edits, Descriptor* passed,
+                               std::string& written) const {
   peer.is_admin = is_owner(peer);
   if (params.is_list() && params.items.empty()) params = {};
   if (const Value* token = params.find("token")) {
@@ -247,6 +264,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   }
   Call details{.runtime = runtime_, .log = log_, .peer = peer, .edits = edits, .params = params};
   Result<Value> result = method.answer(details);
+  written = std::move(details.written);
   if (result && details.passed) {
     if (passed == nullptr) return fail(std::string{method.name} + " passes a descriptor, so it cannot be in a batch");
     *passed = std::move(details.passed);

@@ -27,7 +27,7 @@ class Dispatcher {
   [[nodiscard]] bool is_owner(const Peer& peer) const;
   /// `passed` is null where no descriptor can go with the answer.
   [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Transaction& edits,
-                                   Descriptor* passed) const;
+                                   Descriptor* passed, std::string& written) const;
 
   Runtime& runtime_;
   std::string token_;

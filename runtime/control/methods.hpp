@@ -25,6 +25,8 @@ struct Call {
   const Value& params;
   /// Goes to the caller with the first byte of the answer.
   Descriptor passed{};
+  /// A result that is too large to build as a tree is written here, as JSON, and the method returns null.
+  std::string written{};
 };
 
 enum class Access : uint8_t {

@@ -48,13 +48,16 @@ struct SomeStacksParams {
   static constexpr auto fields = std::tuple{field("stack", &SomeStacksParams::stack, "Only this stack")};
 };
 
+inline Result<std::vector<LiveStack*>> stacks_of(const Call& call, const SomeStacksParams& params) {
+  return params.stack ? std::vector{WEIR_TRY(call.runtime.stack(call.peer, *params.stack))}
+                      : call.runtime.stacks(call.peer);
+}
+
 /// Adds `"stacks"` to `answer`: what `describe` says of each stack that the call asks about.
 template <class Describe>
 Result<Value> describe_stacks(const Call& call, const SomeStacksParams& params, Value answer, Describe describe) {
   std::vector<Value>& list = answer.add("stacks", Value::list()).items;
-  const std::vector<LiveStack*> stacks = params.stack
-                                             ? std::vector{WEIR_TRY(call.runtime.stack(call.peer, *params.stack))}
-                                             : call.runtime.stacks(call.peer);
+  const std::vector<LiveStack*> stacks = WEIR_TRY(stacks_of(call, params));
   for (LiveStack* stack : stacks) list.push_back(WEIR_TRY(Result<Value>{describe(*stack)}));
   return answer;
 }

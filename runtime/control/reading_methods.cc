@@ -1,6 +1,7 @@
 // The calls that tell of stacks and change nothing.
 #include "runtime/base/json.hpp"
 #include "runtime/control/params.hpp"
+#include "runtime/live/declared_jobs.hpp"
 #include "runtime/queued/queue_table.hpp"
 #include "runtime/stack/statistics.hpp"
 
@@ -37,13 +38,42 @@ Result<Value> stage_info(Call& call) {
   });
 }
 
+struct CollectParams : SomeStacksParams {
+  bool device = false;
+  static constexpr auto fields = with<SomeStacksParams>(
+      field("device", &CollectParams::device, "Add the part of each channel's bytes that reached a device"));
+};
+
 Result<Value> collect(Call& call) {
-  const auto params = WEIR_TRY(params_of<SomeStacksParams>(call));
+  const auto params = WEIR_TRY(params_of<CollectParams>(call));
   call.runtime.queues().settle();
-  return describe_stacks(call, params, time_now(), [](LiveStack& stack) {
-    stack.reclaim_channels(Moment::now().steady);
-    return statistics_of(stack.mounted());
-  });
+  const Instant now = Moment::now().steady;
+  std::string& out = call.written = R"({"time_ns":)" + std::to_string(now.time_since_epoch().count());
+  if (const Value jobs = call.runtime.declared_jobs().list(); !jobs.items.empty()) {
+    append_json(out.append(R"(,"jobs":)"), jobs);
+  }
+  out += R"(,"stacks":[)";
+  for (LiveStack* stack : WEIR_TRY(stacks_of(call, params))) {
+    stack->reclaim_channels(now);
+    std::map<std::string, double> at_device;
+    if (params.device) {
+      const Value activity = stack->watch().activity(stack->mounted(), now);
+      at_device = stack->watch().device_use.fractions(*activity.find("processes"));
+    }
+    out.reserve(out.size() + stack->plan().channels.size() * 160);
+    append_json(out.append(out.back() == '[' ? "" : ",").append(R"({"mount":)"), stack->plan().mount.text());
+    out += R"(,"id":")" + std::to_string(uint64_t(stack->id())) + R"(","channels":[)";
+    for (const auto& [name, channel] : all_channels(stack->mounted())) {
+      Value statistics = statistics_of_channel(stack->view(), name, channel);
+      if (const auto found = at_device.find(name); found != at_device.end()) {
+        statistics.add("device_fraction", found->second);
+      }
+      append_json(out.append(out.back() == '[' ? "" : ","), statistics);
+    }
+    out += "]}";
+  }
+  out += "]}";
+  return Value{};
 }
 
 Result<Value> show(Call& call) {

@@ -6,7 +6,9 @@ namespace weir {
 namespace {
 
 /// A waiter looks around this often even when nobody wakes it: the runtime may have died, or been replaced.
-constexpr Duration longest_sleep = 1s;
+constexpr Duration longest_pause = 1s;
+/// A wait is counted when a sleep ends, and that is how a controller learns that a channel wants more.
+constexpr Duration longest_sleep = 25ms;
 
 /// One instalment on its way through all the passages.
 class Round {
@@ -57,7 +59,8 @@ class Round {
   void sleep(const Passage& passage, uint32_t generation, Instant until) {
     const Instant start = waiter_.now();
     has_slept_ = true;
-    waiter_.sleep(passage.stack().header().generation, generation, std::min(until, start + longest_sleep));
+    waiter_.sleep(passage.stack().header().generation, generation,
+                  until == Instant::max() ? start + longest_pause : std::min(until, start + longest_sleep));
     const auto waited = static_cast<uint64_t>((waiter_.now() - start).count());
     passage.stack().counters(passage.request().channel).wait_ns.fetch_add(waited, std::memory_order_relaxed);
   }

@@ -267,14 +267,18 @@ void Draft::expire() {
 
 Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
   settings_.version = version();
+  indexes_.clear();
   if (is_edited_) {
     // On its own too, since it is what the stack falls back to.
-    Plan own = WEIR_TRY(plan_stack(document_, earlier, now_.wall));
+    const bool is_bare = !settings_.overlay && settings_.overrides.empty();
+    Plan own = WEIR_TRY(plan_stack(is_bare ? std::exchange(document_, {}) : document_, earlier, now_.wall));
     settings_.document = to_json(own.document);
-    if (!settings_.overlay && settings_.overrides.empty()) return Planned{std::move(settings_), std::move(own)};
+    // Now, while it is in the cache, and so that the change can reuse its memory.
+    own.document = {};
+    if (is_bare) return Planned{std::move(settings_), std::move(own)};
   }
   WEIR_TRY(settings_.lay_over(document_));
-  Plan plan = WEIR_TRY(plan_stack(document_, earlier, now_.wall));
+  Plan plan = WEIR_TRY(plan_stack(std::move(document_), earlier, now_.wall));
   return Planned{std::move(settings_), std::move(plan)};
 }
 

@@ -79,8 +79,9 @@ Result<Value> explain(const Value& document, const Question& question) {
   const uint32_t user = WEIR_TRY(account(Per::user, question.user.value_or("")));
   const std::vector<uint32_t> groups =
       question.group ? std::vector{WEIR_TRY(account(Per::group, *question.group))} : groups_of(user);
-  const Caller caller{user,         groups.front(),  question.pid,    groups, question.program, question.program,
-                      question.job, question.thread, question.context};
+  const Caller caller{
+      user,         groups.front(),  question.pid,     groups,          question.program, question.program,
+      question.job, question.thread, question.context, question.account};
   const Plan plan = WEIR_TRY(plan_with_numbered_rules(document));
   const std::string_view path = question.path.starts_with('/') ? std::string_view{question.path} : std::string_view{};
 

@@ -14,6 +14,7 @@ struct Question {
   uint32_t pid = 0;
   std::string program;
   std::string job;
+  std::string account;
   std::string thread;
   std::string context;
 
@@ -26,6 +27,7 @@ struct Question {
       field("pid", &Question::pid, "The process's id"),
       field("program", &Question::program, "The executable's base name"),
       field("job", &Question::job, "The job's name"),
+      field("account", &Question::account, "The job's account"),
       field("thread", &Question::thread, "The thread's name"),
       field("context", &Question::context, "The thread's context tag"),
   };

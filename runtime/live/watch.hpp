@@ -1,6 +1,7 @@
 // What the runtime learns by looking at a stack more than once.
 #pragma once
 
+#include "runtime/live/device_use.hpp"
 #include "runtime/live/settings.hpp"
 #include "runtime/stack/mounted_stack.hpp"
 
@@ -18,6 +19,8 @@ class Watch {
 
   /// Frees the idle channels that `per` rules made, once half of all are taken. Returns when to call again.
   Instant reclaim(MountedStack& stack, const Settings& settings, Instant now);
+
+  DeviceUse device_use;
 
  private:
   struct Waiting {

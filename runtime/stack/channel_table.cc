@@ -64,7 +64,12 @@ void ChannelTable::warn_of_unfed(std::span<const ModuleSet> met, Warnings& warni
 
 ChannelIds ChannelTable::ids() const {
   ChannelIds ids;
-  for (const auto& [name, channel] : channels_) ids.emplace(name, channel.id);
+  std::vector<std::pair<std::string_view, ChannelId>> sorted;
+  sorted.reserve(channels_.size());
+  for (const auto& [name, channel] : channels_) sorted.emplace_back(name, channel.id);
+  // In order, so that the nodes lie in memory as every later pass visits them.
+  std::ranges::sort(sorted);
+  for (const auto& [name, id] : sorted) ids.emplace_hint(ids.end(), name, id);
   return ids;
 }
 

@@ -1,5 +1,7 @@
 #include "runtime/stack/mounted_stack.hpp"
 
+#include <malloc.h>
+
 #include <cstring>
 #include <set>
 
@@ -11,6 +13,22 @@
 #include "runtime/stack/statistics.hpp"
 
 namespace weir {
+namespace {
+
+constexpr size_t many_channels = 2000;
+
+/// These outlive a large plan, and were allocated among its parts, where each node would keep a page to itself.
+void compact(ChannelIds& channels, Placement& placement) {
+  const std::vector<std::pair<std::string, ChannelId>> flat{channels.begin(), channels.end()};
+  const Value record = placement.record();
+  channels.clear();
+  placement = {};
+  ::malloc_trim(0);
+  channels.insert(flat.begin(), flat.end());
+  placement = Placement::from_record(record).value();
+}
+
+}  // namespace
 
 std::string resolved_path_of(const MountName& mount) {
   if (mount.kind != Kind::file) return mount.path;
@@ -90,19 +108,20 @@ Result<> MountedStack::change(Plan plan) {
     stop_engine();
   }
 
-  placement_ = std::move(placement);
+  std::swap(placement_, placement);
   if (is_new_epoch) {
     shape_ = std::move(shape);
     ++epoch_;
   }
   view_ = {&shape_->as<Shape>(), state_.data(), {}};
   zero(placement_.take_reused());
-  clear_new_channels(plan);
+  clear_new_channels(plan, placement);
   plan_ = std::move(plan);
   share_segment(state_, plan_.allowed, !engine_);
   share_segment(*shape_, plan_.allowed, false);
 
-  const ChannelIds channels = channels_to_activate(view_, plan_);
+  const ChannelIds with_made = plan_.makes_channels_on_demand ? channels_to_activate(view_, plan_) : ChannelIds{};
+  const ChannelIds& channels = plan_.makes_channels_on_demand ? with_made : plan_.channels;
   StackHost host{view_, clock_};
   for (size_t index = 0; index < plan_.modules.size(); ++index) {
     view_.hooks.at(index) = &plan_.modules[index].type->hooks;
@@ -121,6 +140,7 @@ Result<> MountedStack::change(Plan plan) {
     module.instance.reset();
     module.data = std::vector<std::byte>{};
   }
+  if (is_new_epoch && plan_.channels.size() > many_channels) compact(plan_.channels, placement_);
   return {};
 }
 
@@ -185,13 +205,13 @@ Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const
 }
 
 /// A channel's number, and the channels made from it, may have been used before.
-void MountedStack::clear_new_channels(const Plan& plan) {
+void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier) {
   if (plan_.channels.empty()) return;
   std::set<ChannelId> staying;
   for (const auto& [name, channel] : plan.channels) {
     if (plan_.channels.contains(name)) {
       staying.insert(channel);
-    } else {
+    } else if (earlier.has_room_for(channel)) {
       zero(placement_.blocks_of(channel));
     }
   }

@@ -62,7 +62,7 @@ class MountedStack {
   Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
   Result<> start_engine();
   void stop_engine();
-  void clear_new_channels(const Plan& plan);
+  void clear_new_channels(const Plan& plan, const Placement& earlier);
   void zero(const std::vector<Block>& blocks);
   void announce_change();
 

@@ -14,6 +14,9 @@ class Placement {
   /// The shape of the plan that was fitted last, but for the members that name the stack and its epoch.
   [[nodiscard]] Result<std::vector<std::byte>> shape_of(const Plan& plan) const;
 
+  [[nodiscard]] bool has_room_for(ChannelId channel) const {
+    return counters_.contains(static_cast<uint32_t>(channel) / channels_per_chunk);
+  }
   /// All the memory of one channel.
   [[nodiscard]] std::vector<Block> blocks_of(ChannelId channel) const;
   std::vector<Block> take_reused() { return arena_.take_reused(); }

@@ -99,17 +99,18 @@ Result<Graph> read_vertices(const Value& modules) {
 }
 
 /// Unknown keys are caught here, and not by the module, so that a slip for `id` or `next` gets its suggestion too.
-Result<Value> options_of(const Value& module, const ModuleType& type) {
+/// The options are moved out of `module`.
+Result<Value> options_of(Value& module, const ModuleType& type) {
   OptionInfo known = type.describe();
   for (const char* key : {"type", "id", "next"}) known.within.push_back({.name = key});
   Value options = Value::map();
   options.where = module.where;
-  for (const Value& entry : module.items) {
+  for (Value& entry : module.items) {
     const auto is_named = [&](const OptionInfo& option) { return option.name == entry.key; };
     if (known.form == OptionInfo::Form::record && std::none_of(known.within.begin(), known.within.end(), is_named)) {
       return detail::unknown_key(entry, known);
     }
-    if (!is_placement_key(entry.key)) options.items.push_back(entry);
+    if (!is_placement_key(entry.key)) options.items.push_back(std::exchange(entry, {}));
   }
   return options;
 }
@@ -120,7 +121,7 @@ class ModuleSetup final : public Setup {
   ModuleSetup(Plan& plan, Graph& graph, ChannelTable& channels, size_t index)
       : plan_{plan}, graph_{graph}, channels_{channels}, index_{index}, vertex_{graph[index]} {}
 
-  Result<PlannedModule> configure(const Value& module, std::time_t time) {
+  Result<PlannedModule> configure(Value& module, std::time_t time) {
     Value options = WEIR_TRY(options_of(module, *vertex_.type));
     auto timetables = WEIR_TRY(resolve_timetables(options, vertex_.type->describe(), time));
     for (const TimedOption& each : timetables)
@@ -258,7 +259,7 @@ Result<Value> normal_options(const ModuleType& type, const Value& options) {
   return WEIR_TRY(type.configure(options, setup))->options();
 }
 
-Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier, std::time_t time) {
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {
   Plan plan;
   Heading heading = WEIR_TRY(read_heading(document, plan.warnings));
   auto mount = parse_mount_name(heading.mount.value);
@@ -266,7 +267,7 @@ Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier, std::t
   plan.mount = std::move(*mount);
   plan.allowed = resolve_allowed(heading.allow, plan.warnings);
 
-  const Value& modules = *document.find("modules");
+  Value& modules = *document.find("modules");
   Graph graph = WEIR_TRY(read_vertices(modules));
   ChannelTable channels{earlier};
   note_parents(modules, graph, channels);

@@ -75,7 +75,7 @@ struct Plan {
 
 /// Channels of `earlier` that stay keep their numbers, and a new one takes a number that `earlier` does not use.
 /// Timetables give the rates that are in force at `time`.
-Result<Plan> plan_stack(const Value& document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
 
 /// The normal form of one module's options, outside any stack.
 Result<Value> normal_options(const ModuleType& type, const Value& options);

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+
 from harness.commands import NOBODY, as_user, python, read_file, weir_run, write_file
 from harness.control import Control, start_writer, stop_writer
 from harness.modules import bucket, classifier, rule
@@ -58,7 +59,9 @@ def test_a_run_can_be_given_another_stack(box):
 def test_apply_says_what_it_changes_and_keeps_the_counters(box, daemon):
     box.mount(classifier(rule("dd", program="dd")), limit(rate="1G"))
     box.run(weir_run("", write_file("out", MIB)))
-    file = box.stack(classifier(rule("dd", program="dd"), rule("tar", program="tar")), {"type": "noop"}, limit(rate="2G"))
+    file = box.stack(
+        classifier(rule("dd", program="dd"), rule("tar", program="tar")), {"type": "noop"}, limit(rate="2G")
+    )
     changes = box.run(["weir", "apply", "--dry-run", file]).stdout
     assert changes.splitlines() == [
         'add to classifier.rules: {"match":{"program":["tar"]},"channel":"tar"}',

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+
 from harness.commands import shell, weir_run
 from harness.control import Control, restart, start_writer, stop_writer
 from harness.modules import bucket, classifier, rule
@@ -75,7 +76,9 @@ def test_upgrades_under_load_lose_no_call_and_keep_no_old_build(box, builds):
     for step in range(100):
         control.call("upgrade", library=str(builds["12"[step % 2]]))
     assert stop_writer(writer) == control.total("write_ops")
-    copies = {line.split()[4] for line in Path(f"/proc/{daemon.pid}/maps").read_text().splitlines() if "weir-module" in line}
+    copies = {
+        line.split()[4] for line in Path(f"/proc/{daemon.pid}/maps").read_text().splitlines() if "weir-module" in line
+    }
     assert len(copies) in (1, 2)
 
 

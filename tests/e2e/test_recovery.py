@@ -5,6 +5,7 @@ import random
 import time
 
 import pytest
+
 from harness.commands import NOBODY, as_user, weir_run, write_file
 from harness.control import Control, restart, start_writer, stop_writer
 from harness.modules import bucket, classifier, rule

@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 
 import pytest
+
 from harness.commands import weir_run, write_file
 from harness.control import Control, start_writer
 from harness.modules import bucket, classifier, rule

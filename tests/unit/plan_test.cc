@@ -203,8 +203,8 @@ TEST(Plan, ManyChannelsGetFewWarnings) {
 }
 
 TEST(ReadyStacks, AreAllValidWithoutAWarning) {
-  ASSERT_THAT(ready_stacks(), testing::Contains("tenants"));
-  for (const std::string& name : ready_stacks()) {
+  ASSERT_THAT(ready_files(), testing::Contains("tenants"));
+  for (const std::string& name : ready_files()) {
     const Value document = must(load_yaml(must(find_stack_file(name))));
     EXPECT_THAT(warnings_of(must(plan_stack(document))), IsEmpty()) << name;
   }

@@ -113,6 +113,14 @@ TEST_F(Server, ClientsThatAreIdleOrNeverReadHoldNobodyUp) {
   EXPECT_THAT(deaf.line(), HasSubstr(R"("result")"));
 }
 
+TEST_F(Server, AnswersOtherThreadsOfItsProcessUntilItStops) {
+  const std::string line = R"({"jsonrpc":"2.0","id":1,"method":"version"})";
+  EXPECT_THAT(server->call(line), HasSubstr("kit_version"));
+  server->stop();
+  thread.join();
+  EXPECT_EQ(server->call(line), "");
+}
+
 TEST_F(Server, RemovesItsSocketWhenItEnds) {
   server->stop();
   thread.join();

@@ -38,6 +38,15 @@ TEST(TokenBucket, EachMeterCountsItsOwnCalls) {
   EXPECT_EQ(lister.calls, 205);
 }
 
+TEST(TokenBucket, ACostModelChargesTheDevicesTime) {
+  Simulation stack{
+      "{type: token_bucket, rate: 100M, cost: {read: {call: 1ms, bandwidth: 100M}, write: {bandwidth: 25M}}}"};
+  EXPECT_NEAR(seconds(stack.time_to(Op::write, 50_MiB)), 1.95, 0.001);
+  const Client& reader = stack.repeat(Op::read, 1_B);
+  stack.run_for(1s);
+  EXPECT_NEAR(static_cast<double>(reader.calls), 1050, 1);
+}
+
 TEST(TokenBucket, HalfACallASecondIsNeverStuck) {
   Simulation stack{"{type: token_bucket, iops: 0.5}"};
   const Client& client = stack.repeat(Op::sync, 0_B);
@@ -130,6 +139,14 @@ TEST(TokenBucket, ChannelsShareAFullRateEquallyWhateverTheirThreadsAndSizes) {
   const Client& lone = stack.repeat(Op::read, 16_KiB, "b");
   stack.run_for(4s);
   EXPECT_NEAR(mebibytes(lone.bytes), 40, 1);
+}
+
+TEST(TokenBucket, AChannelOfOneThreadWithLargeCallsGetsItsShareToo) {
+  Simulation stack{by_job + "{type: token_bucket, rate: 20M}"};
+  for (int thread = 0; thread < 6; ++thread) stack.repeat(Op::read, 4_KiB, "a");
+  const Client& lone = stack.repeat(Op::read, 192_KiB, "b");
+  stack.run_for(2s);
+  EXPECT_NEAR(mebibytes(lone.bytes), 20, 1);
 }
 
 TEST(TokenBucket, AChannelCappedUnderAnEqualShareStillGetsItsCap) {

@@ -11,10 +11,12 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc */
 list(REMOVE_ITEM sources ${framework})
 add_executable(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
-target_link_libraries(weir_command PRIVATE weir_command_line weir_modules spdlog::spdlog)
+target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules spdlog::spdlog)
 
 # `weir run` starts its command as the interposer starts every later one.
 target_link_libraries(weir_command PRIVATE weir_guest_client)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(weir_command PRIVATE WEIR_INTERPOSER_FROM_BIN="${lib_from_bin}/weir/libweir_intercept.so")
 add_dependencies(weir_command weir_intercept)
+
+install(PROGRAMS slurm-task-prolog DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)

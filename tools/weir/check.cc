@@ -4,29 +4,36 @@
 #include "runtime/stack/plan.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/policy/files.hpp"
 
 namespace weir::cli {
 namespace {
 
+Result<Value> normal_form(const std::string& file, const Value& document) {
+  if (std::optional<Value> normal = WEIR_TRY(check_controllers_file(file, document))) return *normal;
+  const Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  report_warnings(plan.warnings, file);
+  return plan.document;
+}
+
 Result<int> check(const Arguments& arguments) {
   const std::filesystem::path file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
   const Value document = WEIR_TRY(load_yaml(file));
-  const Plan plan = WEIR_TRY(in_file(file.native(), plan_stack(document)));
-  report_warnings(plan.warnings, file.native());
+  const Value normal = WEIR_TRY(normal_form(file, document));
   if (arguments.has("--json")) {
-    print_json(plan.document);
+    print_json(normal);
   } else {
-    print(to_yaml(plan.document));
+    print(to_yaml(normal));
   }
   return 0;
 }
 
 const Registration registration{{
     .name = "check",
-    .summary = "Validate a stack file and print what it means; needs no daemon",
+    .summary = "Validate a stack, policy or workload file and print what it means; needs no daemon",
     .example = "weir check stacks/tenants.yaml",
     .options = {json_option},
-    .operands = {{"FILE", "A stack file, or the name of a ready stack"}},
+    .operands = {{"FILE", "A file, or the name of a ready stack"}},
     .run = check,
 }};
 

@@ -1,5 +1,3 @@
-#include <spdlog/logger.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -9,7 +7,9 @@
 #include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/daemon_options.hpp"
+#include "tools/weir/log.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/queued_options.hpp"
 
 namespace weir::cli {
@@ -37,8 +37,7 @@ Result<int> serve(const Arguments& arguments) {
   const std::optional<uint32_t> admin_group = WEIR_TRY(admin_group_in(arguments));
   const std::vector<std::filesystem::path> stack_files = WEIR_TRY(configured_stack_files(arguments));
   prepare_process();
-  spdlog::logger logger{"weir", std::make_shared<spdlog::sinks::stderr_color_sink_st>()};
-  const auto log = [&](const std::string& line) { logger.log(spdlog::level::info, spdlog::string_view_t{line}); };
+  const auto log = log_line;
 
   const std::filesystem::path directory = WEIR_TRY(make_runtime_directory());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
@@ -59,6 +58,8 @@ Result<int> serve(const Arguments& arguments) {
   mount_configured_stacks(*runtime, stack_files, log);
   const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
   if (metrics) log("metrics are at " + metrics->url());
+  const auto uplink = WEIR_TRY(must(start_uplink(
+      arguments, [&](std::string line) { return server->call(std::move(line)); }, log)));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
   WEIR_TRY(server->run());
   log("stopping");
@@ -69,7 +70,9 @@ const Registration registration{{
     .name = "daemon",
     .summary = "Run the runtime in the foreground, until SIGTERM or SIGINT",
     .example = "export WEIR_DIR=$HOME/weir\nweir daemon &",
-    .options = with_queued_options({config_option, admin_group_option, metrics_option}),
+    .options =
+        with_queued_options({config_option, admin_group_option, metrics_option, controller_option, certificates_option,
+                             node_name_option, etcd_option, etcd_prefix_option, etcd_certificates_option}),
     .run = serve,
 }};
 

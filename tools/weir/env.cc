@@ -43,8 +43,10 @@ Result<int> print_environment(const Arguments& arguments) {
     print_json(variables);
     return 0;
   }
-  const char* prefix = arguments.has("--plain") ? "" : "export ";
-  for (const Value& variable : variables.items) print(prefix + variable.key + '=' + for_shell(variable.text) + '\n');
+  const bool is_raw = arguments.has("--raw");
+  const char* prefix = is_raw || arguments.has("--plain") ? "" : "export ";
+  for (const Value& variable : variables.items)
+    print(prefix + variable.key + '=' + (is_raw ? variable.text : for_shell(variable.text)) + '\n');
   return 0;
 }
 
@@ -54,6 +56,7 @@ const Registration registration{{
     .example = "eval \"$(weir env --job etl)\"\nweir env --plain > /run/backup.env   # for systemd's EnvironmentFile",
     .options = {{"--job", "NAME", "The job that rules match"},
                 {"--plain", nullptr, "Print NAME=VALUE, without `export`"},
+                {"--raw", nullptr, "As --plain, and with no quotes, for what is no shell"},
                 json_option},
     .run = print_environment,
 }};

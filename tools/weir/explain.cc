@@ -20,7 +20,8 @@ Value question_in(const Arguments& arguments) {
     path = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
   }
   Value question = Value::map({{"path", path}, {"user", ::geteuid()}});
-  for (const std::string key : {"op", "size", "user", "group", "pid", "program", "job", "thread", "context"}) {
+  for (const std::string key :
+       {"op", "size", "user", "group", "pid", "program", "job", "account", "thread", "context"}) {
     if (const auto given = arguments.value("--" + key)) question.set(key, *given);
   }
   if (Value* program = question.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
@@ -88,6 +89,7 @@ const Registration registration{{
                 {"--size", "SIZE", "The size of the read or write; by default 4KiB"},
                 {"--program", "NAME", "The executable"},
                 {"--job", "NAME", "The job"},
+                {"--account", "NAME", "The job's account"},
                 {"--user", "USER", "By default you"},
                 {"--group", "GROUP", "By default that user's groups"},
                 {"--pid", "PID", "The process's id"},

@@ -14,6 +14,7 @@
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/run/yield.hpp"
 #include "tools/weir/statistics_table.hpp"
 
 namespace weir::cli {
@@ -41,17 +42,22 @@ class Run {
     daemon_ = WEIR_TRY(join_daemon());
     WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
     WEIR_TRY(attach(std::move(wanted)));
+    WEIR_TRY(declare_period());
 
     // Process 1 has orphans to reap, and takes the runtime with it when it ends.
     const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
-    if (!reports && ::getpid() != 1) return exec();
+    if (!reports && !arguments_.has("--yield") && ::getpid() != 1) return exec();
     std::optional<Progress> progress;
-    std::function<void()> tick;
-    if (arguments_.has("--progress")) {
-      progress.emplace(reported_runtime().directory);
-      tick = [&] { progress->update(); };
-    }
-    const int status = WEIR_TRY(supervise([this] { return exec(); }, tick, Progress::interval));
+    std::optional<Yield> yield;
+    if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
+    if (arguments_.has("--yield")) yield = WEIR_TRY(Yield::create(arguments_, reach_.paths, own_->address.directory));
+    const Duration interval = yield ? controller::Yielder::interval : Progress::interval;
+    const auto tick = [&, count = int64_t{0}]() mutable {
+      if (yield) yield->update();
+      if (progress && ++count % (Progress::interval / interval) == 0) progress->update();
+    };
+    const int status =
+        WEIR_TRY(supervise([this] { return exec(); }, progress || yield ? tick : std::function<void()>{}, interval));
     if (progress) progress->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGTERM) == 0) ::waitpid(own_->pid, nullptr, 0);
@@ -74,7 +80,8 @@ class Run {
     std::string links = daemon_ ? daemon_links(wanted) : "";
     // With no stack of its own, a private runtime still learns which paths were touched.
     if (has_own_stacks_ || !reach_.paths.empty() || !daemon_) {
-      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunNote::of_command(arguments_.values("CMD"))));
+      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunNote::of_command(arguments_.values("CMD")),
+                                            wanted.controller));
       Reach reach = reach_;
       reach.bound_stack = reach.paths.empty() ? "" : "all";
       links += link_text(own_->address, reach);
@@ -96,6 +103,16 @@ class Run {
     if (has_own_stacks_ || !links.empty()) reach.paths = reach.excepted = {};
     reach.bound_stack.clear();
     return links + link_text(daemon_->address, reach);
+  }
+
+  [[nodiscard]] Result<> declare_period() const {
+    const std::optional<std::string> period = arguments_.value("--period");
+    if (!period) return {};
+    const char* job = guest::find_variable(environ, guest::job_variable);
+    if (job == nullptr) job = guest::find_variable(environ, guest::slurm_job_variable);
+    if (job == nullptr || !daemon_) return fail("--period needs a daemon, and --job", Fault::bad_input);
+    const Result<Value> answer = control::call_daemon("declare_job", Value::map({{"job", job}, {"period", *period}}));
+    return answer ? Result<>{} : fail("--period: " + answer.error().message, answer.error().fault);
   }
 
   [[nodiscard]] const Address& reported_runtime() const {
@@ -187,6 +204,10 @@ const Registration registration{{
                 {"--strict", nullptr, "A program that cannot be governed fails to start"},
                 {"--exempt", "PROGRAM", "Leave this program alone; may repeat", true},
                 {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
+                {"--policy", "FILE", "Host a controller with this policy file, or a ready one, for CMD alone"},
+                {"--yield", nullptr, "Run at full speed on an idle disk, and at the floor while others use it"},
+                {"--floor", "RATE", "With --yield; by default 5MiB/s"},
+                {"--period", "DURATION", "For IO-Sets: one iteration of the job, when it runs alone"},
                 {"--progress", nullptr, "Show what has moved, and how fast, on standard error"},
                 {"--stats", "FILE", "Write statistics as JSON when CMD ends; - prints a summary to standard error"}},
     .operands = {{"CMD", "The program and its arguments", Operand::Count::rest}},

@@ -108,7 +108,7 @@ void send(Descriptor report, const Value& message) {
   std::ignore = ::write(report.get(), text.data(), text.size());
 }
 
-Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor& report) {
+Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion, Descriptor& report) {
   PrivateDirectory own;
   const fs::path directory = WEIR_TRY(own.make());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
@@ -122,17 +122,24 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor&
   std::ignore = ::chdir("/");
 
   runtime->namespace_segment().as<NamespaceSegment>().arriving = 1;
-  send(std::move(report), Value::map({{"directory", directory.string()},
-                                      {"socket", runtime->abstract_name()},
-                                      {"token", token},
-                                      {"pid", ::getpid()}}));
+  const Value address = Value::map(
+      {{"directory", directory.string()}, {"socket", runtime->abstract_name()}, {"token", token}, {"pid", ::getpid()}});
+  const Ready ready = [&](const Result<>& outcome) {
+    send(std::move(report), outcome ? address : Value::map({{"error", outcome.error().text()}}));
+    if (!outcome) server->stop();
+  };
+  if (companion) {
+    std::thread{companion, directory, ready}.detach();
+  } else {
+    ready({});
+  }
   std::thread{[&] {
     await_last_process(runtime->namespace_segment());
     server->stop();
   }}.detach();
   std::ignore = server->run();
 
-  // The other thread may still be waiting, so nothing that it uses is destroyed.
+  // The other threads may still be running, so nothing that they use is destroyed.
   runtime->namespace_segment().as<NamespaceSegment>().is_stopped = 1;
   std::error_code ignored;
   fs::remove_all(directory, ignored);
@@ -140,16 +147,18 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor&
   ::_exit(0);
 }
 
-[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, Descriptor report) {
+[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+                                 Descriptor report) {
   detach(report);
-  const Result<> served = serve(plans, note, report);
+  const Result<> served = serve(plans, note, companion, report);
   if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
   ::_exit(1);
 }
 
 }  // namespace
 
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note) {
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
+                                             const Companion& companion) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
   const Descriptor reading{ends[0]};
@@ -158,7 +167,7 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
   const pid_t middle = ::fork();
   if (middle < 0) return system_failure("cannot start a runtime");
   if (middle == 0) {
-    if (::fork() == 0) become_runtime(plans, note, std::move(writing));
+    if (::fork() == 0) become_runtime(plans, note, companion, std::move(writing));
     ::_exit(0);
   }
   writing = Descriptor{};

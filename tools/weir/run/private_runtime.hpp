@@ -3,6 +3,8 @@
 
 #include <sys/types.h>
 
+#include <functional>
+
 #include "runtime/stack/plan.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -14,6 +16,10 @@ struct LayeredPlan {
   uint32_t layer;
 };
 
+using Ready = std::function<void(const Result<>& outcome)>;
+/// Runs in a thread of the runtime for as long as that lives. The runtime is ready only when it has said so.
+using Companion = std::function<void(const std::filesystem::path& directory, const Ready& ready)>;
+
 struct PrivateRuntime {
   Address address;
   pid_t pid;
@@ -21,6 +27,7 @@ struct PrivateRuntime {
 
 /// Returns once the stacks are mounted. The runtime then expects one arrival, the caller's, and ends by itself when
 /// no process is attached or on its way.
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note);
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
+                                             const Companion& companion);
 
 }  // namespace weir::cli

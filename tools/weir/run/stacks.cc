@@ -7,6 +7,8 @@
 #include "runtime/base/yaml.hpp"
 #include "runtime/stack/mounted_stack.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/hosted_controller.hpp"
+#include "tools/weir/run/yield.hpp"
 
 namespace weir::cli {
 namespace {
@@ -52,10 +54,17 @@ Result<Value> scheduler_of(const Arguments& arguments) {
   return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
 }
 
-Result<Plan> plan_limits(Value limits, const Value& scheduler, const std::string& directory) {
+/// The module `yield`, which starts at its floor; null without --yield.
+Result<Value> yielder_of(const Arguments& arguments) {
+  if (!arguments.has("--yield"))
+    return arguments.has("--floor") ? fail("--floor needs --yield", Fault::bad_input) : Result<Value>{};
+  return Value::map({{"id", "yield"}, {"type", "token_bucket"}, {"rate", to_text(WEIR_TRY(floor_in(arguments)))}});
+}
+
+Result<Plan> plan_limits(Value limits, const Value& yielder, const Value& scheduler, const std::string& directory) {
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
-  Value modules = Value::list({limits, scheduler, Value::map({{"type", "passthrough"}})});
+  Value modules = Value::list({limits, yielder, scheduler, Value::map({{"type", "passthrough"}})});
   std::erase(modules.items, Value{});
   return plan_stack(Value::map({{"mount", "fs::" + directory}, {"modules", modules}}));
 }
@@ -91,9 +100,11 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;
   const Value scheduler = WEIR_TRY(scheduler_of(arguments));
-  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null() || !scheduler.is_null()) {
+  const Value yielder = WEIR_TRY(yielder_of(arguments));
+  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null() || !yielder.is_null() || !scheduler.is_null()) {
     wanted.own.push_back(
-        {WEIR_TRY(plan_limits(std::move(limits), scheduler, paths.empty() ? "/" : paths.front())), ++last_layer});
+        {WEIR_TRY(plan_limits(std::move(limits), yielder, scheduler, paths.empty() ? "/" : paths.front())),
+         ++last_layer});
   }
   for (const std::string& name : arguments.values("--stack")) {
     if (const Result<MountName> mount = parse_mount_name(name)) {
@@ -105,6 +116,9 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
       return other.layer == shared_layer && resolved_path_of(other.plan.mount) == resolved_path_of(plan.mount);
     });
     wanted.own.push_back({std::move(plan), is_taken ? ++last_layer : shared_layer});
+  }
+  if (const auto file = arguments.value("--policy")) {
+    wanted.controller = WEIR_TRY(host_controller(*file, paths, wanted.own, ++last_layer));
   }
   return wanted;
 }

@@ -11,6 +11,8 @@ struct WantedStacks {
   std::vector<LayeredPlan> own;
   /// The ids of the daemon's stacks that `--stack` names.
   std::vector<std::string> mounted;
+  /// The controller that `--policy` asks for.
+  Companion controller;
 };
 
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,

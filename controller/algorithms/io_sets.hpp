@@ -1,0 +1,63 @@
+// IO-Sets: one I/O phase at a time within a set, and shares by priority between sets.
+#pragma once
+
+#include <cmath>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace weir::controller {
+
+/// SET-10. `period` is the seconds that an iteration takes when the job runs alone.
+inline int set_of(double period) { return static_cast<int>(std::lround(std::log10(period))); }
+inline double priority_of_set(int set) { return std::pow(10.0, -set); }
+
+/// Finds jobs' phases and periods in their traffic, and says whose turn it is. All times are seconds.
+class IoSets {
+ public:
+  struct Settings {
+    double capacity;
+    /// Quiet for this long ends a phase.
+    double phase_gap;
+    /// A job that has held its set for this long goes to the back of the queue.
+    double longest_phase;
+  };
+
+  /// What a job did since the last step.
+  struct Activity {
+    std::string job;
+    double bytes = 0;
+    /// It moved data, waited to, or says that it is in an I/O phase.
+    bool is_active = false;
+    std::optional<double> declared_period{};
+  };
+
+  struct Job {
+    [[nodiscard]] std::optional<double> period() const;
+
+    std::optional<double> declared_period;
+    bool is_in_phase = false;
+    double last_active_at = 0;
+    double queued_at = 0;
+    std::optional<double> holds_since;
+    double phase_bytes = 0;
+    unsigned phase_count = 0;
+    double mean_period = 0;
+  };
+
+  /// Jobs that are not listed are forgotten.
+  void observe(double now, std::span<const Activity> activities, const Settings& settings);
+  /// Each job's fraction of the capacity. One whose period is not yet known gets a fair share.
+  [[nodiscard]] const std::map<std::string, double>& fractions() const { return fractions_; }
+  [[nodiscard]] const std::map<std::string, Job>& jobs() const { return jobs_; }
+
+ private:
+  void take_turns(double now);
+
+  std::map<std::string, Job> jobs_;
+  std::map<std::string, double> fractions_;
+};
+
+}  // namespace weir::controller

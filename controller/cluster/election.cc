@@ -1,0 +1,133 @@
+#include "controller/cluster/election.hpp"
+
+#include "controller/engine/fields.hpp"
+#include "runtime/base/json.hpp"
+
+namespace weir::controller {
+namespace {
+
+/// The shortest that etcd grants with its default timeouts.
+constexpr std::chrono::seconds lease_time = 2s;
+constexpr Duration poll_interval = 200ms;
+
+Value read(const std::string& key) { return Value::map({{"request_range", Value::map({{"key", key}})}}); }
+
+Value write(const std::string& key, std::string_view text, const std::string& lease = "0") {
+  return Value::map({{"request_put", Value::map({{"key", key}, {"value", Etcd::encode(text)}, {"lease", lease}})}});
+}
+
+/// A key that is missing is at revision 0.
+Value is_at(const std::string& key, const std::string& revision) {
+  return Value::map({{"key", key}, {"target", "MOD"}, {"result", "EQUAL"}, {"mod_revision", revision}});
+}
+
+const Value& range_in(const Value& answer, size_t index) {
+  const std::vector<Value>& responses = field_of(answer, "responses").items;
+  return field_of(index < responses.size() ? responses[index] : answer, "response_range");
+}
+
+std::string revision_in(const Value& range) {
+  const std::vector<Value>& entries = field_of(range, "kvs").items;
+  return entries.empty() ? "0" : field_of(entries.front(), "mod_revision").text;
+}
+
+}  // namespace
+
+uint64_t new_term(uint64_t earlier) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::max(earlier + 1, static_cast<uint64_t>(now / 1ms));
+}
+
+Election::Election(Loop& loop, Etcd etcd, const std::string& owner, const Address& address, std::string policies,
+                   Events events)
+    : loop_{loop},
+      etcd_{std::move(etcd)},
+      events_{std::move(events)},
+      record_{to_json(Value::map({{"version", 1}, {"owner", owner}, {"address", address.text()}}))},
+      own_policies_{std::move(policies)} {
+  loop_.post([this] { poll(); });
+}
+
+void Election::call(const std::string& path, const Value& request, Step next) {
+  asked_at_ = Loop::now();
+  etcd_.call(path, request, [this, next](const Result<Value>& answer) {
+    if (has_withdrawn_) return;
+    const std::string failure = answer ? "" : answer.error().message;
+    if (std::exchange(last_failure_, failure) != failure) events_.log(answer ? "etcd answers again" : failure);
+    answer ? (this->*next)(*answer) : rest();
+  });
+}
+
+void Election::rest(const Value& /*answer*/) {
+  if (is_leader_ && !leads()) step_down();
+  loop_.after(poll_interval, [this] { poll(); });
+}
+
+void Election::step_down() {
+  if (std::exchange(is_leader_, false)) events_.on_deposed();
+}
+
+void Election::poll() {
+  if (has_withdrawn_) return;
+  const Value reads = Value::list({read(etcd_.key("leader")), read(etcd_.key("term")), read(etcd_.key("policies"))});
+  call("kv/txn", Value::map({{"success", reads}}), &Election::take_state);
+}
+
+void Election::take_state(const Value& answer) {
+  const Value policies = Etcd::value_in(range_in(answer, 2));
+  if (policies.is_null()) {
+    const std::string key = etcd_.key("policies");
+    return call("kv/txn",
+                Value::map({{"compare", Value::list({is_at(key, "0")})},
+                            {"success", Value::list({write(key, own_policies_)})}}),
+                &Election::rest);
+  }
+  if (const std::string revision = revision_in(range_in(answer, 2));
+      std::exchange(policies_revision_, revision) != revision) {
+    events_.on_policies(policies.text);
+  }
+
+  const Value leader = Etcd::value_in(range_in(answer, 0));
+  leader_ = field_of(parse_json(leader.text).value_or(Value{}), "address").text;
+  if (leader.text != record_ || !leads()) step_down();
+  if (is_leader_) return call("lease/keepalive", Value::map({{"ID", lease_}}), &Election::take_renewal);
+  if (!leader.is_null()) return rest();
+
+  term_ =
+      new_term(static_cast<uint64_t>(number_in(Value::map({{"term", Etcd::value_in(range_in(answer, 1))}}), "term")));
+  term_revision_ = revision_in(range_in(answer, 1));
+  call("lease/grant", Value::map({{"TTL", lease_time.count()}}), &Election::take_lease);
+}
+
+void Election::take_lease(const Value& answer) {
+  lease_ = field_of(answer, "ID").text;
+  leads_until_ = asked_at_ + lease_time;
+  const Value conditions = Value::list({is_at(etcd_.key("leader"), "0"), is_at(etcd_.key("term"), term_revision_)});
+  const Value writes =
+      Value::list({write(etcd_.key("leader"), record_, lease_), write(etcd_.key("term"), std::to_string(term_))});
+  call("kv/txn", Value::map({{"compare", conditions}, {"success", writes}}), &Election::take_result);
+}
+
+void Election::take_result(const Value& answer) {
+  is_leader_ = field_of(answer, "succeeded").text == "true";
+  if (is_leader_) events_.on_elected(term_);
+  rest();
+}
+
+void Election::take_renewal(const Value& answer) {
+  if (number_in(field_of(answer, "result"), "TTL") > 0) leads_until_ = asked_at_ + lease_time;
+  rest();
+}
+
+void Election::store_policies(const std::string& text, const std::function<void(Result<>)>& done) {
+  etcd_.call("kv/txn", Value::map({{"success", Value::list({write(etcd_.key("policies"), text)})}}),
+             [done](const Result<Value>& answer) { done(answer.map([](const Value& /*answer*/) {})); });
+}
+
+void Election::withdraw(const std::function<void()>& done) {
+  has_withdrawn_ = true;
+  if (!std::exchange(is_leader_, false)) return done();
+  etcd_.call("lease/revoke", Value::map({{"ID", lease_}}), [done](const Result<Value>& /*answer*/) { done(); });
+}
+
+}  // namespace weir::controller

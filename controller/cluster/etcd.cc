@@ -1,0 +1,111 @@
+#include "controller/cluster/etcd.hpp"
+
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <sstream>
+#include <weir/text.hpp>
+
+#include "controller/engine/fields.hpp"
+#include "runtime/base/json.hpp"
+
+namespace weir::controller {
+namespace {
+
+constexpr Duration patience = 1s;
+constexpr size_t longest_answer = size_t{8} << 20U;
+
+const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+
+Result<Value> body_of(const std::string& response, const std::string& reason) {
+  const size_t end_of_head = response.find("\r\n\r\n");
+  if (end_of_head == std::string::npos) return fail(reason);
+  Result<Value> body = parse_json(std::string_view{response}.substr(end_of_head));
+  const std::string status = response.substr(0, response.find('\r'));
+  if (body && status.find(" 200") != std::string::npos && body->find("error") == nullptr) return body;
+  return fail(printable(body && !field_of(*body, "error").text.empty() ? field_of(*body, "error").text : status));
+}
+
+}  // namespace
+
+Result<Etcd> Etcd::create(Loop& loop, const EtcdOptions& options) {
+  Etcd etcd{loop, options.prefix};
+  std::optional<Tls> tls = WEIR_TRY(Tls::load_if_given(options.certificates));
+  if (tls) tls->checks_host_name = true;
+  for (const std::string& urls : options.urls) {
+    std::istringstream list{urls};
+    for (std::string url; std::getline(list, url, ',');) {
+      const bool is_secure = url.starts_with("https://");
+      if (is_secure && !tls) return fail(in_quotes(url) + " needs --etcd-certificates", Fault::bad_input);
+      if (url.ends_with('/')) url.pop_back();
+      if (is_secure || url.starts_with("http://")) url.erase(0, url.find('/') + 2);
+      const Address address = WEIR_TRY(Address::parse(url));
+      if (!is_secure && !address.is_loopback()) {
+        return fail("etcd at " + in_quotes(url) + " is not on loopback, so it needs https and --etcd-certificates",
+                    Fault::bad_input);
+      }
+      etcd.members_.push_back({address, is_secure ? tls : std::nullopt});
+    }
+  }
+  if (etcd.members_.empty()) return fail("--etcd names no member", Fault::bad_input);
+  return etcd;
+}
+
+void Etcd::call(const std::string& path, const Value& request, Answer answer) {
+  struct Exchange {
+    Answer answer;
+    std::string response{};
+  };
+  const size_t tried = current_;
+  const Member& member = members_[tried];
+  const std::shared_ptr<Connection> connection = loop_->connect(member.address, member.tls);
+  const auto exchange = std::make_shared<Exchange>(Exchange{std::move(answer)});
+  const auto end = [this, tried, exchange, weak = std::weak_ptr{connection}](Result<Value> result) {
+    if (!exchange->answer) return;
+    if (const auto open = weak.lock()) open->close();
+    if (!result) {
+      current_ = (tried + 1) % members_.size();
+      result = fail("etcd at " + members_[tried].address.text() + ": " + result.error().message);
+    }
+    std::exchange(exchange->answer, nullptr)(std::move(result));
+  };
+  connection->on_line = [exchange, end](std::string_view line) {
+    if (exchange->response.append(line).append("\n").size() > longest_answer) end(fail("its answer is too long"));
+  };
+  connection->on_close = [exchange, end](const std::string& reason, std::string_view rest) {
+    end(body_of(exchange->response.append(rest), reason));
+  };
+  loop_->after(patience, [end] { end(fail("no answer within a second")); });
+
+  // HTTP/1.0 has no chunks: the answer is all that comes before the connection closes.
+  const std::string body = to_json(request);
+  connection->send("POST /v3/" + path + " HTTP/1.0\r\nHost: " + member.address.text() +
+                   "\r\nContent-Type: application/json\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" +
+                   body);
+}
+
+void Etcd::get(const std::string& name, Answer answer) {
+  call("kv/range", Value::map({{"key", key(name)}}),
+       [answer = std::move(answer)](const Result<Value>& range) { answer(range.map(value_in)); });
+}
+
+std::string Etcd::encode(std::string_view bytes) {
+  std::string text((bytes.size() + 2) / 3 * 4 + 1, '\0');
+  const int size =
+      EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), bytes_of(bytes), static_cast<int>(bytes.size()));
+  text.resize(static_cast<size_t>(size));
+  return text;
+}
+
+Value Etcd::value_in(const Value& range) {
+  const std::vector<Value>& entries = field_of(range, "kvs").items;
+  if (entries.empty()) return {};
+  const std::string& text = field_of(entries.front(), "value").text;
+  std::string bytes(text.size(), '\0');
+  const int size =
+      EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), bytes_of(text), static_cast<int>(text.size()));
+  bytes.resize(static_cast<size_t>(std::max<long>(0, size - std::ranges::count(text, '='))));
+  return bytes;
+}
+
+}  // namespace weir::controller

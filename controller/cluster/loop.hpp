@@ -1,0 +1,64 @@
+// One thread's timers, signals and connections. Only its source file sees Asio, which is slow to compile.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <weir/units.hpp>
+
+#include "controller/cluster/address.hpp"
+#include "controller/cluster/tls.hpp"
+#include "runtime/base/descriptor.hpp"
+
+namespace weir::controller {
+
+/// Carries lines. It stays open while its loop lives, until either end closes it; no handler runs inside `send`.
+class Connection {
+ public:
+  virtual ~Connection() = default;
+  /// `text` has its newline. A peer that lets too much pile up is dropped.
+  virtual void send(std::string_view text) = 0;
+  /// No handler is called afterwards.
+  virtual void close() = 0;
+  /// The name in the peer's certificate, or empty.
+  [[nodiscard]] virtual std::string certified_name() const = 0;
+
+  std::function<void(std::string_view line)> on_line;
+  /// `rest` is what came after the last newline.
+  std::function<void(const std::string& reason, std::string_view rest)> on_close;
+};
+
+class Loop {
+ public:
+  Loop();
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+  ~Loop();
+
+  static Instant now() { return std::chrono::steady_clock::now(); }
+
+  void run();
+  /// These two may be called from any thread.
+  void stop();
+  void post(std::function<void()> work);
+
+  void after(Duration delay, std::function<void()> work);
+  /// Unblocks the signal in this thread.
+  void on_signal(int signal, std::function<void()> work);
+
+  /// Without TLS, only loopback is allowed. Returns the address that it got, for port 0.
+  Result<Address> listen(const Address& address, std::function<void(Descriptor socket)> accept, bool has_tls);
+  void accept_from(Descriptor listener, std::function<void(Descriptor socket)> accept);
+  /// With TLS, this end is the server.
+  std::shared_ptr<Connection> adopt(Descriptor socket, const std::optional<Tls>& tls = {});
+  /// A failure comes through `on_close`.
+  std::shared_ptr<Connection> connect(const Address& address, const std::optional<Tls>& tls);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+/// Fails unless the address is loopback or there is TLS.
+Result<> check_privacy(const Address& address, bool has_tls);
+
+}  // namespace weir::controller

@@ -1,0 +1,118 @@
+#include "controller/cluster/nodes.hpp"
+
+#include <weir/text.hpp>
+
+#include "controller/cluster/uplink.hpp"
+#include "controller/engine/fields.hpp"
+#include "runtime/base/directory.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/unix_socket.hpp"
+
+namespace weir::controller {
+namespace {
+
+constexpr Duration retry_interval = 100ms;
+constexpr Duration longest_hello = 5s;
+/// A node that is refused dials five times a second.
+constexpr Duration complaint_interval = 10s;
+
+void refuse(Connection& connection, const std::string& reason) {
+  connection.send(to_json(Value::map({{"jsonrpc", "2.0"}, {"error", Value::map({{"message", reason}})}})) + '\n');
+  connection.close();
+}
+
+}  // namespace
+
+void Nodes::serve(Controller* controller, std::function<bool()> may_act) {
+  for (auto& [identity, attached] : std::exchange(attached_, {})) {
+    attached.connection->close();
+    attached.on_lost();
+  }
+  controller_ = controller;
+  may_act_ = std::move(may_act);
+}
+
+void Nodes::advance() {
+  if (controller_ == nullptr) return;
+  const Instant due = may_act_() ? controller_->advance(Loop::now()) : Loop::now() + retry_interval;
+  if (due >= alarm_at_) return;
+  alarm_at_ = due;
+  loop_.after(due - Loop::now(), [this, due] {
+    if (alarm_at_ != due) return;
+    alarm_at_ = Instant::max();
+    advance();
+  });
+}
+
+void Nodes::add_local(const std::filesystem::path& directory) {
+  loop_.post([this, directory] { connect_local(directory, false); });
+}
+
+void Nodes::connect_local(const std::filesystem::path& directory, bool has_complained) {
+  const auto retry = [this, directory](bool is_quiet) {
+    loop_.after(retry_interval, [this, directory, is_quiet] { connect_local(directory, is_quiet); });
+  };
+  if (controller_ == nullptr) return retry(has_complained);
+  Result<Descriptor> socket = connect_to(directory / socket_name, {});
+  if (socket) return attach(loop_.adopt(std::move(*socket)), directory, directory, [retry] { retry(true); });
+  if (!has_complained) log_("no daemon answers at " + printable(directory.native()) + " yet");
+  retry(true);
+}
+
+Result<Address> Nodes::listen(const Address& address, const std::optional<Tls>& tls) {
+  const auto accept = [this, tls](Descriptor socket) {
+    const std::shared_ptr<Connection> connection = loop_.adopt(std::move(socket), tls);
+    const auto has_greeted = std::make_shared<bool>(false);
+    connection->on_line = [this, has_greeted, weak = std::weak_ptr{connection}](std::string_view line) {
+      // Later, since it replaces the handler that is running. A daemon says nothing more until it is asked.
+      if (!std::exchange(*has_greeted, true))
+        loop_.post([this, own = weak.lock(), text = std::string{line}] { greet(own, text); });
+    };
+    connection->on_close = [this](const std::string& reason, std::string_view /*rest*/) {
+      complain("a node could not join: " + reason);
+    };
+    loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
+      if (const auto open = weak.lock(); open && !*has_greeted) open->close();
+    });
+  };
+  return loop_.listen(address, accept, tls.has_value());
+}
+
+void Nodes::greet(const std::shared_ptr<Connection>& connection, std::string_view line) {
+  const Value hello = field_of(parse_json(line).value_or(Value{}), "params");
+  if (number_in(hello, "version") != link_version) {
+    complain("a node could not join: it is no daemon of this version of Weir");
+    return refuse(*connection, "it is another version of Weir");
+  }
+  if (controller_ == nullptr) return refuse(*connection, "it does not lead");
+  const std::string certified = connection->certified_name();
+  const std::string& name = field_of(hello, "name").text;
+  attach(connection, certified + '/' + field_of(hello, "instance").text, name.empty() ? certified : name, [] {});
+}
+
+void Nodes::attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,
+                   const std::function<void()>& on_lost) {
+  if (const auto earlier = attached_.find(identity); earlier != attached_.end()) earlier->second.connection->close();
+  attached_[identity] = {connection, on_lost};
+  Node& node = controller_->connect(
+      identity, name, [raw = connection.get()](const std::string& line) { raw->send(line); }, Loop::now());
+  log_("the node " + in_quotes(name) + " has joined");
+  connection->on_line = [this, &node](std::string_view line) {
+    controller_->receive(node, line, Loop::now());
+    advance();
+  };
+  connection->on_close = [this, &node](const std::string& reason, std::string_view /*rest*/) {
+    log_("the node " + in_quotes(node.name) + " has left: " + reason);
+    Controller::disconnect(node);
+    attached_.extract(node.identity).mapped().on_lost();
+  };
+  advance();
+}
+
+void Nodes::complain(const std::string& message) {
+  if (Loop::now() - complained_at_ < complaint_interval) return;
+  complained_at_ = Loop::now();
+  log_(message);
+}
+
+}  // namespace weir::controller

@@ -1,0 +1,45 @@
+// Connects a controller to runtimes: those that dial it, and local ones that it reaches by their directories.
+#pragma once
+
+#include "controller/cluster/loop.hpp"
+#include "controller/engine/controller.hpp"
+
+namespace weir::controller {
+
+class Nodes {
+ public:
+  using Log = std::function<void(const std::string& message)>;
+
+  Nodes(Loop& loop, Log log) : loop_{loop}, log_{std::move(log)} {}
+
+  /// Null while this process does not lead, and so wants no node. `may_act` is asked before anything is sent.
+  void serve(
+      Controller* controller, std::function<bool()> may_act = [] { return true; });
+  /// Keeps trying while no runtime is there.
+  void add_local(const std::filesystem::path& directory);
+  Result<Address> listen(const Address& address, const std::optional<Tls>& tls);
+  /// Lets the controller do what is due, now and from now on.
+  void advance();
+
+ private:
+  void connect_local(const std::filesystem::path& directory, bool has_complained);
+  void greet(const std::shared_ptr<Connection>& connection, std::string_view line);
+  void attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,
+              const std::function<void()>& on_lost);
+  void complain(const std::string& message);
+
+  struct Attached {
+    std::shared_ptr<Connection> connection;
+    std::function<void()> on_lost;
+  };
+
+  Loop& loop_;
+  Log log_;
+  Controller* controller_ = nullptr;
+  std::function<bool()> may_act_;
+  std::map<std::string, Attached> attached_;
+  Instant alarm_at_ = Instant::max();
+  Instant complained_at_{};
+};
+
+}  // namespace weir::controller

@@ -1,0 +1,205 @@
+#include "controller/cluster/service.hpp"
+
+#include <sys/socket.h>
+
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "controller/device/calibration.hpp"
+#include "controller/engine/fields.hpp"
+#include "controller/policy/admission.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/random.hpp"
+#include "runtime/base/unix_socket.hpp"
+#include "runtime/base/yaml.hpp"
+#include "runtime/control/protocol.hpp"
+#include "runtime/stack/plan.hpp"
+
+namespace weir::controller {
+namespace {
+
+/// For its last words to leave.
+constexpr Duration farewell_time = 50ms;
+
+std::string answer_line(const Value& id, const Result<Value>& result) {
+  Value answer = Value::map({{"jsonrpc", "2.0"}, {"id", id}});
+  if (result) {
+    answer.add("result", *result);
+    return to_json(answer) + '\n';
+  }
+  const Error& error = result.error();
+  const auto code =
+      std::ranges::find(control::fault_codes, error.fault, &std::pair<Fault, control::ErrorCode>::first)->second;
+  answer.add("error", Value::map({{"code", static_cast<int>(code)}, {"message", error.text()}}));
+  return to_json(answer) + '\n';
+}
+
+}  // namespace
+
+Result<> calibrate_shares(Policies& policies, const Policies& earlier, const Nodes::Log& log) {
+  for (Share& share : policies.shares) {
+    if (!share.written_capacity.calibrates) continue;
+    const auto known = std::ranges::find_if(earlier.shares, [&](const Share& other) {
+      return other.written_capacity.calibrates && other.stack.value == share.stack.value;
+    });
+    if (known != earlier.shares.end()) {
+      share.capacity = known->capacity;
+      if (!share.cost) share.cost = known->cost;
+      continue;
+    }
+    const std::string directory = parse_mount_name(share.stack.value)->path;
+    log("calibrating " + in_quotes(directory));
+    const Result<Calibration> measured = calibrate({.directory = directory});
+    if (!measured) return bad_input(share.written_capacity.where, measured.error().message);
+    share.capacity[all_bytes] = measured->cost.read.bandwidth.per_second;
+    if (!share.cost) share.cost = measured->cost;
+    log("the capacity of " + in_quotes(share.name.value) + " is " + rounded_bytes(share.capacity[all_bytes]) + "/s");
+  }
+  return check_admission(policies);
+}
+
+Result<std::unique_ptr<Service>> Service::create(ServiceOptions options, std::optional<Policies> policies) {
+  std::unique_ptr<Service> service{new Service{std::move(options)}};
+  WEIR_TRY(service->start(std::move(policies)));
+  return service;
+}
+
+Service::~Service() {
+  if (!socket_path_.empty()) ::unlink(socket_path_.c_str());
+}
+
+Result<> Service::start(std::optional<Policies> policies) {
+  owner_ = host_name() + '-' + random_text(8);
+  const std::string text = policies ? "" : WEIR_TRY(read_document(options_.file));
+  policies_ = policies ? std::move(*policies) : WEIR_TRY(read(text, options_.file));
+  for (const std::string& directory : options_.local_nodes) nodes_.add_local(directory);
+  if (options_.listen) {
+    const std::optional<Tls> tls = WEIR_TRY(Tls::load_if_given(options_.certificates));
+    const Address wanted = WEIR_TRY(Address::parse(*options_.listen));
+    address_ = WEIR_TRY(nodes_.listen(wanted, tls));
+    options_.log("listening for daemons at " + printable(address_->text()));
+  }
+  if (options_.etcd.urls.empty()) {
+    lead(new_term());
+  } else {
+    WEIR_TRY(join_election(text));
+  }
+  if (options_.directory) open_socket();
+  return {};
+}
+
+Result<> Service::join_election(const std::string& text) {
+  if (!address_) return fail("--etcd needs --listen, so that daemons have an address to find", Fault::bad_input);
+  Address address = options_.advertise ? WEIR_TRY(Address::parse(*options_.advertise)) : *address_;
+  if (address.host == "0.0.0.0" || address.host == "::") address.host = host_name();
+  const auto on_deposed = [this] {
+    options_.log("no longer the leader");
+    nodes_.serve(nullptr);
+    controller_.reset();
+  };
+  const auto on_policies = [this](const std::string& stored) {
+    Result<Policies> policies = read(stored, "etcd:" + options_.etcd.prefix + "/policies");
+    if (!policies) return options_.log(policies.error().text() + "; keeping the old policies");
+    if (policies->document == policies_.document) return;
+    options_.log("taking the policies that etcd holds; `weir reload` replaces them with a controller's file");
+    adopt(std::move(*policies));
+  };
+  Etcd etcd = WEIR_TRY(Etcd::create(loop_, options_.etcd));
+  election_.emplace(loop_, std::move(etcd), owner_, address, text,
+                    Election::Events{[this](uint64_t term) { lead(term); }, on_deposed, on_policies, options_.log});
+  return {};
+}
+
+void Service::lead(uint64_t term) {
+  options_.log("leading, in term " + std::to_string(term));
+  controller_.emplace(policies_, Controller::Settings{owner_, term, options_.log});
+  nodes_.serve(&*controller_, [this] { return !election_ || election_->leads(); });
+}
+
+Result<Policies> Service::read(const std::string& text, const std::string& file) {
+  const Value document = WEIR_TRY(in_file(file, parse_yaml(text)));
+  Policies policies = WEIR_TRY(in_file(file, read_policies(document)));
+  WEIR_TRY(in_file(file, calibrate_shares(policies, policies_, options_.log)));
+  for (Error& warning : policies.warnings) {
+    warning.file = file;
+    if (policies.document != policies_.document) options_.log(warning.text_as_warning());
+  }
+  return policies;
+}
+
+void Service::adopt(Policies policies) {
+  policies_ = std::move(policies);
+  if (controller_ && !is_stopping_) controller_->set_policies(policies_, Loop::now());
+  nodes_.advance();
+}
+
+void Service::reload(const std::function<void(Result<>)>& done) {
+  const auto end = [this, done](const Result<>& result) {
+    options_.log(result ? "reloaded " + printable(options_.file)
+                        : result.error().text() + "; keeping the old policies");
+    done(result);
+  };
+  const Result<std::string> text = read_document(options_.file);
+  Result<Policies> policies = text.and_then([&](const std::string& each) { return read(each, options_.file); });
+  if (!policies) return end(Failure{policies.error()});
+  const auto take = [this, end, policies = std::move(*policies)](const Result<>& stored) {
+    if (stored) adopt(policies);
+    end(stored);
+  };
+  election_ ? election_->store_policies(*text, take) : take({});
+}
+
+void Service::stop() {
+  if (std::exchange(is_stopping_, true)) return;
+  const auto leave = [this] { loop_.after(farewell_time, [this] { loop_.stop(); }); };
+  // A standby is about to take over, and until then the last rates are the best that there are.
+  if (election_) return election_->withdraw(leave);
+  controller_->resign(Loop::now());
+  leave();
+}
+
+Value Service::status() {
+  Value status = controller_ ? controller_->status() : Value::map();
+  status.set("role", controller_ ? "leader" : "standby");
+  if (election_) status.set("leader", election_->leader());
+  if (address_) status.set("address", address_->text());
+  return status;
+}
+
+void Service::open_socket() {
+  const std::filesystem::path path = *options_.directory / controller_socket_name;
+  Result<Descriptor> listener = connect_to(path, {}) ? fail("another controller answers there") : listen_at(path);
+  if (!listener) {
+    return options_.log("`weir status` will not find this controller in " + printable(options_.directory->native()) +
+                        ": " + listener.error().message);
+  }
+  socket_path_ = path;
+  loop_.accept_from(std::move(*listener), [this](Descriptor socket) {
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    const bool is_trusted = ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+                            (peer.uid == 0 || peer.uid == ::geteuid());
+    const std::shared_ptr<Connection> connection = loop_.adopt(std::move(socket));
+    connection->on_line = [this, is_trusted, weak = std::weak_ptr{connection}](std::string_view line) {
+      answer(weak.lock(), line, is_trusted);
+    };
+  });
+}
+
+void Service::answer(const std::shared_ptr<Connection>& connection, std::string_view line, bool is_trusted) {
+  constexpr size_t longest_call = 4096;
+  const Value request = parse_json(line.substr(0, longest_call)).value_or(Value{});
+  const auto reply = [connection, id = field_of(request, "id")](const Result<Value>& result) {
+    connection->send(answer_line(id, result));
+  };
+  const std::string& method = field_of(request, "method").text;
+  if (method == "status") return reply(status());
+  if (method != "reload") return reply(fail("a controller has the methods status and reload", Fault::not_found));
+  if (!is_trusted)
+    return reply(fail("permission denied: only the controller's user and root may reload", Fault::denied));
+  reload([this, reply](const Result<>& result) {
+    reply(result.map([&] { return Value::map({{"file", options_.file}}); }));
+  });
+}
+
+}  // namespace weir::controller

@@ -1,0 +1,101 @@
+#include "controller/cluster/uplink.hpp"
+
+#include <algorithm>
+#include <weir/text.hpp>
+
+#include "controller/engine/fields.hpp"
+#include "runtime/base/json.hpp"
+#include "runtime/base/random.hpp"
+
+namespace weir::controller {
+namespace {
+
+constexpr Duration retry_interval = 200ms;
+/// A controller speaks at once, and then every second at least. One that does not is frozen, or cut off.
+constexpr Duration first_patience = 1500ms;
+constexpr Duration patience = 2s;
+
+/// A controller sets rates and rules. It cannot mount a stack or load a module.
+constexpr std::array<std::string_view, 4> allowed_methods{"stage_info", "collect", "set_overlay", "clear_overlay"};
+
+}  // namespace
+
+std::string hello_line(const std::string& name, const std::string& instance) {
+  const Value params = Value::map({{"version", link_version}, {"name", name}, {"instance", instance}});
+  return to_json(Value::map({{"jsonrpc", "2.0"}, {"method", "hello"}, {"params", params}})) + '\n';
+}
+
+Result<std::unique_ptr<Uplink>> Uplink::start(Options options) {
+  std::unique_ptr<Uplink> link{new Uplink{std::move(options)}};
+  link->tls_ = WEIR_TRY(Tls::load_if_given(link->options_.certificates));
+  if (link->options_.controller) {
+    link->address_ = WEIR_TRY(Address::parse(*link->options_.controller));
+    WEIR_TRY(check_privacy(*link->address_, link->tls_.has_value()));
+  } else {
+    link->etcd_ = WEIR_TRY(Etcd::create(link->loop_, link->options_.etcd));
+  }
+  link->instance_ = random_text(16);
+  link->thread_ = std::thread{[self = link.get()] {
+    self->find_controller();
+    self->loop_.run();
+  }};
+  return link;
+}
+
+Uplink::~Uplink() {
+  loop_.stop();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Uplink::find_controller() {
+  if (address_) return dial(*address_);
+  etcd_->get("leader", [this](const Result<Value>& record) {
+    if (!record) return give_up(record.error().message);
+    const Result<Address> address =
+        Address::parse(field_of(parse_json(record->text).value_or(Value{}), "address").text);
+    address ? dial(*address) : give_up("etcd knows of no leader");
+  });
+}
+
+void Uplink::dial(const Address& address) {
+  peer_ = "the controller at " + printable(address.text());
+  connection_ = loop_.connect(address, tls_);
+  connection_->on_line = [this](std::string_view line) { answer(line); };
+  connection_->on_close = [this](const std::string& reason, std::string_view /*rest*/) {
+    give_up(peer_ + ": " + reason);
+  };
+  connection_->send(hello_line(options_.name, instance_));
+  deadline_ = Loop::now() + first_patience;
+  watch(attempt_);
+}
+
+void Uplink::answer(std::string_view line) {
+  deadline_ = Loop::now() + patience;
+  const Value request = parse_json(line).value_or(Value{});
+  if (std::ranges::count(allowed_methods, field_of(request, "method").text) == 0) {
+    const std::string& complaint = field_of(field_of(request, "error"), "message").text;
+    return give_up(peer_ + ": " +
+                   (complaint.empty() ? "it asked for what a controller may not" : printable(complaint)));
+  }
+  if (!std::exchange(has_heard_, true)) {
+    last_failure_.clear();
+    options_.log("connected to " + peer_);
+  }
+  connection_->send(options_.call(std::string{line}));
+}
+
+void Uplink::watch(uint64_t attempt) {
+  if (attempt != attempt_) return;
+  if (Loop::now() >= deadline_) return give_up(peer_ + " is silent");
+  loop_.after(deadline_ - Loop::now(), [this, attempt] { watch(attempt); });
+}
+
+void Uplink::give_up(const std::string& reason) {
+  if (std::exchange(last_failure_, reason) != reason) options_.log(reason + "; trying again");
+  if (connection_) std::exchange(connection_, nullptr)->close();
+  has_heard_ = false;
+  ++attempt_;
+  loop_.after(retry_interval, [this] { find_controller(); });
+}
+
+}  // namespace weir::controller

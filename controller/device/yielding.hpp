@@ -1,0 +1,61 @@
+// `weir run --yield`: full speed on an idle device, and a floor while others use it.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+#include <weir/result.hpp>
+#include <weir/units.hpp>
+
+namespace weir::controller {
+
+/// Bytes since some fixed time.
+struct Traffic {
+  double read = 0;
+  double written = 0;
+};
+
+/// Decides the rate from what the devices did and what the command did. It has no clock of its own.
+class Yielder {
+ public:
+  static constexpr Duration interval = 25ms;
+
+  explicit Yielder(ByteRate floor) : floor_{floor}, rate_{floor} {}
+
+  ByteRate step(Instant now, Traffic of_devices, Traffic of_command);
+
+ private:
+  /// The command's bytes that the devices have yet to show. Those that never show, as on another device, lapse.
+  struct Credit {
+    double bytes = 0;
+    Instant updated_at{};
+
+    /// Returns what `seen` has beyond it.
+    double spend(Instant now, double earned, double seen, Duration lifetime);
+  };
+
+  ByteRate floor_;
+  ByteRate rate_;
+  Traffic devices_{-1};
+  Traffic command_;
+  Credit reads_;
+  Credit writes_;
+  Instant suspected_at_{};
+  Instant quiet_from_{};
+};
+
+/// The disks that hold `paths`, or all disks if there are no paths or one of them is on none.
+class Disks {
+ public:
+  static Result<Disks> under(const std::vector<std::string>& paths);
+  [[nodiscard]] Traffic traffic() const;
+
+ private:
+  std::vector<std::string> stat_files_;
+};
+
+/// What the descendants of a process, living and reaped, have sent to devices.
+Traffic traffic_of_tree(pid_t root);
+
+}  // namespace weir::controller

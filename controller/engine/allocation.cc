@@ -1,0 +1,136 @@
+#include "controller/engine/allocation.hpp"
+
+#include <cmath>
+
+namespace weir::controller {
+namespace {
+
+/// The part of a capacity or a limit that is spread over all its flows, so that an idle one can show that it has woken.
+constexpr double part_for_floors = 0.01;
+/// The part of a level that is kept for tenants with no minimum: the first where the minimums leave nothing.
+constexpr std::pair part_for_the_rest{0.01, 0.05};
+
+class Builder {
+ public:
+  Builder(Meter meter, Spare spare, Holding holding) : meter_{meter}, spare_{spare}, holding_{holding} {}
+
+  [[nodiscard]] Claim claim_of(const Tenant& tenant, double floor = unbounded, bool is_root = true) const {
+    Claim claim{.min = tenant.min[meter_], .limit = tenant.limit[meter_], .weight = tenant.weight};
+    if (claim.limit != unbounded) {
+      double count = 0;
+      tenant.each_member([&](const Tenant::Member& /*member*/) { ++count; });
+      floor = std::min(floor, claim.limit * part_for_floors / std::max(1.0, count));
+    }
+    claim.parts.reserve(tenant.parts.size() + tenant.members.size());
+    for (const Tenant& part : tenant.parts) claim.parts.push_back(claim_of(part, floor, false));
+    weigh(claim.parts, is_root ? claim.limit : claim.min);
+    for (const Tenant::Member& member : tenant.members) claim.parts.push_back(claim_of(member, floor));
+    if (claim.parts.empty()) claim.limit = 0;
+    return claim;
+  }
+
+ private:
+  [[nodiscard]] Claim claim_of(const Tenant::Member& member, double floor) const {
+    // A promise of no limit, from before a reload, cannot be kept out of a capacity.
+    const double promised = member.flow->promised[meter_] == unbounded ? 0 : member.flow->promised[meter_];
+    if (!member.is_responsive) return {.limit = 0, .held = promised};
+    return {.limit = holding_ == Holding::of_all ? member.flow->target[meter_] : unbounded,
+            .demand = std::max(member.flow->demand(meter_), floor == unbounded ? 0 : floor),
+            .held = holding_ == Holding::of_all ? promised : 0};
+  }
+
+  /// Turns minimums into weights, and keeps those who have none from starving.
+  void weigh(std::vector<Claim>& parts, double whole) const {
+    double total = 0;
+    double least = unbounded;
+    double count_without = 0;
+    for (const Claim& part : parts) {
+      total += part.min;
+      if (part.min > 0) least = std::min(least, part.min);
+      if (part.min == 0) ++count_without;
+    }
+    if (total == 0) return;
+    const double kept = std::clamp(whole - total, whole * part_for_the_rest.first, whole * part_for_the_rest.second);
+    for (Claim& part : parts) {
+      if (spare_ == Spare::proportional) part.weight *= std::max(1.0, part.min / least);
+      if (part.min == 0 && whole != unbounded) part.min = kept / count_without;
+    }
+  }
+
+  Meter meter_;
+  Spare spare_;
+  Holding holding_;
+};
+
+/// A claim's parts are its tenant's parts, and then its members.
+template <class Visit>
+void each_pair(Tenant& tenant, const Claim& claim, const Visit& visit) {
+  visit(tenant, claim);
+  for (size_t index = 0; index < tenant.parts.size(); ++index)
+    each_pair(tenant.parts[index], claim.parts[index], visit);
+}
+
+template <class Visit>
+void allocate_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Holding holding,
+                     const Visit& visit) {
+  for (size_t share = 0; share < roots.size(); ++share) {
+    Claim claim = Builder{meter, policies.shares[share].spare, holding}.claim_of(roots[share]);
+    allocate(claim);
+    each_pair(roots[share], claim, visit);
+  }
+}
+
+/// The figures of a policy on several shares hold for all of them together, so each share gets a part: by max-min
+/// fairness, over what it could use of the whole.
+void split_across_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Holding holding) {
+  std::map<const Policy*, std::pair<Claim, std::vector<Tenant*>>> spanning;
+  allocate_shares(policies, roots, meter, holding, [&](Tenant& tenant, const Claim& claim) {
+    if (tenant.policy == nullptr || tenant.policy->shares.size() == 1) return;
+    auto& [whole, tenants] = spanning[tenant.policy];
+    whole.parts.push_back({.demand = claim.needed, .held = claim.held});
+    tenants.push_back(&tenant);
+  });
+  for (auto& [policy, entry] : spanning) {
+    auto& [whole, tenants] = entry;
+    whole.limit = policy->limit[meter];
+    allocate(whole);
+    for (size_t index = 0; index < tenants.size(); ++index) tenants[index]->limit[meter] = whole.parts[index].given;
+    whole.limit = policy->min[meter];
+    for (Claim& part : whole.parts) part.held = 0;
+    allocate(whole);
+    for (size_t index = 0; index < tenants.size(); ++index) tenants[index]->min[meter] = whole.parts[index].given;
+  }
+}
+
+bool is_limited(std::span<Tenant> roots, Meter meter) {
+  bool is_limited = false;
+  for (Tenant& root : roots) {
+    root.each_tenant([&](const Tenant& tenant) { is_limited = is_limited || tenant.limit[meter] != unbounded; });
+  }
+  return is_limited;
+}
+
+}  // namespace
+
+void set_targets(const Policies& policies, std::span<Tenant> roots, Holding holding) {
+  const bool spans =
+      std::ranges::any_of(policies.policies, [](const Policy& policy) { return policy.shares.size() > 1; });
+  for (const Meter meter : all_meters) {
+    if (!is_limited(roots, meter)) {
+      for (const Tenant& root : roots) {
+        root.each_member([&](const Tenant::Member& member) { member.flow->target[meter] = unbounded; });
+      }
+      continue;
+    }
+    if (spans && holding == Holding::of_silent_nodes) split_across_shares(policies, roots, meter, holding);
+    allocate_shares(policies, roots, meter, holding, [&](Tenant& tenant, const Claim& claim) {
+      for (size_t index = tenant.parts.size(); const Tenant::Member& member : tenant.members) {
+        double& target = member.flow->target[meter];
+        const double given = claim.parts[index++].given;
+        target = holding == Holding::of_all ? std::min(target, given) : given;
+      }
+    });
+  }
+}
+
+}  // namespace weir::controller

@@ -1,0 +1,191 @@
+// The controller's side of the control API: what it asks of nodes, and what it makes of their answers.
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "controller/engine/controller.hpp"
+#include "controller/engine/fields.hpp"
+#include "runtime/base/json.hpp"
+
+namespace weir::controller {
+namespace {
+
+using Kind = Node::Call::Kind;
+
+constexpr std::array method_names{"stage_info", "collect", "set_overlay", "clear_overlay"};
+/// A stack's modules may change with no sign of it in its counters.
+constexpr Duration description_lifetime = 5s;
+constexpr Duration retry_after_refusal = 1s;
+
+std::string head_of(const Stage& stage, const Controller::Settings& settings) {
+  return "\"stack\":" + to_json(stage.id) + ",\"owner\":" + to_json(settings.owner) +
+         ",\"term\":" + std::to_string(settings.term);
+}
+
+}  // namespace
+
+Controller::Controller(Policies policies, Settings settings) : settings_{std::move(settings)} {
+  set_policies(std::move(policies), {});
+}
+
+void Controller::set_policies(Policies policies, Instant now) {
+  policies_ = std::move(policies);
+  share_of_stack_.clear();
+  for (const Share& share : policies_.shares) share_of_stack_.emplace(share.stack.value, share_of_stack_.size());
+  for (Node& node : nodes_) {
+    adopt_policies(node, now);
+    node.describe_at = now;
+  }
+  // The targets of a round that is under way are the old policies'.
+  begin_step(Step::resting, now);
+}
+
+void Controller::adopt_policies(Node& node, Instant now) {
+  for (auto entry = node.stages.begin(); entry != node.stages.end();) {
+    auto& [stack, stage] = *entry;
+    if (const auto share = share_of_stack_.find(stack); share != share_of_stack_.end()) {
+      const std::vector<std::string> known = stage.problems();
+      stage.adopt(policies_, share->second);
+      for (const std::string& problem : stage.problems()) {
+        if (std::ranges::count(known, problem) == 0)
+          settings_.log(printable(node.name + ": " + stack) + ": " + problem);
+      }
+      ++entry;
+    } else {
+      call(node, Kind::clear, '{' + head_of(stage, settings_) + '}', now);
+      entry = node.stages.erase(entry);
+    }
+  }
+}
+
+Node& Controller::connect(const std::string& identity, const std::string& name,
+                          std::function<void(const std::string&)> send, Instant now) {
+  auto node = std::ranges::find(nodes_, identity, &Node::identity);
+  if (node == nodes_.end()) node = nodes_.insert(node, Node{identity, name, {}});
+  disconnect(*node);
+  node->send = std::move(send);
+  call(*node, Kind::describe, "{}", now);
+  return *node;
+}
+
+void Controller::disconnect(Node& node) {
+  node.send = nullptr;
+  node.calls.clear();
+  for (auto& [stack, stage] : node.stages) {
+    stage.unconfirmed_orders = 0;
+    stage.has_new_rules = true;
+  }
+}
+
+void Controller::call(Node& node, Kind kind, std::string_view params, Instant now, const std::string& stack,
+                      bool is_awaited) {
+  if (!node.send) return;
+  node.calls.push_back({kind, now, stack, is_awaited ? step_count_ : 0});
+  if (is_awaited) ++awaited_;
+  if (kind == Kind::describe) node.describe_at = now + description_lifetime;
+  std::string line = R"({"jsonrpc":"2.0","id":1,"method":")";
+  node.send(line.append(method_names[size_t(kind)]).append(R"(","params":)").append(params).append("}\n"));
+}
+
+void Controller::order(Node& node, const std::string& stack, Instant now, bool is_awaited) {
+  Stage& stage = node.stages.at(stack);
+  for (auto& [name, flow] : stage.flows) {
+    for (const Meter meter : all_meters) flow.promised[meter] = std::max(flow.promised[meter], flow.sent[meter]);
+  }
+  stage.ordered_at = now;
+  stage.has_new_rules = false;
+  ++stage.unconfirmed_orders;
+  const std::string head = head_of(stage, settings_) + R"(,"lease":")" + weir::to_text(policies_.lease) + '"';
+  call(node, Kind::order, stage.order(head), now, stack, is_awaited);
+}
+
+void Controller::resign(Instant now) {
+  for (Node& node : nodes_) {
+    for (const auto& [stack, stage] : node.stages) call(node, Kind::clear, '{' + head_of(stage, settings_) + '}', now);
+    node.stages.clear();
+  }
+  share_of_stack_.clear();
+  begin_step(Step::resting, Instant::max());
+}
+
+void Controller::receive(Node& node, std::string_view line, Instant now) {
+  if (node.calls.empty()) return;
+  const Node::Call call = std::move(node.calls.front());
+  node.calls.pop_front();
+  if (call.awaited_in == step_count_) --awaited_;
+  if (call.kind == Kind::collect) node.is_prompt = step_ == Step::collecting && call.sent_at == round_began_at_;
+
+  const Value answer =
+      parse_json(line).value_or(Value::map({{"error", Value::map({{"message", "its answer is not JSON"}})}}));
+  const Value& result = field_of(answer, "result");
+  if (call.kind == Kind::describe && result.is_map()) {
+    take_description(node, result);
+    adopt_policies(node, now);
+  }
+  if (call.kind == Kind::collect && result.is_map()) take_report(node, result, now);
+  if (call.kind == Kind::order) take_confirmation(node, call, field_of(answer, "error"), now);
+}
+
+void Controller::take_description(Node& node, const Value& result) {
+  for (const Value& stack : field_of(result, "stacks").items) {
+    const std::string& mount = field_of(stack, "mount").text;
+    if (share_of_stack_.contains(mount)) node.stages[mount].describe(stack);
+  }
+}
+
+void Controller::take_report(Node& node, const Value& result, Instant now) {
+  node.reported_at = now;
+  const std::vector<Value>& stacks = field_of(result, "stacks").items;
+  std::erase_if(node.stages, [&](const auto& entry) {
+    return std::ranges::none_of(stacks,
+                                [&](const Value& stack) { return field_of(stack, "id").text == entry.second.id; });
+  });
+  for (const Value& stack : stacks) {
+    const auto share = share_of_stack_.find(field_of(stack, "mount").text);
+    if (share == share_of_stack_.end()) continue;
+    const auto stage = node.stages.find(share->first);
+    if (stage == node.stages.end()) {
+      node.describe_at = now;
+    } else if (stage->second.id == field_of(stack, "id").text) {
+      stage->second.observe(stack, number_in(result, "time_ns") / 1e9, policies_.shares[share->second]);
+    }
+  }
+  node.declarations.clear();
+  for (const Value& job : field_of(result, "jobs").items) {
+    Declaration& declaration = node.declarations[field_of(job, "job").text];
+    if (const double period = number_in(job, "period_seconds"); period > 0) declaration.period = period;
+    declaration.is_in_phase = field_of(job, "in_phase").text == "true";
+  }
+}
+
+void Controller::take_confirmation(Node& node, const Node::Call& call, const Value& error, Instant now) {
+  const auto found = node.stages.find(call.stack);
+  if (found == node.stages.end() || found->second.unconfirmed_orders == 0) return;
+  Stage& stage = found->second;
+  const bool is_last = --stage.unconfirmed_orders == 0;
+  if (error.is_null()) {
+    stage.refusal.clear();
+    stage.confirmed_order_at = now;
+    if (is_last) stage.confirm();
+    return;
+  }
+  const std::string message = printable(field_of(error, "message").text);
+  if (std::exchange(stage.refusal, message) != message) {
+    settings_.log(printable(node.name + ": " + call.stack) + ": refused: " + message);
+  }
+  if (is_last) stage.ordered_at = stage.confirmed_order_at;
+  stage.has_new_rules = true;
+  stage.retry_at = now + retry_after_refusal;
+  node.describe_at = now;
+}
+
+bool Controller::is_settled() const {
+  return round_count_ > 0 && !nodes_.empty() && std::ranges::all_of(nodes_, [](const Node& node) {
+           const auto is_done = [](const auto& entry) {
+             const Stage& stage = entry.second;
+             return !stage.can_enforce() || !stage.refusal.empty() || stage.confirmed_order_at != Instant{};
+           };
+           return !node.send || (node.calls.empty() && std::ranges::all_of(node.stages, is_done));
+         });
+}
+
+}  // namespace weir::controller

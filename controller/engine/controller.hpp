@@ -1,0 +1,102 @@
+// The rounds of control. It has no clock and no socket of its own, so the live controller and `weir sim` share it.
+//
+// A round collects counters, decides, lowers rates, and raises others only once the lowered ones are confirmed. So what
+// the nodes enforce never adds up to more than a capacity or a limit, whichever of them is slow.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <list>
+
+#include "controller/engine/schedules.hpp"
+
+namespace weir::controller {
+
+/// A runtime, reached through lines of its control API.
+struct Node {
+  struct Call {
+    enum class Kind : uint8_t { describe, collect, order, clear };
+
+    Kind kind;
+    Instant sent_at;
+    std::string stack;
+    /// The step of the round that waits for it, or 0.
+    uint64_t awaited_in;
+  };
+
+  /// The same for each connection of one runtime.
+  std::string identity;
+  std::string name;
+  /// Empty while it is not connected.
+  std::function<void(const std::string& line)> send;
+  /// A runtime answers in order.
+  std::deque<Call> calls{};
+  std::map<std::string, Stage> stages{};
+  Declarations declarations{};
+  Instant reported_at{};
+  Instant describe_at{};
+  bool is_prompt = true;
+};
+
+class Controller {
+ public:
+  struct Settings {
+    std::string owner;
+    /// Runtimes refuse a controller whose term is lower than another's.
+    uint64_t term = 1;
+    std::function<void(const std::string& message)> log = [](const std::string& /*message*/) {};
+  };
+
+  Controller(Policies policies, Settings settings);
+
+  void set_policies(Policies policies, Instant now);
+  /// The node stays valid until it has been disconnected.
+  Node& connect(const std::string& identity, const std::string& name, std::function<void(const std::string&)> send,
+                Instant now);
+  static void disconnect(Node& node);
+  void receive(Node& node, std::string_view line, Instant now);
+  /// Does what is due, and returns when to be called again. To be called after `receive` too.
+  Instant advance(Instant now);
+  /// Hands every stack back to its own settings.
+  void resign(Instant now);
+
+  /// What `weir status --json` prints.
+  [[nodiscard]] Value status();
+  [[nodiscard]] const Policies& policies() const { return policies_; }
+  /// Whether every node that is connected has answered all, and enforces the policies or has refused to.
+  [[nodiscard]] bool is_settled() const;
+
+ private:
+  enum class Step : uint8_t { resting, collecting, lowering };
+
+  void call(Node& node, Node::Call::Kind kind, std::string_view params, Instant now, const std::string& stack = {},
+            bool is_awaited = false);
+  void take_description(Node& node, const Value& result);
+  void take_report(Node& node, const Value& result, Instant now);
+  void take_confirmation(Node& node, const Node::Call& call, const Value& error, Instant now);
+  void adopt_policies(Node& node, Instant now);
+
+  void begin_step(Step step, Instant deadline);
+  void collect(Instant now);
+  void review_nodes(Instant now);
+  std::vector<Tenant> group_all_flows();
+  void decide(Instant now);
+  void lower(Instant now);
+  void raise(Instant now);
+  void order(Node& node, const std::string& stack, Instant now, bool is_awaited);
+
+  Policies policies_;
+  Settings settings_;
+  std::map<std::string, size_t> share_of_stack_;
+  std::map<std::string, IoSets> io_sets_;
+  std::list<Node> nodes_;
+  Step step_ = Step::resting;
+  uint64_t step_count_ = 0;
+  size_t awaited_ = 0;
+  Instant deadline_{};
+  Instant round_began_at_{};
+  Duration round_took_{};
+  uint64_t round_count_ = 0;
+};
+
+}  // namespace weir::controller

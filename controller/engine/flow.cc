@@ -1,0 +1,92 @@
+#include "controller/engine/flow.hpp"
+
+#include <cmath>
+
+#include "controller/engine/fields.hpp"
+
+namespace weir::controller {
+namespace {
+
+/// A flow that waited for this part of an interval wants more.
+constexpr double telling_wait = 0.1;
+/// A satisfied flow gets this much more than it uses. The estimate then stays while use is within the band of it,
+/// so that steady traffic needs no new orders.
+constexpr double headroom = 1.15;
+constexpr std::pair steady_band{0.8, 0.95};
+/// A program that was off the processor for an interval must not lose its rate for the next.
+constexpr double slowest_decay = 0.5;
+constexpr unsigned intervals_until_idle = 2;
+/// Bounds how far a flow whose cache hits stop can overshoot, for one interval.
+constexpr double least_charged_fraction = 0.02;
+
+Amounts amounts_between(const Counters& before, const Counters& after, const Share& share) {
+  // Counters start again when a stack is mounted anew.
+  const auto added = [&](double Counters::*counter) { return std::max(0.0, after.*counter - before.*counter); };
+  const double read = added(&Counters::read_bytes);
+  const double written = added(&Counters::write_bytes);
+  const double reads = added(&Counters::read_ops);
+  const double writes = added(&Counters::write_ops);
+  double all = read + written;
+  if (const auto& cost = share.cost) {
+    all = read + reads * cost->of_call(cost->read) + written * cost->of_byte(cost->write) +
+          writes * cost->of_call(cost->write);
+  }
+  return {all, read, written, reads + writes + added(&Counters::sync_ops), added(&Counters::meta_ops)};
+}
+
+}  // namespace
+
+Counters Counters::from(const Value& channel) {
+  Counters counters{number_in(channel, "read_bytes"),  number_in(channel, "write_bytes"),
+                    number_in(channel, "read_ops"),    number_in(channel, "write_ops"),
+                    number_in(channel, "sync_ops"),    number_in(channel, "meta_ops"),
+                    number_in(channel, "wait_seconds")};
+  if (channel.find("device_fraction") != nullptr) counters.device_fraction = number_in(channel, "device_fraction");
+  return counters;
+}
+
+void Flow::observe(const Counters& counters, double seconds, const Share& share) {
+  const std::optional<Counters> before = std::exchange(last_, counters);
+  if (!before || seconds <= 0) return;
+  const Amounts amounts = amounts_between(*before, counters, share);
+  if (share.charge == Charge::calls || (!counters.device_fraction && amounts[all_bytes] > 0)) {
+    charged_fraction_ = 1;
+  } else if (counters.device_fraction) {
+    // Quick to charge more, and slow to charge less.
+    const double fraction = std::clamp(*counters.device_fraction, least_charged_fraction, 1.0);
+    charged_fraction_ = std::max(fraction, charged_fraction_ * slowest_decay);
+  }
+
+  const double waited = counters.wait_seconds - before->wait_seconds;
+  untaken_bytes_ += amounts[all_bytes];
+  is_active_ = waited > 0 || amounts[all_bytes] > 0;
+  has_been_active_ = has_been_active_ || is_active_ || amounts != Amounts{};
+  quiet_intervals_ = is_active_ || amounts != Amounts{} ? 0 : quiet_intervals_ + 1;
+  for (const Meter meter : all_meters) {
+    used_[meter] = amounts[meter] / seconds * (counts_calls(meter) ? 1 : charged_fraction_);
+    smoothly_used_[meter] += (used_[meter] - smoothly_used_[meter]) * std::min(1.0, 2 * seconds);
+  }
+  const bool has_waited = waited >= telling_wait * seconds;
+  // One good interval after a long wait may be no more than the burst being spent.
+  estimate(has_waited || (had_waited_ && waited > 0));
+  had_waited_ = has_waited;
+}
+
+void Flow::estimate(bool has_waited) {
+  // The wait is not told by meter: it is put down to those that are nearest their rates.
+  Amounts fullness{};
+  for (const Meter meter : all_meters)
+    fullness[meter] = sent[meter] > 0 ? std::min(1.0, used_[meter] / sent[meter]) : 0;
+  const double fullest = std::ranges::max(fullness);
+  for (const Meter meter : all_meters) {
+    is_held_back_[meter] = has_waited && (fullest < steady_band.first || fullness[meter] >= steady_band.first);
+    double& estimate = estimate_[meter];
+    if (quiet_intervals_ >= intervals_until_idle) {
+      estimate = 0;
+    } else if (used_[meter] < estimate * steady_band.first || used_[meter] > estimate * steady_band.second) {
+      estimate = std::max(used_[meter] * headroom, estimate * slowest_decay);
+    }
+  }
+}
+
+}  // namespace weir::controller

@@ -1,0 +1,138 @@
+// What the controller says of itself.
+#include <cmath>
+#include <weir/text.hpp>
+
+#include "controller/engine/controller.hpp"
+#include "controller/engine/fields.hpp"
+
+namespace weir::controller {
+namespace {
+
+/// Use is measured, and so is never exactly the rate.
+constexpr double tolerance = 0.1;
+
+struct Totals {
+  Amounts used{};
+  Amounts demand{};
+  Amounts allocated{};
+  bool has_traffic = false;
+
+  void add(const Tenant& tenant) {
+    tenant.each_member([&](const Tenant::Member& member) {
+      const Flow& flow = *member.flow;
+      has_traffic = has_traffic || flow.has_been_active();
+      for (const Meter meter : all_meters) {
+        allocated[meter] += flow.promised[meter];
+        if (!member.is_responsive) continue;
+        used[meter] += flow.smoothly_used()[meter];
+        demand[meter] += flow.demand(meter);
+      }
+    });
+  }
+};
+
+/// Null stands for no bound.
+Value figure(double amount) { return amount == unbounded ? Value{} : Value{std::round(amount * 1000) / 1000}; }
+
+/// Bytes always, and each other meter that has a figure.
+Value meters_of(const Totals& totals, const Amounts& min, const Amounts& limit, const char* limit_name) {
+  Value meters = Value::map();
+  for (const Meter meter : all_meters) {
+    if (meter != all_bytes && min[meter] == 0 && limit[meter] == unbounded) continue;
+    meters.add(meter_names[meter], Value::map({{"min", min[meter]},
+                                               {limit_name, figure(limit[meter])},
+                                               {"demand", figure(totals.demand[meter])},
+                                               {"allocated", figure(totals.allocated[meter])},
+                                               {"used", figure(totals.used[meter])}}));
+  }
+  return meters;
+}
+
+bool is_met(const Policy& policy, const Totals& totals) {
+  return std::ranges::all_of(all_meters, [&](Meter meter) {
+    const bool is_held_back = totals.demand[meter] == unbounded;
+    const double had = is_held_back ? std::min(totals.used[meter], totals.allocated[meter]) : totals.allocated[meter];
+    return had >= std::min(policy.min[meter], totals.demand[meter]) * (1 - tolerance) &&
+           totals.used[meter] <= policy.limit[meter] * (1 + tolerance);
+  });
+}
+
+Value jobs_of(const IoSets& sets) {
+  Value jobs = Value::list();
+  for (const auto& [name, job] : sets.jobs()) {
+    if (job.phase_count == 0) continue;
+    const std::optional<double> period = job.period();
+    const bool waits = job.is_in_phase && period && !job.holds_since;
+    jobs.items.push_back(Value::map({{"channel", name},
+                                     {"state", waits ? "waiting" : (job.is_in_phase ? "io" : "computing")},
+                                     {"phases", job.phase_count},
+                                     {"period_seconds", figure(period.value_or(unbounded))},
+                                     {"set", period ? Value{set_of(*period)} : Value{}}}));
+  }
+  return jobs;
+}
+
+}  // namespace
+
+Value Controller::status() {
+  Value problems = Value::list();
+  std::vector<size_t> node_counts(policies_.shares.size());
+  std::vector<bool> is_troubled(policies_.shares.size());
+  std::vector<std::string> complaints;
+  for (const Node& node : nodes_) {
+    for (const auto& [stack, stage] : node.stages) {
+      const size_t share = share_of_stack_.at(stack);
+      std::vector<std::string> own = stage.problems();
+      complaints.insert(complaints.end(), own.begin(), own.end());
+      if (!stage.refusal.empty()) own.push_back("refused: " + stage.refusal);
+      if (own.empty() && !stage.is_responsive && stage.has_been_observed()) own.emplace_back("it does not answer");
+      is_troubled[share] = is_troubled[share] || !stage.can_enforce() || !stage.refusal.empty();
+      node_counts[share] += stage.is_responsive && stage.refusal.empty() ? 1 : 0;
+      for (const std::string& problem : own) {
+        problems.items.push_back(Value::map({{"node", node.name}, {"stack", stack}, {"problem", problem}}));
+      }
+    }
+  }
+
+  std::vector<Tenant> roots = group_all_flows();
+  std::map<const Policy*, Totals> of_policy;
+  Value shares = Value::list();
+  for (size_t index = 0; index < roots.size(); ++index) {
+    const Share& share = policies_.shares[index];
+    Totals totals;
+    totals.add(roots[index]);
+    roots[index].each_tenant([&](const Tenant& tenant) {
+      if (tenant.policy != nullptr) of_policy[tenant.policy].add(tenant);
+    });
+    Value& entry =
+        shares.items.emplace_back(Value::map({{"name", share.name.value},
+                                              {"stack", share.stack.value},
+                                              {"algorithm", Codec<Algorithm>::write(share.algorithm)},
+                                              {"nodes", node_counts[index]},
+                                              {"meters", meters_of(totals, {}, share.capacity, "capacity")}}));
+    if (share.algorithm == Algorithm::io_sets) entry.add("jobs", jobs_of(io_sets_[share.stack.value]));
+  }
+
+  Value policies = Value::list();
+  for (const Policy& policy : policies_.policies) {
+    const Totals& totals = of_policy[&policy];
+    const auto is_about_it = [&](const std::string& text) {
+      return text.starts_with("the policy " + in_quotes(policy.name.value));
+    };
+    const bool is_enforced = std::ranges::none_of(policy.shares, [&](size_t share) { return is_troubled[share]; }) &&
+                             std::ranges::none_of(complaints, is_about_it);
+    policies.items.push_back(Value::map({{"name", policy.name.value},
+                                         {"matched", totals.has_traffic},
+                                         {"met", is_enforced && is_met(policy, totals)},
+                                         {"meters", meters_of(totals, policy.min, policy.limit, "limit")}}));
+  }
+  return Value::map({{"term", settings_.term},
+                     {"nodes", std::ranges::count_if(nodes_, [](const Node& node) { return bool{node.send}; })},
+                     {"rounds", round_count_},
+                     {"round_seconds", in_seconds(round_took_)},
+                     {"shares", shares},
+                     {"policies", policies},
+                     {"problems", problems}});
+}
+
+}  // namespace weir::controller

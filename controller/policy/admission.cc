@@ -1,0 +1,86 @@
+#include "controller/policy/admission.hpp"
+
+#include <weir/text.hpp>
+
+namespace weir::controller {
+namespace {
+
+/// Adds up minimums, and remembers whose they are.
+class Sum {
+ public:
+  explicit Sum(Meter meter) : meter_{meter} {}
+
+  void add(const Policy& policy) {
+    constexpr size_t most_names = 20;
+    if (policy.min[meter_] == 0) return;
+    total_ += policy.min[meter_];
+    where_ = policy.written_min.where.line != 0 ? policy.written_min.where : policy.name.where;
+    if (++count_ <= most_names) {
+      names_ += (count_ > 1 ? ", " : "") + in_quotes(policy.name.value) + ' ' + to_text(meter_, policy.min[meter_]);
+    } else if (count_ == most_names + 1) {
+      names_ += ", and others";
+    }
+  }
+
+  [[nodiscard]] double total() const { return total_; }
+  [[nodiscard]] Position where() const { return where_; }
+
+  [[nodiscard]] Result<> check_within(double most, const std::string& what) const {
+    // Fractions of calls do not add up exactly.
+    if (total_ <= most * (1 + 1e-12)) return {};
+    const std::string kind = meter_ == all_bytes ? "" : std::string{" for `"} + meter_names[meter_] + '`';
+    return bad_input(where_, "the minimums" + kind + " add up to " + to_text(meter_, total_) + ", more than " + what +
+                                 ", " + to_text(meter_, most) + ": " + names_);
+  }
+
+ private:
+  Meter meter_;
+  double total_ = 0;
+  size_t count_ = 0;
+  Position where_;
+  std::string names_;
+};
+
+}  // namespace
+
+Result<> settle_minimums(Policies& policies, size_t root) {
+  Policy& policy = policies.policies[root];
+  for (const size_t child : policy.children) WEIR_TRY(settle_minimums(policies, child));
+  for (const Meter meter : all_meters) {
+    if (policy.min[meter] > policy.limit[meter] || policy.min[meter] == unbounded) {
+      return bad_input(policy.written_min.where, "the minimum of " + in_quotes(policy.name.value) +
+                                                     " must be a figure, and no more than its limit");
+    }
+    Sum sum{meter};
+    for (const size_t child : policy.children) sum.add(policies.policies[child]);
+    WEIR_TRY(sum.check_within(policy.limit[meter], "the limit of " + in_quotes(policy.name.value)));
+    if (policy.min[meter] == 0) policy.min[meter] = sum.total();
+    WEIR_TRY(sum.check_within(policy.min[meter], "the minimum of " + in_quotes(policy.name.value)));
+  }
+  return {};
+}
+
+Result<> check_admission(const Policies& policies) {
+  for (size_t number = 0; const Share& share : policies.shares) {
+    const std::string name = in_quotes(share.name.value);
+    for (const Meter meter : all_meters) {
+      Sum sum{meter};
+      for (const Policy& policy : policies.policies) {
+        if (!policy.parent && policy.is_in(number)) sum.add(policy);
+      }
+      if (sum.total() == 0) continue;
+      if (share.algorithm != Algorithm::max_min) {
+        return bad_input(sum.where(), "a minimum needs `algorithm: max_min`, which " + name + " does not have");
+      }
+      if (share.capacity[meter] == unbounded && !(share.written_capacity.calibrates && meter == all_bytes)) {
+        return bad_input(sum.where(), "a minimum needs a capacity to come out of; give the share " + name +
+                                          " `capacity: {" + meter_names[meter] + ": ...}`");
+      }
+      WEIR_TRY(sum.check_within(share.capacity[meter], "the capacity of " + name));
+    }
+    ++number;
+  }
+  return {};
+}
+
+}  // namespace weir::controller

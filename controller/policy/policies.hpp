@@ -1,0 +1,109 @@
+// A policy file, read, checked and admitted.
+#pragma once
+
+#include <weir/context.hpp>
+#include <weir/cost_model.hpp>
+
+#include "controller/policy/amounts.hpp"
+
+namespace weir::controller {
+
+enum class Algorithm : uint8_t { max_min, tail_latency, io_sets };
+constexpr std::array<const char*, 3> option_names(Algorithm /*unused*/) {
+  return {"max_min", "tail_latency", "io_sets"};
+}
+
+enum class Spare : uint8_t { proportional, equal };
+constexpr std::array<const char*, 2> option_names(Spare /*unused*/) { return {"proportional", "equal"}; }
+
+enum class Charge : uint8_t { calls, device };
+constexpr std::array<const char*, 2> option_names(Charge /*unused*/) { return {"calls", "device"}; }
+
+enum class Priority : uint8_t { low, normal, high };
+constexpr std::array<const char*, 3> option_names(Priority /*unused*/) { return {"low", "normal", "high"}; }
+
+/// One resource: the stack of one name, on every node that mounts it.
+struct Share {
+  Located<std::string> name;
+  Located<std::string> stack;
+  Figures written_capacity;
+  Algorithm algorithm = Algorithm::max_min;
+  Spare spare = Spare::proportional;
+  Charge charge = Charge::calls;
+  std::optional<CostModel> cost;
+  std::optional<Located<ByteRate>> floor;
+  std::optional<Located<Duration>> phase_gap;
+  std::optional<Located<Duration>> longest_phase;
+
+  static constexpr auto fields =
+      std::tuple{required_field("name", &Share::name, "What policies call it"),
+                 required_field("stack", &Share::stack, "The stack that enforces it, on every node that mounts it"),
+                 field("capacity", &Share::written_capacity, "What all nodes together may use, or `calibrate`"),
+                 field("algorithm", &Share::algorithm, "How the capacity is divided"),
+                 field("spare", &Share::spare, "How what the minimums leave is divided"),
+                 field("charge", &Share::charge, "With `device`, cache hits are not charged"),
+                 field("cost", &Share::cost, "Charge by this model, as `weir calibrate` prints it"),
+                 field("floor", &Share::floor, "tail_latency: the least rate of each background channel"),
+                 field("phase_gap", &Share::phase_gap, "io_sets: quiet for this long ends a phase"),
+                 field("longest_phase", &Share::longest_phase, "io_sets: the longest that one job holds its set")};
+
+  Amounts capacity = no_limits;
+};
+
+struct Policy {
+  Located<std::string> name;
+  std::vector<Located<std::string>> share_names;
+  std::optional<Located<std::string>> parent_name;
+  Value match;
+  std::optional<Per> per;
+  Figures written_min;
+  Figures written_limit;
+  Figures written_limit_each;
+  Located<double> weight{1};
+  std::optional<Priority> priority;
+  std::optional<std::string> route;
+  std::optional<Located<Duration>> period;
+
+  static constexpr auto fields = std::tuple{
+      required_field("name", &Policy::name, "Its name, and its channel's"),
+      field("share", &Policy::share_names, "May be left out where there is one, or a parent"),
+      field("parent", &Policy::parent_name, "The policy whose allocation it has a part of"),
+      field("match", &Policy::match, "As in a classifier's rule"),
+      field("per", &Policy::per, "Shares its allocation fairly among the values that turn up"),
+      field("min", &Policy::written_min, "What it gets whenever it wants it"),
+      field("limit", &Policy::written_limit, "What it never exceeds"),
+      field("limit_each", &Policy::written_limit_each, "With `per`: the limit of each value"),
+      field("weight", &Policy::weight, "Multiplies its part of the spare capacity"),
+      field("priority", &Policy::priority, "Its place in the stack's scheduler, and in the spare capacity"),
+      field("route", &Policy::route, "The id of the module that its requests visit after the classifier"),
+      field("period", &Policy::period, "io_sets: the iteration time of its jobs, which is otherwise detected")};
+
+  std::vector<size_t> shares;
+  std::optional<size_t> parent;
+  std::vector<size_t> children;
+  /// At least the sum of its children's.
+  Amounts min{};
+  Amounts limit = no_limits;
+  Amounts limit_each = no_limits;
+
+  /// A parent with no `match` only groups its children.
+  [[nodiscard]] bool has_rule() const { return !match.is_null() || children.empty(); }
+  [[nodiscard]] bool is_in(size_t share) const { return std::ranges::count(shares, share) > 0; }
+};
+
+struct Policies {
+  Duration interval{};
+  Duration lease{};
+  std::vector<Share> shares;
+  std::vector<Policy> policies;
+  Warnings warnings;
+  /// The normal form.
+  Value document;
+};
+
+bool is_policy_file(const Value& document);
+
+/// A share that says `calibrate` is admitted only once its capacity is known.
+Result<Policies> read_policies(const Value& document);
+
+}  // namespace weir::controller

@@ -1,0 +1,156 @@
+#include "controller/sim/chart.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+#include <sstream>
+#include <weir/text.hpp>
+
+namespace weir::controller {
+namespace {
+
+constexpr std::array colours{"#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9",
+                             "#000000", "#882255", "#999933", "#332288", "#888888", "#44aa99"};
+constexpr double width = 860;
+
+class Canvas {
+ public:
+  explicit Canvas(double height) {
+    svg_.precision(5);
+    svg_ << R"(<svg xmlns="http://www.w3.org/2000/svg" width=")" << width << R"(" height=")" << height
+         << R"(" font-family="sans-serif" font-size="12">)" << '\n';
+    box(0, 0, width, height, "white");
+  }
+
+  void box(double x, double y, double across, double down, const char* colour) {
+    svg_ << "<rect x=\"" << x << "\" y=\"" << y << "\" width=\"" << across << "\" height=\"" << down << "\" fill=\""
+         << colour << "\"/>\n";
+  }
+
+  void text(double x, double y, const std::string& words, const char* anchor = "start", bool is_bold = false) {
+    svg_ << "<text x=\"" << x << "\" y=\"" << y << "\" text-anchor=\"" << anchor
+         << (is_bold ? "\" font-weight=\"bold\">" : "\">");
+    for (const char letter : printable(words)) {
+      if (letter == '<' || letter == '>' || letter == '&') {
+        svg_ << "&#" << int{letter} << ';';
+      } else {
+        svg_ << letter;
+      }
+    }
+    svg_ << "</text>\n";
+  }
+
+  template <class Place>
+  void line(const std::vector<std::pair<double, double>>& points, const char* colour, Place place) {
+    svg_ << R"(<polyline fill="none" stroke-width="1.5" stroke=")" << colour << "\" points=\"";
+    for (const auto& point : points)
+      svg_ << std::round(place(point).first * 10) / 10 << ',' << std::round(place(point).second) << ' ';
+    svg_ << "\"/>\n";
+  }
+
+  std::string finish() { return svg_.str() + "</svg>\n"; }
+
+ private:
+  std::ostringstream svg_;
+};
+
+std::string figure(double value) {
+  std::ostringstream text;
+  text.precision(5);
+  text << value;
+  return text.str();
+}
+
+struct Axis {
+  double least = HUGE_VAL;
+  double most = -HUGE_VAL;
+
+  void cover(double value) {
+    least = std::min(least, value);
+    most = std::max(most, value);
+  }
+  /// Widens it to round figures, and returns the step between them.
+  double round(double least_step) {
+    if (least > most) least = most = 0;
+    const double span = most > least ? most - least : 1;
+    const double power = std::pow(10, std::floor(std::log10(span / 2)));
+    const double step = std::max(least_step, power * (span / power > 10 ? 2 : (span / power > 4 ? 1 : 0.5)));
+    least = std::floor(least / step) * step;
+    most = std::max(least + step, std::ceil(most / step - 1e-6) * step);
+    return step;
+  }
+  [[nodiscard]] double part(double value) const { return (value - least) / (most - least); }
+};
+
+}  // namespace
+
+std::string to_svg(const LineChart& chart) {
+  constexpr double left = 70;
+  constexpr double right = 680;
+  constexpr double top = 55;
+  constexpr double bottom = 320;
+  const std::span drawn{chart.series.data(), std::min(chart.series.size(), colours.size())};
+  const auto height_of = [&](double value) { return chart.is_logarithmic ? std::log10(std::max(value, 1e-3)) : value; };
+  Axis across;
+  Axis up;
+  if (!chart.is_logarithmic) up.cover(0);
+  for (const Series& series : drawn) {
+    for (const auto& [x, y] : series.points) {
+      across.cover(x);
+      up.cover(height_of(y));
+    }
+  }
+  const double x_step = across.round(0);
+  const double y_step = up.round(chart.is_logarithmic ? 1 : 0);
+
+  Canvas canvas{bottom + 45};
+  canvas.text(left, 20, chart.title, "start", true);
+  canvas.text(10, top - 14, chart.y_label);
+  canvas.text((left + right) / 2, bottom + 36, chart.x_label, "middle");
+  for (int tick = 0; up.least + tick * y_step <= up.most + y_step / 2; ++tick) {
+    const double value = up.least + tick * y_step;
+    const double y = bottom - up.part(value) * (bottom - top);
+    canvas.box(left, y, right - left, 1, "#dddddd");
+    canvas.text(left - 6, y + 4, figure(chart.is_logarithmic ? std::pow(10, value) : value), "end");
+  }
+  for (int tick = 0; across.least + tick * x_step <= across.most + x_step / 2; ++tick) {
+    const double value = across.least + tick * x_step;
+    canvas.text(left + across.part(value) * (right - left), bottom + 18, figure(value), "middle");
+  }
+  for (size_t index = 0; index < drawn.size(); ++index) {
+    canvas.line(drawn[index].points, colours[index], [&](const auto& point) {
+      return std::pair{left + across.part(point.first) * (right - left),
+                       bottom - up.part(height_of(point.second)) * (bottom - top)};
+    });
+    const double y = top + 20 * static_cast<double>(index);
+    canvas.box(right + 15, y - 5, 14, 3, colours[index]);
+    canvas.text(right + 35, y, drawn[index].name);
+  }
+  return canvas.finish();
+}
+
+std::string to_svg(const std::vector<BarChart>& charts) {
+  constexpr double left = 140;
+  constexpr double longest = 620;
+  constexpr double row = 22;
+  double rows = 0;
+  for (const BarChart& chart : charts) rows += static_cast<double>(chart.bars.size()) + 2;
+  Canvas canvas{rows * row};
+  double y = 0;
+  for (const BarChart& chart : charts) {
+    canvas.text(10, y += row, chart.title, "start", true);
+    double most = 1e-9;
+    for (const auto& [name, value] : chart.bars) most = std::isfinite(value) ? std::max(most, value) : most;
+    for (size_t index = 0; const auto& [name, value] : chart.bars) {
+      const double length = longest * std::min(1.0, value / most);
+      canvas.text(left - 8, y += row, name, "end");
+      canvas.box(left, y - 12, length, 16, colours[index++ % colours.size()]);
+      canvas.text(left + length + 6, y, figure(value));
+    }
+    y += row;
+  }
+  return canvas.finish();
+}
+
+}  // namespace weir::controller

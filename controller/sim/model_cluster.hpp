@@ -1,0 +1,49 @@
+// The controller with model nodes, under a virtual clock.
+#pragma once
+
+#include "controller/engine/controller.hpp"
+#include "controller/sim/model_node.hpp"
+
+namespace weir::controller {
+
+class ModelCluster {
+ public:
+  struct Member {
+    ModelNode model;
+    Node* node = nullptr;
+    std::deque<std::string> calls{};
+    /// It reads nothing, as under SIGSTOP.
+    bool is_frozen = false;
+  };
+
+  /// Some program's reads.
+  struct Load {
+    std::string node;
+    size_t share;
+    std::string channel;
+    double wanted;
+    /// The bytes of the last step.
+    double moved = 0;
+  };
+
+  explicit ModelCluster(const Policies& policies) : controller_{policies, {.owner = "sim"}} {}
+
+  /// Connected at its first mention, with every share's stack.
+  Member& member(const std::string& name);
+  /// Lets the controller do all that is due, and then moves the clock on while the loads run at what they are allowed.
+  void step(Duration time, std::span<Load> loads);
+
+  [[nodiscard]] Controller& controller() { return controller_; }
+  [[nodiscard]] Instant now() const { return now_; }
+  /// Called after each call that a node has answered.
+  std::function<void()> after_each_call = [] {};
+
+ private:
+  void exchange();
+
+  Controller controller_;
+  std::map<std::string, Member> members_;
+  Instant now_{1h};
+};
+
+}  // namespace weir::controller

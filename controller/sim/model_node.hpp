@@ -1,0 +1,36 @@
+// A stand-in for a daemon: it answers a controller's calls as one does, and its traffic is whatever it is told.
+#pragma once
+
+#include "controller/engine/flow.hpp"
+
+namespace weir::controller {
+
+class ModelNode {
+ public:
+  /// Each stack has a classifier and a token bucket, and no limits of its own.
+  explicit ModelNode(const std::vector<std::string>& stacks);
+
+  std::string answer(std::string_view line, Instant now);
+  /// What its bucket would enforce.
+  [[nodiscard]] Amounts limits(const std::string& stack, const std::string& channel, Instant now) const;
+  /// The channel is made if it is new.
+  Counters& counters(const std::string& stack, const std::string& channel) {
+    return stacks_.at(stack).channels[channel];
+  }
+
+ private:
+  struct Stack {
+    std::map<std::string, Counters> channels{{"default", {}}};
+    std::map<std::string, Amounts> limits;
+    Instant expires_at{};
+    double term = 0;
+  };
+
+  [[nodiscard]] Value describe() const;
+  [[nodiscard]] std::string collect(Instant now) const;
+  Result<> change(const Value& params, Instant now);
+
+  std::map<std::string, Stack> stacks_;
+};
+
+}  // namespace weir::controller

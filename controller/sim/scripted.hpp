@@ -1,0 +1,30 @@
+// A workload under the controller's own code and a policy file.
+#pragma once
+
+#include "controller/policy/policies.hpp"
+#include "controller/sim/chart.hpp"
+#include "controller/sim/workload.hpp"
+
+namespace weir::controller {
+
+struct Outcome {
+  /// Inside the window.
+  struct Channel {
+    std::string name;
+    double bytes = 0;
+    /// The time for which it wanted anything.
+    double active_seconds = 0;
+    /// When its last demand with a volume had it all.
+    std::optional<double> finished_at{};
+  };
+
+  std::vector<Channel> channels;
+  /// For periodic jobs.
+  std::optional<Metrics> metrics;
+  LineChart timeline;
+};
+
+/// Periodic jobs use the first share, as the channels `jobs/NAME`. An error's place is in the workload file.
+Result<Outcome> simulate(const Workload& workload, const Policies& policies);
+
+}  // namespace weir::controller

@@ -1,0 +1,11 @@
+# Keeps RocksDB's compactions out of the way of its reads and flushes. Copy it, and give it your device's capacity.
+#
+#   weir run --policy rocksdb -- db_bench --benchmarks=fillrandom,readwhilewriting
+interval: 50ms
+shares:
+  - {name: device, stack: "fs::/", capacity: 200MiB/s, algorithm: tail_latency, floor: 10MiB/s}
+policies:
+  # The contexts are set by <weir/rocksdb.hpp>. Without it, threads' names tell flushes from compactions, and no more.
+  - {name: compaction_l0, match: {context: compaction_l0}}
+  - {name: flush, match: {thread: "rocksdb:high*"}}
+  - {name: compaction, match: {thread: ["rocksdb:low*", "rocksdb:bottom*"]}}

@@ -1,0 +1,200 @@
+// The control algorithms, as pure functions.
+#include <rapidcheck.h>
+
+#include <numeric>
+
+#include "controller/algorithms/io_sets.hpp"
+#include "controller/algorithms/max_min.hpp"
+#include "controller/algorithms/tail_latency.hpp"
+#include "controller/device/calibration.hpp"
+#include "controller/device/yielding.hpp"
+#include "support.hpp"
+
+namespace weir::test {
+namespace {
+
+using namespace controller;
+using testing::DoubleNear;
+using testing::Pointwise;
+
+constexpr double slack = 1e-6;
+
+double pick(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange(least, most + 1)); }
+
+/// A tree that admission would let in: its parts' minimums fit into `min`.
+Claim any_claim(double min, int depth) {
+  Claim claim{.min = min, .limit = pick(0, 2) == 0 ? min + pick(0, 500) : unbounded, .weight = pick(1, 1000) / 10};
+  claim.demand = pick(0, 2) == 0 ? unbounded : pick(0, 400);
+  for (double count = depth == 0 ? 0 : pick(0, 4), left = min; count > 0; count -= 1) {
+    claim.parts.push_back(any_claim(pick(0, static_cast<int>(left)), depth - 1));
+    left -= claim.parts.back().min;
+  }
+  return claim;
+}
+
+Claim any_share() {
+  Claim root = any_claim(pick(1, 1000), 3);
+  root.limit = root.min;
+  return root;
+}
+
+void each_claim(const Claim& claim, const std::function<void(const Claim&)>& visit) {
+  visit(claim);
+  for (const Claim& part : claim.parts) each_claim(part, visit);
+}
+
+/// Worked out apart from the allocator.
+double demand_of(const Claim& claim) {
+  double sum = claim.parts.empty() ? claim.demand : 0;
+  for (const Claim& part : claim.parts) sum += demand_of(part);
+  return std::min(sum, claim.limit);
+}
+
+double usefully_given(const Claim& claim) {
+  double sum = claim.parts.empty() ? std::min(claim.given, claim.demand) : 0;
+  for (const Claim& part : claim.parts) sum += usefully_given(part);
+  return sum;
+}
+
+std::vector<double> given_to(std::vector<Claim> parts, double capacity) {
+  Claim root{.limit = capacity, .parts = std::move(parts)};
+  allocate(root);
+  std::vector<double> given;
+  for (const Claim& part : root.parts) given.push_back(part.given);
+  return given;
+}
+
+TEST(MaxMin, SmallDemandsAreMetAndTheRestShareEqually) {
+  EXPECT_THAT(given_to({{.demand = 2}, {.demand = 2.6}, {.demand = 4}, {.demand = 5}}, 10),
+              Pointwise(DoubleNear(slack), {2.0, 2.6, 2.7, 2.7}));
+}
+
+TEST(MaxMin, WhatIsHeldIsNotGivenToAnother) {
+  EXPECT_THAT(given_to({{.limit = 0, .held = 70}, {.min = 50, .demand = unbounded}}, 100), ElementsAre(70, 30));
+}
+
+TEST(MaxMin, NeverOverACapacityOrALimit) {
+  EXPECT_TRUE(rc::check([] {
+    Claim root = any_share();
+    allocate(root);
+    each_claim(root, [](const Claim& claim) {
+      double sum = 0;
+      for (const Claim& part : claim.parts) sum += part.given;
+      RC_ASSERT(sum <= claim.given + slack);
+      RC_ASSERT(claim.given <= claim.limit + slack);
+    });
+  }));
+}
+
+TEST(MaxMin, NeverUnderTheLesserOfMinimumAndDemand) {
+  EXPECT_TRUE(rc::check([] {
+    Claim root = any_share();
+    allocate(root);
+    each_claim(root,
+               [](const Claim& claim) { RC_ASSERT(claim.given >= std::min(claim.min, demand_of(claim)) - slack); });
+  }));
+}
+
+TEST(MaxMin, NoCapacityIsIdleWhileDemandIsUnmet) {
+  EXPECT_TRUE(rc::check([] {
+    Claim root = any_share();
+    const double wanted = demand_of(root);
+    allocate(root);
+    RC_ASSERT(usefully_given(root) >= wanted - slack);
+  }));
+}
+
+void reverse(Claim& claim) {
+  std::ranges::reverse(claim.parts);
+  std::ranges::for_each(claim.parts, reverse);
+}
+
+TEST(MaxMin, OrderDoesNotMatter) {
+  EXPECT_TRUE(rc::check([] {
+    Claim root = any_share();
+    Claim mirror = root;
+    reverse(mirror);
+    allocate(root);
+    allocate(mirror);
+    reverse(mirror);
+    std::vector<double> given;
+    each_claim(root, [&](const Claim& claim) { given.push_back(claim.given); });
+    size_t index = 0;
+    each_claim(mirror, [&](const Claim& claim) { RC_ASSERT(std::abs(claim.given - given[index++]) < slack); });
+  }));
+}
+
+TEST(TailLatency, WhatTheForegroundLeavesGoesToFlushesAndLevelZeroFirst) {
+  EXPECT_THAT(background_rates(200, 10, 60, true, true), ElementsAre(70, 70, 10));
+  EXPECT_THAT(background_rates(200, 10, 60, true, false), ElementsAre(140, 10, 10));
+  EXPECT_THAT(background_rates(200, 10, 60, false, true), ElementsAre(10, 140, 10));
+  EXPECT_THAT(background_rates(200, 10, 60, false, false), ElementsAre(10, 10, 140));
+  EXPECT_THAT(background_rates(200, 10, 500, true, true), ElementsAre(10, 10, 10));
+}
+
+TEST(IoSets, TheSetIsTheIntegerNearestToTheLogarithm) {
+  for (const auto& [period, set] : {std::pair{3.0, 0}, {4.0, 1}, {31.0, 1}, {32.0, 2}, {316.0, 2}, {0.1, -1}}) {
+    EXPECT_EQ(set_of(period), set) << period;
+  }
+}
+
+TEST(IoSets, OneJobOfASetRunsAtATimeAndSetsShareByPriority) {
+  IoSets sets;
+  const IoSets::Settings settings{.capacity = 100, .phase_gap = 0, .longest_phase = 60};
+  std::vector<IoSets::Activity> jobs{
+      {"late", 0, false, 10}, {"early", 0, true, 10}, {"slow", 0, true, 100}, {"new", 0, false}};
+  sets.observe(1, jobs, settings);
+  jobs[0].is_active = true;
+  sets.observe(2, jobs, settings);
+  EXPECT_EQ(sets.fractions().at("late"), 0);
+  EXPECT_NEAR(sets.fractions().at("early"), 10.0 / 11, slack);
+  EXPECT_NEAR(sets.fractions().at("slow"), 1.0 / 11, slack);
+
+  jobs[3].is_active = true;
+  sets.observe(61, jobs, settings);
+  EXPECT_EQ(sets.fractions().at("new"), 0.25) << "a job that is not yet known gets a fair share";
+  EXPECT_EQ(sets.fractions().at("early"), 0) << "a phase that never ends loses its turn";
+  EXPECT_GT(sets.fractions().at("late"), 0.5);
+}
+
+TEST(Calibration, TheFitFindsTheCostThatMadeTheSamples) {
+  std::vector<CostSample> samples;
+  for (const Bytes size : {4_KiB, 64_KiB, 1_MiB})
+    samples.push_back({size, 80e-6 + static_cast<double>(size.count) / (500 << 20)});
+  const CostModel::Direction cost = fit_cost(samples);
+  EXPECT_EQ(cost.call, 80us);
+  EXPECT_EQ(cost.bandwidth.per_second, 500 << 20);
+  EXPECT_EQ(sufficient_depth(std::vector<DepthSample>{{1, 10}, {2, 60}, {4, 96}, {8, 100}, {16, 99}}), 4);
+}
+
+struct Yielding {
+  /// The command's bytes reach the device one step late.
+  double run(Duration time, Traffic own_rate, Traffic others_rate) {
+    ByteRate rate;
+    for (const Instant end = now + time; now < end; now += Yielder::interval) {
+      const double seconds = std::chrono::duration<double>{Yielder::interval}.count();
+      others = {others.read + others_rate.read * seconds, others.written + others_rate.written * seconds};
+      const Traffic device{own.read + others.read, own.written + others.written};
+      own = {own.read + own_rate.read * seconds, own.written + own_rate.written * seconds};
+      rate = yielder.step(now, device, own);
+    }
+    return rate.per_second;
+  }
+
+  Yielder yielder{ByteRate{5e6}};
+  Instant now{1h};
+  Traffic own;
+  Traffic others;
+};
+
+TEST(Yielder, ItsOwnTrafficDoesNotSlowItAndAnothersDoes) {
+  Yielding command;
+  EXPECT_EQ(command.run(5s, {5e8, 5e8}, {}), unbounded);
+  EXPECT_EQ(command.run(200ms, {5e6, 5e6}, {2e7, 0}), 5e6);
+  EXPECT_EQ(command.run(5s, {5e6, 5e6}, {4e5, 0}), 5e6);
+  EXPECT_EQ(command.run(2s, {5e6, 5e6}, {}), unbounded);
+  EXPECT_EQ(command.run(5s, {}, {0, 1e8}), 5e6);
+}
+
+}  // namespace
+}  // namespace weir::test

@@ -1,0 +1,69 @@
+#include <unistd.h>
+
+#include <cmath>
+#include <weir/quantity.hpp>
+
+#include "controller/device/calibration.hpp"
+#include "runtime/base/yaml_writer.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+void show_progress(size_t step, size_t steps, const std::string& doing) {
+  const bool is_terminal = ::isatty(STDERR_FILENO) != 0;
+  std::fprintf(stderr, "%sweir: %zu of %zu: %s%s", is_terminal ? "\r\033[K" : "", step, steps, doing.c_str(),
+               is_terminal && step < steps ? "" : "\n");
+}
+
+Value samples_of(const std::vector<controller::CostSample>& samples) {
+  Value list = Value::list();
+  for (const auto& [size, seconds] : samples) {
+    list.items.push_back(Value::map({{"size", size.count}, {"calls_per_second", std::round(1 / seconds)}}));
+  }
+  return list;
+}
+
+template <class Quantity>
+Result<Quantity> option_in(const Arguments& arguments, const std::string& name,
+                           Result<Quantity> (*parse)(std::string_view), Quantity usual) {
+  const Result<Quantity> given = arguments.has(name) ? parse(*arguments.value(name)) : usual;
+  return given ? given : fail(name + ": " + given.error().message, Fault::bad_input);
+}
+
+Result<int> calibrate(const Arguments& arguments) {
+  controller::CalibrationOptions options{.directory = *arguments.value("PATH"), .progress = show_progress};
+  options.size = WEIR_TRY(option_in(arguments, "--size", parse_bytes, options.size));
+  options.step_time = WEIR_TRY(option_in(arguments, "--step", parse_duration, options.step_time));
+  const controller::Calibration measured = WEIR_TRY(controller::calibrate(options));
+  Value result = Value::map({{"capacity", to_text(measured.cost.read.bandwidth)},
+                             {"cost", Codec<CostModel>::write(measured.cost)},
+                             {"depth", measured.depth}});
+  if (!arguments.has("--json")) {
+    print(to_yaml(result));
+    return 0;
+  }
+  Value& depths = result.add("depths", Value::list());
+  for (const auto& [depth, rate] : measured.depths) {
+    depths.items.push_back(Value::map({{"depth", depth}, {"calls_per_second", std::round(rate)}}));
+  }
+  result.add("reads", samples_of(measured.reads));
+  result.add("writes", samples_of(measured.writes));
+  print_json(result);
+  return 0;
+}
+
+const Registration registration{{
+    .name = "calibrate",
+    .summary = "Measure a device, and print its capacity, its cost model and the depth that keeps it busy",
+    .example = "weir calibrate /scratch",
+    .options = {{"--size", "SIZE", "Of the scratch file; by default 256MiB"},
+                {"--step", "DURATION", "How long each measurement takes; by default 250ms"},
+                json_option},
+    .operands = {{"PATH", "A directory on the device"}},
+    .run = calibrate,
+}};
+
+}  // namespace
+}  // namespace weir::cli

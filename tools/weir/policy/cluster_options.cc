@@ -1,0 +1,39 @@
+#include "tools/weir/policy/cluster_options.hpp"
+
+#include <weir/text.hpp>
+
+#include "controller/cluster/service.hpp"
+#include "runtime/base/directory.hpp"
+#include "runtime/control/client.hpp"
+
+namespace weir::cli {
+
+controller::EtcdOptions etcd_options_in(const Arguments& arguments) {
+  return {arguments.values(etcd_option.name), arguments.value(etcd_prefix_option.name).value_or("/weir"),
+          arguments.value(etcd_certificates_option.name)};
+}
+
+Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& arguments,
+                                                         std::function<std::string(std::string)> call,
+                                                         std::function<void(const std::string&)> log) {
+  const bool dials = arguments.has(controller_option.name);
+  if (!dials && !arguments.has(etcd_option.name)) return nullptr;
+  if (dials && arguments.has(etcd_option.name)) return fail("give --controller or --etcd, not both", Fault::bad_input);
+  return controller::Uplink::start(
+      {arguments.value(controller_option.name), etcd_options_in(arguments), arguments.value(certificates_option.name),
+       arguments.value(node_name_option.name).value_or(controller::host_name()), std::move(call), std::move(log)});
+}
+
+Result<Value> call_controller(std::string_view method) {
+  // A reload may have a device to calibrate.
+  constexpr Duration patience = 2min;
+  const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
+  Result<control::Client> client =
+      control::Client::connect_socket(directory / controller::controller_socket_name, patience);
+  if (!client && client.error().fault == Fault::not_found) {
+    return fail("no controller at " + printable(directory.native()) + "; start one with `weir controller FILE`");
+  }
+  return WEIR_TRY(std::move(client)).call(method);
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,17 @@
+#include "tools/weir/policy/cluster_options.hpp"
+
+namespace weir::cli {
+namespace {
+
+const Registration registration{{
+    .name = "reload",
+    .summary = "Make the controller read its policy file again; a bad file changes nothing",
+    .example = "weir reload",
+    .run =
+        [](const Arguments& /*arguments*/) {
+          return call_controller("reload").map([](const Value& /*answer*/) { return 0; });
+        },
+}};
+
+}  // namespace
+}  // namespace weir::cli

@@ -1,0 +1,61 @@
+#include "tools/weir/run/hosted_controller.hpp"
+
+#include "controller/cluster/service.hpp"
+#include "runtime/base/yaml.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/policy/files.hpp"
+
+namespace weir::cli {
+namespace {
+
+using controller::Policies;
+using controller::Service;
+
+Result<Plan> plan_for(const Policies& policies, size_t share) {
+  const auto needs_scheduler = [&](const controller::Policy& policy) { return policy.is_in(share) && policy.priority; };
+  Value modules =
+      Value::list({Value::map({{"type", "classifier"}}), Value::map({{"id", "policy"}, {"type", "token_bucket"}})});
+  if (std::ranges::any_of(policies.policies, needs_scheduler))
+    modules.items.push_back(Value::map({{"type", "priority"}}));
+  modules.items.push_back(Value::map({{"type", "passthrough"}}));
+  return plan_stack(Value::map({{"mount", policies.shares[share].stack.value}, {"modules", modules}}));
+}
+
+/// The command must not start before its policies hold, nor at all if they cannot.
+void await_first_orders(Service& service, const Ready& ready) {
+  if (!service.is_settled()) return service.loop().after(1ms, [&] { await_first_orders(service, ready); });
+  const Value status = service.status();
+  const std::vector<Value>& problems = member(status, "problems").items;
+  if (problems.empty()) return ready({});
+  ready(fail("--policy: " + member(problems.front(), "stack").text + ": " + member(problems.front(), "problem").text));
+}
+
+}  // namespace
+
+Result<Companion> host_controller(const std::string& name, const std::vector<std::string>& paths,
+                                  std::vector<LayeredPlan>& plans, uint32_t next_layer) {
+  std::error_code ignored;
+  const std::string file = WEIR_TRY(find_policy_file(name));
+  Policies policies = WEIR_TRY(load_policies(file));
+  if (!paths.empty() && policies.shares.size() > 1)
+    return fail("--path needs a policy file with one share", Fault::bad_input);
+  if (!paths.empty()) policies.shares.front().stack.value = "fs::" + paths.front();
+  WEIR_TRY(in_file(file, controller::calibrate_shares(policies, {}, say)));
+  for (size_t share = 0; share < policies.shares.size(); ++share) {
+    const auto serves = [&](const LayeredPlan& each) {
+      const auto classifies = [](const PlannedModule& module) { return module.type->hooks.role == Role::classifies; };
+      return each.plan.mount.text() == policies.shares[share].stack.value &&
+             std::ranges::any_of(each.plan.modules, classifies);
+    };
+    if (std::ranges::none_of(plans, serves)) plans.push_back({WEIR_TRY(plan_for(policies, share)), next_layer});
+  }
+  return [policies, file = std::filesystem::absolute(file, ignored)](const std::filesystem::path& directory,
+                                                                     const Ready& ready) {
+    const auto service = Service::create({.file = file, .local_nodes = {directory}, .directory = directory}, policies);
+    if (!service) return ready(Failure{service.error()});
+    await_first_orders(**service, ready);
+    (*service)->loop().run();
+  };
+}
+
+}  // namespace weir::cli
