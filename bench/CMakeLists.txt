@@ -3,7 +3,7 @@ find_package(benchmark REQUIRED)
 
 file(GLOB support CONFIGURE_DEPENDS support/*.cc)
 add_library(weir_bench_support STATIC ${support})
-target_link_libraries(weir_bench_support PUBLIC weir_runtime PRIVATE benchmark::benchmark)
+target_link_libraries(weir_bench_support PUBLIC weir_controller PRIVATE benchmark::benchmark)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 foreach(source IN LISTS sources)
@@ -16,3 +16,5 @@ endforeach()
 
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 target_link_libraries(bench_limiter PRIVATE ${ROCKSDB_LIBRARY})
+target_link_libraries(bench_rocksdb PRIVATE ${ROCKSDB_LIBRARY} weir)
+target_link_libraries(bench_queued PRIVATE weir)

@@ -1,0 +1,176 @@
+// RocksDB's tail latency under PAIO's bursty load, scaled down. An enclosing limit stands in for the device: all of the
+// store's threads queue for it, first come first served.
+#include <rocksdb/db.h>
+#include <rocksdb/filter_policy.h>
+#include <rocksdb/rate_limiter.h>
+#include <rocksdb/table.h>
+#include <unistd.h>
+
+#include <iostream>
+#include <map>
+#include <random>
+#include <sstream>
+#include <thread>
+#include <weir/rocksdb.hpp>
+
+#include "bench/support/cluster.hpp"
+#include "bench/support/row.hpp"
+
+namespace weir::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int key_count = 200'000;
+constexpr size_t value_size = 1024;
+constexpr int client_count = 8;
+constexpr int run_count = 5;
+/// A valley of 2 s at a quarter of the rate comes before each peak of 10 s.
+constexpr int run_seconds = 24;
+constexpr int peak_rate = 4000;
+constexpr int device_mebibytes = 64;
+/// Both limiters are told a little less than the device can do.
+constexpr int budget_mebibytes = 58;
+
+int rate_in(int second) { return second % 12 < 2 ? peak_rate / 4 : peak_rate; }
+
+std::unique_ptr<rocksdb::DB> open_store(const std::string& path, const std::string& setup) {
+  rocksdb::Options options;
+  options.create_if_missing = true;
+  options.compression = rocksdb::kNoCompression;
+  options.write_buffer_size = 4 << 20;
+  options.target_file_size_base = 4 << 20;
+  options.max_bytes_for_level_base = 16 << 20;
+  options.max_background_flushes = 1;
+  options.max_background_compactions = 7;
+  options.max_subcompactions = 2;
+  options.compaction_readahead_size = 1 << 20;
+  rocksdb::BlockBasedTableOptions table;
+  table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(table));
+  if (setup == "auto-tuned") {
+    options.rate_limiter.reset(rocksdb::NewGenericRateLimiter(int64_t{budget_mebibytes} << 20, 100'000, 10,
+                                                              rocksdb::RateLimiter::Mode::kAllIo, true));
+  }
+  if (setup == "listener") options.listeners.push_back(rocksdb_listener());
+  rocksdb::DB* store = nullptr;
+  if (const rocksdb::Status status = rocksdb::DB::Open(options, path, &store); !status.ok())
+    throw std::runtime_error{status.ToString()};
+  return std::unique_ptr<rocksdb::DB>{store};
+}
+
+void put(rocksdb::DB& store, uint64_t key) {
+  static const std::string value(value_size, 'v');
+  rocksdb::WriteOptions options;
+  options.disableWAL = true;
+  if (!store.Put(options, std::to_string(key), value).ok()) std::abort();
+}
+
+/// Half reads and half writes. Prints the throughput, the 99th percentile in ms, and then that of each second.
+int drive(const Words& arguments) {
+  const auto store = open_store(arguments.at(0), arguments.at(1));
+  std::array<std::array<std::vector<double>, run_seconds>, client_count> latencies;
+  const auto start = Clock::now() + 100ms;
+  std::vector<std::jthread> clients;
+  for (int client = 0; client < client_count; ++client) {
+    clients.emplace_back([&, client] {
+      std::mt19937_64 random{std::stoul(arguments.at(2)) * client_count + client};
+      std::string value;
+      for (int second = 0; second < run_seconds; ++second) {
+        for (int request = client; request < rate_in(second); request += client_count) {
+          // From when it should have started, so that a stall counts for every request that it holds up.
+          const auto due = start + 1s * second + Duration{1s} * request / rate_in(second);
+          std::this_thread::sleep_until(due);
+          const uint64_t key = random() % key_count;
+          random() % 2 == 0 ? put(*store, key) : void(store->Get({}, std::to_string(key), &value));
+          latencies[client][second].push_back(std::chrono::duration<double, std::milli>{Clock::now() - due}.count());
+        }
+      }
+    });
+  }
+  clients.clear();
+  const double seconds = std::chrono::duration<double>{Clock::now() - start}.count();
+  std::vector<double> all;
+  std::string by_second;
+  for (int second = 0; second < run_seconds; ++second) {
+    const auto first = std::ssize(all);
+    for (const auto& own : latencies) all.insert(all.end(), own[second].begin(), own[second].end());
+    by_second += ' ' + std::to_string(quantile({all.begin() + first, all.end()}, 0.99));
+  }
+  std::cout << static_cast<double>(all.size()) / seconds << ' ' << quantile(all, 0.99) << by_second << std::endl;
+  std::_Exit(0);
+}
+
+const Subject driver{"drive", drive};
+
+struct Run {
+  double throughput = 0;
+  double p99_ms = 0;
+};
+
+std::map<std::string, std::vector<Run>> run_all() {
+  const Scratch scratch;
+  {
+    const auto store = open_store(scratch.path("loaded"), "plain");
+    for (uint64_t index = 0; index < key_count; ++index) put(*store, index * 7919 % key_count);
+    std::ignore = store->Flush({});
+    for (uint64_t pending = 1; pending > 0; std::this_thread::sleep_for(200ms))
+      store->GetIntProperty("rocksdb.num-running-compactions", &pending);
+  }
+  std::string policy = output_of(
+      {"cat", std::filesystem::path{weir_program()}.parent_path() / "../share/weir/stacks/policies/rocksdb.yaml"});
+  policy.replace(policy.find("200MiB/s"), 3, std::to_string(budget_mebibytes));
+  policy.replace(policy.find("10MiB/s"), 2, std::to_string(budget_mebibytes / 20));
+  const Words device{weir_program(), "run", "--limit", std::to_string(device_mebibytes) + 'M', "--"};
+  const Words governed{weir_program(), "run", "--policy", scratch.write("policy.yaml", policy), "--"};
+
+  std::map<std::string, std::vector<Run>> runs;
+  controller::LineChart chart{
+      "RocksDB's 99th percentile, second by second, in the first run", "seconds", "ms", {}, true};
+  for (int round = 0; round < run_count; ++round) {
+    for (const std::string setup : {"plain", "auto-tuned", "unchanged", "listener"}) {
+      std::filesystem::remove_all(scratch.path("store"));
+      std::filesystem::copy(scratch.path("loaded"), scratch.path("store"));
+      ::sync();
+      const bool uses_weir = setup == "unchanged" || setup == "listener";
+      // The policy's stack comes first, as a limiter comes before the device.
+      std::istringstream output{
+          output_of((uses_weir ? governed : Words{}) + device +
+                    Words{own_program(), "drive", scratch.path("store"), setup, std::to_string(round)})};
+      Run& run = runs[setup].emplace_back();
+      output >> run.throughput >> run.p99_ms;
+      if (round > 0) continue;
+      auto& points = chart.series.emplace_back(controller::Series{uses_weir ? "Weir, " + setup : setup}).points;
+      for (double p99 = 0; output >> p99;) points.emplace_back(points.size() + 1, p99);
+    }
+  }
+  plot("rocksdb", chart);
+  return runs;
+}
+
+const std::vector<Run>& runs_of(const std::string& setup) {
+  static const auto all = run_all();
+  return all.at(setup);
+}
+
+Row compare(const std::string& ours, const std::string& peer, double Run::*figure, Target target) {
+  const bool is_latency = figure == &Run::p99_ms;
+  return {(is_latency ? "p99: " : "throughput: ") + ours + " / " + peer, is_latency ? "ms" : "op/s", target, [=] {
+            Samples samples;
+            for (int run = 0; run < run_count; ++run)
+              samples.push_back({runs_of(ours)[run].*figure, runs_of(peer)[run].*figure});
+            return samples;
+          }};
+}
+
+[[maybe_unused]] const std::array rows{
+    compare("unchanged", "plain", &Run::p99_ms, at_most(0.25)),
+    compare("listener", "plain", &Run::p99_ms, at_most(0.25)),
+    compare("unchanged", "auto-tuned", &Run::p99_ms, at_most(1)),
+    compare("listener", "auto-tuned", &Run::p99_ms, at_most(1)),
+    compare("unchanged", "plain", &Run::throughput, at_least(0.95)),
+    compare("listener", "plain", &Run::throughput, at_least(0.95)),
+};
+
+}  // namespace
+}  // namespace weir::bench
