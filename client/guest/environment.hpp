@@ -31,6 +31,8 @@ struct Heritage {
   bool has_warned = false;
   bool is_confined = false;
   std::string_view account{};
+  /// Why the supervisor has just failed to install its filter, so that it is not asked again.
+  std::string_view obstacle_to_filter{};
 };
 
 /// The changes that an environment needs. It allocates nothing, since it runs in vfork children.
@@ -44,6 +46,8 @@ class Amendments {
 
   Amendments(char* const* environment, const Heritage& heritage, bool wants_interposer);
 
+  void add(std::string_view name, std::array<std::string_view, 3> value) { amendments_[count_++] = {name, value}; }
+
   [[nodiscard]] std::span<const Amendment> all() const { return {amendments_.data(), count_}; }
   /// The room that `apply` needs.
   [[nodiscard]] size_t size() const;
@@ -51,14 +55,13 @@ class Amendments {
   char** apply(void* room) const;
 
  private:
-  void add(std::string_view name, std::array<std::string_view, 3> value) { amendments_[count_++] = {name, value}; }
   void amend_preload(std::string_view interposer, bool is_wanted);
   [[nodiscard]] std::string_view value_of(std::string_view name) const;
 
   char* const* environment_;
   size_t entry_count_ = 0;
   size_t count_ = 0;
-  std::array<Amendment, 8> amendments_{};
+  std::array<Amendment, 9> amendments_{};
 };
 
 }  // namespace weir::guest

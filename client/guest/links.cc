@@ -51,6 +51,11 @@ bool Links::parse_link(std::string_view fields) {
     if (key == "run") link.run = value;
     if (key == "private") link.is_private = true;
     if (key == "strict") link.is_strict = true;
+    if (key == "write-back") link.writes_back = true;
+    if (key == "drop-cache") link.drops_cache = true;
+    if (key == "charge-deletes") link.charges_deletes = true;
+    if (key == "refuse-unseen-rings") link.refuses_unseen_rings = true;
+    if (key == "intercept") link.interception = interception_named(value);
     if (key == "bind") link.bound_stack = value == "all" ? Link::all_stacks : number_in<uint64_t>(value);
     for (const auto& [name, list] :
          {std::pair{"path", &link.paths}, std::pair{"except", &link.excepted}, std::pair{"exempt", &link.exempt}}) {

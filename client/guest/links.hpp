@@ -20,6 +20,15 @@ inline constexpr size_t max_links_text = 32768;
 /// For paths, excepted paths and exempt programs, of all links together.
 inline constexpr size_t max_link_items = 512;
 
+/// How programs are reached: the values of `--intercept`.
+enum class Interception : uint8_t { unstated, automatic, preload, seccomp };
+
+constexpr Interception interception_named(std::string_view name) {
+  if (name == "preload") return Interception::preload;
+  if (name == "seccomp") return Interception::seccomp;
+  return name == "auto" ? Interception::automatic : Interception::unstated;
+}
+
 struct Link {
   /// A `bound_stack` that means every stack of the runtime.
   static constexpr uint64_t all_stacks = UINT64_MAX;
@@ -27,6 +36,11 @@ struct Link {
   bool is_understood;
   bool is_private;
   bool is_strict;
+  bool writes_back;
+  bool drops_cache;
+  bool charges_deletes;
+  bool refuses_unseen_rings;
+  Interception interception;
   uint32_t owner;
   /// The stack that governs `paths` in place of its own directory, and alone; 0 if each governs its own.
   uint64_t bound_stack;

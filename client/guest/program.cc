@@ -68,7 +68,7 @@ void inspect_elf(const Head& head, Inspection& inspection) {
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
     inspection.obstacle =
         header.e_ident[EI_CLASS] == ELFCLASS32 ? "it is a 32-bit program" : "it is for another processor";
-    inspection.rejects_interposer = true;
+    inspection.rejects_interposer = inspection.is_foreign = true;
     return;
   }
   constexpr std::string_view go_build_note{"\4\0\0\0Go\0\0", 8};
@@ -109,7 +109,9 @@ bool inspect_file(int directory, const char* path, Inspection& inspection) {
     return true;
   }
   if (head.text().starts_with(ELFMAG)) inspect_elf(head, inspection);
-  if (inspection.obstacle.empty()) inspection.obstacle = obstacle_in_rights(file, status);
+  inspection.bypasses_libc = !inspection.obstacle.empty() && !inspection.is_foreign;
+  inspection.rights = obstacle_in_rights(file, status);
+  if (inspection.obstacle.empty()) inspection.obstacle = inspection.rights;
   return false;
 }
 

@@ -55,6 +55,14 @@ void Runtimes::warn_of_loss(const Link& link, std::string_view cause) {
   say((message.append_escaped(link.directory) << ": " << cause).view());
 }
 
+Interception Runtimes::interception() const {
+  Interception chosen = Interception::automatic;
+  for (const Link& link : links()) {
+    if (link.interception != Interception::unstated) chosen = link.interception;
+  }
+  return chosen;
+}
+
 void Runtimes::announce_arrival() const {
   for (size_t index = 0; index < links().size(); ++index) {
     if (links()[index].is_private && segments_[index] != nullptr) ++segments_[index]->arriving;

@@ -18,6 +18,11 @@ class Runtimes {
   /// Null if that link's runtime could not be reached. Writable only for a private one.
   [[nodiscard]] NamespaceSegment* segment(size_t link) const { return segments_[link]; }
 
+  /// Whether the run of any link has that option.
+  [[nodiscard]] bool any(bool Link::*option) const { return std::ranges::any_of(links(), option); }
+  /// What the innermost run that states it has asked for.
+  [[nodiscard]] Interception interception() const;
+
   /// An exec lets go of the lock before the new program takes it, so it is announced first.
   void announce_arrival() const;
   void cancel_arrival() const;

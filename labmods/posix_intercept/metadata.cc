@@ -5,6 +5,7 @@
 #include "files.hpp"
 #include "governed_call.hpp"
 #include "paths.hpp"
+#include "upkeep.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -83,7 +84,10 @@ std::optional<Opened> open_without_links(Target target, int flags, mode_t mode) 
 }  // namespace
 
 long govern_call(Op op, Target target, FunctionRef<long()> call) {
-  return is_governing() ? *call_on_target(op, target, call, true) : call();
+  if (!is_governing()) return call();
+  const auto plain = [&] { return *call_on_target(op, target, call, true); };
+  const bool may_free = op == Op::unlink || op == Op::truncate;
+  return may_free && runtimes.any(&guest::Link::charges_deletes) ? charge_freed_bytes(op, target, plain) : plain();
 }
 
 long govern_call(Op op, Target target, Target other, FunctionRef<long()> call) {

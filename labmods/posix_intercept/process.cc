@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
 #include "files.hpp"
 #include "runtime/base/machine_clock.hpp"
@@ -91,6 +92,8 @@ const char* own_path() {
   const char* links = guest::find_variable(environ, guest::runtimes_variable);
   if (links == nullptr || *links == '\0') return;
   detail::is_confined = guest::find_variable(environ, guest::confined_variable) != nullptr;
+  // There the supervisor charges every call, and none may be charged twice.
+  if (!is_confined() && guest::current_filter() == guest::Filter::whole) return;
   interposer_path = own_path();
   runtimes.attach(links, guest::find_variable(environ, guest::warned_variable) != nullptr);
   runtimes.cancel_arrival();

@@ -4,6 +4,7 @@
 
 #include "runtime/base/symbols.hpp"
 #include "transfer.hpp"
+#include "upkeep.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -40,7 +41,7 @@ ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
 }
 
 int close_stream(FILE* stream) {
-  forget_file(stream->_fileno);
+  forget_file(care_before_close(stream->_fileno));
   return original.close(stream);
 }
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "governed_call.hpp"
+#include "upkeep.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -30,7 +31,16 @@ class TransferCall final : public CallOn<1> {
   TransferCall(const Transfer& transfer, FileLookup& file)
       : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}}, transfer_{transfer}, file_{file} {}
 
+  void before_piece(size_t size) {
+    if (!cares_for_files()) return;
+    is_cared_for = true;
+    care_before_transfer(transfer_.descriptor, transfer_.op,
+                         transfer_.offset + (transfer_.offset != at_file_position ? static_cast<off_t>(done) : 0),
+                         size);
+  }
+
   size_t done = 0;
+  bool is_cared_for = false;
 
  private:
   /// Too low an answer is safe: what moves beyond it is paid for afterwards.
@@ -59,6 +69,13 @@ class CopyCall final : public CallOn<2> {
         from_{from},
         to_{to} {}
 
+  void before_piece(size_t size) const {
+    if (!cares_for_files()) return;
+    care_before_transfer(copy_.from, Op::read, copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position,
+                         size);
+    care_before_transfer(copy_.to, Op::write, copy_.to_offset != nullptr ? *copy_.to_offset : at_file_position, size);
+  }
+
   size_t done = 0;
 
  private:
@@ -82,11 +99,13 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   const int saved_errno = errno;
   for (;;) {
     size_t size = std::min(total - call.done, largest_piece);
-    if (!call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U})) size = total - call.done;
+    const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U});
+    if (!is_governed) size = total - call.done;
     if (call.refusal() != 0) {
       errno = call.done == 0 ? call.refusal() : saved_errno;
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
     }
+    if (is_governed) call.before_piece(size);
     const ssize_t result = piece(call.done, size);
     const int error = errno;
     call.finish(result_or_errno(result));
@@ -117,7 +136,7 @@ ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
   const bool splits = size > piece_size && may_split(transfer);
   const ssize_t result =
       in_pieces(call, splits ? std::min(size, largest_transfer) : size, splits ? piece_size : size, piece);
-  file.set_route(transfer.op, call.route());
+  file.set_route(transfer.op, call.is_cared_for ? route_unknown : call.route());
   return result;
 }
 

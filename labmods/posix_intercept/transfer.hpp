@@ -33,6 +33,7 @@ struct Copy {
   int to;
   size_t size;
   bool must_stay_whole = false;
+  const off_t* to_offset = nullptr;
 };
 
 ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece);

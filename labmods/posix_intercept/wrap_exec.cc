@@ -18,15 +18,16 @@ namespace {
 using Strings = char* const*;
 
 /// Returns 0 or an errno, as `start` does.
-int spawn(guest::Program program, Strings environment, FunctionRef<int(Strings)> start) {
+int spawn(guest::Program program, Strings environment, guest::Start start) {
   const std::optional<guest::Heritage> handed_down = heritage();
-  if (!handed_down) return start(environment);
+  if (!handed_down) return start(nullptr, environment);
   return guest::launch(runtimes, *handed_down, program, environment, start).value_or(EACCES);
 }
 
 template <class Exec>
-int exec(guest::Program program, Strings environment, Exec call) {
-  errno = spawn(program, environment, [&](Strings amended) {
+int exec(guest::Program program, Strings arguments, Strings environment, Exec call) {
+  errno = spawn(program, environment, [&](const char* launcher, Strings amended) {
+    if (launcher != nullptr) return static_cast<int>(-system_call(SYS_execve, launcher, arguments, amended));
     call(amended);
     return errno;
   });
@@ -85,18 +86,18 @@ void with_shell_command(const char* command, FunctionRef<bool(const char*)> run)
 }  // namespace
 
 WEIR_WRAP(int, execve, const char* path, Strings arguments, Strings environment) {
-  return exec({.path = path}, environment, [=](Strings amended) { next_execve(path, arguments, amended); });
+  return exec({.path = path}, arguments, environment, [=](Strings amended) { next_execve(path, arguments, amended); });
 }
 WEIR_WRAP(int, execvpe, const char* name, Strings arguments, Strings environment) {
-  return exec({.path = name, .is_searched_for = true}, environment,
+  return exec({.path = name, .is_searched_for = true}, arguments, environment,
               [=](Strings amended) { next_execvpe(name, arguments, amended); });
 }
 WEIR_WRAP(int, execveat, int directory, const char* path, Strings arguments, Strings environment, int flags) {
-  return exec({directory, path}, environment,
+  return exec({directory, path}, arguments, environment,
               [=](Strings amended) { next_execveat(directory, path, arguments, amended, flags); });
 }
 WEIR_WRAP(int, fexecve, int file, Strings arguments, Strings environment) {
-  return exec({file, ""}, environment, [=](Strings amended) { next_fexecve(file, arguments, amended); });
+  return exec({file, ""}, arguments, environment, [=](Strings amended) { next_fexecve(file, arguments, amended); });
 }
 WEIR_WRAP(int, execv, const char* path, Strings arguments) { return wrap_execve(path, arguments, environ); }
 WEIR_WRAP(int, execvp, const char* name, Strings arguments) { return wrap_execvpe(name, arguments, environ); }
@@ -131,13 +132,15 @@ int wrap_execle(const char* path, const char* first, ...) {
 
 WEIR_WRAP(int, posix_spawn, pid_t* pid, const char* path, const void* actions, const void* attributes,
           Strings arguments, Strings environment) {
-  return spawn({.path = path}, environment,
-               [=](Strings amended) { return next_posix_spawn(pid, path, actions, attributes, arguments, amended); });
+  return spawn({.path = path}, environment, [=](const char* launcher, Strings amended) {
+    return next_posix_spawn(pid, launcher != nullptr ? launcher : path, actions, attributes, arguments, amended);
+  });
 }
 WEIR_WRAP(int, posix_spawnp, pid_t* pid, const char* name, const void* actions, const void* attributes,
           Strings arguments, Strings environment) {
-  return spawn({.path = name, .is_searched_for = true}, environment,
-               [=](Strings amended) { return next_posix_spawnp(pid, name, actions, attributes, arguments, amended); });
+  return spawn({.path = name, .is_searched_for = true}, environment, [=](const char* launcher, Strings amended) {
+    return next_posix_spawnp(pid, launcher != nullptr ? launcher : name, actions, attributes, arguments, amended);
+  });
 }
 
 WEIR_WRAP(int, system, const char* command) {

@@ -8,9 +8,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include <cerrno>
+
+#include "asynchronous.hpp"
 #include "files.hpp"
 #include "metadata.hpp"
 #include "process.hpp"
+#include "upkeep.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {
@@ -53,6 +57,11 @@ long as_function(Returned (*function)(Parameters...), const Arguments& arguments
   (std::index_sequence_for<Parameters...>{});
 }
 
+long with_errno(long result) {
+  if (result < 0) errno = static_cast<int>(-result);
+  return std::max(result, -1L);
+}
+
 /// This library is linked so that these names mean its own wrappers.
 std::optional<long> through_wrapper(long number, const Arguments& arguments) {
   const auto& [first, second, third, fourth, fifth, sixth] = arguments;
@@ -70,6 +79,7 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_copy_file_range: return as_function(copy_file_range, arguments);
     case SYS_sendfile: return as_function(sendfile64, arguments);
     case SYS_splice: return as_function(splice, arguments);
+    case SYS_io_submit: return with_errno(as_function(submit_to_kernel, arguments));
     case SYS_execve: return as_function(execve, arguments);
     case SYS_execveat: return as_function(execveat, arguments);
     case SYS_chdir: return as_function(chdir, arguments);
@@ -94,7 +104,8 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
   if (number == SYS_open || number == SYS_openat || number == SYS_openat2) {
     return govern_open(number == SYS_open ? target(none, 0) : target(0, 1), [&] { return static_cast<int>(call()); });
   }
-  if (number == SYS_close) forget_file(static_cast<int>(arguments[0]));
+  if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
+  if (number == SYS_close) forget_file(care_before_close(static_cast<int>(arguments[0])));
   if (number == SYS_seccomp && arguments[0] <= SECCOMP_SET_MODE_FILTER) prepare_for_confinement();
   const long result = call();
   if (result == 0 && (number == SYS_fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0)))

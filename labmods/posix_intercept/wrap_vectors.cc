@@ -86,7 +86,7 @@ WEIR_ALIAS(pwritev2, pwritev64v2);
 
 WEIR_WRAP(ssize_t, copy_file_range, int from, off_t* from_offset, int to, off_t* to_offset, size_t size,
           unsigned flags) {
-  return copy_through_stacks({from, from_offset, to, size}, [=](size_t part) {
+  return copy_through_stacks({from, from_offset, to, size, false, to_offset}, [=](size_t part) {
     return next_copy_file_range(from, from_offset, to, to_offset, part, flags);
   });
 }
@@ -98,7 +98,7 @@ WEIR_ALIAS(sendfile, sendfile64);
 
 // A second piece could block on the pipe where the one call would have returned.
 WEIR_WRAP(ssize_t, splice, int from, off_t* from_offset, int to, off_t* to_offset, size_t size, unsigned flags) {
-  return copy_through_stacks({from, from_offset, to, size, true},
+  return copy_through_stacks({from, from_offset, to, size, true, to_offset},
                              [=](size_t part) { return next_splice(from, from_offset, to, to_offset, part, flags); });
 }
 

@@ -93,6 +93,14 @@ void* next_symbol(const char* name) {
   return symbol_in_libc(name);
 }
 
+void* symbol_in_any_library(const char* name) {
+  for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
+    if (library->l_ld == nullptr || library->l_ld == _DYNAMIC) continue;
+    if (void* found = SymbolTable{*library}.find(name)) return found;
+  }
+  return nullptr;
+}
+
 void* symbol_in_libc(const char* name) { return SymbolTable{libc()}.find(name); }
 
 bool is_read_only_in_libc(const void* address) {

@@ -9,6 +9,9 @@ namespace weir {
 /// The definition that follows this library's own, as dlsym(RTLD_NEXT) gives; or null.
 void* next_symbol(const char* name);
 
+/// The first definition in a library other than this one, also in one that was loaded later; or null.
+void* symbol_in_any_library(const char* name);
+
 /// The C library's own definition, whoever wraps it; or null.
 void* symbol_in_libc(const char* name);
 

@@ -4,6 +4,7 @@ import platform
 
 import pytest
 
+from harness.bypass import require_filter
 from harness.modules import classifier, rule
 
 READS = """read pread pread64 readv preadv preadv64 preadv2 preadv64v2 __read_chk __pread_chk __pread64_chk syscall_read
@@ -91,3 +92,18 @@ def test_a_directory_counts_for_each_batch_and_not_each_entry(box, call):
 @pytest.mark.parametrize("call", ["nftw", "fts"])
 def test_a_tree_walk_counts_a_stat_for_each_entry(box, call):
     assert count_of(box, "stat", call) >= 4
+
+
+@pytest.mark.parametrize("call", ["readv", "preadv2", "splice_from_file", "pwritev", "splice_to_file", "sendfile"])
+def test_the_filter_counts_a_data_call_as_the_interposer_does(box, call):
+    require_filter(box)
+    stats = box.govern(["calls", call], "--limit 1T --intercept seccomp").stats
+    assert stats.moved == (1000 * (call not in WRITES.split()), 1000 * (call not in READS.split()))
+
+
+@pytest.mark.parametrize("op", METADATA_CALLS)
+def test_the_filter_counts_each_kind_of_metadata_call(box, op):
+    require_filter(box)
+    call = ["calls", METADATA_CALLS[op].split()[-1]]
+    stats = box.through([classifier(rule("hit", op=op))], call, "--intercept seccomp").stats
+    assert stats.by_channel("meta_ops")["hit"]

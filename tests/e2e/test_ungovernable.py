@@ -4,11 +4,13 @@ import os
 
 import pytest
 
+from harness.bypass import require_filter
 from harness.commands import NOBODY, arguments, as_user, require_root, shell, weir_run
 from harness.stats import Stats
 
 COMPILERS = {"static": "gcc -static", "static-pie": "gcc -static-pie", "32-bit": "gcc -m32", "musl": "musl-gcc"}
 UNUSED_USER = 54321
+PRELOAD = "--limit 1T --intercept preload"
 
 
 @pytest.fixture(autouse=True)
@@ -50,12 +52,12 @@ def assert_named_once(outcome, stats, runs):
 
 
 def test_an_ungovernable_command_works_and_is_named(box, loner):
-    outcome = box.measure("--limit 1T", [loner, "data"])
+    outcome = box.measure(PRELOAD, [loner, "data"])
     assert_named_once(outcome, outcome.stats, runs=1)
 
 
 def test_an_ungovernable_grandchild_works_and_is_named_once_however_often_it_runs(box, loner):
-    outcome = box.measure("--limit 1T", as_grandchild_three_times(loner))
+    outcome = box.measure(PRELOAD, as_grandchild_three_times(loner))
     assert_named_once(outcome, outcome.stats, runs=3)
 
 
@@ -78,18 +80,18 @@ def test_a_script_whose_interpreter_is_ungovernable_is_reported(box):
     script = box.root / "script"
     script.write_text(f"#!{box.build_reader('loner', COMPILERS['static'])}\n")
     script.chmod(0o755)
-    outcome = box.measure("--limit 1T", [script])
+    outcome = box.measure(PRELOAD, [script])
     assert len(outcome.warnings) == len(outcome.stats.ungoverned) == 1
 
 
 def test_strict_refuses_an_ungovernable_command(box, loner):
-    outcome = box.run(weir_run("--limit 1T --strict", [loner, "data"]), status=125)
+    outcome = box.run(weir_run(f"{PRELOAD} --strict", [loner, "data"]), status=125)
     assert outcome.stdout == ""
     assert "loner" in outcome.stderr
 
 
 def test_strict_fails_the_exec_of_an_ungovernable_descendant(box, loner):
-    outcome = box.run(weir_run("--limit 1T --strict", arguments("env -i", [loner, "data"])), status=126)
+    outcome = box.run(weir_run(f"{PRELOAD} --strict", arguments("env -i", [loner, "data"])), status=126)
     assert outcome.stdout == ""
     assert "Permission denied" in outcome.stderr
 
@@ -99,5 +101,13 @@ def test_strict_lets_governable_programs_run(box):
 
 
 def test_an_exempt_program_is_neither_refused_nor_warned_about(box, loner):
-    outcome = box.run(weir_run("--limit 1T --strict --exempt loner", as_grandchild_three_times(loner)))
+    outcome = box.run(weir_run(f"{PRELOAD} --strict --exempt loner", as_grandchild_three_times(loner)))
     assert (outcome.stdout, outcome.stderr) == ("1000\n" * 3, "")
+
+
+def test_a_32_bit_program_is_beyond_the_filter_too(box):
+    require_filter(box)
+    loner = box.build_reader("loner", COMPILERS["32-bit"])
+    for command in [loner, "data"], ["bypass-static", "exec", loner, "data"]:
+        outcome = box.measure("--limit 1T", command)
+        assert_named_once(outcome, outcome.stats, runs=1)

@@ -17,6 +17,6 @@ target_link_libraries(weir_command PRIVATE weir_command_line weir_controller wei
 target_link_libraries(weir_command PRIVATE weir_guest_client)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(weir_command PRIVATE WEIR_INTERPOSER_FROM_BIN="${lib_from_bin}/weir/libweir_intercept.so")
-add_dependencies(weir_command weir_intercept)
+add_dependencies(weir_command weir_intercept weir_supervisor)
 
 install(PROGRAMS slurm-task-prolog DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)

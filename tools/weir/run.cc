@@ -14,6 +14,7 @@
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/run/unseen.hpp"
 #include "tools/weir/run/yield.hpp"
 #include "tools/weir/statistics_table.hpp"
 
@@ -39,18 +40,25 @@ class Run {
               .exempt = arguments_.values("--exempt"),
               .is_strict = arguments_.has("--strict"),
               .run = random_text(12)};
+    WEIR_TRY(read_interception());
     daemon_ = WEIR_TRY(join_daemon());
     WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
+    if (arguments_.has("--pace") && wanted.own.empty()) {
+      return fail("--pace needs a limit or a stack file of the run's own", Fault::bad_input);
+    }
     WEIR_TRY(attach(std::move(wanted)));
     WEIR_TRY(declare_period());
 
     // Process 1 has orphans to reap, and takes the runtime with it when it ends.
     const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
-    if (!reports && !arguments_.has("--yield") && ::getpid() != 1) return exec();
+    if (!reports && !arguments_.has("--yield") && !arguments_.has("--pace") && ::getpid() != 1) return exec();
     std::optional<Progress> progress;
     std::optional<Yield> yield;
     if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
     if (arguments_.has("--yield")) yield = WEIR_TRY(Yield::create(arguments_, reach_.paths, own_->address.directory));
+    if (has_own_stacks_) {
+      unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, reach_, heritage(), arguments_.has("--pace")));
+    }
     const Duration interval = yield ? controller::Yielder::interval : Progress::interval;
     const auto tick = [&, count = int64_t{0}]() mutable {
       if (yield) yield->update();
@@ -59,6 +67,7 @@ class Run {
     const int status =
         WEIR_TRY(supervise([this] { return exec(); }, progress || yield ? tick : std::function<void()>{}, interval));
     if (progress) progress->finish();
+    if (unseen_) unseen_->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGTERM) == 0) ::waitpid(own_->pid, nullptr, 0);
     WEIR_TRY(reported);
@@ -66,6 +75,21 @@ class Run {
   }
 
  private:
+  Result<> read_interception() {
+    if (const auto way = arguments_.value("--intercept")) {
+      WEIR_TRY(check_interception(*way));
+      reach_.interception = *way;
+    }
+    for (const std::string name : run_switches) {
+      if (arguments_.has("--" + name)) reach_.switches.push_back(name);
+    }
+    return {};
+  }
+
+  [[nodiscard]] guest::Heritage heritage() const {
+    return {.interposer = interposer_, .runtimes = runtimes_->text(), .has_warned = runtimes_->has_warned()};
+  }
+
   Result<> attach(WantedStacks wanted) {
     has_own_stacks_ = !wanted.own.empty();
     const char* inherited = guest::find_variable(environ, guest::runtimes_variable);
@@ -139,13 +163,12 @@ class Run {
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
     // Past the interposer of an enclosing run, which would do all this a second time.
     auto* const plain_exec = reinterpret_cast<decltype(&::execvpe)>(symbol_in_libc("execvpe"));
-    const guest::Heritage heritage{
-        .interposer = interposer_, .runtimes = runtimes_->text(), .has_warned = runtimes_->has_warned()};
-    const std::optional<int> error = guest::launch(*runtimes_, heritage, {.path = pointers[0], .is_searched_for = true},
-                                                   environ, [&](char* const* environment) {
-                                                     plain_exec(pointers[0], pointers.data(), environment);
-                                                     return errno;
-                                                   });
+    const std::optional<int> error =
+        guest::launch(*runtimes_, heritage(), {.path = pointers[0], .is_searched_for = true}, environ,
+                      [&](const char* launcher, char* const* environment) {
+                        plain_exec(launcher != nullptr ? launcher : pointers[0], pointers.data(), environment);
+                        return errno;
+                      });
     if (!error) return own_failure;
     say("cannot run " + in_quotes(words[0]) + ": " + std::generic_category().message(*error));
     return *error == ENOENT ? not_found : cannot_execute;
@@ -163,11 +186,12 @@ class Run {
     const Address& address = reported_runtime();
     Result<control::Client> client = control::Client::connect(address.directory);
     if (!client && address.is_private) client = control::Client::connect_abstract(address.socket);
-    const Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
+    Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
     if (!statistics) {
       say("no statistics: the runtime has gone");
       return {};
     }
+    if (unseen_) unseen_->add_to(*statistics);
     const std::string text =
         statistics_file_ ? to_json(*statistics, JsonStyle::pretty) + '\n' : statistics_table(*statistics);
     if (::dprintf(statistics_file_ ? statistics_file_.get() : STDERR_FILENO, "%s", text.c_str()) < 0 &&
@@ -183,6 +207,7 @@ class Run {
   std::optional<Daemon> daemon_;
   std::optional<PrivateRuntime> own_;
   bool has_own_stacks_ = false;
+  std::unique_ptr<UnseenBytes> unseen_;
   Descriptor statistics_file_;
   std::unique_ptr<guest::Runtimes> runtimes_ = std::make_unique<guest::Runtimes>();
 };
@@ -202,6 +227,12 @@ const Registration registration{{
                 {"--except", "DIR", "Leave the files under DIR alone; may repeat", true},
                 {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one; may repeat", true},
                 {"--strict", nullptr, "A program that cannot be governed fails to start"},
+                {"--intercept", "WAY", "auto, which decides for each program; preload; or seccomp, for all of them"},
+                {"--refuse-unseen-rings", nullptr, "Fail the set-up of an io_uring ring that Weir cannot see into"},
+                {"--pace", nullptr, "Charge what moves unseen, as through mapped files, by pausing the process"},
+                {"--write-back", nullptr, "Send written data to the device as it is paced, not later in a burst"},
+                {"--drop-cache", nullptr, "Drop the pages that CMD brings into the page cache, and no others"},
+                {"--charge-deletes", nullptr, "Charge unlink and truncate as writes of the bytes that they free"},
                 {"--exempt", "PROGRAM", "Leave this program alone; may repeat", true},
                 {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
                 {"--policy", "FILE", "Host a controller with this policy file, or a ready one, for CMD alone"},

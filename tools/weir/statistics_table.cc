@@ -47,6 +47,16 @@ std::string ungoverned_table(const Value& programs) {
   return table.text();
 }
 
+std::string unseen_table(const Value& statistics) {
+  if (figure(statistics, "ungoverned_bytes") + figure(statistics, "paced_bytes") == 0) return {};
+  Table table{1};
+  table.add({"UNSEEN", "READ", "WRITTEN", "CHARGED BY PACING"});
+  table.add({"ungoverned bytes", rounded_bytes(figure(statistics, "ungoverned_read_bytes")),
+             rounded_bytes(figure(statistics, "ungoverned_write_bytes")),
+             rounded_bytes(figure(statistics, "paced_bytes"))});
+  return table.text();
+}
+
 std::string workers_table(const Value& workers) {
   if (workers.items.empty()) return {};
   const auto percent = [](const Value& loaded) {
@@ -72,7 +82,7 @@ std::string statistics_table(const Value& statistics) {
   std::string text;
   for (const std::string& table :
        {channels_table(member(statistics, "stacks")), workers_table(member(statistics, "workers")),
-        ungoverned_table(member(statistics, "ungoverned"))}) {
+        ungoverned_table(member(statistics, "ungoverned")), unseen_table(statistics)}) {
     text += (text.empty() || table.empty() ? "" : "\n") + table;
   }
   return text;

@@ -11,6 +11,14 @@ endforeach()
 add_executable(e2e_interrupted interrupted.c)
 set_target_properties(e2e_interrupted PROPERTIES OUTPUT_NAME interrupted)
 
+foreach(name bypass bypass-static)
+  add_executable(e2e_${name} bypass.c)
+  target_link_libraries(e2e_${name} PRIVATE uring aio Threads::Threads)
+  set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} WEIR_GUEST ON
+                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endforeach()
+target_link_options(e2e_bypass-static PRIVATE -static)
+
 # The tests give it the libweir of the tree that they test.
 add_executable(e2e_native native.cc)
 target_link_libraries(e2e_native PRIVATE weir Threads::Threads)

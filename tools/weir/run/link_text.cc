@@ -41,6 +41,8 @@ std::string link_text(const Address& address, const Reach& reach) {
   add_field(link, "private", address.is_private ? "1" : "");
   add_field(link, "run", reach.run);
   add_field(link, "strict", reach.is_strict ? "1" : "");
+  add_field(link, "intercept", reach.interception);
+  for (const std::string& name : reach.switches) add_field(link, name, "1");
   add_field(link, "bind", reach.bound_stack);
   for (const std::string& path : reach.paths) add_field(link, "path", path);
   for (const std::string& path : reach.excepted) add_field(link, "except", path);
@@ -83,6 +85,12 @@ Result<std::string> find_interposer() {
                 "; install Weir under another prefix");
   }
   return path;
+}
+
+Result<> check_interception(const std::string& name) {
+  if (guest::interception_named(name) != guest::Interception::unstated) return {};
+  const std::array<std::string, 3> known{"auto", "preload", "seccomp"};
+  return fail("--intercept: unknown way " + in_quotes(name) + suggestion(name, known), Fault::bad_input);
 }
 
 Result<> check_job_name(const std::string& job) {

@@ -19,6 +19,9 @@ struct Address {
   bool is_private = false;
 };
 
+/// The options that a link carries under their own names.
+inline constexpr std::array run_switches{"write-back", "drop-cache", "charge-deletes", "refuse-unseen-rings"};
+
 /// What the options of a run say about the programs and files under it.
 struct Reach {
   std::vector<std::string> paths{};
@@ -28,6 +31,9 @@ struct Reach {
   std::vector<std::string> exempt{};
   bool is_strict = false;
   std::string run{};
+  std::string interception{};
+  /// Those of `run_switches` that are on.
+  std::vector<std::string> switches{};
 };
 
 std::string link_text(const Address& address, const Reach& reach);
@@ -49,6 +55,7 @@ Result<std::string> with_inherited_links(const std::string& links);
 /// The interposer's path, if LD_PRELOAD can carry it.
 Result<std::string> find_interposer();
 
+Result<> check_interception(const std::string& name);
 Result<> check_job_name(const std::string& job);
 
 }  // namespace weir::cli

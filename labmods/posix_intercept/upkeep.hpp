@@ -1,0 +1,23 @@
+// What --write-back, --drop-cache and --charge-deletes add to a call.
+#pragma once
+
+#include "metadata.hpp"
+#include "process.hpp"
+
+namespace weir::intercept {
+
+/// Whether every read and write of a governed file must come by `care_before_transfer`, and so never by a pass.
+bool cares_for_files();
+
+/// `offset` is negative for the file's position.
+void care_before_transfer(int descriptor, Op op, off_t offset, size_t size);
+/// Returns `descriptor`.
+int care_before_close(int descriptor);
+
+/// Makes `call`, which unlinks or truncates `target`, and then charges the bytes that it has freed as a write.
+long charge_freed_bytes(Op op, Target target, FunctionRef<long()> call);
+
+/// Waits for, and counts, what a call does out of sight.
+void charge_path(std::string_view path, Op op, Cost cost);
+
+}  // namespace weir::intercept

@@ -1,0 +1,136 @@
+// POSIX aio, libaio and liburing.
+#include <aio.h>
+#include <liburing.h>
+
+#include <cerrno>
+
+#include "asynchronous.hpp"
+#include "files.hpp"
+#include "process.hpp"
+#include "wrap.hpp"
+
+namespace weir::intercept {
+namespace {
+
+/// The C library serves these with threads of its own, whose calls pass no wrapper.
+void charge_control_block(const aiocb* block, Op op) {
+  if (!is_governing() || block == nullptr) return;
+  charge_request({.op = op, .descriptor = block->aio_fildes, .offset = block->aio_offset, .size = block->aio_nbytes});
+}
+
+/// Like Next, for a library that may come after the C library, be loaded later, or be missing.
+template <SymbolName name, class... Arguments>
+[[gnu::always_inline]] inline int call_liburing(Arguments... arguments) {
+  static constinit std::atomic<int (*)(Arguments...)> known{nullptr};
+  auto* function = known.load(std::memory_order_relaxed);
+  if (function == nullptr) [[unlikely]] {
+    function = reinterpret_cast<decltype(function)>(symbol_in_any_library(name.letters.data()));
+    if (function == nullptr) return -ENOSYS;
+    known.store(function, std::memory_order_relaxed);
+  }
+  return function(arguments...);
+}
+
+/// liburing has yet to show these entries to the kernel, so each comes by once, also where the kernel polls.
+io_uring* charge_new_entries(io_uring* ring) {
+  if (!is_governing() || is_supervised_ring(ring->ring_fd)) return ring;
+  const io_uring_sq& queue = ring->sq;
+  const unsigned shift = (ring->flags & IORING_SETUP_SQE128) != 0 ? 1 : 0;
+  for (unsigned number = queue.sqe_head; number != queue.sqe_tail; ++number) {
+    const io_uring_sqe& entry = queue.sqes[(number & *queue.kring_mask) << shift];
+    if (entry.opcode == IORING_OP_CLOSE) forget_file(entry.fd);
+    guest::each_request(entry, [&](const guest::AsyncRequest& request) { charge_request(request, ring->ring_fd); });
+  }
+  return ring;
+}
+
+int after_registering(int result, const io_uring* ring, const int* files, unsigned count) {
+  if (result < 0 || !is_governing()) return result;
+  reset_registered_files(ring->ring_fd, count);
+  if (files != nullptr) note_registered_files(ring->ring_fd, 0, {files, count});
+  return result;
+}
+
+int after_updating(int updated, const io_uring* ring, unsigned first, const int* files) {
+  if (updated > 0 && is_governing()) note_registered_files(ring->ring_fd, first, {files, static_cast<size_t>(updated)});
+  return updated;
+}
+
+}  // namespace
+
+WEIR_WRAP(int, aio_read64, aiocb* block) {
+  charge_control_block(block, Op::read);
+  return next_aio_read64(block);
+}
+WEIR_WRAP(int, aio_write64, aiocb* block) {
+  charge_control_block(block, Op::write);
+  return next_aio_write64(block);
+}
+WEIR_WRAP(int, aio_fsync64, int kind, aiocb* block) {
+  charge_control_block(block, Op::sync);
+  return next_aio_fsync64(kind, block);
+}
+WEIR_WRAP(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
+  for (const aiocb* block : std::span{blocks, static_cast<size_t>(std::max(count, 0))}) {
+    if (block == nullptr || block->aio_lio_opcode == LIO_NOP) continue;
+    charge_control_block(block, block->aio_lio_opcode == LIO_READ ? Op::read : Op::write);
+  }
+  return next_lio_listio64(mode, blocks, count, event);
+}
+WEIR_ALIAS(aio_read, aio_read64);
+WEIR_ALIAS(aio_write, aio_write64);
+WEIR_ALIAS(aio_fsync, aio_fsync64);
+WEIR_ALIAS(lio_listio, lio_listio64);
+
+// libaio's function is the system call and no more.
+WEIR_EXPORT(int, io_submit, aio_context_t context, long count, iocb* const* entries);
+int wrap_io_submit(aio_context_t context, long count, iocb* const* entries) {
+  return static_cast<int>(submit_to_kernel(context, count, entries));
+}
+
+#define WEIR_WRAP_LIBURING(name, ...)  \
+  WEIR_EXPORT(int, name, __VA_ARGS__); \
+  int wrap_##name(__VA_ARGS__)
+
+/// None of these takes more than five further arguments, all of them integers or pointers.
+#define WEIR_WRAP_SUBMIT(name)                                                                             \
+  WEIR_WRAP_LIBURING(name, io_uring* ring, long second, long third, long fourth, long fifth, long sixth) { \
+    return call_liburing<#name>(charge_new_entries(ring), second, third, fourth, fifth, sixth);            \
+  }
+
+WEIR_WRAP_SUBMIT(io_uring_submit)
+WEIR_WRAP_SUBMIT(io_uring_submit_and_get_events)
+WEIR_WRAP_SUBMIT(io_uring_submit_and_wait)
+WEIR_WRAP_SUBMIT(io_uring_submit_and_wait_min_timeout)
+WEIR_WRAP_SUBMIT(io_uring_submit_and_wait_reg)
+WEIR_WRAP_SUBMIT(io_uring_submit_and_wait_timeout)
+
+WEIR_WRAP_LIBURING(io_uring_register_files, io_uring* ring, const int* files, unsigned count) {
+  return after_registering(call_liburing<"io_uring_register_files">(ring, files, count), ring, files, count);
+}
+WEIR_WRAP_LIBURING(io_uring_register_files_tags, io_uring* ring, const int* files, const void* tags, unsigned count) {
+  return after_registering(call_liburing<"io_uring_register_files_tags">(ring, files, tags, count), ring, files, count);
+}
+WEIR_WRAP_LIBURING(io_uring_register_files_sparse, io_uring* ring, unsigned count) {
+  return after_registering(call_liburing<"io_uring_register_files_sparse">(ring, count), ring, nullptr, count);
+}
+WEIR_WRAP_LIBURING(io_uring_register_files_update, io_uring* ring, unsigned first, const int* files, unsigned count) {
+  return after_updating(call_liburing<"io_uring_register_files_update">(ring, first, files, count), ring, first, files);
+}
+WEIR_WRAP_LIBURING(io_uring_register_files_update_tag, io_uring* ring, unsigned first, const int* files,
+                   const void* tags, unsigned count) {
+  return after_updating(call_liburing<"io_uring_register_files_update_tag">(ring, first, files, tags, count), ring,
+                        first, files);
+}
+
+// Whoever calls this manages the ring without the library.
+WEIR_WRAP_LIBURING(io_uring_setup, unsigned entries, io_uring_params* parameters) {
+  const long ring = set_up_bare_ring(parameters, [=] {
+    const long result = system_call(SYS_io_uring_setup, entries, parameters);
+    if (result < 0) errno = static_cast<int>(-result);
+    return std::max(result, -1L);
+  });
+  return ring < 0 ? -errno : static_cast<int>(ring);
+}
+
+}  // namespace weir::intercept

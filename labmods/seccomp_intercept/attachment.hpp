@@ -1,0 +1,31 @@
+// The runtimes and stacks of a supervised process. A nested `weir run` cannot have a filter of its own, so one
+// supervisor serves processes with different links.
+#pragma once
+
+#include <memory>
+
+#include "client/guest/stacks.hpp"
+
+namespace weir::supervisor {
+
+class Attachment {
+ public:
+  /// `links` are those in the process's environment. The supervisor's own apply whatever that says.
+  static std::shared_ptr<Attachment> of(std::string_view links, std::string_view program = {},
+                                        std::string_view resolved_program = {});
+
+  Attachment(std::string_view links, std::string_view program, std::string_view resolved_program);
+  Attachment(const Attachment&) = delete;
+  Attachment& operator=(const Attachment&) = delete;
+  ~Attachment();
+
+  /// Whether any stack governs `path`.
+  bool governs(std::string_view path);
+
+  guest::Runtimes runtimes;
+  guest::Stacks stacks{runtimes};
+  /// False for a program that every link exempts.
+  bool is_governed = false;
+};
+
+}  // namespace weir::supervisor

@@ -1,0 +1,173 @@
+#include "call.hpp"
+
+#include <sys/ioctl.h>
+
+#include <weir/hash.hpp>
+
+#include "client/guest/program.hpp"
+#include "runtime/base/machine_clock.hpp"
+#include "upkeep.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+/// How long a signal is left waiting, which spares a short wait the look at /proc.
+constexpr Duration signal_delay = 20ms;
+/// A restart gives up its place in the queue for tokens, so one that has gained nothing is left longer each time.
+constexpr unsigned most_doublings = 10;
+
+/// The same for a call that is restarted, and for a copy that goes on after a short count.
+uint64_t key_of(const seccomp_data& data, const CallShape& shape) {
+  uint64_t key = mix(static_cast<uint64_t>(data.nr), data.args[0]);
+  if (shape.family != CallShape::Family::copy) key = mix(mix(key, data.args[1]), data.args[2]);
+  return key;
+}
+
+/// Empty if the request is on nothing that has a path.
+std::string path_of(Task& task, int descriptor, uint64_t name_address) {
+  const std::optional<std::string> name = name_address != 0 ? task.read_text(name_address) : "";
+  if (!name) return {};
+  if (!name->empty()) return task.resolve(descriptor, *name);
+  const std::optional<OpenFile> file = descriptor != AT_FDCWD ? task.file(descriptor) : std::nullopt;
+  return file ? std::string{file->path} : std::string{};
+}
+
+/// An estimate, made before the call: one that fails for lack of permission is charged too.
+Bytes bytes_to_free(Call& call, Op op) {
+  const CallShape& shape = call.shape();
+  const std::optional<std::string> name =
+      shape.path != CallShape::none ? call.task().read_text(call.argument(shape.path)) : "";
+  struct stat status {};
+  if (!name ||
+      ::fstatat(AT_FDCWD, call.task().route_to(call.descriptor(shape.descriptor), *name).c_str(), &status,
+                op == Op::unlink ? AT_SYMLINK_NOFOLLOW : 0) != 0 ||
+      !S_ISREG(status.st_mode)) {
+    return 0_B;
+  }
+  const uint64_t held = static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
+  if (op == Op::unlink) return Bytes{status.st_nlink == 1 ? held : 0};
+  const auto length = static_cast<int64_t>(call.argument(1));
+  return Bytes{length >= 0 ? guest::bytes_within(status.st_size, length, held) : 0};
+}
+
+}  // namespace
+
+Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, Instant now)
+    : listener_{listener}, slot_{slot}, task_{task}, shape_{shape}, key_{key_of(slot.notification.data, shape)} {
+  const unsigned doublings = task.credit.call == key_ ? std::min(task.credit.idle_restarts, most_doublings) : 0;
+  next_look_ = now + signal_delay * (1U << doublings);
+}
+
+bool Call::is_abandoned() const {
+  return ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id) != 0;
+}
+
+bool Call::has_run_out() {
+  if (is_abandoned()) return true;
+  const Instant now = machine_clock().now();
+  if (!is_restartable_ || now < next_look_) return false;
+  next_look_ = now + signal_delay;
+  return task_.is_holding_up_a_signal();
+}
+
+Reply Call::admit(Charge& charge, Bill& bill, uint64_t item) {
+  // A handler's own calls come between the two tries, and leave the credit alone.
+  const bool is_resumed = task_.credit.call == key_ && task_.credit.item == item;
+  const Credit earlier = is_resumed ? std::exchange(task_.credit, {}) : Credit{};
+  bill.paid = std::min(earlier.paid, bill.total.bytes);
+  if (!charge.admit(bill)) {
+    task_.credit = {key_, item, bill.paid, bill.paid > earlier.paid ? 0 : earlier.idle_restarts + 1};
+    return -restart;
+  }
+  return charge.refusal() != 0 ? Reply{-charge.refusal()} : proceed;
+}
+
+Reply Call::pay(Side side, Cost cost, uint64_t item) {
+  Charge charge{task_, *this, {&side, 1}, cost.bytes};
+  if (!charge.is_governed()) return proceed;
+  Bill bill{.total = cost};
+  if (const Reply reply = admit(charge, bill, item)) return reply;
+  charge.finish(bill, static_cast<int64_t>(cost.bytes.count));
+  return proceed;
+}
+
+Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t item) {
+  Task& task = call.task();
+  if (!moves_data(request.op)) {
+    return call.pay({path_of(task, request.descriptor, request.path), request.op}, {.calls = 1}, item);
+  }
+  const std::optional<OpenFile> file = task.file(request.descriptor);
+  if (!file || !file->holds_data()) return proceed;
+  uint64_t size = request.vector != 0 ? task.vector_size(request.vector, request.size) : request.size;
+  size = std::min(size, guest::largest_transfer);
+  if (request.op == Op::read && file->is_regular()) {
+    const int64_t offset = request.offset >= 0 ? request.offset : task.position(request.descriptor).offset;
+    size = guest::bytes_within(file->status.st_size, offset, size);
+  }
+  if (!task.is_open_for(request.descriptor, request.op)) size = 0;
+  const Reply reply = call.pay({file->path, request.op}, {Bytes{size}, 1}, item);
+  if (!reply) care_before_transfer(task, request.descriptor, *file, request.op, request.offset, size);
+  return reply;
+}
+
+Reply serve_transfer(Call& call) {
+  const CallShape& shape = call.shape();
+  return serve_request(
+      call, {.op = shape.op,
+             .descriptor = call.descriptor(shape.descriptor),
+             .offset = shape.offset != CallShape::none ? static_cast<int64_t>(call.argument(shape.offset)) : -1,
+             .size = call.argument(2),
+             .vector = shape.family == CallShape::Family::vector ? call.argument(1) : 0});
+}
+
+Reply serve_named(Call& call) {
+  const CallShape& shape = call.shape();
+  Task& task = call.task();
+  const Op op = shape.number == SYS_unlinkat && (call.argument(2) & AT_REMOVEDIR) != 0 ? Op::rmdir : shape.op;
+  std::string path =
+      path_of(task, call.descriptor(shape.descriptor), shape.path != CallShape::none ? call.argument(shape.path) : 0);
+  if (shape.other_path != CallShape::none && !task.attachment().governs(path)) {
+    path = path_of(task, call.descriptor(shape.other_descriptor), call.argument(shape.other_path));
+  }
+  if (call.first_unpaid_item() == 0) {
+    if (const Reply reply = call.pay({path, op}, {.calls = 1})) return reply;
+  }
+  if ((op != Op::unlink && op != Op::truncate) || !task.any(&guest::Link::charges_deletes)) return proceed;
+  const Bytes freed = bytes_to_free(call, op);
+  return freed > 0_B ? call.pay({path, Op::write}, {.bytes = freed}, 1) : proceed;
+}
+
+Reply serve_aio(Call& call) {
+  const auto count = static_cast<int64_t>(call.argument(1));
+  for (auto item = call.first_unpaid_item(); static_cast<int64_t>(item) < count; ++item) {
+    const std::optional<uint64_t> address = call.task().read<uint64_t>(call.argument(2) + item * sizeof(iocb*));
+    const std::optional<iocb> entry = address ? call.task().read<iocb>(*address) : std::nullopt;
+    if (!entry) break;
+    Reply reply;
+    guest::each_request(*entry,
+                        [&](const guest::AsyncRequest& request) { reply = serve_request(call, request, item); });
+    // One entry of many cannot be refused.
+    if (reply == -restart) return reply;
+  }
+  return proceed;
+}
+
+/// The filter is inherited, so all that is left to do is to say what it misses, and what it takes away.
+Reply serve_exec(Call& call) {
+  Task& task = call.task();
+  task.expect_exec();
+  const std::optional<std::string> name = task.read_text(call.argument(call.shape().path));
+  if (!name) return proceed;
+  const guest::Inspection inspection =
+      guest::inspect_program(AT_FDCWD, task.route_to(call.descriptor(call.shape().descriptor), *name).c_str());
+  if (inspection.is_foreign && !task.tolerate(*name, inspection.obstacle)) return -EACCES;
+  if (!inspection.rights.empty() && task.has_no_new_privs()) {
+    guest::Message message;
+    message.append_escaped(*name) << " runs without its rights: " << inspection.rights
+                                  << ", and the seccomp filter above it needs no_new_privs";
+    task.say(message.view());
+  }
+  return proceed;
+}
+
+}  // namespace weir::supervisor

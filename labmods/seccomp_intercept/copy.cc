@@ -1,0 +1,173 @@
+// Copies inside the kernel. Their size says little of what they will move, and one call may ask for gigabytes, so the
+// supervisor makes them itself, in pieces, on copies of the thread's descriptors. No data passes through it.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "call.hpp"
+#include "upkeep.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+constexpr uint64_t file_piece = (1_MiB).count;
+/// Nobody knows what a pipe or socket will take or give, so such a piece is paid for afterwards, and is small.
+constexpr uint64_t stream_piece = (128_KiB).count;
+
+thread_local volatile sig_atomic_t has_alarm_rung = 0;
+
+/// Interrupts this thread's calls every so often, so that a pipe or socket cannot hold it for ever.
+class Alarm {
+ public:
+  Alarm() {
+    struct sigaction action {};
+    action.sa_handler = [](int /*signal*/) { has_alarm_rung = 1; };
+    ::sigaction(SIGALRM, &action, nullptr);
+    const uint64_t only_alarm = 1ULL << (SIGALRM - 1);
+    system_call(SYS_rt_sigprocmask, SIG_UNBLOCK, &only_alarm, nullptr, sizeof only_alarm);
+    sigevent event{};
+    event.sigev_notify = SIGEV_THREAD_ID;
+    event.sigev_signo = SIGALRM;
+    event._sigev_un._tid = ::gettid();
+    constexpr itimerspec often{{0, 25'000'000}, {0, 25'000'000}};
+    if (system_call(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_) == 0) {
+      system_call(SYS_timer_settime, timer_, 0, &often, nullptr);
+    }
+  }
+  Alarm(const Alarm&) = delete;
+  Alarm& operator=(const Alarm&) = delete;
+  ~Alarm() { system_call(SYS_timer_delete, timer_); }
+
+ private:
+  int timer_ = -1;
+};
+
+struct End {
+  int descriptor;
+  /// Of the offset in the thread's memory; 0 if the file's position is used.
+  uint64_t offset_address;
+  OpenFile file{};
+  std::string path{};
+  int64_t offset = -1;
+  BriefDescriptor borrowed{-EBADF};
+
+  bool look_up(Task& task) {
+    const std::optional<OpenFile> found = task.file(descriptor);
+    const std::optional<int64_t> given = offset_address != 0 ? task.read<int64_t>(offset_address) : -1;
+    if (!found || !given) return false;
+    file = *found;
+    file.path = path = found->holds_data() ? found->path : "";
+    offset = *given;
+    return true;
+  }
+  int64_t* offset_argument() { return offset_address != 0 ? &offset : nullptr; }
+};
+
+class Copy {
+ public:
+  explicit Copy(Call& call)
+      : call_{call},
+        task_{call.task()},
+        is_sendfile_{call.shape().number == SYS_sendfile},
+        from_{call.descriptor(call.shape().descriptor), call.argument(call.shape().offset)},
+        to_{call.descriptor(call.shape().other_descriptor), is_sendfile_ ? 0 : call.argument(3)},
+        total_{std::min(call.argument(is_sendfile_ ? 3 : 4), guest::largest_transfer)} {}
+
+  Reply serve() {
+    if (!from_.look_up(task_) || !to_.look_up(task_)) return proceed;
+    sides_ = {{{from_.path, Op::read}, {to_.path, Op::write}}};
+    if (!task_.attachment().governs(from_.path) && !task_.attachment().governs(to_.path)) return proceed;
+    if (from_.file.is_regular()) {
+      const int64_t offset = from_.offset_address != 0 ? from_.offset : task_.position(from_.descriptor).offset;
+      expected_ = guest::bytes_within(from_.file.status.st_size, offset, total_);
+    }
+    return may_copy_for_thread() ? copy_in_pieces() : pay_estimate();
+  }
+
+ private:
+  [[nodiscard]] bool is_between_files() const { return from_.file.holds_data() && to_.file.holds_data(); }
+
+  /// Not where the kernel would treat the supervisor's write otherwise than the thread's.
+  bool may_copy_for_thread() {
+    rlimit size_limit{};
+    if (task_.caller().user != ::geteuid() || ::prlimit(task_.thread(), RLIMIT_FSIZE, nullptr, &size_limit) != 0 ||
+        size_limit.rlim_cur != RLIM_INFINITY) {
+      return false;
+    }
+    for (End* end : {&from_, &to_}) end->borrowed = task_.borrow(end->descriptor);
+    // The thread might have gone, and its number to another.
+    return from_.borrowed && to_.borrowed && !call_.is_abandoned();
+  }
+
+  Reply pay_estimate() {
+    constexpr uint64_t pipe_capacity = (64_KiB).count;
+    const bool has_pipe = S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
+    Bill bill{.total = {Bytes{has_pipe ? std::min(expected_, pipe_capacity) : expected_}, 1}};
+    Charge charge{task_, call_, sides_, Bytes{total_}};
+    if (const Reply reply = call_.admit(charge, bill)) return reply;
+    charge.finish(bill, static_cast<int64_t>(bill.total.bytes.count));
+    return proceed;
+  }
+
+  Reply copy_in_pieces() {
+    std::optional<Alarm> alarm;
+    if (!is_between_files()) alarm.emplace();
+    // A second piece could block on a pipe where the one call would have returned.
+    const bool has_pipe = S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
+    for (uint64_t done = 0;;) {
+      const uint64_t size = std::min(total_ - done, is_between_files() ? file_piece : stream_piece);
+      const uint64_t prepaid = is_between_files() ? std::min(size, expected_ - std::min(expected_, done)) : 0;
+      Bill bill{.total = {Bytes{prepaid}, done == 0 ? 1U : 0U}};
+      Charge charge{task_, call_, sides_, Bytes{total_}};
+      call_.set_restartable(true);
+      if (const Reply reply = call_.admit(charge, bill)) return done > 0 ? Reply{done} : reply;
+
+      const int64_t result = move(size);
+      if (result > 0) call_.slot().moved = static_cast<int64_t>(done += static_cast<uint64_t>(result));
+      call_.set_restartable(false);
+      charge.finish(bill, result);
+      // With EPIPE comes a signal, which only the thread's own call can raise.
+      if (result < 0 && done == 0) return result == -EPIPE ? proceed : Reply{result};
+      const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && has_alarm_rung == 0);
+      if (is_short || has_pipe || done == total_) return done;
+      call_.set_restartable(true);
+      if (call_.has_run_out()) return done;
+    }
+  }
+
+  int64_t move(uint64_t size) {
+    care_before_transfer(task_, from_.descriptor, from_.file, Op::read, from_.offset, size);
+    care_before_transfer(task_, to_.descriptor, to_.file, Op::write, to_.offset, size);
+    const int from = from_.borrowed.get();
+    const int to = to_.borrowed.get();
+    for (;;) {
+      has_alarm_rung = 0;
+      const int64_t result = is_sendfile_ ? system_call(SYS_sendfile, to, from, from_.offset_argument(), size)
+                                          : system_call(call_.shape().number, from, from_.offset_argument(), to,
+                                                        to_.offset_argument(), size, call_.argument(5));
+      if (result == -EINTR && call_.has_run_out()) return -restart_or_interrupt;
+      if (result == -EINTR) continue;
+      for (const End* end : {&from_, &to_}) {
+        if (result <= 0 || end->offset_address == 0) continue;
+        if (call_.is_abandoned() || !task_.write(end->offset_address, &end->offset, sizeof end->offset)) return -EFAULT;
+      }
+      return result;
+    }
+  }
+
+  Call& call_;
+  Task& task_;
+  bool is_sendfile_;
+  End from_;
+  End to_;
+  uint64_t total_;
+  uint64_t expected_ = total_;
+  std::array<Side, 2> sides_{};
+};
+
+}  // namespace
+
+Reply serve_copy(Call& call) { return Copy{call}.serve(); }
+
+}  // namespace weir::supervisor

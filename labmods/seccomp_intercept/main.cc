@@ -1,0 +1,139 @@
+// weir-supervisor, which Weir starts by itself in one of its roles.
+#include <poll.h>
+#include <sys/auxv.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "calls.hpp"
+#include "charge.hpp"
+#include "client/guest/launch.hpp"
+#include "client/guest/pacing.hpp"
+#include "roles.hpp"
+#include "runtime/base/machine_clock.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+constexpr int own_failure = 125;
+constexpr int cannot_execute = 126;
+constexpr int not_found = 127;
+
+guest::Runtimes runtimes;
+
+std::string_view variable(const char* name, const char* fallback = nullptr) {
+  const char* value = guest::find_variable(environ, name);
+  if (value == nullptr && fallback != nullptr) value = guest::find_variable(environ, fallback);
+  return value != nullptr ? value : "";
+}
+
+std::string interposer_path() {
+  guest::PathText own;
+  guest::read_link("/proc/self/exe", own);
+  // With no /proc no filter is installed, and the program's descendants need the interposer.
+  std::string path{own.size() > 0 ? own.view() : reinterpret_cast<const char*>(::getauxval(AT_EXECFN))};
+  return path.erase(path.rfind('/') + 1) + "libweir_intercept.so";
+}
+
+/// Stops the processes when the charge first has to wait, and lets them go on when it ends, however it does.
+class Pause final : public Patience {
+ public:
+  explicit Pause(std::span<const pid_t> processes) : processes_{processes} {}
+  Pause(const Pause&) = delete;
+  Pause& operator=(const Pause&) = delete;
+  ~Pause() {
+    if (has_stopped_) signal_all(SIGCONT);
+  }
+
+  bool has_run_out() override {
+    if (!std::exchange(has_stopped_, true)) signal_all(SIGSTOP);
+    pollfd socket{guest::service_socket, 0, 0};
+    return ::poll(&socket, 1, 0) > 0;
+  }
+
+ private:
+  void signal_all(int signal) const {
+    for (size_t index = 0; index < processes_.size() && processes_[index] > 0; ++index)
+      ::kill(processes_[index], signal);
+  }
+
+  std::span<const pid_t> processes_;
+  bool has_stopped_ = false;
+};
+
+}  // namespace
+
+int launch(const char* path, char** words) {
+  const std::string program = path;
+  ::unsetenv(guest::launch_variable);
+  runtimes.attach(variable(guest::runtimes_variable), !variable(guest::warned_variable).empty());
+  runtimes.cancel_arrival();
+  const std::string interposer = interposer_path();
+  guest::Heritage heritage{.interposer = interposer,
+                           .runtimes = runtimes.text(),
+                           .job = variable(guest::job_variable, guest::slurm_job_variable),
+                           .context = variable(guest::context_variable),
+                           .has_warned = runtimes.has_warned(),
+                           .account = variable(guest::account_variable, guest::slurm_account_variable)};
+
+  std::string_view obstacle = guest::obstacle_to_filtering();
+  if (obstacle.empty()) {
+    std::vector<sock_filter> filter = whole_filter();
+    obstacle = filter.empty() ? "libseccomp could not make a filter"
+                              : guest::install_filter({static_cast<uint16_t>(filter.size()), filter.data()},
+                                                      guest::Filter::whole, heritage);
+  }
+  const auto exec = [&](const char* /*launcher*/, char* const* environment) {
+    ::execvpe(program.c_str(), words, environment);
+    return errno;
+  };
+  guest::Message message;
+  if (!obstacle.empty() && runtimes.interception() == guest::Interception::seccomp) {
+    guest::say((message << "--intercept seccomp: " << obstacle).view());
+    return own_failure;
+  }
+  heritage.obstacle_to_filter = obstacle;
+  const std::optional<int> error = obstacle.empty()
+                                       ? exec(nullptr, environ)
+                                       : guest::launch(runtimes, heritage, {.path = program.c_str()}, environ, exec);
+  if (!error) return own_failure;
+  message << "cannot run \"";
+  guest::say((message.append_escaped(program) << "\": " << std::strerror(*error)).view());
+  return *error == ENOENT ? not_found : cannot_execute;
+}
+
+int pace() {
+  const std::shared_ptr<Attachment> hold = Attachment::of("");
+  guest::PacingOrder order;
+  while (::recv(guest::service_socket, &order, sizeof order, 0) == sizeof order &&
+         order.version == guest::PacingOrder::current_version) {
+    Task task{order.processes[0]};
+    task.refresh(machine_clock().now());
+    const Side side{{order.path.data(), ::strnlen(order.path.data(), order.path.size())}, order.op};
+    {
+      Pause pause{order.processes};
+      Charge charge{task, pause, {&side, 1}, order.bytes};
+      Bill bill{.total = {.bytes = order.bytes}};
+      if (charge.admit(bill) && charge.refusal() == 0) charge.finish(bill, static_cast<int64_t>(order.bytes.count));
+    }
+    ::send(guest::service_socket, "", 1, MSG_NOSIGNAL);
+  }
+  return 0;
+}
+
+}  // namespace weir::supervisor
+
+int main(int count, char** words) {
+  using namespace weir;
+  if (const char* program = guest::find_variable(environ, guest::launch_variable)) {
+    return supervisor::launch(program, words);
+  }
+  const std::string_view role = count == 2 ? words[1] : "";
+  if (role == "calls") return supervisor::supervise(guest::Filter::whole);
+  if (role == "rings") return supervisor::supervise(guest::Filter::rings);
+  if (role == "standby") return supervisor::stand_by();
+  if (role == "pace") return supervisor::pace();
+  guest::say("weir-supervisor is not a command; `weir run` starts it where it is needed");
+  return 2;
+}

@@ -1,0 +1,295 @@
+#include "rings.hpp"
+
+#include "client/guest/filter.hpp"
+#include "runtime/base/machine_clock.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+// Newer than the headers that Weir is built with.
+constexpr uint32_t has_no_index_array = 1U << 16U;
+constexpr uint32_t registers_by_index = 1U << 31U;
+
+constexpr uint32_t layout_flags =
+    IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_SQE128 | IORING_SETUP_CQE32 | has_no_index_array;
+constexpr uint32_t most_registered_files = 1U << 20U;
+constexpr size_t page_size = 4096;
+
+class Mapping {
+ public:
+  Mapping(int ring, size_t size, uint64_t offset)
+      : size_{size}, address_{system_call(SYS_mmap, nullptr, size, PROT_READ, MAP_SHARED, ring, offset)} {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping() {
+    if (address_ > 0) system_call(SYS_munmap, address_, size_);
+  }
+
+  explicit operator bool() const { return address_ > 0; }
+
+  /// A copy, since the program may write there at any time; zeroes from outside the mapping.
+  template <class T>
+  [[nodiscard]] T at(size_t offset) const {
+    T value{};
+    if (address_ > 0 && offset + sizeof value <= size_) {
+      std::memcpy(&value, reinterpret_cast<const char*>(address_) + offset, sizeof value);
+    }
+    std::atomic_thread_fence(std::memory_order_acquire);
+    return value;
+  }
+
+ private:
+  size_t size_;
+  long address_;
+};
+
+struct RegisteredFile {
+  /// Empty for what holds no data.
+  std::string path;
+  int64_t size;
+};
+
+struct Pending {
+  uint32_t number;
+  guest::AsyncRequest request;
+  std::optional<RegisteredFile> file;
+};
+
+Reply serve_registered(Call& call, const Pending& pending) {
+  const auto& [number, request, file] = pending;
+  if (!file) call.task().complain(guest::unknown_registered_file);
+  if (!file || file->path.empty()) return proceed;
+  uint64_t size = request.vector != 0 ? call.task().vector_size(request.vector, request.size) : request.size;
+  struct stat status {};
+  if (request.op == Op::read && request.offset >= 0 && guest::bytes_within(file->size, request.offset, size) < size &&
+      ::stat(file->path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
+    size = guest::bytes_within(status.st_size, request.offset, size);
+  }
+  return call.pay({file->path, request.op}, {Bytes{moves_data(request.op) ? size : 0}, 1}, number);
+}
+
+}  // namespace
+
+struct RingTable::Ring {
+  [[nodiscard]] size_t entry_size() const {
+    return sizeof(io_uring_sqe) * ((parameters->flags & IORING_SETUP_SQE128) != 0 ? 2 : 1);
+  }
+
+  bool map(Task& task, int descriptor) {
+    if (header && entries) return true;
+    const BriefDescriptor ring = task.borrow(descriptor);
+    const size_t array_end = parameters->sq_off.array + parameters->sq_entries * sizeof(uint32_t);
+    header.emplace(ring.get(), (parameters->flags & has_no_index_array) != 0 ? page_size : array_end,
+                   IORING_OFF_SQ_RING);
+    entries.emplace(ring.get(), parameters->sq_entries * entry_size(), IORING_OFF_SQES);
+    if (*header && *entries) return true;
+    unmap();
+    return false;
+  }
+
+  void unmap() {
+    header.reset();
+    entries.reset();
+  }
+
+  /// The kernel may stop short of an entry, which a later call then submits: that one is not taken twice.
+  std::vector<Pending> take(uint32_t most) {
+    const auto head = header->at<uint32_t>(parameters->sq_off.head);
+    const uint32_t count =
+        std::min({most, header->at<uint32_t>(parameters->sq_off.tail) - head, parameters->sq_entries});
+    const uint32_t paid = paid_until && *paid_until - head <= parameters->sq_entries ? *paid_until - head : 0;
+    std::vector<Pending> pending;
+    for (uint32_t number = head + paid; number - head < count; ++number) {
+      uint32_t index = number & (parameters->sq_entries - 1);
+      if ((parameters->flags & has_no_index_array) == 0) {
+        index = header->at<uint32_t>(parameters->sq_off.array + index * sizeof(uint32_t));
+      }
+      guest::each_request(entries->at<io_uring_sqe>(index * entry_size()), [&](const guest::AsyncRequest& request) {
+        const auto file = request.is_registered ? files.find(static_cast<uint32_t>(request.descriptor)) : files.end();
+        pending.push_back({number, request, file != files.end() ? std::optional{file->second} : std::nullopt});
+      });
+    }
+    paid_until = head + std::max(paid, count);
+    return pending;
+  }
+
+  // The table's lock guards these two.
+  /// Leads to the ring for as long as the program has it open.
+  std::string route;
+  Instant used_at{};
+
+  std::mutex mutex;
+  bool is_looked_up = false;
+  /// Nothing if its entries cannot be read.
+  std::optional<io_uring_params> parameters;
+  std::optional<Mapping> header;
+  std::optional<Mapping> entries;
+  std::optional<uint32_t> paid_until;
+  std::map<uint32_t, RegisteredFile> files;
+};
+
+Reply RingTable::serve(Call& call) {
+  if (call.shape().number == SYS_io_uring_setup) return set_up(call);
+  if (call.shape().number == SYS_io_uring_enter) return enter(call);
+  note_registration(call);
+  return proceed;
+}
+
+void RingTable::add_layout(const RingLayouts::Entry& entry) {
+  const std::scoped_lock lock{mutex_};
+  layouts_.entries[layouts_.count++ % layouts_.entries.size()] = entry;
+}
+
+/// The supervisor never sees a call's results, so it learns the layout from a ring of its own that is made alike.
+Reply RingTable::set_up(Call& call) {
+  Task& task = call.task();
+  const std::optional<io_uring_params> asked = task.read<io_uring_params>(call.argument(1));
+  if (!asked) return proceed;
+  const std::string_view obstacle = guest::obstacle_in_ring(asked->flags);
+  if (!obstacle.empty() &&
+      (task.any(&guest::Link::refuses_unseen_rings) || !task.tolerate(task.caller().program, obstacle))) {
+    return -EPERM;
+  }
+  io_uring_params parameters{};
+  parameters.cq_entries = asked->cq_entries;
+  parameters.flags = asked->flags & layout_flags;
+  if (const BriefDescriptor twin{system_call(SYS_io_uring_setup, call.argument(0), &parameters)}) {
+    parameters.flags = asked->flags;
+    add_layout({task.caller().pid, 0, parameters});
+  }
+  return proceed;
+}
+
+/// The one that was announced for this ring, or else the latest of its size, preferring those of its own process.
+std::optional<io_uring_params> RingTable::layout_of(Task& task, int descriptor, ino_t inode) {
+  const Mapping header{task.borrow(descriptor).get(), page_size, IORING_OFF_SQ_RING};
+  std::optional<io_uring_params> inherited;
+  const std::scoped_lock lock{mutex_};
+  for (uint64_t age = 1; age <= std::min<uint64_t>(layouts_.count, layouts_.entries.size()); ++age) {
+    const auto& [process, announced, parameters] = layouts_.entries[(layouts_.count - age) % layouts_.entries.size()];
+    if (announced == inode) return parameters;
+    if (announced != 0 || header.at<uint32_t>(parameters.sq_off.ring_entries) != parameters.sq_entries ||
+        header.at<uint32_t>(parameters.cq_off.ring_entries) != parameters.cq_entries) {
+      continue;
+    }
+    if (process == task.caller().pid) return parameters;
+    if (!inherited) inherited = parameters;
+  }
+  return inherited;
+}
+
+std::shared_ptr<RingTable::Ring> RingTable::find(Task& task, int descriptor, bool is_index) {
+  if (is_index) {
+    const auto registered = task.registered_rings.find(static_cast<uint32_t>(descriptor));
+    descriptor = registered != task.registered_rings.end() ? registered->second : -1;
+  }
+  const std::optional<OpenFile> file = task.file(descriptor);
+  if (!file && is_index && sees_every_ring_) task.complain("its io_uring ring has no descriptor");
+  if (!file) return nullptr;
+  std::shared_ptr<Ring> ring;
+  {
+    const std::scoped_lock lock{mutex_};
+    std::shared_ptr<Ring>& entry = rings_[file->status.st_ino];
+    if (entry == nullptr) entry = std::make_shared<Ring>();
+    ring = entry;
+    ring->route = "/proc/" + std::to_string(task.caller().pid) + "/fd/" + std::to_string(descriptor);
+    ring->used_at = machine_clock().now();
+  }
+  const std::scoped_lock lock{ring->mutex};
+  if (!ring->is_looked_up) ring->parameters = layout_of(task, descriptor, file->status.st_ino);
+  ring->is_looked_up = true;
+  // A polled ring was reported when it was set up.
+  if (ring->parameters && !guest::obstacle_in_ring(ring->parameters->flags).empty()) return nullptr;
+  if (ring->parameters && ring->map(task, descriptor)) return ring;
+  if (ring->parameters || sees_every_ring_) task.complain("Weir's supervisor cannot read its io_uring ring");
+  return nullptr;
+}
+
+Reply RingTable::enter(Call& call) {
+  Task& task = call.task();
+  const auto flags = static_cast<uint32_t>(call.argument(3));
+  if (flags == guest::ring_announcement) {
+    const std::optional<OpenFile> file = task.file(call.descriptor(0));
+    const std::optional<io_uring_params> parameters = task.read<io_uring_params>(call.argument(4));
+    if (file && parameters) add_layout({task.caller().pid, file->status.st_ino, *parameters});
+    find(task, call.descriptor(0), false);
+    return 0;
+  }
+  const std::shared_ptr<Ring> ring = find(task, call.descriptor(0), (flags & IORING_ENTER_REGISTERED_RING) != 0);
+  if (ring == nullptr) return proceed;
+  std::unique_lock lock{ring->mutex};
+  const std::vector<Pending> pending = ring->take(static_cast<uint32_t>(call.argument(1)));
+  lock.unlock();
+  for (const Pending& each : pending) {
+    const Reply reply =
+        each.request.is_registered ? serve_registered(call, each) : serve_request(call, each.request, each.number);
+    // One entry of many cannot be refused.
+    if (reply != -restart) continue;
+    lock.lock();
+    ring->paid_until = each.number;
+    return reply;
+  }
+  return proceed;
+}
+
+void RingTable::note_registration(Call& call) {
+  Task& task = call.task();
+  const uint32_t opcode = static_cast<uint32_t>(call.argument(1)) & ~registers_by_index;
+  uint64_t descriptors = call.argument(2);
+  auto count = static_cast<uint32_t>(call.argument(3));
+  uint32_t first = 0;
+  if (opcode == IORING_REGISTER_RING_FDS || opcode == IORING_UNREGISTER_RING_FDS) {
+    for (uint32_t item = 0; item < count; ++item) {
+      const auto update = task.read<io_uring_rsrc_update>(descriptors + item * sizeof(io_uring_rsrc_update));
+      if (!update) break;
+      // Asked to choose, the kernel takes the lowest free index.
+      uint32_t index = update->offset == UINT32_MAX ? 0 : update->offset;
+      while (update->offset == UINT32_MAX && task.registered_rings.contains(index)) ++index;
+      task.registered_rings[index] = static_cast<int>(update->data);
+      if (opcode == IORING_UNREGISTER_RING_FDS) task.registered_rings.erase(index);
+    }
+    return;
+  }
+  if (opcode == IORING_REGISTER_FILES2) {
+    const auto table = task.read<io_uring_rsrc_register>(descriptors).value_or(io_uring_rsrc_register{});
+    descriptors = table.data;
+    count = table.nr;
+  } else if (opcode == IORING_REGISTER_FILES_UPDATE || opcode == IORING_REGISTER_FILES_UPDATE2) {
+    const auto update = task.read<io_uring_rsrc_update>(descriptors).value_or(io_uring_rsrc_update{});
+    if (opcode == IORING_REGISTER_FILES_UPDATE2) {
+      count = task.read<io_uring_rsrc_update2>(descriptors).value_or(io_uring_rsrc_update2{}).nr;
+    }
+    descriptors = update.data;
+    first = update.offset;
+  } else if (opcode != IORING_REGISTER_FILES && opcode != IORING_UNREGISTER_FILES) {
+    return;
+  }
+
+  const std::shared_ptr<Ring> ring = find(task, call.descriptor(0), (call.argument(1) & registers_by_index) != 0);
+  std::vector<int> numbers(descriptors != 0 ? std::min(count, most_registered_files) : 0);
+  if (ring == nullptr || !task.read(descriptors, numbers.data(), numbers.size() * sizeof(int))) return;
+  const std::scoped_lock lock{ring->mutex};
+  if (opcode == IORING_UNREGISTER_FILES) ring->files.clear();
+  for (uint32_t index = first; const int number : numbers) {
+    if (const std::optional<OpenFile> file = number >= 0 ? task.file(number) : std::nullopt) {
+      ring->files[index] = {std::string{file->holds_data() ? file->path : ""}, file->status.st_size};
+    } else if (number != IORING_REGISTER_FILES_SKIP) {
+      ring->files.erase(index);
+    }
+    ++index;
+  }
+}
+
+void RingTable::release_idle_since(Instant time) {
+  const std::scoped_lock lock{mutex_};
+  std::erase_if(rings_, [&](const auto& entry) {
+    const auto& [inode, ring] = entry;
+    // Nobody else has it, and nobody can get it without the table's lock.
+    if (ring.use_count() > 1 || ring->used_at >= time) return false;
+    ring->unmap();
+    struct stat status {};
+    return ::stat(ring->route.c_str(), &status) != 0 || status.st_ino != inode;
+  });
+}
+
+}  // namespace weir::supervisor

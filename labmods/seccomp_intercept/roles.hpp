@@ -1,0 +1,20 @@
+// What the executable can be started as. Each returns its exit status.
+#pragma once
+
+#include "client/guest/filter.hpp"
+
+namespace weir::supervisor {
+
+/// Installs the whole filter, and becomes the program at `path`.
+int launch(const char* path, char** words);
+
+/// Waits for a listener, and answers its calls until no process is left under the filter.
+int supervise(guest::Filter kind);
+
+/// Holds the listener beside the supervisor, and takes over if that dies.
+int stand_by();
+
+/// Charges the bytes that `weir run --pace` finds, and keeps their processes stopped meanwhile.
+int pace();
+
+}  // namespace weir::supervisor

@@ -1,0 +1,158 @@
+#include "signal_guard.hpp"
+
+#include <dirent.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ptrace.h>
+#include <sys/signalfd.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include <csignal>
+
+namespace weir::supervisor {
+namespace {
+
+/// As the kernel has it, which is not as the C library does.
+struct KernelSigaction {
+  uint64_t handler;
+  uint64_t flags;
+};
+
+/// These come from the thread's own instructions, so never during a call.
+bool is_fault(int signal) {
+  return signal == SIGSEGV || signal == SIGBUS || signal == SIGFPE || signal == SIGILL || signal == SIGTRAP;
+}
+
+/// A thread that is made meanwhile is either traced by inheritance or found by the next round.
+void seize(pid_t process) {
+  constexpr long options = PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXEC;
+  for (bool has_found = true; std::exchange(has_found, false);) {
+    DIR* threads = ::opendir(("/proc/" + std::to_string(process) + "/task").c_str());
+    if (threads == nullptr) return;
+    while (const dirent* entry = ::readdir(threads)) {
+      const long thread = std::strtol(entry->d_name, nullptr, 10);
+      if (thread > 0 && system_call(SYS_ptrace, PTRACE_SEIZE, thread, 0, options) == 0) has_found = true;
+    }
+    ::closedir(threads);
+  }
+}
+
+bool would_block(Task& task, int descriptor, Op op) {
+  const std::optional<OpenFile> file = task.file(descriptor);
+  if (!file || file->is_regular() || S_ISBLK(file->status.st_mode)) return false;
+  if ((task.position(descriptor).flags & O_NONBLOCK) != 0) return false;
+  const BriefDescriptor copy = task.borrow(descriptor);
+  pollfd readiness{copy.get(), op == Op::read ? short{POLLIN} : short{POLLOUT}, 0};
+  return ::poll(&readiness, 1, 0) <= 0;
+}
+
+/// Where the call would not block, a restart is just as if the signal had come a moment sooner.
+bool may_be_interrupted(pid_t thread, const CallShape& shape, const user_regs_struct& registers) {
+  const std::array<uint64_t, 6> arguments{registers.rdi, registers.rsi, registers.rdx,
+                                          registers.r10, registers.r8,  registers.r9};
+  const auto descriptor = [&](int8_t index) {
+    return index == CallShape::none ? AT_FDCWD : static_cast<int>(arguments[index]);
+  };
+  Task task{thread};
+  task.look_in_silence();
+  switch (shape.family) {
+    case CallShape::Family::buffer:
+    case CallShape::Family::vector: return would_block(task, descriptor(shape.descriptor), shape.op);
+    case CallShape::Family::copy:
+      return would_block(task, descriptor(shape.descriptor), Op::read) ||
+             would_block(task, descriptor(shape.other_descriptor), Op::write);
+    case CallShape::Family::named: {
+      const auto name = shape.op == Op::open ? task.read_text(arguments[shape.path]) : std::nullopt;
+      struct stat status {};
+      return name && ::stat(task.route_to(descriptor(shape.descriptor), *name).c_str(), &status) == 0 &&
+             S_ISFIFO(status.st_mode);
+    }
+    default: return false;
+  }
+}
+
+void restart_if_cut_off(pid_t thread) {
+  user_regs_struct registers{};
+  if (system_call(SYS_ptrace, PTRACE_GETREGS, thread, 0, &registers) != 0 ||
+      static_cast<int64_t>(registers.rax) != -restart_or_interrupt) {
+    return;
+  }
+  const CallShape* shape = shape_of(static_cast<long>(registers.orig_rax));
+  if (shape == nullptr || may_be_interrupted(thread, *shape, registers)) return;
+  system_call(SYS_ptrace, PTRACE_POKEUSER, thread, offsetof(user_regs_struct, rax), -long{restart});
+}
+
+void resume(pid_t thread, int status) {
+  const int event = status >> 16;
+  const int signal = WSTOPSIG(status);
+  if (event == 0) restart_if_cut_off(thread);
+  long request = event == PTRACE_EVENT_EXEC ? PTRACE_DETACH : PTRACE_CONT;
+  // Job control: it stays stopped until it is sent SIGCONT.
+  if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) request = PTRACE_LISTEN;
+  system_call(SYS_ptrace, request, thread, 0, event == 0 ? signal : 0);
+}
+
+}  // namespace
+
+bool start_thread(void* (*function)(void*), void* argument) {
+  constexpr size_t stack_size = (512_KiB).count;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, stack_size);
+  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+  pthread_t thread{};
+  const bool has_started = pthread_create(&thread, &attributes, function, argument) == 0;
+  pthread_attr_destroy(&attributes);
+  return has_started;
+}
+
+SignalGuard::SignalGuard() : bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {}
+
+Reply SignalGuard::serve(Call& call) {
+  Task& task = call.task();
+  if (task.is_guarded || is_fault(call.descriptor(0))) return proceed;
+  const std::optional<KernelSigaction> action = task.read<KernelSigaction>(call.argument(1));
+  // 0 and 1 are SIG_DFL and SIG_IGN.
+  if (!action || action->handler <= 1 || (action->flags & SA_RESTART) != 0) return proceed;
+  protect(static_cast<pid_t>(task.caller().pid));
+  task.is_guarded = true;
+  return proceed;
+}
+
+void SignalGuard::protect(pid_t process) {
+  const auto serve = [](void* guard) -> void* {
+    static_cast<SignalGuard*>(guard)->run();
+    return nullptr;
+  };
+  std::unique_lock lock{mutex_};
+  is_running_ = is_running_ || (bell_ && start_thread(serve, this));
+  if (!is_running_) return;
+  wanted_.push_back(process);
+  ::eventfd_write(bell_.get(), 1);
+  is_served_.wait(lock, [&] { return std::ranges::count(wanted_, process) == 0; });
+}
+
+void SignalGuard::run() {
+  sigset_t only_children;
+  sigemptyset(&only_children);
+  sigaddset(&only_children, SIGCHLD);
+  const BriefDescriptor signals{::signalfd(-1, &only_children, SFD_CLOEXEC | SFD_NONBLOCK)};
+  for (;;) {
+    std::array<pollfd, 2> sources{{{bell_.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}}};
+    ::poll(sources.data(), sources.size(), -1);
+    if (eventfd_t rings = 0; sources[0].revents != 0 && ::eventfd_read(bell_.get(), &rings) == 0) {
+      const std::scoped_lock lock{mutex_};
+      std::ranges::for_each(std::exchange(wanted_, {}), seize);
+      is_served_.notify_all();
+    }
+    signalfd_siginfo unused{};
+    std::ignore = ::read(signals.get(), &unused, sizeof unused);
+    int status = 0;
+    for (pid_t thread = 0; (thread = ::waitpid(-1, &status, WNOHANG | __WALL | __WNOTHREAD)) > 0;) {
+      if (WIFSTOPPED(status)) resume(thread, status);
+    }
+  }
+}
+
+}  // namespace weir::supervisor

@@ -1,0 +1,255 @@
+// The threads that take calls from the listener, and the standby that outlives them.
+#include <poll.h>
+#include <spawn.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <unordered_map>
+
+#include "rings.hpp"
+#include "roles.hpp"
+#include "runtime/base/machine_clock.hpp"
+#include "signal_guard.hpp"
+#include "upkeep.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+constexpr Duration tidy_interval = 100ms;
+
+/// SECCOMP_IOCTL_NOTIF_SET_FLAGS and SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP, from Linux 6.6 on: a call and its answer
+/// switch threads on one processor, and wake no other.
+constexpr unsigned long set_listener_flags = _IOW(SECCOMP_IOC_MAGIC, 4, uint64_t);
+constexpr uint64_t wake_synchronously = 1;
+
+/// What a standby needs to take over. Both are the same executable, so it has no version.
+struct Journal {
+  guest::Filter kind;
+  std::atomic<uint32_t> slot_count;
+  RingLayouts layouts;
+  /// Processes that the guard traces: tracing ends with the supervisor. 0 is none.
+  std::array<std::atomic<pid_t>, 1024> guarded;
+  /// One for each thread, and so for each call that can wait at once.
+  std::array<Slot, 4096> slots;
+};
+
+/// Where a standby finds its descriptors.
+enum : int { inherited_listener = 3, inherited_journal, inherited_lifeline };
+
+Journal* map_journal(int descriptor) {
+  return reinterpret_cast<Journal*>(guest::map_memory(sizeof(Journal), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor));
+}
+
+void answer(int listener, uint64_t id, Reply reply) {
+  seccomp_notif_resp response{.id = id, .val = 0, .error = 0, .flags = 0};
+  if (!reply) {
+    response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+  } else if (*reply < 0) {
+    response.error = static_cast<int32_t>(*reply);
+  } else {
+    response.val = *reply;
+  }
+  while (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response) != 0 && errno == EINTR) continue;
+}
+
+bool has_hung_up(int descriptor, int timeout_ms = 0) {
+  pollfd state{descriptor, 0, 0};
+  return ::poll(&state, 1, timeout_ms) > 0;
+}
+
+class Supervisor {
+ public:
+  Supervisor(int listener, int journal_file, Journal& journal)
+      : listener_{listener},
+        journal_file_{journal_file},
+        journal_{journal},
+        rings_{journal.layouts, journal.kind == guest::Filter::whole} {}
+
+  [[noreturn]] void run() {
+    ::prctl(PR_SET_NAME, "weir-supervisor");
+    ::ioctl(listener_, set_listener_flags, wake_synchronously);
+    for (std::atomic<pid_t>& process : journal_.guarded) {
+      if (process != 0) guard_.protect(process);
+    }
+    add_receiver();
+    for (;;) {
+      if (!lifeline_) start_standby();
+      std::array<pollfd, 2> ends{{{listener_, 0, 0}, {lifeline_.get(), 0, 0}}};
+      ::poll(ends.data(), ends.size(), static_cast<int>(tidy_interval / 1ms));
+      if (ends[0].revents != 0) break;
+      if (ends[1].revents != 0) bury_standby();
+      tidy(machine_clock().now() - tidy_interval);
+    }
+    finish_files_idle_since(Instant::max());
+    ::_exit(0);
+  }
+
+ private:
+  /// One thread is always left to take calls, whatever the others wait for.
+  void add_receiver() {
+    const auto receive = [](void* supervisor) -> void* { static_cast<Supervisor*>(supervisor)->receive(); };
+    ++idle_count_;
+    if (thread_count_++ < journal_.slots.size() && start_thread(receive, this)) return;
+    --thread_count_;
+    --idle_count_;
+  }
+
+  [[noreturn]] void receive() {
+    Slot& slot = journal_.slots[journal_.slot_count++];
+    for (;;) {
+      slot.notification = {};
+      slot.moved = 0;
+      if (::ioctl(listener_, SECCOMP_IOCTL_NOTIF_RECV, &slot.notification) != 0) {
+        // Once the last process has gone, it fails at once.
+        while (has_hung_up(listener_)) ::pause();
+        continue;
+      }
+      if (--idle_count_ == 0) add_receiver();
+      const Reply reply = serve(slot);
+      // Before the answer, which may run the caller at once, up to its next call.
+      ++idle_count_;
+      answer(listener_, slot.notification.id, reply);
+    }
+  }
+
+  Reply serve(Slot& slot) {
+    const CallShape* shape = shape_of(slot.notification.data.nr);
+    if (shape == nullptr || slot.notification.pid == 0) return proceed;
+    const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
+    const std::scoped_lock lock{task->mutex};
+    const Instant now = machine_clock().now();
+    task->refresh(now);
+    Call call{listener_, slot, *task, *shape, now};
+    if (shape->family == CallShape::Family::exec) {
+      // Whichever thread execs goes on under the number of the first.
+      task_of(static_cast<pid_t>(task->caller().pid))->expect_exec();
+      note_guarded(*task, false);
+      return serve_exec(call);
+    }
+    if (!task->attachment().is_governed) return proceed;
+    switch (shape->family) {
+      case CallShape::Family::copy: return serve_copy(call);
+      case CallShape::Family::named: return serve_named(call);
+      case CallShape::Family::aio: return serve_aio(call);
+      case CallShape::Family::ring: return rings_.serve(call);
+      case CallShape::Family::sigaction:
+        guard_.serve(call);
+        if (task->is_guarded) note_guarded(*task, true);
+        return proceed;
+      default: return serve_transfer(call);
+    }
+  }
+
+  void note_guarded(const Task& task, bool is_guarded) {
+    auto process = static_cast<pid_t>(task.caller().pid);
+    std::atomic<pid_t>& entry = journal_.guarded[task.caller().pid % journal_.guarded.size()];
+    if (is_guarded) entry = process;
+    if (!is_guarded) entry.compare_exchange_strong(process, 0);
+  }
+
+  std::shared_ptr<Task> task_of(pid_t thread) {
+    const std::scoped_lock lock{tasks_mutex_};
+    std::shared_ptr<Task>& task = tasks_[thread];
+    if (task == nullptr) task = std::make_shared<Task>(thread);
+    return task;
+  }
+
+  void tidy(Instant idle_since) {
+    const auto has_ended = [](pid_t thread) { return ::kill(thread, 0) != 0 && errno == ESRCH; };
+    rings_.release_idle_since(idle_since);
+    finish_files_idle_since(idle_since);
+    for (std::atomic<pid_t>& process : journal_.guarded) {
+      if (pid_t seen = process; seen != 0 && has_ended(seen)) process.compare_exchange_strong(seen, 0);
+    }
+    const std::scoped_lock lock{tasks_mutex_};
+    std::erase_if(tasks_, [&](const auto& entry) { return has_ended(entry.first); });
+  }
+
+  /// Each holds one end of a pipe, and learns of the other's death by its hang-up.
+  void start_standby() {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
+    BriefDescriptor ours{ends[1]};
+    const BriefDescriptor theirs{ends[0]};
+    posix_spawn_file_actions_t actions;
+    posix_spawn_file_actions_init(&actions);
+    // By way of higher numbers, so that none is written over before it is copied.
+    std::vector<BriefDescriptor> copies;
+    for (int number = inherited_listener; const int descriptor : {listener_, journal_file_, theirs.get()}) {
+      copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, inherited_lifeline + 1));
+      posix_spawn_file_actions_adddup2(&actions, copies.back().get(), number++);
+    }
+    const std::array<const char*, 3> words{"weir-supervisor", "standby", nullptr};
+    if (::posix_spawn(&standby_, "/proc/self/exe", &actions, nullptr, const_cast<char**>(words.data()), environ) == 0) {
+      lifeline_ = std::move(ours);
+    }
+    posix_spawn_file_actions_destroy(&actions);
+  }
+
+  void bury_standby() {
+    lifeline_ = BriefDescriptor{-EBADF};
+    ::waitpid(standby_, nullptr, 0);
+    // One that cannot start must not be started over and over at full speed.
+    has_hung_up(listener_, 10);
+  }
+
+  int listener_;
+  int journal_file_;
+  Journal& journal_;
+  BriefDescriptor lifeline_{-EBADF};
+  pid_t standby_ = 0;
+  std::atomic<uint32_t> thread_count_ = 0;
+  std::atomic<uint32_t> idle_count_ = 0;
+  std::mutex tasks_mutex_;
+  std::unordered_map<pid_t, std::shared_ptr<Task>> tasks_;
+  RingTable rings_;
+  SignalGuard guard_;
+};
+
+/// The program's limits and dispositions are no guide to the supervisor's.
+void shed_inheritance() {
+  std::signal(SIGCHLD, SIG_DFL);
+  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS}) {
+    rlimit limit{};
+    ::getrlimit(resource, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    ::setrlimit(resource, &limit);
+  }
+}
+
+}  // namespace
+
+int supervise(guest::Filter kind) {
+  shed_inheritance();
+  // It keeps the private runtimes alive for programs that never attach.
+  const std::shared_ptr<Attachment> hold = Attachment::of("");
+  const BriefDescriptor file{::memfd_create("weir-journal", MFD_CLOEXEC)};
+  Journal* journal = file && ::ftruncate(file.get(), sizeof(Journal)) == 0 ? map_journal(file.get()) : nullptr;
+  if (journal == nullptr) return 1;
+  journal->kind = kind;
+  const BriefDescriptor listener = guest::await_listener();
+  if (!listener) return 1;
+  Supervisor{listener.get(), file.get(), *journal}.run();
+}
+
+int stand_by() {
+  ::prctl(PR_SET_NAME, "weir-standby");
+  const std::shared_ptr<Attachment> hold = Attachment::of("");
+  Journal* journal = map_journal(inherited_journal);
+  if (journal == nullptr) return 1;
+  while (!has_hung_up(inherited_lifeline, -1)) continue;
+  if (has_hung_up(inherited_listener)) return 0;
+  ::close(inherited_lifeline);
+  // The kernel hands a call over only once, so those that the dead supervisor had taken are let go as they are.
+  for (Slot& slot : std::span{journal->slots}.first(journal->slot_count.exchange(0))) {
+    if (slot.notification.pid == 0) continue;
+    answer(inherited_listener, slot.notification.id, slot.moved > 0 ? Reply{slot.moved.load()} : proceed);
+  }
+  Supervisor{inherited_listener, inherited_journal, *journal}.run();
+}
+
+}  // namespace weir::supervisor

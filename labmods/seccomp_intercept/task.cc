@@ -1,0 +1,289 @@
+#include "task.hpp"
+
+#include <elf.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <climits>
+#include <csignal>
+
+#include "client/guest/async_request.hpp"
+#include "client/guest/launch.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+/// A change of user, of a thread's name or of a file's name is noticed within this time.
+constexpr Duration refresh_interval = 50ms;
+constexpr uint64_t page_size = 4096;
+
+/// The rest of the line that begins with `name`, in a file of /proc.
+std::string_view field(std::string_view text, std::string_view name) {
+  while (!text.empty()) {
+    const std::string_view line = guest::take_until(text, "\n");
+    if (line.starts_with(name)) return guest::tail_of(line, name.size() + 1);
+  }
+  return {};
+}
+
+uint64_t number_in(std::string_view text, int base = 10) {
+  uint64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return number;
+}
+
+uint32_t effective_id(std::string_view ids) {
+  guest::take_until(ids, "\t");
+  return static_cast<uint32_t>(number_in(ids));
+}
+
+std::string_view variable_in(std::string_view environment, std::string_view name) {
+  while (!environment.empty()) {
+    std::string_view entry = guest::take_until(environment, {"\0", 1});
+    if (guest::take_until(entry, "=") == name) return entry;
+  }
+  return {};
+}
+
+std::string link_target(int directory, const std::string& name) {
+  std::array<char, PATH_MAX> text;
+  const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
+}
+
+bool is_pseudo_file(std::string_view path) {
+  return !path.starts_with('/') || guest::is_within(path, "/proc") || guest::is_within(path, "/sys") ||
+         path.starts_with("/memfd:");
+}
+
+}  // namespace
+
+void TaskQueue::close() {
+  if (size != 0) guest::unmap_memory(std::exchange(end, {}).rings().header, std::exchange(size, 0));
+}
+
+Task::Task(pid_t thread) : thread_{thread} {}
+
+std::string Task::contents(const char* name) const {
+  const BriefDescriptor file = guest::open_briefly(name, O_RDONLY, directory_.get());
+  std::string text;
+  std::array<char, 8192> piece;
+  for (ssize_t length = 0; file && (length = ::read(file.get(), piece.data(), piece.size())) > 0;) {
+    text.append(piece.data(), static_cast<size_t>(length));
+  }
+  return text;
+}
+
+void Task::refresh(Instant now) {
+  const bool may_have_changed_program = expects_exec_.load() && expects_exec_.exchange(false);
+  if (!may_have_changed_program && now - refreshed_at_ < refresh_interval) return;
+  refreshed_at_ = now;
+  files_.clear();
+  // The directory of a thread that has ended stays empty, even when its number is given to another.
+  if (!may_have_changed_program && read_credentials()) return;
+
+  look_in_silence();
+  credit = {};
+  queues.clear();
+  registered_rings.clear();
+  is_guarded = false;
+  read_program();
+  has_complained_ = false;
+  for (size_t link = 0; link < attachment_->runtimes.links().size(); ++link) {
+    if (attachment_->runtimes.segment(link) == nullptr) complain("one of its runtimes has gone");
+  }
+}
+
+void Task::look_in_silence() {
+  directory_ = guest::open_briefly(("/proc/" + std::to_string(thread_)).c_str(), O_PATH | O_DIRECTORY);
+  descriptors_ = guest::open_briefly("fd", O_PATH | O_DIRECTORY, directory_.get());
+  // Nobody can be told of anything until the runtimes are known.
+  has_complained_ = true;
+  read_credentials();
+}
+
+bool Task::read_credentials() {
+  const std::string status = contents("status");
+  if (status.empty()) return false;
+  const uint32_t user = effective_id(field(status, "Uid:"));
+  if (user != caller_.user) queues.clear();
+  caller_.user = user;
+  caller_.group = effective_id(field(status, "Gid:"));
+  caller_.pid = static_cast<uint32_t>(number_in(field(status, "Tgid:")));
+  caller_.thread = name_ = field(status, "Name:");
+  other_groups_.clear();
+  for (std::string_view groups = field(status, "Groups:"); !groups.empty() && groups[0] != ' ';) {
+    other_groups_.push_back(static_cast<uint32_t>(number_in(guest::take_until(groups, " "))));
+  }
+  caller_.other_groups = other_groups_;
+  has_no_new_privs_ = field(status, "NoNewPrivs:") == "1";
+  return true;
+}
+
+void Task::read_program() {
+  caller_.resolved_program = resolved_program_ = guest::base_name(link_target(directory_.get(), "exe"));
+  program_ = resolved_program_.empty() ? name_ : resolved_program_;
+  const std::string hints = contents("auxv");
+  for (size_t at = 0; at + sizeof(Elf64_auxv_t) <= hints.size(); at += sizeof(Elf64_auxv_t)) {
+    Elf64_auxv_t hint{};
+    std::memcpy(&hint, hints.data() + at, sizeof hint);
+    if (hint.a_type == AT_EXECFN) program_ = guest::base_name(read_text(hint.a_un.a_val).value_or(program_));
+  }
+  caller_.program = program_;
+
+  // What the program's environment lacks is as it was when the filter was installed.
+  const std::string environment = contents("environ");
+  const auto first_of = [&](const char* name, const char* fallback) {
+    std::string_view value = variable_in(environment, name);
+    if (value.empty()) value = variable_in(environment, fallback);
+    const char* inherited = guest::find_variable(environ, name);
+    return value.empty() && inherited != nullptr ? inherited : value;
+  };
+  caller_.job = job_ = first_of(guest::job_variable, guest::slurm_job_variable);
+  caller_.account = account_ = first_of(guest::account_variable, guest::slurm_account_variable);
+  caller_.context = context_ = first_of(guest::context_variable, guest::context_variable);
+  attachment_ = Attachment::of(variable_in(environment, guest::runtimes_variable), program_, resolved_program_);
+}
+
+/// Through /proc, and not a copy of the descriptor: closing a copy would flush the file on NFS and FUSE.
+std::optional<OpenFile> Task::file(int descriptor) {
+  OpenFile file{};
+  const std::string number = std::to_string(descriptor);
+  if (::fstatat(descriptors_.get(), number.c_str(), &file.status, 0) != 0) {
+    if (errno == EACCES) complain("the kernel does not let Weir's supervisor inspect it");
+    return std::nullopt;
+  }
+  if (!file.is_regular() && !S_ISBLK(file.status.st_mode) && !S_ISDIR(file.status.st_mode)) return file;
+  KnownFile& known = files_[descriptor];
+  if (known.device != file.status.st_dev || known.inode != file.status.st_ino) {
+    constexpr std::string_view deleted = " (deleted)";
+    known.device = file.status.st_dev;
+    known.inode = file.status.st_ino;
+    known.last_position.reset();
+    known.path = link_target(descriptors_.get(), number);
+    if (file.status.st_nlink == 0 && known.path.ends_with(deleted))
+      known.path.resize(known.path.size() - deleted.size());
+    if (is_pseudo_file(known.path)) known.path.clear();
+  }
+  file.path = known.path;
+  return file;
+}
+
+FilePosition Task::position(int descriptor) {
+  KnownFile& known = files_[descriptor];
+  // It stands for the number, whatever is open there when it is read.
+  if (!known.information) {
+    known.information =
+        guest::open_briefly(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
+  }
+  std::array<char, 64> text;
+  const ssize_t length = ::pread(known.information.get(), text.data(), text.size(), 0);
+  if (length <= 0) return {};
+  const std::string_view lines{text.data(), static_cast<size_t>(length)};
+  known.last_position = {static_cast<int64_t>(number_in(field(lines, "pos:"))),
+                         static_cast<int>(number_in(field(lines, "flags:"), 8))};
+  return *known.last_position;
+}
+
+bool Task::is_open_for(int descriptor, Op op) {
+  const std::optional<FilePosition>& last = files_[descriptor].last_position;
+  return (last && last->allows(op)) || position(descriptor).allows(op);
+}
+
+std::string Task::route_to(int directory, std::string_view name) const {
+  std::string route = "/proc/" + std::to_string(thread_);
+  if (name.starts_with('/')) return route.append("/root").append(name);
+  route += directory == AT_FDCWD ? "/cwd" : "/fd/" + std::to_string(directory);
+  return name.empty() ? route : route.append("/").append(name);
+}
+
+std::string Task::resolve(int directory, std::string_view name) const {
+  while (name.size() > 1 && name.ends_with('/')) name.remove_suffix(1);
+  size_t parent_size = name.size() - guest::base_name(name).size();
+  if (guest::base_name(name) == "." || guest::base_name(name) == "..") parent_size = name.size();
+  // From a directory that is missing, it goes on by the names alone.
+  for (;;) {
+    const BriefDescriptor parent =
+        guest::open_briefly(route_to(directory, name.substr(0, parent_size)).c_str(), O_PATH);
+    if (parent) {
+      std::string path = link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(parent.get()));
+      if (parent_size < name.size()) path.append(path == "/" ? "" : "/").append(name.substr(parent_size));
+      return is_pseudo_file(path) ? std::string{} : path;
+    }
+    if (parent_size <= 1) return {};
+    parent_size = name.rfind('/', parent_size - 2) + 1;
+  }
+}
+
+BriefDescriptor Task::borrow(int descriptor) const {
+  // PIDFD_THREAD, from Linux 6.9 on. Before that the process's first thread stands in.
+  constexpr int of_thread = O_EXCL;
+  BriefDescriptor handle{system_call(SYS_pidfd_open, thread_, of_thread)};
+  if (!handle) handle = BriefDescriptor{system_call(SYS_pidfd_open, caller_.pid, 0)};
+  return BriefDescriptor{system_call(SYS_pidfd_getfd, handle.get(), descriptor, 0)};
+}
+
+bool Task::read(uint64_t address, void* into, size_t size) {
+  const iovec ours{into, size};
+  const iovec theirs{reinterpret_cast<void*>(address), size};
+  const ssize_t length = ::process_vm_readv(thread_, &ours, 1, &theirs, 1, 0);
+  if (length < 0 && errno == EPERM) {
+    complain("the kernel does not let Weir's supervisor read its memory, so only plain reads and writes count");
+  }
+  return length == static_cast<ssize_t>(size);
+}
+
+bool Task::write(uint64_t address, const void* from, size_t size) const {
+  const iovec ours{const_cast<void*>(from), size};
+  const iovec theirs{reinterpret_cast<void*>(address), size};
+  return ::process_vm_writev(thread_, &ours, 1, &theirs, 1, 0) == static_cast<ssize_t>(size);
+}
+
+std::optional<std::string> Task::read_text(uint64_t address) {
+  std::string text;
+  std::array<char, 512> piece;
+  while (text.size() < PATH_MAX) {
+    // The next page may not be there.
+    const size_t size = std::min<size_t>(piece.size(), page_size - (address + text.size()) % page_size);
+    if (!read(address + text.size(), piece.data(), size)) break;
+    const size_t length = ::strnlen(piece.data(), size);
+    text.append(piece.data(), length);
+    if (length < size) return text;
+  }
+  return std::nullopt;
+}
+
+uint64_t Task::vector_size(uint64_t address, uint64_t count) {
+  std::array<iovec, IOV_MAX> parts;
+  if (count > parts.size() || !read(address, parts.data(), count * sizeof(iovec))) return 0;
+  uint64_t total = 0;
+  for (const iovec& part : std::span{parts}.first(count)) total += std::min(part.iov_len, guest::largest_transfer);
+  return total;
+}
+
+/// The wait begins as an interruptible sleep, and turns into a killable one, state D, only when a signal wakes this
+/// very thread. The kernel is then sure to look at the call's result for a restart.
+bool Task::is_holding_up_a_signal() const {
+  const std::string status = contents("status");
+  const uint64_t pending = number_in(field(status, "SigPnd:"), 16) | number_in(field(status, "ShdPnd:"), 16);
+  return field(status, "State:").starts_with('D') && (pending & ~number_in(field(status, "SigBlk:"), 16)) != 0;
+}
+
+void Task::say(std::string_view message) const {
+  BriefDescriptor stream = borrow(STDERR_FILENO);
+  if (!stream) stream = guest::open_briefly("2", O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK, descriptors_.get());
+  const std::string line = "weir: " + std::string{message} + '\n';
+  std::ignore = ::write(stream.get(), line.data(), line.size());
+}
+
+bool Task::tolerate(std::string_view program, std::string_view obstacle) const {
+  return guest::tolerate_ungoverned(attachment_->runtimes, program, obstacle,
+                                    [this](std::string_view message) { say(message); });
+}
+
+/// Under `--strict` it ends the program, as the interposer does one that turns out to be beyond it.
+void Task::complain(std::string_view obstacle) {
+  if (!std::exchange(has_complained_, true) && !tolerate(program_, obstacle)) system_call(SYS_tkill, thread_, SIGKILL);
+}
+
+}  // namespace weir::supervisor

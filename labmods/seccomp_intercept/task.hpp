@@ -1,0 +1,144 @@
+// One thread of a supervised program, as /proc shows it.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "attachment.hpp"
+#include "runtime/queued/client_end.hpp"
+
+namespace weir::supervisor {
+
+using guest::BriefDescriptor;
+
+/// What one descriptor refers to at this moment.
+struct OpenFile {
+  /// Empty for what has no place in the file system.
+  std::string_view path;
+  struct stat status;
+
+  [[nodiscard]] bool is_regular() const { return S_ISREG(status.st_mode); }
+  [[nodiscard]] bool holds_data() const { return !path.empty() && (is_regular() || S_ISBLK(status.st_mode)); }
+};
+
+struct FilePosition {
+  int64_t offset = 0;
+  int flags = O_RDWR;
+
+  [[nodiscard]] bool allows(Op op) const {
+    return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (op == Op::read ? O_WRONLY : O_RDONLY);
+  }
+};
+
+/// What a call had paid when it made way for a signal, for when the kernel restarts it.
+struct Credit {
+  uint64_t call = 0;
+  /// Which of the call's requests it had come to.
+  uint64_t item = 0;
+  Bytes paid{};
+  /// How often in a row it has made way without paying anything.
+  unsigned idle_restarts = 0;
+};
+
+/// A queue to a queued stack; unmapping it closes it.
+struct TaskQueue {
+  TaskQueue() = default;
+  TaskQueue(const TaskQueue&) = delete;
+  TaskQueue& operator=(const TaskQueue&) = delete;
+  ~TaskQueue() { close(); }
+  void close();
+
+  ClientEnd end;
+  size_t size = 0;
+  Instant given_up_until{};
+};
+
+class Task {
+ public:
+  explicit Task(pid_t thread);
+
+  /// Before each call. It reads again what may have changed, but no more often than every few milliseconds.
+  void refresh(Instant now);
+  /// Instead of `refresh`, for a look at its files and memory alone.
+  void look_in_silence();
+  /// The next call may be another program's.
+  void expect_exec() { expects_exec_ = true; }
+
+  [[nodiscard]] pid_t thread() const { return thread_; }
+  [[nodiscard]] const Caller& caller() const { return caller_; }
+  [[nodiscard]] Attachment& attachment() const { return *attachment_; }
+  [[nodiscard]] bool any(bool guest::Link::*option) const { return attachment_->runtimes.any(option); }
+  [[nodiscard]] bool has_no_new_privs() const { return has_no_new_privs_; }
+
+  /// Nothing if it is not open. The path lasts until the next `refresh`, or the next look at this descriptor.
+  std::optional<OpenFile> file(int descriptor);
+  FilePosition position(int descriptor);
+  /// As `position(descriptor).allows(op)`, trusting an earlier yes. Only after `file`.
+  bool is_open_for(int descriptor, Op op);
+  /// A path that leads the supervisor to the file that the thread means by `name`.
+  [[nodiscard]] std::string route_to(int directory, std::string_view name) const;
+  /// The absolute path, with the links among its directories resolved; empty if there is none.
+  [[nodiscard]] std::string resolve(int directory, std::string_view name) const;
+  /// The supervisor's own copy of a descriptor, which shares its position.
+  [[nodiscard]] BriefDescriptor borrow(int descriptor) const;
+
+  bool read(uint64_t address, void* into, size_t size);
+  [[nodiscard]] bool write(uint64_t address, const void* from, size_t size) const;
+  template <class T>
+  std::optional<T> read(uint64_t address) {
+    T value{};
+    return read(address, &value, sizeof value) ? std::optional{value} : std::nullopt;
+  }
+  std::optional<std::string> read_text(uint64_t address);
+  /// The bytes in so many iovecs.
+  uint64_t vector_size(uint64_t address, uint64_t count);
+
+  /// Whether a signal has woken the thread from its wait for the supervisor, and is now held up by that wait.
+  [[nodiscard]] bool is_holding_up_a_signal() const;
+
+  /// Writes a line to the thread's own standard error.
+  void say(std::string_view message) const;
+  /// Names `program` in a warning and in the statistics. False if `--strict` forbids it.
+  [[nodiscard]] bool tolerate(std::string_view program, std::string_view obstacle) const;
+  /// The same for this program, where nothing can be refused; once.
+  void complain(std::string_view obstacle);
+
+  /// Held while one of its calls is served.
+  std::mutex mutex;
+  Credit credit;
+  bool is_guarded = false;
+  std::map<StackId, TaskQueue> queues;
+  /// The descriptors of rings, by the index under which the thread has registered them.
+  std::map<uint32_t, int> registered_rings;
+
+ private:
+  struct KnownFile {
+    dev_t device = 0;
+    ino_t inode = 0;
+    std::string path;
+    BriefDescriptor information{-EBADF};
+    std::optional<FilePosition> last_position;
+  };
+
+  [[nodiscard]] std::string contents(const char* name) const;
+  bool read_credentials();
+  void read_program();
+
+  pid_t thread_;
+  BriefDescriptor directory_{-EBADF};
+  BriefDescriptor descriptors_{-EBADF};
+  std::atomic<bool> expects_exec_ = true;
+  bool has_complained_ = false;
+  bool has_no_new_privs_ = false;
+  Instant refreshed_at_{};
+  std::map<int, KnownFile> files_;
+  std::shared_ptr<Attachment> attachment_;
+  Caller caller_;
+  std::vector<uint32_t> other_groups_;
+  std::string name_, program_, resolved_program_, job_, account_, context_;
+};
+
+}  // namespace weir::supervisor

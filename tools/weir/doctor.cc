@@ -1,0 +1,211 @@
+#include <linux/capability.h>
+#include <linux/io_uring.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "client/guest/filter.hpp"
+#include "client/guest/launch.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/run/link_text.hpp"
+#include "tools/weir/table.hpp"
+
+namespace weir::cli {
+namespace {
+
+struct Finding {
+  const char* name;
+  bool is_available;
+  std::string detail;
+};
+
+std::string error_text(long negated_errno) { return std::generic_category().message(static_cast<int>(-negated_errno)); }
+
+bool has_capability(unsigned capability) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, 2> sets{};
+  return system_call(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective >> capability & 1U) != 0;
+}
+
+/// 0 if the file is missing.
+int first_digit_in(const char* path) {
+  char digit = '0';
+  std::ignore = ::read(guest::open_briefly(path, O_RDONLY).get(), &digit, 1);
+  return digit - '0';
+}
+
+std::string kernel_release() {
+  utsname names{};
+  ::uname(&names);
+  return names.release;
+}
+
+/// Why no filter can be installed; empty if one can.
+std::string obstacle_to_filter(const std::string& interposer) {
+  guest::PathText supervisor;
+  guest::append_supervisor_path(interposer, supervisor);
+  if (::access(supervisor.c_str(), X_OK) != 0) return "cannot run " + in_quotes(supervisor.view());
+  return std::string{guest::obstacle_to_filtering()};
+}
+
+Finding shared_memory() {
+  const std::string directory = private_directories_parent();
+  struct statvfs space {};
+  if (::access(directory.c_str(), W_OK) != 0 || ::statvfs(directory.c_str(), &space) != 0) {
+    return {"private runtimes", false, "cannot write in " + directory};
+  }
+  return {"private runtimes", true,
+          rounded_bytes(static_cast<double>(space.f_bavail * space.f_frsize)) + " free in " + directory};
+}
+
+Finding daemon() {
+  const Result<std::optional<Daemon>> found = join_daemon();
+  if (!found) return {"daemon", false, found.error().message};
+  if (!*found) return {"daemon", false, "none runs, and a run with a limit needs none"};
+  return {"daemon", true,
+          "at " + (*found)->address.directory + ", with " + std::to_string((*found)->stacks.items.size()) +
+              " stacks that you may use"};
+}
+
+Finding memory_access() {
+  const int scope = first_digit_in("/proc/sys/kernel/yama/ptrace_scope");
+  if (scope == 0 || (scope < 3 && has_capability(CAP_SYS_PTRACE))) {
+    return {"memory of filtered programs", true, "the supervisor can read paths, vectors and rings"};
+  }
+  return {"memory of filtered programs", false,
+          "Yama's ptrace_scope is " + std::to_string(scope) + ": only plain reads and writes count in " +
+              (scope == 1 ? "the children of a filtered program" : "a filtered program")};
+}
+
+Finding fast_wake_ups() {
+  const std::string release = kernel_release();
+  std::array<int, 2> version{};
+  std::string_view rest = release;
+  for (int& part : version) {
+    const std::string_view digits = guest::take_until(rest, ".");
+    std::from_chars(digits.data(), digits.data() + digits.size(), part);
+  }
+  const bool is_new = version >= std::array{6, 6};
+  return {
+      "fast notifications", is_new,
+      is_new ? "a call and its answer stay on one processor" : "before Linux 6.6, each call wakes another processor"};
+}
+
+std::vector<Finding> asynchronous_interfaces() {
+  io_uring_params parameters{};
+  const guest::BriefDescriptor ring{system_call(SYS_io_uring_setup, 1, &parameters)};
+  uint64_t context = 0;
+  const long made = system_call(SYS_io_setup, 1, &context);
+  if (made == 0) system_call(SYS_io_destroy, context);
+  return {{"io_uring", static_cast<bool>(ring), ring ? "charged at submission" : error_text(ring.get())},
+          {"libaio", made == 0, made == 0 ? "charged at submission" : error_text(made)}};
+}
+
+std::vector<Finding> findings(const Result<std::string>& interposer) {
+  const std::string obstacle = interposer ? obstacle_to_filter(*interposer) : "the interposer is missing";
+  const bool keeps_rights = has_capability(CAP_SYS_ADMIN);
+  const bool has_accounts = ::access("/proc/self/io", R_OK) == 0 && ::access("/proc/thread-self/children", R_OK) == 0;
+  std::vector<Finding> all{
+      {"interposer", interposer.has_value(), interposer ? *interposer : interposer.error().message},
+      {"seccomp notification", obstacle.empty(), obstacle.empty() ? "for static, Go and musl programs" : obstacle},
+      fast_wake_ups(),
+      {"setuid beneath a filter", keeps_rights,
+       keeps_rights ? "with CAP_SYS_ADMIN, a filter needs no no_new_privs"
+                    : "no_new_privs strips setuid and file capabilities from programs beneath a filtered one"},
+      memory_access(),
+      {"ungoverned bytes and --pace", has_accounts,
+       has_accounts ? "from /proc/PID/io" : "/proc/PID/io or /proc/PID/task/TID/children is missing"},
+      shared_memory(),
+      daemon()};
+  std::ranges::move(asynchronous_interfaces(), std::back_inserter(all));
+  return all;
+}
+
+/// By the same steps as `weir run` takes.
+Result<Value> examine(const std::string& name, guest::Interception interception, const std::string& interposer) {
+  guest::PathText path;
+  if (!guest::find_in_path(name.c_str(), path)) return fail("no program is named " + in_quotes(name), Fault::bad_input);
+  struct stat status {};
+  if (::access(path.c_str(), X_OK) != 0 || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
+    return fail(in_quotes(name) + " is not a program that you can run", Fault::bad_input);
+  }
+  guest::Inspection inspection = guest::inspect_program(AT_FDCWD, path.c_str());
+  const std::string no_filter = obstacle_to_filter(interposer);
+  if (interception == guest::Interception::seccomp && !no_filter.empty()) {
+    return fail("--intercept seccomp: " + no_filter);
+  }
+  guest::Message obstacle;
+  const guest::Door door = guest::choose_door(inspection, interception,
+                                              {.interposer = interposer, .obstacle_to_filter = no_filter}, obstacle);
+
+  std::string way = "none";
+  std::string reason{obstacle.view()};
+  if (reason.empty() && door == guest::Door::interposer) {
+    way = "preload";
+    reason = "it calls the kernel through the GNU C library";
+  } else if (reason.empty()) {
+    way = "seccomp";
+    reason = inspection.bypasses_libc ? inspection.obstacle : "--intercept seccomp asks for it";
+  }
+  return Value::map({{"path", path.view()},
+                     {"executable", inspection.culprit.view()},
+                     {"intercept", way},
+                     {"reason", reason},
+                     {"no_new_privs", door == guest::Door::filter && !has_capability(CAP_SYS_ADMIN)}});
+}
+
+std::string describe(const Value& program) {
+  const std::string& path = member(program, "path").text;
+  const std::string& executable = member(program, "executable").text;
+  const std::string& way = member(program, "intercept").text;
+  return printable(path) + (executable == path ? "" : ", run by " + printable(executable) + ',') +
+         (way == "none" ? " would not be governed: " : " would be governed by " + way + ": ") +
+         member(program, "reason").text + '\n' +
+         (member(program, "no_new_privs").text == "true"
+              ? "It and all that it starts would lose setuid and file capabilities.\n"
+              : "");
+}
+
+Result<int> diagnose(const Arguments& arguments) {
+  const std::string way = arguments.value("--intercept").value_or("auto");
+  WEIR_TRY(check_interception(way));
+  const Result<std::string> interposer = find_interposer();
+  Value program;
+  if (const auto name = arguments.value("PROGRAM")) {
+    const std::string path = WEIR_TRY(interposer);
+    program = WEIR_TRY(examine(*name, guest::interception_named(way), path));
+  }
+  Value report = Value::map({{"version", 1}, {"kernel", kernel_release()}});
+  Value checks = Value::list();
+  Table table;
+  for (const auto& [name, is_available, detail] : findings(interposer)) {
+    checks.items.push_back(Value::map({{"name", name}, {"available", is_available}, {"detail", detail}}));
+    table.add({name, is_available ? "yes" : "no", detail});
+  }
+  report.add("checks", std::move(checks));
+  if (!program.is_null()) report.add("program", program);
+  if (arguments.has("--json")) {
+    print_json(report);
+  } else {
+    print("Linux " + printable(kernel_release()) + "\n\n" + table.text() +
+          (program.is_null() ? "" : '\n' + describe(program)));
+  }
+  return 0;
+}
+
+const Registration registration{{
+    .name = "doctor",
+    .summary = "Say what this kernel and these rights allow, and how a program would be governed",
+    .example = "weir doctor\nweir doctor restic",
+    .options = {{"--intercept", "WAY", "As for `weir run`: auto, preload or seccomp"}, json_option},
+    .operands = {{"PROGRAM", "A path, or a name to find in PATH", Operand::Count::optional}},
+    .run = diagnose,
+}};
+
+}  // namespace
+}  // namespace weir::cli

@@ -1,0 +1,275 @@
+#include "tools/weir/run/unseen.hpp"
+
+#include <dirent.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <csignal>
+#include <set>
+#include <weir/quantity.hpp>
+
+#include "client/guest/filter.hpp"
+#include "client/guest/pacing.hpp"
+#include "tools/weir/output.hpp"
+
+namespace weir::cli {
+namespace {
+
+/// A process runs at full speed between two looks, and pays afterwards.
+constexpr Duration pacing_interval = 4ms;
+constexpr Duration watching_interval = 100ms;
+/// Below this, the difference may be no more than libraries, readahead and whole pages written for a few bytes.
+constexpr Bytes least_worth_a_warning = 32_MiB;
+constexpr Bytes least_mapping = 1_MiB;
+
+/// By bare system calls, so that an enclosing run does not count Weir's looking.
+std::string contents(const std::string& path) {
+  const guest::BriefDescriptor file = guest::open_briefly(path.c_str(), O_RDONLY);
+  std::string text;
+  std::array<char, 4096> piece{};
+  for (long length = 0; file && (length = system_call(SYS_read, file.get(), piece.data(), piece.size())) > 0;) {
+    text.append(piece.data(), static_cast<size_t>(length));
+  }
+  return text;
+}
+
+uint64_t number_in(std::string_view text, int base = 10) {
+  uint64_t number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return number;
+}
+
+std::string proc(pid_t process, std::string_view name) {
+  return "/proc/" + std::to_string(process) + '/' + std::string{name};
+}
+
+/// What it and the children that it has reaped have had fetched from devices, and have dirtied in the page cache.
+std::array<uint64_t, 2> moved_by(pid_t process) {
+  const std::string text = contents(proc(process, "io"));
+  const auto figure = [&](std::string_view name) {
+    const size_t at = text.find(name);
+    return at == std::string::npos ? 0 : number_in(guest::tail_of(text, at + name.size()));
+  };
+  return {figure("\nread_bytes: "), figure("\nwrite_bytes: ")};
+}
+
+void add_children(pid_t process, std::vector<pid_t>& found) {
+  DIR* threads = ::opendir(proc(process, "task").c_str());
+  while (const dirent* thread = threads != nullptr ? ::readdir(threads) : nullptr) {
+    if (thread->d_name[0] == '.') continue;
+    const std::string children = contents(proc(process, "task/") + thread->d_name + "/children");
+    for (std::string_view rest = children; !rest.empty();) {
+      found.push_back(static_cast<pid_t>(number_in(guest::take_until(rest, " "))));
+    }
+  }
+  if (threads != nullptr) ::closedir(threads);
+}
+
+/// Neither one that somebody else has stopped, which must not be woken, nor one that others wait for.
+bool may_be_paused(pid_t process) {
+  const std::string status = contents(proc(process, "status"));
+  return status.find("\nState:\tT") == std::string::npos && !status.starts_with("Name:\tweir");
+}
+
+}  // namespace
+
+Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, const Reach& reach,
+                                                        const guest::Heritage& heritage, bool paces) {
+  std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, reach}};
+  if (::access("/proc/self/io", R_OK) != 0 || ::access("/proc/thread-self/children", R_OK) != 0) {
+    if (paces) return fail("--pace needs /proc/PID/io and /proc/PID/task/TID/children, which are missing here");
+    return nullptr;
+  }
+  if (paces) {
+    unseen->pacer_ = Descriptor{guest::start_service(heritage, "pace").release()};
+    if (!unseen->pacer_) return fail("--pace: cannot start Weir's supervisor");
+    // So that a process stays in sight when its parent ends.
+    ::prctl(PR_SET_CHILD_SUBREAPER, 1);
+  }
+  unseen->at_start_ = moved_by(::getpid());
+  sigset_t all;
+  sigset_t mask;
+  sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &mask);
+  unseen->thread_ = std::thread{&UnseenBytes::run, unseen.get()};
+  ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  return unseen;
+}
+
+void UnseenBytes::run() {
+  // What has been moved by suspects and not yet charged: no more than that is ever put down to them.
+  Moved owed{};
+  for (;;) {
+    std::unique_lock lock{mutex_};
+    if (wake_.wait_for(lock, pacer_ ? pacing_interval : watching_interval, [this] { return is_stopping_.load(); }))
+      return;
+    lock.unlock();
+    if (!pacer_ && (has_seen_mapping_ || governs_everything())) return;
+    std::array<Suspects, 2> suspects = look();
+    for (size_t direction = 0; pacer_ && direction < suspects.size(); ++direction) {
+      Suspects& found = suspects[direction];
+      owed[direction] = std::min(owed[direction] + found.bytes, unseen_[direction]);
+      if (found.processes.empty()) continue;
+      found.bytes = std::exchange(owed[direction], 0);
+      // Whichever way it moves bytes, a process must stand still while either is paid for.
+      const std::vector<pid_t>& others = suspects[1 - direction].processes;
+      Suspects all = found;
+      all.processes.insert(all.processes.end(), others.begin(), others.end());
+      if (all.bytes > 0) pace(direction, all);
+    }
+  }
+}
+
+void UnseenBytes::stop() {
+  if (!thread_.joinable()) return;
+  {
+    const std::scoped_lock lock{mutex_};
+    is_stopping_ = true;
+  }
+  wake_.notify_all();
+  if (pacer_) ::shutdown(pacer_.get(), SHUT_RDWR);
+  thread_.join();
+}
+
+/// Parents first: a child that is reaped meanwhile is then missed for one look, and never counted twice.
+std::array<UnseenBytes::Suspects, 2> UnseenBytes::look() {
+  if (directories_.empty()) counted();
+  const Instant now = std::chrono::steady_clock::now();
+  std::array<Suspects, 2> suspects;
+  Moved total = moved_by(::getpid());
+  std::map<pid_t, Process> living;
+  std::vector<pid_t> tree;
+  add_children(::getpid(), tree);
+  for (size_t next = 0; next < tree.size(); ++next) {
+    const pid_t pid = tree[next];
+    Process& process = living[pid] = std::move(processes_[pid]);
+    const Moved before = std::exchange(process.moved, moved_by(pid));
+    add_children(pid, tree);
+    if (process.moved != before && (process.mapped_file.empty() || now - process.maps_read_at > watching_interval)) {
+      process.mapped_file = largest_mapped_file(pid);
+      process.maps_read_at = now;
+      has_seen_mapping_ = has_seen_mapping_ || !process.mapped_file.empty();
+    }
+    for (size_t direction = 0; direction < total.size(); ++direction) {
+      total[direction] += process.moved[direction];
+      if (process.moved[direction] <= before[direction] || (process.mapped_file.empty() && !governs_everything()))
+        continue;
+      Suspects& found = suspects[direction];
+      found.bytes += process.moved[direction] - before[direction];
+      found.processes.push_back(pid);
+      if (found.path.empty()) found.path = process.mapped_file;
+    }
+  }
+  processes_ = std::move(living);
+
+  // Afterwards, so that a call which ends meanwhile is not taken for unseen.
+  const bool has_changed = std::exchange(total_, total) != total;
+  const std::optional<Moved> seen = has_changed || is_stopping_ ? counted() : std::nullopt;
+  for (size_t direction = 0; seen && direction < total.size(); ++direction) {
+    unseen_[direction] = total[direction] - std::min(total[direction], at_start_[direction] + (*seen)[direction]);
+    counted_ = (*seen)[0] + (*seen)[1];
+  }
+  return suspects;
+}
+
+/// Stacks on one directory add their limits up, and each counts the same bytes.
+std::optional<UnseenBytes::Moved> UnseenBytes::counted() {
+  if (!client_) {
+    Result<control::Client> client = control::Client::connect(runtime_.directory, 1s);
+    if (!client) client = control::Client::connect_abstract(runtime_.socket, 1s);
+    if (!client) return std::nullopt;
+    client_.emplace(std::move(*client));
+  }
+  const Result<Value> statistics = client_->call("stats");
+  if (!statistics) {
+    client_.reset();
+    return std::nullopt;
+  }
+  std::map<std::string, Moved> by_directory;
+  for (const Value& stack : member(*statistics, "stacks").items) {
+    const std::string& mount = member(stack, "mount").text;
+    if (!mount.starts_with("fs::")) continue;
+    Moved sum{};
+    for (const Value& channel : member(stack, "channels").items) {
+      sum = {sum[0] + number_in(member(channel, "read_bytes").text),
+             sum[1] + number_in(member(channel, "write_bytes").text)};
+    }
+    Moved& most = by_directory[mount.substr(4)];
+    most = {std::max(most[0], sum[0]), std::max(most[1], sum[1])};
+  }
+  Moved all{};
+  directories_ = reach_.paths;
+  for (const auto& [directory, moved] : by_directory) {
+    all = {all[0] + moved[0], all[1] + moved[1]};
+    if (reach_.paths.empty()) directories_.push_back(directory);
+  }
+  return all;
+}
+
+void UnseenBytes::pace(size_t direction, const Suspects& suspects) {
+  guest::PacingOrder order{.op = static_cast<Op>(direction), .bytes = Bytes{suspects.bytes}};
+  size_t count = 0;
+  for (const pid_t process : suspects.processes) {
+    if (count < order.processes.size() && may_be_paused(process)) order.processes[count++] = process;
+  }
+  if (count == 0) return;
+  (suspects.path.empty() ? "/" : suspects.path).copy(order.path.data(), order.path.size());
+  char answer = 0;
+  if (::send(pacer_.get(), &order, sizeof order, MSG_NOSIGNAL) > 0 && ::recv(pacer_.get(), &answer, 1, 0) == 1) {
+    paced_ += suspects.bytes;
+    unseen_[direction] -= suspects.bytes;
+    return;
+  }
+  // The pacer may have died with them stopped.
+  for (const pid_t process : std::span{order.processes}.first(count)) ::kill(process, SIGCONT);
+}
+
+std::string UnseenBytes::largest_mapped_file(pid_t process) const {
+  const std::string maps = contents(proc(process, "maps"));
+  std::map<std::string_view, uint64_t> sizes;
+  std::set<std::string_view> libraries;
+  for (std::string_view rest = maps; !rest.empty();) {
+    std::string_view line = guest::take_until(rest, "\n");
+    const std::string_view path = guest::tail_of(line, line.find('/'));
+    if (path.empty() || !governs(path)) continue;
+    const uint64_t start = number_in(guest::take_until(line, "-"), 16);
+    sizes[path] += number_in(guest::take_until(line, " "), 16) - start;
+    if (guest::take_until(line, " ").find('x') != std::string_view::npos) libraries.insert(path);
+  }
+  std::erase_if(
+      sizes, [&](const auto& entry) { return libraries.contains(entry.first) || entry.second < least_mapping.count; });
+  const auto largest = std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; });
+  return std::string{largest != sizes.end() ? largest->first : ""};
+}
+
+bool UnseenBytes::governs(std::string_view path) const {
+  const auto holds = [&](const std::string& directory) { return guest::is_within(path, directory); };
+  // These are memory, whatever they are called.
+  const bool is_memory = path.starts_with("/memfd:") || path.starts_with("/SYSV") || path.starts_with("/[") ||
+                         path.starts_with("/dev/zero") || path.starts_with("/dev/shm/");
+  return !is_memory && std::ranges::any_of(directories_, holds) && std::ranges::none_of(reach_.excepted, holds);
+}
+
+/// Otherwise the difference also holds what the run was never meant to govern.
+bool UnseenBytes::governs_everything() const {
+  return reach_.excepted.empty() && reach_.exempt.empty() && std::ranges::count(directories_, "/") > 0;
+}
+
+void UnseenBytes::finish() {
+  stop();
+  look();
+  const uint64_t bytes = unseen_[0] + unseen_[1];
+  if (bytes < least_worth_a_warning.count || bytes < counted_ / 4 || !(has_seen_mapping_ || governs_everything()))
+    return;
+  say("warning: " + rounded_bytes(static_cast<double>(bytes)) + " moved ungoverned, as through mapped files" +
+      (pacer_ ? "" : "; --pace charges such bytes"));
+}
+
+void UnseenBytes::add_to(Value& statistics) const {
+  statistics.add("ungoverned_bytes", unseen_[0] + unseen_[1]);
+  statistics.add("ungoverned_read_bytes", unseen_[0]);
+  statistics.add("ungoverned_write_bytes", unseen_[1]);
+  statistics.add("paced_bytes", paced_);
+}
+
+}  // namespace weir::cli

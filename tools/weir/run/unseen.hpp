@@ -1,0 +1,77 @@
+// The bytes that a run moves past every door, as through mapped files: what /proc/PID/io says, less what was counted.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "runtime/control/client.hpp"
+#include "tools/weir/run/link_text.hpp"
+
+namespace weir::cli {
+
+class UnseenBytes {
+ public:
+  /// Watches this process's descendants from now on. With `paces`, it has them pay for what it finds.
+  static Result<std::unique_ptr<UnseenBytes>> watch(const Address& runtime, const Reach& reach,
+                                                    const guest::Heritage& heritage, bool paces);
+  UnseenBytes(const UnseenBytes&) = delete;
+  UnseenBytes& operator=(const UnseenBytes&) = delete;
+  ~UnseenBytes() { stop(); }
+
+  /// When the command has ended: lets paused processes go on, takes a last look, and warns if much was missed.
+  void finish();
+  void add_to(Value& statistics) const;
+
+ private:
+  /// By Op::read and Op::write.
+  using Moved = std::array<uint64_t, 2>;
+
+  struct Process {
+    Moved moved{};
+    /// The largest governed file that it has mapped, or had at the last look.
+    std::string mapped_file;
+    Instant maps_read_at{};
+  };
+
+  /// Processes that have moved bytes which may be unseen.
+  struct Suspects {
+    std::vector<pid_t> processes;
+    std::string path;
+    uint64_t bytes = 0;
+  };
+
+  UnseenBytes(Address runtime, Reach reach) : runtime_{std::move(runtime)}, reach_{std::move(reach)} {}
+
+  void run();
+  void stop();
+  std::array<Suspects, 2> look();
+  std::optional<Moved> counted();
+  void pace(size_t direction, const Suspects& suspects);
+  [[nodiscard]] std::string largest_mapped_file(pid_t process) const;
+  [[nodiscard]] bool governs(std::string_view path) const;
+  [[nodiscard]] bool governs_everything() const;
+
+  Address runtime_;
+  Reach reach_;
+  std::optional<control::Client> client_;
+  std::vector<std::string> directories_;
+  Descriptor pacer_;
+  std::map<pid_t, Process> processes_;
+  Moved at_start_{};
+  Moved total_{};
+  Moved unseen_{};
+  uint64_t counted_ = 0;
+  uint64_t paced_ = 0;
+  bool has_seen_mapping_ = false;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  std::atomic<bool> is_stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace weir::cli
