@@ -36,6 +36,8 @@ print(shutil.copyfile("text", "copied"))
 """
 GIT_SCRIPT = """
 export GIT_AUTHOR_DATE='1700000000 +0000' GIT_COMMITTER_DATE='1700000000 +0000'
+# git reads a file again if it is as new as the index.
+find . -type f -exec touch -d @1700000000 {} +
 git init -q -b main && git add . && git -c user.name=A -c user.email=a@example.org commit -qm First &&
 rm -r tree && git checkout -q . && git rev-parse HEAD && rm -rf .git
 """
