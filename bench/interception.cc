@@ -1,0 +1,144 @@
+// What static programs and asynchronous I/O pay for running under Weir while they are below their limit.
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <liburing.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "bench/support/process.hpp"
+#include "bench/support/row.hpp"
+
+namespace weir::bench {
+namespace {
+
+constexpr int rounds = 21;
+
+Words governed(const char* way = "auto") { return {weir_program(), "run", "--limit", "1T", "--intercept", way, "--"}; }
+
+/// Microseconds for each call of a copy, by the program's own clock.
+class StaticCopy {
+ public:
+  StaticCopy() { scratch_.write("from", std::string((64_MiB).count, 'x')); }
+
+  [[nodiscard]] double under(const Words& wrapper) const {
+    const std::string program = std::filesystem::path{own_program()}.replace_filename("static_copy");
+    return std::stod(output_of(wrapper + Words{program, scratch_.path("from"), scratch_.path("to")}));
+  }
+
+ private:
+  Scratch scratch_;
+};
+
+Samples static_copies() {
+  const StaticCopy copy;
+  return alternate(
+      rounds, [&] { return copy.under(governed()); }, [&] { return copy.under({}); });
+}
+
+Samples added_to_a_call() {
+  const StaticCopy copy;
+  const Words strace{"strace", "-f", "--seccomp-bpf", "-e", "trace=read,write", "-o", "/dev/null"};
+  Samples samples(rounds);
+  for (Sample& sample : samples) {
+    const double bare = copy.under({});
+    sample = {copy.under(strace) - bare, copy.under(governed()) - bare};
+  }
+  return samples;
+}
+
+Samples dynamic_copies() {
+  const Scratch scratch;
+  const Words copy{"dd", "if=" + scratch.sparse("from", 1_GiB), "of=/dev/null", "bs=4K", "status=none"};
+  const auto under = [&](const char* way) { return 1e3 * seconds_of([&] { output_of(governed(way) + copy); }); };
+  return alternate(
+      rounds, [&] { return under("auto"); }, [&] { return under("preload"); });
+}
+
+Samples static_starts() {
+  const Scratch scratch;
+  const Words copy{std::filesystem::path{own_program()}.replace_filename("static_copy"), "/dev/null", "/dev/null"};
+  const auto under = [&](const char* way) {
+    return 1e3 * seconds_of([&] {
+             output_of(Words{weir_program(), "run", "--limit", "1T", "--exempt", way, "--"} + copy);
+           });
+  };
+  return alternate(
+      101, [&] { return under("another"); }, [&] { return under("static_copy"); });
+}
+
+/// Thousands of 4 KiB random reads a second.
+Samples fio_reads(const std::string& engine, bool is_direct) {
+  constexpr int iops_field = 7;
+  const Scratch scratch;
+  const Words job{"fio",
+                  "--name=job",
+                  "--filename=" + scratch.write("file", std::string((32_MiB).count, 'x')),
+                  "--ioengine=" + engine,
+                  is_direct ? "--direct=1" : "--direct=0",
+                  "--invalidate=0",
+                  "--rw=randread",
+                  "--iodepth=16",
+                  "--time_based",
+                  "--runtime=300ms",
+                  "--minimal"};
+  const auto under = [&](const Words& wrapper) {
+    std::istringstream fields{output_of(wrapper + job)};
+    std::string field;
+    for (int index = 0; index <= iops_field; ++index) std::getline(fields, field, ';');
+    return std::stod(field) / 1e3;
+  };
+  return alternate(
+      rounds, [&] { return under(governed()); }, [&] { return under({}); });
+}
+
+const Subject ring_reader{"liburing", [](const Words& arguments) {
+                            constexpr unsigned depth = 16;
+                            constexpr size_t pages = (32_MiB).count / 4096;
+                            alignas(4096) static std::array<std::array<char, 4096>, depth> buffers;
+                            const int file = ::open(arguments.at(0).c_str(), O_RDONLY);
+                            io_uring ring{};
+                            if (io_uring_queue_init(depth, &ring, 0) != 0) return 1;
+                            size_t page = 0;
+                            const auto rate = [&](decltype(io_uring_submit_and_wait)* submit) {
+                              return 1e6 * depth / nanoseconds_each(200, [&] {
+                                       for (auto& buffer : buffers) {
+                                         page = (page + 2731) % pages;
+                                         io_uring_prep_read(io_uring_get_sqe(&ring), file, buffer.data(), 4096,
+                                                            page * 4096);
+                                       }
+                                       if (submit(&ring, depth) != depth) std::abort();
+                                       io_uring_cq_advance(&ring, depth);
+                                     });
+                            };
+                            auto* const bare = reinterpret_cast<decltype(io_uring_submit_and_wait)*>(
+                                ::dlsym(::dlopen("liburing.so.2", RTLD_NOW | RTLD_NOLOAD), "io_uring_submit_and_wait"));
+                            for (const Sample& sample : alternate(
+                                     301, [&] { return rate(io_uring_submit_and_wait); }, [&] { return rate(bare); })) {
+                              std::cout << sample.ours << ' ' << sample.peer << '\n';
+                            }
+                            return 0;
+                          }};
+
+Samples ring_reads() {
+  const Scratch scratch;
+  const std::string file = scratch.write("file", std::string((32_MiB).count, 'x'));
+  std::istringstream lines{output_of(governed() + Words{own_program(), "liburing", file})};
+  Samples samples;
+  for (Sample sample; lines >> sample.ours >> sample.peer;) samples.push_back(sample);
+  return samples;
+}
+
+[[maybe_unused]] const std::array rows{
+    Row{"static copy, a 128 KiB call / bare", "us", at_most(1.5), static_copies},
+    Row{"static copy, added to a call by strace / by Weir", "us", at_least(3), added_to_a_call},
+    Row{"static start, filtered / exempt", "ms", {}, static_starts},
+    Row{"dynamic dd, auto / preload", "ms", at_most(1.03), dynamic_copies},
+    Row{"fio libaio, cached / bare", "k/s", at_least(0.97), [] { return fio_reads("libaio", false); }},
+    Row{"fio libaio, direct / bare", "k/s", at_least(0.97), [] { return fio_reads("libaio", true); }},
+    Row{"liburing, cached / bare", "k/s", at_least(0.97), ring_reads},
+    Row{"fio io_uring by the filter, direct / bare", "k/s", {}, [] { return fio_reads("io_uring", true); }},
+};
+
+}  // namespace
+}  // namespace weir::bench
