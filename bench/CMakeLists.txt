@@ -23,5 +23,5 @@ add_executable(bench_static_copy support/static_copy.c)
 target_link_options(bench_static_copy PRIVATE -static)
 set_target_properties(bench_static_copy PROPERTIES OUTPUT_NAME static_copy WEIR_GUEST ON
                                                    RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(bench_interception PRIVATE uring)
+target_link_libraries(bench_interception PRIVATE aio uring)
 add_dependencies(bench_interception bench_static_copy)

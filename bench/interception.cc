@@ -1,6 +1,7 @@
 // What static programs and asynchronous I/O pay for running under Weir while they are below their limit.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <libaio.h>
 #include <liburing.h>
 
 #include <iostream>
@@ -8,6 +9,7 @@
 
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
+#include "runtime/base/system_call.hpp"
 
 namespace weir::bench {
 namespace {
@@ -19,7 +21,7 @@ Words governed(const char* way = "auto") { return {weir_program(), "run", "--lim
 /// Microseconds for each call of a copy, by the program's own clock.
 class StaticCopy {
  public:
-  StaticCopy() { scratch_.write("from", std::string((64_MiB).count, 'x')); }
+  StaticCopy() { scratch_.write("from", std::string((256_MiB).count, 'x')); }
 
   [[nodiscard]] double under(const Words& wrapper) const {
     const std::string program = std::filesystem::path{own_program()}.replace_filename("static_copy");
@@ -92,38 +94,68 @@ Samples fio_reads(const std::string& engine, bool is_direct) {
       rounds, [&] { return under(governed()); }, [&] { return under({}); });
 }
 
-const Subject ring_reader{"liburing", [](const Words& arguments) {
-                            constexpr unsigned depth = 16;
-                            constexpr size_t pages = (32_MiB).count / 4096;
-                            alignas(4096) static std::array<std::array<char, 4096>, depth> buffers;
-                            const int file = ::open(arguments.at(0).c_str(), O_RDONLY);
-                            io_uring ring{};
-                            if (io_uring_queue_init(depth, &ring, 0) != 0) return 1;
-                            size_t page = 0;
-                            const auto rate = [&](decltype(io_uring_submit_and_wait)* submit) {
-                              return 1e6 * depth / nanoseconds_each(200, [&] {
-                                       for (auto& buffer : buffers) {
-                                         page = (page + 2731) % pages;
-                                         io_uring_prep_read(io_uring_get_sqe(&ring), file, buffer.data(), 4096,
-                                                            page * 4096);
-                                       }
-                                       if (submit(&ring, depth) != depth) std::abort();
-                                       io_uring_cq_advance(&ring, depth);
-                                     });
-                            };
-                            auto* const bare = reinterpret_cast<decltype(io_uring_submit_and_wait)*>(
-                                ::dlsym(::dlopen("liburing.so.2", RTLD_NOW | RTLD_NOLOAD), "io_uring_submit_and_wait"));
-                            for (const Sample& sample : alternate(
-                                     301, [&] { return rate(io_uring_submit_and_wait); }, [&] { return rate(bare); })) {
-                              std::cout << sample.ours << ' ' << sample.peer << '\n';
-                            }
-                            return 0;
-                          }};
+constexpr unsigned depth = 16;
+constexpr Bytes file_size = 32_MiB;
+alignas(4096) std::array<std::array<char, 4096>, depth> buffers;
 
-Samples ring_reads() {
+long next_offset() {
+  static uint64_t page = 0;
+  return static_cast<long>((page += 2731) * 4096 % file_size.count);
+}
+
+/// Prints the thousands of reads a second that `batch` makes with each function, in turns within one process.
+template <class Submit, class Batch>
+int compare(Submit* ours, Submit* bare, Batch batch) {
+  const auto rate = [&](Submit* submit) { return 1e6 * depth / nanoseconds_each(100, [&] { batch(submit); }); };
+  for (const Sample& sample : alternate(
+           601, [&] { return rate(ours); }, [&] { return rate(bare); })) {
+    std::cout << sample.ours << ' ' << sample.peer << '\n';
+  }
+  return 0;
+}
+
+int read_by_liburing(const Words& arguments) {
+  const int file = ::open(arguments.at(0).c_str(), O_RDONLY);
+  io_uring ring{};
+  if (io_uring_queue_init(depth, &ring, 0) != 0) return 1;
+  auto* const bare = reinterpret_cast<decltype(io_uring_submit_and_wait)*>(
+      ::dlsym(::dlopen("liburing.so.2", RTLD_NOW | RTLD_NOLOAD), "io_uring_submit_and_wait"));
+  return compare(io_uring_submit_and_wait, bare, [&](auto* submit) {
+    for (auto& buffer : buffers)
+      io_uring_prep_read(io_uring_get_sqe(&ring), file, buffer.data(), buffer.size(), next_offset());
+    if (submit(&ring, depth) != depth) std::abort();
+    io_uring_cq_advance(&ring, depth);
+  });
+}
+
+int submit_bare(io_context_t context, long count, iocb** list) {
+  return static_cast<int>(system_call(SYS_io_submit, context, count, list));
+}
+
+/// One request a call, as fio submits them.
+int read_by_libaio(const Words& arguments) {
+  const int file = ::open(arguments.at(0).c_str(), O_RDONLY);
+  io_context_t context = nullptr;
+  if (io_setup(depth, &context) != 0) return 1;
+  return compare(io_submit, submit_bare, [&](auto* submit) {
+    for (auto& buffer : buffers) {
+      iocb request{};
+      iocb* list = &request;
+      io_prep_pread(&request, file, buffer.data(), buffer.size(), next_offset());
+      if (submit(context, 1, &list) != 1) std::abort();
+    }
+    std::array<io_event, depth> events{};
+    if (io_getevents(context, depth, depth, events.data(), nullptr) != depth) std::abort();
+  });
+}
+
+const Subject ring_reader{"liburing", read_by_liburing};
+const Subject aio_reader{"libaio", read_by_libaio};
+
+Samples reads_by(const char* library) {
   const Scratch scratch;
-  const std::string file = scratch.write("file", std::string((32_MiB).count, 'x'));
-  std::istringstream lines{output_of(governed() + Words{own_program(), "liburing", file})};
+  const std::string file = scratch.write("file", std::string(file_size.count, 'x'));
+  std::istringstream lines{output_of(governed() + Words{own_program(), library, file})};
   Samples samples;
   for (Sample sample; lines >> sample.ours >> sample.peer;) samples.push_back(sample);
   return samples;
@@ -136,7 +168,8 @@ Samples ring_reads() {
     Row{"dynamic dd, auto / preload", "ms", at_most(1.03), dynamic_copies},
     Row{"fio libaio, cached / bare", "k/s", at_least(0.97), [] { return fio_reads("libaio", false); }},
     Row{"fio libaio, direct / bare", "k/s", at_least(0.97), [] { return fio_reads("libaio", true); }},
-    Row{"liburing, cached / bare", "k/s", at_least(0.97), ring_reads},
+    Row{"liburing, cached / bare", "k/s", at_least(0.97), [] { return reads_by("liburing"); }},
+    Row{"libaio in one process, cached / bare", "k/s", at_least(0.97), [] { return reads_by("libaio"); }},
     Row{"fio io_uring by the filter, direct / bare", "k/s", {}, [] { return fio_reads("io_uring", true); }},
 };
 

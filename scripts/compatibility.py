@@ -40,7 +40,7 @@ class Copy { public static void main(String[] words) throws IOException {
 } }"""
 POSTGRES = """postgres -D db -k "$HOME" -h '' -c shared_buffers=1MB -c fsync=off -c autovacuum=off &
 until pg_isready -h "$HOME"; do sleep 0.05; done
-pgbench -h "$HOME" -n -c 4 -T 8 postgres && kill -INT $! && wait $!"""
+pgbench -h "$HOME" -n -c 4 -T 20 postgres && kill -INT $! && wait $!"""
 POSTGRES_SETUP = """initdb -N -D db --wal-segsize=1 && pg_ctl -D db -w -o "-k $HOME -h ''" start &&
 pgbench -h "$HOME" -i postgres && pg_ctl -D db -w stop"""
 
@@ -87,13 +87,14 @@ ROWS = [
     Row("grep", "glibc `read`", "grep -c needle data || true"),
     Row("gawk", "glibc `read`", "gawk 'END { print NR }' data"),
     Row("sqlite3", "glibc `pread`, `pwrite`", "sqlite3 db \"create table t as select readfile('data')\""),
-    Row("qemu-img", "glibc `pread`, `pwrite`, threads", "qemu-img convert -f raw -O qcow2 data copy"),
+    # It has many MiB in flight, which count when they end, so a rate takes a longer file.
+    Row("qemu-img", "glibc, threads", "qemu-img convert -O qcow2 disk copy", "cat $(yes data | head -n 16) > disk"),
     Row("Python", "glibc `sendfile`", "/usr/bin/python3 -I -c \"import shutil; shutil.copy('data', 'copy')\""),
     Row("Perl", "glibc `read`", "perl -ne 1 data"),
     Row("Node", "libuv's threads", "node -e \"fs.createReadStream('data').pipe(fs.createWriteStream('copy'))\""),
     Row("Java", "glibc `read`, `write`", 'java -cp "$HOME" Copy', setup='javac "$HOME/Copy.java"'),
     Row("ripgrep (Rust)", "glibc `read`, threads", "rg --no-mmap -c needle tree || true"),
-    Row("PostgreSQL under pgbench", "glibc, many processes", POSTGRES, POSTGRES_SETUP, "same run", limit=2 * MIB),
+    Row("PostgreSQL under pgbench", "glibc, many processes", POSTGRES, POSTGRES_SETUP, "same run", limit=MIB),
     Row("busybox-static dd", "static `read`, `write`", "busybox dd if=data of=copy bs=64K"),
     Row("busybox-static cp", "static `sendfile`", "busybox cp data copy"),
     Row("busybox-static sh", "static `sendfile` into a pipe", "busybox sh -c 'cat data | wc -c'"),

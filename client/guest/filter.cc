@@ -58,14 +58,13 @@ bool may_have_children() {
   return own.view() == theirs.view();
 }
 
-/// The kernel names a caller by its pid, and the supervisor looks that up in /proc.
+}  // namespace
+
 bool has_own_proc() {
   FixedText<32> seen;
   FixedText<32> own;
   return read_link("/proc/self", seen) && seen.view() == (own << system_call(SYS_getpid)).view();
 }
-
-}  // namespace
 
 void append_supervisor_path(std::string_view interposer, PathText& path) {
   interposer.remove_suffix(base_name(interposer).size());

@@ -33,6 +33,9 @@ inline constexpr const char* launch_variable = "WEIR_LAUNCH";
 /// Where a process made by `start_service` finds its socket.
 inline constexpr int service_socket = 3;
 
+/// Whether /proc names processes by the numbers that they have in this pid namespace.
+bool has_own_proc();
+
 /// The supervisor's executable lies beside the interposer.
 void append_supervisor_path(std::string_view interposer, PathText& path);
 

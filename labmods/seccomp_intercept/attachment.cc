@@ -8,6 +8,7 @@
 
 #include "client/guest/environment.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "turns.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -35,6 +36,7 @@ std::shared_ptr<Attachment> Attachment::of(std::string_view links, std::string_v
     if (std::shared_ptr<Attachment> known = attachments[key].lock()) return known;
   }
   // With no lock held: a nested runtime's own calls come to this supervisor, and it may have to answer first.
+  before_blocking();
   auto made = std::make_shared<Attachment>(text, program, resolved_program);
   const std::scoped_lock lock{attachments_mutex};
   attachments[key] = made;

@@ -96,17 +96,21 @@ Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t ite
   if (!moves_data(request.op)) {
     return call.pay({path_of(task, request.descriptor, request.path), request.op}, {.calls = 1}, item);
   }
-  const std::optional<OpenFile> file = task.file(request.descriptor);
-  if (!file || !file->holds_data()) return proceed;
+  const auto found = task.data_file(request.descriptor);
+  if (!found) return proceed;
+  auto [file, position] = *found;
   uint64_t size = request.vector != 0 ? task.vector_size(request.vector, request.size) : request.size;
-  size = std::min(size, guest::largest_transfer);
-  if (request.op == Op::read && file->is_regular()) {
-    const int64_t offset = request.offset >= 0 ? request.offset : task.position(request.descriptor).offset;
-    size = guest::bytes_within(file->status.st_size, offset, size);
+  size = position.allows(request.op) ? std::min(size, guest::largest_transfer) : 0;
+  const int64_t offset = request.offset >= 0 ? request.offset : position.offset;
+  if (request.op == Op::read && file.is_regular() && guest::bytes_within(file.status.st_size, offset, size) < size) {
+    // It may have grown.
+    const std::optional<OpenFile> afresh = task.file(request.descriptor);
+    if (!afresh || !afresh->holds_data()) return proceed;
+    file = *afresh;
+    size = guest::bytes_within(file.status.st_size, offset, size);
   }
-  if (!task.is_open_for(request.descriptor, request.op)) size = 0;
-  const Reply reply = call.pay({file->path, request.op}, {Bytes{size}, 1}, item);
-  if (!reply) care_before_transfer(task, request.descriptor, *file, request.op, request.offset, size);
+  const Reply reply = call.pay({file.path, request.op}, {Bytes{size}, 1}, item);
+  if (!reply) care_before_transfer(task, request.descriptor, request.op, request.offset, size);
   return reply;
 }
 
@@ -124,6 +128,7 @@ Reply serve_named(Call& call) {
   const CallShape& shape = call.shape();
   Task& task = call.task();
   const Op op = shape.number == SYS_unlinkat && (call.argument(2) & AT_REMOVEDIR) != 0 ? Op::rmdir : shape.op;
+  if (op == Op::open || op == Op::rename || op == Op::truncate) Task::distrust_known_files();
   std::string path =
       path_of(task, call.descriptor(shape.descriptor), shape.path != CallShape::none ? call.argument(shape.path) : 0);
   if (shape.other_path != CallShape::none && !task.attachment().governs(path)) {

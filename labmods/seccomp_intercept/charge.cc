@@ -3,6 +3,7 @@
 #include "client/guest/control_call.hpp"
 #include "client/guest/queues.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "turns.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -105,6 +106,7 @@ TaskQueue* Charge::queue_to(const guest::MappedStack& stack) {
 
 /// The supervisor never learns when a call ends, so a grant is given back at once and holds no place in a scheduler.
 int64_t Charge::ask(const Grant& grant, Cost due) {
+  before_blocking();
   TaskQueue* queue = queue_to(*grant.stack);
   if (queue == nullptr) return 0;
   const Caller& caller = task_.caller();
@@ -145,6 +147,7 @@ int64_t Charge::ask(const Grant& grant, Cost due) {
 Instant Charge::now() { return machine_clock().now(); }
 
 void Charge::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
+  before_blocking();
   has_given_up_ = has_given_up_ || patience_.has_run_out();
   if (!has_given_up_) futex_wait(word, seen, std::min(time - now(), longest_sleep));
 }

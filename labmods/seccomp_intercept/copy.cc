@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "call.hpp"
+#include "turns.hpp"
 #include "upkeep.hpp"
 
 namespace weir::supervisor {
@@ -111,6 +112,7 @@ class Copy {
   }
 
   Reply copy_in_pieces() {
+    before_blocking();
     std::optional<Alarm> alarm;
     if (!is_between_files()) alarm.emplace();
     // A second piece could block on a pipe where the one call would have returned.
@@ -137,8 +139,8 @@ class Copy {
   }
 
   int64_t move(uint64_t size) {
-    care_before_transfer(task_, from_.descriptor, from_.file, Op::read, from_.offset, size);
-    care_before_transfer(task_, to_.descriptor, to_.file, Op::write, to_.offset, size);
+    care_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
+    care_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
     const int from = from_.borrowed.get();
     const int to = to_.borrowed.get();
     for (;;) {

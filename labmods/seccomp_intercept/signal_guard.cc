@@ -10,6 +10,8 @@
 
 #include <csignal>
 
+#include "turns.hpp"
+
 namespace weir::supervisor {
 namespace {
 
@@ -94,18 +96,6 @@ void resume(pid_t thread, int status) {
 }
 
 }  // namespace
-
-bool start_thread(void* (*function)(void*), void* argument) {
-  constexpr size_t stack_size = (512_KiB).count;
-  pthread_attr_t attributes;
-  pthread_attr_init(&attributes);
-  pthread_attr_setstacksize(&attributes, stack_size);
-  pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-  pthread_t thread{};
-  const bool has_started = pthread_create(&thread, &attributes, function, argument) == 0;
-  pthread_attr_destroy(&attributes);
-  return has_started;
-}
 
 SignalGuard::SignalGuard() : bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {}
 

@@ -31,7 +31,4 @@ class SignalGuard {
   bool is_running_ = false;
 };
 
-/// Runs `function(argument)` in a thread that nobody joins. False if none can be made.
-bool start_thread(void* (*function)(void*), void* argument);
-
 }  // namespace weir::supervisor

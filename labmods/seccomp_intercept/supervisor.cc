@@ -14,12 +14,14 @@
 #include "roles.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "signal_guard.hpp"
+#include "turns.hpp"
 #include "upkeep.hpp"
 
 namespace weir::supervisor {
 namespace {
 
 constexpr Duration tidy_interval = 100ms;
+constexpr Duration stall_interval = 10ms;
 
 /// SECCOMP_IOCTL_NOTIF_SET_FLAGS and SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP, from Linux 6.6 on: a call and its answer
 /// switch threads on one processor, and wake no other.
@@ -75,31 +77,26 @@ class Supervisor {
     for (std::atomic<pid_t>& process : journal_.guarded) {
       if (process != 0) guard_.protect(process);
     }
-    add_receiver();
-    for (;;) {
+    turns_.begin();
+    for (Instant tidied_at{};;) {
       if (!lifeline_) start_standby();
       std::array<pollfd, 2> ends{{{listener_, 0, 0}, {lifeline_.get(), 0, 0}}};
-      ::poll(ends.data(), ends.size(), static_cast<int>(tidy_interval / 1ms));
+      ::poll(ends.data(), ends.size(),
+             static_cast<int>(turns_.has_calls() ? stall_interval / 1ms : tidy_interval / 1ms));
       if (ends[0].revents != 0) break;
       if (ends[1].revents != 0) bury_standby();
-      tidy(machine_clock().now() - tidy_interval);
+      const Instant now = machine_clock().now();
+      turns_.look_for_stall(now);
+      if (now - tidied_at >= tidy_interval) tidy(std::exchange(tidied_at, now));
     }
     finish_files_idle_since(Instant::max());
     ::_exit(0);
   }
 
  private:
-  /// One thread is always left to take calls, whatever the others wait for.
-  void add_receiver() {
-    const auto receive = [](void* supervisor) -> void* { static_cast<Supervisor*>(supervisor)->receive(); };
-    ++idle_count_;
-    if (thread_count_++ < journal_.slots.size() && start_thread(receive, this)) return;
-    --thread_count_;
-    --idle_count_;
-  }
-
   [[noreturn]] void receive() {
     Slot& slot = journal_.slots[journal_.slot_count++];
+    turns_.await_lead();
     for (;;) {
       slot.notification = {};
       slot.moved = 0;
@@ -108,20 +105,20 @@ class Supervisor {
         while (has_hung_up(listener_)) ::pause();
         continue;
       }
-      if (--idle_count_ == 0) add_receiver();
-      const Reply reply = serve(slot);
-      // Before the answer, which may run the caller at once, up to its next call.
-      ++idle_count_;
+      const Instant now = machine_clock().now();
+      turns_.begin_call(now);
+      const Reply reply = serve(slot, now);
+      const bool leads = turns_.end_call();
       answer(listener_, slot.notification.id, reply);
+      if (!leads) turns_.await_lead();
     }
   }
 
-  Reply serve(Slot& slot) {
+  Reply serve(Slot& slot, Instant now) {
     const CallShape* shape = shape_of(slot.notification.data.nr);
     if (shape == nullptr || slot.notification.pid == 0) return proceed;
     const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
     const std::scoped_lock lock{task->mutex};
-    const Instant now = machine_clock().now();
     task->refresh(now);
     Call call{listener_, slot, *task, *shape, now};
     if (shape->family == CallShape::Family::exec) {
@@ -202,8 +199,7 @@ class Supervisor {
   Journal& journal_;
   BriefDescriptor lifeline_{-EBADF};
   pid_t standby_ = 0;
-  std::atomic<uint32_t> thread_count_ = 0;
-  std::atomic<uint32_t> idle_count_ = 0;
+  Turns turns_{[this] { receive(); }, journal_.slots.size()};
   std::mutex tasks_mutex_;
   std::unordered_map<pid_t, std::shared_ptr<Task>> tasks_;
   RingTable rings_;

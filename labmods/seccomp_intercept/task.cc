@@ -9,6 +9,7 @@
 
 #include "client/guest/async_request.hpp"
 #include "client/guest/launch.hpp"
+#include "turns.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -17,10 +18,13 @@ namespace {
 constexpr Duration refresh_interval = 50ms;
 constexpr uint64_t page_size = 4096;
 
+std::atomic<uint64_t> files_epoch{1};
+
 /// The rest of the line that begins with `name`, in a file of /proc.
 std::string_view field(std::string_view text, std::string_view name) {
   while (!text.empty()) {
-    const std::string_view line = guest::take_until(text, "\n");
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text = guest::tail_of(text, line.size() + 1);
     if (line.starts_with(name)) return guest::tail_of(line, name.size() + 1);
   }
   return {};
@@ -79,8 +83,11 @@ void Task::refresh(Instant now) {
   if (!may_have_changed_program && now - refreshed_at_ < refresh_interval) return;
   refreshed_at_ = now;
   files_.clear();
-  // The directory of a thread that has ended stays empty, even when its number is given to another.
-  if (!may_have_changed_program && read_credentials()) return;
+  // The directory of a thread that has ended stays empty, even when its number is given to another. And a call
+  // that another thread makes during an exec may have been taken for the new program's first.
+  if (!may_have_changed_program && read_credentials() &&
+      guest::base_name(link_target(directory_.get(), "exe")) == resolved_program_)
+    return;
 
   look_in_silence();
   credit = {};
@@ -89,6 +96,7 @@ void Task::refresh(Instant now) {
   is_guarded = false;
   read_program();
   has_complained_ = false;
+  if (!descriptors_ && ::kill(thread_, 0) == 0) complain("Weir's supervisor cannot open its directory in /proc");
   for (size_t link = 0; link < attachment_->runtimes.links().size(); ++link) {
     if (attachment_->runtimes.segment(link) == nullptr) complain("one of its runtimes has gone");
   }
@@ -153,18 +161,22 @@ std::optional<OpenFile> Task::file(int descriptor) {
     if (errno == EACCES) complain("the kernel does not let Weir's supervisor inspect it");
     return std::nullopt;
   }
-  if (!file.is_regular() && !S_ISBLK(file.status.st_mode) && !S_ISDIR(file.status.st_mode)) return file;
+  if (!file.is_regular() && !S_ISBLK(file.status.st_mode) && !S_ISDIR(file.status.st_mode)) {
+    files_.erase(descriptor);
+    return file;
+  }
   KnownFile& known = files_[descriptor];
-  if (known.device != file.status.st_dev || known.inode != file.status.st_ino) {
+  if (const uint64_t epoch = files_epoch; std::exchange(known.epoch, epoch) != epoch ||
+                                          known.status.st_dev != file.status.st_dev ||
+                                          known.status.st_ino != file.status.st_ino) {
     constexpr std::string_view deleted = " (deleted)";
-    known.device = file.status.st_dev;
-    known.inode = file.status.st_ino;
-    known.last_position.reset();
+    known.mount = 0;
     known.path = link_target(descriptors_.get(), number);
     if (file.status.st_nlink == 0 && known.path.ends_with(deleted))
       known.path.resize(known.path.size() - deleted.size());
     if (is_pseudo_file(known.path)) known.path.clear();
   }
+  known.status = file.status;
   file.path = known.path;
   return file;
 }
@@ -176,19 +188,29 @@ FilePosition Task::position(int descriptor) {
     known.information =
         guest::open_briefly(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
   }
-  std::array<char, 64> text;
+  std::array<char, 112> text;
   const ssize_t length = ::pread(known.information.get(), text.data(), text.size(), 0);
   if (length <= 0) return {};
   const std::string_view lines{text.data(), static_cast<size_t>(length)};
-  known.last_position = {static_cast<int64_t>(number_in(field(lines, "pos:"))),
-                         static_cast<int>(number_in(field(lines, "flags:"), 8))};
-  return *known.last_position;
+  known.mount = number_in(field(lines, "mnt_id:"));
+  return {static_cast<int64_t>(number_in(field(lines, "pos:"))), static_cast<int>(number_in(field(lines, "flags:"), 8)),
+          known.mount, number_in(field(lines, "ino:"))};
 }
 
-bool Task::is_open_for(int descriptor, Op op) {
-  const std::optional<FilePosition>& last = files_[descriptor].last_position;
-  return (last && last->allows(op)) || position(descriptor).allows(op);
+std::optional<std::pair<OpenFile, FilePosition>> Task::data_file(int descriptor) {
+  if (const auto found = files_.find(descriptor); found != files_.end()) {
+    const KnownFile& known = found->second;
+    const OpenFile file{known.path, known.status};
+    if (const uint64_t mount = known.mount; mount != 0 && known.epoch == files_epoch && file.holds_data()) {
+      const FilePosition now = position(descriptor);
+      if (now.mount == mount && now.inode == known.status.st_ino) return std::pair{file, now};
+    }
+  }
+  const std::optional<OpenFile> found = file(descriptor);
+  return found && found->holds_data() ? std::optional{std::pair{*found, position(descriptor)}} : std::nullopt;
 }
+
+void Task::distrust_known_files() { ++files_epoch; }
 
 std::string Task::route_to(int directory, std::string_view name) const {
   std::string route = "/proc/" + std::to_string(thread_);
@@ -270,6 +292,7 @@ bool Task::is_holding_up_a_signal() const {
 }
 
 void Task::say(std::string_view message) const {
+  before_blocking();
   BriefDescriptor stream = borrow(STDERR_FILENO);
   if (!stream) stream = guest::open_briefly("2", O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK, descriptors_.get());
   const std::string line = "weir: " + std::string{message} + '\n';
@@ -277,6 +300,7 @@ void Task::say(std::string_view message) const {
 }
 
 bool Task::tolerate(std::string_view program, std::string_view obstacle) const {
+  before_blocking();
   return guest::tolerate_ungoverned(attachment_->runtimes, program, obstacle,
                                     [this](std::string_view message) { say(message); });
 }

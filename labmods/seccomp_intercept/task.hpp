@@ -27,6 +27,8 @@ struct OpenFile {
 struct FilePosition {
   int64_t offset = 0;
   int flags = O_RDWR;
+  uint64_t mount = 0;
+  ino_t inode = 0;
 
   [[nodiscard]] bool allows(Op op) const {
     return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (op == Op::read ? O_WRONLY : O_RDONLY);
@@ -76,8 +78,11 @@ class Task {
   /// Nothing if it is not open. The path lasts until the next `refresh`, or the next look at this descriptor.
   std::optional<OpenFile> file(int descriptor);
   FilePosition position(int descriptor);
-  /// As `position(descriptor).allows(op)`, trusting an earlier yes. Only after `file`.
-  bool is_open_for(int descriptor, Op op);
+  /// Both, in one system call where it can, but the file's size may be a few milliseconds old. Nothing unless it holds
+  /// data.
+  std::optional<std::pair<OpenFile, FilePosition>> data_file(int descriptor);
+  /// Before a call of any thread's that may give a descriptor, an inode or a name another meaning, or shrink a file.
+  static void distrust_known_files();
   /// A path that leads the supervisor to the file that the thread means by `name`.
   [[nodiscard]] std::string route_to(int directory, std::string_view name) const;
   /// The absolute path, with the links among its directories resolved; empty if there is none.
@@ -116,11 +121,12 @@ class Task {
 
  private:
   struct KnownFile {
-    dev_t device = 0;
-    ino_t inode = 0;
+    struct stat status {};
+    uint64_t epoch = 0;
     std::string path;
     BriefDescriptor information{-EBADF};
-    std::optional<FilePosition> last_position;
+    /// 0 until its position has been read.
+    uint64_t mount = 0;
   };
 
   [[nodiscard]] std::string contents(const char* name) const;

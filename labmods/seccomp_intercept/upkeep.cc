@@ -2,6 +2,7 @@
 
 #include "client/guest/file_care.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "turns.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -41,14 +42,17 @@ std::shared_ptr<CaredFile> entry_for(const struct stat& status) {
 
 }  // namespace
 
-void care_before_transfer(Task& task, int descriptor, const OpenFile& file, Op op, int64_t offset, uint64_t size) {
+void care_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size) {
   const bool drops_cache = task.any(&guest::Link::drops_cache);
   const bool is_wanted = drops_cache || (op == Op::write && task.any(&guest::Link::writes_back));
-  if (!is_wanted || size == 0 || !file.is_regular() || !task.attachment().governs(file.path)) return;
+  if (!is_wanted || size == 0) return;
+  const OpenFile file = task.file(descriptor).value_or(OpenFile{});
+  if (!file.is_regular() || !task.attachment().governs(file.path)) return;
   const FilePosition position = task.position(descriptor);
   if (op == Op::write && (position.flags & O_APPEND) != 0) offset = file.status.st_size;
   if (offset < 0) offset = position.offset;
 
+  before_blocking();
   const std::shared_ptr<CaredFile> entry = entry_for(file.status);
   const std::scoped_lock lock{entry->mutex};
   // Opened anew: a copy would keep the program's flock, and its file busy for exec.

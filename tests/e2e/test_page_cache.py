@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.bypass import require, require_filter
-from harness.commands import weir_run
+from harness.commands import unshared, weir_run
 from harness.timing import least_seconds, wait_until
 from harness.units import MIB
 
@@ -86,6 +86,10 @@ def test_a_paused_process_goes_on_when_weir_is_killed(box):
 
 def test_pacing_needs_a_limit_of_the_runs_own(box):
     assert "--pace" in box.run(weir_run("--pace", "true"), status=125).stderr
+
+
+def test_pacing_refuses_the_proc_of_another_pid_namespace(box):
+    assert "/proc" in box.run(unshared("--pid", weir_run("--limit 1T --pace", "true")), status=125).stderr
 
 
 def test_write_back_leaves_nothing_dirty_behind_a_paced_copy(box, program):

@@ -126,6 +126,35 @@ def test_rules_see_the_program_the_job_the_path_and_metadata_calls(box):
     assert stats.by_channel("meta_ops") == {"default": 1, "opened": 1}
 
 
+def test_a_file_is_not_taken_for_the_one_whose_inode_it_got(box):
+    rules = [{"match": {"path": "second"}, "channel": "second"}]
+    stats = box.through([{"type": "classifier", "rules": rules}], "bypass-static in-turn").stats
+    assert stats.by_channel("write_bytes") == {"default": 10, "second": 10}
+
+
+def test_many_threads_wait_at_once(box):
+    outcome = box.govern("bypass-static threads", "--limit 4M")
+    assert outcome.stats.moved == (4 * MIB, 0)
+    assert outcome.seconds > least_seconds(4 * MIB, 4 * MIB)
+
+
+def test_a_call_that_waits_holds_up_no_other_process(box):
+    script = "bypass-static at-once & sleep 0.2; echo free; kill $!"
+    assert box.govern(shell(script), "--read paused --intercept seccomp").stdout == "free\n"
+
+
+def test_job_control_stops_and_continues_a_traced_program(box):
+    script = "trap 'echo resumed; exit 0' USR1; echo ready; while :; do read -r _; done"
+    program = box.start(weir_run("--limit 1T --intercept seccomp", shell(script)))
+    assert program.hear() == "ready"
+    program.send_signal(signal.SIGSTOP)
+    assert os.WIFSTOPPED(os.waitpid(program.pid, os.WUNTRACED)[1])
+    program.send_signal(signal.SIGUSR1)
+    assert program.outlasts(0.1)
+    program.send_signal(signal.SIGCONT)
+    assert program.finish().stdout == "resumed\n"
+
+
 def test_a_queued_stack_governs_a_static_program(box):
     assert_copied_and_counted(box, box.govern("bypass-static plain", "--limit 1T --depth 1"))
 

@@ -13,6 +13,7 @@
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
+#include "tools/weir/run/unseen.hpp"
 #include "tools/weir/table.hpp"
 
 namespace weir::cli {
@@ -109,7 +110,7 @@ std::vector<Finding> asynchronous_interfaces() {
 std::vector<Finding> findings(const Result<std::string>& interposer) {
   const std::string obstacle = interposer ? obstacle_to_filter(*interposer) : "the interposer is missing";
   const bool keeps_rights = has_capability(CAP_SYS_ADMIN);
-  const bool has_accounts = ::access("/proc/self/io", R_OK) == 0 && ::access("/proc/thread-self/children", R_OK) == 0;
+  const std::string unwatched{obstacle_to_watching()};
   std::vector<Finding> all{
       {"interposer", interposer.has_value(), interposer ? *interposer : interposer.error().message},
       {"seccomp notification", obstacle.empty(), obstacle.empty() ? "for static, Go and musl programs" : obstacle},
@@ -118,8 +119,7 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
        keeps_rights ? "with CAP_SYS_ADMIN, a filter needs no no_new_privs"
                     : "no_new_privs strips setuid and file capabilities from programs beneath a filtered one"},
       memory_access(),
-      {"ungoverned bytes and --pace", has_accounts,
-       has_accounts ? "from /proc/PID/io" : "/proc/PID/io or /proc/PID/task/TID/children is missing"},
+      {"ungoverned bytes and --pace", unwatched.empty(), unwatched.empty() ? "from /proc/PID/io" : unwatched},
       shared_memory(),
       daemon()};
   std::ranges::move(asynchronous_interfaces(), std::back_inserter(all));

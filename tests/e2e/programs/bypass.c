@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <libaio.h>
 #include <liburing.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -245,6 +246,28 @@ static void write_through_mapping(void) {
   }
 }
 
+/// The second file gets the descriptor of the first, and on most file systems its inode too.
+static void write_two_files_in_turn(void) {
+  const char* names[] = {"first", "second"};
+  for (int index = 0; index < 2; ++index) {
+    const int file = creat(names[index], 0644);
+    REQUIRE(write(file, buffers[0], 10) == 10 && close(file) == 0 && unlink(names[index]) == 0);
+  }
+}
+
+static void* read_block(void* file) {
+  static __thread char own[block];
+  REQUIRE(pread(*(int*)file, own, block, 0) == block);
+  return NULL;
+}
+
+static void read_in_many_threads(void) {
+  pthread_t threads[64];
+  int file = input();
+  for (int index = 0; index < 64; ++index) REQUIRE(pthread_create(&threads[index], NULL, read_block, &file) == 0);
+  for (int index = 0; index < 64; ++index) pthread_join(threads[index], NULL);
+}
+
 static void delete_files(void) { REQUIRE(truncate("data", 0) == 0 && unlink("linked") == 0 && unlink("other") == 0); }
 
 int main(int count, char** words) {
@@ -271,6 +294,8 @@ int main(int count, char** words) {
       {"bare-ring-registered", copy_by_bare_ring_registered},
       {"bare-ring-polled", copy_by_bare_ring_polled},
       {"mapped", write_through_mapping},
+      {"in-turn", write_two_files_in_turn},
+      {"threads", read_in_many_threads},
       {"delete", delete_files},
   };
   // `bypass exec CMD...` is a parent that hands nothing down by itself.

@@ -73,11 +73,17 @@ bool may_be_paused(pid_t process) {
 
 }  // namespace
 
+std::string_view obstacle_to_watching() {
+  if (!guest::has_own_proc()) return "/proc is not that of this pid namespace";
+  if (::access("/proc/self/io", R_OK) != 0) return "this kernel has no /proc/PID/io";
+  return ::access("/proc/thread-self/children", R_OK) == 0 ? "" : "this kernel has no /proc/PID/task/TID/children";
+}
+
 Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, const Reach& reach,
                                                         const guest::Heritage& heritage, bool paces) {
   std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, reach}};
-  if (::access("/proc/self/io", R_OK) != 0 || ::access("/proc/thread-self/children", R_OK) != 0) {
-    if (paces) return fail("--pace needs /proc/PID/io and /proc/PID/task/TID/children, which are missing here");
+  if (const std::string_view obstacle = obstacle_to_watching(); !obstacle.empty()) {
+    if (paces) return fail("--pace: " + std::string{obstacle});
     return nullptr;
   }
   if (paces) {

@@ -13,9 +13,13 @@
 
 namespace weir::cli {
 
+/// Why /proc cannot say what a process tree moves; empty if it can.
+std::string_view obstacle_to_watching();
+
 class UnseenBytes {
  public:
   /// Watches this process's descendants from now on. With `paces`, it has them pay for what it finds.
+  /// Null if there is an obstacle and it need not pace.
   static Result<std::unique_ptr<UnseenBytes>> watch(const Address& runtime, const Reach& reach,
                                                     const guest::Heritage& heritage, bool paces);
   UnseenBytes(const UnseenBytes&) = delete;
