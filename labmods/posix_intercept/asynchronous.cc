@@ -157,8 +157,11 @@ void charge_request(const guest::AsyncRequest& request, int ring) {
   passes.settle(*pass, route, request.op, size, static_cast<int64_t>(size));
 }
 
-long submit_to_kernel(aio_context_t context, long count, iocb* const* entries) {
-  if (!is_governing() || entries == nullptr || count <= 0) return system_call(SYS_io_submit, context, count, entries);
+/// An int, so that the wrapper can jump here: a return is dear just after a system call.
+[[gnu::flatten]] int submit_to_kernel(aio_context_t context, long count, iocb* const* entries) {
+  if (!is_governing() || entries == nullptr || count <= 0) {
+    return static_cast<int>(system_call(SYS_io_submit, context, count, entries));
+  }
   const long prepaid = entries[0] == first_unsent ? unsent_count : 0;
   for (long index = prepaid; index < count && entries[index] != nullptr; ++index) {
     guest::each_request(*entries[index], [](const guest::AsyncRequest& request) { charge_request(request); });
@@ -167,7 +170,7 @@ long submit_to_kernel(aio_context_t context, long count, iocb* const* entries) {
   const long taken = result == -EAGAIN ? 0 : (result < 0 ? count : result);
   first_unsent = taken < count ? entries[taken] : nullptr;
   unsent_count = std::max(count, prepaid) - taken;
-  return result;
+  return static_cast<int>(result);
 }
 
 [[gnu::noinline]] long set_up_bare_ring(const io_uring_params* parameters, FunctionRef<long()> call) {

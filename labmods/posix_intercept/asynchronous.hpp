@@ -13,7 +13,7 @@ namespace weir::intercept {
 void charge_request(const guest::AsyncRequest& request, int ring = -1);
 
 /// Returns what the system call does: a count, or a negated errno.
-long submit_to_kernel(aio_context_t context, long count, iocb* const* entries);
+int submit_to_kernel(aio_context_t context, long count, iocb* const* entries);
 
 /// For a ring that is set up past liburing, and so may be entered past the C library: the supervisor is to see it.
 /// `call` and the result are as syscall() has them.

@@ -85,7 +85,7 @@ WEIR_ALIAS(lio_listio, lio_listio64);
 // libaio's function is the system call and no more.
 WEIR_EXPORT(int, io_submit, aio_context_t context, long count, iocb* const* entries);
 int wrap_io_submit(aio_context_t context, long count, iocb* const* entries) {
-  return static_cast<int>(submit_to_kernel(context, count, entries));
+  return submit_to_kernel(context, count, entries);
 }
 
 #define WEIR_WRAP_LIBURING(name, ...)  \
