@@ -7,9 +7,12 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <thread>
 #include <utility>
 #include <weir/device.hpp>
+#include <weir/hash.hpp>
 #include <weir/quantity.hpp>
+#include <weir/surroundings.hpp>
 #include <weir/text.hpp>
 
 namespace weir {
@@ -28,6 +31,22 @@ uint64_t direct_alignment(int descriptor) {
 #endif
   int sector = 0;
   return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : page;
+}
+
+/// A runtime that ends with its programs lets go of its device a little after them, and says so with a second lock.
+/// The kernel also keeps a killed process's lock until its last requests have ended.
+void take_lock(int descriptor, bool is_daemon) {
+  constexpr Duration pause = 2ms;
+  struct flock mark {};
+  for (Duration waited{}; ::flock(descriptor, LOCK_EX | LOCK_NB) != 0; waited += pause) {
+    mark = {F_WRLCK, SEEK_SET, 0, 1, 0};
+    const bool is_leaving =
+        errno == EWOULDBLOCK && ::fcntl(descriptor, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
+    if (waited > (is_leaving ? 4000ms : 500ms)) return;
+    std::this_thread::sleep_for(pause);
+  }
+  mark = {F_RDLCK, SEEK_SET, 0, 1, 0};
+  if (!is_daemon) ::fcntl(descriptor, F_OFD_SETLK, &mark);
 }
 
 }  // namespace
@@ -83,13 +102,15 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
   descriptor_ = ::open(path.c_str(), flags);
   // A slip in a device's name must not fill /dev with an image.
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
-  const bool is_new = descriptor_ < 0 && errno == ENOENT && options.create && !names_device;
+  const bool is_new =
+      descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.surroundings().is_inspected;
   if (is_new && !options.size) return fail("the image " + in_quotes(path) + " is missing; give a `size` to create it");
   if (is_new) descriptor_ = ::open(path.c_str(), flags | O_CREAT, 0600);
   if (descriptor_ < 0) {
     return errno == EBUSY ? fail(in_quotes(path) + " is in use: it is mounted, or another stack has it")
                           : system_failure((is_new ? "cannot create " : "cannot open ") + in_quotes(path));
   }
+  take_lock(descriptor_, executor.surroundings().is_daemon);
   Result<> examined = examine(options, is_new);
   if (!examined) close();
   if (!examined && is_new) ::unlink(path.c_str());
@@ -111,6 +132,7 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
   }
   const Bytes size{static_cast<uint64_t>(std::max<off_t>(::lseek(descriptor_, 0, SEEK_END), 0))};
   geometry_ = {.size = options.size ? options.size->value : size};
+  geometry_.identity = (is_block_device_ ? mix(0, status.st_rdev) : mix(mix(1, status.st_dev), status.st_ino)) | 1U;
   if (size == 0_B) return fail(name + " is empty; remove it to have it created, or give it a size with truncate");
   if (geometry_.size > size) return fail(name + " has " + to_text(size) + ", less than the `size` asked for");
   if (!options.direct) return {};

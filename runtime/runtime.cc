@@ -1,5 +1,7 @@
 #include "runtime/runtime.hpp"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <weir/text.hpp>
 
@@ -14,6 +16,7 @@
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/name_space.hpp"
 #include "runtime/queued/queue_table.hpp"
+#include "runtime/stack/neighbourhood.hpp"
 #include "runtime/stack/registry.hpp"
 #include "runtime/stack/statistics.hpp"
 #include "runtime/ungoverned.hpp"
@@ -93,8 +96,8 @@ struct Runtime::Parts {
       draft.expire();
       auto [settings, plan] = WEIR_TRY(std::move(draft).plan(entry.channels));
       MountedStack::Remains remains{entry.id, entry.layer, std::move(entry.placement), std::move(entry.channels)};
-      auto mounted = WEIR_TRY(
-          MountedStack::take_up(directory, std::move(remains), std::move(plan), machine_clock(), &queues->crew()));
+      auto mounted = WEIR_TRY(MountedStack::take_up(directory, std::move(remains), std::move(plan), machine_clock(),
+                                                    &queues->crew(), &neighbourhood));
       stacks.push_back(std::make_unique<LiveStack>(std::move(mounted), std::move(settings), recorder()));
       return {};
     };
@@ -110,7 +113,10 @@ struct Runtime::Parts {
     if (earlier.is_null()) forget_libraries(directory);
     if (!earlier.is_null()) take_up_runtime(earlier);
     recovery_notes = take_up_libraries(directory);
-    for (Result<Journal::Entry>& entry : journal->read_stacks()) {
+    std::vector<Result<Journal::Entry>> entries = journal->read_stacks();
+    // In the order of mounting, so that a link finds its stack.
+    std::ranges::sort(entries, {}, [](const auto& entry) { return entry ? entry->id : StackId{}; });
+    for (Result<Journal::Entry>& entry : entries) {
       const Result<> taken = entry ? take_up_stack(std::move(*entry)) : Failure{entry.error()};
       if (!taken) recovery_notes.push_back("cannot take up " + taken.error().text());
     }
@@ -121,6 +127,7 @@ struct Runtime::Parts {
   /// Before the stacks, which must stop while it still has its workers.
   std::unique_ptr<QueueTable> queues;
   std::string abstract_name = "weir-" + random_text(24);
+  Neighbourhood neighbourhood{};
   Stacks stacks{};
   UngovernedPrograms ungoverned{};
   DeclaredJobs declared_jobs{};
@@ -137,10 +144,14 @@ Runtime::Runtime(std::unique_ptr<Parts> parts) : parts_{std::move(parts)} {}
 
 Runtime::~Runtime() {
   parts_->names.mark_stopped();
-  if (!parts_->journal) return;
-  for (const auto& each : parts_->stacks) parts_->journal->remove(each->id());
-  parts_->journal->remove_runtime();
-  forget_libraries(parts_->directory);
+  if (parts_->journal) {
+    for (const auto& each : parts_->stacks) parts_->journal->remove(each->id());
+    parts_->journal->remove_runtime();
+    forget_libraries(parts_->directory);
+  }
+  // Last first: a stack may link to an earlier one.
+  while (!parts_->stacks.empty()) parts_->stacks.pop_back();
+  ::rmdir((parts_->directory / tethers_name).c_str());
 }
 
 Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& directory, Scope scope,
@@ -148,6 +159,11 @@ Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& di
   Namespace names = WEIR_TRY(Namespace::open(directory, scope == Scope::daemon));
   auto parts = std::make_unique<Parts>(
       Parts{directory, std::move(names), std::make_unique<QueueTable>(directory, std::move(queued))});
+  const auto find = [all = parts.get()](const std::string& name) -> Result<const MountedStack*> {
+    const MountName mount = WEIR_TRY(parse_mount_name(name));
+    return &(*WEIR_TRY(all->find(mount)))->mounted();
+  };
+  parts->neighbourhood = {find, scope == Scope::daemon, scope == Scope::inspection};
   if (scope == Scope::daemon) {
     parts->journal.emplace(directory);
     parts->recover();
@@ -181,8 +197,8 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
   }
   if (parts_->names.is_full()) return fail("a runtime holds at most " + std::to_string(max_stacks) + " stacks");
   Settings settings{.document = to_json(plan.document)};
-  auto mounted =
-      WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock(), &queues().crew()));
+  auto mounted = WEIR_TRY(MountedStack::create(parts_->directory, std::move(plan), layer, machine_clock(),
+                                               &queues().crew(), &parts_->neighbourhood));
   auto stack = std::make_unique<LiveStack>(std::move(mounted), std::move(settings), parts_->recorder());
   WEIR_TRY(stack->record());
   parts_->names.add(stack->id());
@@ -201,6 +217,13 @@ Result<> Runtime::unmount(const MountName& name, bool is_forced) {
     const std::string others = clients.size() > 1 ? " and " + std::to_string(clients.size() - 1) + " more" : "";
     return fail(in_quotes(name.text()) + " is in use by process " + std::to_string(clients.front()) + others +
                 "; `weir unmount --force` makes their requests fail");
+  }
+  if (const size_t files = (*stack)->mounted().files_open_by_vfs(); files > 0 && !is_forced) {
+    return fail(in_quotes(name.text()) + " has files open through FUSE; `weir unmount --force` makes their calls fail");
+  }
+  for (const auto& other : parts_->stacks) {
+    if (is_forced || !other->mounted().links_to((*stack)->mounted())) continue;
+    return fail(in_quotes(other->plan().mount.text()) + " links to " + in_quotes(name.text()) + "; unmount that first");
   }
   if (parts_->journal) parts_->journal->remove((*stack)->id());
   parts_->names.remove((*stack)->id());
@@ -318,6 +341,10 @@ const Segment& Runtime::namespace_segment() const { return parts_->names.segment
 Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name) const {
   // The clients of a private runtime write to its namespace, and only they have its token.
   if (name == namespace_file) return namespace_segment().reopen(peer.has_token);
+  if (name == tethers_name) {
+    Descriptor tethers{::open((parts_->directory / name).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (tethers) return tethers;
+  }
   for (const auto& stack : parts_->stacks) {
     const Allowed& allowed = stack->plan().allowed;
     for (const auto part : {SegmentName::Part::state, SegmentName::Part::shape}) {

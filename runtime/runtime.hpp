@@ -37,7 +37,8 @@ struct Peer {
 class Runtime {
  public:
   /// A daemon's stacks share one namespace, and other users may read it. A private runtime serves one process tree.
-  enum class Scope : uint8_t { daemon, one_run };
+  /// An inspection only checks what its stacks have stored.
+  enum class Scope : uint8_t { daemon, one_run, inspection };
 
   /// The caller has made `directory` and holds its lock. A daemon takes up what a killed one has left there.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,

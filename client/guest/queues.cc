@@ -18,9 +18,9 @@ bool claim(GuestQueue& queue, uint64_t key) {
 }
 
 /// A daemon that was killed may come back, and a private runtime never does.
-BriefDescriptor ask_for_queue(const MappedStack& stack, const Caller& caller, Duration patience) {
+BriefDescriptor ask_for_queue(const MappedStack& stack, const Caller& caller, size_t room, Duration patience) {
   for (Duration waited{};; waited += retry_interval) {
-    BriefDescriptor segment = open_queue(*stack.link, stack.shape->id, Queues::text_size, caller);
+    BriefDescriptor segment = open_queue(*stack.link, stack.shape->id, room, caller);
     const bool is_down = segment.error() == ECONNREFUSED && !stack.link->is_private && stack.names->is_stopped == 0;
     const bool was_cut_off = segment.error() == ECONNRESET;
     if (!(is_down || was_cut_off) || waited >= patience || !stack.is_current()) return segment;
@@ -51,14 +51,15 @@ void Queues::set_patience(const char* text) {
   say("WEIR_TIMEOUT is ignored: write a whole number of ms, s, m or h, such as 30s");
 }
 
-GuestQueue* Queues::borrow(MappedStack& stack, const Caller& caller, bool may_open) {
+GuestQueue* Queues::borrow(MappedStack& stack, const Caller& caller, bool may_open, size_t room) {
   if (const int64_t until_ns = stack.given_up_until_ns; until_ns != 0 && now_ns() < until_ns) return nullptr;
   for (GuestQueue& queue : std::span{table}.first(used_)) {
     if (!claim(queue, uint64_t(stack.shape->id))) continue;
-    if (queue.end.state() == QueueState::open && (queue.credentials == credentials_ || !may_open)) return &queue;
+    const bool is_fit = queue.end.state() == QueueState::open && queue.end.rings().buffers.size() >= room;
+    if (is_fit && (queue.credentials == credentials_ || !may_open)) return &queue;
     discard(queue);
   }
-  if (may_open) return open(stack, caller);
+  if (may_open) return open(stack, caller, room);
   runtimes_.warn_of_loss(*stack.link, "a program with a seccomp filter needed another queue");
   return nullptr;
 }
@@ -81,15 +82,15 @@ GuestQueue* Queues::claim_room() {
   return nullptr;
 }
 
-GuestQueue* Queues::open(MappedStack& stack, const Caller& caller) {
+GuestQueue* Queues::open(MappedStack& stack, const Caller& caller, size_t room) {
   GuestQueue* queue = claim_room();
   if (queue == nullptr) {
     runtimes_.warn_of_loss(*stack.link, "this process makes too many calls at once");
     return nullptr;
   }
   queue->credentials = credentials_;
-  queue->size = Rings::buffers_offset(1) + text_size;
-  const BriefDescriptor segment = ask_for_queue(stack, caller, stack.given_up_until_ns == 0 ? patience_ : 0s);
+  queue->size = Rings::buffers_offset(1) + room;
+  const BriefDescriptor segment = ask_for_queue(stack, caller, room, stack.given_up_until_ns == 0 ? patience_ : 0s);
   std::byte* memory = segment ? map_memory(queue->size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
   if (memory == nullptr) {
     queue->key = 0;

@@ -34,8 +34,8 @@ class Queues {
   void set_patience(const char* text);
   [[nodiscard]] Duration patience() const { return patience_; }
 
-  /// Null, after a warning, if there is none to be had.
-  GuestQueue* borrow(MappedStack& stack, const Caller& caller, bool may_open);
+  /// Null, after a warning, if there is none to be had. Its buffers have at least `room` bytes.
+  GuestQueue* borrow(MappedStack& stack, const Caller& caller, bool may_open, size_t room = text_size);
   static void give_back(GuestQueue& queue, const MappedStack& stack);
   static void discard(GuestQueue& queue);
   /// Calls go on ungoverned, and for a while do not try again.
@@ -47,7 +47,7 @@ class Queues {
   void note_new_credentials() { ++credentials_; }
 
  private:
-  GuestQueue* open(MappedStack& stack, const Caller& caller);
+  GuestQueue* open(MappedStack& stack, const Caller& caller, size_t room);
   GuestQueue* claim_room();
 
   Runtimes& runtimes_;

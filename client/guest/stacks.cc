@@ -102,7 +102,7 @@ size_t covered_length(const Link& link, NamespaceSegment& segment, std::string_v
 
 /// The length of the directory by which `stack` governs `path`; 0 if it does not.
 size_t matched_length(const Link& link, size_t covered, const StackView& stack, std::string_view path) {
-  if (stack.shape->kind != Kind::file) return 0;
+  if (stack.shape->kind != Kind::file || stack.shape->holds_files || stack.shape->is_behind_vfs) return 0;
   size_t length = 0;
   if (link.bound_stack == Link::all_stacks || link.bound_stack == static_cast<uint64_t>(stack.shape->id)) {
     length = covered;

@@ -18,6 +18,8 @@ struct Geometry {
   Bytes alignment{1};
   Bytes largest_request = 1_GiB;
   uint16_t queues = 1;
+  /// Tells the device from the others of this machine. 0 if it does not outlast the runtime.
+  uint64_t identity = 0;
 
   /// 0 if the device can serve the block request, or else a negated errno.
   [[nodiscard]] int check(const Request& request) const {
@@ -34,6 +36,7 @@ struct Geometry {
 };
 
 class Executor;
+class Surroundings;
 
 /// Lives in its module, and must not move while it is set.
 struct Timer {
@@ -89,6 +92,8 @@ class Executor {
   virtual Geometry device() = 0;
   /// A line for whoever mounts the stack, from `start`.
   virtual void say(std::string message) = 0;
+  /// See <weir/surroundings.hpp>.
+  virtual Surroundings& surroundings() = 0;
 
  protected:
   ~Executor() = default;

@@ -10,6 +10,14 @@
 
 namespace weir {
 
+namespace kv {
+struct Change;
+struct Fetched;
+}  // namespace kv
+namespace files {
+class Guard;
+}
+
 /// The kinds of request. A module may take several, so each is a bit.
 enum class Kind : uint8_t { none = 0, file = 1, key_value = 2, block = 4, opaque = 8, any = 15 };
 
@@ -21,13 +29,13 @@ constexpr bool includes(Kind kinds, Kind kind) { return (uint8_t(kinds) & uint8_
 enum class Op : uint8_t {
   read, write, sync,
   open, stat, access, readdir, readlink, unlink, rename, mkdir, rmdir, link, symlink, mknod,
-  chmod, chown, utime, truncate, fallocate, xattr, statfs, discard,
+  chmod, chown, utime, truncate, fallocate, xattr, statfs, discard, close, lock, seek,
 };
 
 inline constexpr std::array op_names{
   "read", "write", "sync",
   "open", "stat", "access", "readdir", "readlink", "unlink", "rename", "mkdir", "rmdir", "link", "symlink", "mknod",
-  "chmod", "chown", "utime", "truncate", "fallocate", "xattr", "statfs", "discard",
+  "chmod", "chown", "utime", "truncate", "fallocate", "xattr", "statfs", "discard", "close", "lock", "seek",
 };
 // clang-format on
 
@@ -107,6 +115,12 @@ struct Request {
   /// A runtime that died may have carried it out already.
   bool is_replayed = false;
   RequestId id{};
+
+  // Only a module can set these. <weir/key_value.hpp> and <weir/files.hpp> say what they mean.
+
+  std::span<const kv::Change> changes{};
+  kv::Fetched* fetched = nullptr;
+  const files::Guard* guard = nullptr;
 
   [[nodiscard]] bool resumed() const { return is_resumed; }
 };

@@ -23,6 +23,13 @@ class Setup {
   virtual void never_falls_through() = 0;
   /// Says that `submit` reads the caller's thread name or context, which cost something to keep current.
   virtual void reads_thread() = 0;
+  /// Says that the stack has files of its own, and does not stand before the kernel's.
+  virtual void holds_files() {}
+  /// Says that `submit` reads the data of calls that programs make themselves, which then has to cross the ring.
+  virtual void reads_data() {}
+  /// Says that it remembers what lies further down, so it is stopped and started when a driver, or another module
+  /// that says this, is replaced.
+  virtual void remembers_the_rest() {}
   virtual void warn(Position where, std::string message) = 0;
 
   /// Copies `items` into the module's flat data, for Context::data.

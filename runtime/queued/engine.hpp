@@ -54,7 +54,8 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
     bool is_change_ = false;
   };
 
-  Engine(Crew& crew, Clock& clock) : crew_{crew}, clock_{clock} {}
+  Engine(Crew& crew, Clock& clock, Surroundings* surroundings = nullptr)
+      : crew_{crew}, clock_{clock}, surroundings_{surroundings} {}
   ~Engine();
 
   /// Turns the stack from `current` into `next`, whose memory is `view`. Modules that stay move into `next`.
@@ -76,6 +77,8 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   /// Before sleeping: when to tend it at the latest.
   Instant prepare_to_sleep();
   [[nodiscard]] bool needs_tending() const { return is_polling_ || due_at_.load() != Instant::max(); }
+  [[nodiscard]] bool is_polling() const { return is_polling_; }
+  [[nodiscard]] Instant due_at() const { return due_at_; }
   [[nodiscard]] bool is_stopped() const { return is_stopped_.load(std::memory_order_acquire); }
   /// A bit for each worker that tends it. The last may not leave.
   std::atomic<uint64_t> tenders = 0;
@@ -85,6 +88,8 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   /// The caller fills in the request, the origin and the slot.
   Job& new_job();
   void start(Job& job);
+  /// Likewise, at the module with that id, unless it is empty.
+  void start_at(Job& job, const std::string& id);
   /// Instead of `start`, for a request that makes no sense.
   void refuse(Job& job, int error);
   /// Has the origin flushed when the turn ends.
@@ -110,6 +115,8 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
     ModuleIndex next;
     bool is_meter;  ///< It classifies or limits.
     bool can_undo;
+    bool remembers_the_rest;
+    std::string id;
   };
 
   // engine.cc: turns.
@@ -135,6 +142,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   bool interrupt(Job& job);
   void recall(Job& job);
   void put_back(Job& job);
+  bool find_entry(Job& job);
   void count(const Job& job);
   void note_wait(Job& job);
   Context context_of(const Stage& stage, Job& job) { return {*this, stage.memory, &job.scratch[stage.scratch_offset]}; }
@@ -161,6 +169,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
 
   Crew& crew_;
   Clock& clock_;
+  Surroundings* surroundings_;
   std::mutex mutex_;
   StackView view_;
   Kind kind_ = Kind::none;

@@ -71,7 +71,9 @@ std::vector<Engine::Stage> Engine::stages_for(const Plan& current, const Plan& n
                       .scratch_offset = view.shape->modules[index].scratch_offset,
                       .next = module.next,
                       .is_meter = role == Role::classifies || role == Role::limits,
-                      .can_undo = module.type->runs_inline || role == Role::schedules});
+                      .can_undo = module.type->runs_inline || role == Role::schedules,
+                      .remembers_the_rest = module.remembers_the_rest,
+                      .id = module.id});
   }
   return stages;
 }
@@ -122,11 +124,20 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
 Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, const std::function<Result<>()>& hand_over) {
   std::vector<Stage> before = stages_;
   const StackView view_before = view_;
-  stop_modules_but(stages);
+  const auto is_ground_and_goes = [&](const Stage& stage) {
+    return (stage.remembers_the_rest || stage.hooks->role == Role::driver) &&
+           std::ranges::count(stages, stage.port, &Stage::port) == 0;
+  };
+  const bool has_new_ground = std::ranges::any_of(before, is_ground_and_goes);
+  const auto undisturbed = [&](std::vector<Stage> all) {
+    std::erase_if(all, [&](const Stage& stage) { return has_new_ground && stage.remembers_the_rest; });
+    return all;
+  };
+  stop_modules_but(undisturbed(stages));
   install(std::move(stages), view);
   Result<> started = hand_over().and_then([this] { return start_modules(); });
   if (started) return {};
-  stop_modules_but(before);
+  stop_modules_but(undisturbed(before));
   install(std::move(before), view_before);
   if (const Result<> restarted = start_modules(); !restarted) {
     started.error().message += "; and the stack cannot go on as it was: " + restarted.error().message;
@@ -186,6 +197,7 @@ void Engine::resume() {
   first_awake_ = 0;
   std::vector<Job*> waiting = std::exchange(paused_, {});
   active_ += waiting.size();
+  for (Job* job : waiting) job->is_cancelled = job->is_cancelled || !find_entry(*job);
   for (Job& job : jobs_) {
     if (job.state == Job::State::sleeping) waiting.push_back(&job);
   }

@@ -36,6 +36,18 @@ void Engine::start(Job& job) {
   advance(job);
 }
 
+void Engine::start_at(Job& job, const std::string& id) {
+  if (!id.empty()) job.entry = &id;
+  find_entry(job) ? start(job) : refuse(job, -ESHUTDOWN);
+}
+
+bool Engine::find_entry(Job& job) {
+  if (job.entry == nullptr) return true;
+  const auto found = std::ranges::find(stages_, *job.entry, &Stage::id);
+  if (found != stages_.end()) job.at = static_cast<uint8_t>(found - stages_.begin());
+  return found != stages_.end();
+}
+
 void Engine::refuse(Job& job, int error) {
   job.is_cancelled = true;
   finish(job, error);

@@ -46,6 +46,8 @@ struct Progress {
   uint16_t slot = 0;
   State state = State::ready;
   uint8_t at = 0;
+  /// The id of the module that it entered at, if that is not the first.
+  const std::string* entry = nullptr;
   uint8_t visited_count = 0;
   /// Where, among those visited, the latest unbroken run of modules that classify or limit begins.
   uint8_t run_start = 0;

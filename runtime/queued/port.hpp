@@ -27,6 +27,7 @@ class Engine::Port final : public Executor {
   }
   Geometry device() override { return engine_.geometry_from(engine_.stages_[index].next); }
   void say(std::string message) override { engine_.notes_.push_back(std::move(message)); }
+  Surroundings& surroundings() override { return *engine_.surroundings_; }
 
   void stop_polling() {
     if (std::exchange(is_polled, false)) --engine_.polling_count_;

@@ -126,6 +126,8 @@ int Queue::describe(Job& job, const Description& description) {
     if (moves_data(job.op)) job.total.bytes = Bytes{std::min(description.data, largest_transfer)};
     job.is_nested = description.message == Message::nested_ask;
     job.is_in_arrears = description.message == Message::arrears;
+    if (!fits(rings_.buffers, description.offset, description.argument)) return -EFAULT;
+    job.data = rings_.buffers.subspan(std::exchange(job.offset, 0), description.argument);
   } else if (job.op != Op::discard && job.size > 0_B) {
     if (!fits(rings_.buffers, description.data, description.size)) return -EFAULT;
     job.data = rings_.buffers.subspan(description.data, description.size);

@@ -27,6 +27,8 @@ enum class Message : uint8_t {
 };
 
 struct Description {
+  /// In an ask, where the call's data lies in the buffers, and in `argument` how much of it: none unless a module
+  /// reads.
   uint64_t offset = 0;
   uint64_t size = 0;
   /// Where the data lies in the buffers. In an ask, the bytes to pay for now, of the call's `size`.

@@ -11,6 +11,7 @@ StackFacts facts_of(const MountedStack& stack) {
           .mount = stack.plan().mount.text(),
           .is_queued = stack.engine() != nullptr,
           .reads_thread = stack.plan().reads_thread,
+          .holds_files = stack.plan().holds_files,
           .size = device.size.count,
           .alignment = device.alignment.count,
           .largest_request = device.largest_request.count,

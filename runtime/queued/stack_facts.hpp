@@ -12,6 +12,7 @@ struct StackFacts {
   std::string mount;
   bool is_queued = false;
   bool reads_thread = false;
+  bool holds_files = false;
   uint64_t size = 0;
   uint64_t alignment = 1;
   uint64_t largest_request = 0;
@@ -22,6 +23,7 @@ struct StackFacts {
       field("mount", &StackFacts::mount, "Its name"),
       field("is_queued", &StackFacts::is_queued, "Whether it has queues"),
       field("reads_thread", &StackFacts::reads_thread, "Whether a rule looks at threads or contexts"),
+      field("holds_files", &StackFacts::holds_files, "Whether it has files of its own"),
       field("size", &StackFacts::size, "Of its device, or 0"),
       field("alignment", &StackFacts::alignment, "Of offsets, sizes and addresses"),
       field("largest_request", &StackFacts::largest_request, "In bytes"),

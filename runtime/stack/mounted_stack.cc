@@ -5,11 +5,11 @@
 #include <cstring>
 #include <set>
 
-#include "runtime/base/random.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/futex.hpp"
-#include "runtime/queued/engine.hpp"
+#include "runtime/queued/inlet.hpp"
 #include "runtime/stack/made_channels.hpp"
+#include "runtime/stack/stack_surroundings.hpp"
 #include "runtime/stack/statistics.hpp"
 
 namespace weir {
@@ -37,18 +37,28 @@ std::string resolved_path_of(const MountName& mount) {
   return error ? mount.path : resolved;
 }
 
-MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock)
-    : directory_{std::move(directory)}, id_{id}, layer_{layer}, clock_{clock}, state_{std::move(state)} {}
+MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
+                           const Neighbourhood* neighbourhood)
+    : directory_{std::move(directory)},
+      id_{id},
+      layer_{layer},
+      clock_{clock},
+      state_{std::move(state)},
+      surroundings_{std::make_unique<StackSurroundings>(directory_, id, neighbourhood)} {}
 
 MountedStack::~MountedStack() {
+  // In this order, so that the door's threads are not left waiting for a limit.
   stop_engine();
+  door_.reset();
+  ::unlink(surroundings_->kept_file.c_str());
   if (shape_) shape_->remove();
   state_.remove();
 }
 
 Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem::path& directory, Plan plan,
-                                                           uint32_t layer, Clock& clock, Crew* crew) {
-  const StackId id{random_number() | 1U};
+                                                           uint32_t layer, Clock& clock, Crew* crew,
+                                                           const Neighbourhood* neighbourhood) {
+  const StackId id = new_stack_id();
   // All at once, so that an error gives the whole size that is needed.
   Placement needed;
   needed.fit(plan);
@@ -57,14 +67,17 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
   state.as<StateHeader>().header = {};
   state.as<StateHeader>().generation = 1;
   WEIR_TRY(state.publish());
-  std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock}};
+  std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, neighbourhood}};
   stack->crew_ = crew;
   WEIR_TRY(stack->change(std::move(plan)));
+  WEIR_TRY(stack->open_door());
   return stack;
 }
 
 Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesystem::path& directory, Remains remains,
-                                                            Plan plan, Clock& clock, Crew* crew) {
+                                                            Plan plan, Clock& clock, Crew* crew,
+                                                            const Neighbourhood* neighbourhood) {
+  note_stack_id(remains.id);
   const auto path_of = [&](SegmentName::Part part) { return directory / SegmentName{remains.id, part}.text(); };
   Segment state = WEIR_TRY(Segment::open(path_of(SegmentName::Part::state)));
   if (state.size() < remains.placement.state_size() || state.as<StateHeader>().header.magic != segment_magic) {
@@ -78,17 +91,25 @@ Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesyste
   }
   remains.placement.skip_to(static_cast<uint32_t>(state.size()));
 
-  std::unique_ptr<MountedStack> stack{new MountedStack{directory, remains.id, remains.layer, std::move(state), clock}};
+  std::unique_ptr<MountedStack> stack{
+      new MountedStack{directory, remains.id, remains.layer, std::move(state), clock, neighbourhood}};
   stack->crew_ = crew;
   stack->epoch_ = epoch;
   stack->placement_ = std::move(remains.placement);
   stack->plan_.channels = std::move(remains.channels);
   WEIR_TRY(stack->change(std::move(plan)));
+  WEIR_TRY(stack->open_door());
   return stack;
 }
 
 Result<> MountedStack::change(Plan plan) {
-  plan.resolved_path = resolved_path_of(plan.mount);
+  if (shape_ && std::tie(plan.has_vfs, plan.backing, plan.holds_files) !=
+                    std::tie(plan_.has_vfs, plan_.backing, plan_.holds_files)) {
+    return fail("`vfs`, `backing` and whether a stack holds files cannot change while it is mounted", Fault::bad_input);
+  }
+  // Looking at a door's mount point would be a request to this very stack.
+  plan.resolved_path = door_ ? plan_.resolved_path : resolved_path_of(plan.mount);
+  surroundings_->prepare_for(plan);
 
   Placement placement = placement_;
   placement.fit(plan);
@@ -117,6 +138,7 @@ Result<> MountedStack::change(Plan plan) {
   zero(placement_.take_reused());
   clear_new_channels(plan, placement);
   plan_ = std::move(plan);
+  if (door_) door_->reads_data = plan_.reads_data;
   share_segment(state_, plan_.allowed, !engine_);
   share_segment(*shape_, plan_.allowed, false);
 
@@ -173,11 +195,32 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
 Result<> MountedStack::start_engine() {
   if (engine_) return {};
   if (crew_ == nullptr) return fail("a queued stack needs a runtime with workers");
-  auto engine = std::make_shared<Engine>(*crew_, clock_);
+  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get());
   WEIR_TRY(crew_->add(engine));
   engine_ = std::move(engine);
   return {};
 }
+
+Result<> MountedStack::open_door() {
+  if (!plan_.has_vfs) return {};
+  if (!surroundings_->opens_doors()) {
+    return plan_.holds_files ? Result<>{} : fail("only a daemon can serve a `backing` directory; use `weir mount`");
+  }
+  if (VfsDoor::opener == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
+  const Allowed& allowed = plan_.allowed;
+  const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
+  door_ = WEIR_TRY(VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared}, enter()));
+  door_->reads_data = plan_.reads_data;
+  return {};
+}
+
+std::unique_ptr<Entrance> MountedStack::enter(const std::string& at) const {
+  return std::make_unique<Inlet>(engine_, *crew_, at);
+}
+
+bool MountedStack::links_to(const MountedStack& other) const { return surroundings_->entered() == other.id_; }
+
+size_t MountedStack::files_open_by_vfs() const { return door_ ? door_->open_files() : 0; }
 
 std::vector<std::string> MountedStack::take_notes() const {
   return engine_ ? engine_->take_notes() : std::vector<std::string>{};

@@ -11,6 +11,10 @@ namespace weir {
 
 class Crew;
 class Engine;
+class Entrance;
+class StackSurroundings;
+class VfsDoor;
+struct Neighbourhood;
 
 /// The directory that a stack governs: its name's path, after symbolic links.
 std::string resolved_path_of(const MountName& mount);
@@ -19,7 +23,8 @@ class MountedStack {
  public:
   /// A queued stack needs a `crew`.
   static Result<std::unique_ptr<MountedStack>> create(const std::filesystem::path& directory, Plan plan, uint32_t layer,
-                                                      Clock& clock, Crew* crew = nullptr);
+                                                      Clock& clock, Crew* crew = nullptr,
+                                                      const Neighbourhood* neighbourhood = nullptr);
   /// What a runtime that was killed knew of a stack.
   struct Remains {
     StackId id;
@@ -29,7 +34,8 @@ class MountedStack {
   };
   /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
   static Result<std::unique_ptr<MountedStack>> take_up(const std::filesystem::path& directory, Remains remains,
-                                                       Plan plan, Clock& clock, Crew* crew);
+                                                       Plan plan, Clock& clock, Crew* crew,
+                                                       const Neighbourhood* neighbourhood = nullptr);
   MountedStack(const MountedStack&) = delete;
   MountedStack& operator=(const MountedStack&) = delete;
   /// Removes the files. Clients that are attached go on as they were.
@@ -46,6 +52,12 @@ class MountedStack {
   /// What queued modules have said as they started, since the last call.
   [[nodiscard]] std::vector<std::string> take_notes() const;
   [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part) const;
+  /// Of a queued stack: at its first module, or the one with that id.
+  [[nodiscard]] std::unique_ptr<Entrance> enter(const std::string& at = {}) const;
+  /// Whether it goes on into `other`.
+  [[nodiscard]] bool links_to(const MountedStack& other) const;
+  /// How many files are open through the kernel.
+  [[nodiscard]] size_t files_open_by_vfs() const;
 
   [[nodiscard]] StackId id() const { return id_; }
   [[nodiscard]] uint32_t layer() const { return layer_; }
@@ -57,11 +69,13 @@ class MountedStack {
   [[nodiscard]] const std::shared_ptr<Engine>& engine() const { return engine_; }
 
  private:
-  MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock);
+  MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
+               const Neighbourhood* neighbourhood);
 
   Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
   Result<> start_engine();
   void stop_engine();
+  Result<> open_door();
   void clear_new_channels(const Plan& plan, const Placement& earlier);
   void zero(const std::vector<Block>& blocks);
   void announce_change();
@@ -77,7 +91,9 @@ class MountedStack {
   Plan plan_;
   StackView view_;
   Crew* crew_ = nullptr;
+  std::unique_ptr<StackSurroundings> surroundings_;
   std::shared_ptr<Engine> engine_;
+  std::unique_ptr<VfsDoor> door_;
 };
 
 }  // namespace weir

@@ -69,6 +69,9 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
   shape.kind = plan.mount.kind;
   shape.reads_thread = plan.reads_thread;
   shape.is_queued = plan.execution == Execution::queued;
+  shape.holds_files = plan.holds_files;
+  shape.is_behind_vfs = !plan.backing.empty();
+  shape.reads_data = plan.reads_data;
   shape.path = {append(bytes, std::as_bytes(std::span{plan.resolved_path})),
                 static_cast<uint32_t>(plan.resolved_path.size())};
   shape.counters_table_offset = append_table(bytes, counters_);

@@ -20,6 +20,8 @@ struct Heading {
   Located<std::string> mount;
   std::optional<Located<Execution>> execution;
   AllowOptions allow;
+  std::optional<Located<bool>> vfs;
+  std::optional<Located<std::string>> backing;
   Value modules;
 
   static constexpr auto fields = std::tuple{
@@ -27,6 +29,8 @@ struct Heading {
       required_field("mount", &Heading::mount, "Where the stack is in the namespace"),
       field("execution", &Heading::execution, "Where its modules run"),
       field("allow", &Heading::allow, "Who may use it besides the daemon's user and root"),
+      field("vfs", &Heading::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
+      field("backing", &Heading::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
       required_field("modules", &Heading::modules, "The modules, in the order that a request visits them"),
   };
 };
@@ -133,8 +137,8 @@ class ModuleSetup final : public Setup {
     }
     if (data_.size() > UINT32_MAX) return bad_input(module.where, "the module's options take more than 4 GiB");
     const ModuleIndex next = WEIR_TRY(default_next(module.find("next")));
-    return PlannedModule{vertex_.id.value, vertex_.type, std::move(*instance),
-                         std::move(data_), next,         std::move(timetables)};
+    return PlannedModule{vertex_.id.value,      vertex_.type,       std::move(*instance), std::move(data_), next,
+                         std::move(timetables), remembers_the_rest_};
   }
 
   Result<ChannelId> feed_channel(const Located<std::string>& name) override { return channels_.feed(name, index_); }
@@ -147,6 +151,9 @@ class ModuleSetup final : public Setup {
   void make_channels_on_demand() override { plan_.makes_channels_on_demand = true; }
   void never_falls_through() override { falls_through_ = false; }
   void reads_thread() override { plan_.reads_thread = true; }
+  void reads_data() override { plan_.reads_data = true; }
+  void holds_files() override { plan_.holds_files = plan_.mount.kind == Kind::file; }
+  void remembers_the_rest() override { remembers_the_rest_ = true; }
 
   Result<ModuleIndex> edge_to(const Located<std::string>& id) override {
     return connect({.to = WEIR_TRY(find_vertex(graph_, id)), .where = id.where, .is_written = true});
@@ -193,6 +200,7 @@ class ModuleSetup final : public Setup {
   Vertex& vertex_;
   std::vector<std::byte> data_;
   bool falls_through_ = true;
+  bool remembers_the_rest_ = false;
 };
 
 Result<Execution> choose_execution(const std::optional<Located<Execution>>& written, const Graph& graph) {
@@ -204,6 +212,28 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
                      "module " + in_quotes(queued->id.value) + " cannot run inline; write `execution: queued`");
   }
   return written->value;
+}
+
+/// Requests from the kernel arrive in the daemon, so such a stack is queued.
+Result<> plan_vfs(Plan& plan, Heading& heading) {
+  plan.has_vfs = heading.vfs && heading.vfs->value;
+  if (!plan.has_vfs) {
+    heading.vfs.reset();
+    return heading.backing ? bad_input(heading.backing->where, "`backing` needs `vfs: true`") : Result<>{};
+  }
+  const Position where = heading.vfs->where;
+  if (plan.mount.kind != Kind::file) return bad_input(where, "only an fs:: stack can have `vfs: true`");
+  if (heading.execution && heading.execution->value == Execution::in_caller) {
+    return bad_input(heading.execution->where, "a stack with `vfs: true` cannot run inline");
+  }
+  plan.execution = Execution::queued;
+  if (!heading.backing) {
+    return plan.holds_files ? Result<>{} : bad_input(where, "`vfs: true` needs `backing: DIR`, where the files are");
+  }
+  if (plan.holds_files) return bad_input(heading.backing->where, "this stack holds its files, so it has no `backing`");
+  plan.backing = heading.backing->value;
+  if (plan.backing.starts_with('/') && plan.backing.find('\0') == std::string::npos) return {};
+  return bad_input(heading.backing->where, "`backing` needs an absolute path, since a daemon opens it");
 }
 
 Value normal_form(const Plan& plan, Heading heading) {
@@ -277,6 +307,7 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t t
   channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
   plan.channels = channels.ids();
   plan.execution = WEIR_TRY(choose_execution(heading.execution, graph));
+  WEIR_TRY(plan_vfs(plan, heading));
   plan.document = normal_form(plan, std::move(heading));
   sort_and_shorten(plan.warnings);
   return plan;

@@ -42,6 +42,7 @@ struct PlannedModule {
   std::vector<std::byte> data;  ///< What `configure` stored.
   ModuleIndex next = no_module;
   std::vector<TimedOption> timetables{};
+  bool remembers_the_rest = false;
 };
 
 /// A stack's named channels. The numbers are small, and `default` is 0.
@@ -68,6 +69,11 @@ struct Plan {
   /// When a timetable moves on, and the plan is out of date.
   std::time_t next_slot = never;
   bool reads_thread = false;
+  bool reads_data = false;
+  bool holds_files = false;
+  bool has_vfs = false;
+  /// The directory that `vfs` serves, for a stack that holds no files itself.
+  std::string backing;
   Warnings warnings;
   /// The file in its normal form: the same for files that mean the same, and itself a valid stack file.
   Value document;

@@ -114,7 +114,12 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run));
-  for (auto& [plan, layer] : plans) WEIR_TRY(runtime->mount(std::move(plan), layer));
+  // The last first, since it may link to an earlier one.
+  std::vector<MountName> stores;
+  for (auto& [plan, layer] : plans) {
+    if (plan.holds_files || plan.mount.kind == Kind::key_value) stores.insert(stores.begin(), plan.mount);
+    WEIR_TRY(runtime->mount(std::move(plan), layer));
+  }
   const std::string token = random_text(32);
   const auto server = WEIR_TRY(control::Server::create(
       *runtime, {.directory = directory, .token = token, .abstract_name = runtime->abstract_name()}));
@@ -141,6 +146,8 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
 
   // The other threads may still be running, so nothing that they use is destroyed.
   runtime->namespace_segment().as<NamespaceSegment>().is_stopped = 1;
+  // But a store has yet to write the end of its log.
+  for (const MountName& store : stores) std::ignore = runtime->unmount(store, true);
   std::error_code ignored;
   fs::remove_all(directory, ignored);
   sweep(directory.parent_path());

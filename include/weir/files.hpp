@@ -1,0 +1,170 @@
+// What the requests of the kind `file` mean to a stack that holds files. Freestanding.
+//
+// A read or a write names an open file by `argument`, and has an `offset`. The data of any other request is a Call,
+// which comes back with its answers, and then a payload. Errors are those of the system call of the same name.
+//
+//   open      option: its flags; mode; tether. The result is a handle
+//   close     option: a Closing
+//   seek      option: a Seeking; first
+//   lock      lock; option: whether only to test. It never waits, but fails with EAGAIN
+//   access    mode
+//   readdir   the payload gets the entries after the name `target`; none at the end
+//   readlink  the payload gets the text; with `whole_path`, the path from the root that has no links
+//   symlink   `target` is the text
+//   link, rename   `target` is the new name; option: renameat2's flags
+//   mkdir, mknod, chmod   mode; first: the device
+//   chown     user, group
+//   utime     first, second: the times of access and modification
+//   truncate  first;   fallocate  option: its mode; first, second: offset and length
+//   xattr     option: an Attribute; `target` is the name; mode: setxattr's flags; first: the size of the value or room
+//   statfs    the payload gets a Space
+#pragma once
+
+#include <cerrno>
+#include <cstring>
+#include <weir/request.hpp>
+
+namespace weir::files {
+
+/// Files are numbered at random, so to know a number is to have been able to reach the file.
+inline constexpr uint64_t root = 1;
+inline constexpr size_t longest_name = 255;
+inline constexpr size_t longest_path = 4095;
+inline constexpr size_t largest_attribute = 65536;
+inline constexpr int64_t largest_file = int64_t{1} << 50U;
+/// A longer read or write is cut short.
+inline constexpr size_t largest_transfer = (16_MiB).count;
+inline constexpr unsigned handle_bits = 48;
+
+/// As an offset: where the open file stands, which then moves on.
+inline constexpr uint64_t at_position = UINT64_MAX;
+/// As times, which are in nanoseconds since 1970.
+inline constexpr int64_t time_now = INT64_MIN;
+inline constexpr int64_t time_unchanged = INT64_MIN + 1;
+inline constexpr uint32_t id_unchanged = UINT32_MAX;
+/// The result of a call whose path leads out of the stack. The payload says where to, as a null-terminated path that is
+/// absolute or starts from the mount point.
+inline constexpr int leads_outside = -EREMOTE;
+
+namespace flag {
+/// Of a write.
+inline constexpr uint32_t durable = 1;
+inline constexpr uint32_t append = 2;
+/// The last part of the path is not followed if it is a symbolic link.
+inline constexpr uint32_t no_follow = 4;
+inline constexpr uint32_t whole_path = 8;
+/// Of a statfs, which then takes as long as listing every key.
+inline constexpr uint32_t count_files = 16;
+}  // namespace flag
+
+enum class Closing : uint8_t { file, only_locks };
+/// The first five are lseek's. The last two are fcntl's F_GETFL and F_SETFL.
+enum class Seeking : uint8_t { set, current, end, data, hole, get_flags, set_flags };
+enum class Attribute : uint8_t { get, set, list, remove };
+
+struct Status {
+  uint64_t node;
+  uint64_t size;
+  /// Of 512 bytes.
+  uint64_t sectors;
+  uint64_t device;
+  int64_t accessed;
+  int64_t modified;
+  int64_t changed;
+  uint32_t mode;
+  uint32_t user;
+  uint32_t group;
+  uint32_t links;
+  uint32_t block_size;
+  /// Only an inspection is shown such a file.
+  uint32_t is_damaged;
+};
+
+struct Lock {
+  /// A process's locks on a file end when it closes any descriptor of it. The other two belong to the open file.
+  enum class Family : uint8_t { process, open_file, flock };
+
+  int64_t start;
+  /// As in fcntl: 0 is to the end, however far that goes.
+  int64_t length;
+  /// Stands for the process, in a call from the kernel.
+  uint64_t owner;
+  uint32_t pid;
+  /// F_RDLCK, F_WRLCK or F_UNLCK.
+  uint8_t type;
+  uint8_t whence;
+  Family family;
+};
+
+/// Where a path starts: at the open file `handle`, or else at `node`. An empty path means that file itself.
+struct Start {
+  uint64_t node = root;
+  uint64_t handle = 0;
+  /// So many bytes of the path are only there for rules to match.
+  uint64_t skipped = 0;
+};
+
+struct Call {
+  Start start{};
+  Start target_start{};
+  /// The open file lasts until it is closed, or nobody holds a lock on this byte of the runtime's tethers.
+  uint64_t tether = 0;
+  int64_t first = 0;
+  int64_t second = 0;
+  uint32_t option = 0;
+  uint32_t mode = 0;
+  uint32_t user = id_unchanged;
+  uint32_t group = id_unchanged;
+  Lock lock{};
+
+  // Answers.
+
+  /// With `leads_outside`: it was `target` that did.
+  uint64_t is_about_target = 0;
+  Status status{};
+};
+
+struct Space {
+  uint64_t capacity;
+  uint64_t used;
+  uint64_t block_size;
+  /// With `count_files`: how many files the store has keys of, and how many of those have no name but are open.
+  uint64_t files;
+  uint64_t orphans;
+  uint64_t repaired_bits;
+  uint64_t lost_stretches;
+};
+
+/// In a payload its name follows it.
+struct [[gnu::packed]] DirectoryEntry {
+  uint64_t node;
+  /// As `d_type`.
+  uint8_t type;
+  uint8_t name_size;
+};
+
+/// Takes the first entry off a payload, and returns its name. Empty at the end.
+inline std::string_view take_entry(std::span<const std::byte>& page, DirectoryEntry& entry) {
+  if (page.size() < sizeof entry) return {};
+  std::memcpy(&entry, page.data(), sizeof entry);
+  if (entry.name_size > page.size() - sizeof entry) return {};
+  const std::string_view name{reinterpret_cast<const char*>(page.data()) + sizeof entry, entry.name_size};
+  page = page.subspan(sizeof entry + name.size());
+  return name;
+}
+
+/// A module puts one in a request, and the file system asks it at each step, so that nothing can change between a
+/// check and what it allows. Each function returns 0 or a negated errno.
+class Guard {
+ public:
+  /// `wanted` is a sum of R_OK, W_OK and X_OK.
+  [[nodiscard]] virtual int may_access(const Caller& caller, const Status& file, uint32_t wanted) const = 0;
+  [[nodiscard]] virtual int may_remove(const Caller& caller, const Status& directory, const Status& file) const = 0;
+  /// For chmod, chown, utime, xattr, link and mknod. It may take bits out of the call's mode.
+  [[nodiscard]] virtual int may_change(const Request& request, const Status& file, Call& call) const = 0;
+
+ protected:
+  ~Guard() = default;
+};
+
+}  // namespace weir::files

@@ -1,0 +1,50 @@
+// What lies around a queued stack: the runtime's directory, and the other stacks.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <weir/request.hpp>
+#include <weir/result.hpp>
+
+namespace weir {
+
+/// A way into a stack from within its runtime's process, with no ring between. Any thread may use it, but none that is
+/// running that stack's modules. No request may be in flight when it is destroyed.
+class Entrance {
+ public:
+  using Reply = void (*)(void* argument, const Request& ended);
+
+  virtual ~Entrance() = default;
+  /// `reply` is called during a turn of the stack that was entered, perhaps before this returns.
+  virtual void send(const Request& request, Reply reply, void* argument) = 0;
+  /// Waits for the request's result.
+  virtual int64_t call(const Request& request) = 0;
+  /// For a stack that ends in `passthrough`: waits for the grant, makes `own_call`, and reports what that returns.
+  virtual int64_t ask(const Request& request, const std::function<int64_t()>& own_call) = 0;
+  /// Whether the stack's `allow` names the caller.
+  virtual bool allows(const Caller& caller) = 0;
+};
+
+/// A directory of the runtime's that stays empty. A descriptor of it stands for an open file of a stack, and holds a
+/// lock on one byte: the kernel lets go of that at the last close, wherever the descriptor has gone.
+inline constexpr const char* tethers_name = "tethers";
+
+class Surroundings {
+ public:
+  /// Enters a stack that was mounted before this one, at its first module or the one with the id `at`.
+  virtual Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) = 0;
+
+  std::string directory;
+  /// The path of a file that one module may keep state in. It outlasts a killed daemon, and goes with the stack.
+  std::string kept_file;
+  /// The stack is opened only to be checked: nothing is created or formatted, and what is damaged is stepped over.
+  bool is_inspected = false;
+  /// Any other runtime ends with its programs.
+  bool is_daemon = false;
+
+ protected:
+  ~Surroundings() = default;
+};
+
+}  // namespace weir

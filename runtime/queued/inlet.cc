@@ -1,0 +1,94 @@
+#include "runtime/queued/inlet.hpp"
+
+#include "runtime/memory/access.hpp"
+#include "runtime/memory/futex.hpp"
+
+namespace weir {
+namespace {
+
+/// A thread's wait for one answer. The answer is mostly there before the wait begins.
+struct Answer {
+  enum : uint32_t { pending, awaited, given };
+
+  static void give(void* argument, const Request& request) {
+    Answer& answer = *static_cast<Answer*>(argument);
+    const Job& job = static_cast<const Job&>(request);
+    answer.result = job.result;
+    if (job.state == Job::State::granted) answer.granted = const_cast<Job*>(&job);
+    if (answer.state.exchange(given) == awaited) futex_wake(answer.state);
+  }
+
+  void await() {
+    if (uint32_t seen = pending; !state.compare_exchange_strong(seen, awaited)) return;
+    while (state != given) futex_wait(state, awaited, 1h);
+  }
+
+  std::atomic<uint32_t> state = pending;
+  int64_t result = 0;
+  Job* granted = nullptr;
+};
+
+}  // namespace
+
+Inlet::Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at)
+    : engine_{std::move(engine)}, crew_{crew}, at_{std::move(at)} {}
+
+/// The turn that gave the last answer may still be using this.
+Inlet::~Inlet() { const Engine::Turn turn{*engine_}; }
+
+/// Workers are woken only for what they do not know of yet.
+template <class Action>
+void Inlet::in_turn(Action action) {
+  Instant known;
+  {
+    const Engine::Turn turn{*engine_};
+    known = engine_->due_at();
+    action();
+  }
+  if (engine_->is_polling() || engine_->due_at() < known) crew_.wake(*engine_);
+}
+
+void Inlet::send(const Request& request, Reply reply, void* argument) {
+  in_turn([&] {
+    Job& job = engine_->new_job();
+    static_cast<Request&>(job) = request;
+    job.is_resumed = false;
+    job.channel = job.options_channel = default_channel;
+    job.total = {moves_data(job.op) ? job.size : 0_B, 1};
+    job.origin = this;
+    job.sending = {.reply = reply, .argument = argument};
+    engine_->start_at(job, at_);
+  });
+}
+
+int64_t Inlet::call(const Request& request) {
+  Answer answer;
+  send(request, Answer::give, &answer);
+  answer.await();
+  return answer.result;
+}
+
+int64_t Inlet::ask(const Request& request, const std::function<int64_t()>& own_call) {
+  Request asking = request;
+  asking.asks_permission = true;
+  Answer answer;
+  send(asking, Answer::give, &answer);
+  answer.await();
+  if (answer.granted == nullptr) return answer.result;
+  const int64_t result = own_call();
+  in_turn([&] { engine_->report(*answer.granted, result); });
+  return result;
+}
+
+bool Inlet::allows(const Caller& caller) {
+  return may_use({caller.user, caller.group, caller.pid, {caller.other_groups.begin(), caller.other_groups.end()}},
+                 engine_->allowed());
+}
+
+void Inlet::end(const Job& job, bool is_answered) {
+  if (!is_answered) job.sending.reply(job.sending.argument, job);
+}
+
+void Inlet::grant(const Job& job) { job.sending.reply(job.sending.argument, job); }
+
+}  // namespace weir

@@ -1,0 +1,36 @@
+// Requests that start in the runtime's own process. The thread that sends one takes the turn itself.
+#pragma once
+
+#include <weir/surroundings.hpp>
+
+#include "runtime/queued/engine.hpp"
+
+namespace weir {
+
+class Inlet final : public Entrance, private Origin {
+ public:
+  /// Requests start at the module with the id `at`; if that is empty, at the first.
+  Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at = {});
+  ~Inlet() override;
+
+  void send(const Request& request, Reply reply, void* argument) override;
+  int64_t call(const Request& request) override;
+  int64_t ask(const Request& request, const std::function<int64_t()>& own_call) override;
+  bool allows(const Caller& caller) override;
+
+ private:
+  template <class Action>
+  void in_turn(Action action);
+
+  void end(const Job& job, bool is_answered) override;
+  void grant(const Job& job) override;
+  void expire(const Job& /*job*/) override {}
+  void compute(Errand& errand) override { crew_.lend(*engine_, errand); }
+  const std::atomic<uint32_t>* flush() override { return nullptr; }
+
+  std::shared_ptr<Engine> engine_;
+  Crew& crew_;
+  std::string at_;
+};
+
+}  // namespace weir
