@@ -1,0 +1,1 @@
+weir_module(cache SOURCES cache.cc)

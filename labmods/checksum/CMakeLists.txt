@@ -1,0 +1,3 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(hashes REQUIRED IMPORTED_TARGET GLOBAL libxxhash>=0.8)
+weir_module(checksum SOURCES checksum.cc LIBRARIES PkgConfig::hashes)

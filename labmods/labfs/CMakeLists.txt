@@ -1,0 +1,2 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+weir_module(labfs SOURCES ${sources})

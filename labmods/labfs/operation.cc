@@ -1,0 +1,189 @@
+// What all operations share: their start and end, and the way along a path.
+#include "operation.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <ctime>
+
+namespace weir::labfs {
+namespace {
+
+constexpr int most_links = 40;
+
+}  // namespace
+
+Task<int64_t> Operation::run() {
+  const bool has_call = request_.kind == Kind::file && !moves_data(request_.op);
+  if (has_call) {
+    if (request_.data.size() < sizeof call_) co_return -EINVAL;
+    std::memcpy(&call_, request_.data.data(), sizeof call_);
+    // Or the compiler might read a member from the client's memory again after it was checked.
+    asm volatile("" : : : "memory");
+    payload_ = request_.data.subspan(sizeof call_);
+  }
+  int64_t result = co_await dispatch();
+  if (result >= 0 && volume_.has_changes()) {
+    const int64_t error = co_await volume_.commit(next_, request_.id);
+    if (error < 0) result = error;
+  }
+  if (result >= 0) {
+    system_.orphans.insert(orphaned_.begin(), orphaned_.end());
+    if (moved_ != nullptr) moved_->position = moved_to_;
+    if (opened_ != nullptr) {
+      result = static_cast<int64_t>(
+          system_.open_files
+              .open(opened_->id, call_.option, request_.caller->user, call_.tether, volume_.random_number())
+              .handle);
+    }
+  }
+  volume_.end_operation();
+  constexpr size_t answers = offsetof(files::Call, lock);
+  if (has_call)
+    std::memcpy(&request_.data[answers], reinterpret_cast<std::byte*>(&call_) + answers, sizeof call_ - answers);
+  co_return result;
+}
+
+Task<int64_t> Operation::dispatch() {
+  if (request_.kind == Kind::key_value) return serve_as_store();
+  switch (request_.op) {
+    case Op::read:
+    case Op::write: return transfer();
+    case Op::open: return open();
+    case Op::stat:
+    case Op::access: return examine();
+    case Op::readdir: return read_directory();
+    case Op::readlink: return read_link();
+    case Op::unlink:
+    case Op::rmdir: return remove();
+    case Op::rename: return rename();
+    case Op::mkdir:
+    case Op::symlink:
+    case Op::mknod: return make();
+    case Op::link: return link();
+    case Op::chmod:
+    case Op::chown:
+    case Op::utime: return set_attributes();
+    case Op::truncate:
+    case Op::fallocate: return resize();
+    case Op::xattr: return extended_attribute();
+    case Op::statfs: return report_space();
+    default: return use_open_file();
+  }
+}
+
+Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow follow, Place& place) {
+  if (start.skipped > path.size() || path.find('\0') != std::string_view::npos) co_return -EINVAL;
+  path.remove_prefix(start.skipped);
+  if (start.handle != 0) {
+    const OpenFile* file = system_.open_files.find(start.handle, request_);
+    if (file == nullptr) co_return -EBADF;
+    start.node = file->node;
+  }
+  Node* at = volume_.find(start.node);
+  Child child{start.node, 0};
+  if (at == nullptr) LABFS_TRY(co_await volume_.load(next_, child, at));
+  place = {};
+
+  std::string expanded;
+  for (int links = 0;;) {
+    if (at->is_damaged && !system_.is_inspected && !(path.empty() && follow == Follow::never)) co_return -EBADMSG;
+    place.node = at;
+    path.remove_prefix(std::min(path.find_first_not_of('/'), path.size()));
+    if (path.empty()) co_return place.has_slash && !at->is_directory() && follow != Follow::never ? -ENOTDIR : 0;
+    if (!at->is_directory()) co_return -ENOTDIR;
+    LABFS_TRY(may_access(*at, X_OK));
+
+    const std::string_view name = path.substr(0, path.find('/'));
+    if (name == ".." && at->id == files::root) co_return leave_for(path);
+    path.remove_prefix(name.size());
+    const bool is_last = path.find_first_not_of('/') == std::string_view::npos;
+    const bool is_name = name != "." && name != "..";
+    if (name.size() > files::longest_name) co_return -ENAMETOOLONG;
+    if (is_last) place = {is_name ? at : nullptr, std::string{name}, nullptr, !path.empty()};
+    if (is_name) {
+      if (!at->children) LABFS_TRY(co_await volume_.load_children(next_, *at));
+      const auto entry = at->children->find(name);
+      if (entry == at->children->end()) co_return is_last ? 0 : -ENOENT;
+      child = entry->second;
+    } else {
+      child = {name == "." ? at->id : at->parent_or_device, 0};
+    }
+    Node* inner = volume_.find(child.node);
+    if (inner == nullptr) LABFS_TRY(co_await volume_.load(next_, child, inner));
+
+    const bool follows = !is_last || follow == Follow::always || (follow == Follow::if_slash && !path.empty());
+    if (!S_ISLNK(inner->mode) || !follows || inner->is_damaged) {
+      at = inner;
+      continue;
+    }
+    if (++links > most_links) co_return -ELOOP;
+    expanded = inner->link_text + std::string{path};
+    path = expanded;
+    if (path.starts_with('/')) co_return leave_for(path);
+  }
+}
+
+Task<int64_t> Operation::find_existing(Place& place) {
+  const Follow follow = (request_.flags & files::flag::no_follow) != 0 ? Follow::if_slash : Follow::always;
+  LABFS_TRY(co_await walk(call_.start, request_.path, follow, place));
+  co_return place.node != nullptr ? 0 : -ENOENT;
+}
+
+int64_t Operation::leave_for(std::string_view path) {
+  if (request_.kind != Kind::file) return -EXDEV;
+  if (path.size() >= payload_.size() || path.size() > files::longest_path) return -ENAMETOOLONG;
+  payload_[static_cast<size_t>(answer_with(std::as_bytes(std::span{path})))] = std::byte{};
+  return files::leads_outside;
+}
+
+int64_t Operation::answer_with(std::span<const std::byte> bytes) {
+  if (bytes.size() > payload_.size()) return -ERANGE;
+  std::ranges::copy(bytes, payload_.begin());
+  return std::ssize(bytes);
+}
+
+files::Status Operation::status_of(const Node& node) const {
+  constexpr uint64_t sector = 512;
+  const uint64_t stored = std::min(node.blocks * volume_.block_size, node.size + sector - 1);
+  return {.node = node.id,
+          .size = node.is_directory() ? 4096 : node.size,
+          .sectors = stored / sector,
+          .device = node.is_directory() ? 0 : node.parent_or_device,
+          .accessed = node.accessed,
+          .modified = node.modified,
+          .changed = node.changed,
+          .mode = node.mode,
+          .user = node.user,
+          .group = node.group,
+          .links = node.links,
+          .block_size = static_cast<uint32_t>(volume_.block_size),
+          .is_damaged = node.is_damaged ? 1U : 0U};
+}
+
+int Operation::may_access(const Node& node, uint32_t wanted) const {
+  return request_.guard != nullptr ? request_.guard->may_access(*request_.caller, status_of(node), wanted) : 0;
+}
+
+int Operation::may_change(const Node& node) {
+  return request_.guard != nullptr ? request_.guard->may_change(request_, status_of(node), call_) : 0;
+}
+
+/// Each request is answered before the next one's batch is sent, so only the latest can be both done and replayed.
+bool Operation::was_done_to(const Node* node) const {
+  return request_.is_replayed && node != nullptr && node->changed_by.queue == request_.id.queue &&
+         node->changed_by.number == request_.id.number;
+}
+
+void Operation::touch(Node& node, bool is_modified) {
+  volume_.mark_changed(node);
+  node.changed = now();
+  if (is_modified) node.modified = now();
+}
+
+int64_t Operation::now() {
+  if (now_ == 0) now_ = Duration{std::chrono::system_clock::now().time_since_epoch()}.count();
+  return now_;
+}
+
+}  // namespace weir::labfs

@@ -1,0 +1,126 @@
+// One request to the file system. Its functions return a result or a negated errno, and check before they change.
+#pragma once
+
+#include <set>
+
+#include "open_files.hpp"
+#include "volume.hpp"
+
+namespace weir::labfs {
+
+struct FileSystem {
+  Volume volume;
+  OpenFiles open_files;
+  /// Files that have lost their last name while they were open.
+  std::set<uint64_t> orphans;
+  bool is_inspected = false;
+};
+
+/// What is left to do when an operation has let go of the file system.
+struct Sequel {
+  bool syncs = false;
+  /// Fills `room` from this file.
+  uint64_t node = 0;
+  uint64_t offset = 0;
+  std::span<std::byte> room{};
+};
+
+Task<int64_t> read_blocks(Next next, uint64_t block_size, Sequel sequel);
+/// An operation of its own.
+Task<int64_t> remove_if_closed(FileSystem& system, Next next, uint64_t orphan);
+
+class Operation {
+ public:
+  Operation(FileSystem& system, Executor& executor, const Request& request)
+      : system_{system}, volume_{system.volume}, next_{executor, &request}, request_{request} {}
+
+  /// Carries it out and commits it. The caller has the file system to itself.
+  Task<int64_t> run();
+
+  Sequel sequel;
+
+ private:
+  /// Whether a symbolic link at the end of a path is followed. `if_slash` is what lstat does.
+  enum class Follow : uint8_t { always, if_slash, never };
+
+  /// Where a path leads.
+  struct Place {
+    /// Null if the path does not end with a name: it is empty, or ends with "." or "..".
+    Node* directory = nullptr;
+    std::string name{};
+    /// Null if there is nothing of that name.
+    Node* node = nullptr;
+    bool has_slash = false;
+  };
+
+  // operation.cc
+  Task<int64_t> dispatch();
+  Task<int64_t> walk(files::Start start, std::string_view path, Follow follow, Place& place);
+  Task<int64_t> find_existing(Place& place);
+  int64_t leave_for(std::string_view path);
+  int64_t answer_with(std::span<const std::byte> bytes);
+  [[nodiscard]] files::Status status_of(const Node& node) const;
+  [[nodiscard]] int may_access(const Node& node, uint32_t wanted) const;
+  [[nodiscard]] int may_change(const Node& node);
+  [[nodiscard]] bool was_done_to(const Node* node) const;
+  void touch(Node& node, bool is_modified);
+  int64_t now();
+
+  // names.cc
+  Task<int64_t> open();
+  Task<int64_t> make();
+  Task<int64_t> link();
+  Task<int64_t> remove();
+  Task<int64_t> rename();
+  Task<int64_t> check_rename(const Place& from, const Place& to);
+  Task<int64_t> contains(const Node& directory, Node* inner);
+  Task<int64_t> read_directory();
+  Task<int64_t> read_link();
+  [[nodiscard]] int may_create(const Place& place, bool is_directory) const;
+  [[nodiscard]] int may_remove(const Place& place) const;
+  Node& create(const Place& place, uint32_t mode);
+  void attach(Node& directory, std::string_view name, Node& node);
+  void detach(const Place& place);
+  void unlink(const Place& place);
+
+  // attributes.cc
+  Task<int64_t> examine();
+  Task<int64_t> set_attributes();
+  Task<int64_t> extended_attribute();
+  Task<int64_t> list_attributes(const Node& node);
+  Task<int64_t> report_space();
+
+  // data.cc
+  Task<int64_t> transfer();
+  Task<int64_t> use_open_file();
+  Task<int64_t> resize();
+  Task<int64_t> write(Node& node, uint64_t offset, std::span<const std::byte> data);
+  Task<int64_t> truncate(Node& node, uint64_t size);
+  Task<int64_t> count_blocks(const Node& node, uint64_t first, uint64_t end);
+  Task<int64_t> find_extent(const Node& node);
+  int64_t plan_read(const Node& node, uint64_t offset);
+  int64_t seek(OpenFile& file, const Node& node) const;
+  int64_t lock(const OpenFile& file, const Node& node);
+
+  // objects.cc
+  Task<int64_t> serve_as_store();
+  Task<int64_t> put_object(std::string_view key, std::span<const std::byte> value);
+  Task<int64_t> erase_object(std::string_view key);
+  Task<int64_t> list_objects(Node& directory, const std::string& path, size_t& filled);
+
+  FileSystem& system_;
+  Volume& volume_;
+  Next next_;
+  const Request& request_;
+  /// A copy, out of the client's reach.
+  files::Call call_;
+  std::span<std::byte> payload_;
+  int64_t now_ = 0;
+  /// What is opened, moves on, or has become an orphan once the batch is committed.
+  const Node* opened_ = nullptr;
+  OpenFile* moved_ = nullptr;
+  uint64_t moved_to_ = 0;
+  std::vector<uint64_t> orphaned_;
+};
+
+}  // namespace weir::labfs

@@ -1,0 +1,153 @@
+// Files as keys, those that were used lately in memory, and the batch that the operation in hand is building.
+// docs/store-format.md lists the keys.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <map>
+#include <optional>
+#include <unordered_map>
+#include <weir/concurrent.hpp>
+#include <weir/files.hpp>
+#include <weir/key_value.hpp>
+
+/// Ends the coroutine with the result, if that is a negated errno.
+#define LABFS_TRY(...)                            \
+  {                                               \
+    const int64_t labfs_result = (__VA_ARGS__);   \
+    if (labfs_result < 0) co_return labfs_result; \
+  }
+
+namespace weir::labfs {
+
+/// As it is stored. A symbolic link's text follows.
+struct Inode {
+  uint64_t size = 0;
+  uint64_t blocks = 0;
+  /// Of a directory, its parent; of a device file, its number.
+  uint64_t parent_or_device = 0;
+  int64_t accessed = 0;
+  int64_t modified = 0;
+  int64_t changed = 0;
+  uint32_t mode = 0;
+  uint32_t user = 0;
+  uint32_t group = 0;
+  uint32_t links = 0;
+  /// The request that changed it last, so that one which is replayed after a crash is not carried out twice.
+  RequestId changed_by{};
+};
+static_assert(sizeof(Inode) == 80);
+
+struct Child {
+  uint64_t node;
+  /// As `d_type`.
+  uint8_t type;
+};
+
+struct Node : Inode {
+  uint64_t id = 0;
+  std::string link_text{};
+  std::optional<std::map<std::string, Child, std::less<>>> children{};
+  bool is_damaged = false;
+  bool is_changed = false;
+  bool is_erased = false;
+
+  [[nodiscard]] bool is_directory() const { return S_ISDIR(mode); }
+  void drop_privileges() { mode &= ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID); }
+  [[nodiscard]] Child as_child() const { return {id, static_cast<uint8_t>(mode >> 12U)}; }
+};
+
+/// A key, built without allocating.
+class Key {
+ public:
+  static constexpr std::string_view all = "fs/";
+  static constexpr std::string_view format = "fs/format";
+  static constexpr std::string_view orphans = "fs/orphans/";
+  static constexpr size_t node_digits = 16;
+  static constexpr size_t block_digits = 10;
+  /// Of what the keys of one node have in common, and of those of one part of it.
+  static constexpr size_t node_size = all.size() + node_digits + 1;
+  static constexpr size_t part_size = node_size + 1;
+
+  enum class Part : char { block = 'b', entry = 'e', inode = 'i', attribute = 'x' };
+
+  Key(uint64_t node, Part part) { add(all).add(node, node_digits).add("/").add({reinterpret_cast<char*>(&part), 1}); }
+  static Key of_block(uint64_t node, uint64_t block) { return Key{node, Part::block}.add(block, block_digits); }
+  static Key of_entry(uint64_t directory, std::string_view name, Child child) {
+    return Key{directory, Part::entry}.add(name).add("/").add(child.node, node_digits).add(child.type, 1);
+  }
+  static Key of_orphan(uint64_t node) { return Key{}.add(orphans).add(node, node_digits); }
+  static uint64_t number_in(std::string_view digits);
+
+  Key& add(std::string_view text);
+  Key& add(uint64_t number, size_t digits);
+  [[nodiscard]] std::string_view text() const { return {letters_.data(), size_}; }
+
+ private:
+  Key() = default;
+
+  size_t size_ = 0;
+  std::array<char, 304> letters_;
+};
+
+/// One operation at a time uses it. That changes nodes in place, and if its batch fails they are read again.
+/// A function that can fail returns 0 or a negated errno.
+class Volume {
+ public:
+  using Visit = std::function<bool(std::string_view key)>;
+
+  /// Null if it is not in memory. A node stays there until the operation ends.
+  [[nodiscard]] Node* find(uint64_t id) {
+    const auto found = nodes_.find(id);
+    return found != nodes_.end() && !found->second.is_erased ? &found->second : nullptr;
+  }
+  /// One that is damaged is loaded as such, with the type that its directory gives it.
+  Task<int64_t> load(Next next, Child which, Node*& node);
+  Task<int64_t> load_children(Next next, Node& directory);
+  /// Shows `visit` the keys with the prefix that come after `after`, for as long as it answers true.
+  static Task<int64_t> list(Next next, std::string_view prefix, std::string_view after, const Visit& visit);
+
+  Node& create(uint64_t id, const Inode& inode);
+  void mark_changed(Node& node);
+  void add_entry(Node& directory, std::string_view name, const Node& child);
+  void remove_entry(Node& directory, std::string_view name);
+  /// With all its keys.
+  void erase(Node& node);
+
+  /// `value` must last until the commit.
+  void put(std::string_view key, std::span<const std::byte> value) { add(kv::Change::Action::put, key, value); }
+  void put(std::string_view key, kv::Buffer value);
+  void erase(std::string_view key) { add(kv::Change::Action::erase, key, {}); }
+  void erase_onward(std::string_view key, size_t prefix_size);
+
+  [[nodiscard]] bool has_changes() const { return !changes_.empty() || !changed_.empty(); }
+  Task<int64_t> commit(Next next, RequestId request);
+  /// Ends the operation. What it has not committed is undone.
+  void end_operation();
+
+  /// Below 2^63, and never 0 or `root`.
+  uint64_t random_number();
+
+  uint64_t block_size = 0;
+
+ private:
+  void add(kv::Change::Action action, std::string_view key, std::span<const std::byte> value);
+  void forget(uint64_t id);
+
+  std::unordered_map<uint64_t, Node> nodes_;
+  size_t entry_count_ = 0;
+  /// The most entries that one directory has had. They do not count, or such a one would be read again and again.
+  size_t spared_ = 0;
+
+  std::vector<kv::Change> changes_;
+  std::vector<size_t> key_ends_;
+  std::string keys_;
+  std::vector<kv::Buffer> buffers_;
+  std::vector<Node*> changed_;
+  bool is_committed_ = false;
+
+  std::array<uint64_t, 32> random_{};
+  size_t random_left_ = 0;
+};
+
+}  // namespace weir::labfs

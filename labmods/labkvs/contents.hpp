@@ -1,0 +1,64 @@
+// What a store holds: the index, and how much of each segment is alive. Recovery and writes change it alike.
+#pragma once
+
+#include "index.hpp"
+#include "log.hpp"
+
+namespace weir::labkvs {
+
+/// How far a checkpoint has got. One that a crash cut short is finished, since there may be no room for another.
+struct CheckpointCursor {
+  /// 0 if none has begun.
+  uint64_t start = 0;
+  uint32_t epoch = 0;
+  uint64_t bytes = 0;
+  std::string key{};
+  size_t piece = 0;
+};
+
+class Contents {
+ public:
+  explicit Contents(const Superblock& superblock)
+      : segments(superblock.segment_count),
+        piece_size_{superblock.piece_size()},
+        segment_size_{superblock.segment_size} {}
+  Contents(const Contents&) = delete;
+  ~Contents();
+
+  void apply(const Entry& entry, std::string_view key);
+
+  [[nodiscard]] size_t piece_count(uint64_t value_size) const {
+    return value_size <= piece_size_ ? 1 : (value_size + piece_size_ - 1) / piece_size_;
+  }
+  [[nodiscard]] size_t size_of_piece(uint64_t value_size, size_t piece) const {
+    return std::min(piece_size_, value_size - piece * piece_size_);
+  }
+  [[nodiscard]] std::span<Piece> pieces_of(Item& item) const {
+    return item.size <= piece_size_ ? std::span{&item.only, 1} : std::span{item.pieces, piece_count(item.size)};
+  }
+  [[nodiscard]] Entry entry_of(Item& item, size_t piece) const {
+    const Piece& its = pieces_of(item)[piece];
+    return {its.checksum, its.place, item.size, static_cast<uint16_t>(piece), item.form};
+  }
+  [[nodiscard]] uint64_t entry_bytes_of(size_t key_size, uint64_t value_size) const {
+    return piece_count(value_size) * (sizeof(Entry) + key_size);
+  }
+  [[nodiscard]] Segment& segment_of(uint64_t place) { return segments[place / segment_size_]; }
+
+  Index index;
+  std::vector<Segment> segments;
+  uint64_t value_bytes = 0;
+  /// The size of a checkpoint's entries.
+  uint64_t entry_bytes = 0;
+
+ private:
+  void set_piece(const Entry& entry, std::string_view key);
+  void erase_onward(std::string_view first, size_t prefix_size);
+  void count(Item& item, size_t piece, bool is_alive);
+  void release(Item& item);
+
+  uint64_t piece_size_;
+  uint64_t segment_size_;
+};
+
+}  // namespace weir::labkvs

@@ -1,0 +1,84 @@
+// Keeps a store in order, in the background: checkpoints that bound recovery, and room to go on writing.
+#pragma once
+
+#include "contents.hpp"
+
+namespace weir::labkvs {
+
+/// Segments from the checkpoint on are needed for recovery. An older one is free once its live pieces have been
+/// appended again, and that is durable.
+class Keeper {
+ public:
+  Keeper(Executor& executor, Superblock& superblock, Contents& contents, Log& log, CheckpointCursor latest)
+      : executor_{executor},
+        next_{executor},
+        superblock_{superblock},
+        contents_{contents},
+        log_{log},
+        cursor_{latest.start > superblock.checkpoint ? std::move(latest) : CheckpointCursor{}} {}
+
+  /// What values and keys may add up to. An entry counts three times: with its piece, and in two checkpoints.
+  [[nodiscard]] uint64_t capacity() const;
+  [[nodiscard]] uint64_t used() const { return contents_.value_bytes + 3 * contents_.entry_bytes; }
+
+  /// Whether a batch may append `bytes` now.
+  [[nodiscard]] bool has_room(uint64_t bytes) const { return log_.room() >= with_waste(bytes) + writers_floor(); }
+  /// For one writer at a time. A batch that frees space may use some of the reserve, if there is no other way.
+  Task<int64_t> await_room(uint64_t bytes, bool frees_space);
+  /// Between these two, a batch has records in the log that the index does not show yet.
+  void begin_batch(uint64_t bytes);
+  void end_batch();
+
+  /// Starts work if any is due.
+  void look();
+  /// So that recovery needs nothing that is in the log now, if there is room.
+  Task<int64_t> renew_checkpoint();
+  /// Waits for the work in hand, and leaves a store that mounts quickly.
+  Task<int64_t> stop();
+
+ private:
+  struct Move {
+    uint64_t place;
+    uint32_t key_offset;
+    uint16_t key_size;
+    uint16_t piece;
+  };
+
+  /// A stretch ends with less than a piece unused, and a sync with less than a block.
+  static uint64_t with_waste(uint64_t bytes) { return bytes + bytes / 12 + 2 * block_size; }
+  [[nodiscard]] uint64_t checkpoint_size() const { return with_waste(contents_.entry_bytes); }
+  [[nodiscard]] uint64_t spare() const { return capacity() - std::min(capacity(), used()); }
+  [[nodiscard]] uint64_t writers_floor() const;
+  [[nodiscard]] uint64_t garbage_in(const Segment& segment) const;
+  [[nodiscard]] bool is_pinned(const Segment& segment) const;
+  [[nodiscard]] bool is_short_of_room() const;
+  [[nodiscard]] bool is_checkpoint_due() const;
+  [[nodiscard]] bool would_checkpoint_free_much() const;
+
+  Task<int64_t> work();
+  Task<int64_t> checkpoint();
+  Task<int64_t> reclaim();
+  std::vector<uint32_t> choose_victims();
+  Task<int64_t> empty(const std::vector<uint32_t>& victims);
+  Task<int64_t> move_stretch(std::span<const Move> moves, const std::string& keys, const Blocks& blocks);
+
+  Executor& executor_;
+  Next next_;
+  Superblock& superblock_;
+  Contents& contents_;
+  Log& log_;
+  CheckpointCursor cursor_;
+
+  uint64_t batch_start_ = 0;
+  /// Room that the batch in hand, the moves in hand and a writer that waits are counting on.
+  uint64_t promised_ = 0;
+  uint64_t claimed_ = 0;
+  uint64_t wanted_ = 0;
+  /// After work in vain, there is no more until the log has reached this, or a writer waits.
+  uint64_t rests_until_ = 0;
+  bool is_working_ = false;
+  bool is_stopping_ = false;
+  Signal progress_;
+};
+
+}  // namespace weir::labkvs

@@ -1,0 +1,196 @@
+#include "log.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace weir::labkvs {
+namespace {
+
+/// Less than this waits for more, or for the store to fall idle.
+constexpr uint64_t worthwhile_write = (512_KiB).count;
+
+}  // namespace
+
+Task<int64_t> Log::resume(End found) {
+  const uint64_t end = found.position;
+  const uint64_t stretch = superblock_.stretch();
+  head_ = ring_start_ = written_ = end;
+  synced_ = found.synced;
+  stretch_end_ = round_up(end, stretch);
+  segment_ = found.segment;
+  epoch_ = found.highest_epoch + 1;
+
+  Tail::Header& header = tail_.header();
+  header.head = 0;
+  header.written = end;
+  header.version = format_version;
+  header.epoch = epoch_;
+  header.head = end;
+  tail_.place_of_stretch(end) =
+      segment_ * superblock_.segment_size + round_down(end % superblock_.segment_size, stretch);
+  std::memcpy(tail_.at(round_down(end, block_size)), found.block.data(), end % block_size);
+
+  // The new epoch is durable before anything else is written in it.
+  const int64_t marked = co_await mark();
+  if (marked < 0) co_return marked;
+  co_return co_await sync_to(head_);
+}
+
+Task<int64_t> Log::come_to_rest(Instant now) {
+  while (is_pumping_ && error_ != 0) co_await progress_.wait();
+  // The caller may have been woken from within the pump.
+  co_await next_.sleep_until(now);
+  co_return error_;
+}
+
+Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
+  const uint64_t stretch = superblock_.stretch();
+  const uint64_t segment_size = superblock_.segment_size;
+  const uint64_t ring_size = stretch * Tail::stretch_count;
+  while (error_ == 0 && !has_room(piece_size, key_size)) {
+    pad_to(stretch_end_);
+    if (head_ + stretch > written_ + ring_size) {
+      start_pump();
+      co_await progress_.wait();
+      continue;
+    }
+    if (head_ % segment_size == 0) {
+      if (free_.empty()) co_return -ENOSPC;
+      segment_ = free_.back();
+      free_.pop_back();
+      segments_[segment_] = {.sequence = head_ / segment_size};
+    }
+    tail_.place_of_stretch(head_) = segment_ * segment_size + head_ % segment_size;
+    stretch_end_ = head_ + stretch;
+    if (stretch_end_ > ring_start_ + ring_size) ring_start_ = stretch_end_ - ring_size;
+  }
+  co_return error_;
+}
+
+void Log::add_piece(Entry& entry, std::span<const std::byte> piece) {
+  const uint64_t position = head_ + sizeof(Head) + body_size_;
+  // The copy is what is summed: a client may still be changing the original.
+  std::ranges::copy(piece, tail_.at(position));
+  entry.checksum = checksum_of({tail_.at(position), piece.size()});
+  entry.place = tail_.place_of(position);
+  body_size_ += piece.size();
+}
+
+void Log::add_entry(Entry entry, std::string_view key) {
+  entry.key_size = static_cast<uint16_t>(key.size());
+  std::memcpy(&directory_[directory_size_], &entry, sizeof entry);
+  std::memcpy(&directory_[directory_size_ + sizeof entry], key.data(), key.size());
+  directory_size_ += sizeof entry + key.size();
+}
+
+bool Log::close(uint16_t flags) {
+  if (directory_size_ == 0) return false;
+  seal(flags);
+  entries_end_ = head_;
+  if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_pump();
+  return true;
+}
+
+void Log::seal(uint16_t flags) {
+  const std::span directory{directory_.data(), directory_size_};
+  Head head{.position = head_,
+            .synced = synced_,
+            .directory_checksum = checksum_of(directory),
+            .epoch = epoch_,
+            .body_size = static_cast<uint32_t>(body_size_),
+            .directory_size = static_cast<uint32_t>(directory_size_),
+            .flags = flags};
+  head.checksum = head.own_checksum(superblock_.store_id);
+  std::memcpy(tail_.at(head_), &head, sizeof head);
+  std::ranges::copy(directory, tail_.at(head_) + sizeof head + body_size_);
+  head_ = position_after(head_ + head.size(), superblock_.stretch());
+  body_size_ = directory_size_ = 0;
+  marked_ = synced_;
+  tail_.header().head.store(head_, std::memory_order_release);
+}
+
+void Log::pad_to(uint64_t end) {
+  if (end == head_) return;
+  body_size_ = end - head_ - sizeof(Head);
+  seal(0);
+}
+
+void Log::pad_to_block() {
+  if (head_ % block_size != 0) pad_to(round_up(head_ + sizeof(Head), block_size));
+}
+
+Task<int64_t> Log::mark() {
+  if (marked_ >= std::min(synced_, entries_end_) && entries_end_ != 0) co_return 0;
+  int64_t error = error_;
+  if (head_ == stretch_end_) error = co_await make_room(0, 0);
+  if (error == 0) seal(0);
+  co_return error;
+}
+
+void Log::start_pump() {
+  if (!std::exchange(is_pumping_, true)) pump().then([](int64_t /*unused*/) {});
+}
+
+/// One write at a time, since the next may begin with the same block.
+Task<int64_t> Log::pump() {
+  const uint64_t stretch = superblock_.stretch();
+  while (error_ == 0 && written_ < head_) {
+    const bool is_wanted = wanted_written_ > written_;
+    const uint64_t from = round_down(written_, block_size);
+    const uint64_t stretch_end = round_down(from, stretch) + stretch;
+    const uint64_t to = std::min(is_wanted ? head_ : round_down(head_, block_size), stretch_end);
+    if (!is_wanted && to < stretch_end && to < written_ + worthwhile_write) break;
+    const std::span blocks{tail_.at(from), round_up(to, block_size) - from};
+    const int64_t moved = co_await next_.write(tail_.place_of(from), blocks);
+    if (moved != std::ssize(blocks)) {
+      fail(moved < 0 ? moved : -EIO);
+      break;
+    }
+    tail_.header().written.store(written_ = to, std::memory_order_release);
+    progress_.wake_all();
+  }
+  is_pumping_ = false;
+  if (error_ != 0) progress_.wake_all();
+  co_return error_;
+}
+
+Task<int64_t> Log::write_out() {
+  const uint64_t end = wanted_written_ = head_;
+  start_pump();
+  while (error_ == 0 && written_ < end) co_await progress_.wait();
+  co_return error_;
+}
+
+Task<int64_t> Log::sync_to(uint64_t position) {
+  while (error_ == 0 && synced_ < position) {
+    if (std::exchange(is_syncing_, true)) {
+      co_await progress_.wait();
+      continue;
+    }
+    pad_to_block();
+    const uint64_t end = head_;
+    int64_t result = co_await write_out();
+    if (result == 0) result = co_await next_.sync();
+    if (result < 0 && error_ == 0) error_ = result;
+    if (result >= 0) synced_ = end;
+    is_syncing_ = false;
+    progress_.wake_all();
+  }
+  co_return synced_ < position ? error_ : 0;
+}
+
+void Log::fail(int64_t error) {
+  if (error_ == 0) error_ = error;
+  progress_.wake_all();
+}
+
+void Log::free_segment(uint32_t segment) {
+  segments_[segment] = {.is_free = true};
+  free_.push_back(segment);
+}
+
+uint64_t Log::room() const {
+  return free_.size() * superblock_.segment_size + round_up(head_, superblock_.segment_size) - head_;
+}
+
+}  // namespace weir::labkvs

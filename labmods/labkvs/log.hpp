@@ -1,0 +1,114 @@
+// The log: appends records to the tail, writes them out, syncs them, and hands out segments.
+#pragma once
+
+#include <string>
+#include <weir/concurrent.hpp>
+
+#include "tail.hpp"
+
+namespace weir::labkvs {
+
+struct Segment {
+  /// 0 if it is not known, or older than any that matters.
+  uint64_t sequence = 0;
+  /// What moving its live pieces would append.
+  uint64_t live = 0;
+  uint32_t readers = 0;
+  bool is_free = false;
+};
+
+/// Whoever adds to a record closes it before waiting for anything. So tasks need no lock to append, and the records of
+/// one batch may have others between them. A function that can fail returns 0 or a negated errno.
+class Log {
+ public:
+  Log(Executor& executor, const Superblock& superblock, Tail& tail, std::vector<Segment>& segments)
+      : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments} {}
+
+  /// Where a log ends. The segment and the block mean nothing if it ends with one.
+  struct End {
+    uint64_t position;
+    uint64_t synced;
+    uint32_t segment;
+    std::span<const std::byte> block;
+    uint32_t highest_epoch;
+  };
+
+  Task<int64_t> resume(End end);
+  /// Returns once nothing runs in it, so that it can be destroyed.
+  Task<int64_t> come_to_rest(Instant now);
+
+  /// Whether the open record can take one more entry with such a piece and key.
+  [[nodiscard]] bool has_room(size_t piece_size, size_t key_size) const {
+    const size_t directory = directory_size_ + sizeof(Entry) + key_size;
+    return directory <= Head::largest_directory &&
+           head_ + sizeof(Head) + body_size_ + piece_size + directory <= stretch_end_;
+  }
+  /// With no record open.
+  Task<int64_t> make_room(size_t piece_size, size_t key_size);
+  /// Copies a piece into the open record, and gives `entry` its place and checksum.
+  void add_piece(Entry& entry, std::span<const std::byte> piece);
+  void add_entry(Entry entry, std::string_view key);
+  /// False if nothing was added.
+  bool close(uint16_t flags = 0);
+
+  /// Waits until the device has been sent all that is closed.
+  Task<int64_t> write_out();
+  /// Makes all entries durable. Those who ask while one sync runs share the next.
+  Task<int64_t> sync() { return sync_to(entries_end_); }
+  Task<int64_t> sync_to(uint64_t position);
+  /// Appends a record with no entry, if none says yet how far the log is durable.
+  Task<int64_t> mark();
+
+  /// The bytes at a place, if the tail still has them.
+  [[nodiscard]] const std::byte* recent(uint64_t place) const {
+    const uint64_t size = superblock_.segment_size;
+    const uint64_t position = segments_[place / size].sequence * size + place % size;
+    return position >= ring_start_ ? tail_.at(position) : nullptr;
+  }
+
+  void free_segment(uint32_t segment);
+  /// What can be appended before a segment has to be freed.
+  [[nodiscard]] uint64_t room() const;
+  [[nodiscard]] uint64_t head() const { return head_; }
+  [[nodiscard]] uint64_t synced() const { return synced_; }
+  [[nodiscard]] uint32_t epoch() const { return epoch_; }
+  [[nodiscard]] bool is_synced() const { return synced_ >= entries_end_; }
+  /// Once the device has failed a write or a sync, nothing more is appended.
+  [[nodiscard]] int64_t error() const { return error_; }
+  void fail(int64_t error);
+
+ private:
+  void seal(uint16_t flags);
+  void pad_to(uint64_t end);
+  void pad_to_block();
+  void start_pump();
+  Task<int64_t> pump();
+
+  Next next_;
+  const Superblock& superblock_;
+  Tail& tail_;
+  std::vector<Segment>& segments_;
+  std::vector<uint32_t> free_;
+  uint32_t segment_ = 0;
+  uint32_t epoch_ = 0;
+  int64_t error_ = 0;
+
+  // Positions.
+  uint64_t head_ = 0;
+  uint64_t stretch_end_ = 0;
+  uint64_t ring_start_ = UINT64_MAX;
+  uint64_t entries_end_ = 0;
+  uint64_t wanted_written_ = 0;
+  uint64_t written_ = 0;
+  uint64_t synced_ = 0;
+  uint64_t marked_ = 0;
+
+  size_t body_size_ = 0;
+  size_t directory_size_ = 0;
+  std::array<std::byte, Head::largest_directory> directory_{};
+  bool is_pumping_ = false;
+  bool is_syncing_ = false;
+  Signal progress_;
+};
+
+}  // namespace weir::labkvs

@@ -1,0 +1,76 @@
+// From a device to what its store holds.
+#pragma once
+
+#include <map>
+#include <weir/key_value.hpp>
+
+#include "contents.hpp"
+
+namespace weir::labkvs {
+
+/// 0, or a negated errno: a short read is an error too.
+Task<int64_t> read_exactly(Next next, uint64_t offset, std::span<std::byte> room);
+
+/// Writes both copies, one after the other is durable.
+Task<int64_t> write_superblocks(Next next, Superblock& superblock);
+
+/// The newer copy. With `may_format`, an empty device is given a store first.
+Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv::Usage& findings);
+
+/// One pass over the log, from the checkpoint.
+class Replay {
+ public:
+  /// With `steps_over_damage`, what cannot be read is counted and skipped, where it would be an error.
+  Replay(Executor& executor, const Superblock& superblock, Contents& contents, bool steps_over_damage)
+      : next_{executor},
+        superblock_{superblock},
+        contents_{contents},
+        steps_over_damage_{steps_over_damage},
+        stretch_{superblock.stretch()} {}
+
+  Task<Result<>> run();
+
+  [[nodiscard]] Log::End log_end() const;
+
+  uint64_t end = 0;
+  /// Of the last record, and the highest that was seen anywhere.
+  uint32_t epoch = 0;
+  uint32_t highest_epoch = 0;
+  uint64_t repaired_bits = 0;
+  uint64_t lost_stretches = 0;
+  CheckpointCursor latest_checkpoint;
+
+ private:
+  struct Claim {
+    uint32_t segment;
+    uint32_t epoch;
+  };
+  enum class State : uint8_t { whole, repaired, bad_piece, unreadable };
+
+  Task<int64_t> find_segments();
+  Task<int64_t> read_first_heads(uint32_t& next_segment);
+  Task<int64_t> load(uint64_t position, const Blocks& into);
+  Task<int64_t> look_ahead();
+  State examine(Head& head);
+  void take(const Head& head);
+  [[nodiscard]] bool is_sane(const Entry& entry) const;
+  [[nodiscard]] std::span<std::byte> rest() const { return stretch_.bytes().subspan(end % superblock_.stretch()); }
+  [[nodiscard]] uint64_t place_of(uint64_t position) const;
+
+  Next next_;
+  const Superblock& superblock_;
+  Contents& contents_;
+  bool steps_over_damage_;
+  Blocks stretch_;
+  /// By sequence number.
+  std::map<uint64_t, Claim> claims_;
+  /// The directories of a batch whose last record has not come yet.
+  std::vector<std::byte> batch_;
+  /// 0 outside a batch.
+  uint64_t batch_start_ = 0;
+  /// How far some record says that the log was durable, and where the first record after `end` lies.
+  uint64_t durable_ = 0;
+  uint64_t next_record_ = 0;
+};
+
+}  // namespace weir::labkvs

@@ -1,0 +1,331 @@
+#include "store.hpp"
+
+#include <set>
+#include <weir/surroundings.hpp>
+
+#include "recovery.hpp"
+
+namespace weir::labkvs {
+namespace {
+
+/// How long the tail may hold something that the device has not been sent.
+constexpr Duration settle_time = 20ms;
+
+Failure device_failure(int64_t error) {
+  return fail(std::string{"labkvs cannot write to its device: "} + std::strerror(static_cast<int>(-error)));
+}
+
+}  // namespace
+
+Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& findings)
+    : executor_{executor},
+      superblock_{superblock},
+      findings_{findings},
+      device_{executor.device()},
+      is_read_only_{executor.surroundings().is_inspected},
+      tail_{superblock, device_.identity} {
+  static constexpr auto start_chore = [](Store& store, Task<int64_t> chore) {
+    ++store.chores_;
+    std::move(chore).then([&store](int64_t /*unused*/) {
+      --store.chores_;
+      store.chore_ended_.wake_all();
+    });
+  };
+  settle_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->settle()); },
+                   this};
+  sync_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->sync()); }, this};
+}
+
+Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_format) {
+  kv::Usage findings;
+  const Result<Superblock> superblock =
+      co_await find_superblock(executor, may_format && !executor.surroundings().is_inspected, findings);
+  if (!superblock) co_return Failure{superblock.error()};
+  auto store = std::make_unique<Store>(executor, *superblock, findings);
+  const Result<> recovered = co_await store->recover();
+  if (!recovered) co_return Failure{recovered.error()};
+  co_return std::move(store);
+}
+
+Task<Result<>> Store::recover() {
+  std::optional<Replay> replay;
+  for (bool has_used_tail = false;; has_used_tail = true) {
+    replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_);
+    const Result<> replayed = co_await replay->run();
+    if (!replayed) co_return replayed;
+    // The tail of a killed process counts only if it goes on from this very log.
+    const Tail::Header& left = tail_.header();
+    if (has_used_tail || left.version != format_version || left.epoch != replay->epoch || replay->end >= left.head ||
+        round_up(replay->end + 1, superblock_.stretch()) < left.written) {
+      break;
+    }
+    const int64_t error = co_await write_tail_out();
+    if (error < 0) co_return device_failure(error);
+  }
+  findings_.repaired_bits += replay->repaired_bits;
+  findings_.lost_stretches = replay->lost_stretches;
+  log_.emplace(executor_, superblock_, tail_, contents_->segments);
+  keeper_.emplace(executor_, superblock_, *contents_, *log_, replay->latest_checkpoint);
+  if (is_read_only_) co_return Result<>{};
+
+  for (uint32_t index = superblock_.segment_count; --index > 0;) {
+    const Segment& segment = contents_->segments[index];
+    if (segment.live == 0 && segment.sequence == 0) log_->free_segment(index);
+  }
+  // What was replayed may have come from a cache. It is durable before any segment that it emptied is used again.
+  int64_t error = co_await Next{executor_}.sync();
+  if (error == 0) error = co_await log_->resume(replay->log_end());
+  if (error == 0 && findings_.repaired_bits > 0) {
+    executor_.say("labkvs put right " + std::to_string(findings_.repaired_bits) + " flipped bits; run `weir fsck`");
+    error = co_await keeper_->renew_checkpoint();
+  }
+  if (error < 0) {
+    co_await log_->come_to_rest(executor_.now());
+    co_return device_failure(error);
+  }
+  note_activity();
+  if (!tail_.is_lasting() && device_.identity != 0) {
+    executor_.say("labkvs has no room in /dev/shm for its log's tail, so each write waits for the device");
+  }
+  co_return Result<>{};
+}
+
+Task<int64_t> Store::write_tail_out() {
+  Tail::Header& left = tail_.header();
+  const uint64_t stretch = superblock_.stretch();
+  const uint64_t end = round_up(left.head, block_size);
+  for (uint64_t from = round_down(left.written, block_size); from < end; from = round_down(from, stretch) + stretch) {
+    const std::span blocks{tail_.at(from), std::min(end, round_down(from, stretch) + stretch) - from};
+    const int64_t moved = co_await Next{executor_}.write(tail_.place_of(from), blocks);
+    if (moved != std::ssize(blocks)) co_return moved < 0 ? moved : -EIO;
+  }
+  left.written = left.head.load();
+  co_return 0;
+}
+
+Task<int64_t> Store::stop() {
+  while (chores_ > 0) co_await chore_ended_.wait();
+  executor_.clear(settle_timer_);
+  executor_.clear(sync_timer_);
+  if (!is_read_only_) co_await keeper_->stop();
+  co_return co_await log_->come_to_rest(executor_.now());
+}
+
+Verdict Store::submit(Request& request) {
+  if (request.asks_permission) return done(-EOPNOTSUPP);
+  switch (request.op) {
+    case Op::read:
+    case Op::stat: return get(request);
+    case Op::write:
+    case Op::unlink: return is_read_only_ ? done(-EROFS) : serve(executor_, request, change(request));
+    case Op::readdir: return done(list(request));
+    case Op::sync: return serve(executor_, request, sync());
+    case Op::statfs: return done(report(request));
+    default: return done(-EOPNOTSUPP);
+  }
+}
+
+Verdict Store::get(Request& request) {
+  if (const int error = kv::check_key(request.path); error != 0) return done(error);
+  Item* item = contents_->index.find(request.path);
+  if (item == nullptr) return done(-ENOENT);
+  const kv::Form form{item->form};
+  const bool is_whole = kv::wants_whole(request, item->size, form);
+  if (!is_whole && !form.is_plain()) return done(kv::error_of(form));
+  if (!is_whole && request.op == Op::stat) return done(item->size);
+
+  const std::span<const Piece> pieces = contents_->pieces_of(*item);
+  if (const std::byte* bytes = pieces.size() == 1 ? log_->recent(pieces[0].place) : nullptr) {
+    return done(kv::deliver(request, {bytes, item->size}, form));
+  }
+  std::span<std::byte> room = request.data;
+  uint64_t offset = std::min<uint64_t>(request.offset, item->size);
+  if (is_whole) {
+    *request.fetched = {request.fetched->whole_up_to, true, kv::Buffer{item->size}, form};
+    room = request.fetched->value.bytes();
+    offset = 0;
+  }
+  room = room.first(std::min<uint64_t>(room.size(), item->size - offset));
+  if (room.empty()) return done(0);
+  return serve(executor_, request, read_value(request, *item, offset, room));
+}
+
+/// It reads the value as it was at the start, whatever is written meanwhile.
+Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room) {
+  const uint64_t piece_size = superblock_.piece_size();
+  const uint64_t value_size = item.size;
+  const uint64_t end = offset + room.size();
+  const size_t first = offset / piece_size;
+  const std::span<const Piece> wanted = contents_->pieces_of(item).subspan(first, (end - 1) / piece_size + 1 - first);
+  const Piece only = wanted[0];
+  const std::vector<Piece> several{wanted.begin(), wanted.size() > 1 ? wanted.end() : wanted.begin()};
+  const std::span<const Piece> pieces = several.empty() ? std::span{&only, 1} : std::span{several};
+  for (const Piece& piece : pieces) ++contents_->segment_of(piece.place).readers;
+
+  const Next next{executor_, &request};
+  int64_t error = 0;
+  for (size_t index = 0, count = 1; error == 0 && index < pieces.size(); index += count) {
+    // Neighbours on the device are read together, but for a last one of which only a part is wanted.
+    const uint64_t from = (first + index) * piece_size;
+    const auto end_of = [&](size_t many) { return std::min(from + many * piece_size, value_size); };
+    for (count = 1; from >= offset && index + count < pieces.size() && end_of(count + 1) <= end; ++count) {
+      if (pieces[index + count].place != pieces[index].place + count * piece_size) break;
+    }
+    const uint64_t skipped = offset - std::min(offset, from);
+    const std::span part = room.subspan(from + skipped - offset, std::min(end_of(count), end) - from - skipped);
+    error = co_await read_run(next, pieces.subspan(index, count), end_of(count) - from, skipped, part);
+  }
+  for (const Piece& piece : pieces) --contents_->segment_of(piece.place).readers;
+  co_return error < 0 ? error : std::ssize(room);
+}
+
+/// Reads and checks pieces that lie together and have `size` bytes, of which `room` gets those after `skipped`.
+Task<int64_t> Store::read_run(Next next, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
+                              std::span<std::byte> room) {
+  const uint64_t place = pieces[0].place;
+  if (place == lost_place) co_return -EBADMSG;
+  if (const std::byte* bytes = log_->recent(place)) {
+    std::copy_n(bytes + skipped, room.size(), room.begin());
+    co_return 0;
+  }
+  const uint64_t alignment = device_.alignment.count;
+  const uint64_t start = round_down(place, alignment);
+  std::optional<Blocks> bounce;
+  if (alignment > 1 || room.size() < size) bounce.emplace(round_up(place + size, alignment) - start);
+  const std::span whole = bounce ? bounce->bytes() : room;
+  const int64_t moved = co_await next.read(start, whole);
+  if (moved != std::ssize(whole)) co_return moved < 0 ? moved : -EIO;
+
+  const std::span bytes = whole.subspan(place - start, size);
+  const uint64_t piece_size = superblock_.piece_size();
+  for (uint64_t at = 0; at < size; at += piece_size) {
+    if (checksum_of(bytes.subspan(at, std::min(piece_size, size - at))) == pieces[at / piece_size].checksum) continue;
+    std::ranges::fill(room, std::byte{});
+    co_return -EBADMSG;
+  }
+  if (bounce) std::copy_n(&bytes[skipped], room.size(), room.begin());
+  co_return 0;
+}
+
+int64_t Store::list(const Request& request) const {
+  size_t filled = 0;
+  bool has_room = true;
+  contents_->index.visit_from(std::max(request.path, request.target), [&](const Item& item) {
+    if (item.key() == request.target) return true;
+    return item.key().starts_with(request.path) && (has_room = kv::add_to_page(request.data, filled, item.key()));
+  });
+  return filled == 0 && !has_room ? -EOVERFLOW : static_cast<int64_t>(filled);
+}
+
+int64_t Store::report(const Request& request) const {
+  kv::Usage usage = findings_;
+  usage.capacity = keeper_->capacity();
+  usage.used = keeper_->used();
+  usage.keys = contents_->index.size();
+  usage.identity = reinterpret_cast<uintptr_t>(this);
+  usage.index_memory = contents_->index.memory();
+  const size_t size = std::min(sizeof usage, request.data.size());
+  std::copy_n(reinterpret_cast<const std::byte*>(&usage), size, request.data.begin());
+  return static_cast<int64_t>(size);
+}
+
+Task<int64_t> Store::change(Request& request) {
+  const kv::Changes changes{request};
+  if (changes.error() != 0) co_return changes.error();
+  co_await writer_.lock();
+  int64_t error = log_->error();
+  if (request.op == Op::unlink && !request.is_replayed && contents_->index.find(request.path) == nullptr)
+    error = -ENOENT;
+  const Demand demand = demand_of(changes.all());
+  if (error == 0 && !fits(changes.all(), demand)) error = -ENOSPC;
+  if (error == 0 && !keeper_->has_room(demand.bytes)) error = co_await keeper_->await_room(demand.bytes, demand.erases);
+  if (error == 0) {
+    keeper_->begin_batch(demand.bytes);
+    error = co_await append(changes.all());
+    keeper_->end_batch();
+    note_activity();
+  }
+  writer_.unlock();
+
+  if (error == 0 && (request.flags & kv::flag::durable) != 0) {
+    error = co_await sync();
+  } else if (error == 0 && !tail_.is_lasting() && device_.identity != 0) {
+    error = co_await log_->write_out();
+  }
+  co_return error < 0 ? error : static_cast<int64_t>(request.size.count);
+}
+
+Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
+  Demand demand;
+  for (const kv::Change& change : changes) {
+    const uint64_t entries = contents_->entry_bytes_of(change.key.size(), change.value.size());
+    demand.bytes += change.value.size() + entries + sizeof(Head);
+    demand.erases = demand.erases || change.action != kv::Change::Action::put;
+    if (change.action == kv::Change::Action::put) demand.most_growth += change.value.size() + 3 * entries;
+  }
+  return demand;
+}
+
+/// A full store still takes what makes it no fuller, and a little more in a batch that erases something.
+bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) const {
+  const uint64_t capacity = keeper_->capacity() + (demand.erases ? superblock_.segment_size / 4 : 0);
+  if (keeper_->used() + demand.most_growth <= capacity) return true;
+  uint64_t freed = 0;
+  std::set<const Item*> replaced;
+  for (const kv::Change& change : changes) {
+    const Item* item = contents_->index.find(change.key);
+    if (item == nullptr || !replaced.insert(item).second) continue;
+    freed += item->size + 3 * contents_->entry_bytes_of(item->key_size, item->size);
+  }
+  return demand.most_growth <= freed || keeper_->used() + demand.most_growth <= capacity + freed;
+}
+
+/// The index changes only when the last record is closed, so readers see a batch whole or not at all.
+Task<int64_t> Store::append(std::span<const kv::Change> changes) {
+  static_assert(uint8_t(kv::Change::Action::erase_onward) == uint8_t(Entry::Action::erase_onward));
+  entries_.clear();
+  uint16_t sequel = 0;
+  for (const kv::Change& change : changes) {
+    const bool is_put = change.action == kv::Change::Action::put;
+    const size_t size = is_put ? change.value.size() : 0;
+    for (size_t piece = 0; piece < contents_->piece_count(size); ++piece) {
+      const auto bytes = change.value.subspan(piece * superblock_.piece_size(), contents_->size_of_piece(size, piece));
+      if (!log_->has_room(bytes.size(), change.key.size())) {
+        if (log_->close(sequel | Head::continues)) sequel = Head::is_sequel;
+        const int64_t error = co_await log_->make_room(bytes.size(), change.key.size());
+        if (error < 0) co_return error;
+      }
+      Entry entry{
+          .size = static_cast<uint32_t>(is_put ? size : std::min<size_t>(change.prefix_size, change.key.size())),
+          .piece = static_cast<uint16_t>(piece),
+          .form = change.form.code,
+          .action = static_cast<Entry::Action>(change.action)};
+      if (is_put) log_->add_piece(entry, bytes);
+      log_->add_entry(entry, change.key);
+      entries_.emplace_back(entry, change.key);
+    }
+  }
+  log_->close(sequel);
+  for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
+  co_return 0;
+}
+
+Task<int64_t> Store::sync() {
+  if (log_->is_synced()) co_return 0;
+  const int64_t error = co_await log_->sync();
+  note_activity();
+  co_return error;
+}
+
+void Store::note_activity() {
+  if (settle_timer_.place == Timer::unset) executor_.set(settle_timer_, executor_.now() + settle_time);
+  if (sync_timer_.place == Timer::unset && !log_->is_synced()) executor_.set(sync_timer_, executor_.now() + sync_after);
+}
+
+Task<int64_t> Store::settle() {
+  const int64_t error = co_await log_->mark();
+  if (error < 0) co_return error;
+  co_return co_await log_->write_out();
+}
+
+}  // namespace weir::labkvs

@@ -1,0 +1,68 @@
+// An open store, and the requests that it serves.
+#pragma once
+
+#include <weir/key_value.hpp>
+
+#include "keeper.hpp"
+
+namespace weir::labkvs {
+
+class Store {
+ public:
+  static Task<Result<std::unique_ptr<Store>>> open(Executor& executor, bool may_format);
+  Store(Executor& executor, const Superblock& superblock, const kv::Usage& findings);
+
+  Verdict submit(Request& request);
+  Task<int64_t> stop();
+
+  /// How long a write may stay unsynced.
+  Duration sync_after{};
+
+ private:
+  /// What a batch appends, and the most that it adds to what the store counts as used.
+  struct Demand {
+    uint64_t bytes = 0;
+    uint64_t most_growth = 0;
+    bool erases = false;
+  };
+
+  Task<Result<>> recover();
+  Task<int64_t> write_tail_out();
+
+  Verdict get(Request& request);
+  Task<int64_t> read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room);
+  Task<int64_t> read_run(Next next, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
+                         std::span<std::byte> room);
+  [[nodiscard]] int64_t list(const Request& request) const;
+  [[nodiscard]] int64_t report(const Request& request) const;
+
+  Task<int64_t> change(Request& request);
+  [[nodiscard]] Demand demand_of(std::span<const kv::Change> changes) const;
+  [[nodiscard]] bool fits(std::span<const kv::Change> changes, const Demand& demand) const;
+  Task<int64_t> append(std::span<const kv::Change> changes);
+
+  Task<int64_t> sync();
+  void note_activity();
+  Task<int64_t> settle();
+
+  Executor& executor_;
+  Superblock superblock_;
+  kv::Usage findings_;
+  Geometry device_;
+  bool is_read_only_;
+  Tail tail_;
+  std::optional<Contents> contents_;
+  std::optional<Log> log_;
+  std::optional<Keeper> keeper_;
+
+  TaskMutex writer_;
+  /// Of the batch in hand.
+  std::vector<std::pair<Entry, std::string_view>> entries_;
+
+  Timer settle_timer_;
+  Timer sync_timer_;
+  size_t chores_ = 0;
+  Signal chore_ended_;
+};
+
+}  // namespace weir::labkvs

@@ -1,0 +1,80 @@
+#include "tail.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <new>
+#include <weir/hash.hpp>
+
+namespace weir::labkvs {
+namespace {
+
+constexpr const char* directory = "/dev/shm/";
+constexpr std::string_view prefix = "weir-tail-";
+
+/// Anybody may make files in that directory, so only one that this user alone can write is believed.
+int open_own(const std::string& path, int flags) {
+  const int descriptor = ::open(path.c_str(), flags | O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0600);
+  struct stat status {};
+  if (descriptor < 0) return -1;
+  if (::flock(descriptor, LOCK_EX | LOCK_NB) == 0 && ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode) &&
+      status.st_uid == ::geteuid() && (status.st_mode & 077U) == 0 && status.st_nlink == 1) {
+    return descriptor;
+  }
+  ::close(descriptor);
+  return -1;
+}
+
+/// Removes the tails that killed processes have left with nothing in them that their devices lack.
+void sweep() {
+  DIR* listing = ::opendir(directory);
+  if (listing == nullptr) return;
+  while (const dirent* entry = ::readdir(listing)) {
+    const std::string path = directory + std::string{entry->d_name};
+    const int descriptor = std::string_view{entry->d_name}.starts_with(prefix) ? open_own(path, 0) : -1;
+    if (descriptor < 0) continue;
+    Tail::Header header{};
+    if (::pread(descriptor, &header, sizeof header, 0) == sizeof header && header.version == format_version &&
+        header.written == header.head) {
+      ::unlink(path.c_str());
+    }
+    ::close(descriptor);
+  }
+  ::closedir(listing);
+}
+
+}  // namespace
+
+Tail::Tail(const Superblock& superblock, uint64_t device_identity)
+    : stretch_{superblock.stretch()},
+      path_{directory + std::string{prefix} +
+            std::to_string(mix(mix(superblock.store_id, device_identity), ::geteuid()))} {
+  const size_t size = block_size + stretch_ * stretch_count;
+  void* memory = MAP_FAILED;
+  if (device_identity != 0) descriptor_ = open_own(path_, O_CREAT);
+  if (descriptor_ >= 0 && ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size)) == 0) {
+    memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor_, 0);
+  }
+  if (memory != MAP_FAILED) {
+    sweep();
+  } else {
+    if (descriptor_ >= 0 && ::lseek(descriptor_, 0, SEEK_END) < static_cast<off_t>(size)) ::unlink(path_.c_str());
+    if (descriptor_ >= 0) ::close(descriptor_);
+    descriptor_ = -1;
+    memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED) throw std::bad_alloc{};
+  }
+  memory_ = {static_cast<std::byte*>(memory), size};
+}
+
+Tail::~Tail() {
+  if (is_lasting() && header().written == header().head) ::unlink(path_.c_str());
+  ::munmap(memory_.data(), memory_.size());
+  if (is_lasting()) ::close(descriptor_);
+}
+
+}  // namespace weir::labkvs

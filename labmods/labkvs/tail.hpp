@@ -1,0 +1,50 @@
+// The end of the log, in memory that outlasts the process: a write is acknowledged once it is here.
+#pragma once
+
+#include <atomic>
+#include <string>
+
+#include "format.hpp"
+
+namespace weir::labkvs {
+
+/// A ring of a few stretches. Its file in /dev/shm is named for the store and the device, so that whoever opens the
+/// store next finds it: a daemon, a program that hosts the stack, or `weir fsck`.
+class Tail {
+ public:
+  static constexpr size_t stretch_count = 4;
+
+  struct Header {
+    uint64_t version;
+    uint64_t epoch;
+    /// The device has the log up to `written`, and the ring has the rest, up to `head`.
+    std::atomic<uint64_t> written;
+    std::atomic<uint64_t> head;
+    /// Where on the device each stretch of the ring belongs.
+    std::array<uint64_t, stretch_count> places;
+  };
+
+  /// Takes up what is there. If `device_identity` is 0 or the file cannot be had, the memory is the process's own.
+  Tail(const Superblock& superblock, uint64_t device_identity);
+  Tail(const Tail&) = delete;
+  /// Removes the file, unless it holds something that the device does not.
+  ~Tail();
+
+  [[nodiscard]] bool is_lasting() const { return descriptor_ >= 0; }
+  [[nodiscard]] Header& header() const { return *reinterpret_cast<Header*>(memory_.data()); }
+  [[nodiscard]] std::byte* at(uint64_t position) const {
+    return &memory_[block_size + (position & (stretch_ * stretch_count - 1))];
+  }
+  [[nodiscard]] uint64_t& place_of_stretch(uint64_t position) const {
+    return header().places[position / stretch_ % stretch_count];
+  }
+  [[nodiscard]] uint64_t place_of(uint64_t position) const { return place_of_stretch(position) + position % stretch_; }
+
+ private:
+  uint64_t stretch_;
+  std::string path_;
+  int descriptor_ = -1;
+  std::span<std::byte> memory_;
+};
+
+}  // namespace weir::labkvs

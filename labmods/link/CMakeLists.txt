@@ -1,0 +1,1 @@
+weir_module(link SOURCES link.cc)

@@ -1,0 +1,101 @@
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <mutex>
+#include <weir/module.hpp>
+#include <weir/surroundings.hpp>
+#include <weir/text.hpp>
+
+namespace weir::labmods {
+
+/// To its own stack it is a driver. The other stack answers in a turn of its own, in which this one's cannot be taken
+/// without risking a deadlock, so answers are left in a list to be polled.
+struct Link {
+  static constexpr auto name = "link";
+  static constexpr auto help = "Goes on into another mounted stack, so that two mounts reach the same data";
+  static constexpr auto takes = Kind::any;
+  static constexpr auto role = Role::driver;
+
+  struct Options {
+    Located<std::string> to;
+    std::optional<std::string> at;
+
+    static constexpr auto fields =
+        std::tuple{required_field("to", &Options::to, "The name of a stack that was mounted before this one"),
+                   field("at", &Options::at, "The id of the module there that requests go to; left out, its first")};
+  };
+
+  struct Scratch {
+    Link* link;
+    Request* request;
+  };
+
+  static Result<> configure(const Options& wanted, Setup& setup) {
+    const auto& [to, where] = wanted.to;
+    if (to.starts_with("fs::/")) setup.holds_files();
+    if (to.starts_with("fs::/") || to.starts_with("kv::/")) return {};
+    return bad_input(where, in_quotes(to) + " is not the name of a file or key-value stack, such as kv::/lab");
+  }
+
+  Result<> start(Executor& given) {
+    executor = &given;
+    entrance = WEIR_TRY(given.surroundings().enter(options.to.value, options.at.value_or("")));
+    bell = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return bell >= 0 ? Result<>{} : system_failure("cannot make a link");
+  }
+  void stop() {
+    entrance.reset();
+    ::close(bell);
+  }
+
+  Verdict submit(Request& request, Context& context) {
+    if (request.asks_permission) return done(-EOPNOTSUPP);
+    auto& scratch = context.scratch<Scratch>() = {this, &request};
+    Request sent = request;
+    // The other stack is not told when these are unmapped.
+    sent.buffers = {};
+    ++in_flight;
+    expect_poll();
+    entrance->send(sent, on_reply, &scratch);
+    executor->poll_until_idle(bell);
+    return hold();
+  }
+
+  static void on_reply(void* argument, const Request& ended) {
+    const auto [link, request] = *static_cast<Scratch*>(argument);
+    const std::lock_guard lock{link->mutex};
+    link->answers.emplace_back(request, ended.result);
+    if (!link->is_about_to_look && !std::exchange(link->has_rung, true)) ::eventfd_write(link->bell, 1);
+  }
+
+  /// An answer that comes before then needs no bell.
+  void expect_poll() {
+    const std::lock_guard lock{mutex};
+    is_about_to_look = true;
+  }
+
+  bool poll() {
+    const std::lock_guard lock{mutex};
+    is_about_to_look = false;
+    if (eventfd_t rings = 0; std::exchange(has_rung, false)) ::eventfd_read(bell, &rings);
+    for (const auto& [request, result] : answers) executor->release(*request, done(result));
+    in_flight -= answers.size();
+    answers.clear();
+    return in_flight > 0;
+  }
+
+  Options options;
+  Executor* executor = nullptr;
+  std::unique_ptr<Entrance> entrance;
+  size_t in_flight = 0;
+  int bell = -1;
+
+  std::mutex mutex;
+  std::vector<std::pair<Request*, int64_t>> answers;
+  bool is_about_to_look = false;
+  bool has_rung = false;
+};
+
+}  // namespace weir::labmods
+
+WEIR_MODULE(weir::labmods::Link)

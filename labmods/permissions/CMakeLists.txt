@@ -1,0 +1,1 @@
+weir_module(permissions SOURCES permissions.cc)
