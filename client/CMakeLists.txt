@@ -1,7 +1,9 @@
 # It holds the whole runtime, to host a stack in the caller's process, and exports only the C API.
-file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc)
-add_library(weir SHARED ${native_sources})
-target_link_libraries(weir PRIVATE weir_runtime weir_modules)
+file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc ../labmods/kvs_api/*.cc)
+add_library(weir_native OBJECT ${native_sources})
+target_link_libraries(weir_native PUBLIC weir_runtime)
+add_library(weir SHARED)
+target_link_libraries(weir PRIVATE weir_native weir_runtime weir_modules)
 target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

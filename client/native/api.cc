@@ -1,16 +1,12 @@
 // The C API's functions: they check their arguments, and let no exception out.
 #include <weir/quantity.hpp>
 
-#include "client/native/native_stack.hpp"
+#include "client/native/handles.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/control/client.hpp"
 
 struct weir_runtime {
   std::filesystem::path directory;
-};
-
-struct weir_stack {
-  std::shared_ptr<weir::native::NativeStack> stack;
 };
 
 struct weir_queue {
@@ -22,19 +18,8 @@ struct weir_permit : weir::native::Permit {};
 namespace {
 
 using namespace weir;
+using native::guarded;
 using native::refuse;
-
-template <class Call, class... Pointers>
-auto guarded(Call call, Pointers*... needed) -> decltype(call()) {
-  try {
-    if ((... || (needed == nullptr))) return refuse(EINVAL, "an argument is NULL");
-    return call();
-  } catch (const std::bad_alloc&) {
-    return refuse(ENOMEM, "out of memory");
-  } catch (const std::exception& error) {
-    return refuse(EIO, error.what());
-  }
-}
 
 Duration duration_of(int64_t nanoseconds) { return nanoseconds < 0 ? Duration::max() : Duration{nanoseconds}; }
 

@@ -1,4 +1,5 @@
 #include <thread>
+#include <weir/surroundings.hpp>
 
 #include "client/native/process.hpp"
 #include "client/native/source.hpp"
@@ -47,6 +48,10 @@ class DaemonSource final : public Source {
   Result<Descriptor> open_segment(SegmentName::Part part) override {
     const SegmentName name{StackId{std::stoull(facts.id)}, part};
     return WEIR_TRY(call("open_segment", Value::map({{"name", name.text()}}))).second;
+  }
+
+  Result<Descriptor> open_tethers() override {
+    return WEIR_TRY(call("open_segment", Value::map({{"name", tethers_name}}))).second;
   }
 
  private:

@@ -1,6 +1,7 @@
 #include <sys/stat.h>
 
 #include <mutex>
+#include <weir/surroundings.hpp>
 #include <weir/text.hpp>
 
 #include "client/native/process.hpp"
@@ -86,6 +87,11 @@ class HostedSource final : public Source {
   Result<Descriptor> open_segment(SegmentName::Part part) override {
     const auto lock = WEIR_TRY(enter());
     return stack_->open_segment(part);
+  }
+
+  Result<Descriptor> open_tethers() override {
+    const auto lock = WEIR_TRY(enter());
+    return runtime_->open_segment(this_process(), tethers_name);
   }
 
  private:

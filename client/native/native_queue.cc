@@ -18,6 +18,7 @@ constexpr size_t tags_size = 192;
 constexpr size_t largest_buffer = (3_GiB).count;
 
 size_t text_size_of(const Source& source) {
+  if (source.facts.holds_files) return tags_size + size_t{2} * PATH_MAX;
   return tags_size + (source.facts.mount.starts_with("blk::") ? 0 : PATH_MAX);
 }
 
@@ -62,17 +63,18 @@ int NativeQueue::failure(ClientEnd::Wait wait) const {
 }
 
 int NativeQueue::add_text(Description& description, std::string_view key, std::string_view context,
-                          std::string_view thread) {
-  if (key.size() > text_size_ - tags_size) {
+                          std::string_view thread, std::string_view target) {
+  if (key.size() + target.size() > text_size_ - tags_size) {
     return refuse(ENAMETOOLONG,
                   "a key or path on this stack has at most " + std::to_string(text_size_ - tags_size) + " bytes");
   }
   description.text = static_cast<uint32_t>(buffer_size_ + description.slot * text_size_);
   description.path_length = static_cast<uint16_t>(key.size());
+  description.target_length = static_cast<uint16_t>(target.size());
   description.context_length = static_cast<uint8_t>(context.size());
   description.thread_length = static_cast<uint8_t>(thread.size());
   char* at = reinterpret_cast<char*>(&end_.rings().buffers[description.text]);
-  for (const std::string_view text : {key, context, thread}) at = std::copy(text.begin(), text.end(), at);
+  for (const std::string_view text : {key, target, context, thread}) at = std::copy(text.begin(), text.end(), at);
   return 0;
 }
 
@@ -155,6 +157,22 @@ int NativeQueue::descriptor() {
     rearm_pipe();
   }
   return pipe_.get();
+}
+
+int64_t NativeQueue::exchange(Description description, std::string_view path, std::string_view target,
+                              bool& is_answered) {
+  ThreadName room;
+  const std::string_view thread = source_->facts.reads_thread ? thread_name(room) : "";
+  description.slot = free_slots_.back();
+  if (const int error = add_text(description, path, thread_context(), thread, target); error != 0) return error;
+  free_slots_.pop_back();
+  end_.push(description);
+  end_.ring();
+  const ClientEnd::Wait wait = end_.wait(Duration::max(), source_->patience);
+  if (wait != ClientEnd::Wait::ready) return failure(wait);
+  free_slots_.push_back(description.slot);
+  is_answered = true;
+  return end_.pop().result;
 }
 
 int NativeQueue::ask(Message message, Op op, std::string_view path, uint64_t size) {

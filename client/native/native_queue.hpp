@@ -26,12 +26,15 @@ class NativeQueue {
 
   // For an idle queue.
 
+  /// One request, whose data is at the start of the buffer. It leaves a message only if `is_answered` stays false.
+  int64_t exchange(Description description, std::string_view path, std::string_view target, bool& is_answered);
   /// 1 if it is granted, and 0 if it has ended without a grant.
   int ask(Message message, Op op, std::string_view path, uint64_t size);
   void report(int64_t result);
 
  private:
-  int add_text(Description& description, std::string_view key, std::string_view context, std::string_view thread);
+  int add_text(Description& description, std::string_view key, std::string_view context, std::string_view thread,
+               std::string_view target = {});
   int failure(ClientEnd::Wait wait) const;
   void rearm_pipe();
 

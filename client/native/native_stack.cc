@@ -1,8 +1,13 @@
 #include "client/native/native_stack.hpp"
 
+#include <fcntl.h>
+
 #include <bit>
 #include <cstring>
+#include <weir/key_value.hpp>
 #include <weir/text.hpp>
+
+#include "runtime/base/random.hpp"
 
 namespace weir::native {
 namespace {
@@ -73,6 +78,39 @@ int64_t NativeStack::call_without_data(weir_op op, uint64_t size, uint64_t offse
   const int64_t result = call(**queue, request);
   give_back(std::move(*queue));
   return result;
+}
+
+int64_t NativeStack::exchange(const Exchange& request, FunctionRef<void(std::byte*)> before,
+                              FunctionRef<void(const std::byte*, int64_t)> after) {
+  Result<std::unique_ptr<NativeQueue>> queue = borrow(request.description.size);
+  // ENOENT would be taken to be about the key or the file.
+  if (!queue)
+    return queue.error().fault == Fault::not_found ? refuse(ESHUTDOWN, queue.error().text()) : refuse(queue.error());
+  before((*queue)->buffer().data());
+  bool is_answered = false;
+  const int64_t result = (*queue)->exchange(request.description, request.path, request.target, is_answered);
+  if (is_answered) after((*queue)->buffer().data(), result);
+  give_back(std::move(*queue));
+  if (result >= 0 || !is_answered) return result;
+  const auto error = static_cast<int>(-result);
+  return refuse(error, std::string{"cannot "} + request.verb + ' ' +
+                           (request.path.empty() ? "" : in_quotes(request.path) + ' ') + "in " +
+                           in_quotes(source_->facts.mount) + ": " + kv::complaint_of(error));
+}
+
+int64_t NativeStack::tether() {
+  const std::lock_guard lock{mutex_};
+  if (tethers_) return tether_;
+  Result<Descriptor> opened = source_->open_tethers();
+  if (!opened) return refuse(opened.error());
+  struct flock held {};
+  held.l_type = F_RDLCK;
+  held.l_start = tether_ = static_cast<int64_t>(random_number() >> 2U | 1U);
+  held.l_len = 1;
+  if (::fcntl(opened->get(), F_OFD_SETLK, &held) != 0)
+    return refuse(system_failure("cannot tether open files").value());
+  tethers_ = std::move(*opened);
+  return tether_;
 }
 
 Result<std::shared_ptr<const MappedEpoch>> NativeStack::current_epoch() {

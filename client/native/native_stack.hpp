@@ -6,6 +6,7 @@
 
 #include "client/native/inline_permit.hpp"
 #include "client/native/native_queue.hpp"
+#include "runtime/base/function_ref.hpp"
 
 namespace weir::native {
 
@@ -19,6 +20,16 @@ struct Permit {
   std::shared_ptr<std::atomic<uint32_t>> held{};
 };
 
+/// One request to a stack that stores keys or files.
+struct Exchange {
+  /// What it does, for a message: "get" makes "cannot get KEY in STACK: cause".
+  const char* verb;
+  /// Its `size` is that of the data.
+  Description description;
+  std::string_view path{};
+  std::string_view target{};
+};
+
 /// Its functions return what those of the C API do.
 class NativeStack {
  public:
@@ -28,6 +39,11 @@ class NativeStack {
 
   int64_t transfer(weir_op op, std::byte* data, size_t size, uint64_t offset);
   int64_t call_without_data(weir_op op, uint64_t size, uint64_t offset);
+  /// `before` fills in the data, and `after` is shown it with the result, if one came.
+  int64_t exchange(const Exchange& request, FunctionRef<void(std::byte*)> before,
+                   FunctionRef<void(const std::byte*, int64_t)> after);
+  /// The number by which a file stack knows that this process still has its files open, or a negated errno.
+  int64_t tether();
   int ask(Permit& permit, Op op, std::string_view path, uint64_t size);
   void report(Permit& permit, int64_t result);
 
@@ -41,6 +57,8 @@ class NativeStack {
   std::mutex mutex_;
   std::vector<std::unique_ptr<NativeQueue>> pool_;
   std::shared_ptr<const MappedEpoch> epoch_;
+  Descriptor tethers_;
+  int64_t tether_ = 0;
 };
 
 }  // namespace weir::native

@@ -17,6 +17,7 @@ class Source {
   virtual Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) = 0;
   virtual Result<Descriptor> open_pipe(uint64_t queue) = 0;
   virtual Result<Descriptor> open_segment(SegmentName::Part part) = 0;
+  virtual Result<Descriptor> open_tethers() = 0;
 
   StackFacts facts;
   std::atomic<Duration> patience = default_patience;

@@ -13,6 +13,9 @@ add_executable(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules spdlog::spdlog)
 
+# `weir kv` is a user of the native API, and the daemon has the door to the kernel's file system.
+target_link_libraries(weir_command PRIVATE weir_native $<TARGET_NAME_IF_EXISTS:weir_fuse>)
+
 # `weir run` starts its command as the interposer starts every later one.
 target_link_libraries(weir_command PRIVATE weir_guest_client)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})

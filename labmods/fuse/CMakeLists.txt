@@ -1,0 +1,11 @@
+# A door, not a stage: how the daemon mounts a stack in the kernel's file system.
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(fuse3 IMPORTED_TARGET GLOBAL fuse3>=3.10)
+if(NOT fuse3_FOUND)
+  message(STATUS "No libfuse3, so no `vfs: true`")
+  return()
+endif()
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_library(weir_fuse OBJECT ${sources})
+target_compile_definitions(weir_fuse PRIVATE FUSE_USE_VERSION=35)
+target_link_libraries(weir_fuse PUBLIC weir_runtime PkgConfig::fuse3)

@@ -1,0 +1,157 @@
+#include "door.hpp"
+
+#include <spawn.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <weir/text.hpp>
+
+#include "runtime/queued/threads.hpp"
+
+namespace weir::fuse_door {
+namespace {
+
+/// A call that waits for a limit or a lock keeps its thread.
+constexpr size_t most_threads = 256;
+/// A process may change its groups or its program at any time, and asking costs more than a request.
+constexpr Duration visitor_lifetime = 100ms;
+constexpr size_t most_visitors = 1024;
+
+thread_local std::string latest_complaint;
+
+void keep_complaint(fuse_log_level /*level*/, const char* format, va_list arguments) {
+  std::array<char, 256> text{};
+  std::vsnprintf(text.data(), text.size(), format, arguments);
+  latest_complaint = text.data();
+  if (latest_complaint.ends_with('\n')) latest_complaint.pop_back();
+}
+
+/// A daemon that was killed has left its mount behind, with nobody to answer.
+void remove_dead_mount(const std::string& path) {
+  struct stat status {};
+  if (::stat(path.c_str(), &status) == 0 || errno != ENOTCONN || ::umount2(path.c_str(), MNT_DETACH) == 0) return;
+  const std::array<const char*, 5> words{"fusermount3", "-uzq", "--", path.c_str(), nullptr};
+  pid_t child = 0;
+  if (::posix_spawnp(&child, words[0], nullptr, nullptr, const_cast<char* const*>(words.data()), environ) == 0) {
+    ::waitpid(child, nullptr, 0);
+  }
+}
+
+void read_process(pid_t pid, Visitor& visitor) {
+  const std::string directory = "/proc/" + std::to_string(pid);
+  std::ifstream status{directory + "/status"};
+  for (std::string line; std::getline(status, line);) {
+    std::istringstream words{line.substr(line.find(':') + 1)};
+    if (line.starts_with("Tgid:")) words >> visitor.caller.pid;
+    if (!line.starts_with("Groups:")) continue;
+    for (uint32_t group = 0; words >> group;) visitor.groups.push_back(group);
+    break;
+  }
+  std::error_code unknown;
+  visitor.program = std::filesystem::read_symlink(directory + "/exe", unknown).filename();
+  visitor.caller.other_groups = visitor.groups;
+  visitor.caller.program = visitor.caller.resolved_program = visitor.program;
+}
+
+[[gnu::constructor]] void offer_door() {
+  VfsDoor::opener = [](const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance) {
+    return (wish.backing.empty() ? serve_store : serve_backing)(wish, std::move(entrance));
+  };
+}
+
+}  // namespace
+
+const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
+  thread_local std::shared_ptr<const Visitor> current;
+  const Instant now = std::chrono::steady_clock::now();
+  {
+    const std::lock_guard lock{mutex_};
+    if (visitors_.size() > most_visitors) visitors_.clear();
+    current = visitors_[pid];
+  }
+  if (current && current->caller.user == user && current->caller.group == group &&
+      now - current->seen_at < visitor_lifetime) {
+    return *current;
+  }
+  const auto found = std::make_shared<Visitor>();
+  found->caller = {user, group, static_cast<uint32_t>(pid)};
+  found->seen_at = now;
+  if (pid > 0) read_process(pid, *found);
+  found->is_allowed = stack->allows(found->caller);
+  const std::lock_guard lock{mutex_};
+  current = visitors_[pid] = found;
+  return *current;
+}
+
+Result<> Door::mount(const Wish& wish, const char* more_options,
+                     const std::function<fuse_session*(fuse_args*)>& make_session) {
+  const std::string failure = "cannot mount " + in_quotes(mount_point) + " through FUSE";
+  remove_dead_mount(mount_point);
+  std::error_code error;
+  has_made_mount_point_ = std::filesystem::create_directories(mount_point, error);
+  if (error) return fail(failure + ": " + error.message());
+
+  fuse_set_log_func(keep_complaint);
+  latest_complaint = "fusermount3 refused; the daemon's log has its reason";
+  std::string options =
+      std::string{"-ofsname=weir,subtype=weir,noatime"} + more_options + (wish.is_shared ? ",allow_other" : "");
+  std::string program = "weir";
+  std::array words{program.data(), options.data()};
+  fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
+  fuse_session* session = make_session(&arguments);
+  fuse_opt_free_args(&arguments);
+  if (session == nullptr || fuse_session_mount(session, mount_point.c_str()) != 0) {
+    return fail(failure + ": " + printable(latest_complaint) +
+                "; without `vfs: true`, `weir run` still reaches a store");
+  }
+  session_ = session;
+  const std::lock_guard lock{mutex_};
+  add_thread();
+  return {};
+}
+
+void Door::unmount() {
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = true;
+  }
+  // Nothing else ends a read of /dev/fuse while some process still has a file open, so libfuse does the same.
+  for (std::thread& thread : threads_) ::pthread_cancel(thread.native_handle());
+  for (std::thread& thread : threads_) thread.join();
+  if (session_ != nullptr) fuse_session_unmount(session_);
+  if (has_made_mount_point_) ::rmdir(mount_point.c_str());
+}
+
+void Door::add_thread() {
+  threads_.push_back(start_thread("weir-fuse", [this] { serve(); }));
+  ++idle_;
+}
+
+void Door::serve() {
+  struct Buffer : fuse_buf {
+    ~Buffer() { std::free(mem); }
+  } buffer{};
+  for (;;) {
+    ::pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, nullptr);
+    const int size = fuse_session_receive_buf(session_, &buffer);
+    ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
+    if (size == -EINTR) continue;
+    if (size <= 0) return;
+    try {
+      const std::lock_guard lock{mutex_};
+      if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads) add_thread();
+    } catch (const std::exception&) {
+      // The threads that there are go on.
+    }
+    fuse_session_process_buf(session_, &buffer);
+    const std::lock_guard lock{mutex_};
+    ++idle_;
+  }
+}
+
+}  // namespace weir::fuse_door

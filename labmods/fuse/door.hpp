@@ -1,0 +1,61 @@
+// A FUSE mount and its threads. The kernel is told to keep no names or attributes, so it sees what other doors do.
+#pragma once
+
+#include <fuse_lowlevel.h>
+
+#include <list>
+#include <mutex>
+#include <thread>
+
+#include "runtime/stack/neighbourhood.hpp"
+
+namespace weir::fuse_door {
+
+/// Who made a call, as far as /proc tells.
+struct Visitor {
+  Visitor() = default;
+  Visitor(const Visitor&) = delete;
+
+  Caller caller;
+  bool is_allowed = false;
+  std::vector<uint32_t> groups;
+  std::string program;
+  Instant seen_at{};
+};
+
+class Door : public VfsDoor {
+ public:
+  [[nodiscard]] size_t open_files() const override { return open_count; }
+  /// It holds until this thread's next call.
+  const Visitor& visitor(uint32_t user, uint32_t group, pid_t pid);
+
+  const std::string mount_point;
+  const std::unique_ptr<Entrance> stack;
+  std::atomic<size_t> open_count = 0;
+
+ protected:
+  Door(const Wish& wish, std::unique_ptr<Entrance> entrance) : mount_point{wish.path}, stack{std::move(entrance)} {}
+
+  /// `make_session` is given the mount's options, and returns null if it fails. The session stays the caller's.
+  Result<> mount(const Wish& wish, const char* more_options,
+                 const std::function<fuse_session*(fuse_args*)>& make_session);
+  /// Before what the threads use is destroyed.
+  void unmount();
+
+ private:
+  void add_thread();
+  void serve();
+
+  fuse_session* session_ = nullptr;
+  bool has_made_mount_point_ = false;
+  std::mutex mutex_;
+  std::list<std::thread> threads_;
+  size_t idle_ = 0;
+  bool is_stopping_ = false;
+  std::map<pid_t, std::shared_ptr<const Visitor>> visitors_;
+};
+
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance);
+Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance);
+
+}  // namespace weir::fuse_door

@@ -1,0 +1,435 @@
+// A stack that holds its files. Its numbers for them are the kernel's too, so each call is one request.
+#include <sys/file.h>
+
+#include <unordered_map>
+#include <weir/key_value.hpp>
+#include <weir/posix_files.hpp>
+
+#include "door.hpp"
+
+namespace weir::fuse_door {
+namespace {
+
+using files::Call;
+
+static_assert(files::root == FUSE_ROOT_ID);
+
+/// A directory as it was when a program began to read it.
+struct Listing {
+  uint64_t handle;
+  std::vector<std::pair<std::string, files::DirectoryEntry>> entries{};
+};
+
+class StoreDoor final : public Door {
+ public:
+  StoreDoor(const Wish& wish, std::unique_ptr<Entrance> entrance) : Door{wish, std::move(entrance)} {}
+  ~StoreDoor() override {
+    unmount();
+    if (session_ != nullptr) fuse_session_destroy(session_);
+  }
+
+  Result<> open(const Wish& wish, const fuse_lowlevel_ops& operations) {
+    return mount(wish, "", [&](fuse_args* arguments) {
+      return session_ = fuse_session_new(arguments, &operations, sizeof operations, this);
+    });
+  }
+
+  /// The path by which the kernel last looked it up, for rules to match.
+  std::string path_of(uint64_t node) {
+    const std::lock_guard lock{mutex_};
+    const auto found = known_.find(node);
+    return found != known_.end() ? found->second.path : mount_point;
+  }
+  void remember(uint64_t node, const std::string& path) {
+    const std::lock_guard lock{mutex_};
+    Known& known = known_[node];
+    known.path = path;
+    ++known.lookups;
+  }
+  void forget(uint64_t node, uint64_t lookups) {
+    const std::lock_guard lock{mutex_};
+    const auto found = known_.find(node);
+    if (found != known_.end() && (found->second.lookups -= lookups) == 0) known_.erase(found);
+  }
+
+ private:
+  struct Known {
+    std::string path;
+    uint64_t lookups = 0;
+  };
+
+  fuse_session* session_ = nullptr;
+  std::mutex mutex_;
+  std::unordered_map<uint64_t, Known> known_;
+};
+
+/// One call of the kernel's, about a file or a name in a directory.
+class Exchange {
+ public:
+  Exchange(fuse_req_t request, uint64_t node, const char* name = nullptr, uint64_t handle = 0)
+      : door{*static_cast<StoreDoor*>(fuse_req_userdata(request))}, request_{request}, path_{door.path_of(node)} {
+    if (path_.size() > files::longest_path - files::longest_name - 1) path_ = door.mount_point;
+    call.start = {node, handle, path_.size()};
+    if (name != nullptr) path_.append("/").append(name);
+  }
+
+  /// The payload: this thread's, until its next call.
+  static std::span<std::byte> room(size_t size) {
+    thread_local kv::Buffer buffer;
+    if (buffer.size() < sizeof(Call) + size) buffer = kv::Buffer{sizeof(Call) + size};
+    return buffer.bytes().subspan(sizeof(Call), size);
+  }
+
+  int64_t send(Op op, std::string_view target = {}, std::span<std::byte> payload = room(0)) {
+    const std::span data{payload.data() - sizeof call, sizeof call + payload.size()};
+    std::memcpy(data.data(), &call, sizeof call);
+    const int64_t result = submit({.op = op, .data = data, .target = target, .flags = files::flag::no_follow});
+    std::memcpy(&call, data.data(), sizeof call);
+    return result;
+  }
+
+  /// What is done to an open file was allowed when it was opened.
+  int64_t submit(Request request) {
+    const fuse_ctx& context = *fuse_req_ctx(request_);
+    const Visitor& visitor = door.visitor(context.uid, context.gid, context.pid);
+    if (!visitor.is_allowed && call.start.handle == 0) return -EACCES;
+    request.caller = &visitor.caller;
+    request.path = path_;
+    request.size = {request.data.size()};
+    return door.stack->call(request);
+  }
+
+  /// True if it has answered with the error.
+  [[nodiscard]] bool has_failed(int64_t result) const {
+    if (result < 0) answer(result);
+    return result < 0;
+  }
+  void answer(int64_t result) const { fuse_reply_err(request_, static_cast<int>(-std::min<int64_t>(result, 0))); }
+  void answer_with_bytes(int64_t size, std::span<const std::byte> bytes) const {
+    if (!has_failed(size))
+      fuse_reply_buf(request_, reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(size));
+  }
+  void answer_with_status(int64_t result) const {
+    const struct stat status = files::to_stat(call.status);
+    if (!has_failed(result)) fuse_reply_attr(request_, &status, 0);
+  }
+  void answer_with_entry(int64_t result, const fuse_file_info* opened = nullptr) {
+    if (has_failed(result)) return;
+    fuse_entry_param entry{};
+    entry.ino = call.status.node;
+    entry.attr = files::to_stat(call.status);
+    door.remember(entry.ino, path_);
+    if ((opened != nullptr ? fuse_reply_create(request_, &entry, opened) : fuse_reply_entry(request_, &entry)) == 0)
+      return;
+    door.forget(entry.ino, 1);
+    if (opened != nullptr) close_unanswered(opened->fh);
+  }
+
+  /// Whether a write appends is said with each, since the kernel also writes mapped pages back through any handle.
+  int64_t open(fuse_file_info& file) {
+    call.option = static_cast<uint32_t>(file.flags & ~(O_APPEND | O_SYNC));
+    const int64_t handle = send(Op::open);
+    file.fh = static_cast<uint64_t>(handle);
+    if (handle >= 0) ++door.open_count;
+    return handle;
+  }
+
+  /// The kernel's request is gone, so this is the daemon's own.
+  void close_unanswered(uint64_t handle) {
+    static constexpr Caller daemon;
+    call = {.start = {.handle = handle}};
+    const auto data = std::as_writable_bytes(std::span{&call, 1});
+    door.stack->call({.op = Op::close, .size = {data.size()}, .caller = &daemon, .data = data});
+    --door.open_count;
+  }
+
+  StoreDoor& door;
+  Call call;
+
+ private:
+  fuse_req_t request_;
+  std::string path_;
+};
+
+Listing& listing_of(const fuse_file_info* file) { return *reinterpret_cast<Listing*>(file->fh); }
+
+void set_attributes(fuse_req_t request, fuse_ino_t node, struct stat* wanted, int which, fuse_file_info* file) {
+  const auto has = [which](int bits) { return (which & bits) != 0; };
+  Exchange exchange{request, node, nullptr, file != nullptr && has(FUSE_SET_ATTR_SIZE) ? file->fh : 0};
+  Call& call = exchange.call;
+  int64_t result = exchange.send(Op::stat);
+  if (result == 0 && has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) {
+    if (has(FUSE_SET_ATTR_UID)) call.user = wanted->st_uid;
+    if (has(FUSE_SET_ATTR_GID)) call.group = wanted->st_gid;
+    result = exchange.send(Op::chown);
+  }
+  if (result == 0 && has(FUSE_SET_ATTR_MODE)) {
+    call.mode = wanted->st_mode;
+    result = exchange.send(Op::chmod);
+  }
+  if (result == 0 && has(FUSE_SET_ATTR_SIZE)) {
+    call.first = wanted->st_size;
+    result = exchange.send(Op::truncate);
+  } else if (result == 0 && has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
+    const auto time = [&](int is_set, int is_now, const timespec& given) {
+      return has(is_now) ? files::time_now : (has(is_set) ? files::to_time(given) : files::time_unchanged);
+    };
+    call.first = time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim);
+    call.second = time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim);
+    result = exchange.send(Op::utime);
+  }
+  exchange.answer_with_status(result);
+}
+
+void make(fuse_req_t request, Op op, fuse_ino_t parent, const char* name, mode_t mode, dev_t device, const char* text) {
+  Exchange exchange{request, parent, name};
+  exchange.call.mode = mode;
+  exchange.call.first = static_cast<int64_t>(device);
+  exchange.answer_with_entry(exchange.send(op, text));
+}
+
+void answer(fuse_req_t request, Op op, fuse_ino_t node, const char* name, uint32_t mode = 0) {
+  Exchange exchange{request, node, name};
+  exchange.call.mode = mode;
+  exchange.answer(exchange.send(op));
+}
+
+void close_file(fuse_req_t request, fuse_ino_t node, uint64_t handle, files::Closing how, uint64_t lock_owner) {
+  Exchange exchange{request, node, nullptr, handle};
+  exchange.call.option = uint32_t(how);
+  exchange.call.lock.owner = lock_owner;
+  exchange.send(Op::close);
+  if (how == files::Closing::file) --exchange.door.open_count;
+  exchange.answer(0);
+}
+
+void read_directory(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset, fuse_file_info* file) {
+  Listing& listing = listing_of(file);
+  Exchange exchange{request, node, nullptr, listing.handle};
+  if (offset == 0) listing.entries.clear();
+  for (bool has_more = listing.entries.empty(); has_more;) {
+    const std::span room = Exchange::room((64_KiB).count);
+    const int64_t filled =
+        exchange.send(Op::readdir, listing.entries.empty() ? "" : listing.entries.back().first, room);
+    if (exchange.has_failed(filled)) return;
+    has_more = filled > 0;
+    std::span<const std::byte> page = room.first(static_cast<size_t>(filled));
+    files::DirectoryEntry entry{};
+    for (std::string_view name = files::take_entry(page, entry); !name.empty(); name = files::take_entry(page, entry)) {
+      listing.entries.emplace_back(name, entry);
+    }
+  }
+  const std::span room = Exchange::room(size);
+  size_t filled = 0;
+  for (auto index = static_cast<size_t>(offset); index < listing.entries.size(); ++index) {
+    const auto& [name, entry] = listing.entries[index];
+    struct stat status {};
+    status.st_ino = entry.node;
+    status.st_mode = mode_t{entry.type} << 12U;
+    const size_t needed = fuse_add_direntry(request, reinterpret_cast<char*>(room.data()) + filled, size - filled,
+                                            name.c_str(), &status, static_cast<off_t>(index + 1));
+    if (needed > size - filled) break;
+    filled += needed;
+  }
+  exchange.answer_with_bytes(static_cast<int64_t>(filled), room);
+}
+
+void use_attribute(fuse_req_t request, fuse_ino_t node, files::Attribute action, const char* name, size_t size,
+                   const char* value = nullptr, int flags = 0) {
+  Exchange exchange{request, node};
+  exchange.call.option = uint32_t(action);
+  exchange.call.mode = static_cast<uint32_t>(flags);
+  exchange.call.first = static_cast<int64_t>(size);
+  const std::span room = Exchange::room(size);
+  if (value != nullptr) std::memcpy(room.data(), value, size);
+  const int64_t result = exchange.send(Op::xattr, name, room);
+  if (result < 0 || action == files::Attribute::set || action == files::Attribute::remove)
+    return exchange.answer(result);
+  if (size > 0) return exchange.answer_with_bytes(result, room);
+  fuse_reply_xattr(request, static_cast<size_t>(result));
+}
+
+/// A stack answers at once, so waiting for a lock is asking again.
+void set_lock(fuse_req_t request, fuse_ino_t node, const fuse_file_info* file, files::Lock lock, bool waits) {
+  Exchange exchange{request, node, nullptr, file->fh};
+  lock.owner = file->lock_owner;
+  for (Duration pause = 100us;; pause = std::min<Duration>(2 * pause, 20ms)) {
+    exchange.call.lock = lock;
+    const int64_t result = exchange.send(Op::lock);
+    if (result != -EAGAIN || !waits) return exchange.answer(result);
+    if (fuse_req_interrupted(request) != 0) return exchange.answer(-EINTR);
+    std::this_thread::sleep_for(pause);
+  }
+}
+
+void add_names(fuse_lowlevel_ops& all) {
+  using Node = fuse_ino_t;
+  all.lookup = [](fuse_req_t request, Node parent, const char* name) {
+    Exchange exchange{request, parent, name};
+    exchange.answer_with_entry(exchange.send(Op::stat));
+  };
+  all.forget = [](fuse_req_t request, Node node, uint64_t lookups) {
+    static_cast<StoreDoor*>(fuse_req_userdata(request))->forget(node, lookups);
+    fuse_reply_none(request);
+  };
+  all.mknod = [](fuse_req_t request, Node parent, const char* name, mode_t mode, dev_t device) {
+    make(request, Op::mknod, parent, name, mode, device, "");
+  };
+  all.mkdir = [](fuse_req_t request, Node parent, const char* name, mode_t mode) {
+    make(request, Op::mkdir, parent, name, mode, 0, "");
+  };
+  all.symlink = [](fuse_req_t request, const char* text, Node parent, const char* name) {
+    make(request, Op::symlink, parent, name, 0, 0, text);
+  };
+  all.unlink = [](fuse_req_t request, Node parent, const char* name) { answer(request, Op::unlink, parent, name); };
+  all.rmdir = [](fuse_req_t request, Node parent, const char* name) { answer(request, Op::rmdir, parent, name); };
+  all.rename = [](fuse_req_t request, Node parent, const char* name, Node new_parent, const char* new_name,
+                  unsigned flags) {
+    Exchange exchange{request, parent, name};
+    exchange.call.target_start = {new_parent};
+    exchange.call.option = flags;
+    exchange.answer(exchange.send(Op::rename, new_name));
+  };
+  all.link = [](fuse_req_t request, Node node, Node new_parent, const char* new_name) {
+    Exchange exchange{request, node};
+    exchange.call.target_start = {new_parent};
+    exchange.answer_with_entry(exchange.send(Op::link, new_name));
+  };
+  all.readlink = [](fuse_req_t request, Node node) {
+    Exchange exchange{request, node};
+    const std::span room = Exchange::room(files::longest_path);
+    exchange.answer_with_bytes(exchange.send(Op::readlink, "", room), room);
+  };
+  all.opendir = [](fuse_req_t request, Node node, fuse_file_info* file) {
+    Exchange exchange{request, node};
+    if (exchange.has_failed(exchange.open(*file))) return;
+    auto* listing = new Listing{file->fh};
+    file->fh = reinterpret_cast<uint64_t>(listing);
+    if (fuse_reply_open(request, file) != 0) exchange.close_unanswered(std::unique_ptr<Listing> { listing } -> handle);
+  };
+  all.readdir = read_directory;
+  all.releasedir = [](fuse_req_t request, Node node, fuse_file_info* file) {
+    close_file(
+        request, node, std::unique_ptr<Listing> { &listing_of(file) } -> handle, files::Closing::file, 0);
+  };
+}
+
+void add_attributes(fuse_lowlevel_ops& all) {
+  using files::Attribute;
+  using Node = fuse_ino_t;
+  all.getattr = [](fuse_req_t request, Node node, fuse_file_info* /*file*/) {
+    Exchange exchange{request, node};
+    exchange.answer_with_status(exchange.send(Op::stat));
+  };
+  all.setattr = set_attributes;
+  all.access = [](fuse_req_t request, Node node, int wanted) {
+    answer(request, Op::access, node, nullptr, static_cast<uint32_t>(wanted));
+  };
+  all.getxattr = [](fuse_req_t request, Node node, const char* name, size_t size) {
+    use_attribute(request, node, Attribute::get, name, size);
+  };
+  all.setxattr = [](fuse_req_t request, Node node, const char* name, const char* value, size_t size, int flags) {
+    use_attribute(request, node, Attribute::set, name, size, value, flags);
+  };
+  all.listxattr = [](fuse_req_t request, Node node, size_t size) {
+    use_attribute(request, node, Attribute::list, "", size);
+  };
+  all.removexattr = [](fuse_req_t request, Node node, const char* name) {
+    use_attribute(request, node, Attribute::remove, name, 0);
+  };
+  all.statfs = [](fuse_req_t request, Node /*node*/) {
+    Exchange exchange{request, files::root};
+    files::Space space{};
+    const std::span room = Exchange::room(sizeof space);
+    if (exchange.has_failed(exchange.send(Op::statfs, "", room))) return;
+    std::memcpy(&space, room.data(), sizeof space);
+    const struct statvfs converted = files::to_statvfs(space);
+    fuse_reply_statfs(request, &converted);
+  };
+}
+
+void add_open_files(fuse_lowlevel_ops& all) {
+  using Node = fuse_ino_t;
+  using Family = files::Lock::Family;
+  all.open = [](fuse_req_t request, Node node, fuse_file_info* file) {
+    Exchange exchange{request, node};
+    if (!exchange.has_failed(exchange.open(*file)) && fuse_reply_open(request, file) != 0)
+      exchange.close_unanswered(file->fh);
+  };
+  all.create = [](fuse_req_t request, Node parent, const char* name, mode_t mode, fuse_file_info* file) {
+    Exchange exchange{request, parent, name};
+    exchange.call.mode = mode;
+    file->flags |= O_NOFOLLOW;
+    exchange.answer_with_entry(exchange.open(*file), file);
+  };
+  all.read = [](fuse_req_t request, Node node, size_t size, off_t offset, fuse_file_info* file) {
+    Exchange exchange{request, node, nullptr, file->fh};
+    const std::span room = Exchange::room(size);
+    exchange.answer_with_bytes(
+        exchange.submit({.offset = static_cast<uint64_t>(offset), .data = room, .argument = file->fh}), room);
+  };
+  all.write = [](fuse_req_t request, Node node, const char* bytes, size_t size, off_t offset, fuse_file_info* file) {
+    Exchange exchange{request, node, nullptr, file->fh};
+    const bool appends = (file->flags & O_APPEND) != 0 && file->writepage == 0;
+    const int64_t moved = exchange.submit({.op = Op::write,
+                                           .offset = static_cast<uint64_t>(offset),
+                                           .data = {reinterpret_cast<std::byte*>(const_cast<char*>(bytes)), size},
+                                           .argument = file->fh,
+                                           .flags = appends ? files::flag::append : 0});
+    if (!exchange.has_failed(moved)) fuse_reply_write(request, static_cast<size_t>(moved));
+  };
+  all.flush = [](fuse_req_t request, Node node, fuse_file_info* file) {
+    close_file(request, node, file->fh, files::Closing::only_locks, file->lock_owner);
+  };
+  all.release = [](fuse_req_t request, Node node, fuse_file_info* file) {
+    close_file(request, node, file->fh, files::Closing::file, 0);
+  };
+  all.fsync = all.fsyncdir = [](fuse_req_t request, Node node, int /*only_data*/, fuse_file_info* /*file*/) {
+    answer(request, Op::sync, node, nullptr);
+  };
+  all.fallocate = [](fuse_req_t request, Node node, int mode, off_t offset, off_t size, fuse_file_info* file) {
+    Exchange exchange{request, node, nullptr, file->fh};
+    exchange.call.option = static_cast<uint32_t>(mode);
+    exchange.call.first = offset;
+    exchange.call.second = size;
+    exchange.answer(exchange.send(Op::fallocate));
+  };
+  all.lseek = [](fuse_req_t request, Node node, off_t offset, int whence, fuse_file_info* file) {
+    Exchange exchange{request, node, nullptr, file->fh};
+    exchange.call.option = static_cast<uint32_t>(whence);
+    exchange.call.first = offset;
+    const int64_t found = exchange.send(Op::seek);
+    if (!exchange.has_failed(found)) fuse_reply_lseek(request, found);
+  };
+  all.getlk = [](fuse_req_t request, Node node, fuse_file_info* file, struct flock* lock) {
+    Exchange exchange{request, node, nullptr, file->fh};
+    exchange.call.option = 1;
+    exchange.call.lock = files::to_lock(*lock, Family::process);
+    exchange.call.lock.owner = file->lock_owner;
+    if (exchange.has_failed(exchange.send(Op::lock))) return;
+    files::take_answer(*lock, exchange.call.lock);
+    lock->l_pid = std::max(lock->l_pid, 0);
+    fuse_reply_lock(request, lock);
+  };
+  all.setlk = [](fuse_req_t request, Node node, fuse_file_info* file, struct flock* lock, int waits) {
+    set_lock(request, node, file, files::to_lock(*lock, Family::process), waits != 0);
+  };
+  all.flock = [](fuse_req_t request, Node node, fuse_file_info* file, int how) {
+    const uint8_t type = (how & LOCK_UN) != 0 ? F_UNLCK : ((how & LOCK_EX) != 0 ? F_WRLCK : F_RDLCK);
+    set_lock(request, node, file, {0, 0, 0, 0, type, SEEK_SET, Family::flock}, (how & LOCK_NB) == 0);
+  };
+}
+
+}  // namespace
+
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance) {
+  fuse_lowlevel_ops operations{};
+  add_names(operations);
+  add_attributes(operations);
+  add_open_files(operations);
+  auto door = std::make_unique<StoreDoor>(wish, std::move(entrance));
+  WEIR_TRY(door->open(wish, operations));
+  return door;
+}
+
+}  // namespace weir::fuse_door

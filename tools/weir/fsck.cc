@@ -1,0 +1,103 @@
+#include <unistd.h>
+
+#include <weir/quantity.hpp>
+#include <weir/text.hpp>
+
+#include "runtime/base/install_tree.hpp"
+#include "runtime/base/yaml.hpp"
+#include "runtime/live/live_stack.hpp"
+#include "runtime/runtime.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/live/target.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/store/inspection.hpp"
+
+namespace weir::cli {
+namespace {
+
+std::string amount_of(const Findings& findings, const char* items) {
+  return std::to_string(findings.items) + ' ' + items + ", " + std::to_string(findings.bytes) + " bytes";
+}
+
+/// One line that changes, on a terminal; elsewhere a line every few seconds.
+class ProgressLine {
+ public:
+  explicit ProgressLine(const char* items) : items_{items} {}
+  ProgressLine(const ProgressLine&) = delete;
+  ~ProgressLine() {
+    if (is_terminal_) std::fputs("\r\033[K", stderr);
+  }
+
+  void operator()(const Findings& findings, uint64_t used) {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - shown_at_ < (is_terminal_ ? 200ms : 5000ms)) return;
+    shown_at_ = now;
+    std::fprintf(stderr, "%sweir: read %s; the store uses %s%s", is_terminal_ ? "\r\033[K" : "",
+                 amount_of(findings, items_).c_str(), std::to_string(used).c_str(), is_terminal_ ? "" : "\n");
+  }
+
+ private:
+  const char* items_;
+  bool is_terminal_ = ::isatty(STDERR_FILENO) != 0;
+  std::chrono::steady_clock::time_point shown_at_ = std::chrono::steady_clock::now();
+};
+
+Result<Findings> inspect(Plan plan, const std::string& directory, const std::string& export_to, const char* items) {
+  const MountName mount = plan.mount;
+  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::inspection, {.guards_segments = false}));
+  WEIR_TRY(runtime->mount(std::move(plan)));
+  const MountedStack& stack = WEIR_TRY(runtime->stack({.is_admin = true}, mount.text()))->mounted();
+  for (const std::string& note : stack.take_notes()) say(note);
+  const std::unique_ptr<Entrance> entrance = stack.enter();
+  ProgressLine progress{items};
+  const Inspection inspection{*entrance, export_to, std::ref(progress)};
+  return mount.kind == Kind::file ? inspect_files(inspection) : inspect_keys(inspection);
+}
+
+Result<int> check_store(const Arguments& arguments) {
+  const std::string file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
+  const Value document = WEIR_TRY(load_yaml(file));
+  Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  const std::string name = plan.mount.text();
+  if (!plan.holds_files && plan.mount.kind != Kind::key_value) {
+    return fail(in_quotes(name) + " stores neither keys nor files, so there is nothing to check", Fault::bad_input);
+  }
+  const std::string export_to = arguments.value("--export").value_or("");
+  std::error_code ignored;
+  if (arguments.has("--export") && (export_to.empty() || std::filesystem::exists(export_to, ignored))) {
+    return fail("--export needs a path at which there is nothing yet", Fault::bad_input);
+  }
+
+  const char* items = plan.holds_files ? "files" : "keys";
+  std::string directory = (private_directories_parent() / "weir-fsck-XXXXXX").string();
+  if (::mkdtemp(directory.data()) == nullptr) return system_failure("cannot make " + in_quotes(directory));
+  Result<Findings> inspected = inspect(std::move(plan), directory, export_to, items);
+  std::filesystem::remove_all(directory, ignored);
+  const Findings findings = WEIR_TRY(std::move(inspected));
+
+  if (arguments.has("--json")) {
+    print_json(Value::map({{"mount", name},
+                           {"is_clean", findings.problems.empty()},
+                           {items, findings.items},
+                           {"bytes", findings.bytes},
+                           {"problems", Value::list({findings.problems.begin(), findings.problems.end()})}}));
+  } else {
+    for (const std::string& problem : findings.problems) print(problem + '\n');
+    print(printable(name) + (findings.problems.empty() ? " is clean: " : " is damaged: ") + amount_of(findings, items) +
+          '\n');
+  }
+  return findings.problems.empty() ? 0 : 1;
+}
+
+const Registration registration{{
+    .name = "fsck",
+    .summary = "Check the store of a stack that is not mounted, and save what a damaged one still holds",
+    .example = "weir fsck lab.yaml\nweir fsck lab.yaml --export saved",
+    .options = {{"--export", "PATH", "Save all that can be read: files in a new directory, keys for `weir kv import`"},
+                json_option},
+    .operands = {{"FILE", "A stack file, or the name of a ready stack"}},
+    .run = check_store,
+}};
+
+}  // namespace
+}  // namespace weir::cli

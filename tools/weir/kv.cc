@@ -1,0 +1,225 @@
+#include <weir/quantity.hpp>
+#include <weir/store.hpp>
+#include <weir/text.hpp>
+
+#include "runtime/base/install_tree.hpp"
+#include "tools/weir/command.hpp"
+#include "tools/weir/output.hpp"
+#include "tools/weir/store/archive.hpp"
+
+namespace weir::cli {
+namespace {
+
+using client::Durability;
+using client::Store;
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
+
+constexpr int no_such_key = 3;
+constexpr size_t keys_in_a_page = 4096;
+
+/// What follows the action and the stack's name.
+struct Job {
+  const Arguments& arguments;
+  std::string stack;
+  std::vector<std::string> words;
+
+  [[nodiscard]] std::string word(size_t index, const char* otherwise) const {
+    return index < words.size() ? words[index] : otherwise;
+  }
+};
+
+Result<File> open_file(const std::string& name, bool is_written) {
+  if (name == "-") return File{is_written ? stdout : stdin, [](std::FILE* /*file*/) { return 0; }};
+  File file{std::fopen(name.c_str(), is_written ? "we" : "re"), std::fclose};
+  if (file) return file;
+  return fail(system_failure("cannot open " + in_quotes(name)).value().message,
+              is_written ? Fault::failed : Fault::bad_input);
+}
+
+/// Shows `take` the file a part at a time, for as long as it answers true.
+template <class Take>
+Result<> read_parts(std::FILE* file, const std::string& name, Take take) {
+  std::string part((256_KiB).count, '\0');
+  while (const size_t size = std::fread(part.data(), 1, part.size(), file)) {
+    if (!take(std::string_view{part.data(), size})) break;
+  }
+  return std::ferror(file) == 0 ? Result<>{} : system_failure("cannot read " + in_quotes(name));
+}
+
+template <class Visit>
+Result<> for_each_key(const Store& store, const std::string& prefix, Visit visit) {
+  for (std::string after;;) {
+    const std::vector<std::string> page = store.list(prefix, after, keys_in_a_page);
+    for (const std::string& key : page) WEIR_TRY(visit(key));
+    if (page.size() < keys_in_a_page) return {};
+    after = page.back();
+  }
+}
+
+Result<int> missing(const Job& job) {
+  say("there is no key " + in_quotes(job.words[0]) + " in " + in_quotes(job.stack));
+  return no_such_key;
+}
+
+Result<int> flushed() {
+  return std::fflush(stdout) == 0 && std::ferror(stdout) == 0 ? Result<int>{0}
+                                                              : system_failure("cannot write the output");
+}
+
+Result<int> put(const Job& job) {
+  const std::string name = job.word(1, "-");
+  std::string value;
+  const auto take = [&](std::string_view part) { return value.append(part).size() <= WEIR_LARGEST_VALUE; };
+  const File file = WEIR_TRY(open_file(name, false));
+  WEIR_TRY(read_parts(file.get(), name, take));
+  if (value.size() > WEIR_LARGEST_VALUE)
+    return fail("a value has at most 64 MiB, and this one has more", Fault::bad_input);
+  Store{job.stack}.put(job.words[0], value, Durability::power);
+  return 0;
+}
+
+Result<int> get(const Job& job) {
+  const auto quantity = [&](const std::string& option, uint64_t otherwise) -> Result<uint64_t> {
+    const std::optional<std::string> text = job.arguments.value(option);
+    if (!text || *text == "0") return text ? 0 : otherwise;
+    const Result<Bytes> bytes = parse_bytes(*text);
+    return bytes ? Result<uint64_t>{bytes->count} : fail(option + ": " + bytes.error().message, Fault::bad_input);
+  };
+  const uint64_t offset = WEIR_TRY(quantity("--offset", 0));
+  const uint64_t size = WEIR_TRY(quantity("--size", SIZE_MAX));
+  const std::optional<std::string> value = Store{job.stack}.get(job.words[0], offset, size);
+  if (!value) return missing(job);
+  std::fwrite(value->data(), 1, value->size(), stdout);
+  return flushed();
+}
+
+Result<int> erase(const Job& job) { return Store{job.stack}.erase(job.words[0], Durability::power) ? 0 : missing(job); }
+
+Result<int> list(const Job& job) {
+  Value keys = Value::list();
+  WEIR_TRY(for_each_key(Store{job.stack}, job.word(0, ""), [&](const std::string& key) -> Result<> {
+    if (job.arguments.has("--json")) {
+      keys.items.emplace_back(key);
+    } else {
+      print(job.arguments.has("--null") ? key + '\0' : printable(key) + '\n');
+    }
+    return {};
+  }));
+  if (job.arguments.has("--json")) print_json(Value::map({{"keys", keys}}));
+  return flushed();
+}
+
+Result<int> usage(const Job& job) {
+  const weir_kv_space space = Store{job.stack}.usage();
+  if (job.arguments.has("--json")) {
+    print_json(Value::map({{"keys", space.keys},
+                           {"used", space.used},
+                           {"capacity", space.capacity},
+                           {"index_memory", space.index_memory}}));
+  } else {
+    print(std::to_string(space.keys) + " keys use " + std::to_string(space.used) + " of " +
+          std::to_string(space.capacity) + " bytes\n");
+  }
+  return 0;
+}
+
+Result<int> export_all(const Job& job) {
+  const Store store{job.stack};
+  const File file = WEIR_TRY(open_file(job.word(0, "-"), true));
+  ArchiveWriter archive{file.get(), job.word(0, "the output")};
+  WEIR_TRY(for_each_key(store, "", [&](const std::string& key) {
+    const std::optional<std::string> value = store.get(key);
+    return value ? archive.add(key, *value) : Result<>{};
+  }));
+  WEIR_TRY(archive.finish());
+  return 0;
+}
+
+/// The whole archive is checked first, so a bad one changes nothing.
+Result<int> import_all(const Job& job) {
+  const std::string name = job.word(0, "the input");
+  File file = WEIR_TRY(open_file(job.word(0, "-"), false));
+  if (std::ftell(file.get()) != 0) {
+    File copy{std::tmpfile(), std::fclose};
+    const auto keep = [&](std::string_view part) { return std::fwrite(part.data(), 1, part.size(), copy.get()) > 0; };
+    if (copy) WEIR_TRY(read_parts(file.get(), name, keep));
+    if (!copy || std::fflush(copy.get()) != 0 || std::ferror(copy.get()) != 0)
+      return system_failure("cannot keep a copy of the input");
+    file = std::move(copy);
+  }
+  std::rewind(file.get());
+  WEIR_TRY(read_archive(file.get(), name, [](auto&&...) {}));
+  std::rewind(file.get());
+
+  const Store store{job.stack};
+  client::Batch batch;
+  size_t size = 0;
+  const uint64_t count = WEIR_TRY(read_archive(file.get(), name, [&](std::string key, std::string value) {
+    size += key.size() + value.size();
+    batch.put(std::move(key), std::move(value));
+    if (size < (256_KiB).count) return;
+    store.apply(std::exchange(batch, {}));
+    size = 0;
+  }));
+  store.apply(batch);
+  store.sync();
+  say("imported " + std::to_string(count) + " keys");
+  return 0;
+}
+
+struct Action {
+  const char* name;
+  const char* operands;
+  size_t least;
+  size_t most;
+  Result<int> (*run)(const Job& job);
+};
+
+constexpr std::array actions{
+    Action{"put", "NAME KEY [FILE]", 1, 2, put},
+    Action{"get", "NAME KEY", 1, 1, get},
+    Action{"delete", "NAME KEY", 1, 1, erase},
+    Action{"list", "NAME [PREFIX]", 0, 1, list},
+    Action{"usage", "NAME", 0, 0, usage},
+    Action{"export", "NAME [FILE]", 0, 1, export_all},
+    Action{"import", "NAME [FILE]", 0, 1, import_all},
+};
+
+Result<int> use_store(const Arguments& arguments) {
+  const std::string wanted = *arguments.value("ACTION");
+  std::vector<std::string> known;
+  for (const Action& action : actions) {
+    if (known.emplace_back(action.name) != wanted) continue;
+    Job job{arguments, *arguments.value("NAME"), arguments.values("WORD")};
+    if (job.words.size() < action.least || job.words.size() > action.most) {
+      return fail("write `weir kv " + wanted + ' ' + action.operands + '`', Fault::bad_input);
+    }
+    if (job.stack.find("::") >= job.stack.find('/')) job.stack = WEIR_TRY(find_stack_file(job.stack));
+    try {
+      return action.run(job);
+    } catch (const client::Error& error) {
+      const bool is_usage = error.number == EINVAL || error.number == ENAMETOOLONG;
+      return fail(error.what(), is_usage ? Fault::bad_input : Fault::failed);
+    }
+  }
+  return fail("unknown action " + in_quotes(wanted) + suggestion(wanted, known), Fault::bad_input);
+}
+
+const Registration registration{{
+    .name = "kv",
+    .summary = "Put, get, delete, list, export or import the keys of a store",
+    .example = "echo blue | weir kv put kv::/lab colour\nweir kv get kv::/lab colour\nweir kv list lab.yaml col\n"
+               "weir kv export kv::/lab backup.kv",
+    .options = {{"--offset", "SIZE", "Where in the value get starts"},
+                {"--size", "SIZE", "The most that get prints"},
+                {"--null", nullptr, "List keys as they are, each ended by a null byte"},
+                json_option},
+    .operands = {{"ACTION", "put, get, delete, list, usage, export or import"},
+                 {"NAME", "A mounted stack, or the file of one that is not mounted"},
+                 {"WORD", "put: KEY [FILE]; get and delete: KEY; list: [PREFIX]; export and import: [FILE]",
+                  Operand::Count::any}},
+    .run = use_store,
+}};
+
+}  // namespace
+}  // namespace weir::cli

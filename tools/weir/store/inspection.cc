@@ -1,0 +1,264 @@
+#include "tools/weir/store/inspection.hpp"
+
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include <map>
+#include <weir/key_value.hpp>
+#include <weir/posix_files.hpp>
+#include <weir/text.hpp>
+
+#include "runtime/base/descriptor.hpp"
+#include "tools/weir/store/archive.hpp"
+
+namespace weir::cli {
+namespace {
+
+void note_recovery(Findings& findings, uint64_t repaired_bits, uint64_t lost_stretches) {
+  if (repaired_bits > 0) {
+    findings.problems.push_back("flipped bits in the store's own records, which the next mount puts right: " +
+                                std::to_string(repaired_bits));
+  }
+  if (lost_stretches > 0) {
+    findings.problems.push_back(
+        "parts of the log that cannot be read, so that what they changed is missing or older: " +
+        std::to_string(lost_stretches));
+  }
+}
+
+std::string complaint(const std::string& name, int64_t error) {
+  return in_quotes(name) + ": " + kv::complaint_of(static_cast<int>(-error));
+}
+
+/// Visits each file by its number, so that no path is too long.
+class TreeWalk {
+ public:
+  explicit TreeWalk(const Inspection& inspection) : inspection_{inspection} {}
+
+  Result<Findings> run() {
+    files::Space space{};
+    files::Call details;
+    if (const int64_t error = call(Op::statfs, details, {}, files::flag::count_files); error < 0)
+      return fail(complaint("/", error));
+    std::memcpy(&space, payload().data(), sizeof space);
+    used_ = space.used;
+    note_recovery(findings_, space.repaired_bits, space.lost_stretches);
+    for (pending_.emplace_back("", files::root); !pending_.empty();) {
+      const auto [path, node] = std::move(pending_.back());
+      pending_.pop_back();
+      WEIR_TRY(visit(path, node));
+      inspection_.progress(findings_, used_);
+    }
+    for (const auto& [node, file] : seen_) {
+      if (file.status.is_damaged != 0 || S_ISDIR(file.status.mode) || file.names == file.status.links) continue;
+      findings_.problems.push_back(in_quotes(file.path) + " counts " + std::to_string(file.status.links) +
+                                   " links, and has " + std::to_string(file.names));
+    }
+    if (space.files > seen_.size() + space.orphans) {
+      findings_.problems.push_back("files that no directory leads to: " +
+                                   std::to_string(space.files - seen_.size() - space.orphans));
+    }
+    // Last, since making their files changes their times, and their modes may forbid it.
+    for (; !directories_.empty(); directories_.pop_back()) export_attributes(seen_.at(directories_.back()));
+    return findings_;
+  }
+
+ private:
+  struct Seen {
+    std::string path;
+    files::Status status;
+    uint32_t names = 1;
+  };
+
+  [[nodiscard]] std::span<std::byte> payload() const { return room_.bytes().subspan(sizeof(files::Call)); }
+  [[nodiscard]] std::string text(int64_t size) const {
+    return {reinterpret_cast<const char*>(payload().data()), static_cast<size_t>(size)};
+  }
+  [[nodiscard]] bool exports() const { return !inspection_.export_to.empty(); }
+  [[nodiscard]] std::string exported(const std::string& path) const { return inspection_.export_to + path; }
+
+  int64_t call(Op op, files::Call& details, std::string_view target = {}, uint32_t flags = 0) {
+    std::memcpy(room_.data(), &details, sizeof details);
+    const int64_t result = inspection_.call({.op = op, .target = target, .flags = flags}, room_.bytes());
+    std::memcpy(&details, room_.data(), sizeof details);
+    return result;
+  }
+
+  /// False, with a problem noted, for an error.
+  bool is_fine(const std::string& path, int64_t result) {
+    if (result < 0) findings_.problems.push_back(complaint(path.empty() ? "/" : path, result));
+    return result >= 0;
+  }
+
+  Result<> made(const std::string& path, int result) const {
+    return result >= 0 ? Result<>{} : system_failure("cannot write " + in_quotes(exported(path)));
+  }
+
+  Result<> visit(const std::string& path, uint64_t node) {
+    if (const auto earlier = seen_.find(node); earlier != seen_.end()) {
+      ++earlier->second.names;
+      if (S_ISDIR(earlier->second.status.mode))
+        findings_.problems.push_back(in_quotes(path) + " is a directory with two names");
+      if (exports()) std::ignore = ::link(exported(earlier->second.path).c_str(), exported(path).c_str());
+      return {};
+    }
+    files::Call details{.start = {node}};
+    const int64_t found = call(Op::stat, details);
+    const Seen& file = seen_[node] = {path, details.status};
+    ++findings_.items;
+    if (!is_fine(path, found)) return {};
+    if (file.status.is_damaged != 0) is_fine(path, -EBADMSG);
+
+    if (S_ISDIR(file.status.mode) || (S_ISREG(file.status.mode) && file.status.is_damaged == 0)) {
+      const int64_t handle = call(Op::open, details);
+      if (!is_fine(path, handle)) return {};
+      details.start.handle = static_cast<uint64_t>(handle);
+      WEIR_TRY(S_ISDIR(file.status.mode) ? read_directory(file, details) : read_data(file, details.start.handle));
+      call(Op::close, details);
+    } else if (S_ISLNK(file.status.mode) && file.status.is_damaged == 0) {
+      const int64_t size = call(Op::readlink, details);
+      if (is_fine(path, size) && exports()) WEIR_TRY(made(path, ::symlink(text(size).c_str(), exported(path).c_str())));
+    } else if (S_ISFIFO(file.status.mode) && exports()) {
+      WEIR_TRY(made(path, ::mkfifo(exported(path).c_str(), 0600)));
+    }
+    read_extended_attributes(file);
+    if (!S_ISDIR(file.status.mode)) export_attributes(file);
+    return {};
+  }
+
+  Result<> read_directory(const Seen& directory, files::Call& details) {
+    if (exports()) WEIR_TRY(made(directory.path, ::mkdir(exported(directory.path).c_str(), 0700)));
+    directories_.push_back(directory.status.node);
+    for (std::string after = "..";;) {
+      const int64_t size = call(Op::readdir, details, after);
+      if (!is_fine(directory.path, size) || size == 0) return {};
+      std::span<const std::byte> page = payload().first(static_cast<size_t>(size));
+      files::DirectoryEntry entry{};
+      for (std::string_view name = files::take_entry(page, entry); !name.empty();
+           name = files::take_entry(page, entry)) {
+        after = name;
+        const bool is_name =
+            name != "." && name != ".." && name.find_first_of(std::string_view{"/\0", 2}) == std::string_view::npos;
+        if (is_name) pending_.emplace_back(directory.path + '/' + after, uint64_t{entry.node});
+      }
+    }
+  }
+
+  /// A block that cannot be read is left as a hole, and so is one of zeroes.
+  Result<> read_data(const Seen& file, uint64_t handle) {
+    const Descriptor copy{exports() ? ::open(exported(file.path).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
+                                    : -1};
+    if (exports()) WEIR_TRY(made(file.path, copy ? ::ftruncate(copy.get(), static_cast<off_t>(file.status.size)) : -1));
+    int64_t error = 0;
+    uint64_t careful_until = 0;
+    for (uint64_t offset = 0; offset < file.status.size;) {
+      const bool is_careful = offset < careful_until;
+      if (!is_careful) {
+        files::Call seeking{.start = {.handle = handle},
+                            .first = static_cast<int64_t>(offset),
+                            .option = uint32_t(files::Seeking::data)};
+        const int64_t next_data = call(Op::seek, seeking);
+        if (next_data < 0) break;
+        offset = static_cast<uint64_t>(next_data);
+      }
+      const std::span room = payload().first(is_careful ? file.status.block_size : payload().size());
+      const int64_t size = inspection_.call({.op = Op::read, .offset = offset, .argument = handle}, room);
+      if (size < 0 && !is_careful) {
+        careful_until = offset + room.size();
+        continue;
+      }
+      if (size < 0) error = size;
+      if (size > 0 && copy && ::pwrite(copy.get(), room.data(), size, static_cast<off_t>(offset)) != size)
+        return made(file.path, -1);
+      findings_.bytes += static_cast<uint64_t>(std::max<int64_t>(size, 0));
+      offset += room.size();
+      inspection_.progress(findings_, used_);
+    }
+    is_fine(file.path, error);
+    return {};
+  }
+
+  void read_extended_attributes(const Seen& file) {
+    files::Call details{
+        .start = {file.status.node}, .first = files::largest_attribute, .option = uint32_t(files::Attribute::list)};
+    const int64_t size = call(Op::xattr, details);
+    const std::string names = is_fine(file.path, size) ? text(size) : "";
+    details.option = uint32_t(files::Attribute::get);
+    for (const char* name = names.c_str(); name < names.c_str() + names.size(); name += std::strlen(name) + 1) {
+      const int64_t value_size = call(Op::xattr, details, name);
+      if (is_fine(file.path, value_size) && exports()) {
+        ::lsetxattr(exported(file.path).c_str(), name, payload().data(), static_cast<size_t>(value_size), 0);
+      }
+    }
+  }
+
+  /// So far as this user may.
+  void export_attributes(const Seen& file) const {
+    if (!exports() || file.status.is_damaged != 0) return;
+    const std::string path = exported(file.path);
+    const bool is_owned = ::lchown(path.c_str(), file.status.user, file.status.group) == 0;
+    if (!S_ISLNK(file.status.mode)) ::chmod(path.c_str(), file.status.mode & (is_owned ? ALLPERMS : ACCESSPERMS));
+    const std::array times{files::to_timespec(file.status.accessed), files::to_timespec(file.status.modified)};
+    ::utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
+  }
+
+  const Inspection& inspection_;
+  kv::Buffer room_{sizeof(files::Call) + (1_MiB).count};
+  Findings findings_;
+  uint64_t used_ = 0;
+  std::vector<std::pair<std::string, uint64_t>> pending_;
+  std::map<uint64_t, Seen> seen_;
+  std::vector<uint64_t> directories_;
+};
+
+}  // namespace
+
+int64_t Inspection::call(Request request, std::span<std::byte> data) const {
+  static constexpr Caller root{.program = "weir"};
+  request.caller = &root;
+  request.data = data;
+  request.size = {data.size()};
+  return stack.call(request);
+}
+
+Result<Findings> inspect_files(const Inspection& inspection) { return TreeWalk{inspection}.run(); }
+
+Result<Findings> inspect_keys(const Inspection& inspection) {
+  const std::string& name = inspection.export_to;
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{name.empty() ? nullptr : std::fopen(name.c_str(), "wxe"),
+                                                             std::fclose};
+  if (!name.empty() && !file) return system_failure("cannot create " + in_quotes(name));
+  std::optional<ArchiveWriter> archive;
+  if (file) archive.emplace(file.get(), name);
+
+  Findings findings;
+  kv::Usage usage;
+  std::ignore =
+      inspection.call({.kind = Kind::key_value, .op = Op::statfs}, std::as_writable_bytes(std::span{&usage, 1}));
+  note_recovery(findings, usage.repaired_bits, usage.lost_stretches);
+  const kv::Buffer keys{(64_KiB).count};
+  const kv::Buffer value{kv::largest_value};
+  for (std::string after;;) {
+    const int64_t size = inspection.call({.kind = Kind::key_value, .op = Op::readdir, .target = after}, keys.bytes());
+    if (size < 0) return fail("cannot list the keys: " + complaint(after, size));
+    if (size == 0) break;
+    std::span<const std::byte> page = keys.bytes().first(static_cast<size_t>(size));
+    for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
+      after = key;
+      ++findings.items;
+      const int64_t read = inspection.call({.kind = Kind::key_value, .path = key}, value.bytes());
+      if (read < 0) {
+        findings.problems.push_back(complaint(after, read));
+        continue;
+      }
+      if (archive)
+        WEIR_TRY(archive->add(key, {reinterpret_cast<const char*>(value.data()), static_cast<size_t>(read)}));
+      findings.bytes += static_cast<uint64_t>(read);
+      inspection.progress(findings, usage.used);
+    }
+  }
+  if (archive) WEIR_TRY(archive->finish());
+  return findings;
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,30 @@
+// Reads all that a store holds, through the modules of its stack.
+#pragma once
+
+#include <vector>
+#include <weir/surroundings.hpp>
+
+namespace weir::cli {
+
+struct Findings {
+  /// Keys, or files.
+  uint64_t items = 0;
+  uint64_t bytes = 0;
+  std::vector<std::string> problems;
+};
+
+struct Inspection {
+  Entrance& stack;
+  /// Where to save what can be read: a new archive for keys, a new directory for files. Empty for nowhere.
+  std::string export_to;
+  /// Is told of the findings so far, and of how much the store uses in all.
+  std::function<void(const Findings& findings, uint64_t used)> progress;
+
+  /// As root, to whom no file is closed.
+  [[nodiscard]] int64_t call(Request request, std::span<std::byte> data) const;
+};
+
+Result<Findings> inspect_keys(const Inspection& inspection);
+Result<Findings> inspect_files(const Inspection& inspection);
+
+}  // namespace weir::cli
