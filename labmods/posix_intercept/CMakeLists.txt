@@ -1,5 +1,5 @@
 # A door, not a stage: the library that `weir run` preloads. It links the C library and nothing else.
-file(GLOB sources CONFIGURE_DEPENDS *.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc store/*.cc)
 add_library(weir_intercept MODULE ${sources})
 weir_guest(weir_intercept)
 target_link_libraries(weir_intercept PRIVATE weir_guest_client weir_client_modules)

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "process.hpp"
+#include "store_door.hpp"
 
 namespace weir::intercept {
 
@@ -17,27 +18,6 @@ constinit File working_directory{};
 constinit std::atomic<uint64_t> working_directory_slice{0};
 /// No entry at or above it is in use, which keeps closefrom from touching the whole table.
 constinit std::atomic<unsigned> files_end{0};
-
-/// The entry, made if need be; null if the table must be left alone.
-File* writable_entry(int descriptor) {
-  const auto number = static_cast<unsigned>(descriptor);
-  if (descriptor < 0 || number / files_per_chunk >= detail::later_files.size() || !is_governing() ||
-      is_in_vfork_child()) {
-    return nullptr;
-  }
-  for (unsigned end = files_end.load(std::memory_order_relaxed); end <= number;) {
-    if (files_end.compare_exchange_weak(end, number + 1)) break;
-  }
-  if (file_entry(descriptor) == nullptr) {
-    constexpr size_t size = files_per_chunk * sizeof(File);
-    File* none = nullptr;
-    auto* chunk = reinterpret_cast<File*>(guest::allocate_pages(size));
-    if (chunk != nullptr && !detail::later_files[number / files_per_chunk].compare_exchange_strong(none, chunk)) {
-      guest::unmap_memory(chunk, size);
-    }
-  }
-  return file_entry(descriptor);
-}
 
 /// A path that cannot be given room is cut short, which still places it under the right directories.
 void store_path(File& file, std::string_view path, bool may_allocate = true) {
@@ -79,7 +59,28 @@ std::string_view stand_in_path() {
 
 }  // namespace
 
+File* writable_entry(int descriptor) {
+  const auto number = static_cast<unsigned>(descriptor);
+  if (descriptor < 0 || number / files_per_chunk >= detail::later_files.size() || !is_governing() ||
+      is_in_vfork_child()) {
+    return nullptr;
+  }
+  for (unsigned end = files_end.load(std::memory_order_relaxed); end <= number;) {
+    if (files_end.compare_exchange_weak(end, number + 1)) break;
+  }
+  if (file_entry(descriptor) == nullptr) {
+    constexpr size_t size = files_per_chunk * sizeof(File);
+    File* none = nullptr;
+    auto* chunk = reinterpret_cast<File*>(guest::allocate_pages(size));
+    if (chunk != nullptr && !detail::later_files[number / files_per_chunk].compare_exchange_strong(none, chunk)) {
+      guest::unmap_memory(chunk, size);
+    }
+  }
+  return file_entry(descriptor);
+}
+
 void File::reset(State new_state) {
+  token.store(0, std::memory_order_relaxed);
   for (auto& route : routes)
     route.store(new_state == State::other ? route_free : route_unknown, std::memory_order_relaxed);
   state.store(new_state, std::memory_order_release);
@@ -137,7 +138,10 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
   file.path_length = 0;
   // A descriptor that is not open stays unknown: something unseen may open it.
   State state = descriptor_ >= 0 && guest::status_of(descriptor_, status) ? state_of(status) : State::unknown;
-  if (state == State::holds_data || state == State::directory) {
+  if (const std::string_view mount = state == State::directory ? store::mount_of(descriptor_) : ""; !mount.empty()) {
+    store_path(file, mount, &file != &temporary_);
+    state = State::holds_data;
+  } else if (state == State::holds_data || state == State::directory) {
     constexpr std::string_view deleted = " (deleted)";
     guest::FixedText<40> link;
     guest::PathText path;
@@ -177,6 +181,7 @@ void FileLookup::set_route(Op op, RouteKey route) {
 
 /// The C library changes directory past the wrappers, and others rename it, so it is kept for one slice of time only.
 bool append_working_directory(guest::PathText& path, uint64_t time_slice) {
+  if (store::append_working_directory(path)) return true;
   const bool may_use_table = !is_in_vfork_child();
   State state = working_directory.state.load(std::memory_order_acquire);
   if (may_use_table && state == State::directory && (is_confined() || working_directory_slice == time_slice)) {

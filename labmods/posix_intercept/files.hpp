@@ -29,7 +29,9 @@ struct alignas(64) File {
   /// A page for paths that do not fit. It stays with the entry, so a thread that races with close reads no freed
   /// memory.
   char* long_path;
-  std::array<char, 224> short_path;
+  /// What the door to stores has found it to be; 0 until it has looked.
+  std::atomic<uint64_t> token;
+  std::array<char, 216> short_path;
 
   [[nodiscard]] std::string_view path() const {
     const size_t length = path_length;
@@ -56,6 +58,8 @@ extern constinit std::array<std::atomic<File*>, 1024> later_files;
   return chunk != nullptr ? chunk + number % files_per_chunk : nullptr;
 }
 
+/// The entry, made if need be; null if the table must be left alone.
+File* writable_entry(int descriptor);
 /// Records a file that was just opened by a path with no symbolic link in it.
 void remember_file(int descriptor, std::string_view path, bool is_regular = false);
 /// Records a new pipe or socket. Returns `descriptor`.

@@ -38,6 +38,8 @@ class GovernedCall : public Waiter {
   bool admit(Cost cost);
   /// After `admit`: the errno with which a module has failed the call, which is then neither made nor reported; or 0.
   [[nodiscard]] int refusal() const { return refusal_; }
+  /// After `admit`: whether a module wants to see the data.
+  [[nodiscard]] bool is_read() const { return !grants_.empty() && grants_.reads_data(); }
   /// Reports the result, and waits for any bytes that moved beyond those paid for.
   void finish(int64_t result);
   /// After `finish`: the route that later calls on this file may take without coming here.

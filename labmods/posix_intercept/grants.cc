@@ -25,6 +25,11 @@ bool Grants::has_limits() const {
                              [](const Entry& entry) { return entry.stack->shape->has_limits; });
 }
 
+bool Grants::reads_data() const {
+  return std::ranges::any_of(std::span{entries_.data(), count_},
+                             [](const Entry& entry) { return entry.stack->shape->reads_data; });
+}
+
 int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled) {
   size_ = size.count;
   paid_ = due.bytes.count;

@@ -14,6 +14,7 @@ class Grants {
   void clear();
   [[nodiscard]] bool empty() const { return count_ == 0; }
   [[nodiscard]] bool has_limits() const;
+  [[nodiscard]] bool reads_data() const;
 
   /// Waits for them all. Returns 0, or the errno with which a module has failed the call.
   int obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled);

@@ -6,6 +6,7 @@
 #include "files.hpp"
 #include "process.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "store_door.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -68,8 +69,9 @@ class Resolver {
 
     std::atomic<uint64_t>& known = known_directories[hash_ % known_directories.size()];
     if (!is_last && follow_ != Follow::all_afresh && known.load(std::memory_order_relaxed) == hash_) return;
-    // The links in /proc are not paths.
-    looks_for_links_ = resolved_.view() != "/proc" && link_count_ < most_links;
+    // The links in /proc are not paths, and a store follows its own.
+    looks_for_links_ =
+        resolved_.view() != "/proc" && link_count_ < most_links && store::mount_of(resolved_.view()).empty();
     if (!looks_for_links_) return;
     const long error = follow_link(parent_size);
     if (error == -EINVAL && !is_last) known.store(hash_, std::memory_order_relaxed);

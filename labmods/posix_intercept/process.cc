@@ -88,7 +88,7 @@ const char* own_path() {
 }
 
 /// Before main, so before the program can close, hide or forbid anything that attaching needs.
-[[gnu::constructor]] void attach() {
+[[gnu::constructor(101)]] void attach() {
   const char* links = guest::find_variable(environ, guest::runtimes_variable);
   if (links == nullptr || *links == '\0') return;
   detail::is_confined = guest::find_variable(environ, guest::confined_variable) != nullptr;
@@ -102,6 +102,7 @@ const char* own_path() {
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
+  store::open_door();
   if (!govern_stdio()) report_obstacle("its C library's stdio is laid out in a way that Weir does not know");
   detail::is_governing = true;
 }

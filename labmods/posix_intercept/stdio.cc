@@ -3,18 +3,14 @@
 #include <cstdio>
 
 #include "runtime/base/symbols.hpp"
+#include "store_door.hpp"
 #include "transfer.hpp"
 #include "upkeep.hpp"
 
 namespace weir::intercept {
 namespace {
 
-struct Slots {
-  ssize_t (*read)(FILE* stream, void* buffer, ssize_t size);
-  ssize_t (*write)(FILE* stream, const void* buffer, ssize_t size);
-  void* seek;
-  int (*close)(FILE* stream);
-};
+using Slots = store::StreamSlots;
 
 /// glibc's _IO_jump_t.
 struct JumpTable {
@@ -28,14 +24,14 @@ constinit Slots original{};
 
 ssize_t read_stream(FILE* stream, void* buffer, ssize_t size) {
   return transfer<Op::read>(
-      stream->_fileno, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
+      stream->_fileno, buffer, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
         return original.read(stream, static_cast<char*>(buffer) + done, static_cast<ssize_t>(part));
       });
 }
 
 ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
   return transfer<Op::write>(
-      stream->_fileno, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
+      stream->_fileno, buffer, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
         return original.write(stream, static_cast<const char*>(buffer) + done, static_cast<ssize_t>(part));
       });
 }
@@ -65,7 +61,8 @@ bool govern_stdio() {
   const bool is_protected = is_read_only_in_libc(first);
   if (is_protected != is_read_only_in_libc(&last->slots.close)) return false;
   if (is_protected && system_call(SYS_mprotect, start, length, PROT_READ | PROT_WRITE) != 0) return false;
-  for (JumpTable* table : tables) table->slots = {read_stream, write_stream, table->slots.seek, close_stream};
+  original = store::serve_streams(first->slots);
+  for (JumpTable* table : tables) table->slots = {read_stream, write_stream, original.seek, close_stream};
   if (is_protected) system_call(SYS_mprotect, start, length, PROT_READ);
   return true;
 }

@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "governed_call.hpp"
+#include "showing.hpp"
+#include "store_door.hpp"
 #include "upkeep.hpp"
 
 namespace weir::intercept {
@@ -39,13 +41,25 @@ class TransferCall final : public CallOn<1> {
                          size);
   }
 
+  [[gnu::noinline]] ssize_t make_shown(size_t& size, Piece piece) {
+    const bool is_write = transfer_.op == Op::write;
+    const ssize_t read = is_write ? 0 : piece(done, size);
+    if (read < 0) return read;
+    const int refusal = show_data(file_.path(), transfer_, done, is_write ? size : static_cast<size_t>(read));
+    if (refusal == 0) return is_write ? piece(done, size) : read;
+    // Or the program's next call would go on after the bytes that it never got.
+    if (transfer_.offset == at_file_position) system_call(SYS_lseek, transfer_.descriptor, -read, SEEK_CUR);
+    errno = refusal;
+    return -1;
+  }
+
   size_t done = 0;
   bool is_cared_for = false;
 
  private:
   /// Too low an answer is safe: what moves beyond it is paid for afterwards.
   Bytes expected_bytes(Bytes asked) override {
-    if (is_confined()) return transfer_.op == Op::read ? 0_B : asked;
+    if (is_confined() || !store::mount_of(transfer_.descriptor).empty()) return transfer_.op == Op::read ? 0_B : asked;
     struct stat status {};
     is_mistaken_ = !file_.verify(status);
     if (is_mistaken_ || !is_open_for(transfer_.descriptor, transfer_.op)) return 0_B;
@@ -74,6 +88,12 @@ class CopyCall final : public CallOn<2> {
     care_before_transfer(copy_.from, Op::read, copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position,
                          size);
     care_before_transfer(copy_.to, Op::write, copy_.to_offset != nullptr ? *copy_.to_offset : at_file_position, size);
+  }
+
+  /// The data of a copy never leaves the kernel. Programs take this error to mean that they should read and write.
+  static ssize_t make_shown(size_t& /*size*/, Piece /*piece*/) {
+    errno = EINVAL;
+    return -1;
   }
 
   size_t done = 0;
@@ -106,7 +126,7 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
     }
     if (is_governed) call.before_piece(size);
-    const ssize_t result = piece(call.done, size);
+    const ssize_t result = call.is_read() ? call.make_shown(size, piece) : piece(call.done, size);
     const int error = errno;
     call.finish(result_or_errno(result));
     errno = result < 0 && call.done == 0 ? error : saved_errno;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "files.hpp"
 #include "process.hpp"
@@ -17,6 +18,8 @@ struct Transfer {
   size_t size;
   off_t offset = at_file_position;
   bool must_stay_whole = false;
+  /// The program's buffers.
+  std::span<const iovec> parts{};
 };
 
 /// Makes the call for `size` bytes, after the first `done`. It may lower `size`, and still counts as having done it
@@ -62,13 +65,15 @@ template <Op op, class Whole, class Ask>
 
 /// For a call on one buffer: `call(done, size)` makes it for a part of that.
 template <Op op, class Call>
-[[gnu::always_inline]] inline ssize_t transfer(int descriptor, size_t size, off_t offset, Call call) {
+[[gnu::always_inline]] inline ssize_t transfer(int descriptor, const void* buffer, size_t size, off_t offset,
+                                               Call call) {
   const RouteKey route = route_of(descriptor, op);
   if (is_free(route)) return call(0, size);
   return by_pass_or<op>(
       route, size, [&] { return call(0, size); },
       [&] {
-        return transfer_through_stacks({op, descriptor, size, offset}, call);
+        const iovec part{const_cast<void*>(buffer), size};
+        return transfer_through_stacks({op, descriptor, size, offset, false, {&part, 1}}, call);
       });
 }
 

@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "runtime/base/symbols.hpp"
+#include "store_door.hpp"
 
 namespace weir::intercept {
 
@@ -15,26 +16,31 @@ struct SymbolName {
   std::array<char, size> letters{};
 };
 
-template <SymbolName name, class Signature>
+template <SymbolName name, class Signature, bool is_past_door = false>
 class Next;
 
 /// Calls the function that a wrapper hides. It is looked up by its first call, so a wrapper works before any set-up.
-template <SymbolName name, class Returned, class... Arguments>
-class Next<name, Returned(Arguments...)> {
+template <SymbolName name, class Returned, class... Arguments, bool is_past_door>
+class Next<name, Returned(Arguments...), is_past_door> {
  public:
   [[gnu::always_inline]] Returned operator()(Arguments... arguments) const {
     return function.load(std::memory_order_relaxed)(arguments...);
   }
 
   /// Whether no other library wraps it, so that the system call itself would do as well.
-  static bool is_libcs() { return next_symbol(name.letters.data()) == symbol_in_libc(name.letters.data()); }
+  static bool is_libcs() {
+    return !store::is_open() && next_symbol(name.letters.data()) == symbol_in_libc(name.letters.data());
+  }
 
  private:
   using Function = Returned (*)(Arguments...);
 
   static Returned first_call(Arguments... arguments) {
-    const auto found = reinterpret_cast<Function>(next_symbol(name.letters.data()));
-    function.store(found, std::memory_order_relaxed);
+    bool is_final = true;
+    const char* letters = name.letters.data();
+    const auto found =
+        reinterpret_cast<Function>(is_past_door ? next_symbol(letters) : store::function_beneath(letters, is_final));
+    if (is_final) function.store(found, std::memory_order_relaxed);
     return found(arguments...);
   }
 

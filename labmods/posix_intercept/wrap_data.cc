@@ -25,7 +25,8 @@ ssize_t call_next(int descriptor, char* buffer, size_t size, off_t offset, size_
 
 template <Op op, class Next, bool is_positional>
 [[gnu::noinline]] ssize_t ask_stacks(int descriptor, char* buffer, size_t size, off_t offset) {
-  return transfer_through_stacks({op, descriptor, size, offset}, [=](size_t done, size_t& part) {
+  const iovec whole{buffer, size};
+  return transfer_through_stacks({op, descriptor, size, offset, false, {&whole, 1}}, [=](size_t done, size_t& part) {
     return call_next<Next, is_positional>(descriptor, buffer, part, offset, done);
   });
 }

@@ -45,9 +45,10 @@ ssize_t transfer_vector(int descriptor, const iovec* parts, int count, off_t off
   }
   return by_pass_or<op>(route, total, whole, [&] {
     const bool must_stay_whole = (flags & (RWF_APPEND | atomic_write_flag)) != 0;
-    return transfer_through_stacks({op, descriptor, total, offset, must_stay_whole}, [&](size_t done, size_t& size) {
-      return size == total ? whole() : call_on_slice(all, done, size, offset, call);
-    });
+    return transfer_through_stacks({op, descriptor, total, offset, must_stay_whole, all},
+                                   [&](size_t done, size_t& size) {
+                                     return size == total ? whole() : call_on_slice(all, done, size, offset, call);
+                                   });
   });
 }
 

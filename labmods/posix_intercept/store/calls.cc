@@ -1,0 +1,391 @@
+#include "calls.hpp"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
+#include <weir/hash.hpp>
+#include <weir/surroundings.hpp>
+
+#include "client/guest/control_call.hpp"
+#include "labmods/posix_intercept/files.hpp"
+#include "labmods/posix_intercept/paths.hpp"
+#include "labmods/posix_intercept/process.hpp"
+
+namespace weir::intercept::store {
+namespace {
+
+using files::Call;
+using guest::PathText;
+using guest::Queues;
+
+constexpr int most_links = 40;
+/// For two paths, a context and a thread's name.
+constexpr size_t text_room = 2 * 4096 + 320;
+/// A queue's memory is reserved when it opens, so a process gets a large one only when it moves much at once.
+constexpr size_t small_room = (68_KiB).count;
+constexpr size_t large_room = (1_MiB).count;
+
+long with_errno(int64_t result) { return result < 0 ? fail_with(static_cast<int>(-result)) : result; }
+
+/// Waiting for a daemon to come back needs the stack's present shape.
+guest::MappedStack& current_stack(Store& store) {
+  const guest::MappedStack& known = *store.stack;
+  if (!known.is_current() && !known.is_unmounted()) {
+    std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found;
+    for (guest::MappedStack* other : std::span{found}.first(stacks.find(store.path, found))) other->release();
+    stacks.for_each([&](guest::MappedStack& stack) {
+      if (stack.shape->id != known.shape->id || &stack == store.stack) return;
+      // The earlier one is never let go of, since other threads may be using it.
+      ++stack.users;
+      store.stack = &stack;
+    });
+  }
+  return *store.stack;
+}
+
+/// A queue, for the length of one call.
+class Borrowed {
+ public:
+  Borrowed(Store& store, size_t data_size)
+      : stack_{current_stack(store)}, caller_{current_caller(stack_.shape->reads_thread, thread_name_)} {
+    queue_ = queues.borrow(stack_, caller_, true, text_room + (data_size > small_room ? large_room : small_room));
+    // The runtime knows a queue by the process that opened it, so a vfork child must not leave one to its parent.
+    is_kept_ = queue_ != nullptr && (queue_->end.pushed() > 0 || !is_in_vfork_child());
+  }
+  Borrowed(const Borrowed&) = delete;
+  ~Borrowed() {
+    if (queue_ != nullptr) is_kept_ ? Queues::give_back(*queue_, stack_) : Queues::discard(*queue_);
+  }
+
+  explicit operator bool() const { return queue_ != nullptr; }
+  [[nodiscard]] std::byte* data() const { return queue_->end.rings().buffers.data() + text_room; }
+
+  int64_t exchange(Description description, std::string_view path, std::string_view target = {}) {
+    if (target.size() > files::longest_path) return -ENAMETOOLONG;
+    ClientEnd& end = queue_->end;
+    description.data = text_room;
+    description.path_length = static_cast<uint16_t>(path.size());
+    description.target_length = static_cast<uint16_t>(target.size());
+    description.context_length = static_cast<uint8_t>(std::min<size_t>(caller_.context.size(), 240));
+    description.thread_length = static_cast<uint8_t>(caller_.thread.size());
+    auto* text = reinterpret_cast<char*>(end.rings().buffers.data());
+    for (const std::string_view part :
+         {path, target, {caller_.context.data(), description.context_length}, caller_.thread}) {
+      text = std::ranges::copy(part, text).out;
+    }
+    end.push(description);
+    end.ring();
+    if (end.wait(Duration::max(), queues.patience()) == ClientEnd::Wait::ready) return end.pop().result;
+    is_kept_ = false;
+    return -ENOTCONN;
+  }
+
+ private:
+  guest::MappedStack& stack_;
+  ThreadName thread_name_;
+  Caller caller_;
+  guest::GuestQueue* queue_;
+  bool is_kept_;
+};
+
+/// The path by which the descriptor was opened, for rules to match.
+std::string_view known_path(Opened file) {
+  const File* entry = file_entry(file.descriptor);
+  const bool has_path = entry != nullptr && entry->state >= File::State::named && entry->state != File::State::other;
+  return has_path && guest::is_within(entry->path(), file.store->path) ? entry->path() : file.store->path;
+}
+
+/// The descriptor that a path such as /dev/stdout or /proc/self/fd/3/name begins with, taken off its front; or -1.
+int take_descriptor(std::string_view& path) {
+  constexpr std::array<std::string_view, 3> streams{"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+  if (const auto* found = std::ranges::find(streams, path); found != streams.end()) {
+    path = {};
+    return static_cast<int>(found - streams.begin());
+  }
+  for (const std::string_view prefix : {"/dev/fd/", "/proc/self/fd/"}) {
+    int descriptor = -1;
+    if (!path.starts_with(prefix)) continue;
+    const char* end = std::from_chars(path.data() + prefix.size(), path.end(), descriptor).ptr;
+    if (end != path.end() && *end != '/') return -1;
+    path = {end, path.end()};
+    return descriptor;
+  }
+  return -1;
+}
+
+/// Where a program's path leads: into a store, or else to the kernel.
+struct Located {
+  Located(int its_directory, const char* its_path, int at_flags) : directory{its_directory}, path{its_path} {
+    locate(at_flags);
+  }
+
+  /// After a store has said that the path leads out of it, to `outside`.
+  void go_on_to(const char* outside, int at_flags) {
+    const std::string_view mount = store->path;
+    const bool is_absolute = *outside == '/';
+    rewritten.resize(0);
+    if (!is_absolute) rewritten << std::string_view{mount.data(), mount.rfind('/')};
+    rewritten << (is_absolute ? outside : outside + std::strlen(".."));
+    if (rewritten.size() == 0) rewritten << '/';
+    directory = AT_FDCWD;
+    path = rewritten.c_str();
+    locate(at_flags);
+  }
+
+  void locate(int at_flags) {
+    store = nullptr;
+    text.resize(0);
+    std::string_view given = path != nullptr ? path : "";
+    if ((given.empty() && (at_flags & AT_EMPTY_PATH) == 0) || given.size() > files::longest_path) return;
+    const bool follows = (at_flags & AT_SYMLINK_NOFOLLOW) == 0;
+    if (!given.starts_with('/')) {
+      if (directory == AT_FDCWD ? start_at_working_directory(given) : start_at(opened_as(directory), given)) return;
+    } else if (start_at_root(given)) {
+      text << given;
+      return;
+    } else if (std::string_view rest = given; follows && start_at(opened_as(take_descriptor(rest)), rest)) {
+      return;
+    }
+    resolve_path(directory, path, follows ? Follow::all : Follow::directories, text);
+    if (start_at_root(text.view()) && given.ends_with('/')) text << '/';
+  }
+
+  bool start_at_root(std::string_view absolute) {
+    const std::string_view mount = mount_of(absolute);
+    for (Store& each : stores()) store = each.path.data() == mount.data() ? &each : store;
+    start = {.skipped = mount.size()};
+    return store != nullptr;
+  }
+
+  bool start_at(Opened file, const std::string_view& rest) {
+    if (!file) return false;
+    store = file.store;
+    start = {.handle = file.handle};
+    text << known_path(file);
+    return add_rest(rest);
+  }
+
+  bool start_at_working_directory(std::string_view rest) {
+    const WorkingDirectory current = working_directory();
+    if (current.store == nullptr) return false;
+    store = current.store;
+    start = {.node = current.node};
+    append_working_directory(text);
+    return add_rest(rest);
+  }
+
+  bool add_rest(std::string_view rest) {
+    if (!rest.empty() && !rest.starts_with('/')) text << '/';
+    if (text.size() + rest.size() > PathText::max_size) text.resize(0);
+    start.skipped = text.size();
+    text << rest;
+    return true;
+  }
+
+  /// For the kernel.
+  int directory;
+  const char* path;
+
+  Store* store = nullptr;
+  files::Start start;
+  PathText text;
+  PathText rewritten;
+};
+
+/// A path that leads outside is followed in `from` or `to`, and the result is then `leads_outside`.
+int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nullptr, Located* to = nullptr) {
+  const size_t size = sizeof(Call) + std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
+  Borrowed queue{store, size};
+  if (!queue) return -ENOTCONN;
+  std::byte* payload = queue.data() + sizeof(Call);
+  std::memcpy(queue.data(), &wish.call, sizeof(Call));
+  std::ranges::copy(wish.sent, payload);
+  const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
+  const int64_t result = queue.exchange({.size = size, .flags = flags, .op = wish.op}, path,
+                                        to != nullptr ? to->text.view() : wish.target);
+  if (result == files::leads_outside && from != nullptr) {
+    const bool is_target = to != nullptr && reinterpret_cast<const Call*>(queue.data())->is_about_target != 0;
+    (is_target ? to : from)
+        ->go_on_to(reinterpret_cast<const char*>(payload), is_target ? AT_SYMLINK_NOFOLLOW : wish.at_flags);
+    return result;
+  }
+  wish.store = &store;
+  if (result >= 0) std::memcpy(&wish.call, queue.data(), sizeof(Call));
+  std::copy_n(payload, std::clamp<int64_t>(result, 0, std::ssize(wish.room)), wish.room.begin());
+  return result;
+}
+
+/// A mount point need not exist, nor the directories above it. Programs that resolve paths themselves look at each.
+Store* store_below(const Located& place) {
+  for (Store& store : stores()) {
+    if (place.text.size() > 0 && guest::is_within(store.path, place.text.view())) return &store;
+  }
+  return nullptr;
+}
+
+long follow(Located& place, Wish& wish, FunctionRef<int64_t(Store&)> prepare, Otherwise otherwise) {
+  for (int links = 0; links < most_links; ++links) {
+    if (place.store == nullptr) {
+      const long result = otherwise(place.directory, place.path);
+      const bool only_looks =
+          wish.op == Op::stat || wish.op == Op::access || (wish.op == Op::readlink && wish.flags == 0);
+      const bool may_pretend = result < 0 && errno == ENOENT && only_looks;
+      Store* below = may_pretend ? store_below(place) : nullptr;
+      wish.call.start = {};
+      return below != nullptr ? with_errno(send(*below, wish, "")) : result;
+    }
+    wish.call.start = place.start;
+    int64_t result = prepare(*place.store);
+    if (result >= 0) result = send(*place.store, wish, place.text.view(), &place);
+    if (result != files::leads_outside) return with_errno(result);
+  }
+  return fail_with(ELOOP);
+}
+
+guest::BriefDescriptor open_tethers(const Store& store, bool closes_on_exec) {
+  guest::FixedText<1024> path;
+  path << store.link->directory << '/' << tethers_name;
+  guest::BriefDescriptor opened{
+      system_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_DIRECTORY | (closes_on_exec ? O_CLOEXEC : 0))};
+  if (opened || opened.error() == EMFILE) return opened;
+  opened = guest::open_segment(*store.link, tethers_name, false);
+  if (opened && !closes_on_exec) system_call(SYS_fcntl, opened.get(), F_SETFD, 0);
+  return opened;
+}
+
+/// Copies `size` bytes between `flat` and the parts, after the first `skipped` of those.
+void copy_parts(Op op, std::span<const iovec> parts, size_t skipped, std::byte* flat, size_t size) {
+  for (const iovec& part : parts) {
+    const size_t start = std::min(skipped, part.iov_len);
+    const size_t length = std::min(part.iov_len - start, size);
+    std::byte* bytes = static_cast<std::byte*>(part.iov_base) + start;
+    if (length > 0) op == Op::read ? std::memcpy(bytes, flat, length) : std::memcpy(flat, bytes, length);
+    skipped -= start;
+    flat += length;
+    size -= length;
+  }
+}
+
+}  // namespace
+
+long fail_with(int error_number) {
+  errno = error_number;
+  return -1;
+}
+
+long on_path(int directory, const char* path, Wish& wish, Otherwise otherwise) {
+  Located place{directory, path, wish.at_flags};
+  return follow(
+      place, wish, [](Store& /*store*/) -> int64_t { return 0; }, otherwise);
+}
+
+long on_two_paths(int directory, const char* path, int to_directory, const char* to_path, Wish& wish,
+                  FunctionRef<long(int, const char*, int, const char*)> otherwise) {
+  Located from{directory, path, wish.at_flags};
+  Located to{to_directory, to_path, AT_SYMLINK_NOFOLLOW};
+  for (int links = 0; links < most_links; ++links) {
+    if (from.store == nullptr && to.store == nullptr)
+      return otherwise(from.directory, from.path, to.directory, to.path);
+    if (from.store == to.store) {
+      wish.call.start = from.start;
+      wish.call.target_start = to.start;
+      const int64_t result = send(*from.store, wish, from.text.view(), &from, &to);
+      if (result != files::leads_outside) return with_errno(result);
+      continue;
+    }
+    const auto leads_outside = [](Located& place, int at_flags) {
+      Wish probe{Op::stat, {place.start}, at_flags};
+      return place.store != nullptr && send(*place.store, probe, place.text.view(), &place) == files::leads_outside;
+    };
+    if (!leads_outside(from, wish.at_flags) && !leads_outside(to, AT_SYMLINK_NOFOLLOW)) {
+      const bool is_empty = path == nullptr || to_path == nullptr || *path == '\0' || *to_path == '\0';
+      return fail_with(is_empty ? ENOENT : EXDEV);
+    }
+  }
+  return fail_with(ELOOP);
+}
+
+long on_file(Opened file, Wish& wish) {
+  const std::string_view path = known_path(file);
+  wish.call.start = {.handle = file.handle, .skipped = path.size()};
+  return with_errno(send(*file.store, wish, path));
+}
+
+ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset, uint32_t flags) {
+  size_t total = 0;
+  for (const iovec& part : parts) {
+    if (__builtin_add_overflow(total, part.iov_len, &total) || total > SSIZE_MAX) return fail_with(EINVAL);
+  }
+  Borrowed queue{*file.store, total};
+  if (!queue) return fail_with(ENOTCONN);
+  for (size_t done = 0;;) {
+    const size_t size = std::min(total - done, large_room);
+    if (op == Op::write) copy_parts(op, parts, done, queue.data(), size);
+    const uint64_t at = offset < 0 ? files::at_position : static_cast<uint64_t>(offset) + done;
+    const int64_t moved = queue.exchange(
+        {.offset = at, .size = size, .argument = file.handle, .flags = flags, .op = op}, known_path(file));
+    if (moved < 0) return done > 0 ? static_cast<ssize_t>(done) : with_errno(moved);
+    if (op == Op::read) copy_parts(op, parts, done, queue.data(), std::min(size, static_cast<size_t>(moved)));
+    done += static_cast<size_t>(moved);
+    if (done >= total || static_cast<size_t>(moved) < size) return static_cast<ssize_t>(done);
+  }
+}
+
+int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise otherwise) {
+  const bool follows = (flags & O_NOFOLLOW) == 0 && (flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
+  Wish wish{Op::open,
+            {.option = static_cast<uint32_t>(flags), .mode = mode & ~creation_mask()},
+            follows ? 0 : AT_SYMLINK_NOFOLLOW};
+  guest::BriefDescriptor placeholder{-1};
+  const auto tether = [&](Store& store) -> int64_t {
+    placeholder = guest::BriefDescriptor{-1};
+    placeholder = open_tethers(store, (flags & O_CLOEXEC) != 0);
+    if (!placeholder) return placeholder.error() == EMFILE ? -EMFILE : -ENOTCONN;
+    ThreadName unused;
+    wish.call.tether =
+        mix(Spin::ticks(), uint64_t{current_caller(false, unused).pid} << 32U | placeholder.get()) >> 2U | 1U;
+    const struct flock held { F_RDLCK, SEEK_SET, static_cast<off_t>(wish.call.tether), 1, 0 };
+    return system_call(SYS_fcntl, placeholder.get(), F_OFD_SETLK, &held);
+  };
+  const auto open_plainly = [&](int its_directory, const char* its_path) {
+    placeholder = guest::BriefDescriptor{-1};
+    return otherwise(its_directory, its_path);
+  };
+  Located place{directory, path, wish.at_flags};
+  const long handle = follow(place, wish, tether, open_plainly);
+  if (handle < 0 || wish.store == nullptr) return static_cast<int>(handle);
+  const long token = static_cast<long>(wish.store->tag << files::handle_bits) | handle;
+  if (system_call(SYS_lseek, placeholder.get(), token, SEEK_SET) != token)
+    return static_cast<int>(fail_with(EOVERFLOW));
+  return forget_file(placeholder.release());
+}
+
+long find_whole_path(int directory, const char* path, PathText& whole, Wish& wish, Otherwise otherwise) {
+  PathText inner;
+  wish.op = Op::readlink;
+  wish.flags = files::flag::whole_path;
+  wish.room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size};
+  const long size = on_path(directory, path, wish, otherwise);
+  wish.room = {};
+  if (size < 0 || wish.store == nullptr) return size;
+  const std::string_view mount = wish.store->path;
+  if (mount.size() + static_cast<size_t>(size) > PathText::max_size) return fail_with(ENAMETOOLONG);
+  whole << (mount == "/" && size > 0 ? "" : mount) << std::string_view{inner.data(), static_cast<size_t>(size)};
+  return 0;
+}
+
+off_t seek(Opened file, off_t offset, files::Seeking how) {
+  Wish wish{Op::seek, {.first = offset, .option = uint32_t(how)}};
+  return on_file(file, wish);
+}
+
+guest::BriefDescriptor open_through_kernel(const char* path, uint64_t node, int flags) {
+  struct statfs system {};
+  struct stat status {};
+  const bool is_fuse = system_call(SYS_statfs, path, &system) == 0 && system.f_type == FUSE_SUPER_MAGIC;
+  guest::BriefDescriptor opened = is_fuse ? guest::open_briefly(path, flags) : guest::BriefDescriptor{-ENOENT};
+  const bool is_same = opened && guest::status_of(opened.get(), status) && status.st_ino == node;
+  return is_same ? std::move(opened) : guest::BriefDescriptor{-ENOENT};
+}
+
+}  // namespace weir::intercept::store

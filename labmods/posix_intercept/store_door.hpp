@@ -1,0 +1,38 @@
+// The door to stacks that hold their own files, as the rest of the interposer sees it.
+//
+// It lies beneath the wrappers, where the C library would be: a wrapper's `next_NAME` is the door's function of that
+// name, in a process that had such a stack when it started. Other processes pay nothing for it.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+
+#include "client/guest/fixed_text.hpp"
+
+namespace weir::intercept::store {
+
+/// Once the stacks are mapped.
+void open_door();
+bool is_open();
+
+/// What a wrapper is to call. `is_final` says whether the answer may be kept.
+void* function_beneath(const char* name, bool& is_final);
+
+/// The mount point of the stack that has this path, or whose file this descriptor stands for; else empty.
+std::string_view mount_of(std::string_view path);
+std::string_view mount_of(int descriptor);
+/// False unless the working directory is in such a stack.
+bool append_working_directory(guest::PathText& path);
+
+/// How stdio reaches the kernel, as glibc's jump tables have it.
+struct StreamSlots {
+  ssize_t (*read)(FILE* stream, void* buffer, ssize_t size);
+  ssize_t (*write)(FILE* stream, const void* buffer, ssize_t size);
+  off64_t (*seek)(FILE* stream, off64_t offset, int whence);
+  int (*close)(FILE* stream);
+};
+
+/// Functions that serve the door's streams, and hand others to `libcs`.
+StreamSlots serve_streams(const StreamSlots& libcs);
+
+}  // namespace weir::intercept::store

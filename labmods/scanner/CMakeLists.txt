@@ -1,0 +1,7 @@
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(yara IMPORTED_TARGET GLOBAL yara>=4.1)
+if(NOT yara_FOUND)
+  message(STATUS "No libyara, so no `scanner`")
+  return()
+endif()
+weir_module(scanner SOURCES scanner.cc LIBRARIES PkgConfig::yara)
