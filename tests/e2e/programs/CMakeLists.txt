@@ -41,3 +41,8 @@ set_target_properties(probe_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT
 add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c
             ${PROJECT_SOURCE_DIR}/examples/engine/engine.c)
 target_include_directories(e2e_built_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
+
+add_executable(e2e_store_client store_client.cc)
+target_link_libraries(e2e_store_client PRIVATE weir)
+set_target_properties(e2e_store_client PROPERTIES OUTPUT_NAME store_client SKIP_BUILD_RPATH ON
+                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
