@@ -18,6 +18,8 @@ find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 target_link_libraries(bench_limiter PRIVATE ${ROCKSDB_LIBRARY})
 target_link_libraries(bench_rocksdb PRIVATE ${ROCKSDB_LIBRARY} weir)
 target_link_libraries(bench_queued PRIVATE weir)
+target_link_libraries(bench_file_stores PRIVATE weir)
+target_link_libraries(bench_key_stores PRIVATE ${ROCKSDB_LIBRARY} lmdb weir)
 
 add_executable(bench_static_copy support/static_copy.c)
 target_link_options(bench_static_copy PRIVATE -static)

@@ -1,0 +1,47 @@
+// A daemon with one stack that stores something in an image.
+#pragma once
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <optional>
+
+#include "bench/support/process.hpp"
+
+namespace weir::bench {
+
+/// A virtual machine may hand free memory back to its host, and the first touch of a page then costs more than any work
+/// here. Touching some just before a measurement keeps that out of both sides' figures.
+inline void warm_free_memory(Bytes size = 1_GiB) {
+  ::munmap(::mmap(nullptr, size.count, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0), size.count);
+}
+
+/// Its directory is in memory, as a real one's is. The image is in `scratch`, where the peers have their files too.
+class StoreDaemon {
+ public:
+  /// `modules` come before the disk, and `keys` are more of the stack file's.
+  StoreDaemon(const Scratch& scratch, const std::string& mount, const std::string& modules,
+              const std::string& disk = "", const std::string& keys = "")
+      : file_{scratch.write("store.yaml", "{mount: '" + mount + "', " + keys + "modules: [" + modules +
+                                              "{type: disk, size: 4GiB, " + disk +
+                                              "device: " + scratch.path("store.img") + "}]}")} {
+    ::setenv("WEIR_DIR", directory_.c_str(), 1);
+    process_.emplace(Words{"sh", "-c", R"(exec "$0" daemon 2>/dev/null)", weir_program()});
+    await_daemon(directory_);
+    mount_stack();
+  }
+  StoreDaemon(const StoreDaemon&) = delete;
+  ~StoreDaemon() {
+    process_.reset();
+    ::rmdir(directory_.c_str());
+  }
+
+  void mount_stack() const { output_of({"sh", "-c", R"(exec "$0" mount "$1" 2>/dev/null)", weir_program(), file_}); }
+
+ private:
+  std::string file_;
+  std::string directory_ = "/dev/shm/weir-bench-" + std::to_string(::getpid());
+  std::optional<Process> process_;
+};
+
+}  // namespace weir::bench
