@@ -16,7 +16,7 @@ namespace {
 
 constexpr int rounds = 3;
 constexpr size_t large_call = (1_MiB).count;
-constexpr size_t large_file = (512_MiB).count;
+constexpr size_t large_file = (256_MiB).count;
 
 const std::string bare = "{type: labfs}, {type: labkvs}, ";
 const std::string checked = "{type: permissions}, " + bare;
@@ -99,8 +99,8 @@ struct Personality {
 };
 
 const std::map<std::string, Personality> personalities{{"cycle", {1, 1024, 50'000, &Mix::cycle}},
-                                                       {"mail", {1000, 16384, 500, &Mix::mail}},
-                                                       {"web", {1000, 16384, 10'000, &Mix::web}},
+                                                       {"mail", {1000, 16384, 300, &Mix::mail}},
+                                                       {"web", {1000, 16384, 5000, &Mix::web}},
                                                        {"file_server", {2000, 131072, 3000, &Mix::file_server}}};
 
 /// Prints loops a second.
@@ -144,7 +144,7 @@ const Row unchecked{"cycle_without_permissions/with", "loop/s", {}, [] {
 double stream(bool is_write, const std::function<int64_t(bool is_write, char* data, size_t offset)>& transfer,
               const std::function<int()>& sync) {
   std::string data(large_call, 'x');
-  warm_free_memory(2_GiB);
+  warm_free_memory();
   const auto pass = [&](bool writes) {
     return seconds_of([&] {
       for (size_t offset = 0; offset < large_file; offset += large_call)

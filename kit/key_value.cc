@@ -74,7 +74,7 @@ int64_t deliver(const Request& request, std::span<const std::byte> value, Form f
   if (request.op == Op::stat) return std::ssize(value);
   value = value.subspan(std::min<uint64_t>(request.offset, value.size()));
   value = value.first(std::min(value.size(), request.data.size()));
-  std::ranges::copy(value, request.data.begin());
+  std::copy_n(value.data(), value.size(), request.data.begin());
   return std::ssize(value);
 }
 

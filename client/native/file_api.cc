@@ -57,7 +57,7 @@ int64_t carry_out(weir_stack* stack, Wish& wish) {
     std::string outside;
     const auto send = [&](std::byte* data) {
       std::memcpy(data, &wish.call, sizeof(Call));
-      std::ranges::copy(wish.sent, data + sizeof(Call));
+      std::copy_n(wish.sent.data(), wish.sent.size(), data + sizeof(Call));
     };
     const auto take = [&](const std::byte* data, int64_t result) {
       std::memcpy(&answer, data, sizeof answer);

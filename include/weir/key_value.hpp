@@ -53,7 +53,9 @@ class Buffer {
  public:
   Buffer() = default;
   explicit Buffer(size_t size) : memory_{std::make_unique_for_overwrite<std::byte[]>(size)}, size_{size} {}
-  explicit Buffer(std::span<const std::byte> bytes) : Buffer{bytes.size()} { std::ranges::copy(bytes, data()); }
+  explicit Buffer(std::span<const std::byte> bytes) : Buffer{bytes.size()} {
+    std::copy_n(bytes.data(), bytes.size(), data());
+  }
 
   [[nodiscard]] std::byte* data() const { return memory_.get(); }
   [[nodiscard]] size_t size() const { return size_; }

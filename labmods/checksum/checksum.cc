@@ -25,7 +25,7 @@ struct Checksum final : kv::Transformer {
 
   bool encode(std::string_view key, std::span<const std::byte> value, kv::Buffer& encoded) const override {
     encoded = kv::Buffer{value.size() + sizeof(uint64_t)};
-    std::ranges::copy(value, encoded.data());
+    std::copy_n(value.data(), value.size(), encoded.data());
     const uint64_t sum = sum_of(key, encoded.bytes().first(value.size()));
     std::memcpy(encoded.data() + value.size(), &sum, sizeof sum);
     return true;

@@ -136,7 +136,7 @@ Task<int64_t> Operation::write(Node& node, uint64_t offset, std::span<const std:
     if (earlier_size > 0) kept = co_await next_.get(key.text(), merged.bytes());
     if (kept < 0 && kept != -ENOENT) co_return kept;
     std::ranges::fill(merged.bytes().subspan(static_cast<size_t>(std::max<int64_t>(kept, 0))), std::byte{});
-    std::ranges::copy(part, merged.data() + (from - start));
+    std::copy_n(part.data(), part.size(), merged.data() + (from - start));
     volume_.put(key.text(), std::move(merged));
   }
   touch(node, true);

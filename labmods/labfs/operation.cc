@@ -139,7 +139,7 @@ int64_t Operation::leave_for(std::string_view path) {
 
 int64_t Operation::answer_with(std::span<const std::byte> bytes) {
   if (bytes.size() > payload_.size()) return -ERANGE;
-  std::ranges::copy(bytes, payload_.begin());
+  std::copy_n(bytes.data(), bytes.size(), payload_.begin());
   return std::ssize(bytes);
 }
 

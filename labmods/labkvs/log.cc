@@ -8,6 +8,7 @@ namespace {
 
 /// Less than this waits for more, or for the store to fall idle.
 constexpr uint64_t worthwhile_write = (512_KiB).count;
+constexpr uint64_t many_syncs = 8;
 
 }  // namespace
 
@@ -70,7 +71,8 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
 void Log::add_piece(Entry& entry, std::span<const std::byte> piece) {
   const uint64_t position = head_ + sizeof(Head) + body_size_;
   // The copy is what is summed: a client may still be changing the original.
-  std::ranges::copy(piece, tail_.at(position));
+  // Not ranges::copy, which libstdc++ 12 makes a loop over bytes when they are const.
+  std::copy_n(piece.data(), piece.size(), tail_.at(position));
   entry.checksum = checksum_of({tail_.at(position), piece.size()});
   entry.place = tail_.place_of(position);
   body_size_ += piece.size();
@@ -102,7 +104,7 @@ void Log::seal(uint16_t flags) {
             .flags = flags};
   head.checksum = head.own_checksum(superblock_.store_id);
   std::memcpy(tail_.at(head_), &head, sizeof head);
-  std::ranges::copy(directory, tail_.at(head_) + sizeof head + body_size_);
+  std::copy_n(directory.data(), directory.size(), tail_.at(head_) + sizeof head + body_size_);
   head_ = position_after(head_ + head.size(), superblock_.stretch());
   body_size_ = directory_size_ = 0;
   marked_ = synced_;
@@ -140,7 +142,8 @@ Task<int64_t> Log::pump() {
     const uint64_t stretch_end = round_down(from, stretch) + stretch;
     const uint64_t to = std::min(is_wanted ? head_ : round_down(head_, block_size), stretch_end);
     if (!is_wanted && to < stretch_end && to < written_ + worthwhile_write) break;
-    const std::span blocks{tail_.at(from), round_up(to, block_size) - from};
+    const bool fills = to_fill_ == stretch_end && std::exchange(filled_, stretch_end) != stretch_end;
+    const std::span blocks{tail_.at(from), (fills ? stretch_end : round_up(to, block_size)) - from};
     const int64_t moved = co_await next_.write(tail_.place_of(from), blocks);
     if (moved != std::ssize(blocks)) {
       fail(moved < 0 ? moved : -EIO);
@@ -167,6 +170,10 @@ Task<int64_t> Log::sync_to(uint64_t position) {
       co_await progress_.wait();
       continue;
     }
+    // In a sparse image, each sync of new blocks also commits their allocation. Where syncs are small and many, the
+    // rest of the stretch is allocated at once.
+    small_syncs_ = head_ - synced_ < superblock_.stretch() / 8 ? small_syncs_ + 1 : 0;
+    if (small_syncs_ > many_syncs && !is_reused_[segment_]) to_fill_ = stretch_end_;
     pad_to_block();
     const uint64_t end = head_;
     int64_t result = co_await write_out();
@@ -185,6 +192,7 @@ void Log::fail(int64_t error) {
 }
 
 void Log::free_segment(uint32_t segment) {
+  is_reused_[segment] = segments_[segment].sequence != 0;
   segments_[segment] = {.is_free = true};
   free_.push_back(segment);
 }

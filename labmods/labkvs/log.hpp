@@ -22,7 +22,7 @@ struct Segment {
 class Log {
  public:
   Log(Executor& executor, const Superblock& superblock, Tail& tail, std::vector<Segment>& segments)
-      : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments} {}
+      : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments}, is_reused_(segments.size()) {}
 
   /// Where a log ends. The segment and the block mean nothing if it ends with one.
   struct End {
@@ -89,6 +89,8 @@ class Log {
   Tail& tail_;
   std::vector<Segment>& segments_;
   std::vector<uint32_t> free_;
+  /// Segments that have been emptied since the mount, and so were written once.
+  std::vector<bool> is_reused_;
   uint32_t segment_ = 0;
   uint32_t epoch_ = 0;
   int64_t error_ = 0;
@@ -102,10 +104,14 @@ class Log {
   uint64_t written_ = 0;
   uint64_t synced_ = 0;
   uint64_t marked_ = 0;
+  /// The end of the stretch that is to be written whole, and of the last that was.
+  uint64_t to_fill_ = 0;
+  uint64_t filled_ = 0;
 
   size_t body_size_ = 0;
   size_t directory_size_ = 0;
   std::array<std::byte, Head::largest_directory> directory_{};
+  uint64_t small_syncs_ = 0;
   bool is_pumping_ = false;
   bool is_syncing_ = false;
   Signal progress_;

@@ -162,7 +162,6 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
   const std::span<const Piece> pieces = several.empty() ? std::span{&only, 1} : std::span{several};
   for (const Piece& piece : pieces) ++contents_->segment_of(piece.place).readers;
 
-  const Next next{executor_, &request};
   int64_t error = 0;
   for (size_t index = 0, count = 1; error == 0 && index < pieces.size(); index += count) {
     // Neighbours on the device are read together, but for a last one of which only a part is wanted.
@@ -173,14 +172,14 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
     }
     const uint64_t skipped = offset - std::min(offset, from);
     const std::span part = room.subspan(from + skipped - offset, std::min(end_of(count), end) - from - skipped);
-    error = co_await read_run(next, pieces.subspan(index, count), end_of(count) - from, skipped, part);
+    error = co_await read_run(request, pieces.subspan(index, count), end_of(count) - from, skipped, part);
   }
   for (const Piece& piece : pieces) --contents_->segment_of(piece.place).readers;
   co_return error < 0 ? error : std::ssize(room);
 }
 
 /// Reads and checks pieces that lie together and have `size` bytes, of which `room` gets those after `skipped`.
-Task<int64_t> Store::read_run(Next next, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
+Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                               std::span<std::byte> room) {
   const uint64_t place = pieces[0].place;
   if (place == lost_place) co_return -EBADMSG;
@@ -188,22 +187,17 @@ Task<int64_t> Store::read_run(Next next, std::span<const Piece> pieces, uint64_t
     std::copy_n(bytes + skipped, room.size(), room.begin());
     co_return 0;
   }
-  const uint64_t alignment = device_.alignment.count;
-  const uint64_t start = round_down(place, alignment);
-  std::optional<Blocks> bounce;
-  if (alignment > 1 || room.size() < size) bounce.emplace(round_up(place + size, alignment) - start);
-  const std::span whole = bounce ? bounce->bytes() : room;
-  const int64_t moved = co_await next.read(start, whole);
-  if (moved != std::ssize(whole)) co_return moved < 0 ? moved : -EIO;
-
-  const std::span bytes = whole.subspan(place - start, size);
+  const kv::Buffer whole = room.size() < size ? kv::Buffer{size} : kv::Buffer{};
+  const std::span bytes = room.size() < size ? whole.bytes() : room;
+  const int64_t error = co_await reads_.read(cause, place, bytes);
+  if (error < 0) co_return error;
   const uint64_t piece_size = superblock_.piece_size();
   for (uint64_t at = 0; at < size; at += piece_size) {
     if (checksum_of(bytes.subspan(at, std::min(piece_size, size - at))) == pieces[at / piece_size].checksum) continue;
     std::ranges::fill(room, std::byte{});
     co_return -EBADMSG;
   }
-  if (bounce) std::copy_n(&bytes[skipped], room.size(), room.begin());
+  if (room.size() < size) std::copy_n(&bytes[skipped], room.size(), room.begin());
   co_return 0;
 }
 

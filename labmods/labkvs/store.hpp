@@ -4,6 +4,7 @@
 #include <weir/key_value.hpp>
 
 #include "keeper.hpp"
+#include "reads.hpp"
 
 namespace weir::labkvs {
 
@@ -31,7 +32,7 @@ class Store {
 
   Verdict get(Request& request);
   Task<int64_t> read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room);
-  Task<int64_t> read_run(Next next, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
+  Task<int64_t> read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                          std::span<std::byte> room);
   [[nodiscard]] int64_t list(const Request& request) const;
   [[nodiscard]] int64_t report(const Request& request) const;
@@ -51,6 +52,7 @@ class Store {
   Geometry device_;
   bool is_read_only_;
   Tail tail_;
+  Reads reads_{executor_};
   std::optional<Contents> contents_;
   std::optional<Log> log_;
   std::optional<Keeper> keeper_;

@@ -5,6 +5,7 @@
 #include "files.hpp"
 #include "governed_call.hpp"
 #include "paths.hpp"
+#include "store_door.hpp"
 #include "upkeep.hpp"
 
 namespace weir::intercept {
@@ -113,7 +114,7 @@ int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open) 
     if (!has_links && may_use_openat2 && !is_confined()) proven = open_without_links(target, flags, mode);
     return proven ? proven->descriptor : open();
   }));
-  if (descriptor < 0) return descriptor;
+  if (descriptor < 0 || store::keeps_opened(descriptor, path.view())) return descriptor;
   if (!proven) resolve_path(target.descriptor, target.path, has_links ? Follow::all : Follow::all_afresh, path);
   if (is_unnamed(flags) && path.size() > 0) path << "/#";
   remember_opened(descriptor, path.view(), proven && proven->is_regular);

@@ -39,7 +39,7 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
   std::ranges::copy(caller.thread, std::copy_n(caller.context.begin(), description.context_length, text));
   std::byte* data = &end.rings().buffers[text_size];
   for_each_part(transfer.parts, done, size,
-                [&](std::span<std::byte> part) { data = std::ranges::copy(part, data).out; });
+                [&](std::span<std::byte> part) { data = std::copy_n(part.data(), part.size(), data); });
   end.push(description);
   end.ring();
   if (end.wait(Duration::max(), queues.patience()) != ClientEnd::Wait::ready) {

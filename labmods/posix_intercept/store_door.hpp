@@ -21,6 +21,8 @@ void* function_beneath(const char* name, bool& is_final);
 /// The mount point of the stack that has this path, or whose file this descriptor stands for; else empty.
 std::string_view mount_of(std::string_view path);
 std::string_view mount_of(int descriptor);
+/// After an open: true if the file is a store's, which is then remembered with no call to the kernel.
+bool keeps_opened(int descriptor, std::string_view path);
 /// False unless the working directory is in such a stack.
 bool append_working_directory(guest::PathText& path);
 

@@ -71,7 +71,7 @@ class Borrowed {
     auto* text = reinterpret_cast<char*>(end.rings().buffers.data());
     for (const std::string_view part :
          {path, target, {caller_.context.data(), description.context_length}, caller_.thread}) {
-      text = std::ranges::copy(part, text).out;
+      text = std::copy_n(part.data(), part.size(), text);
     }
     end.push(description);
     end.ring();
@@ -199,7 +199,7 @@ int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nu
   if (!queue) return -ENOTCONN;
   std::byte* payload = queue.data() + sizeof(Call);
   std::memcpy(queue.data(), &wish.call, sizeof(Call));
-  std::ranges::copy(wish.sent, payload);
+  std::copy_n(wish.sent.data(), wish.sent.size(), payload);
   const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
   const int64_t result = queue.exchange({.size = size, .flags = flags, .op = wish.op}, path,
                                         to != nullptr ? to->text.view() : wish.target);
@@ -353,11 +353,12 @@ int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise o
   };
   Located place{directory, path, wish.at_flags};
   const long handle = follow(place, wish, tether, open_plainly);
-  if (handle < 0 || wish.store == nullptr) return static_cast<int>(handle);
+  if (handle < 0 || wish.store == nullptr) return forget_file(static_cast<int>(handle));
   const long token = static_cast<long>(wish.store->tag << files::handle_bits) | handle;
   if (system_call(SYS_lseek, placeholder.get(), token, SEEK_SET) != token)
     return static_cast<int>(fail_with(EOVERFLOW));
-  return forget_file(placeholder.release());
+  note_opened({wish.store, static_cast<uint64_t>(handle), placeholder.get()});
+  return placeholder.release();
 }
 
 long find_whole_path(int directory, const char* path, PathText& whole, Wish& wish, Otherwise otherwise) {

@@ -39,6 +39,7 @@ struct Opened {
 };
 
 Opened opened_as(int descriptor);
+void note_opened(Opened file);
 
 /// One request that is not a read or a write.
 struct Wish {

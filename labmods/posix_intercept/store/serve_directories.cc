@@ -260,7 +260,7 @@ WEIR_SERVE(DIR*, opendir, const char* path) {
     stream = real_opendir(found);
     return -1L;
   });
-  if (descriptor >= 0 && (stream = make_stream(descriptor)) == nullptr) system_call(SYS_close, descriptor);
+  if (descriptor >= 0 && (stream = make_stream(descriptor)) == nullptr) system_call(SYS_close, forget_file(descriptor));
   return stream;
 }
 WEIR_SERVE(DIR*, fdopendir, int descriptor) {

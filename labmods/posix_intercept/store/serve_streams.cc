@@ -146,6 +146,7 @@ WEIR_SERVE(FILE*, freopen64, const char* path, const char* mode_text, FILE* stre
                                                 reopened = real_freopen64(found, mode_text, stream);
                                                 return -1L;
                                               })};
+  forget_file(opened.get());
   if (!opened || real_freopen64(stand_in, mode.for_stand_in.c_str(), stream) == nullptr) return reopened;
   system_call(SYS_dup3, opened.get(), stream->_fileno, mode.flags & O_CLOEXEC);
   forget_file(stream->_fileno);

@@ -108,6 +108,21 @@ Opened opened_as(int descriptor) {
   return {&table[(token >> files::handle_bits) - 1], token % (uint64_t{1} << files::handle_bits), descriptor};
 }
 
+void note_opened(Opened file) {
+  const auto number = static_cast<uint64_t>(file.store - table.data()) + 1;
+  if (File* entry = writable_entry(forget_file(file.descriptor)))
+    entry->token = number << files::handle_bits | file.handle;
+}
+
+bool keeps_opened(int descriptor, std::string_view path) {
+  File* entry = is_open() ? writable_entry(descriptor) : nullptr;
+  const uint64_t token = entry != nullptr ? entry->token.load(std::memory_order_relaxed) : 0;
+  if (token <= foreign || mount_of(path).empty()) return false;
+  remember_file(descriptor, path, true);
+  entry->token.store(token, std::memory_order_relaxed);
+  return true;
+}
+
 uint32_t creation_mask() { return mask.load(std::memory_order_relaxed); }
 
 void note_creation_mask(mode_t new_mask) {
