@@ -45,7 +45,8 @@ class StoreDaemon {
   ~StoreDaemon() {
     ::sched_setaffinity(0, sizeof allowed_, &allowed_);
     process_.reset();
-    ::rmdir(directory_.c_str());
+    std::error_code ignored;
+    std::filesystem::remove_all(directory_, ignored);
   }
 
   void mount_stack() const { output_of({"sh", "-c", R"(exec "$0" mount "$1" 2>/dev/null)", weir_program(), file_}); }

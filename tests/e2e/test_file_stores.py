@@ -200,6 +200,7 @@ def test_a_full_store_says_so_and_an_unlinked_file_is_freed_at_its_last_close(bo
     holder.kill()
     wait_until(lambda: free_blocks() > 1400, "the space is back")
     door.run("dd if=/dev/urandom of=again bs=1M count=5")
+    box.run(f"weir unmount --force fs::{mount_point(box)}")
 
 
 def test_an_open_file_goes_on_through_killed_daemons_with_nothing_lost_or_doubled(box, daemon):
