@@ -6,6 +6,7 @@ import socket
 
 import pytest
 
+from harness.bypass import require_filter
 from harness.commands import python, read_file, shell, weir_run
 from harness.modules import bucket, classifier, rule
 from harness.timing import AT_ONCE, least_seconds
@@ -101,6 +102,21 @@ def test_env_puts_a_process_under_the_daemon_as_a_job(box, daemon):
     box.mount(classifier(rule("etl", job="etl")))
     box.run(shell(f'set -ae; variables=$(weir env --job etl); eval "$variables"; {read_file("data")}'))
     assert box.daemon_stats().by_channel("read_bytes") == {"etl": MIB}
+
+
+@pytest.mark.parametrize("form", ["", "--plain", "--raw", "--json"])
+def test_env_says_what_it_cannot_govern(box, daemon, form):
+    [warning] = box.run(f"weir env {form}").warnings
+    assert "static" in warning
+    assert "weir run" in warning
+
+
+@pytest.mark.parametrize("way", ['exec weir run -- sh -c "$0"', 'eval "$(weir env)"; weir run -- $0'])
+def test_the_ways_that_env_advises_govern_a_static_program_once(box, daemon, way):
+    require_filter(box)
+    box.mount()
+    box.run(["sh", "-c", way, "bypass-static plain"])
+    assert box.daemon_stats().moved == (MIB, MIB)
 
 
 def test_a_second_daemon_in_one_directory_is_refused_and_the_first_goes_on(box, daemon):

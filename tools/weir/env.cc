@@ -39,6 +39,9 @@ Result<int> print_environment(const Arguments& arguments) {
   }
   if (job) variables.add(guest::job_variable, *job);
 
+  // Only an interposer examines a program before it starts, and whoever takes these variables has none.
+  say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
+      "use `weir run -- PROGRAM`, or for a whole shell `exec weir run -- \"$SHELL\"`");
   if (arguments.has("--json")) {
     print_json(variables);
     return 0;
@@ -52,8 +55,8 @@ Result<int> print_environment(const Arguments& arguments) {
 
 const Registration registration{{
     .name = "env",
-    .summary = "Print the variables that put a process under the daemon",
-    .example = "eval \"$(weir env --job etl)\"\nweir env --plain > /run/backup.env   # for systemd's EnvironmentFile",
+    .summary = "Print the variables that put dynamic programs under the daemon",
+    .example = "eval \"$(weir env --job etl)\"\nweir env --plain > /run/backup.env",
     .options = {{"--job", "NAME", "The job that rules match"},
                 {"--plain", nullptr, "Print NAME=VALUE, without `export`"},
                 {"--raw", nullptr, "As --plain, and with no quotes, for what is no shell"},
