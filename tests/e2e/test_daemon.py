@@ -132,6 +132,18 @@ def test_sigterm_stops_it_cleanly(box, daemon):
     assert not (box.weir_dir / "weir.sock").exists()
 
 
+@pytest.mark.parametrize(("ending", "count"), [(signal.SIGKILL, 1), (signal.SIGTERM, 0)])
+def test_a_run_is_warned_that_it_escapes_the_stacks_of_a_killed_daemon(box, daemon, ending, count):
+    box.mount(bucket(rate="1G"))
+    enclosing = box.start(weir_run("", shell("echo ready; read line; weir run --limit 1G -- true")))
+    assert enclosing.hear() == "ready"
+    daemon.send_signal(ending)
+    daemon.finish(status=None)
+    warnings = box.run(weir_run("--limit 1G", "true")).warnings
+    assert [f"{box.weir_dir} has died" in warning for warning in warnings] == [True] * count
+    assert "has died" not in enclosing.finish(stdin="go\n").stderr
+
+
 def test_a_stale_socket_is_no_obstacle(box, daemon):
     daemon.kill()
     daemon.finish(status=-signal.SIGKILL)

@@ -11,6 +11,7 @@
 #include "runtime/base/symbols.hpp"
 #include "runtime/control/client.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/crashed_daemon.hpp"
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/supervisor.hpp"
@@ -99,6 +100,7 @@ class Run {
     if (!has_own_stacks_ && daemon_ && daemon_->stacks.items.empty()) {
       say("the daemon has no stack that you may use, so nothing is governed until one is mounted");
     }
+    if (!daemon_) warn_of_crashed_daemon();
     WEIR_TRY(open_statistics_file());
 
     std::string links = daemon_ ? daemon_links(wanted) : "";
