@@ -17,13 +17,10 @@ bool claim(GuestQueue& queue, uint64_t key) {
   return queue.key.load(std::memory_order_relaxed) == key && queue.key.compare_exchange_strong(key, GuestQueue::busy);
 }
 
-/// A daemon that was killed may come back, and a private runtime never does.
 BriefDescriptor ask_for_queue(const MappedStack& stack, const Caller& caller, size_t room, Duration patience) {
   for (Duration waited{};; waited += retry_interval) {
     BriefDescriptor segment = open_queue(*stack.link, stack.shape->id, room, caller);
-    const bool is_down = segment.error() == ECONNREFUSED && !stack.link->is_private && stack.names->is_stopped == 0;
-    const bool was_cut_off = segment.error() == ECONNRESET;
-    if (!(is_down || was_cut_off) || waited >= patience || !stack.is_current()) return segment;
+    if (waited >= patience || !may_come_back(stack, segment.error())) return segment;
     futex_wait(std::atomic<uint32_t>{0}, 0, retry_interval);
   }
 }
@@ -36,19 +33,29 @@ bool GuestQueue::is_asking() const {
 }
 
 /// The full reader of quantities needs the C++ library, so this one knows whole numbers only.
-void Queues::set_patience(const char* text) {
-  if (text == nullptr || *text == '\0') return;
-  const std::string_view all = text;
+std::optional<Duration> patience_in(std::string_view text) {
+  if (text.empty()) return default_patience;
   uint32_t count = 0;
-  const char* end = std::from_chars(all.begin(), all.end(), count).ptr;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
   constexpr std::array<std::pair<std::string_view, Duration>, 4> units{
       {{"ms", 1ms}, {"s", 1s}, {"m", 1min}, {"h", 1h}}};
   for (const auto& [name, unit] : units) {
-    if (end == text || name != end || count > Duration::max() / unit) continue;
-    patience_ = count * unit;
-    return;
+    if (error == std::errc{} && name == std::string_view{end, text.end()} && count <= Duration::max() / unit)
+      return count * unit;
   }
-  say("WEIR_TIMEOUT is ignored: write a whole number of ms, s, m or h, such as 30s");
+  return std::nullopt;
+}
+
+/// A daemon that was killed may come back, and a private runtime never does.
+bool may_come_back(const MappedStack& stack, int error) {
+  const bool is_down = error == ECONNREFUSED && !stack.link->is_private && stack.names->is_stopped == 0;
+  return (is_down || error == ECONNRESET) && stack.is_current();
+}
+
+void Queues::set_patience(const char* text) {
+  const std::optional<Duration> patience = patience_in(text != nullptr ? text : "");
+  if (!patience) say(bad_patience);
+  patience_ = patience.value_or(default_patience);
 }
 
 GuestQueue* Queues::borrow(MappedStack& stack, const Caller& caller, bool may_open, size_t room) {

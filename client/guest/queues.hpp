@@ -2,6 +2,8 @@
 // once, a signal handler never shares one with the call that it interrupts, and a thread that ends leaves nothing.
 #pragma once
 
+#include <optional>
+
 #include "client/guest/stacks.hpp"
 #include "runtime/queued/client_end.hpp"
 
@@ -22,6 +24,14 @@ struct GuestQueue {
   /// Whether its last ask waits, or holds a place that has not expired.
   [[nodiscard]] bool is_asking() const;
 };
+
+inline constexpr std::string_view bad_patience =
+    "WEIR_TIMEOUT is ignored: write a whole number of ms, s, m or h, such as 30s";
+
+/// What a value of WEIR_TIMEOUT means; nothing if it is a bad one.
+std::optional<Duration> patience_in(std::string_view text);
+/// Whether it is worth asking again after open_queue has failed with this errno.
+bool may_come_back(const MappedStack& stack, int error);
 
 class Queues {
  public:

@@ -85,22 +85,41 @@ void Charge::finish(const Bill& bill, int64_t result) {
   }
 }
 
-TaskQueue* Charge::queue_to(const guest::MappedStack& stack) {
+BriefDescriptor Charge::ask_for_queue(const guest::MappedStack& stack, TaskQueue& queue) {
+  for (;;) {
+    BriefDescriptor segment = guest::open_queue(*stack.link, stack.shape->id, guest::Queues::text_size, task_.caller());
+    if (stack.given_up_until_ns != 0 || !guest::may_come_back(stack, segment.error())) return segment;
+    if (!queue.refused_since) queue.refused_since = now();
+    if (now() - *queue.refused_since >= task_.timeout()) return segment;
+    sleep(std::atomic<uint32_t>{0}, 0, Instant::max());
+    if (has_given_up_) return segment;
+  }
+}
+
+void Charge::give_up_on(guest::MappedStack& stack, TaskQueue& queue) {
+  queue.given_up_until = now() + time_given_up;
+  queue.refused_since.reset();
+  stack.given_up_until_ns = queue.given_up_until.time_since_epoch().count();
+}
+
+TaskQueue* Charge::queue_to(guest::MappedStack& stack) {
   TaskQueue& queue = task_.queues[stack.shape->id];
   if (queue.size != 0 && queue.end.state() == QueueState::open) return &queue;
   queue.close();
   if (now() < queue.given_up_until) return nullptr;
   const size_t size = Rings::buffers_offset(1) + guest::Queues::text_size;
-  const BriefDescriptor segment =
-      guest::open_queue(*stack.link, stack.shape->id, guest::Queues::text_size, task_.caller());
+  const BriefDescriptor segment = ask_for_queue(stack, queue);
+  if (has_given_up_) return nullptr;
   std::byte* memory = segment ? guest::map_memory(size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
   if (memory == nullptr) {
-    queue.given_up_until = now() + time_given_up;
+    give_up_on(stack, queue);
     if (stack.is_current()) task_.complain("a queued stack gives Weir's supervisor no queue");
     return nullptr;
   }
   queue.end = ClientEnd{{{memory, size}, 1}};
   queue.size = size;
+  queue.refused_since.reset();
+  stack.given_up_until_ns = 0;
   return &queue;
 }
 
@@ -126,12 +145,12 @@ int64_t Charge::ask(const Grant& grant, Cost due) {
   queue->end.ring();
 
   ClientEnd::Wait wait{};
-  while ((wait = queue->end.wait(longest_sleep, default_patience)) == ClientEnd::Wait::not_yet) {
+  while ((wait = queue->end.wait(longest_sleep, task_.timeout())) == ClientEnd::Wait::not_yet) {
     if ((has_given_up_ = patience_.has_run_out())) break;
   }
   if (wait != ClientEnd::Wait::ready) queue->close();
   if (wait == ClientEnd::Wait::runtime_gone) {
-    queue->given_up_until = now() + time_given_up;
+    give_up_on(*grant.stack, *queue);
     task_.complain("a queued stack has stopped answering");
   }
   const ClientEnd::Answer answer = wait == ClientEnd::Wait::ready ? queue->end.pop() : ClientEnd::Answer{};

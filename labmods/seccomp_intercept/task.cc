@@ -8,7 +8,9 @@
 #include <csignal>
 
 #include "client/guest/async_request.hpp"
+#include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
+#include "client/guest/queues.hpp"
 #include "turns.hpp"
 
 namespace weir::supervisor {
@@ -150,6 +152,13 @@ void Task::read_program() {
   caller_.job = job_ = first_of(guest::job_variable, guest::slurm_job_variable);
   caller_.account = account_ = first_of(guest::account_variable, guest::slurm_account_variable);
   caller_.context = context_ = first_of(guest::context_variable, guest::context_variable);
+  const std::optional<Duration> timeout = guest::patience_in(first_of(patience_variable, patience_variable));
+  // Once for each program: not for its other threads, nor for the launcher that is about to become it.
+  if (!timeout && caller_.pid == static_cast<uint32_t>(thread_) &&
+      variable_in(environment, guest::launch_variable).empty()) {
+    say(guest::bad_patience);
+  }
+  timeout_ = timeout.value_or(default_patience);
   attachment_ = Attachment::of(variable_in(environment, guest::runtimes_variable), program_, resolved_program_);
 }
 

@@ -56,6 +56,9 @@ struct TaskQueue {
   ClientEnd end;
   size_t size = 0;
   Instant given_up_until{};
+  /// Since when the daemon has given no queue. It is kept here, so that a call restarted by a signal does not wait
+  /// anew.
+  std::optional<Instant> refused_since;
 };
 
 class Task {
@@ -73,6 +76,8 @@ class Task {
   [[nodiscard]] const Caller& caller() const { return caller_; }
   [[nodiscard]] Attachment& attachment() const { return *attachment_; }
   [[nodiscard]] bool any(bool guest::Link::*option) const { return attachment_->runtimes.any(option); }
+  /// Its WEIR_TIMEOUT.
+  [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] bool has_no_new_privs() const { return has_no_new_privs_; }
 
   /// Nothing if it is not open. The path lasts until the next `refresh`, or the next look at this descriptor.
@@ -140,6 +145,7 @@ class Task {
   bool has_complained_ = false;
   bool has_no_new_privs_ = false;
   Instant refreshed_at_{};
+  Duration timeout_ = default_patience;
   std::map<int, KnownFile> files_;
   std::shared_ptr<Attachment> attachment_;
   Caller caller_;

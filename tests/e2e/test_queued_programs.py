@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from harness.bypass import require_filter
 from harness.commands import python, read_file, shell, weir_run
 from harness.modules import bucket, classifier, rule
 from harness.timing import wait_until
@@ -126,6 +127,38 @@ def test_a_program_goes_on_with_a_warning_when_the_daemon_stays_dead(box, daemon
     wait_until(lambda: box.daemon_stats().total("meta_ops") > 0, "it has opened the file")
     daemon.kill_group()
     assert len(reader.finish().warnings) == 1
+
+
+def test_a_filtered_program_waits_for_a_dead_daemon_no_longer_than_its_timeout(box, daemon):
+    require_filter(box)
+    box.mount(ONE_AT_A_TIME, bucket(read="paused"))
+    reader = box.start(weir_run("--intercept seccomp", read_file("data")), env={"WEIR_TIMEOUT": "500ms"})
+    wait_until(lambda: box.daemon_stats().total("meta_ops") > 0, "it has opened the file")
+    daemon.kill_group()
+    # Less than the default timeout.
+    reader.wait(9)
+    assert len(reader.finish().warnings) == 1
+
+
+def test_a_filtered_program_that_has_no_queue_yet_waits_for_the_daemon_to_come_back(box, daemon):
+    require_filter(box)
+    box.mount(ONE_AT_A_TIME)
+    script = shell(f"echo ready; read line; exec {read_file('data')}")
+    reader = box.start(weir_run("--intercept seccomp", script), env={"WEIR_TIMEOUT": "1m"})
+    assert reader.hear() == "ready"
+    daemon.kill_group()
+    reader.say("go")
+    assert reader.outlasts(0.3)
+    box.start_daemon()
+    assert reader.finish().warnings == []
+    assert box.daemon_stats().total("read_ops") > 0
+
+
+@pytest.mark.parametrize("way", ["preload", "seccomp"])
+def test_a_bad_timeout_is_named(box, way):
+    require_filter(box)
+    outcome = box.run(weir_run(f"--depth 1 --intercept {way}", read_file("data")), env={"WEIR_TIMEOUT": "soon"})
+    assert ["WEIR_TIMEOUT is ignored" in warning for warning in outcome.warnings] == [True]
 
 
 def test_unmounting_lets_a_waiting_program_go_on(box, daemon):
