@@ -40,6 +40,8 @@ struct Link {
   bool drops_cache;
   bool charges_deletes;
   bool refuses_unseen_rings;
+  /// `weir run` stays, and measures what moves through mapped files.
+  bool is_watched;
   Interception interception;
   uint32_t owner;
   /// The stack that governs `paths` in place of its own directory, and alone; 0 if each governs its own.

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from harness.bypass import require, require_filter
-from harness.commands import unshared, weir_run
+from harness.commands import python, shell, unshared, weir_run
+from harness.modules import bucket
 from harness.timing import least_seconds, wait_until
 from harness.units import MIB
 
@@ -54,6 +55,45 @@ def test_bytes_through_a_mapping_are_shown_and_warned_of(box):
     assert outcome.stats.document["ungoverned_bytes"] >= outcome.stats.document["ungoverned_write_bytes"]
     [warning] = outcome.warnings
     assert "--pace" in warning
+
+
+def map_and_touch(flags="MAP_SHARED", protection="PROT_READ", size=MAPPED):
+    """It waits for a line, so that a look finds the mapping."""
+    return python(f"""
+        import mmap, os
+        mapping = mmap.mmap(os.open("data", os.O_RDONLY), {size}, mmap.{flags}, mmap.PROT_READ | mmap.{protection})
+        for at in range(0, {size}, {PAGE}):
+            mapping[at]
+        print("touched")
+        input()
+    """)
+
+
+@pytest.mark.parametrize(("protection", "count"), [("PROT_READ", 1), ("PROT_EXEC", 0)])
+def test_paging_in_is_warned_of_for_data_and_not_for_code(box, protection, count):
+    require(box, "ungoverned bytes and --pace")
+    evict(box.file("data", MAPPED))
+    run = box.start(weir_run(f"--limit 1T --stats {box.stats_file}", map_and_touch("MAP_PRIVATE", protection)))
+    assert run.hear() == "touched"
+    assert run.outlasts(0.5)
+    assert len(run.finish(stdin="\n").warnings) == count
+
+
+def test_a_plain_run_is_warned_once_of_large_shared_mappings(box):
+    data = box.file("data", MAPPED)
+    twice = [*shell('echo | "$@"; echo | "$@"'), "sh", *map_and_touch()]
+    [warning] = box.run(weir_run("--limit 1T", twice)).warnings
+    assert str(data) in warning
+    for quiet in map_and_touch("MAP_PRIVATE"), map_and_touch(size=MIB):
+        assert box.run(weir_run("--limit 1T", quiet), stdin="\n").warnings == []
+
+
+@pytest.mark.parametrize(("modules", "count"), [([bucket(rate="1T")], 1), ([], 0)])
+def test_a_run_under_the_daemon_is_warned_of_a_mapping_that_escapes_a_limit(box, daemon, modules, count):
+    box.file("data", MAPPED)
+    box.mount(*modules)
+    assert len(box.run(weir_run("", map_and_touch()), stdin="\n").warnings) == count
+    assert len(box.daemon_stats().ungoverned) == count
 
 
 def test_counted_bytes_are_not_called_ungoverned(box):

@@ -47,12 +47,11 @@ class Run {
     if (arguments_.has("--pace") && wanted.own.empty()) {
       return fail("--pace needs a limit or a stack file of the run's own", Fault::bad_input);
     }
+    reach_.is_watched = stays() && !wanted.own.empty() && obstacle_to_watching().empty();
     WEIR_TRY(attach(std::move(wanted)));
     WEIR_TRY(declare_period());
 
-    // Process 1 has orphans to reap, and takes the runtime with it when it ends.
-    const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
-    if (!reports && !arguments_.has("--yield") && !arguments_.has("--pace") && ::getpid() != 1) return exec();
+    if (!stays()) return exec();
     std::optional<Progress> progress;
     std::optional<Yield> yield;
     if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
@@ -76,6 +75,12 @@ class Run {
   }
 
  private:
+  /// Process 1 has orphans to reap, and takes the runtime with it when it ends.
+  [[nodiscard]] bool stays() const {
+    const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
+    return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
+  }
+
   Result<> read_interception() {
     if (const auto way = arguments_.value("--intercept")) {
       WEIR_TRY(check_interception(*way));

@@ -243,10 +243,8 @@ WEIR_SERVE(void*, mmap64, void* address, size_t size, int protection, int flags,
 WEIR_WRAP_FOR_DOOR(lseek64)
 WEIR_WRAP_FOR_DOOR(flock)
 WEIR_WRAP_FOR_DOOR(lockf64)
-WEIR_WRAP_FOR_DOOR(mmap64)
 WEIR_ALIAS(lseek, lseek64);
 WEIR_ALIAS(__lseek, lseek64);
 WEIR_ALIAS(lockf, lockf64);
-WEIR_ALIAS(mmap, mmap64);
 
 }  // namespace weir::intercept::store

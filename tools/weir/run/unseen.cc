@@ -105,12 +105,11 @@ Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, 
 void UnseenBytes::run() {
   // What has been moved by suspects and not yet charged: no more than that is ever put down to them.
   Moved owed{};
-  for (;;) {
+  // The first looks come soon, so that a short command's mappings are seen too.
+  for (Duration pause = pacing_interval;; pause = pacer_ ? pause : std::min(pause * 3 / 2, watching_interval)) {
     std::unique_lock lock{mutex_};
-    if (wake_.wait_for(lock, pacer_ ? pacing_interval : watching_interval, [this] { return is_stopping_.load(); }))
-      return;
+    if (wake_.wait_for(lock, pause, [this] { return is_stopping_.load(); })) return;
     lock.unlock();
-    if (!pacer_ && (has_seen_mapping_ || governs_everything())) return;
     std::array<Suspects, 2> suspects = look();
     for (size_t direction = 0; pacer_ && direction < suspects.size(); ++direction) {
       Suspects& found = suspects[direction];
@@ -152,7 +151,7 @@ std::array<UnseenBytes::Suspects, 2> UnseenBytes::look() {
     const Moved before = std::exchange(process.moved, moved_by(pid));
     add_children(pid, tree);
     if (process.moved != before && (process.mapped_file.empty() || now - process.maps_read_at > watching_interval)) {
-      process.mapped_file = largest_mapped_file(pid);
+      process.mapped_file = read_maps(pid);
       process.maps_read_at = now;
       has_seen_mapping_ = has_seen_mapping_ || !process.mapped_file.empty();
     }
@@ -230,20 +229,24 @@ void UnseenBytes::pace(size_t direction, const Suspects& suspects) {
   for (const pid_t process : std::span{order.processes}.first(count)) ::kill(process, SIGCONT);
 }
 
-std::string UnseenBytes::largest_mapped_file(pid_t process) const {
+std::string UnseenBytes::read_maps(pid_t process) {
   const std::string maps = contents(proc(process, "maps"));
   std::map<std::string_view, uint64_t> sizes;
   std::set<std::string_view> libraries;
   for (std::string_view rest = maps; !rest.empty();) {
     std::string_view line = guest::take_until(rest, "\n");
     const std::string_view path = guest::tail_of(line, line.find('/'));
-    if (path.empty() || !governs(path)) continue;
+    if (path.empty()) continue;
     const uint64_t start = number_in(guest::take_until(line, "-"), 16);
     sizes[path] += number_in(guest::take_until(line, " "), 16) - start;
     if (guest::take_until(line, " ").find('x') != std::string_view::npos) libraries.insert(path);
   }
-  std::erase_if(
-      sizes, [&](const auto& entry) { return libraries.contains(entry.first) || entry.second < least_mapping.count; });
+  std::erase_if(sizes, [&](const auto& entry) {
+    const auto& [path, size] = entry;
+    const bool is_code = libraries.contains(path) || guest::is_within(path, "/usr/lib/locale");
+    if (is_code && !path.starts_with("/memfd:")) code_sizes_[std::string{path}] = size;
+    return is_code || size < least_mapping.count || !governs(path);
+  });
   const auto largest = std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; });
   return std::string{largest != sizes.end() ? largest->first : ""};
 }
@@ -264,9 +267,11 @@ bool UnseenBytes::governs_everything() const {
 void UnseenBytes::finish() {
   stop();
   look();
-  const uint64_t bytes = unseen_[0] + unseen_[1];
-  if (bytes < least_worth_a_warning.count || bytes < counted_ / 4 || !(has_seen_mapping_ || governs_everything()))
-    return;
+  // Programs and libraries are paged in too, and one that has soon ended may not have been seen at all.
+  uint64_t bytes = has_seen_mapping_ ? unseen_[0] : 0;
+  for (const auto& [path, size] : code_sizes_) bytes -= std::min(bytes, size);
+  if (has_seen_mapping_ || governs_everything()) bytes += unseen_[1];
+  if (bytes < least_worth_a_warning.count || bytes < counted_ / 4) return;
   say("warning: " + rounded_bytes(static_cast<double>(bytes)) + " moved ungoverned, as through mapped files" +
       (pacer_ ? "" : "; --pace charges such bytes"));
 }

@@ -55,7 +55,8 @@ class UnseenBytes {
   std::array<Suspects, 2> look();
   std::optional<Moved> counted();
   void pace(size_t direction, const Suspects& suspects);
-  [[nodiscard]] std::string largest_mapped_file(pid_t process) const;
+  /// Notes its code, and returns the largest other governed file that it has mapped.
+  std::string read_maps(pid_t process);
   [[nodiscard]] bool governs(std::string_view path) const;
   [[nodiscard]] bool governs_everything() const;
 
@@ -65,6 +66,8 @@ class UnseenBytes {
   std::vector<std::string> directories_;
   Descriptor pacer_;
   std::map<pid_t, Process> processes_;
+  /// Of the programs and libraries that have been seen mapped, by path.
+  std::map<std::string, uint64_t> code_sizes_;
   Moved at_start_{};
   Moved total_{};
   Moved unseen_{};

@@ -1,0 +1,56 @@
+// No door sees a page fault, so a large mapping of a limited file gets a warning.
+#include <sys/mman.h>
+
+#include "client/guest/control_call.hpp"
+#include "files.hpp"
+#include "process.hpp"
+#include "wrap.hpp"
+
+namespace weir::intercept {
+namespace {
+
+constexpr Bytes large_mapping = 32_MiB;
+
+constinit std::atomic<bool> has_warned{false};
+
+/// The link to a stack that limits `path`, or null.
+const guest::Link* limiting_link(std::string_view path) {
+  const guest::Link* link = nullptr;
+  std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found{};
+  for (guest::MappedStack* stack : std::span{found}.first(stacks.find(path, found))) {
+    if (link == nullptr && stack->shape->has_limits) link = stack->link;
+    stack->release();
+  }
+  return link;
+}
+
+[[gnu::noinline]] void warn_of_mapping(int descriptor) {
+  struct stat status {};
+  if (has_warned || is_confined() || runtimes.any(&guest::Link::is_watched) || !guest::status_of(descriptor, status) ||
+      static_cast<uint64_t>(status.st_size) < large_mapping.count) {
+    return;
+  }
+  const FileLookup file{descriptor};
+  // What is installed there is a part of some program, as Java's modules are.
+  if (file.path().empty() || guest::is_within(file.path(), "/usr")) return;
+  const guest::Link* link = limiting_link(file.path());
+  if (link == nullptr || has_warned.exchange(true) || !guest::report_ungoverned(*link, "mapped files", file.path()))
+    return;
+  guest::Message message;
+  message << "warning: no limit holds what moves through the mapped file ";
+  guest::say((message.append_escaped(file.path()) << "; `weir run --limit RATE --pace` charges such bytes").view());
+}
+
+}  // namespace
+
+// Private mappings are left out: loaders, linkers and git make large ones, and touch little of them.
+WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
+  void* mapping = next_mmap64(address, size, protection, flags, descriptor, offset);
+  const bool is_shared_file = (flags & MAP_ANONYMOUS) == 0 && (flags & MAP_TYPE) != MAP_PRIVATE;
+  if (is_shared_file && size >= large_mapping.count && mapping != MAP_FAILED && is_governing())
+    warn_of_mapping(descriptor);
+  return mapping;
+}
+WEIR_ALIAS(mmap, mmap64);
+
+}  // namespace weir::intercept
