@@ -28,6 +28,20 @@ void compact(ChannelIds& channels, Placement& placement) {
   placement = Placement::from_record(record).value();
 }
 
+/// For a channel that is going, so that the stack's totals never go backwards.
+void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
+  const ChannelTotals totals = totals_of(stack, from);
+  ChannelCounters& counters = stack.counters(to);
+  auto& [read, written] = counters.common.moved;
+  read.bytes += totals.read_bytes;
+  read.calls += totals.read_ops;
+  written.bytes += totals.write_bytes;
+  written.calls += totals.write_ops;
+  counters.sync_calls += totals.sync_ops;
+  counters.metadata_calls += totals.meta_ops;
+  counters.wait_ns += static_cast<uint64_t>(totals.waited.count());
+}
+
 }  // namespace
 
 std::string resolved_path_of(const MountName& mount) {
@@ -174,18 +188,8 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
   for (const ChannelId channel : channels) {
     MadeChannel& made = view_.made_channels()[static_cast<uint32_t>(channel) - first_made_channel];
     const ChannelId parent = made.parent;
-    if (std::ranges::count(plan_.channels, parent, &ChannelIds::value_type::second) > 0) {
-      const ChannelTotals totals = totals_of(view_, channel);
-      ChannelCounters& counters = view_.counters(parent);
-      auto& [read, written] = counters.common.moved;
-      read.bytes += totals.read_bytes;
-      read.calls += totals.read_ops;
-      written.bytes += totals.write_bytes;
-      written.calls += totals.write_ops;
-      counters.sync_calls += totals.sync_ops;
-      counters.metadata_calls += totals.meta_ops;
-      counters.wait_ns += static_cast<uint64_t>(totals.waited.count());
-    }
+    const bool has_parent = std::ranges::count(plan_.channels, parent, &ChannelIds::value_type::second) > 0;
+    add_counts(view_, channel, has_parent ? parent : default_channel);
     made.is_named = 0;
     zero(placement_.blocks_of(channel));
     made.key = MadeChannel::vacated;
@@ -247,9 +251,15 @@ Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const
   return segment;
 }
 
-/// A channel's number, and the channels made from it, may have been used before.
+/// The counts of channels that go are added to `default`. A new channel's number may have been used before.
 void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier) {
   if (plan_.channels.empty()) return;
+  for (const auto& [name, channel] : plan_.channels) {
+    if (plan.channels.contains(name)) continue;
+    add_counts(view_, channel, default_channel);
+    // Or a runtime that dies before its journal has this change would add them again.
+    zero({placement_.blocks_of(channel).front()});
+  }
   std::set<ChannelId> staying;
   for (const auto& [name, channel] : plan.channels) {
     if (plan_.channels.contains(name)) {
@@ -260,8 +270,10 @@ void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier
   }
   for (uint32_t index = 0; MadeChannel & made : view_.made_channels()) {
     if (made.is_named != 0 && !staying.contains(made.parent)) {
+      const ChannelId channel{first_made_channel + index};
+      add_counts(view_, channel, default_channel);
       made.is_named = 0;
-      zero(placement_.blocks_of(ChannelId{first_made_channel + index}));
+      zero(placement_.blocks_of(channel));
       made.key = MadeChannel::vacated;
     }
     ++index;

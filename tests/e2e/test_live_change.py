@@ -167,6 +167,20 @@ def test_an_overlay_limits_one_made_channel_until_its_lease_ends(box, daemon):
     other.finish()
 
 
+@pytest.mark.parametrize("execution", ["inline", "queued"])
+@pytest.mark.parametrize("per", [{}, {"per": "job"}])
+def test_the_counts_of_a_channel_that_goes_are_added_to_default(box, daemon, execution, per):
+    box.mount(classifier(), limit(rate="1G"), execution=execution)
+    box.file("in", 64 * KIB)
+    control = Control(box)
+    for times in 1, 2:
+        control.on_stack("set_overlay", lease="1m", owner="test", term=1, rules=[{"channel": "jobs"} | per])
+        box.run(weir_run("--job etl", read_file("in")))
+        wait_until(lambda times=times: control.total("read_bytes") == times * 64 * KIB, "the reads are counted")
+        control.on_stack("clear_overlay", owner="test", term=1)
+        assert box.daemon_stats().by_channel("read_bytes") == {"default": times * 64 * KIB}
+
+
 def test_a_new_job_is_reported_and_held_until_a_rule_matches_it(box, daemon):
     box.mount({**classifier(), "hold_unmatched": "30s"})
     control = Control(box)
