@@ -150,6 +150,13 @@ def test_drop_cache_drops_what_a_copy_brought_in_and_nothing_else(box, program, 
     assert (box.work / "copy").read_bytes() == data.read_bytes()
 
 
+def test_drop_cache_needs_no_limit(box, program):
+    data = box.file("data", 4 * MIB)
+    evict(data)
+    box.run(weir_run("--drop-cache", [program, "plain"]))
+    wait_until(lambda: cache_state(data)[0] + cache_state(box.work / "copy")[0] == 0, "the pages are dropped")
+
+
 @pytest.mark.parametrize(("option", "charged"), [("", 0), ("--charge-deletes", 3 * MIB)])
 def test_deletes_are_charged_the_bytes_that_they_free(box, program, option, charged):
     box.file("data", 2 * MIB)

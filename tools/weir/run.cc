@@ -47,7 +47,10 @@ class Run {
     if (arguments_.has("--pace") && wanted.own.empty()) {
       return fail("--pace needs a limit or a stack file of the run's own", Fault::bad_input);
     }
-    reach_.is_watched = stays() && !wanted.own.empty() && obstacle_to_watching().empty();
+    if (wanted.own.empty() && !daemon_ && (arguments_.has("--write-back") || arguments_.has("--drop-cache"))) {
+      wanted.own.push_back({WEIR_TRY(plan_without_limits()), 0});
+    }
+    if (stays() && !wanted.own.empty() && obstacle_to_watching().empty()) reach_.switches.emplace_back("watched");
     WEIR_TRY(attach(std::move(wanted)));
     WEIR_TRY(declare_period());
 
@@ -79,6 +82,13 @@ class Run {
   [[nodiscard]] bool stays() const {
     const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
+  }
+
+  /// For options that act on governed files, and need no limit.
+  [[nodiscard]] Result<Plan> plan_without_limits() const {
+    const std::string mount = "fs::" + (reach_.paths.empty() ? "/" : reach_.paths.front());
+    return plan_stack(
+        Value::map({{"mount", mount}, {"modules", Value::list({Value::map({{"type", "passthrough"}})})}}));
   }
 
   Result<> read_interception() {
