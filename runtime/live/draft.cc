@@ -35,6 +35,22 @@ std::string channel_of(const Value& rule) {
   return rule.find("channel") != nullptr ? text_at(rule, "channel") : "default";
 }
 
+/// The planner refuses this too, but its advice is for one who has a file at hand.
+Result<> check_can_run(const Value& document, const Value& module) {
+  const Result<const ModuleType*> type = type_of(module);
+  if (!type || (*type)->runs_inline || text_at(document, "execution") != "inline") return {};
+  return bad_input(
+      {}, in_quotes(text_at(module, "type")) + " cannot run inline, as " + in_quotes(text_at(document, "mount")) +
+              " does; save the stack with `weir show`, write `execution: queued` there, and `weir apply` it");
+}
+
+/// For a change that is sound by itself, and not beneath the overlay. The advice in `error` would be to undo it.
+Failure blame_overlay(const Overlay& overlay, const Error& error) {
+  return fail("the controller " + in_quotes(overlay.owner) + " is in charge, and could not go on after this change: " +
+                  error.message.substr(0, error.message.find(';')) + "; stop the controller first",
+              error.fault);
+}
+
 }  // namespace
 
 Draft::Draft(Settings settings, Moment now)
@@ -93,6 +109,7 @@ Result<> Draft::swap(const std::string& id, const std::string& type, const Value
   Value& module = *WEIR_TRY(module_with_id(document_, id));
   std::erase_if(module.items, [](const Value& entry) { return entry.key != "id" && entry.key != "next"; });
   module.add("type", type);
+  WEIR_TRY(check_can_run(document_, module));
   std::erase_if(settings_.overrides, [&](const Override& each) { return each.module == id; });
   return set(id, options);
 }
@@ -106,6 +123,7 @@ void Draft::replace(Value document) {
 
 Result<> Draft::add_module(Value module, const ModuleId& before) {
   if (!module.is_map()) return detail::expected(module, "a module such as {\"type\": \"noop\"}");
+  WEIR_TRY(check_can_run(document_, module));
   std::vector<Value>& modules = modules_of(document_);
   const Value* place = before ? WEIR_TRY(module_with_id(document_, *before)) : &modules.back();
   if (module.find("id") == nullptr) module.add("id", text_at(module, "type"));
@@ -277,9 +295,11 @@ Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
     own.document = {};
     if (is_bare) return Planned{std::move(settings_), std::move(own)};
   }
-  WEIR_TRY(settings_.lay_over(document_));
-  Plan plan = WEIR_TRY(plan_stack(std::move(document_), earlier, now_.wall));
-  return Planned{std::move(settings_), std::move(plan)};
+  Result<Plan> plan =
+      settings_.lay_over(document_).and_then([&] { return plan_stack(std::move(document_), earlier, now_.wall); });
+  if (!plan && is_edited_ && settings_.overlay) return blame_overlay(*settings_.overlay, plan.error());
+  Plan laid = WEIR_TRY(std::move(plan));
+  return Planned{std::move(settings_), std::move(laid)};
 }
 
 }  // namespace weir

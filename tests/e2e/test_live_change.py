@@ -44,6 +44,7 @@ def test_a_run_that_is_going_is_listed_and_can_be_changed(box, by):
     wait_until(lambda: "nightly" in box.run("weir ls", status=None).stdout, "the run is listed")
     assert [each["pid"] for each in json.loads(box.run("weir ls --json").stdout)["runs"]] == [run.pid]
     assert "weir ls" in box.run("weir set weekly limit write=1G", status=1).stderr
+    assert "name a run" in box.run("weir stats", status=1).stderr
     assert run.poll() is None
     box.run(["weir", "set", run.pid if by == "pid" else "nightly", "limit", "write=1G"])
     run.finish()
@@ -83,6 +84,7 @@ def test_a_refused_change_says_why_and_leaves_the_stack_as_it_was(box, daemon):
         (["set", "limti", "rate=1M"], 1, 'did you mean "limit"'),
         (["set", "limit", "rate"], 2, "KEY=VALUE"),
         (["set", "limit", "rate=1M", "--if-version", "7"], 1, "stale"),
+        (["swap", "limit", "priority"], 2, "`weir show`"),
         (["swap", "limit", "nop"], 2, 'did you mean "noop"'),
     ]:
         assert cause in box.run(["weir", words[0], box.mount_name, *words[1:]], status=status).stderr
@@ -179,6 +181,14 @@ def test_the_counts_of_a_channel_that_goes_are_added_to_default(box, daemon, exe
         wait_until(lambda times=times: control.total("read_bytes") == times * 64 * KIB, "the reads are counted")
         control.on_stack("clear_overlay", owner="test", term=1)
         assert box.daemon_stats().by_channel("read_bytes") == {"default": times * 64 * KIB}
+
+
+def test_a_change_that_takes_a_module_from_a_controller_names_it(box, daemon):
+    box.mount(limit(rate="1G"))
+    Control(box).on_stack("set_overlay", lease="1m", owner="head", term=1, limits={"rate": "1M"})
+    refusal = box.run(["weir", "swap", box.mount_name, "limit", "noop"], status=1).stderr
+    assert 'the controller "head"' in refusal
+    assert "add a token_bucket" not in refusal
 
 
 def test_a_new_job_is_reported_and_held_until_a_rule_matches_it(box, daemon):

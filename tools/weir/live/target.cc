@@ -128,7 +128,11 @@ Result<Target> find_target(const std::optional<std::string>& name) {
   std::optional<std::string> stack;
   if (name) stack = WEIR_TRY(parse_mount_name(*name)).text();
   const fs::path directory = WEIR_TRY(find_runtime_directory());
-  return Target{WEIR_TRY(control::Client::connect(directory)), stack};
+  Result<control::Client> client = control::Client::connect(directory);
+  if (!client && client.error().fault == Fault::not_found && !find_runs().empty()) {
+    client.error().message += ", or name a run that is going by its pid or job from `weir ls`";
+  }
+  return Target{WEIR_TRY(std::move(client)), stack};
 }
 
 }  // namespace weir::cli
