@@ -75,21 +75,34 @@ struct Slot {
   }
 };
 
-Result<Slot> parse_slot(std::string_view text, Timetable::Unit unit) {
-  Slot slot;
-  std::string_view word = take_until(text, ' ');
-  if (!Timetable::looks_like(word)) {
-    slot.first_day = WEIR_TRY(parse_day(take_until(word, '-')));
-    const size_t last_day = word.empty() ? slot.first_day : WEIR_TRY(parse_day(word));
-    slot.day_count = (last_day + 7 - slot.first_day) % 7 + 1;
-    word = take_until(text, ' ');
+/// One for each day or range of days that it lists.
+Result<std::vector<Slot>> parse_slots(std::string_view text, Timetable::Unit unit) {
+  std::vector<Slot> slots;
+  for (bool has_more = !Timetable::looks_like(text.substr(0, text.find(' '))); has_more;) {
+    const size_t end = text.find_first_of(" ,", text.find_first_not_of(" \n"));
+    has_more = end != std::string_view::npos && text[end] == ',';
+    std::string_view days = take_until(text, has_more ? ',' : ' ');
+    const size_t first_day = WEIR_TRY(parse_day(take_until(days, '-')));
+    const size_t last_day = days.empty() ? first_day : WEIR_TRY(parse_day(days));
+    slots.push_back({first_day, (last_day + 7 - first_day) % 7 + 1});
   }
-  slot.start = WEIR_TRY(parse_time(word));
+  if (slots.empty()) slots.emplace_back();
+  if (text.empty()) return bad_input({}, R"(it has no time; a slot reads "mon,wed 08:00 10MiB/s")");
+  const long start = WEIR_TRY(parse_time(take_until(text, ' ')));
   const std::string_view rate = take_until(text, ',');
   if (rate.empty()) return bad_input({}, R"(it has no rate; a timetable reads "08:00 10MiB/s, 18:00 unlimited")");
-  slot.rate = unit == Timetable::Unit::bytes ? to_text(WEIR_TRY(parse_byte_rate(rate)))
-                                             : to_text(WEIR_TRY(parse_call_rate(rate)));
-  return slot;
+  const std::string normal_rate = unit == Timetable::Unit::bytes ? to_text(WEIR_TRY(parse_byte_rate(rate)))
+                                                                 : to_text(WEIR_TRY(parse_call_rate(rate)));
+  for (Slot& slot : slots) std::tie(slot.start, slot.rate) = std::tie(start, normal_rate);
+  return slots;
+}
+
+/// A comma ends a slot only after its time. One before that is in its list of days.
+std::string_view take_slot(std::string_view& text) {
+  text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \n,")));
+  const std::string_view slot = text.substr(0, text.find(',', text.find(':')));
+  text.remove_prefix(slot.size());
+  return slot.substr(0, slot.find_last_not_of(" \n") + 1);
 }
 
 Result<> resolve_within(Value& value, const OptionInfo& info, std::time_t time, OptionPath& path,
@@ -121,11 +134,11 @@ std::time_t wall_time() { return std::chrono::system_clock::to_time_t(std::chron
 Result<Timetable> Timetable::parse(std::string_view text, Unit unit) {
   std::vector<Slot> slots;
   while (!text.empty()) {
-    const std::string_view written = take_until(text, ',');
+    const std::string_view written = take_slot(text);
     if (written.empty()) continue;
-    Result<Slot> slot = parse_slot(written, unit);
-    if (!slot) return bad_input({}, "in the slot " + in_quotes(written) + ": " + slot.error().message);
-    slots.push_back(std::move(*slot));
+    const Result<std::vector<Slot>> more = parse_slots(written, unit);
+    if (!more) return bad_input({}, "in the slot " + in_quotes(written) + ": " + more.error().message);
+    slots.insert(slots.end(), more->begin(), more->end());
   }
   if (slots.empty()) return bad_input({}, "a timetable needs a slot");
   // Of two slots that begin together, the one for fewer days wins.

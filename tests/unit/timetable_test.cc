@@ -36,6 +36,13 @@ TEST_F(Timetables, TheSlotForFewerDaysWins) {
   EXPECT_EQ(of("Saturday 8:00 2M, 08:00 1M").text(), "08:00 1MiB/s, sat 08:00 2MiB/s");
 }
 
+TEST_F(Timetables, AListOfDaysIsASlotForEach) {
+  EXPECT_EQ(of("mon,wed 08:00 5M, 20:00 1M").text(), "20:00 1MiB/s, mon 08:00 5MiB/s, wed 08:00 5MiB/s");
+  EXPECT_EQ(of("mon, thu-fri 08:00 5M").text(), "thu-fri 08:00 5MiB/s, mon 08:00 5MiB/s");
+  EXPECT_THAT(error_of(Timetable::parse("08:00 5M, mon,wed", Timetable::Unit::bytes)), HasSubstr("no time"));
+  EXPECT_THAT(error_of(Timetable::parse("mon, 08:00 5M", Timetable::Unit::bytes)), HasSubstr("in the slot"));
+}
+
 TEST_F(Timetables, SlotsFollowTheClocksWhenTheyChange) {
   EXPECT_EQ(of("08:00 1M, 20:00 2M").next_slot(utc(3, 28, 20)), utc(3, 29, 6));
   EXPECT_EQ(of("08:00 1M, 20:00 2M").next_slot(utc(10, 24, 20)), utc(10, 25, 7));
