@@ -1,6 +1,5 @@
 add_subdirectory(unit)
 add_subdirectory(storage)
 add_subdirectory(threads)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/e2e/CMakeLists.txt)
-  add_subdirectory(e2e)
-endif()
+add_subdirectory(fuzz)
+add_subdirectory(e2e)

@@ -215,6 +215,8 @@ bool is_policy_file(const Value& document) {
   return document.find("shares") != nullptr || document.find("policies") != nullptr;
 }
 
+OptionInfo describe_policy_file() { return Codec<PolicyFile>::describe(); }
+
 Result<Policies> read_policies(const Value& document) {
   Warnings warnings;
   auto file = WEIR_TRY(Codec<PolicyFile>::read(document, warnings));

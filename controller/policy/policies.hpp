@@ -102,6 +102,7 @@ struct Policies {
 };
 
 bool is_policy_file(const Value& document);
+OptionInfo describe_policy_file();
 
 /// A share that says `calibrate` is admitted only once its capacity is known.
 Result<Policies> read_policies(const Value& document);

@@ -281,6 +281,8 @@ void sort_and_shorten(Warnings& warnings) {
 
 }  // namespace
 
+OptionInfo describe_stack_file() { return Codec<Heading>::describe(); }
+
 Result<Value> normal_options(const ModuleType& type, const Value& options) {
   Plan plan;
   Graph graph{{.id = {type.hooks.name}, .type = &type}};

@@ -83,6 +83,9 @@ struct Plan {
 /// Timetables give the rates that are in force at `time`.
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
 
+/// All but the modules.
+OptionInfo describe_stack_file();
+
 /// The normal form of one module's options, outside any stack.
 Result<Value> normal_options(const ModuleType& type, const Value& options);
 

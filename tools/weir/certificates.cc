@@ -20,7 +20,7 @@ const Registration registration{{
     .name = "certificates",
     .summary = "Make the certificates by which a controller and its daemons know each other",
     .example = "weir certificates certs\nweir certificates certs --node n17 --node n18",
-    .options = {{"--node", "NAME", "Make DIR/NAME for one node, instead of DIR/node for all; may repeat", true}},
+    .options = {{"--node", "NAME", "Make DIR/NAME for one node, instead of DIR/node for all", true}},
     .operands = {{"DIR", "Gets the authority, unless it has one, and DIR/controller"}},
     .run = make,
 }};

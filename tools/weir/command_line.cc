@@ -116,17 +116,22 @@ Result<Arguments> parse_command_line(const Command& command, std::span<const std
   return arguments;
 }
 
+std::string usage_of(const Command& command) {
+  std::string usage = std::string{"weir "} + command.name + (command.options.empty() ? "" : " [OPTIONS]");
+  for (const Operand& operand : command.operands) usage += ' ' + usage_of(operand);
+  return usage;
+}
+
+std::string usage_of(const Option& option) {
+  return option.name + (option.value == nullptr ? "" : std::string{" "} + option.value);
+}
+
+std::string help_of(const Option& option) { return std::string{option.help} + (option.repeats ? "; may repeat" : ""); }
+
 std::string help_text(const Command& command) {
-  std::string usage = std::string{"Usage: weir "} + command.name + (command.options.empty() ? "" : " [OPTIONS]");
   Table table;
-  for (const Operand& operand : command.operands) {
-    usage += ' ' + usage_of(operand);
-    table.add({std::string{"  "} + operand.name, operand.help});
-  }
-  for (const Option& option : command.options) {
-    table.add({std::string{"  "} + option.name + (option.value == nullptr ? "" : std::string{" "} + option.value),
-               std::string{option.help} + (option.repeats ? "; may repeat" : "")});
-  }
+  for (const Operand& operand : command.operands) table.add({std::string{"  "} + operand.name, operand.help});
+  for (const Option& option : command.options) table.add({"  " + usage_of(option), help_of(option)});
   table.add({"  -h, --help", "Print this help"});
 
   std::string example = "  ";
@@ -134,7 +139,8 @@ std::string help_text(const Command& command) {
     example += letter;
     if (letter == '\n') example += "  ";
   }
-  return usage + "\n\n" + command.summary + ".\n\n" + table.text() + "\nExample:\n" + example + '\n';
+  return "Usage: " + usage_of(command) + "\n\n" + command.summary + ".\n\n" + table.text() + "\nExample:\n" + example +
+         '\n';
 }
 
 }  // namespace weir::cli

@@ -11,6 +11,7 @@
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/policy/files.hpp"
 #include "tools/weir/policy/status_metrics.hpp"
+#include "tools/weir/readiness.hpp"
 
 namespace weir::cli {
 namespace {
@@ -55,6 +56,7 @@ Result<int> control(const Arguments& arguments) {
     metrics = WEIR_TRY(metrics::Endpoint::start(*address, [&] { return render_metrics(*service); }));
     log_line("metrics are at " + metrics->url());
   }
+  announce_readiness();
   service->loop().run();
   log_line("stopping");
   return 0;
@@ -65,7 +67,7 @@ const Registration registration{{
     .summary = "Keep the policies of a file true, in the foreground; SIGHUP reads the file again",
     .example = "weir controller policies.yaml\n"
                "weir controller policies.yaml --listen 0.0.0.0:7411 --certificates certs/controller",
-    .options = {{"--node", "DIR", "Serve the daemon in DIR, instead of the one in WEIR_DIR; may repeat", true},
+    .options = {{"--node", "DIR", "Serve the daemon in DIR, instead of the one in WEIR_DIR", true},
                 {"--listen", "HOST:PORT", "Serve the daemons that dial this address"},
                 certificates_option,
                 etcd_option,

@@ -11,6 +11,7 @@
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/queued_options.hpp"
+#include "tools/weir/readiness.hpp"
 
 namespace weir::cli {
 namespace {
@@ -61,6 +62,7 @@ Result<int> serve(const Arguments& arguments) {
   const auto uplink = WEIR_TRY(must(start_uplink(
       arguments, [&](std::string line) { return server->call(std::move(line)); }, log)));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
+  announce_readiness();
   WEIR_TRY(server->run());
   log("stopping");
   return 0;

@@ -7,8 +7,7 @@
 namespace weir::cli {
 
 inline constexpr Option certificates_option{"--certificates", "DIR", "This side's folder from `weir certificates`"};
-inline constexpr Option etcd_option{"--etcd", "URL", "A member of the etcd that elects the controller; may repeat",
-                                    true};
+inline constexpr Option etcd_option{"--etcd", "URL", "A member of the etcd that elects the controller", true};
 inline constexpr Option etcd_prefix_option{"--etcd-prefix", "KEY", "Where in etcd; by default /weir"};
 inline constexpr Option etcd_certificates_option{"--etcd-certificates", "DIR",
                                                  "ca.pem, cert.pem and key.pem for an https etcd"};

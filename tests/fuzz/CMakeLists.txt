@@ -1,0 +1,11 @@
+# scripts/fuzz builds and runs these. Other builds only compile them, so that they keep up with the code.
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+if(WEIR_SANITIZE MATCHES fuzzer)
+  add_executable(weir_fuzz ${sources})
+  target_link_options(weir_fuzz PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(weir_fuzz OBJECT ${sources})
+  target_compile_options(weir_fuzz PRIVATE -O0)
+endif()
+find_package(GTest REQUIRED)
+target_link_libraries(weir_fuzz PRIVATE weir_controller weir_modules GTest::gmock)

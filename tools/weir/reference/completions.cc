@@ -1,0 +1,90 @@
+#include "tools/weir/reference/reference.hpp"
+
+namespace weir::cli {
+namespace {
+
+std::string with_backslashes(std::string_view text, std::string_view before) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (before.find(letter) != std::string_view::npos) escaped += '\\';
+    escaped += letter;
+  }
+  return escaped;
+}
+
+std::string in_double_quotes(std::string_view text) { return '"' + with_backslashes(text, "\"$`\\") + '"'; }
+
+bool has_operand(const Command& command, std::string_view name) {
+  return std::ranges::any_of(command.operands, [&](const Operand& operand) { return operand.name == name; });
+}
+
+constexpr auto list_stacks = "weir ls 2>/dev/null | grep -oE '^(fs|kv|blk)::[^ ]*'";
+
+}  // namespace
+
+std::string bash_completion() {
+  std::string names;
+  std::string cases;
+  for (const auto& [name, command] : commands()) {
+    names += name + ' ';
+    cases += "    " + name + ") options='--help";
+    for (const Option& option : command.options) cases += std::string{" "} + option.name;
+    cases += has_operand(command, "NAME") ? "' takes_stack=1 ;;\n" : "' ;;\n";
+  }
+  return R"script(# shellcheck shell=bash
+_weir() {
+  local word=${COMP_WORDS[COMP_CWORD]} options='' takes_stack='' index
+  for ((index = 2; index < COMP_CWORD; index++)); do
+    [[ ${COMP_WORDS[index]} == -- ]] || continue
+    if declare -F _command_offset >/dev/null; then _command_offset $((index + 1)); fi
+    return
+  done
+  case ${COMP_WORDS[1]} in
+)script" +
+         cases + R"script(  esac
+  if ((COMP_CWORD == 1)); then
+    options=')script" +
+         names + R"script(--help --version'
+  elif [[ $word != -* ]]; then
+    options=${takes_stack:+$()script" +
+         list_stacks + R"script()}
+  fi
+  mapfile -t COMPREPLY < <(compgen -W "$(tr -cd '[:alnum:] \n:/._-' <<<"$options")" -- "$word")
+}
+complete -o default -F _weir weir
+)script";
+}
+
+std::string zsh_completion() {
+  std::string names;
+  std::string cases;
+  for (const auto& [name, command] : commands()) {
+    names += "    " + in_double_quotes(name + ':' + command.summary) + '\n';
+    cases += "  " + name + ") _arguments -S";
+    for (const Option& option : command.options) {
+      const std::string value = option.value == nullptr ? "" : ':' + with_backslashes(option.value, ":") + ":_files";
+      cases += ' ' + in_double_quotes((option.repeats ? "*" : "") + std::string{option.name} + '[' +
+                                      with_backslashes(option.help, "[]") + ']' + value);
+    }
+    cases += has_operand(command, "CMD") ? " '*::command:_normal' ;;\n" : " '*:file:_files' ;;\n";
+  }
+  return "#compdef weir\nif ((CURRENT == 2)); then\n  local -a names=(\n" + names +
+         "  )\n  _describe command names\n  return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in\n" + cases +
+         "esac\n";
+}
+
+std::string fish_completion() {
+  const auto described = [](const char* help) { return " -d '" + with_backslashes(help, "'\\") + "'\n"; };
+  std::string script;
+  for (const auto& [name, command] : commands()) {
+    script += "complete -c weir -n __fish_use_subcommand -f -a " + name + described(command.summary);
+    const std::string within = "complete -c weir -n '__fish_seen_subcommand_from " + name + "'";
+    for (const Option& option : command.options) {
+      script += within + " -l " + (option.name + 2) + (option.value != nullptr ? " -r" : "") + described(option.help);
+    }
+    if (has_operand(command, "NAME")) script += within + " -a \"(" + list_stacks + ")\"\n";
+  }
+  return script;
+}
+
+}  // namespace weir::cli

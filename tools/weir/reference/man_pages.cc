@@ -1,0 +1,58 @@
+#include "tools/weir/command_line.hpp"
+#include "tools/weir/reference/reference.hpp"
+
+namespace weir::cli {
+namespace {
+
+/// Lines that roff prints as they are.
+std::string literal(std::string_view text) {
+  std::string lines = "\\&";
+  for (const char letter : text) {
+    switch (letter) {
+      case '\\': lines += "\\e"; break;
+      case '-': lines += "\\-"; break;
+      case '\'': lines += "\\(aq"; break;
+      case '`': lines += "\\(ga"; break;
+      case '\n': lines += "\n\\&"; break;
+      default: lines += letter;
+    }
+  }
+  return lines + '\n';
+}
+
+std::string heading(const std::string& name, const std::string& summary, const std::string& usage) {
+  return ".TH " + name + " 1 \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n" + name + " \\- " +
+         literal(summary).substr(2) + ".SH SYNOPSIS\n" + literal(usage);
+}
+
+std::string entry(const std::string& term, const std::string& meaning) {
+  return ".TP\n.B " + literal(term) + literal(meaning + '.');
+}
+
+std::string examples(std::string_view commands) { return ".SH EXAMPLES\n.nf\n" + literal(commands) + ".fi\n"; }
+
+}  // namespace
+
+std::string overview_man_page() {
+  std::string page = heading("weir", "Hold unmodified programs to I/O limits and guarantees", "weir COMMAND [OPTIONS]");
+  page += ".SH COMMANDS\n";
+  for (const auto& [name, command] : commands()) page += entry("weir-" + name + "(1)", command.summary);
+  page += ".SH ENVIRONMENT\n" + entry("WEIR_DIR", "The daemon's directory") +
+          entry("WEIR_JOB, WEIR_ACCOUNT, WEIR_CONTEXT", "What a program says of itself, for rules to match") +
+          entry("WEIR_MODULE_PATH", "Directories with modules from outside") +
+          entry("WEIR_TIMEOUT", "How long a program waits for a daemon that shows no sign of life");
+  return page + examples("weir run --read 50MiB/s -- tar cf backup.tar /srv/data") + ".SH SEE ALSO\n" +
+         literal("The manual, in share/doc/weir of the installed tree.");
+}
+
+std::string man_page_of(const Command& command) {
+  std::string page = heading(std::string{"weir-"} + command.name, command.summary, usage_of(command));
+  if (!command.operands.empty() || !command.options.empty()) page += ".SH OPTIONS\n";
+  for (const Operand& operand : command.operands) page += entry(operand.name, operand.help);
+  for (const Option& option : command.options) page += entry(usage_of(option), help_of(option));
+  page += ".SH EXIT STATUS\n" + entry(std::to_string(command.usage_status), "Wrong usage, or a bad file") +
+          entry(std::to_string(command.failure_status), "Any other failure of Weir's");
+  return page + examples(command.example) + ".SH SEE ALSO\n.BR weir (1)\n";
+}
+
+}  // namespace weir::cli
