@@ -142,7 +142,7 @@ def test_requests_survive_changes_of_their_stack(box, daemon):
 def test_a_client_learns_that_its_stack_was_unmounted(box, daemon):
     mount_blocks(box, SLOW_DISK)
     client = start_stream(box)
-    box.run(["weir", "unmount", NAME])
+    box.run(["weir", "unmount", "--force", NAME])
     complaint = client.finish(status=1).stderr
     assert "ESHUTDOWN" in complaint or "no longer mounted" in complaint
     assert not queue_files(box)

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "tools/weir/reference/reference.hpp"
 
 namespace weir::cli {
