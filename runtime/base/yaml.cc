@@ -218,13 +218,30 @@ std::string explained(const std::string& message) {
       {YAML::ErrorMsg::EOF_IN_SCALAR, "; a quotation mark is not closed"},
       {YAML::ErrorMsg::END_OF_MAP_FLOW, R"(; a "}" or a comma is missing)"},
       {YAML::ErrorMsg::END_OF_SEQ_FLOW, R"(; a "]" or a comma is missing)"},
-      {YAML::ErrorMsg::MAP_VALUE, "; check the indentation, which takes spaces and not tabs"},
+      {YAML::ErrorMsg::MAP_VALUE, "; check the indentation"},
   }};
   std::string text = "not valid YAML: " + printable(message);
   for (const auto& [start, cause] : causes) {
     if (message.starts_with(start)) text += cause;
   }
   return text;
+}
+
+/// White space that looks right and is not, on the line where the parser gave up or the one before.
+std::optional<Failure> invisible_cause(std::string_view text, uint32_t last_line) {
+  for (uint32_t number = 1; number <= last_line && !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(text.size(), line.size() + 1));
+    if (number + 1 < last_line) continue;
+    if (const size_t tab = line.find_first_not_of(' '); tab != std::string_view::npos && line[tab] == '\t') {
+      return bad_input({number, static_cast<uint32_t>(tab + 1)}, "not valid YAML: indent with spaces and not tabs");
+    }
+    if (const size_t space = line.find(":\u00a0"); space != std::string_view::npos) {
+      return bad_input({number, static_cast<uint32_t>(space + 2)},
+                       "not valid YAML: this is a no-break space; type a plain one");
+    }
+  }
+  return std::nullopt;
 }
 
 Failure unreadable() {
@@ -259,7 +276,8 @@ Result<Value> parse_yaml(std::string_view text) {
   } catch (const Refusal& refusal) {
     return Failure{refusal.error};
   } catch (const YAML::Exception& error) {
-    return bad_input(position_of(error.mark), explained(error.msg));
+    const Position where = position_of(error.mark);
+    return invisible_cause(input.view(), where.line).value_or(bad_input(where, explained(error.msg)));
   }
   return builder.take();
 }

@@ -68,6 +68,11 @@ TEST(Yaml, DeepNestingIsRefusedHoweverItIsWritten) {
   EXPECT_THAT(error_of(parse_yaml("&a [*a]")), HasSubstr("inside its own anchor"));
 }
 
+TEST(Yaml, WhiteSpaceThatOnlyLooksRightIsNamed) {
+  EXPECT_EQ(error_of(parse_yaml("a:\n\t- b\n")), "2:1: not valid YAML: indent with spaces and not tabs");
+  EXPECT_THAT(error_of(parse_yaml("a:\u00a0b\nc: d\n")), StartsWith("1:3: not valid YAML: this is a no-break space"));
+}
+
 TEST(Yaml, AnAliasBombIsRefused) {
   std::string bomb = "- &a0 x\n";
   for (int level = 1; level < 20; ++level) {
