@@ -1,6 +1,5 @@
 """Nothing escapes and nothing changes: real programs behave as without Weir, and Weir counts what strace sees."""
 
-import os
 import random
 import shutil
 
@@ -75,9 +74,6 @@ def lay_out_input(box):
     (box.work / "text").write_text("".join(lines))
     for number in range(20):
         (box.work / f"tree/{number}").write_text("".join(lines[: number * 100]))
-    # git reads a file again if it is as new as the index.
-    for path in box.work.rglob("*"):
-        os.utime(path, (1e9, 1e9))
     (box.root / "Copy.java").write_text(JAVA_SOURCE)
 
 
