@@ -7,6 +7,8 @@ namespace {
 
 /// The mean follows about this many iterations, so a job that changes its habits changes its set.
 constexpr unsigned remembered_iterations = 16;
+/// A shorter silence ends no phase: a job that waits shows it only every 25 ms, and one may be off the processor.
+constexpr double shortest_rest = 0.08;
 
 void begin_phase(IoSets::Job& job, double now, double capacity) {
   if (job.phase_count > 0) {
@@ -36,9 +38,12 @@ void IoSets::observe(double now, std::span<const Activity> activities, const Set
       if (!job.is_in_phase) begin_phase(job, now, settings.capacity);
       job.phase_bytes += activity.bytes;
       job.last_active_at = now;
-    } else if (now - job.last_active_at >= settings.phase_gap) {
+      job.is_pausing = false;
+    } else if (const double quiet = now - job.last_active_at; quiet >= std::max(settings.phase_gap, shortest_rest)) {
       job.is_in_phase = false;
       job.holds_since.reset();
+    } else if (quiet >= settings.phase_gap && fractions_[activity.job] > 0) {
+      job.is_pausing = true;
     }
     if (job.holds_since && now - *job.holds_since >= settings.longest_phase) {
       job.holds_since.reset();
@@ -57,7 +62,7 @@ void IoSets::take_turns(double now) {
   double in_phase = 0;
   double unknown = 0;
   for (auto& [name, job] : jobs_) {
-    if (!job.is_in_phase) continue;
+    if (!job.wants_turn()) continue;
     ++in_phase;
     if (const std::optional<double> period = job.period()) {
       Job*& holder = holders[set_of(*period)];
@@ -73,13 +78,13 @@ void IoSets::take_turns(double now) {
   for (auto& [name, job] : jobs_) {
     const std::optional<double> period = job.period();
     double& fraction = fractions_[name];
-    if (job.is_in_phase && period && holders[set_of(*period)] == &job) {
+    if (job.wants_turn() && period && holders[set_of(*period)] == &job) {
       job.holds_since = job.holds_since.value_or(now);
       fraction = (1 - unknown / in_phase) * priority_of_set(set_of(*period)) / priorities;
       continue;
     }
-    job.holds_since.reset();
-    if (job.is_in_phase && !period) fraction = 1 / in_phase;
+    if (!job.is_pausing) job.holds_since.reset();
+    if (job.wants_turn() && !period) fraction = 1 / in_phase;
     // On an idle device, whoever comes first has something to start with.
     if (in_phase == 0) fraction = 1 / static_cast<double>(jobs_.size());
   }

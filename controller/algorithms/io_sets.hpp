@@ -19,7 +19,7 @@ class IoSets {
  public:
   struct Settings {
     double capacity;
-    /// Quiet for this long ends a phase.
+    /// A job that has its turn keeps it through a pause of this length.
     double phase_gap;
     /// A job that has held its set for this long goes to the back of the queue.
     double longest_phase;
@@ -36,9 +36,12 @@ class IoSets {
 
   struct Job {
     [[nodiscard]] std::optional<double> period() const;
+    [[nodiscard]] bool wants_turn() const { return is_in_phase && !is_pausing; }
 
     std::optional<double> declared_period;
     bool is_in_phase = false;
+    /// It fell quiet in its turn. Others go on, but it has its place back if the phase turns out not to be over.
+    bool is_pausing = false;
     double last_active_at = 0;
     double queued_at = 0;
     std::optional<double> holds_since;

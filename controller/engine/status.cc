@@ -62,9 +62,9 @@ Value jobs_of(const IoSets& sets) {
   for (const auto& [name, job] : sets.jobs()) {
     if (job.phase_count == 0) continue;
     const std::optional<double> period = job.period();
-    const bool waits = job.is_in_phase && period && !job.holds_since;
+    const bool waits = job.wants_turn() && period && !job.holds_since;
     jobs.items.push_back(Value::map({{"channel", name},
-                                     {"state", waits ? "waiting" : (job.is_in_phase ? "io" : "computing")},
+                                     {"state", waits ? "waiting" : (job.wants_turn() ? "io" : "computing")},
                                      {"phases", job.phase_count},
                                      {"period_seconds", figure(period.value_or(unbounded))},
                                      {"set", period ? Value{set_of(*period)} : Value{}}}));

@@ -59,10 +59,12 @@ class Round {
   void sleep(const Passage& passage, uint32_t generation, Instant until) {
     const Instant start = waiter_.now();
     has_slept_ = true;
+    std::atomic<uint64_t>& wait_ns = passage.stack().counters(passage.request().channel).wait_ns;
+    // So that a controller sees at once that somebody waits.
+    wait_ns.fetch_add(1, std::memory_order_relaxed);
     waiter_.sleep(passage.stack().header().generation, generation,
                   until == Instant::max() ? start + longest_pause : std::min(until, start + longest_sleep));
-    const auto waited = static_cast<uint64_t>((waiter_.now() - start).count());
-    passage.stack().counters(passage.request().channel).wait_ns.fetch_add(waited, std::memory_order_relaxed);
+    wait_ns.fetch_add(static_cast<uint64_t>((waiter_.now() - start).count()) - 1, std::memory_order_relaxed);
   }
 
   Bill& bill_;

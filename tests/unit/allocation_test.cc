@@ -157,6 +157,22 @@ TEST(IoSets, OneJobOfASetRunsAtATimeAndSetsShareByPriority) {
   EXPECT_GT(sets.fractions().at("late"), 0.5);
 }
 
+TEST(IoSets, AShortSilenceEndsNoPhaseAndCostsNoPlace) {
+  IoSets sets;
+  std::vector<IoSets::Activity> jobs{{"first", 0, true, 10}, {"second", 0, false, 10}};
+  const auto holder_at = [&](double now, bool is_first_active, bool is_second_active) {
+    std::tie(jobs[0].is_active, jobs[1].is_active) = std::pair{is_first_active, is_second_active};
+    sets.observe(now, jobs, {.capacity = 100, .phase_gap = 0, .longest_phase = 60});
+    return std::ranges::max_element(sets.fractions(), {}, [](const auto& entry) { return entry.second; })->first;
+  };
+  EXPECT_EQ(holder_at(1.00, true, false), "first");
+  EXPECT_EQ(holder_at(1.01, true, true), "first");
+  EXPECT_EQ(holder_at(1.02, false, false), "second") << "it waits, though it did not say so again";
+  EXPECT_EQ(holder_at(1.03, true, true), "first");
+  EXPECT_EQ(sets.jobs().at("first").phase_count, 1U);
+  EXPECT_EQ(sets.jobs().at("second").phase_count, 1U);
+}
+
 TEST(Calibration, TheFitFindsTheCostThatMadeTheSamples) {
   std::vector<CostSample> samples;
   for (const Bytes size : {4_KiB, 64_KiB, 1_MiB})
