@@ -87,7 +87,8 @@ int iterate(const Words& arguments) {
   const double period = std::stod(arguments.at(2));
   static std::array<char, 32 << 10> buffer;
   Progress progress;
-  for (double time = 0; time < window.second; time = now() - start) {
+  double time = 0;
+  while (time < window.second) {
     const double until = std::min(time + period * 15 / 16, window.second);
     progress.compute += std::max(0.0, until - std::max(time, window.first));
     std::this_thread::sleep_for(std::chrono::duration<double>{start + until - now()});
@@ -96,6 +97,7 @@ int iterate(const Words& arguments) {
       if (::pread(file, buffer.data(), buffer.size(), 0) > 0 && now() - start >= window.first)
         progress.io += buffer.size() / capacity;
     }
+    time = now() - start;
   }
   std::cout << progress.compute << ' ' << progress.io;
   return 0;

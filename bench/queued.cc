@@ -233,11 +233,11 @@ Mix run_mix(const Daemon& daemon, int writer_count, double seconds, Duration pau
           const auto write = [&] { call(queue, request_for(queue, WEIR_WRITE, (16_MiB).count, (16_MiB).count)); };
           for (double warming = 0; warming < 0.2;) warming += seconds_of(write);
           ++warm_writers;
-          double writes = 0;
+          int writes = 0;
           const double time = seconds_of([&] {
             for (; !stop.stop_requested(); ++writes) write();
           });
-          written += writes * 16 / time;
+          written += writes * 16.0 / time;
         });
   }
   while (warm_writers < writer_count) std::this_thread::sleep_for(1ms);

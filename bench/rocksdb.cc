@@ -27,7 +27,8 @@ constexpr int client_count = 8;
 constexpr int run_count = 5;
 /// A valley of 2 s at a quarter of the rate comes before each peak of 10 s.
 constexpr int run_seconds = 24;
-constexpr int peak_rate = 4000;
+/// As in the paper, the writes of a peak are a twentieth of what the device can do.
+constexpr int peak_rate = 6400;
 constexpr int device_mebibytes = 64;
 /// Both limiters are told a little less than the device can do.
 constexpr int budget_mebibytes = 58;

@@ -210,32 +210,32 @@ void Loop::after(Duration delay, std::function<void()> work) {
   timer->async_wait([timer, work = std::move(work)](error_code /*error*/) { work(); });
 }
 
-void Loop::on_signal(int signal, std::function<void()> work) {
-  keep_watching(std::make_shared<asio::signal_set>(parts_->context, signal), std::move(work));
+void Loop::on_signal(int signal, const std::function<void()>& work) {
+  keep_watching(std::make_shared<asio::signal_set>(parts_->context, signal), work);
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, signal);
   ::pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
 }
 
-Result<Address> Loop::listen(const Address& address, std::function<void(Descriptor)> accept, bool has_tls) {
+Result<Address> Loop::listen(const Address& address, const std::function<void(Descriptor)>& accept, bool has_tls) {
   WEIR_TRY(check_privacy(address, has_tls));
   try {
     const tcp::endpoint endpoint =
         *tcp::resolver{parts_->context}.resolve(address.host, std::to_string(address.port)).begin();
     tcp::acceptor acceptor{parts_->context, endpoint};
     const Address bound{address.host, acceptor.local_endpoint().port()};
-    accept_from(Descriptor{acceptor.release()}, std::move(accept));
+    accept_from(Descriptor{acceptor.release()}, accept);
     return bound;
   } catch (const boost::system::system_error& error) {
     return fail("cannot listen at " + printable(address.text()) + ": " + error.code().message());
   }
 }
 
-void Loop::accept_from(Descriptor listener, std::function<void(Descriptor)> accept) {
+void Loop::accept_from(Descriptor listener, const std::function<void(Descriptor)>& accept) {
   const auto readiness = std::make_shared<Readiness>(parts_->context, listener.release());
   readiness->non_blocking(true);
-  keep_accepting(*this, readiness, std::move(accept));
+  keep_accepting(*this, readiness, accept);
 }
 
 std::shared_ptr<Connection> Loop::adopt(Descriptor socket, const std::optional<Tls>& tls) {

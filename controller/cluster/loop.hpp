@@ -43,11 +43,11 @@ class Loop {
 
   void after(Duration delay, std::function<void()> work);
   /// Unblocks the signal in this thread.
-  void on_signal(int signal, std::function<void()> work);
+  void on_signal(int signal, const std::function<void()>& work);
 
   /// Without TLS, only loopback is allowed. Returns the address that it got, for port 0.
-  Result<Address> listen(const Address& address, std::function<void(Descriptor socket)> accept, bool has_tls);
-  void accept_from(Descriptor listener, std::function<void(Descriptor socket)> accept);
+  Result<Address> listen(const Address& address, const std::function<void(Descriptor socket)>& accept, bool has_tls);
+  void accept_from(Descriptor listener, const std::function<void(Descriptor socket)>& accept);
   /// With TLS, this end is the server.
   std::shared_ptr<Connection> adopt(Descriptor socket, const std::optional<Tls>& tls = {});
   /// A failure comes through `on_close`.

@@ -3,16 +3,19 @@
 
 namespace weir::labmods {
 
+/// Outside the module, where Clang 14 can see its default.
+struct RankedChannel {
+  Priority priority = Priority::normal;
+  static constexpr auto fields = std::tuple{field("priority", &RankedChannel::priority, "Which requests go first")};
+};
+
 struct PriorityScheduler {
   static constexpr auto name = "priority";
   static constexpr auto help = "Lets so many requests be outstanding, and serves channels of higher priority first";
   static constexpr auto takes = Kind::any;
   static constexpr auto role = Role::schedules;
 
-  struct Channel {
-    Priority priority = Priority::normal;
-    static constexpr auto fields = std::tuple{field("priority", &Channel::priority, "Which requests go first")};
-  };
+  using Channel = RankedChannel;
 
   struct Options {
     Located<uint32_t> depth{4};

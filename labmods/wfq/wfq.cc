@@ -3,6 +3,16 @@
 
 namespace weir::labmods {
 
+/// Outside the module, where Clang 14 can see its defaults.
+struct WeightedChannel {
+  Located<double> weight{1};
+  Priority priority = Priority::normal;
+
+  static constexpr auto fields =
+      std::tuple{field("weight", &WeightedChannel::weight, "Its share, among the busy channels of its priority"),
+                 field("priority", &WeightedChannel::priority, "A higher one goes first, whatever the weights")};
+};
+
 struct WeightedFairQueue {
   static constexpr auto name = "wfq";
   static constexpr auto help = "Lets so many requests be outstanding, and shares the device's time out by weight";
@@ -28,14 +38,7 @@ struct WeightedFairQueue {
                                               field("write", &Prices::write, "Writes and syncs")};
   };
 
-  struct Channel {
-    Located<double> weight{1};
-    Priority priority = Priority::normal;
-
-    static constexpr auto fields =
-        std::tuple{field("weight", &Channel::weight, "Its share, among the busy channels of its priority"),
-                   field("priority", &Channel::priority, "A higher one goes first, whatever the weights")};
-  };
+  using Channel = WeightedChannel;
 
   struct Options {
     Located<uint32_t> depth{4};

@@ -30,7 +30,8 @@ std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& 
     std::ranges::move(made, std::back_inserter(channels));
     std::ranges::sort(channels);
   }
-  std::ranges::stable_partition(channels, [](const auto& channel) { return channel.second == default_channel; });
+  std::stable_partition(channels.begin(), channels.end(),
+                        [](const auto& channel) { return channel.second == default_channel; });
   return channels;
 }
 

@@ -7,12 +7,13 @@ import urllib.request
 import xml.etree.ElementTree as ElementTree
 
 import pytest
+
 from harness.commands import read_file, shell, weir_run
 from harness.controller import UNPACKED, Place, free_port, policy_file, start_etcd
 from harness.modules import bucket, classifier
 from harness.timing import AT_ONCE, least_seconds, wait_until
+from harness.units import MIB
 
-MIB = 1 << 20
 ETL = {"name": "etl", "match": {"job": "etl"}}
 
 

@@ -18,7 +18,11 @@ set -e
 await() { until "$@" >/dev/null 2>&1; do sleep 0.01; done; }
 trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT
 """
-SIGNS_OF_A_START = {"weir daemon": "weir ls", "weir controller": "weir status", "weir run --job scan": "weir stats scan"}
+SIGNS_OF_A_START = {
+    "weir daemon": "weir ls",
+    "weir controller": "weir status",
+    "weir run --job scan": "weir stats scan",
+}
 
 
 def blocks(text, language):

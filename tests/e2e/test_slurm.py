@@ -47,7 +47,9 @@ def start_slurm(box):
 def test_the_steps_of_a_job_are_held_to_their_accounts_policy(box):
     start_slurm(box)
     node = Place(box).start_daemon()
-    Place(box).start_controller(policy_file(box, {"name": "p", "match": {"account": "physics"}, "per": "job", "limit": "4M"}))
+    Place(box).start_controller(
+        policy_file(box, {"name": "p", "match": {"account": "physics"}, "per": "job", "limit": "4M"})
+    )
     node.await_overlay()
     box.file("data", 6 * MIB)
     outcome = box.run("srun --account physics dd if=data of=/dev/null bs=64K status=none")

@@ -25,7 +25,8 @@ double pick(int least, int most) { return *rc::gen::resize(100, rc::gen::inRange
 Claim any_claim(double min, int depth) {
   Claim claim{.min = min, .limit = pick(0, 2) == 0 ? min + pick(0, 500) : unbounded, .weight = pick(1, 1000) / 10};
   claim.demand = pick(0, 2) == 0 ? unbounded : pick(0, 400);
-  for (double count = depth == 0 ? 0 : pick(0, 4), left = min; count > 0; count -= 1) {
+  double left = min;
+  for (int count = depth == 0 ? 0 : static_cast<int>(pick(0, 4)); count > 0; --count) {
     claim.parts.push_back(any_claim(pick(0, static_cast<int>(left)), depth - 1));
     left -= claim.parts.back().min;
   }

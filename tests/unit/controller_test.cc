@@ -212,7 +212,7 @@ TEST(Controller, PeriodsAreFoundWithinThreeIterations) {
     cluster.loads[0].wanted = 0;
     cluster.run(9s);
     cluster.loads[0].wanted = unbounded;
-    for (double moved = 0; moved < 100; moved += cluster.run(25ms)[0] * 0.025) continue;
+    for (double moved = 0; moved < 100;) moved += cluster.run(25ms)[0] * 0.025;
   }
   const Value status = cluster.controller().status();
   EXPECT_NEAR(number_in(field_of(field_of(status, "shares").items.at(0), "jobs").items.at(0), "period_seconds"), 10,
