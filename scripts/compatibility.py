@@ -240,7 +240,7 @@ def cells_of(row: Row, prefix: Path, parent: Path) -> list[str]:
     finally:
         shutil.rmtree(home)
     errors = counted / truth - 1, rate / limit - 1
-    verdict = "yes" if max(map(abs, errors)) <= row.tolerance else "**no**"
+    verdict = "yes" if max(abs(error) for error in errors) <= row.tolerance else "**no**"
     figures = [f"{truth / MIB:.1f}", f"{errors[0]:+.2%}", f"{limit / MIB:.1f}", f"{errors[1]:+.2%}"]
     return [row.name, row.how, *figures, f"{verdict} ({row.tolerance:.0%})"]
 

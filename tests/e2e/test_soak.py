@@ -1,0 +1,169 @@
+"""Verified load through every door, while clients, the daemon and the controller are killed. See scripts/soak."""
+
+import os
+import random
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from harness.blocks import NAME, library_directory, mount_blocks
+from harness.bypass import require_filter
+from harness.commands import weir_run
+from harness.control import Control, restart
+from harness.controller import QUIET, policy_file
+from harness.modules import bucket, classifier
+from harness.sandbox import PROGRAM_SOURCES
+from harness.storage import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
+from harness.timing import wait_until
+from harness.units import MIB
+
+SECONDS = int(os.environ.get("WEIR_SOAK_SECONDS", 60))
+SEED = int(os.environ.get("WEIR_SOAK_SEED", 1))
+
+
+class Client:
+    def __init__(self, box, name, door, target, options=None):
+        self.box, self.name, self.ledger = box, name, box.root / f"{name}.ledger"
+        command = [sys.executable, "-I", "-S", PROGRAM_SOURCES / "ledger.py", door, target, self.ledger]
+        self.command = command if options is None else weir_run(f"--job {name} {options}", command)
+        self.ledger.touch()
+        self.start()
+
+    def start(self):
+        self.process = self.box.start(self.command, {"LD_LIBRARY_PATH": str(library_directory(self.box))}, **QUIET)
+
+    def count(self):
+        assert self.process.poll() is None, f"the client {self.name} ended with {self.process.returncode}"
+        return int(self.ledger.read_text() or 0)
+
+    def await_progress(self):
+        before = self.count()
+        wait_until(lambda: self.count() > before + 1, f"the client {self.name} goes on")
+
+    def replace(self):
+        self.count()
+        self.process.kill_group()
+        self.start()
+        self.await_progress()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+        time.sleep(0.3)
+        self.process.send_signal(signal.SIGCONT)
+
+
+def footprint(box, process):
+    """Its private memory in MiB, its descriptors, and the files of the runtime."""
+    status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
+    counts = (len(os.listdir(directory)) for directory in [f"/proc/{process.pid}/fd", box.weir_dir])
+    return int(status["RssAnon"].split()[0]) / 1024, *counts
+
+
+class Soak:
+    def __init__(self, box, daemon):
+        self.box, self.daemon, self.chance = box, daemon, random.Random(SEED)
+        self.queued = f"fs::{box.root}/queued"
+        lab = mount_point(box)
+        for directory in box.root / "queued", box.work / "filtered", lab / "run", lab / "fuse":
+            directory.mkdir()
+        front = [classifier(), bucket(id="limit")]
+        scheduler = {"id": "scheduler", "type": "priority"}
+        box.mount(*front)
+        box.mount(*front, scheduler, mount=self.queued)
+        mount_blocks(box, *front, scheduler, {"type": "disk", "device": str(box.root / "disk.img"), "size": "4M"})
+        disk = {"type": "disk", "device": str(box.root / "keys.img"), "size": "16M"}
+        box.run(["weir", "mount", write_stack(box, "keys", KEYS, [*front, {"type": "compress"}, {"type": "labkvs"}, disk])])
+        self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
+        self.controller = box.start(["weir", "controller", self.policies], **QUIET)
+        self.clients = [
+            Client(box, "inline", "files", box.work, ""),
+            Client(box, "filtered", "files", box.work / "filtered", "--intercept seccomp"),
+            Client(box, "queued", "files", box.root / "queued", ""),
+            Client(box, "stored", "files", lab / "run", ""),
+            Client(box, "fuse", "fuse", lab / "fuse"),
+            Client(box, "keys", "keys", KEYS),
+            Client(box, "blocks", "blocks", NAME),
+        ]
+
+    def kill_client(self):
+        self.chance.choice(self.clients).replace()
+
+    def stop_client(self):
+        self.chance.choice(self.clients).freeze()
+
+    def kill_daemon(self):
+        self.daemon = restart(self.box, self.daemon, pause=self.chance.uniform(0, 0.05))
+        Control(self.box).call("version")
+
+    def stop_server(self):
+        server = self.chance.choice([self.daemon, self.controller])
+        server.send_signal(signal.SIGSTOP)
+        time.sleep(0.2)
+        server.send_signal(signal.SIGCONT)
+
+    def kill_controller(self):
+        self.controller.kill_group()
+        self.controller = self.box.start(["weir", "controller", self.policies], **QUIET)
+
+    def swap(self):
+        control = Control(self.box)
+        scheduler = self.chance.choice(["wfq", "priority", "noop"])
+        control.call("swap", stack=self.chance.choice([self.queued, NAME]), module="scheduler", type=scheduler)
+        control.call("swap", stack=KEYS, module="limit", type=self.chance.choice(["token_bucket", "noop"]))
+
+    def fill_stores(self):
+        filler = mount_point(self.box) / "filler"
+        outcome = self.box.run(weir_run("", f"dd if=/dev/urandom of={filler} bs=256K status=none"), status=1)
+        assert "No space left" in outcome.stderr
+        self.box.run(weir_run("", f"rm {filler}"))
+        data = self.box.root / "filler"
+        data.write_bytes(self.chance.randbytes(MIB))
+        count = 0
+        while (outcome := self.box.run(f"weir kv put {KEYS} filler{count} {data}", status=None)).status == 0:
+            count += 1
+        assert "full" in outcome.stderr or "No space left" in outcome.stderr
+        for number in range(count):
+            self.box.run(f"weir kv delete {KEYS} filler{number}")
+
+    def run(self, seconds, *faults):
+        end = time.monotonic() + seconds
+        while time.monotonic() < end:
+            for fault in self.chance.sample(faults, len(faults)):
+                time.sleep(self.chance.uniform(0, 0.05))
+                fault()
+            for client in self.clients:
+                client.await_progress()
+
+    def footprints(self):
+        """The least of several looks, since a dead client's queue takes a moment to go."""
+        looks = []
+        for _ in range(5):
+            time.sleep(0.1)
+            looks.append(footprint(self.box, self.daemon) + footprint(self.box, self.controller))
+        return [min(each) for each in zip(*looks, strict=True)]
+
+
+@pytest.mark.timeout(SECONDS + 120)
+def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
+    require_filter(box)
+    files = file_stack(box, "permissions", "labfs", "compress", size="16MiB", vfs=True)
+    mount_point(box).mkdir(parents=True)
+    with mounted_in_kernel(box, files, mount_point(box)):
+        soak = Soak(box, daemon)
+        mild = [soak.kill_client, soak.stop_client, soak.stop_server, soak.swap, soak.fill_stores]
+        soak.run(SECONDS / 2, *mild, soak.kill_daemon, soak.kill_controller)
+        # The servers now live on, so that a leak would show.
+        soak.run(SECONDS / 6, *mild)
+        before = soak.footprints()
+        soak.run(SECONDS / 3, *mild)
+        after = soak.footprints()
+        print("writes:", {client.name: client.count() for client in soak.clients}, "footprints:", before, after)
+        assert all(late <= early + 8 for early, late in zip(before, after, strict=True)), (before, after)
+        for client in soak.clients:
+            client.process.kill_group()
+    box.run(["weir", "unmount", "--force", KEYS])
+    for stack in files, box.root / "keys.yaml":
+        box.run(["weir", "fsck", stack])
