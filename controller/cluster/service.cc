@@ -69,6 +69,11 @@ Service::~Service() {
 }
 
 Result<> Service::start(std::optional<Policies> policies) {
+  if (options_.directory && options_.etcd.urls.empty() &&
+      connect_to(*options_.directory / controller_socket_name, {})) {
+    return fail("a controller already runs at " + printable(options_.directory->native()) +
+                "; `weir reload` makes it read its file again");
+  }
   owner_ = host_name() + '-' + random_text(8);
   const std::string text = policies ? "" : WEIR_TRY(read_document(options_.file));
   policies_ = policies ? std::move(*policies) : WEIR_TRY(read(text, options_.file));

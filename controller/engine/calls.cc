@@ -128,7 +128,11 @@ void Controller::receive(Node& node, std::string_view line, Instant now) {
 void Controller::take_description(Node& node, const Value& result) {
   for (const Value& stack : field_of(result, "stacks").items) {
     const std::string& mount = field_of(stack, "mount").text;
-    if (share_of_stack_.contains(mount)) node.stages[mount].describe(stack);
+    if (!share_of_stack_.contains(mount)) continue;
+    node.stages[mount].describe(stack);
+    // A later controller has come and gone, or the clock was set back: nobody is in charge, so this one may be.
+    const auto term = static_cast<uint64_t>(std::clamp(number_in(stack, "term"), 0.0, 0x1p53));
+    if (term > settings_.term && stack.find("overlay") == nullptr) settings_.term = term + 1;
   }
 }
 

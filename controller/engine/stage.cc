@@ -53,8 +53,9 @@ void Stage::adopt(const Policies& policies, size_t share) {
   for (auto& [name, flow] : flows) flow.is_retired = flow.is_of_policy;
   Value rules = Value::list();
   Value schedule = Value::map();
-  for (const Policy& policy : policies.policies) {
-    if (!policy.is_in(share) || !policy.has_rule()) continue;
+  for (const size_t number : policies.rule_order) {
+    const Policy& policy = policies.policies[number];
+    if (!policy.is_in(share)) continue;
     const std::string& name = policy.name.value;
     Value& rule = rules.items.emplace_back(Value::map({{"channel", name}}));
     if (!policy.match.is_null()) rule.add("match", policy.match);

@@ -4,6 +4,7 @@
 #include <weir/text.hpp>
 
 #include "controller/policy/admission.hpp"
+#include "controller/policy/matches.hpp"
 #include "runtime/stack/plan.hpp"
 
 namespace weir::controller {
@@ -176,39 +177,6 @@ void add_policy_for_jobs(PolicyFile& file) {
   if (!policy.share_names.empty()) file.policies.push_back(std::move(policy));
 }
 
-/// A stack's classifier is the judge of what a match may say, and of its normal form.
-Result<> check_matches(std::vector<Policy>& policies, Warnings& warnings) {
-  Value rules = Value::list();
-  for (const Policy& policy : policies) {
-    Value channel{policy.name.value};
-    channel.where = policy.name.where;
-    rules.items.push_back(Value::map({{"match", policy.match}, {"channel", channel}}));
-  }
-  const Value modules =
-      Value::list({Value::map({{"type", "classifier"}, {"rules", rules}}), Value::map({{"type", "passthrough"}})});
-  const Plan plan = WEIR_TRY(plan_stack(Value::map({{"mount", "fs::/"}, {"modules", modules}})));
-  warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
-  const Value* normal = plan.document.find("modules")->items.front().find("rules");
-  for (size_t index = 0; index < policies.size(); ++index) {
-    const Value* match = normal->items[index].find("match");
-    if (match != nullptr && !policies[index].match.is_null()) policies[index].match = *match;
-  }
-  return {};
-}
-
-void warn_of_trust(const Policy& policy, Warnings& warnings) {
-  const bool is_guarantee = policy.written_min.where.line != 0 || policy.priority == Priority::high;
-  const auto has = [&](const char* key) { return policy.match.find(key) != nullptr; };
-  if (!is_guarantee || has("user") || has("group")) return;
-  for (const char* key : {"job", "account", "context", "thread", "program"}) {
-    if (!has(key)) continue;
-    warnings.push_back({.message = "the guarantee of " + in_quotes(policy.name.value) + " rests on `" + key +
-                                   "` alone, which any program can claim; add `user` or `group` to its match",
-                        .where = policy.name.where});
-    return;
-  }
-}
-
 }  // namespace
 
 bool is_policy_file(const Value& document) {
@@ -232,11 +200,13 @@ Result<Policies> read_policies(const Value& document) {
   add_policy_for_jobs(file);
   WEIR_TRY(link_policies(file, shares));
   WEIR_TRY(check_matches(file.policies, warnings));
-  for (const Policy& policy : file.policies) warn_of_trust(policy, warnings);
+  std::vector<size_t> order = order_of_rules(file.policies);
+  warn_of_unreachable(file.policies, order, warnings);
 
   Value normal = Codec<PolicyFile>::write(file);
-  Policies policies{file.interval.value,      file.lease->value,   std::move(file.shares.value),
-                    std::move(file.policies), std::move(warnings), std::move(normal)};
+  Policies policies{file.interval.value,      file.lease->value, std::move(file.shares.value),
+                    std::move(file.policies), std::move(order),  std::move(warnings),
+                    std::move(normal)};
   for (size_t number = 0; number < policies.policies.size(); ++number) {
     if (!policies.policies[number].parent) WEIR_TRY(settle_minimums(policies, number));
   }

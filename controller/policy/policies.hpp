@@ -96,6 +96,8 @@ struct Policies {
   Duration lease{};
   std::vector<Share> shares;
   std::vector<Policy> policies;
+  /// The policies that have a rule, in the order that requests try them: the file's, but a parent after its children.
+  std::vector<size_t> rule_order;
   Warnings warnings;
   /// The normal form.
   Value document;

@@ -9,6 +9,7 @@
 namespace weir {
 
 inline constexpr const char* socket_name = "weir.sock";
+inline constexpr const char* system_directory = "/run/weir";
 
 /// Where clients look for the daemon, as an absolute path that need not exist: WEIR_DIR, or /run/weir where a system
 /// daemon runs, or else the user's own. It fails if the user's own is there and someone else could have written it.

@@ -94,7 +94,7 @@ Result<Draft*> draft_in_term(Call& call, const TermParams& params) {
   Draft* draft = WEIR_TRY(draft_of(call, {params, std::nullopt}));
   if (const uint64_t highest = draft->settings().highest_term; params.term < highest) {
     return fail("stale term: " + in_quotes(params.owner) + " has term " + std::to_string(params.term) + ", and " +
-                in_quotes(params.stack) + " has seen " + std::to_string(highest));
+                in_quotes(text_at(draft->document(), "mount")) + " has seen " + std::to_string(highest));
   }
   return draft;
 }

@@ -76,6 +76,41 @@ def test_a_reload_takes_a_good_file_and_refuses_a_bad_one(box, node):
     wait_until(lambda: names() == {"default", "new"}, "the stack has the new policy alone")
 
 
+def test_a_second_controller_is_refused_or_takes_over_until_it_ends(box, node):
+    Place(box).start_controller(policy_file(box, ETL | {"limit": "4M"}))
+    other = policy_file(box, {"name": "other", "limit": "9M"}, name="other.yaml")
+    assert "a controller already runs" in box.run(["weir", "controller", other], status=1).stderr
+    names = lambda: {channel["name"] for channel in node.call("collect")["stacks"][0]["channels"]}  # noqa: E731
+    second = Place(box, "second").start_controller(other, f"--node {node.directory}")
+    wait_until(lambda: "other" in names(), "the second is in charge")
+    second.process.terminate()
+    wait_until(lambda: "etl" in names(), "the first is in charge again")
+
+
+def test_a_controller_that_starts_first_leaves_the_directory_open_to_other_users(box):
+    assert Place(box, "new").start_controller(policy_file(box, ETL)).directory.stat().st_mode & 0o777 == 0o755
+
+
+def test_a_child_is_tried_before_its_parent_and_a_hidden_policy_is_named(box):
+    team = {"name": "team", "match": {"user": "*"}}
+    file = policy_file(box, team, ETL | {"parent": "team"}, {"name": "late", "match": {"user": "root"}})
+    box.file("data", 10)
+    outcome = box.measure(["--policy", file, "--job", "etl", "--path", "."], "cat data")
+    assert outcome.stats.by_channel("read_bytes") == {"etl": 10}
+    (warning,) = outcome.stderr.splitlines()
+    assert re.search(r'policies.yaml:1:\d+: warning: no request reaches "late", since "team"', warning)
+
+
+def test_a_hosted_controller_takes_a_period_shows_its_status_and_warns_of_a_missing_directory(box):
+    options = ["--policy", policy_file(box, capacity="1G", algorithm="io_sets"), "--job", "j", "--period", "100s"]
+    box.file("data", 10)
+    run = box.start(weir_run(options, shell("cat data >/dev/null; echo ready; read _")))
+    assert run.hear() == "ready"
+    wait_until(lambda: re.search(r"jobs/j +\w+ +1 +100", box.run("weir status j").stdout), "it shows the period")
+    outcome = box.run(weir_run(["--policy", policy_file(box, ETL, stack="fs::/nowhere")], "true"))
+    assert '"/nowhere" does not exist' in outcome.stderr
+
+
 def test_a_route_and_a_priority_reach_the_stack(box):
     modules = [classifier({"match": {"job": "x"}, "next": "slow"}), bucket(next="priority")]
     modules += [{"id": "slow", "type": "fault", "delay": "200ms"}, {"type": "priority"}]

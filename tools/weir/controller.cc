@@ -1,5 +1,4 @@
 #include <sys/resource.h>
-#include <sys/stat.h>
 
 #include <csignal>
 #include <future>
@@ -32,8 +31,9 @@ Result<int> control(const Arguments& arguments) {
     descriptors.rlim_cur = descriptors.rlim_max;
     ::setrlimit(RLIMIT_NOFILE, &descriptors);
   }
-  const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
-  ::mkdir(directory.c_str(), 0700);
+  // It may start before its daemon, or with none.
+  const Result<std::filesystem::path> made = make_runtime_directory();
+  const std::filesystem::path directory = made ? *made : WEIR_TRY(find_runtime_directory());
   controller::ServiceOptions options{.file = WEIR_TRY(find_policy_file(*arguments.value("FILE"))),
                                      .listen = arguments.value("--listen"),
                                      .advertise = arguments.value("--advertise"),

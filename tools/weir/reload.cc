@@ -7,9 +7,10 @@ const Registration registration{{
     .name = "reload",
     .summary = "Make the controller read its policy file again; a bad file changes nothing",
     .example = "weir reload",
+    .operands = {run_operand},
     .run =
-        [](const Arguments& /*arguments*/) {
-          return call_controller("reload").map([](const Value& /*answer*/) { return 0; });
+        [](const Arguments& arguments) {
+          return call_controller(arguments, "reload").map([](const Value& /*answer*/) { return 0; });
         },
 }};
 

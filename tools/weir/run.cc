@@ -151,8 +151,12 @@ class Run {
     if (!period) return {};
     const char* job = guest::find_variable(environ, guest::job_variable);
     if (job == nullptr) job = guest::find_variable(environ, guest::slurm_job_variable);
-    if (job == nullptr || !daemon_) return fail("--period needs a daemon, and --job", Fault::bad_input);
-    const Result<Value> answer = control::call_daemon("declare_job", Value::map({{"job", job}, {"period", *period}}));
+    const bool is_hosted = arguments_.has("--policy");
+    if (job == nullptr) return fail("--period needs --job", Fault::bad_input);
+    if (!daemon_ && !is_hosted) return fail("--period needs a daemon, or --policy", Fault::bad_input);
+    control::Client client =
+        WEIR_TRY(control::Client::connect((is_hosted ? own_->address : daemon_->address).directory));
+    const Result<Value> answer = client.call("declare_job", Value::map({{"job", job}, {"period", *period}}));
     return answer ? Result<>{} : fail("--period: " + answer.error().message, answer.error().fault);
   }
 
@@ -240,9 +244,9 @@ const Registration registration{{
                 {"--iops", "N", "Read, write and sync calls a second"},
                 {"--meta", "N", "Metadata calls a second"},
                 {"--depth", "N", "The most calls that may be in flight at once"},
-                {"--path", "DIR", "Govern only files under DIR; may repeat", true},
-                {"--except", "DIR", "Leave the files under DIR alone; may repeat", true},
-                {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one; may repeat", true},
+                {"--path", "DIR", "Govern only files under DIR", true},
+                {"--except", "DIR", "Leave the files under DIR alone", true},
+                {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one", true},
                 {"--strict", nullptr, "A program that cannot be governed fails to start"},
                 {"--intercept", "WAY", "auto, which decides for each program; preload; or seccomp, for all of them"},
                 {"--refuse-unseen-rings", nullptr, "Fail the set-up of an io_uring ring that Weir cannot see into"},
@@ -250,7 +254,7 @@ const Registration registration{{
                 {"--write-back", nullptr, "Send written data to the device as it is paced, not later in a burst"},
                 {"--drop-cache", nullptr, "Drop the pages that CMD brings into the page cache, and no others"},
                 {"--charge-deletes", nullptr, "Charge unlink and truncate as writes of the bytes that they free"},
-                {"--exempt", "PROGRAM", "Leave this program alone; may repeat", true},
+                {"--exempt", "PROGRAM", "Leave this program alone", true},
                 {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
                 {"--policy", "FILE", "Host a controller with this policy file, or a ready one, for CMD alone"},
                 {"--yield", nullptr, "Run at full speed on an idle disk, and at the floor while others use it"},

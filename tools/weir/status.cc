@@ -62,7 +62,7 @@ std::string jobs_table(const Value& status) {
 }
 
 Result<int> show_status(const Arguments& arguments) {
-  const Value status = WEIR_TRY(call_controller("status"));
+  const Value status = WEIR_TRY(call_controller(arguments, "status"));
   if (arguments.has("--json")) {
     print_json(status);
   } else if (member(status, "role").text != "leader") {
@@ -85,6 +85,7 @@ const Registration registration{{
     .summary = "Show each policy's promise, demand and allocation, and whether it is met",
     .example = "weir status",
     .options = {json_option},
+    .operands = {run_operand},
     .run = show_status,
 }};
 

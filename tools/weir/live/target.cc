@@ -43,26 +43,6 @@ uint32_t parent_of(uint32_t pid) {
   return at == std::string::npos ? 0 : pid_in(std::string_view{status}.substr(at + field.size()));
 }
 
-Result<RunNote> find_run(const std::string& name) {
-  const std::vector<RunNote> runs = find_runs();
-  std::vector<RunNote> found;
-  if (name.find_first_not_of("0123456789") == std::string::npos) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.pid == pid_in(name); });
-  }
-  if (found.empty()) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
-    if (found.size() > 1) return fail("several runs have the job " + in_quotes(name) + "; give a pid from `weir ls`");
-  }
-  // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
-  if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
-  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
-    if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
-  }
-  return fail("no `weir run` with limits of its own has the pid or job " + in_quotes(name) +
-                  ", and a stack's name reads like fs::/data; `weir ls` lists both",
-              Fault::not_found);
-}
-
 }  // namespace
 
 RunNote RunNote::of_command(const std::vector<std::string>& words) {
@@ -100,6 +80,26 @@ std::vector<RunNote> find_runs() {
   }
   std::ranges::sort(runs, {}, &RunNote::pid);
   return runs;
+}
+
+Result<RunNote> find_run(const std::string& name) {
+  const std::vector<RunNote> runs = find_runs();
+  std::vector<RunNote> found;
+  if (name.find_first_not_of("0123456789") == std::string::npos) {
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.pid == pid_in(name); });
+  }
+  if (found.empty()) {
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
+    if (found.size() > 1) return fail("several runs have the job " + in_quotes(name) + "; give a pid from `weir ls`");
+  }
+  // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
+  if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
+  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
+    if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
+  }
+  return fail("no `weir run` with limits of its own has the pid or job " + in_quotes(name) +
+                  ", and a stack's name reads like fs::/data; `weir ls` lists both",
+              Fault::not_found);
 }
 
 Result<std::string> Target::stack_where(const std::function<bool(const Value&)>& is_meant, const std::string& what) {

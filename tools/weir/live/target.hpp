@@ -28,6 +28,8 @@ std::filesystem::path private_directories_parent();
 
 /// The runs that are going, that this user may change, and that have the same WEIR_DIR.
 std::vector<RunNote> find_runs();
+/// By its pid, that of a process under it, or its job.
+Result<RunNote> find_run(const std::string& name);
 
 struct Target {
   control::Client client;

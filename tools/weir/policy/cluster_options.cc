@@ -5,6 +5,7 @@
 #include "controller/cluster/service.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/control/client.hpp"
+#include "tools/weir/live/target.hpp"
 
 namespace weir::cli {
 
@@ -24,12 +25,22 @@ Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& argume
        arguments.value(node_name_option.name).value_or(controller::host_name()), std::move(call), std::move(log)});
 }
 
-Result<Value> call_controller(std::string_view method) {
+Result<Value> call_controller(const Arguments& arguments, std::string_view method) {
   // A reload may have a device to calibrate.
   constexpr Duration patience = 2min;
+  const auto connect = [&](const std::filesystem::path& place) {
+    return control::Client::connect_socket(place / controller::controller_socket_name, patience);
+  };
+  if (const auto run = arguments.value(run_operand.name)) {
+    Result<control::Client> hosted = connect(WEIR_TRY(find_run(*run)).directory);
+    return hosted ? hosted->call(method) : fail("that run has no --policy", Fault::not_found);
+  }
   const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
-  Result<control::Client> client =
-      control::Client::connect_socket(directory / controller::controller_socket_name, patience);
+  Result<control::Client> client = connect(directory);
+  if (!client && std::getenv("WEIR_DIR") == nullptr) {
+    // Root's controller is there even on a machine with no daemon.
+    if (Result<control::Client> systems = connect(system_directory)) client = std::move(systems);
+  }
   if (!client && client.error().fault == Fault::not_found) {
     return fail("no controller at " + printable(directory.native()) + "; start one with `weir controller FILE`");
   }

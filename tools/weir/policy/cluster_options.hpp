@@ -22,7 +22,9 @@ Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& argume
                                                          std::function<std::string(std::string)> call,
                                                          std::function<void(const std::string&)> log);
 
-/// One call of the controller whose socket is in the runtime's directory.
-Result<Value> call_controller(std::string_view method);
+inline constexpr Operand run_operand{"RUN", "The pid or job of a `weir run --policy`", Operand::Count::optional};
+
+/// One call of that run's controller, or else of the one whose socket is in the runtime's directory.
+Result<Value> call_controller(const Arguments& arguments, std::string_view method);
 
 }  // namespace weir::cli

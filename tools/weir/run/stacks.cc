@@ -120,6 +120,12 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   if (const auto file = arguments.value("--policy")) {
     wanted.controller = WEIR_TRY(host_controller(*file, paths, wanted.own, ++last_layer));
   }
+  for (const auto& [plan, layer] : wanted.own) {
+    const bool is_on_real_files = std::string_view{plan.modules.back().type->hooks.name} == "passthrough";
+    if (std::error_code error; is_on_real_files && !std::filesystem::exists(plan.mount.path, error) && !error) {
+      say("warning: " + in_quotes(plan.mount.path) + " does not exist, so its stack governs nothing yet");
+    }
+  }
   return wanted;
 }
 

@@ -1,0 +1,96 @@
+#include "controller/policy/matches.hpp"
+
+#include <weir/text.hpp>
+
+#include "runtime/stack/plan.hpp"
+
+namespace weir::controller {
+namespace {
+
+void warn_of_trust(const Policy& policy, Warnings& warnings) {
+  const bool is_guarantee = policy.written_min.where.line != 0 || policy.priority == Priority::high;
+  const auto has = [&](const char* key) { return policy.match.find(key) != nullptr; };
+  if (!is_guarantee || has("user") || has("group")) return;
+  for (const char* key : {"job", "account", "context", "thread", "program"}) {
+    if (!has(key)) continue;
+    warnings.push_back({.message = "the guarantee of " + in_quotes(policy.name.value) + " rests on `" + key +
+                                   "` alone, which any program can claim; add `user` or `group` to its match",
+                        .where = policy.name.where});
+    return;
+  }
+}
+
+void append_rules(const std::vector<Policy>& policies, size_t number, std::vector<bool>& is_placed,
+                  std::vector<size_t>& order) {
+  if (is_placed[number]) return;
+  is_placed[number] = true;
+  for (const size_t child : policies[number].children) append_rules(policies, child, is_placed, order);
+  if (policies[number].has_rule()) order.push_back(number);
+}
+
+bool takes_all_of(const Policy& earlier, const Policy& later) {
+  const auto is_met = [&](const Value& condition) {
+    const auto allows = [&](const std::string& text) {
+      return std::ranges::count(condition.items, text, &Value::text) > 0;
+    };
+    const Value* own = later.match.find(condition.key);
+    // Every request has a user and a group.
+    if (allows("*") && (own != nullptr || condition.key == "user" || condition.key == "group")) return true;
+    return own != nullptr && std::ranges::all_of(own->items, allows, &Value::text);
+  };
+  return std::ranges::all_of(earlier.match.items, is_met) &&
+         std::ranges::all_of(later.shares, [&](size_t share) { return earlier.is_in(share); });
+}
+
+}  // namespace
+
+/// A stack's classifier is the judge of what a match may say.
+Result<> check_matches(std::vector<Policy>& policies, Warnings& warnings) {
+  Value rules = Value::list();
+  for (const Policy& policy : policies) {
+    Value channel{policy.name.value};
+    channel.where = policy.name.where;
+    // Policies of different shares never meet, so no rule here may seem to match all.
+    const bool matches_all = policy.match.is_null() || policy.match == Value::map();
+    const Value match = matches_all ? Value::map({{"op", "read"}}) : policy.match;
+    rules.items.emplace_back(Value::map({{"match", match}, {"channel", channel}})).where = policy.name.where;
+  }
+  const Value modules =
+      Value::list({Value::map({{"type", "classifier"}, {"rules", rules}}), Value::map({{"type", "passthrough"}})});
+  const Plan plan = WEIR_TRY(plan_stack(Value::map({{"mount", "fs::/"}, {"modules", modules}})));
+  warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
+  const Value* normal = plan.document.find("modules")->items.front().find("rules");
+  for (size_t index = 0; Policy & policy : policies) {
+    const Value* match = normal->items[index++].find("match");
+    if (match != nullptr && !policy.match.items.empty()) policy.match = *match;
+    warn_of_trust(policy, warnings);
+  }
+  return {};
+}
+
+std::vector<size_t> order_of_rules(const std::vector<Policy>& policies) {
+  std::vector<size_t> order;
+  std::vector<bool> is_placed(policies.size());
+  for (size_t number = 0; number < policies.size(); ++number) {
+    // A parent that only groups takes nothing from its children, which so keep their places.
+    if (policies[number].has_rule()) append_rules(policies, number, is_placed, order);
+  }
+  return order;
+}
+
+void warn_of_unreachable(const std::vector<Policy>& policies, std::span<const size_t> order, Warnings& warnings) {
+  // Keeps the time linear.
+  constexpr size_t most_compared = 256;
+  for (size_t place = 0; place < order.size(); ++place) {
+    const Policy& later = policies[order[place]];
+    for (const size_t number : order.first(std::min(place, most_compared))) {
+      if (later.name.where.line == 0 || !takes_all_of(policies[number], later)) continue;
+      warnings.push_back({.message = "no request reaches " + in_quotes(later.name.value) + ", since " +
+                                     in_quotes(policies[number].name.value) + " comes first and matches them all",
+                          .where = later.name.where});
+      break;
+    }
+  }
+}
+
+}  // namespace weir::controller
