@@ -68,8 +68,9 @@ Result<Address> Nodes::listen(const Address& address, const std::optional<Tls>& 
       if (!std::exchange(*has_greeted, true))
         loop_.post([this, own = weak.lock(), text = std::string{line}] { greet(own, text); });
     };
-    connection->on_close = [this](const std::string& reason, std::string_view /*rest*/) {
-      complain("a node could not join: " + reason);
+    connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
+      complain("a node could not join: " + reason +
+               (has_tls ? "; has it --certificates from the same authority?" : ""));
     };
     loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
       if (const auto open = weak.lock(); open && !*has_greeted) open->close();

@@ -40,19 +40,20 @@ Result<> calibrate_shares(Policies& policies, const Policies& earlier, const Nod
   for (Share& share : policies.shares) {
     if (!share.written_capacity.calibrates) continue;
     const auto known = std::ranges::find_if(earlier.shares, [&](const Share& other) {
-      return other.written_capacity.calibrates && other.stack.value == share.stack.value;
+      return other.written_capacity.calibrates && other.stack.value == share.stack.value &&
+             other.calibrate_in == share.calibrate_in;
     });
     if (known != earlier.shares.end()) {
       share.capacity = known->capacity;
-      if (!share.cost) share.cost = known->cost;
       continue;
     }
-    const std::string directory = parse_mount_name(share.stack.value)->path;
+    const std::string directory = share.calibrate_in.value_or(parse_mount_name(share.stack.value)->path);
     log("calibrating " + in_quotes(directory));
     const Result<Calibration> measured = calibrate({.directory = directory});
-    if (!measured) return bad_input(share.written_capacity.where, measured.error().message);
+    if (!measured)
+      return bad_input(share.written_capacity.where,
+                       measured.error().message + "; `calibrate_in` names another directory");
     share.capacity[all_bytes] = measured->cost.read.bandwidth.per_second;
-    if (!share.cost) share.cost = measured->cost;
     log("the capacity of " + in_quotes(share.name.value) + " is " + rounded_bytes(share.capacity[all_bytes]) + "/s");
   }
   return check_admission(policies);

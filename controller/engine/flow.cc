@@ -59,7 +59,8 @@ void Flow::observe(const Counters& counters, double seconds, const Share& share)
 
   const double waited = counters.wait_seconds - before->wait_seconds;
   untaken_bytes_ += amounts[all_bytes];
-  is_active_ = waited > 0 || amounts[all_bytes] > 0;
+  is_waiting_ = waited > 0;
+  is_active_ = is_waiting_ || amounts[all_bytes] > 0;
   has_been_active_ = has_been_active_ || is_active_ || amounts != Amounts{};
   quiet_intervals_ = is_active_ || amounts != Amounts{} ? 0 : quiet_intervals_ + 1;
   for (const Meter meter : all_meters) {

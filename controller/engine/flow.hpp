@@ -32,6 +32,7 @@ class Flow {
   /// The same over about a second, for people.
   [[nodiscard]] const Amounts& smoothly_used() const { return smoothly_used_; }
   [[nodiscard]] bool is_active() const { return is_active_; }
+  [[nodiscard]] bool is_waiting() const { return is_waiting_; }
   [[nodiscard]] bool has_been_active() const { return has_been_active_; }
   /// The bytes since the last call of this.
   double take_bytes() { return std::exchange(untaken_bytes_, 0); }
@@ -63,6 +64,7 @@ class Flow {
   double untaken_bytes_ = 0;
   unsigned quiet_intervals_ = 0;
   bool had_waited_ = false;
+  bool is_waiting_ = false;
   bool is_active_ = false;
   bool has_been_active_ = false;
 };

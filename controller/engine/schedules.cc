@@ -8,6 +8,45 @@ namespace {
 
 /// What the jobs that wait their turn, or compute, get between them. Asking for it is how they show that they wait.
 constexpr double part_for_waiting_jobs = 0.002;
+/// A token bucket's usual burst.
+constexpr double burst_seconds = 0.05;
+/// While the jobs that have their turns use less than this part of the capacity, those that wait get the difference.
+constexpr double least_part_used = 0.5;
+
+struct Use {
+  double rate = 0;
+  bool is_waiting = false;
+  bool is_held_back = false;
+
+  void add(const Tenant& job) {
+    for (const Tenant::Member& member : job.members) {
+      rate += member.flow->used()[all_bytes];
+      is_waiting = is_waiting || member.flow->is_waiting();
+      is_held_back = is_held_back || member.flow->demand(all_bytes) == unbounded;
+    }
+  }
+};
+
+/// What a job could also do out of its turn, such as writing a log, is no I/O phase.
+bool is_in_io(const Tenant& job, double bytes, double rate_out_of_turn) {
+  Use use;
+  use.add(job);
+  return use.is_waiting || (use.rate > rate_out_of_turn && bytes > rate_out_of_turn * burst_seconds);
+}
+
+/// The rate for each job that waits, so that a slow one cannot keep the device idle.
+double rate_to_lend(std::span<Tenant* const> jobs, const IoSets& sets, double capacity) {
+  Use in_turn;
+  double waiting = 0;
+  for (const Tenant* job : jobs) {
+    if (sets.fractions().at(job->name) > 0) {
+      in_turn.add(*job);
+    } else if (sets.jobs().at(job->name).wants_turn()) {
+      ++waiting;
+    }
+  }
+  return in_turn.is_held_back || waiting == 0 ? 0 : std::max(0.0, capacity * least_part_used - in_turn.rate) / waiting;
+}
 
 void cap(Tenant& tenant, double rate) { tenant.limit[all_bytes] = std::min(tenant.limit[all_bytes], rate); }
 
@@ -40,7 +79,7 @@ void schedule_io_sets(const Share& share, Tenant& root, IoSets& sets, const Decl
   root.each_tenant([&](Tenant& owner) {
     for (Tenant& channel : owner.parts) {
       if (channel.members.empty()) continue;
-      IoSets::Activity activity{.job = channel.name, .is_active = channel.is_active()};
+      IoSets::Activity activity{.job = channel.name};
       for (const Tenant::Member& member : channel.members) activity.bytes += member.flow->take_bytes();
       if (owner.policy != nullptr && owner.policy->period)
         activity.declared_period = in_seconds(owner.policy->period->value);
@@ -49,17 +88,23 @@ void schedule_io_sets(const Share& share, Tenant& root, IoSets& sets, const Decl
           slash == std::string::npos ? declarations.end() : declarations.find(channel.name.substr(slash + 1));
       if (declared != declarations.end()) {
         if (!activity.declared_period) activity.declared_period = declared->second.period;
-        activity.is_active = activity.is_active || declared->second.is_in_phase;
+        activity.is_active = declared->second.is_in_phase;
       }
       jobs.push_back(&channel);
       activities.push_back(std::move(activity));
     }
   });
   const double capacity = share.capacity[all_bytes];
+  const double out_of_turn = capacity * part_for_waiting_jobs / static_cast<double>(std::max<size_t>(1, jobs.size()));
+  for (size_t index = 0; IoSets::Activity & activity : activities) {
+    activity.is_active = is_in_io(*jobs[index++], activity.bytes, out_of_turn) || activity.is_active;
+  }
   sets.observe(now, activities, {capacity, in_seconds(share.phase_gap->value), in_seconds(share.longest_phase->value)});
+  const double lent = rate_to_lend(jobs, sets, capacity);
   for (Tenant* job : jobs) {
     const double fraction = sets.fractions().at(job->name) * (1 - part_for_waiting_jobs);
-    cap(*job, capacity * (fraction + part_for_waiting_jobs / static_cast<double>(jobs.size())));
+    const bool waits = fraction == 0 && sets.jobs().at(job->name).wants_turn();
+    cap(*job, capacity * fraction + out_of_turn + (waits ? lent : 0));
   }
 }
 

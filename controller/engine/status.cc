@@ -53,7 +53,7 @@ bool is_met(const Policy& policy, const Totals& totals) {
     const bool is_held_back = totals.demand[meter] == unbounded;
     const double had = is_held_back ? std::min(totals.used[meter], totals.allocated[meter]) : totals.allocated[meter];
     return had >= std::min(policy.min[meter], totals.demand[meter]) * (1 - tolerance) &&
-           totals.used[meter] <= policy.limit[meter] * (1 + tolerance);
+           (totals.used[meter] <= policy.limit[meter] * (1 + tolerance) || totals.allocated[meter] == 0);
   });
 }
 
@@ -92,6 +92,15 @@ Value Controller::status() {
         problems.items.push_back(Value::map({{"node", node.name}, {"stack", stack}, {"problem", problem}}));
       }
     }
+  }
+
+  for (size_t index = 0; const Share& share : policies_.shares) {
+    if (std::ranges::none_of(nodes_, [&](const Node& node) { return node.stages.contains(share.stack.value); })) {
+      is_troubled[index] = true;
+      problems.items.push_back(Value::map(
+          {{"node", ""}, {"stack", share.stack.value}, {"problem", "no node mounts a stack of exactly this name"}}));
+    }
+    ++index;
   }
 
   std::vector<Tenant> roots = group_all_flows();

@@ -2,6 +2,8 @@
 
 #include <weir/text.hpp>
 
+#include "controller/algorithms/tail_latency.hpp"
+
 namespace weir::controller {
 namespace {
 
@@ -58,6 +60,25 @@ Result<> settle_minimums(Policies& policies, size_t root) {
     WEIR_TRY(sum.check_within(policy.min[meter], "the minimum of " + in_quotes(policy.name.value)));
   }
   return {};
+}
+
+void warn_of_idle_settings(Policies& policies) {
+  const auto warn = [&](Position where, std::string message) {
+    policies.warnings.push_back({.message = std::move(message), .where = where});
+  };
+  const std::vector<std::string> governed{background_channels.begin(), background_channels.end()};
+  for (const Policy& policy : policies.policies) {
+    const Share& share = policies.shares[policy.shares.front()];
+    if (policy.parent) continue;
+    if (policy.weight.value != 1 && share.capacity == no_limits && !share.written_capacity.calibrates) {
+      warn(policy.weight.where, "a weight does nothing, since " + in_quotes(share.name.value) + " has no capacity");
+    }
+    const std::string* meant = closest_word(policy.name.value, governed);
+    if (share.algorithm == Algorithm::tail_latency && meant != nullptr && *meant != policy.name.value) {
+      warn(policy.name.where, "tail_latency takes " + in_quotes(policy.name.value) + " for foreground; did you mean " +
+                                  in_quotes(*meant) + '?');
+    }
+  }
 }
 
 Result<> check_admission(const Policies& policies) {

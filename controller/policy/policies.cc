@@ -78,8 +78,9 @@ Result<> check_share(Share& share) {
   if (!mount) return bad_input(share.stack.where, mount.error().message);
   share.stack.value = mount->text();
   share.capacity = share.written_capacity.amounts.values_or(unbounded);
-  if (share.written_capacity.calibrates && mount->kind != Kind::file) {
-    return bad_input(share.written_capacity.where, "only an fs:: stack has a directory to calibrate");
+  if (share.written_capacity.calibrates && mount->kind != Kind::file && !share.calibrate_in) {
+    return bad_input(share.written_capacity.where,
+                     "only an fs:: stack has a directory to calibrate; add `calibrate_in`");
   }
   const bool lacks_capacity = !share.written_capacity.calibrates && share.capacity[all_bytes] == unbounded;
   if (share.algorithm != Algorithm::max_min && lacks_capacity) {
@@ -211,6 +212,7 @@ Result<Policies> read_policies(const Value& document) {
     if (!policies.policies[number].parent) WEIR_TRY(settle_minimums(policies, number));
   }
   WEIR_TRY(check_admission(policies));
+  warn_of_idle_settings(policies);
   return policies;
 }
 

@@ -27,6 +27,7 @@ struct Share {
   Located<std::string> name;
   Located<std::string> stack;
   Figures written_capacity;
+  std::optional<std::string> calibrate_in;
   Algorithm algorithm = Algorithm::max_min;
   Spare spare = Spare::proportional;
   Charge charge = Charge::calls;
@@ -39,6 +40,7 @@ struct Share {
       std::tuple{required_field("name", &Share::name, "What policies call it"),
                  required_field("stack", &Share::stack, "The stack that enforces it, on every node that mounts it"),
                  field("capacity", &Share::written_capacity, "What all nodes together may use, or `calibrate`"),
+                 field("calibrate_in", &Share::calibrate_in, "The directory to measure, if not the stack's"),
                  field("algorithm", &Share::algorithm, "How the capacity is divided"),
                  field("spare", &Share::spare, "How what the minimums leave is divided"),
                  field("charge", &Share::charge, "With `device`, cache hits are not charged"),

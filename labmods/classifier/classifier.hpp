@@ -22,10 +22,12 @@ struct Classifier {
 
   struct Options {
     std::vector<Located<WrittenRule>> rules;
+    std::vector<Located<std::string>> routes;
     std::optional<bool> report_unmatched;
     std::optional<Located<Duration>> hold_unmatched;
     static constexpr auto fields = std::tuple{
         field("rules", &Options::rules, "The first match wins; no match means the channel default"),
+        field("routes", &Options::routes, "The ids of modules that only a policy or a later rule will lead to"),
         field("report_unmatched", &Options::report_unmatched, "Tell the control API of callers that match no rule"),
         field("hold_unmatched", &Options::hold_unmatched,
               "Also hold a new such caller, until a rule matches or for this long")};

@@ -224,6 +224,7 @@ Result<> Classifier::configure(const Options& options, Setup& setup) {
     unmatched_hold = options.hold_unmatched->value;
     if (unmatched_hold > 30s) return bad_input(options.hold_unmatched->where, "hold_unmatched: it is at most 30s");
   }
+  for (const Located<std::string>& id : options.routes) WEIR_TRY(setup.edge_to(id));
   std::vector<Rule> compiled;
   IndexBuilder builder;
   bool has_matched_all = false;

@@ -50,11 +50,14 @@ Result<> check_takes(const Vertex& receiver, Kind sent, const std::string& sende
 }
 
 Failure unreachable(const Graph& graph, size_t index) {
+  const bool has_classifier = graph.front().type->hooks.role == Role::classifies;
   const Vertex& before = graph[index - 1];
   const char* cause =
       before.type->hooks.role == Role::driver ? " is a driver, which ends the stack," : " sends none on to it,";
-  return bad_input(graph[index].where, "module " + in_quotes(graph[index].id.value) + " is unreachable: " +
-                                           in_quotes(before.id.value) + cause + " and no `next` leads a request to it");
+  return bad_input(graph[index].where,
+                   "module " + in_quotes(graph[index].id.value) + " is unreachable: " + in_quotes(before.id.value) +
+                       cause + " and no `next` leads a request to it" +
+                       (has_classifier ? "; if a policy will, name it in the classifier's `routes`" : ""));
 }
 
 }  // namespace

@@ -9,3 +9,5 @@ policies:
   - {name: compaction_l0, match: {context: compaction_l0}}
   - {name: flush, match: {thread: "rocksdb:high*"}}
   - {name: compaction, match: {thread: ["rocksdb:low*", "rocksdb:bottom*"]}}
+  - {name: tagged_flush, parent: flush, match: {context: flush}}
+  - {name: tagged_compaction, parent: compaction, match: {context: compaction}}

@@ -103,16 +103,16 @@ def test_a_child_is_tried_before_its_parent_and_a_hidden_policy_is_named(box):
 
 def test_a_hosted_controller_takes_a_period_shows_its_status_and_warns_of_a_missing_directory(box):
     options = ["--policy", policy_file(box, capacity="1G", algorithm="io_sets"), "--job", "j", "--period", "100s"]
-    box.file("data", 10)
-    run = box.start(weir_run(options, shell("cat data >/dev/null; echo ready; read _")))
+    box.file("data", MIB)
+    run = box.start(weir_run(options, shell("echo ready; while cat data >/dev/null; do :; done")))
     assert run.hear() == "ready"
-    wait_until(lambda: re.search(r"jobs/j +\w+ +1 +100", box.run("weir status j").stdout), "it shows the period")
+    wait_until(lambda: re.search(r"jobs/j +\w+ +\d+ +100", box.run("weir status j").stdout), "it shows the period")
     outcome = box.run(weir_run(["--policy", policy_file(box, ETL, stack="fs::/nowhere")], "true"))
     assert '"/nowhere" does not exist' in outcome.stderr
 
 
 def test_a_route_and_a_priority_reach_the_stack(box):
-    modules = [classifier({"match": {"job": "x"}, "next": "slow"}), bucket(next="priority")]
+    modules = [{"type": "classifier", "routes": "slow"}, bucket(next="priority")]
     modules += [{"id": "slow", "type": "fault", "delay": "200ms"}, {"type": "priority"}]
     node = Place(box).start_daemon(modules=modules)
     urgent = {"name": "db", "match": {"job": "db"}, "priority": "high"}
@@ -128,6 +128,20 @@ def test_what_a_stack_cannot_enforce_is_reported(box, node):
     node.await_overlay()
     assert not controller.policy("etl")["met"]
     assert 'needs a module "scanner"' in box.run("weir status").stdout
+
+
+def test_a_share_that_no_node_mounts_is_reported(box, node):
+    controller = Place(box).start_controller(policy_file(box, ETL, stack="fs::/misspelt"))
+    assert not controller.policy("etl")["met"]
+    assert "fs::/misspelt: no node mounts" in box.run("weir status").stdout
+
+
+def test_check_warns_of_settings_that_do_nothing_and_of_no_others(box):
+    warnings = lambda *policies, **share: box.run(["weir", "check", policy_file(box, *policies, **share)]).stderr  # noqa: E731
+    assert "a weight does nothing" in warnings(ETL | {"weight": 2})
+    assert 'did you mean "compaction"' in warnings({"name": "compactions"}, capacity="1G", algorithm="tail_latency")
+    assert warnings({"name": "group", "limit": "4M"}, ETL | {"parent": "group"}) == ""
+    assert box.run("weir check rocksdb").stderr == ""
 
 
 def test_cache_hits_are_not_charged_when_the_share_says_so(box, node):

@@ -16,7 +16,7 @@ from harness.control import Control, restart
 from harness.controller import QUIET, policy_file
 from harness.modules import bucket, classifier
 from harness.sandbox import PROGRAM_SOURCES
-from harness.storage import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
+from harness.stores import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import wait_until
 from harness.units import MIB
 
@@ -75,7 +75,9 @@ class Soak:
         box.mount(*front, scheduler, mount=self.queued)
         mount_blocks(box, *front, scheduler, {"type": "disk", "device": str(box.root / "disk.img"), "size": "4M"})
         disk = {"type": "disk", "device": str(box.root / "keys.img"), "size": "16M"}
-        box.run(["weir", "mount", write_stack(box, "keys", KEYS, [*front, {"type": "compress"}, {"type": "labkvs"}, disk])])
+        box.run(
+            ["weir", "mount", write_stack(box, "keys", KEYS, [*front, {"type": "compress"}, {"type": "labkvs"}, disk])]
+        )
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
         self.clients = [

@@ -204,12 +204,24 @@ TEST(Controller, CapacityIsNeverPromisedTwiceWhateverFreezes) {
   }));
 }
 
-TEST(Controller, PeriodsAreFoundWithinThreeIterations) {
+TEST(Controller, AJobThatIsSlowInItsTurnLeavesTheNextHalfTheCapacity) {
+  Cluster cluster{
+      must(read("{name: jobs, match: {job: '*'}, per: job, period: 10s}", "capacity: 100M, algorithm: io_sets"))};
+  cluster.add("jobs/slow").wanted = mebibyte;
+  cluster.run();
+  cluster.add("jobs/next");
+  const std::vector<double> rates = cluster.run();
+  EXPECT_NEAR(rates[0], 1, 0.01);
+  EXPECT_NEAR(rates[1], 49, 0.5);
+}
+
+TEST(Controller, PeriodsAreFoundWithinThreeIterationsThoughTheJobWritesALog) {
+  constexpr double log_rate = 2000;
   Cluster cluster{must(read("", "capacity: 100M, algorithm: io_sets"))};
   cluster.add("jobs/a").wanted = 0;
   cluster.run(1s);
   for (int iteration = 0; iteration < 3; ++iteration) {
-    cluster.loads[0].wanted = 0;
+    cluster.loads[0].wanted = log_rate;
     cluster.run(9s);
     cluster.loads[0].wanted = unbounded;
     for (double moved = 0; moved < 100;) moved += cluster.run(25ms)[0] * 0.025;

@@ -17,7 +17,10 @@ Result<Value> normal_form(const std::string& file, const Value& document) {
 }
 
 Result<int> check(const Arguments& arguments) {
-  const std::filesystem::path file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
+  const std::string name = *arguments.value("FILE");
+  const Result<std::string> policies = find_policy_file(name);
+  const Result<std::filesystem::path> stack = find_stack_file(name);
+  const std::filesystem::path file = !stack && policies ? std::filesystem::path{*policies} : WEIR_TRY(stack);
   const Value document = WEIR_TRY(load_yaml(file));
   const Value normal = WEIR_TRY(normal_form(file, document));
   if (arguments.has("--json")) {
@@ -33,7 +36,7 @@ const Registration registration{{
     .summary = "Validate a stack, policy or workload file and print what it means; needs no daemon",
     .example = "weir check stacks/tenants.yaml",
     .options = {json_option},
-    .operands = {{"FILE", "A file, or the name of a ready stack"}},
+    .operands = {{"FILE", "A file, or the name of a ready stack or policy file"}},
     .run = check,
 }};
 

@@ -72,7 +72,8 @@ Result<int> show_status(const Arguments& arguments) {
   } else {
     print(shares_table(status) + policies_table(status) + jobs_table(status));
     for (const Value& problem : member(status, "problems").items) {
-      print(printable(member(problem, "node").text + ": " + member(problem, "stack").text + ": " +
+      const std::string& node = member(problem, "node").text;
+      print(printable((node.empty() ? "" : node + ": ") + member(problem, "stack").text + ": " +
                       member(problem, "problem").text) +
             '\n');
     }

@@ -1,5 +1,7 @@
 #include "tools/weir/run/hosted_controller.hpp"
 
+#include <weir/text.hpp>
+
 #include "controller/cluster/service.hpp"
 #include "runtime/base/yaml.hpp"
 #include "tools/weir/output.hpp"
@@ -12,6 +14,9 @@ using controller::Policies;
 using controller::Service;
 
 Result<Plan> plan_for(const Policies& policies, size_t share) {
+  if (const std::string& stack = policies.shares[share].stack.value; !stack.starts_with("fs::")) {
+    return fail("--policy: " + in_quotes(stack) + " has no files; give its stack with --stack", Fault::bad_input);
+  }
   const auto needs_scheduler = [&](const controller::Policy& policy) { return policy.is_in(share) && policy.priority; };
   Value modules =
       Value::list({Value::map({{"type", "classifier"}}), Value::map({{"id", "policy"}, {"type", "token_bucket"}})});
