@@ -1,7 +1,8 @@
 # scripts/fuzz builds and runs these. Other builds only compile them, so that they keep up with the code.
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 if(WEIR_SANITIZE MATCHES fuzzer)
-  add_executable(weir_fuzz ${sources})
+  add_executable(weir_fuzz ${sources} ../storage/rig.cc)
+  target_compile_definitions(weir_fuzz PRIVATE WEIR_BUILD_BUILTIN)
   target_link_options(weir_fuzz PRIVATE -fsanitize=fuzzer)
 else()
   add_library(weir_fuzz OBJECT ${sources})
