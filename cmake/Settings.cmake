@@ -29,6 +29,8 @@ if(WEIR_SANITIZE)
   set(sanitized $<NOT:$<BOOL:$<TARGET_PROPERTY:WEIR_GUEST>>>)
   add_compile_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}> $<${sanitized}:-fno-sanitize-recover=all>)
   add_link_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}>)
+  # Clang 14 cannot compile a coroutine with this check.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
 find_package(Threads REQUIRED)
