@@ -40,7 +40,8 @@ class Daemon {
   Daemon(const Daemon&) = delete;
   ~Daemon() {
     process_.reset();
-    ::rmdir(directory_.c_str());
+    std::error_code ignored;
+    std::filesystem::remove_all(directory_, ignored);
   }
 
   [[nodiscard]] const Stack& stack() const { return *stack_; }
