@@ -42,7 +42,7 @@ void take_lock(int descriptor, bool is_daemon) {
     mark = {F_WRLCK, SEEK_SET, 0, 1, 0};
     const bool is_leaving =
         errno == EWOULDBLOCK && ::fcntl(descriptor, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
-    if (waited > (is_leaving ? 4000ms : 500ms)) return;
+    if (waited > (is_leaving ? 7000ms : 500ms)) return;
     std::this_thread::sleep_for(pause);
   }
   mark = {F_RDLCK, SEEK_SET, 0, 1, 0};

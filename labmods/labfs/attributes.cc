@@ -1,4 +1,6 @@
 // Operations on what is known of a file, and of the whole.
+#include <charconv>
+
 #include <sys/xattr.h>
 
 #include "operation.hpp"
@@ -108,17 +110,24 @@ Task<int64_t> Operation::report_space() {
   LABFS_TRY(co_await next_.send(request));
   files::Space space{usage.capacity,         usage.used,          volume_.block_size,  0,
                      system_.orphans.size(), usage.repaired_bits, usage.lost_stretches};
+  std::vector<uint64_t> nodes;
   if ((request_.flags & files::flag::count_files) != 0 && system_.is_inspected) {
+    // An inspection also gets the numbers of the files, from the `first`-th on and as many as fit.
+    const size_t room = (std::max(payload_.size(), sizeof space) - sizeof space) / sizeof(uint64_t);
     std::string latest;
     const Volume::Visit visit = [&](std::string_view key) {
       if (key.size() < Key::part_size || key.starts_with(Key::orphans) || key.starts_with(latest + '/')) return true;
       latest = key.substr(0, Key::node_size - 1);
-      ++space.files;
+      if (space.files++ >= static_cast<uint64_t>(call_.first) && nodes.size() < room) {
+        std::from_chars(key.data() + Key::all.size(), key.data() + latest.size(), nodes.emplace_back(), 16);
+      }
       return true;
     };
     LABFS_TRY(co_await Volume::list(next_, Key::all, "", visit));
   }
-  co_return answer_with(std::as_bytes(std::span{&space, 1}));
+  std::string answer{reinterpret_cast<const char*>(&space), sizeof space};
+  for (const uint64_t& node : nodes) answer.append(reinterpret_cast<const char*>(&node), sizeof node);
+  co_return answer_with(std::as_bytes(std::span{answer}));
 }
 
 }  // namespace weir::labfs

@@ -231,6 +231,18 @@ def test_an_open_file_goes_on_through_killed_daemons_with_nothing_lost_or_double
     box.run(["weir", "fsck", stack])
 
 
+def test_fsck_saves_the_files_of_a_lost_directory(box):
+    stack = file_stack(box, size="8MiB")
+    script = f"cd {mount_point(box)}; mkdir PROJECT; for name in a b; do echo $name >PROJECT/$name; done; sync ."
+    box.run(weir_run(["--stack", stack], shell(script)))
+    box.run(["weir", "fsck", stack])
+    image = box.root / "store.img"
+    image.write_bytes(image.read_bytes().replace(b"PROJECT", b"project"))
+    assert "no directory leads to" in box.run(["weir", "fsck", stack, "--export", "saved"], status=1).stdout
+    saved = [path.read_text() for path in (box.work / "saved/lost+found").rglob("*") if path.is_file()]
+    assert sorted(saved) == ["a\n", "b\n"]
+
+
 def test_fsck_names_a_damaged_file_and_exports_the_tree(box):
     stack = file_stack(box, size="8MiB")
     lab = mount_point(box)

@@ -65,6 +65,18 @@ def test_an_export_is_imported_whole_or_not_at_all(box):
     box.run(shell(f"cat saved | weir kv import {stack} && weir kv get {stack} two | cmp - two"))
 
 
+def test_a_failed_export_keeps_the_earlier_one(box):
+    stack = key_stack(box, encrypt(box))
+    assert "no image" in kv(box, "export", stack, "saved", status=1).stderr
+    assert "the store is a new one" in kv(box, "put", stack, "key", stdin="value").stderr
+    for _ in range(2):
+        kv(box, "export", stack, "saved")
+    earlier = (box.work / "saved").read_bytes()
+    kv(box, "export", key_stack(box, encrypt(box, b"w" * 32)), "saved", status=1)
+    assert b"value" in earlier
+    assert [path.read_bytes() for path in box.work.iterdir()] == [earlier]
+
+
 def test_a_wrong_key_and_a_missing_module_are_named(box):
     kv(box, "put", key_stack(box, encrypt(box)), "secret", stdin="attack at dawn")
     assert b"attack at dawn" not in (box.root / "store.img").read_bytes()

@@ -1,3 +1,6 @@
+#include <unistd.h>
+
+#include "runtime/base/yaml.hpp"
 #include <weir/quantity.hpp>
 #include <weir/store.hpp>
 #include <weir/text.hpp>
@@ -123,16 +126,46 @@ Result<int> usage(const Job& job) {
   return 0;
 }
 
-Result<int> export_all(const Job& job) {
-  const Store store{job.stack};
-  const File file = WEIR_TRY(open_file(job.word(0, "-"), true));
-  ArchiveWriter archive{file.get(), job.word(0, "the output")};
+Result<> write_archive(const Store& store, const std::string& path, const std::string& name) {
+  const File file = WEIR_TRY(open_file(path, true));
+  ArchiveWriter archive{file.get(), name};
   WEIR_TRY(for_each_key(store, "", [&](const std::string& key) {
     const std::optional<std::string> value = store.get(key);
     return value ? archive.add(key, *value) : Result<>{};
   }));
   WEIR_TRY(archive.finish());
+  return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL ? Result<>{}
+                                                                              : system_failure("cannot write " + in_quotes(name));
+}
+
+/// An earlier export stays until the new one is whole.
+Result<int> export_all(const Job& job) {
+  namespace fs = std::filesystem;
+  const Store store{job.stack};
+  const std::string name = job.word(0, "-");
+  std::error_code error;
+  const fs::file_status earlier = fs::status(name, error);
+  if (name == "-" || !fs::is_regular_file(earlier) || name.starts_with("/dev/std")) {
+    return write_archive(store, name, job.word(0, "the output")).map([] { return 0; });
+  }
+  const std::string target = fs::canonical(name);
+  const std::string draft = target + ".part" + std::to_string(::getpid());
+  const std::unique_ptr<const char, int (*)(const char*)> removal{draft.c_str(), ::unlink};
+  WEIR_TRY(open_file(draft, true));
+  fs::permissions(draft, earlier.permissions() | fs::perms::owner_write, error);
+  WEIR_TRY(write_archive(store, draft, name));
+  if (::rename(draft.c_str(), target.c_str()) != 0) return system_failure("cannot replace " + in_quotes(name));
   return 0;
+}
+
+/// A slip in the image's path must not look like an empty store.
+std::optional<std::string> missing_image(const std::string& file) {
+  const Value document = load_yaml(file).value_or(Value{});
+  for (const Value& module : member(document, "modules").items) {
+    const std::string& device = member(module, "device").text;
+    if (device.starts_with('/') && ::access(device.c_str(), F_OK) != 0 && errno == ENOENT) return device;
+  }
+  return std::nullopt;
 }
 
 /// The whole archive is checked first, so a bad one changes nothing.
@@ -194,7 +227,13 @@ Result<int> use_store(const Arguments& arguments) {
     if (job.words.size() < action.least || job.words.size() > action.most) {
       return fail("write `weir kv " + wanted + ' ' + action.operands + '`', Fault::bad_input);
     }
-    if (job.stack.find("::") >= job.stack.find('/')) job.stack = WEIR_TRY(find_stack_file(job.stack));
+    if (job.stack.find("::") >= job.stack.find('/')) {
+      job.stack = WEIR_TRY(find_stack_file(job.stack));
+      if (const std::optional<std::string> image = missing_image(job.stack)) {
+        if (wanted == "export") return fail("there is no image " + in_quotes(*image) + " to export");
+        say("there is no image " + in_quotes(*image) + " yet, so the store is a new one");
+      }
+    }
     try {
       return action.run(job);
     } catch (const client::Error& error) {

@@ -1,5 +1,7 @@
 #include "tools/weir/run/stacks.hpp"
 
+#include <unistd.h>
+
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
@@ -125,6 +127,10 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
     if (std::error_code error; is_on_real_files && !std::filesystem::exists(plan.mount.path, error) && !error) {
       say("warning: " + in_quotes(plan.mount.path) + " does not exist, so its stack governs nothing yet");
     }
+  }
+  for (const auto& [plan, layer] : wanted.own) {
+    if (!plan.holds_files || ::access(plan.mount.path.c_str(), W_OK) != 0) continue;
+    say("warning: " + in_quotes(plan.mount.path) + " also exists outside the stack, so what static programs write there is not stored");
   }
   return wanted;
 }

@@ -44,6 +44,7 @@ ArchiveWriter::ArchiveWriter(std::FILE* file, std::string name) : file_{file}, n
 }
 
 Result<> ArchiveWriter::add(std::string_view key, std::string_view value) {
+  if (value.size() > kv::largest_value) return fail(in_quotes(key) + " has over 64 MiB, which no import would take");
   const std::string line =
       std::to_string(key.size()) + ' ' + std::to_string(value.size()) + ' ' + std::to_string(sum_of(key, value)) + '\n';
   for (const std::string_view part : {std::string_view{line}, key, value, std::string_view{"\n"}}) {

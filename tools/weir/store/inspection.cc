@@ -43,12 +43,7 @@ class TreeWalk {
     std::memcpy(&space, payload().data(), sizeof space);
     used_ = space.used;
     note_recovery(findings_, space.repaired_bits, space.lost_stretches);
-    for (pending_.emplace_back("", files::root); !pending_.empty();) {
-      const auto [path, node] = std::move(pending_.back());
-      pending_.pop_back();
-      WEIR_TRY(visit(path, node));
-      inspection_.progress(findings_, used_);
-    }
+    WEIR_TRY(walk("", files::root));
     for (const auto& [node, file] : seen_) {
       if (file.status.is_damaged != 0 || S_ISDIR(file.status.mode) || file.names == file.status.links) continue;
       findings_.problems.push_back(in_quotes(file.path) + " counts " + std::to_string(file.status.links) +
@@ -57,6 +52,7 @@ class TreeWalk {
     if (space.files > seen_.size() + space.orphans) {
       findings_.problems.push_back("files that no directory leads to: " +
                                    std::to_string(space.files - seen_.size() - space.orphans));
+      if (exports()) WEIR_TRY(save_lost_files());
     }
     // Last, since making their files changes their times, and their modes may forbid it.
     for (; !directories_.empty(); directories_.pop_back()) export_attributes(seen_.at(directories_.back()));
@@ -94,10 +90,47 @@ class TreeWalk {
     return result >= 0 ? Result<>{} : system_failure("cannot write " + in_quotes(exported(path)));
   }
 
+  /// One file that cannot be saved must not cost the others.
+  Result<> walk(const std::string& top, uint64_t top_node) {
+    for (pending_.emplace_back(top, top_node); !pending_.empty();) {
+      const auto [path, node] = std::move(pending_.back());
+      pending_.pop_back();
+      if (const Result<> visited = visit(path, node); !visited) {
+        if (path.empty()) return visited;
+        findings_.problems.push_back(visited.error().message);
+      }
+      inspection_.progress(findings_, used_);
+    }
+    return {};
+  }
+
+  Result<> save_lost_files() {
+    std::vector<uint64_t> nodes;
+    for (size_t count = 1; count > 0;) {
+      files::Call details{.first = std::ssize(nodes)};
+      const int64_t size = call(Op::statfs, details, {}, files::flag::count_files);
+      if (size < 0) return fail(complaint("/", size));
+      count = (static_cast<size_t>(size) - sizeof(files::Space)) / sizeof(uint64_t);
+      nodes.resize(nodes.size() + count);
+      std::memcpy(nodes.data() + nodes.size() - count, &payload()[sizeof(files::Space)], count * sizeof(uint64_t));
+    }
+    const std::string place = "/lost+found";
+    WEIR_TRY(made(place, ::mkdir(exported(place).c_str(), 0700) != 0 && errno != EEXIST ? -1 : 0));
+    // Directories first, so that their files keep their names.
+    for (const bool wants_directory : {true, false}) {
+      for (const uint64_t node : nodes) {
+        files::Call details{.start = {node}};
+        if (seen_.contains(node) || call(Op::stat, details) < 0 || S_ISDIR(details.status.mode) != wants_directory) continue;
+        WEIR_TRY(walk(place + '/' + std::to_string(node), node));
+      }
+    }
+    return {};
+  }
+
   Result<> visit(const std::string& path, uint64_t node) {
     if (const auto earlier = seen_.find(node); earlier != seen_.end()) {
       ++earlier->second.names;
-      if (S_ISDIR(earlier->second.status.mode))
+      if (S_ISDIR(earlier->second.status.mode) && !path.starts_with("/lost+found/"))
         findings_.problems.push_back(in_quotes(path) + " is a directory with two names");
       if (exports()) std::ignore = ::link(exported(earlier->second.path).c_str(), exported(path).c_str());
       return {};
