@@ -1,9 +1,9 @@
 #include <unistd.h>
 
-#include "runtime/base/yaml.hpp"
 #include <weir/quantity.hpp>
 #include <weir/store.hpp>
 #include <weir/text.hpp>
+#include "runtime/base/yaml.hpp"
 
 #include "runtime/base/install_tree.hpp"
 #include "tools/weir/command.hpp"
@@ -134,8 +134,9 @@ Result<> write_archive(const Store& store, const std::string& path, const std::s
     return value ? archive.add(key, *value) : Result<>{};
   }));
   WEIR_TRY(archive.finish());
-  return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL ? Result<>{}
-                                                                              : system_failure("cannot write " + in_quotes(name));
+  return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL
+             ? Result<>{}
+             : system_failure("cannot write " + in_quotes(name));
 }
 
 /// An earlier export stays until the new one is whole.

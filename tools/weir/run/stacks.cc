@@ -130,7 +130,8 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   }
   for (const auto& [plan, layer] : wanted.own) {
     if (!plan.holds_files || ::access(plan.mount.path.c_str(), W_OK) != 0) continue;
-    say("warning: " + in_quotes(plan.mount.path) + " also exists outside the stack, so what static programs write there is not stored");
+    say("warning: " + in_quotes(plan.mount.path) +
+        " also exists outside the stack, so what static programs write there is not stored");
   }
   return wanted;
 }

@@ -225,6 +225,8 @@ void UnseenBytes::pace(size_t direction, const Suspects& suspects) {
     unseen_[direction] -= suspects.bytes;
     return;
   }
+  // The command's end cuts the answer off, but not the charge.
+  if (is_stopping_) paced_ += suspects.bytes;
   // The pacer may have died with them stopped.
   for (const pid_t process : std::span{order.processes}.first(count)) ::kill(process, SIGCONT);
 }

@@ -120,7 +120,8 @@ class TreeWalk {
     for (const bool wants_directory : {true, false}) {
       for (const uint64_t node : nodes) {
         files::Call details{.start = {node}};
-        if (seen_.contains(node) || call(Op::stat, details) < 0 || S_ISDIR(details.status.mode) != wants_directory) continue;
+        if (seen_.contains(node) || call(Op::stat, details) < 0 || S_ISDIR(details.status.mode) != wants_directory)
+          continue;
         WEIR_TRY(walk(place + '/' + std::to_string(node), node));
       }
     }
