@@ -6,6 +6,7 @@
 #include <charconv>
 #include <optional>
 #include <weir/hash.hpp>
+#include <weir/key_value.hpp>
 #include <weir/text.hpp>
 
 namespace weir::cli {
@@ -86,7 +87,7 @@ Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
     const auto numbers = numbers_in<3>(line);
     if (!numbers) return refuse_record("it does not begin with two sizes and a checksum");
     const auto [key_size, value_size, sum] = *numbers;
-    if (key_size == 0 || key_size > WEIR_LONGEST_KEY || value_size > WEIR_LARGEST_VALUE) {
+    if (key_size == 0 || key_size > WEIR_LONGEST_KEY || value_size > kv::largest_value) {
       return refuse_record("a key has from 1 to 1024 bytes, and a value at most 64 MiB");
     }
     std::string key(key_size, '\0');
