@@ -52,13 +52,15 @@ std::string disk_under(const std::string& path) {
 }  // namespace
 
 double Yielder::Credit::spend(Instant now, double earned, double seen, Duration lifetime) {
-  // Slowly enough to lose little within its lifetime, and steadily, so that a surplus cannot pile up.
-  bytes *= std::max(0.0, 1 - std::chrono::duration<double>{now - updated_at} / (4 * lifetime));
-  updated_at = now;
-  bytes += earned;
-  const double covered = std::clamp(seen, 0.0, std::max(0.0, bytes));
-  bytes -= covered;
-  return seen - covered;
+  while (!lots.empty() && now - lots.front().first > lifetime) lots.pop_front();
+  if (earned > 0) lots.emplace_back(now, earned);
+  while (!lots.empty() && lots.front().second <= seen) {
+    seen -= lots.front().second;
+    lots.pop_front();
+  }
+  if (lots.empty() || seen <= 0) return seen;
+  lots.front().second -= seen;
+  return 0;
 }
 
 ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <deque>
 #include <string>
 #include <vector>
 #include <weir/result.hpp>
@@ -28,8 +29,7 @@ class Yielder {
  private:
   /// The command's bytes that the devices have yet to show. Those that never show, as on another device, lapse.
   struct Credit {
-    double bytes = 0;
-    Instant updated_at{};
+    std::deque<std::pair<Instant, double>> lots;
 
     /// Returns what `seen` has beyond it.
     double spend(Instant now, double earned, double seen, Duration lifetime);

@@ -174,6 +174,18 @@ TEST(IoSets, AShortSilenceEndsNoPhaseAndCostsNoPlace) {
   EXPECT_EQ(sets.jobs().at("second").phase_count, 1U);
 }
 
+TEST(Yielder, AReadOfItsOwnThatIsAlwaysInFlightIsNobodyElses) {
+  constexpr double call = 1 << 20;
+  Yielder yielder{ByteRate{call}};
+  ByteRate rate;
+  for (int step = 0; step < 200; ++step) {
+    const double asked = step * 10 * call;
+    rate = yielder.step(Instant{1h} + step * Yielder::interval, {.read = std::max(0.0, asked - call * (step % 2))},
+                        {.read = asked});
+  }
+  EXPECT_EQ(rate, ByteRate::unlimited());
+}
+
 TEST(Calibration, TheFitFindsTheCostThatMadeTheSamples) {
   std::vector<CostSample> samples;
   for (const Bytes size : {4_KiB, 64_KiB, 1_MiB})
