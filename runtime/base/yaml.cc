@@ -103,6 +103,10 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
     check_tag(mark, tag);
+    // A stack is kept as JSON, in which other bytes would change.
+    for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
+      if (character_length(rest) == 0) refuse(bad_input(position_of(mark), in_quotes(text) + " is not UTF-8"));
+    }
     Node node{.value = text, .anchor = anchor, .bytes = sizeof(Value) + text.size()};
     node.value.where = position_of(mark);
     const bool is_plain = tag == "?";

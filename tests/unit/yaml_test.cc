@@ -73,6 +73,11 @@ TEST(Yaml, WhiteSpaceThatOnlyLooksRightIsNamed) {
   EXPECT_THAT(error_of(parse_yaml("a:\u00a0b\nc: d\n")), StartsWith("1:3: not valid YAML: this is a no-break space"));
 }
 
+TEST(Yaml, TextThatIsNotUtf8IsRefusedButSuchACommentIsNot) {
+  EXPECT_THAT(error_of(parse_yaml("a: caf\xe9\n")), AllOf(StartsWith("1:4: "), HasSubstr("is not UTF-8")));
+  EXPECT_EQ(error_of(parse_yaml("a: b # caf\xe9\n")), "(no error)");
+}
+
 TEST(Yaml, AnAliasBombIsRefused) {
   std::string bomb = "- &a0 x\n";
   for (int level = 1; level < 20; ++level) {
