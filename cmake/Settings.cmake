@@ -1,11 +1,23 @@
 # How everything is compiled, and where it lands.
 
-option(BUILD_TESTING "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WEIR_WERROR "Treat warnings as errors" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers for everything but the interposer, such as address,undefined")
+set(WEIR_WITHOUT "" CACHE STRING "Optional parts to leave out even if their libraries are there: fuse;nbd;scanner")
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+set(optional_parts fuse nbd scanner)
+foreach(part IN LISTS WEIR_WITHOUT)
+  if(NOT part IN_LIST optional_parts)
+    message(FATAL_ERROR "WEIR_WITHOUT names \"${part}\"; the optional parts are ${optional_parts}")
+  endif()
+endforeach()
+
+# These reach the whole build, so a project that includes Weir decides them itself.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests and benchmarks" ON)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
 endif()
 
 set(CMAKE_CXX_STANDARD 20)
@@ -14,7 +26,6 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # The build tree is laid out as an installed one, so `weir` finds its parts in the same way in both.
