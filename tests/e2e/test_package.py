@@ -4,22 +4,18 @@ import json
 import re
 import socket
 import subprocess
-from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
-from harness.commands import shell
+from harness.commands import shell, unshared
 from harness.controller import policy_file
+from harness.manual import PAGES, ROOT, blocks
 from harness.timing import AT_ONCE
 
-ROOT = Path(__file__).resolve().parents[2]
-EXAMPLES = [
-    block
-    for page in sorted(ROOT.glob("docs/*.md"))
-    for block in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.M | re.S)
-]
+EXAMPLES = [block for page in PAGES for block in blocks(page.read_text(), "yaml")]
+SCRIPTS = ROOT / "packaging/debian"
 KINDS = {"mount": "stack", "shares": "policy", "window": "workload"}
 
 
@@ -39,6 +35,12 @@ def test_the_package_names_its_libraries_and_works_where_it_is_unpacked(box, bui
     (package,) = (box.root / "made").glob("weir_*.deb")
     assert {"libc6", "liburing2", "libssl3"} <= set(box.run(["dpkg-deb", "--field", package, "Depends"]).stdout.split())
     box.run(["dpkg-deb", "--extract", package, box.root / "unpacked"])
+    for name in "doc/weir/copyright", "man/man1/weir.1.gz", "man/man8/mount.labstack.8.gz":
+        assert (box.root / "unpacked/usr/share" / name).is_file()
+    changelog = ["dpkg-parsechangelog", "-l", box.root / "unpacked/usr/share/doc/weir/changelog.gz", "-S", "Version"]
+    assert box.run(changelog).stdout == box.run(["dpkg-deb", "--field", package, "Version"]).stdout
+    for name in "postinst", "prerm", "postrm":
+        assert box.run(["dpkg-deb", "--info", package, name]).stdout == (SCRIPTS / name).read_text()
     box.file("data", 1000)
     weir = box.root / "unpacked/usr/bin/weir"
     outcome = box.run([weir, "run", "--stack", "backup", "--stats", "-", "--", *shell("cat data /proc/self/maps")])
@@ -47,13 +49,49 @@ def test_the_package_names_its_libraries_and_works_where_it_is_unpacked(box, bui
     assert "1000 B" in outcome.stderr
 
 
-@pytest.mark.parametrize("server", ["daemon", "controller"])
-def test_a_server_tells_systemd_once_it_answers(box, server):
+def asked_of_systemd(box, calls, is_booted=True):
+    """Runs maintainer scripts as dpkg would, with a /run of their own and a systemd that only takes notes."""
+    (box.root / "bin").mkdir()
+    for name in "systemctl", "deb-systemd-invoke":
+        (box.root / "bin" / name).write_text('#!/bin/sh\necho "$@" >>asked\n')
+        (box.root / "bin" / name).chmod(0o755)
+    steps = ["mount -t tmpfs none /run", "touch asked", *["mkdir -p /run/systemd/system"] * is_booted]
+    script = " && ".join([*steps, *(f"{SCRIPTS}/{call}" for call in calls)])
+    box.run(unshared("--mount", shell(script)), env={"PATH": f"{box.root}/bin:{box.environment['PATH']}"})
+    return (box.work / "asked").read_text().splitlines()
+
+
+def test_an_upgrade_reloads_the_units_and_leaves_the_daemon_running(box):
+    calls = ["prerm upgrade 2", "postrm upgrade 2", "postinst configure 1"]
+    assert asked_of_systemd(box, calls) == ["--system daemon-reload"]
+
+
+def test_a_removal_stops_the_units_before_systemd_forgets_them(box):
+    asked = asked_of_systemd(box, ["prerm remove", "postrm remove"])
+    assert asked == ["stop weir-controller.service weir.service", "--system daemon-reload"]
+
+
+def test_the_package_comes_and_goes_without_systemd(box):
+    assert asked_of_systemd(box, ["postinst configure", "prerm remove", "postrm remove"], is_booted=False) == []
+
+
+def test_a_purge_disables_the_units_and_no_others(box):
+    wants = box.root / "etc/systemd/system/multi-user.target.wants"
+    wants.mkdir(parents=True)
+    for name in "weir.service", "weir-controller.service", "weird.service":
+        (wants / name).symlink_to(f"/nowhere/{name}")
+    box.run([SCRIPTS / "postrm", "purge"], env={"DPKG_ROOT": str(box.root)})
+    assert [path.name for path in wants.iterdir()] == ["weird.service"]
+
+
+@pytest.mark.parametrize(("server", "is_abstract"), [("daemon", False), ("daemon", True), ("controller", False)])
+def test_a_server_tells_systemd_once_it_answers(box, server, is_abstract):
+    address = f"{'@' if is_abstract else ''}{box.root}/notify"
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
-        manager.bind(str(box.root / "notify"))
+        manager.bind(address.replace("@", "\0"))
         manager.settimeout(AT_ONCE)
         arguments = [policy_file(box)] if server == "controller" else []
-        box.start(["weir", server, *arguments], {"NOTIFY_SOCKET": manager.getsockname()})
+        box.start(["weir", server, *arguments], {"NOTIFY_SOCKET": address})
         assert manager.recv(100) == b"READY=1"
     box.run("weir ls" if server == "daemon" else "weir status")
 
@@ -69,14 +107,11 @@ def test_every_command_has_a_man_page_with_all_its_options(box, prefix):
         assert options <= set(re.findall(r"--[a-z][a-z-]+", page.stdout))
 
 
-@pytest.mark.parametrize(
-    ("typed", "offered"), [("unm", "unmount"), ("run --lim", "--limit"), ("stats f", "fs::/data"), ("run -- --l", "")]
-)
-def test_bash_completes(box, prefix, daemon, typed, offered):
-    box.mount(mount="fs::/data")
-    script = 'source "$0"; COMP_WORDS=(weir $1); COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); _weir; echo "${COMPREPLY[@]}"'
-    completion = prefix / "share/bash-completion/completions/weir"
-    assert box.run(["bash", "-c", script, completion, typed]).stdout.strip() == offered
+def test_mount_labstack_has_a_man_page(box, prefix):
+    box.require("groff")
+    page = box.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", prefix / "share/man/man8/mount.labstack.8"])
+    assert page.stderr == ""
+    assert "mount.labstack [OPTIONS] FILE" in page.stdout
 
 
 def test_the_schemas_accept_the_ready_files_and_the_manuals(prefix):

@@ -10,6 +10,7 @@ namespace {
 Result<int> generate(const Arguments& arguments) {
   const auto json = [](const Value& schema) { return to_json(schema, JsonStyle::pretty) + '\n'; };
   std::map<std::string, std::string> files{{"man/man1/weir.1", overview_man_page()},
+                                           {"man/man8/mount.labstack.8", mount_labstack_man_page()},
                                            {"bash-completion/completions/weir", bash_completion()},
                                            {"zsh/vendor-completions/_weir", zsh_completion()},
                                            {"fish/vendor_completions.d/weir.fish", fish_completion()},

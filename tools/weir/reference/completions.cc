@@ -35,10 +35,15 @@ std::string bash_completion() {
   }
   return R"script(# shellcheck shell=bash
 _weir() {
-  local word=${COMP_WORDS[COMP_CWORD]} options='' takes_stack='' index
+  local typed=${COMP_LINE:0:COMP_POINT} options='' takes_stack='' index
+  local word=${typed##*[[:space:]]}
   for ((index = 2; index < COMP_CWORD; index++)); do
     [[ ${COMP_WORDS[index]} == -- ]] || continue
-    if declare -F _command_offset >/dev/null; then _command_offset $((index + 1)); fi
+    if declare -F _command_offset >/dev/null; then
+      _command_offset $((index + 1))
+    elif ((index + 1 == COMP_CWORD)); then
+      mapfile -t COMPREPLY < <(compgen -c -- "$word")
+    fi
     return
   done
   case ${COMP_WORDS[1]} in
@@ -52,6 +57,8 @@ _weir() {
          list_stacks + R"script()}
   fi
   mapfile -t COMPREPLY < <(compgen -W "$(tr -cd '[:alnum:] \n:/._-' <<<"$options")" -- "$word")
+  # Readline replaces only what follows the last colon.
+  COMPREPLY=("${COMPREPLY[@]#"${word%"$2"}"}")
 }
 complete -o default -F _weir weir
 )script";
@@ -68,19 +75,35 @@ std::string zsh_completion() {
       cases += ' ' + in_double_quotes((option.repeats ? "*" : "") + std::string{option.name} + '[' +
                                       with_backslashes(option.help, "[]") + ']' + value);
     }
-    cases += has_operand(command, "CMD") ? " '*::command:_normal' ;;\n" : " '*:file:_files' ;;\n";
+    if (has_operand(command, "CMD")) {
+      cases += " '*::command:_normal' ;;\n";
+    } else {
+      cases += has_operand(command, "NAME") ? " '*:stack:_weir_stacks' ;;\n" : " '*:file:_files' ;;\n";
+    }
   }
-  return "#compdef weir\nif ((CURRENT == 2)); then\n  local -a names=(\n" + names +
+  return std::string{"#compdef weir\n_weir_stacks() { compadd -- ${(f)\"$("} + list_stacks + ")\"} || _files }\n" +
+         "if ((CURRENT == 2)); then\n  local -a names=(\n" + names +
          "  )\n  _describe command names\n  return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in\n" + cases +
          "esac\n";
 }
 
 std::string fish_completion() {
   const auto described = [](const char* help) { return " -d '" + with_backslashes(help, "'\\") + "'\n"; };
-  std::string script;
+  std::string script = R"script(function __weir_command_is
+  set -l words (commandline -opc)
+  test "$words[2]" = $argv[1]; and not contains -- -- $words
+end
+function __weir_complete_program
+  set -l words (commandline -opc)
+  set -e words[1..(contains -i -- -- $words)]
+  set -l line (string escape -- $words) (commandline -ct)
+  complete --do-complete="$line"
+end
+complete -c weir -n 'contains -- -- (commandline -opc)' -f -a '(__weir_complete_program)'
+)script";
   for (const auto& [name, command] : commands()) {
     script += "complete -c weir -n __fish_use_subcommand -f -a " + name + described(command.summary);
-    const std::string within = "complete -c weir -n '__fish_seen_subcommand_from " + name + "'";
+    const std::string within = "complete -c weir -n '__weir_command_is " + name + "'";
     for (const Option& option : command.options) {
       script += within + " -l " + (option.name + 2) + (option.value != nullptr ? " -r" : "") + described(option.help);
     }

@@ -20,9 +20,9 @@ std::string literal(std::string_view text) {
   return lines + '\n';
 }
 
-std::string heading(const std::string& name, const std::string& summary, const std::string& usage) {
-  return ".TH " + name + " 1 \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n" + name + " \\- " +
-         literal(summary).substr(2) + ".SH SYNOPSIS\n" + literal(usage);
+std::string heading(const std::string& name, const std::string& summary, const std::string& usage, char section = '1') {
+  return ".TH " + name + ' ' + section + " \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n" +
+         name + " \\- " + literal(summary).substr(2) + ".SH SYNOPSIS\n" + literal(usage);
 }
 
 std::string entry(const std::string& term, const std::string& meaning) {
@@ -30,6 +30,14 @@ std::string entry(const std::string& term, const std::string& meaning) {
 }
 
 std::string examples(std::string_view commands) { return ".SH EXAMPLES\n.nf\n" + literal(commands) + ".fi\n"; }
+
+std::string options_and_statuses(const Command& command) {
+  std::string text = command.operands.empty() && command.options.empty() ? "" : ".SH OPTIONS\n";
+  for (const Operand& operand : command.operands) text += entry(operand.name, operand.help);
+  for (const Option& option : command.options) text += entry(usage_of(option), help_of(option));
+  return text + ".SH EXIT STATUS\n" + entry(std::to_string(command.usage_status), "Wrong usage, or a bad file") +
+         entry(std::to_string(command.failure_status), "Any other failure of Weir's");
+}
 
 }  // namespace
 
@@ -46,13 +54,18 @@ std::string overview_man_page() {
 }
 
 std::string man_page_of(const Command& command) {
-  std::string page = heading(std::string{"weir-"} + command.name, command.summary, usage_of(command));
-  if (!command.operands.empty() || !command.options.empty()) page += ".SH OPTIONS\n";
-  for (const Operand& operand : command.operands) page += entry(operand.name, operand.help);
-  for (const Option& option : command.options) page += entry(usage_of(option), help_of(option));
-  page += ".SH EXIT STATUS\n" + entry(std::to_string(command.usage_status), "Wrong usage, or a bad file") +
-          entry(std::to_string(command.failure_status), "Any other failure of Weir's");
-  return page + examples(command.example) + ".SH SEE ALSO\n.BR weir (1)\n";
+  return heading(std::string{"weir-"} + command.name, command.summary, usage_of(command)) +
+         options_and_statuses(command) + examples(command.example) + ".SH SEE ALSO\n.BR weir (1)\n";
+}
+
+std::string mount_labstack_man_page() {
+  const Command& mount = commands().at("mount");
+  return heading("mount.labstack", mount.summary, "mount.labstack [OPTIONS] FILE", '8') + ".SH DESCRIPTION\n" +
+         literal(
+             "It is `weir mount` by another name. The file says where its stack is mounted, so it takes no mount "
+             "point, and is not for mount(8) or /etc/fstab to call.") +
+         options_and_statuses(mount) + examples("mount.labstack tenants") +
+         ".SH SEE ALSO\n.BR weir (1),\n.BR weir\\-mount (1),\n.BR weir\\-unmount (1)\n";
 }
 
 }  // namespace weir::cli

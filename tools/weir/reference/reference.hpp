@@ -9,6 +9,7 @@ namespace weir::cli {
 
 std::string overview_man_page();
 std::string man_page_of(const Command& command);
+std::string mount_labstack_man_page();
 
 std::string bash_completion();
 std::string zsh_completion();
