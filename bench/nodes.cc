@@ -1,5 +1,4 @@
 // What a round costs a real controller with many nodes, which are models behind real TLS connections.
-#include <sys/resource.h>
 
 #include <csignal>
 #include <fstream>
@@ -12,6 +11,7 @@
 #include "controller/engine/fields.hpp"
 #include "controller/sim/model_node.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/base/resource_limits.hpp"
 
 namespace weir::bench {
 namespace {
@@ -41,10 +41,7 @@ void serve(Loop& loop, const Address& address, const Tls& tls, int number, std::
 }
 
 Measured measure(int node_count) {
-  if (rlimit files{}; ::getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &files);
-  }
+  raise_to_hard_limit(RLIMIT_NOFILE);
   std::signal(SIGPIPE, SIG_IGN);
   const Scratch scratch;
   std::string policies;

@@ -3,15 +3,10 @@
 
 #include <charconv>
 #include <chrono>
-#include <weir/value.hpp>
+
+#include "runtime/base/fields.hpp"
 
 namespace weir::controller {
-
-inline const Value& field_of(const Value& map, std::string_view key) {
-  static const Value nothing;
-  const Value* entry = map.find(key);
-  return entry != nullptr ? *entry : nothing;
-}
 
 /// From 0 to 2^64.
 inline double number_in(const Value& map, std::string_view key) {

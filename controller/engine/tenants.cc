@@ -4,7 +4,7 @@ namespace weir::controller {
 namespace {
 
 /// Strict priority would starve, so in the spare capacity a step of priority is a large weight.
-constexpr std::array priority_weights{1.0 / 16, 1.0, 16.0};
+constexpr std::array priority_weights{16.0, 1.0, 1.0 / 16};
 
 using Channels = std::map<std::string_view, std::vector<Tenant::Member>>;
 

@@ -3,6 +3,7 @@
 
 #include <weir/context.hpp>
 #include <weir/cost_model.hpp>
+#include <weir/scheduler.hpp>
 
 #include "controller/policy/amounts.hpp"
 
@@ -18,9 +19,6 @@ constexpr std::array<const char*, 2> option_names(Spare /*unused*/) { return {"p
 
 enum class Charge : uint8_t { calls, device };
 constexpr std::array<const char*, 2> option_names(Charge /*unused*/) { return {"calls", "device"}; }
-
-enum class Priority : uint8_t { low, normal, high };
-constexpr std::array<const char*, 3> option_names(Priority /*unused*/) { return {"low", "normal", "high"}; }
 
 /// One resource: the stack of one name, on every node that mounts it.
 struct Share {

@@ -3,7 +3,6 @@
 #include <spawn.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "rings.hpp"
 #include "roles.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "runtime/base/resource_limits.hpp"
 #include "signal_guard.hpp"
 #include "turns.hpp"
 #include "upkeep.hpp"
@@ -209,12 +209,7 @@ class Supervisor {
 /// The program's limits and dispositions are no guide to the supervisor's.
 void shed_inheritance() {
   std::signal(SIGCHLD, SIG_DFL);
-  for (const auto resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS}) {
-    rlimit limit{};
-    ::getrlimit(resource, &limit);
-    limit.rlim_cur = limit.rlim_max;
-    ::setrlimit(resource, &limit);
-  }
+  for (const int resource : {RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_CPU, RLIMIT_AS}) raise_to_hard_limit(resource);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "runtime/base/yaml.hpp"
 #include "runtime/stack/plan.hpp"
@@ -21,9 +22,11 @@ Result<int> apply(const Arguments& arguments) {
   if (!target) WEIR_TRY(in_file(file, plan_stack(document)));
   if (!target) return Failure{target.error()};
   if (arguments.has("--to")) {
-    const auto has_same_name = [&](const Value& info) { return member(info, "mount") == member(document, "mount"); };
+    const auto has_same_name = [&](const Value& info) {
+      return field_of(info, "mount") == field_of(document, "mount");
+    };
     params.add("stack",
-               WEIR_TRY(target->stack_where(has_same_name, "at " + in_quotes(member(document, "mount").text))));
+               WEIR_TRY(target->stack_where(has_same_name, "at " + in_quotes(field_of(document, "mount").text))));
   }
   const Value answer = WEIR_TRY(target->client.call("apply", std::move(params)));
   report_answer_warnings(answer);
@@ -31,8 +34,9 @@ Result<int> apply(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  for (const Value& change : member(answer, "changes").items) print(printable(change.text) + '\n');
-  if (member(answer, "changes").items.empty()) say(in_quotes(member(answer, "mount").text) + " is already like that");
+  for (const Value& change : field_of(answer, "changes").items) print(printable(change.text) + '\n');
+  if (field_of(answer, "changes").items.empty())
+    say(in_quotes(field_of(answer, "mount").text) + " is already like that");
   return 0;
 }
 

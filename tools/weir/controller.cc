@@ -1,10 +1,10 @@
-#include <sys/resource.h>
 
 #include <csignal>
 #include <future>
 
 #include "controller/cluster/service.hpp"
 #include "runtime/base/directory.hpp"
+#include "runtime/base/resource_limits.hpp"
 #include "runtime/metrics/endpoint.hpp"
 #include "tools/weir/log.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
@@ -27,10 +27,7 @@ Result<std::string> render_metrics(Service& service) {
 
 Result<int> control(const Arguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
-  if (rlimit descriptors{}; ::getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-    descriptors.rlim_cur = descriptors.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &descriptors);
-  }
+  raise_to_hard_limit(RLIMIT_NOFILE);
   // It may start before its daemon, or with none.
   const Result<std::filesystem::path> made = make_runtime_directory();
   const std::filesystem::path directory = made ? *made : WEIR_TRY(find_runtime_directory());

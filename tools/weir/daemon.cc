@@ -1,9 +1,9 @@
-#include <sys/resource.h>
 
 #include <csignal>
 #include <weir/text.hpp>
 
 #include "runtime/base/directory.hpp"
+#include "runtime/base/resource_limits.hpp"
 #include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/daemon_options.hpp"
@@ -27,10 +27,7 @@ void prepare_process() {
   sigaddset(&stopping, SIGINT);
   ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
 
-  if (rlimit descriptors{}; ::getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
-    descriptors.rlim_cur = descriptors.rlim_max;
-    ::setrlimit(RLIMIT_NOFILE, &descriptors);
-  }
+  raise_to_hard_limit(RLIMIT_NOFILE);
 }
 
 Result<int> serve(const Arguments& arguments) {

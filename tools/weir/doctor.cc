@@ -9,6 +9,7 @@
 
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
+#include "runtime/base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
@@ -160,13 +161,13 @@ Result<Value> examine(const std::string& name, guest::Interception interception,
 }
 
 std::string describe(const Value& program) {
-  const std::string& path = member(program, "path").text;
-  const std::string& executable = member(program, "executable").text;
-  const std::string& way = member(program, "intercept").text;
+  const std::string& path = field_of(program, "path").text;
+  const std::string& executable = field_of(program, "executable").text;
+  const std::string& way = field_of(program, "intercept").text;
   return printable(path) + (executable == path ? "" : ", run by " + printable(executable) + ',') +
          (way == "none" ? " would not be governed: " : " would be governed by " + way + ": ") +
-         member(program, "reason").text + '\n' +
-         (member(program, "no_new_privs").text == "true"
+         field_of(program, "reason").text + '\n' +
+         (field_of(program, "no_new_privs").text == "true"
               ? "It and all that it starts would lose setuid and file capabilities.\n"
               : "");
 }

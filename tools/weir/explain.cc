@@ -2,6 +2,7 @@
 
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/yaml.hpp"
@@ -48,22 +49,22 @@ Result<Value> ask(const Arguments& arguments, const Value& question) {
 
 std::string explanation_text(const Value& stack) {
   Table table;
-  table.add({"stack", member(stack, "mount").text});
-  for (const Value& rule : member(stack, "rules").items) {
-    table.add({"rule", member(rule, "number").text + " of " + member(rule, "module").text + ": " +
-                           to_json(member(rule, "rule"))});
+  table.add({"stack", field_of(stack, "mount").text});
+  for (const Value& rule : field_of(stack, "rules").items) {
+    table.add({"rule", field_of(rule, "number").text + " of " + field_of(rule, "module").text + ": " +
+                           to_json(field_of(rule, "rule"))});
   }
-  if (member(stack, "rules").items.empty()) table.add({"rule", "none matches"});
-  table.add({"channel", member(stack, "channel").text});
+  if (field_of(stack, "rules").items.empty()) table.add({"rule", "none matches"});
+  table.add({"channel", field_of(stack, "channel").text});
   std::string way;
-  for (const Value& module : member(stack, "modules").items) way += (way.empty() ? "" : " -> ") + module.text;
+  for (const Value& module : field_of(stack, "modules").items) way += (way.empty() ? "" : " -> ") + module.text;
   table.add({"modules", way});
-  for (const Value& limits : member(stack, "limits").items) {
+  for (const Value& limits : field_of(stack, "limits").items) {
     std::string text;
     for (const Value& limit : limits.items) {
       if (limit.key != "module" && limit.key != "of") text += limit.key + ' ' + limit.text + ", ";
     }
-    table.add({"limit", text + "for the " + member(limits, "of").text + ", in " + member(limits, "module").text});
+    table.add({"limit", text + "for the " + field_of(limits, "of").text + ", in " + field_of(limits, "module").text});
   }
   return table.text();
 }
@@ -75,9 +76,9 @@ Result<int> print_explanation(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  const std::vector<Value>& stacks = member(answer, "stacks").items;
+  const std::vector<Value>& stacks = field_of(answer, "stacks").items;
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
-  if (stacks.empty()) print("no stack governs " + in_quotes(member(question, "path").text) + '\n');
+  if (stacks.empty()) print("no stack governs " + in_quotes(field_of(question, "path").text) + '\n');
   return 0;
 }
 

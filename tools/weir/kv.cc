@@ -5,6 +5,7 @@
 #include <weir/text.hpp>
 #include "runtime/base/yaml.hpp"
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
@@ -162,8 +163,8 @@ Result<int> export_all(const Job& job) {
 /// A slip in the image's path must not look like an empty store.
 std::optional<std::string> missing_image(const std::string& file) {
   const Value document = load_yaml(file).value_or(Value{});
-  for (const Value& module : member(document, "modules").items) {
-    const std::string& device = member(module, "device").text;
+  for (const Value& module : field_of(document, "modules").items) {
+    const std::string& device = field_of(module, "device").text;
     if (device.starts_with('/') && ::access(device.c_str(), F_OK) != 0 && errno == ENOENT) return device;
   }
   return std::nullopt;

@@ -1,3 +1,4 @@
+#include "runtime/base/fields.hpp"
 #include "runtime/control/client.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
@@ -10,8 +11,8 @@ namespace {
 std::string modules_text(const Value& modules) {
   std::string text;
   for (const Value& module : modules.items) {
-    const std::string& id = member(module, "id").text;
-    const std::string& type = member(module, "type").text;
+    const std::string& id = field_of(module, "id").text;
+    const std::string& type = field_of(module, "type").text;
     text += (text.empty() ? "" : ", ") + id + (id == type ? "" : " (" + type + ")");
   }
   return text;
@@ -22,9 +23,9 @@ Value list_runs() {
   for (const RunNote& run : find_runs()) {
     Result<control::Client> client = control::Client::connect(run.directory, 1s);
     const Value listed = client ? client->call("list").value_or(Value{}) : Value{};
-    if (member(listed, "stacks").items.empty()) continue;
+    if (field_of(listed, "stacks").items.empty()) continue;
     runs.items.push_back(Value::map(
-        {{"pid", run.pid}, {"job", run.job}, {"command", run.command}, {"stacks", member(listed, "stacks")}}));
+        {{"pid", run.pid}, {"job", run.job}, {"command", run.command}, {"stacks", field_of(listed, "stacks")}}));
   }
   return runs;
 }
@@ -34,7 +35,8 @@ std::string stacks_table(const Value& stacks) {
   Table table;
   table.add({"STACK", "EXECUTION", "MODULES"});
   for (const Value& stack : stacks.items) {
-    table.add({member(stack, "mount").text, member(stack, "execution").text, modules_text(member(stack, "modules"))});
+    table.add(
+        {field_of(stack, "mount").text, field_of(stack, "execution").text, modules_text(field_of(stack, "modules"))});
   }
   return table.text();
 }
@@ -44,10 +46,10 @@ std::string runs_table(const Value& runs) {
   Table table;
   table.add({"RUN", "JOB", "STACK", "MODULES", "COMMAND"});
   for (const Value& run : runs.items) {
-    const std::string& job = member(run, "job").text;
-    for (const Value& stack : member(run, "stacks").items) {
-      table.add({member(run, "pid").text, job.empty() ? "-" : job, member(stack, "mount").text,
-                 modules_text(member(stack, "modules")), member(run, "command").text});
+    const std::string& job = field_of(run, "job").text;
+    for (const Value& stack : field_of(run, "stacks").items) {
+      table.add({field_of(run, "pid").text, job.empty() ? "-" : job, field_of(stack, "mount").text,
+                 modules_text(field_of(stack, "modules")), field_of(run, "command").text});
     }
   }
   return table.text();
@@ -60,13 +62,13 @@ Result<int> list_stacks(const Arguments& arguments) {
     listed = Value::map({{"stacks", Value::list()}});
   }
   Value answer = WEIR_TRY(std::move(listed));
-  for (const Value& warning : member(answer, "warnings").items) say("warning: " + warning.text);
+  for (const Value& warning : field_of(answer, "warnings").items) say("warning: " + warning.text);
   if (arguments.has("--json")) {
     if (!runs.items.empty()) answer.add("runs", runs);
     print_json(answer);
     return 0;
   }
-  const std::string mounted = stacks_table(member(answer, "stacks"));
+  const std::string mounted = stacks_table(field_of(answer, "stacks"));
   if (mounted.empty() && runs.items.empty()) say("no stack that you may use is mounted");
   print(mounted + (mounted.empty() || runs.items.empty() ? "" : "\n") + runs_table(runs));
   return 0;

@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "runtime/base/yaml.hpp"
 #include "runtime/control/client.hpp"
@@ -22,7 +23,7 @@ Result<int> mount(const Arguments& arguments) {
     WEIR_TRY(in_file(file, plan_stack(document)));
   }
   const Value answer = WEIR_TRY(std::move(mounted));
-  for (const Value& warning : member(answer, "warnings").items) {
+  for (const Value& warning : field_of(answer, "warnings").items) {
     std::fprintf(stderr, "%s\n", printable(warning.text).c_str());
   }
   if (arguments.has("--json")) print_json(answer);

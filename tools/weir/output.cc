@@ -24,10 +24,4 @@ void report_warnings(std::span<const Error> warnings, std::string_view file) {
   }
 }
 
-const Value& member(const Value& map, std::string_view key) {
-  static const Value nothing;
-  const Value* entry = map.find(key);
-  return entry == nullptr ? nothing : *entry;
-}
-
 }  // namespace weir::cli

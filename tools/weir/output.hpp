@@ -16,7 +16,4 @@ void say(std::string_view message);
 void report(const Error& error);
 void report_warnings(std::span<const Error> warnings, std::string_view file);
 
-/// The entry of a map, or a null value: an answer may come from another version of Weir.
-const Value& member(const Value& map, std::string_view key);
-
 }  // namespace weir::cli

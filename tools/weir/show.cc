@@ -1,3 +1,4 @@
+#include "runtime/base/fields.hpp"
 #include "runtime/base/yaml_writer.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
@@ -10,7 +11,7 @@ Result<int> show(const Arguments& arguments) {
   Target target = WEIR_TRY(find_target(arguments.value("NAME")));
   const std::string stack = WEIR_TRY(target.stack_where([](const Value& /*info*/) { return true; }, "of its own"));
   const Value answer = WEIR_TRY(target.client.call("show", Value::map({{"stack", stack}})));
-  const Value& document = member(answer, arguments.has("--in-force") ? "in_force" : "document");
+  const Value& document = field_of(answer, arguments.has("--in-force") ? "in_force" : "document");
   if (arguments.has("--json")) {
     print_json(document);
   } else {

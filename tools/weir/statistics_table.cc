@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <weir/quantity.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
 
@@ -13,7 +14,7 @@ namespace weir::cli {
 namespace {
 
 double figure(const Value& channel, std::string_view key) {
-  return std::strtod(member(channel, key).text.c_str(), nullptr);
+  return std::strtod(field_of(channel, key).text.c_str(), nullptr);
 }
 
 std::string seconds_text(double seconds) {
@@ -27,11 +28,11 @@ std::string channels_table(const Value& stacks) {
   Table table{2};
   table.add({"STACK", "CHANNEL", "READ", "WRITTEN", "READS", "WRITES", "META", "WAITED"});
   for (const Value& stack : stacks.items) {
-    for (const Value& channel : member(stack, "channels").items) {
-      table.add({member(stack, "mount").text, member(channel, "name").text,
+    for (const Value& channel : field_of(stack, "channels").items) {
+      table.add({field_of(stack, "mount").text, field_of(channel, "name").text,
                  rounded_bytes(figure(channel, "read_bytes")), rounded_bytes(figure(channel, "write_bytes")),
-                 member(channel, "read_ops").text, member(channel, "write_ops").text, member(channel, "meta_ops").text,
-                 seconds_text(figure(channel, "wait_seconds"))});
+                 field_of(channel, "read_ops").text, field_of(channel, "write_ops").text,
+                 field_of(channel, "meta_ops").text, seconds_text(figure(channel, "wait_seconds"))});
     }
   }
   return table.text();
@@ -42,7 +43,7 @@ std::string ungoverned_table(const Value& programs) {
   Table table{2};
   table.add({"NOT GOVERNED", "REASON", "TIMES"});
   for (const Value& program : programs.items) {
-    table.add({member(program, "program").text, member(program, "reason").text, member(program, "count").text});
+    table.add({field_of(program, "program").text, field_of(program, "reason").text, field_of(program, "count").text});
   }
   return table.text();
 }
@@ -65,12 +66,12 @@ std::string workers_table(const Value& workers) {
   Table table{4};
   table.add({"WORKER", "STATE", "QUEUE OF", "KIND", "LOAD", "MESSAGES"});
   for (const Value& worker : workers.items) {
-    table.add({member(worker, "id").text, member(worker, "is_parked").text == "true" ? "parked" : "working", "", "",
+    table.add({field_of(worker, "id").text, field_of(worker, "is_parked").text == "true" ? "parked" : "working", "", "",
                percent(worker), ""});
-    for (const Value& queue : member(worker, "queues").items) {
-      table.add({"", "", member(queue, "program").text + '[' + member(queue, "pid").text + ']',
-                 member(queue, "is_heavy").text == "true" ? "heavy" : "light", percent(queue),
-                 member(queue, "messages").text});
+    for (const Value& queue : field_of(worker, "queues").items) {
+      table.add({"", "", field_of(queue, "program").text + '[' + field_of(queue, "pid").text + ']',
+                 field_of(queue, "is_heavy").text == "true" ? "heavy" : "light", percent(queue),
+                 field_of(queue, "messages").text});
     }
   }
   return table.text();
@@ -81,8 +82,8 @@ std::string workers_table(const Value& workers) {
 std::string statistics_table(const Value& statistics) {
   std::string text;
   for (const std::string& table :
-       {channels_table(member(statistics, "stacks")), workers_table(member(statistics, "workers")),
-        ungoverned_table(member(statistics, "ungoverned")), unseen_table(statistics)}) {
+       {channels_table(field_of(statistics, "stacks")), workers_table(field_of(statistics, "workers")),
+        ungoverned_table(field_of(statistics, "ungoverned")), unseen_table(statistics)}) {
     text += (text.empty() || table.empty() ? "" : "\n") + table;
   }
   return text;

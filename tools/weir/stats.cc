@@ -1,3 +1,4 @@
+#include "runtime/base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
@@ -14,7 +15,7 @@ Result<int> print_statistics(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  if (member(answer, "stacks").items.empty()) say("no stack that you may use is mounted");
+  if (field_of(answer, "stacks").items.empty()) say("no stack that you may use is mounted");
   print(statistics_table(answer));
   return 0;
 }

@@ -13,7 +13,7 @@ namespace {
 using controller::number_in;
 
 std::string figure(const Value& meter, const char* key, const char* if_unbounded) {
-  if (member(meter, key).is_null()) return if_unbounded;
+  if (field_of(meter, key).is_null()) return if_unbounded;
   const double amount = number_in(meter, key);
   if (meter.key != "iops" && meter.key != "meta") return rounded_bytes(amount) + "/s";
   return Value{amount < 100 ? std::round(amount * 10) / 10 : std::round(amount)}.text + "/s";
@@ -22,10 +22,10 @@ std::string figure(const Value& meter, const char* key, const char* if_unbounded
 std::string shares_table(const Value& status) {
   Table table{4};
   table.add({"SHARE", "STACK", "ALGORITHM", "METER", "NODES", "CAPACITY", "USED"});
-  for (const Value& share : member(status, "shares").items) {
-    for (const Value& meter : member(share, "meters").items) {
-      table.add({member(share, "name").text, member(share, "stack").text, member(share, "algorithm").text, meter.key,
-                 member(share, "nodes").text, figure(meter, "capacity", "-"), figure(meter, "used", "-")});
+  for (const Value& share : field_of(status, "shares").items) {
+    for (const Value& meter : field_of(share, "meters").items) {
+      table.add({field_of(share, "name").text, field_of(share, "stack").text, field_of(share, "algorithm").text,
+                 meter.key, field_of(share, "nodes").text, figure(meter, "capacity", "-"), figure(meter, "used", "-")});
     }
   }
   return table.text();
@@ -34,27 +34,28 @@ std::string shares_table(const Value& status) {
 std::string policies_table(const Value& status) {
   Table table{3};
   table.add({"POLICY", "STATE", "METER", "MIN", "LIMIT", "DEMAND", "ALLOCATED", "USED"});
-  for (const Value& policy : member(status, "policies").items) {
-    const char* state = member(policy, "matched").text == "true" ? "met" : "matches nothing yet";
-    if (member(policy, "met").text != "true") state = "NOT MET";
-    for (const Value& meter : member(policy, "meters").items) {
-      table.add({member(policy, "name").text, state, meter.key,
+  for (const Value& policy : field_of(status, "policies").items) {
+    const char* state = field_of(policy, "matched").text == "true" ? "met" : "matches nothing yet";
+    if (field_of(policy, "met").text != "true") state = "NOT MET";
+    for (const Value& meter : field_of(policy, "meters").items) {
+      table.add({field_of(policy, "name").text, state, meter.key,
                  number_in(meter, "min") > 0 ? figure(meter, "min", "") : "-", figure(meter, "limit", "-"),
                  figure(meter, "demand", "more"), figure(meter, "allocated", "unlimited"), figure(meter, "used", "-")});
     }
   }
-  return member(status, "policies").items.empty() ? "" : '\n' + table.text();
+  return field_of(status, "policies").items.empty() ? "" : '\n' + table.text();
 }
 
 std::string jobs_table(const Value& status) {
   Table table{2};
   table.add({"JOB", "STATE", "PHASES", "PERIOD", "SET"});
   bool has_any = false;
-  for (const Value& share : member(status, "shares").items) {
-    for (const Value& job : member(share, "jobs").items) {
-      const bool is_known = !member(job, "set").is_null();
-      table.add({member(job, "channel").text, member(job, "state").text, member(job, "phases").text,
-                 is_known ? member(job, "period_seconds").text + " s" : "-", is_known ? member(job, "set").text : "-"});
+  for (const Value& share : field_of(status, "shares").items) {
+    for (const Value& job : field_of(share, "jobs").items) {
+      const bool is_known = !field_of(job, "set").is_null();
+      table.add({field_of(job, "channel").text, field_of(job, "state").text, field_of(job, "phases").text,
+                 is_known ? field_of(job, "period_seconds").text + " s" : "-",
+                 is_known ? field_of(job, "set").text : "-"});
       has_any = true;
     }
   }
@@ -65,16 +66,16 @@ Result<int> show_status(const Arguments& arguments) {
   const Value status = WEIR_TRY(call_controller(arguments, "status"));
   if (arguments.has("--json")) {
     print_json(status);
-  } else if (member(status, "role").text != "leader") {
-    const std::string& leader = member(status, "leader").text;
+  } else if (field_of(status, "role").text != "leader") {
+    const std::string& leader = field_of(status, "leader").text;
     print("This controller is a standby; " + (leader.empty() ? "none leads" : "the leader is at " + printable(leader)) +
           ".\n");
   } else {
     print(shares_table(status) + policies_table(status) + jobs_table(status));
-    for (const Value& problem : member(status, "problems").items) {
-      const std::string& node = member(problem, "node").text;
-      print(printable((node.empty() ? "" : node + ": ") + member(problem, "stack").text + ": " +
-                      member(problem, "problem").text) +
+    for (const Value& problem : field_of(status, "problems").items) {
+      const std::string& node = field_of(problem, "node").text;
+      print(printable((node.empty() ? "" : node + ": ") + field_of(problem, "stack").text + ": " +
+                      field_of(problem, "problem").text) +
             '\n');
     }
   }

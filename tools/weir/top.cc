@@ -8,6 +8,7 @@
 #include <weir/options.hpp>
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/json.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/rates.hpp"
@@ -43,7 +44,7 @@ class Screen {
  public:
   /// Leaves out the least busy channels if there are more than fit in `height` lines.
   std::string draw(const Value& rates, size_t height) {
-    const std::vector<Value>& stacks = member(rates, "stacks").items;
+    const std::vector<Value>& stacks = field_of(rates, "stacks").items;
     if (stacks.empty()) return "no stack that you may use is mounted\n";
     earlier_ = std::exchange(history_, {});
     const std::string processes = processes_table(stacks);
@@ -52,11 +53,11 @@ class Screen {
     Table table{1};
     table.add({"STACK, CHANNEL", "READ", "WRITTEN", "LIMIT", "USED", "CALLS/S", "WAITING", "P50", "P99", "HISTORY"});
     for (const Value& stack : stacks) {
-      const std::string& mount = member(stack, "mount").text;
+      const std::string& mount = field_of(stack, "mount").text;
       table.add(row(mount, mount, stack));
-      const std::span channels{member(stack, "channels").items};
+      const std::span channels{field_of(stack, "channels").items};
       for (const Value& channel : channels.first(std::min(room, channels.size()))) {
-        const std::string& name = member(channel, "name").text;
+        const std::string& name = field_of(channel, "name").text;
         table.add(row("  " + name, mount + '\0' + name, channel));
       }
       if (channels.size() > room) table.add({"  and " + std::to_string(channels.size() - room) + " more"});
@@ -68,7 +69,7 @@ class Screen {
   std::vector<std::string> row(const std::string& title, const std::string& key, const Value& rates) {
     const double read = number_at(rates, "read_bytes_per_second");
     const double written = number_at(rates, "write_bytes_per_second");
-    const auto limit = nearest_limit(member(rates, "limits"), rates);
+    const auto limit = nearest_limit(field_of(rates, "limits"), rates);
     return {title,
             rate_text(read),
             rate_text(written),
@@ -98,7 +99,7 @@ class Screen {
   static std::string processes_table(const std::vector<Value>& stacks) {
     std::vector<std::pair<const Value*, const Value*>> all;
     for (const Value& stack : stacks) {
-      for (const Value& process : member(stack, "processes").items) all.emplace_back(&stack, &process);
+      for (const Value& process : field_of(stack, "processes").items) all.emplace_back(&stack, &process);
     }
     if (all.empty()) return {};
     std::ranges::stable_sort(all, std::greater{},
@@ -106,8 +107,8 @@ class Screen {
     Table table{4};
     table.add({"PID", "PROGRAM", "STACK", "CHANNEL", "RATE", "CALLS/S"});
     for (const auto& [stack, process] : std::span{all}.first(std::min(all.size(), most_processes))) {
-      table.add({member(*process, "pid").text, member(*process, "program").text, member(*stack, "mount").text,
-                 member(*process, "channel").text, rate_text(number_at(*process, "bytes_per_second")),
+      table.add({field_of(*process, "pid").text, field_of(*process, "program").text, field_of(*stack, "mount").text,
+                 field_of(*process, "channel").text, rate_text(number_at(*process, "bytes_per_second")),
                  formatted("%.0f", number_at(*process, "calls_per_second"))});
     }
     return '\n' + table.text();

@@ -1,5 +1,6 @@
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
@@ -17,11 +18,11 @@ Result<int> upgrade(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  const std::string type = printable(member(answer, "type").text);
-  for (const Value& stack : member(answer, "stacks").items) {
+  const std::string type = printable(field_of(answer, "type").text);
+  for (const Value& stack : field_of(answer, "stacks").items) {
     print("upgraded " + type + " in " + printable(stack.text) + '\n');
   }
-  if (member(answer, "stacks").items.empty()) say("no stack has a " + type + " yet; the next will get this build");
+  if (field_of(answer, "stacks").items.empty()) say("no stack has a " + type + " yet; the next will get this build");
   return 0;
 }
 

@@ -3,6 +3,7 @@
 #include <ctime>
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/yaml.hpp"
 #include "tools/weir/output.hpp"
 
@@ -36,7 +37,7 @@ std::string local_time_text(const Value& seconds) {
 }  // namespace
 
 void report_answer_warnings(const Value& answer) {
-  for (const Value& warning : member(answer, "warnings").items) {
+  for (const Value& warning : field_of(answer, "warnings").items) {
     std::fprintf(stderr, "%s%s\n", warning.text.starts_with("warning") ? "weir: " : "",
                  printable(warning.text).c_str());
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <weir/quantity.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -17,7 +18,7 @@ constexpr std::array rate_keys{"read_bytes_per_second", "write_bytes_per_second"
 class Lookup {
  public:
   Lookup(const Value& list, std::string_view key) {
-    for (const Value& item : list.items) items_.emplace(member(item, key).text, &item);
+    for (const Value& item : list.items) items_.emplace(field_of(item, key).text, &item);
   }
   const Value& operator[](const Value& key) const {
     static const Value nothing;
@@ -37,12 +38,12 @@ double growth(const Value& before, const Value& after, std::string_view key) {
 
 void add_percentiles(Value& channel, const Value& before, const Value& after) {
   std::map<double, double> earlier;
-  for (const Value& bucket : member(before, "buckets").items) {
+  for (const Value& bucket : field_of(before, "buckets").items) {
     earlier[std::stod(bucket.items.at(0).text)] = std::stod(bucket.items.at(1).text);
   }
   std::map<double, double> top_by_calls_so_far;
   double total = 0;
-  for (const Value& bucket : member(after, "buckets").items) {
+  for (const Value& bucket : field_of(after, "buckets").items) {
     const double top_ns = std::stod(bucket.items.at(0).text);
     total += growth(earlier[top_ns], std::stod(bucket.items.at(1).text));
     top_by_calls_so_far.emplace(total, top_ns);
@@ -54,23 +55,23 @@ void add_percentiles(Value& channel, const Value& before, const Value& after) {
 
 Value channel_rates(const Value& before, const Value& after, double seconds) {
   const auto rate = [&](std::string_view key) { return growth(before, after, key) / seconds; };
-  return Value::map({{"name", member(after, "name")},
+  return Value::map({{"name", field_of(after, "name")},
                      {"read_bytes_per_second", rate("read_bytes")},
                      {"write_bytes_per_second", rate("write_bytes")},
                      {"data_calls_per_second", rate("read_ops") + rate("write_ops") + rate("sync_ops")},
                      {"meta_calls_per_second", rate("meta_ops")},
                      {"waiting", rate("wait_seconds")},
-                     {"limits", member(after, "limits")}});
+                     {"limits", field_of(after, "limits")}});
 }
 
 Value stack_rates(const Value& before, const Value& after, double seconds) {
-  Value stack = Value::map({{"mount", member(after, "mount")}, {"limits", member(after, "limits")}});
-  const Lookup earlier_channels{member(before, "channels"), "name"};
-  const Lookup earlier_latencies{member(before, "latencies"), "channel"};
-  const Lookup latencies{member(after, "latencies"), "channel"};
+  Value stack = Value::map({{"mount", field_of(after, "mount")}, {"limits", field_of(after, "limits")}});
+  const Lookup earlier_channels{field_of(before, "channels"), "name"};
+  const Lookup earlier_latencies{field_of(before, "latencies"), "channel"};
+  const Lookup latencies{field_of(after, "latencies"), "channel"};
   std::vector<Value> channels;
-  for (const Value& channel : member(after, "channels").items) {
-    const Value& name = member(channel, "name");
+  for (const Value& channel : field_of(after, "channels").items) {
+    const Value& name = field_of(channel, "name");
     add_percentiles(channels.emplace_back(channel_rates(earlier_channels[name], channel, seconds)),
                     earlier_latencies[name], latencies[name]);
   }
@@ -85,14 +86,14 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
   });
   stack.add("channels", Value::list(std::move(channels)));
 
-  const Lookup earlier_processes{member(before, "processes"), "pid"};
+  const Lookup earlier_processes{field_of(before, "processes"), "pid"};
   std::vector<Value> processes;
-  for (const Value& process : member(after, "processes").items) {
-    const Value& earlier = earlier_processes[member(process, "pid")];
+  for (const Value& process : field_of(after, "processes").items) {
+    const Value& earlier = earlier_processes[field_of(process, "pid")];
     if (growth(earlier, process, "calls") + growth(earlier, process, "bytes") == 0) continue;
-    processes.push_back(Value::map({{"pid", member(process, "pid")},
-                                    {"program", member(process, "program")},
-                                    {"channel", member(process, "channel")},
+    processes.push_back(Value::map({{"pid", field_of(process, "pid")},
+                                    {"program", field_of(process, "program")},
+                                    {"channel", field_of(process, "channel")},
                                     {"bytes_per_second", growth(earlier, process, "bytes") / seconds},
                                     {"calls_per_second", growth(earlier, process, "calls") / seconds}}));
   }
@@ -105,15 +106,17 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
 
 }  // namespace
 
-double number_at(const Value& map, std::string_view key) { return std::strtod(member(map, key).text.c_str(), nullptr); }
+double number_at(const Value& map, std::string_view key) {
+  return std::strtod(field_of(map, key).text.c_str(), nullptr);
+}
 
 Value rates_between(const Value& before, const Value& after) {
   const double seconds = std::max(1e-9, (number_at(after, "time_ns") - number_at(before, "time_ns")) / 1e9);
   Value rates = Value::map({{"seconds", seconds}});
   std::vector<Value>& stacks = rates.add("stacks", Value::list()).items;
-  const Lookup earlier{member(before, "stacks"), "id"};
-  for (const Value& stack : member(after, "stacks").items) {
-    stacks.push_back(stack_rates(earlier[member(stack, "id")], stack, seconds));
+  const Lookup earlier{field_of(before, "stacks"), "id"};
+  for (const Value& stack : field_of(after, "stacks").items) {
+    stacks.push_back(stack_rates(earlier[field_of(stack, "id")], stack, seconds));
   }
   return rates;
 }

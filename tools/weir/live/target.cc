@@ -4,6 +4,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/directory.hpp"
+#include "runtime/base/fields.hpp"
 #include "runtime/base/files.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/stack/plan.hpp"
@@ -73,9 +74,10 @@ std::vector<RunNote> find_runs() {
     if (!name.starts_with(private_directory_prefix)) continue;
     const Result<Value> note =
         read_whole(parent / name / note_file, ::geteuid() == 0 ? Whose::anyones : Whose::own).and_then(parse_json);
-    if (!note || member(*note, "version").text != note_version || member(*note, "home").text != own_home()) continue;
+    if (!note || field_of(*note, "version").text != note_version || field_of(*note, "home").text != own_home())
+      continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
-    runs.push_back({pid_in(member(*note, "pid").text), member(*note, "job").text, member(*note, "command").text,
+    runs.push_back({pid_in(field_of(*note, "pid").text), field_of(*note, "job").text, field_of(*note, "command").text,
                     own_home(), parent / name});
   }
   std::ranges::sort(runs, {}, &RunNote::pid);
@@ -105,17 +107,17 @@ Result<RunNote> find_run(const std::string& name) {
 Result<std::string> Target::stack_where(const std::function<bool(const Value&)>& is_meant, const std::string& what) {
   if (stack) return *stack;
   const Value info = WEIR_TRY(client.call("stage_info"));
-  const std::vector<Value>& stacks = member(info, "stacks").items;
+  const std::vector<Value>& stacks = field_of(info, "stacks").items;
   // Its limits come first, and the only stack there is gives the better error.
   const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
   if (found == stacks.end()) return fail("that run has no stack " + what, Fault::not_found);
-  return member(*found, "id").text;
+  return field_of(*found, "id").text;
 }
 
 Result<std::string> Target::stack_with_module(const std::string& id) {
   const auto has_module = [&](const Value& info) {
-    return std::ranges::any_of(member(info, "modules").items,
-                               [&](const Value& module) { return member(module, "id").text == id; });
+    return std::ranges::any_of(field_of(info, "modules").items,
+                               [&](const Value& module) { return field_of(module, "id").text == id; });
   };
   return stack_where(has_module, "with a module " + in_quotes(id));
 }

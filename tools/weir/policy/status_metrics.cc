@@ -6,7 +6,6 @@
 
 namespace weir::cli {
 
-using controller::field_of;
 using controller::number_in;
 
 std::string status_metrics(const Value& status) {

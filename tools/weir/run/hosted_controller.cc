@@ -3,6 +3,7 @@
 #include <weir/text.hpp>
 
 #include "controller/cluster/service.hpp"
+#include "runtime/base/fields.hpp"
 #include "runtime/base/yaml.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
@@ -30,9 +31,10 @@ Result<Plan> plan_for(const Policies& policies, size_t share) {
 void await_first_orders(Service& service, const Ready& ready) {
   if (!service.is_settled()) return service.loop().after(1ms, [&] { await_first_orders(service, ready); });
   const Value status = service.status();
-  const std::vector<Value>& problems = member(status, "problems").items;
+  const std::vector<Value>& problems = field_of(status, "problems").items;
   if (problems.empty()) return ready({});
-  ready(fail("--policy: " + member(problems.front(), "stack").text + ": " + member(problems.front(), "problem").text));
+  ready(fail("--policy: " + field_of(problems.front(), "stack").text + ": " +
+             field_of(problems.front(), "problem").text));
 }
 
 }  // namespace

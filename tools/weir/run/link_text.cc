@@ -7,6 +7,7 @@
 
 #include "client/guest/links.hpp"
 #include "runtime/base/directory.hpp"
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "runtime/control/client.hpp"
 #include "tools/weir/output.hpp"
@@ -56,8 +57,9 @@ Result<std::optional<Daemon>> join_daemon() {
   if (!client && client.error().fault == Fault::not_found) return std::nullopt;
   if (!client) return Failure{client.error()};
   const Value answer = WEIR_TRY(client->call("join"));
-  return Daemon{{directory, member(answer, "socket").text, member(answer, "token").text, member(answer, "owner").text},
-                member(answer, "stacks")};
+  return Daemon{
+      {directory, field_of(answer, "socket").text, field_of(answer, "token").text, field_of(answer, "owner").text},
+      field_of(answer, "stacks")};
 }
 
 Failure no_daemon(std::string_view or_else) {

@@ -11,6 +11,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/directory.hpp"
+#include "runtime/base/fields.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/random.hpp"
 #include "runtime/control/server.hpp"
@@ -186,9 +187,9 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
   const Result<Value> report = parse_json({text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))});
   if (!report) return fail("the runtime ended before it was ready");
   if (const Value* error = report->find("error")) return fail(error->text);
-  return PrivateRuntime{{member(*report, "directory").text, member(*report, "socket").text,
-                         member(*report, "token").text, std::to_string(::geteuid()), true},
-                        std::stoi(member(*report, "pid").text)};
+  return PrivateRuntime{{field_of(*report, "directory").text, field_of(*report, "socket").text,
+                         field_of(*report, "token").text, std::to_string(::geteuid()), true},
+                        std::stoi(field_of(*report, "pid").text)};
 }
 
 }  // namespace weir::cli

@@ -4,6 +4,7 @@
 #include <array>
 #include <weir/quantity.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "tools/weir/live/rates.hpp"
 #include "tools/weir/output.hpp"
 
@@ -28,18 +29,18 @@ Value Progress::look() {
 void Progress::show(bool is_last) {
   const Value now = look();
   const Value whole = rates_between(first_, now);
-  const std::vector<Value>& stacks = member(whole, "stacks").items;
+  const std::vector<Value>& stacks = field_of(whole, "stacks").items;
   if (stacks.empty()) return;
   // Limits add up, so a byte may be counted by several stacks. The busiest speaks for the run.
   const auto busiest = std::ranges::max_element(stacks, {}, byte_rate);
   const Value recent = is_last ? whole : rates_between(std::exchange(last_, now), now);
-  const Value& rates = member(recent, "stacks").items.at(static_cast<size_t>(busiest - stacks.begin()));
+  const Value& rates = field_of(recent, "stacks").items.at(static_cast<size_t>(busiest - stacks.begin()));
   const double seconds = number_at(whole, "seconds");
 
   std::string text = rounded_bytes(number_at(*busiest, "read_bytes_per_second") * seconds) + " read, " +
                      rounded_bytes(number_at(*busiest, "write_bytes_per_second") * seconds) + " written, " +
                      rate_text(byte_rate(rates)) + (is_last ? " on average" : "");
-  if (const auto limit = nearest_limit(member(rates, "limits"), rates)) text += " (limit: " + limit->first + ')';
+  if (const auto limit = nearest_limit(field_of(rates, "limits"), rates)) text += " (limit: " + limit->first + ')';
   const auto elapsed = static_cast<long>(seconds);
   const bool is_terminal = ::isatty(STDERR_FILENO) != 0;
   std::fprintf(stderr, "%sweir: %ld:%02ld:%02ld %s%s%s", is_terminal ? "\r" : "", elapsed / 3600, elapsed / 60 % 60,

@@ -5,6 +5,7 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/install_tree.hpp"
 #include "runtime/base/yaml.hpp"
 #include "runtime/stack/mounted_stack.hpp"
@@ -87,7 +88,7 @@ Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon
   if (!daemon) return no_daemon(" and mount " + in_quotes(name.text()) + " there, or give --stack a file");
   std::vector<std::string> known;
   for (const Value& stack : daemon->stacks.items) {
-    if (known.emplace_back(member(stack, "mount").text) == name.text()) return member(stack, "id").text;
+    if (known.emplace_back(field_of(stack, "mount").text) == name.text()) return field_of(stack, "id").text;
   }
   return fail("no stack that you may use is mounted at " + in_quotes(name.text()) +
               (known.empty() ? "" : suggestion(name.text(), known)));
@@ -123,7 +124,7 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
     wanted.controller = WEIR_TRY(host_controller(*file, paths, wanted.own, ++last_layer));
   }
   for (const auto& [plan, layer] : wanted.own) {
-    const bool is_on_real_files = std::string_view{plan.modules.back().type->hooks.name} == "passthrough";
+    const bool is_on_real_files = plan.mount.kind == Kind::file && !plan.holds_files;
     if (std::error_code error; is_on_real_files && !std::filesystem::exists(plan.mount.path, error) && !error) {
       say("warning: " + in_quotes(plan.mount.path) + " does not exist, so its stack governs nothing yet");
     }

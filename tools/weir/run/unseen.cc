@@ -10,6 +10,7 @@
 
 #include "client/guest/filter.hpp"
 #include "client/guest/pacing.hpp"
+#include "runtime/base/fields.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -191,13 +192,13 @@ std::optional<UnseenBytes::Moved> UnseenBytes::counted() {
     return std::nullopt;
   }
   std::map<std::string, Moved> by_directory;
-  for (const Value& stack : member(*statistics, "stacks").items) {
-    const std::string& mount = member(stack, "mount").text;
+  for (const Value& stack : field_of(*statistics, "stacks").items) {
+    const std::string& mount = field_of(stack, "mount").text;
     if (!mount.starts_with("fs::")) continue;
     Moved sum{};
-    for (const Value& channel : member(stack, "channels").items) {
-      sum = {sum[0] + number_in(member(channel, "read_bytes").text),
-             sum[1] + number_in(member(channel, "write_bytes").text)};
+    for (const Value& channel : field_of(stack, "channels").items) {
+      sum = {sum[0] + number_in(field_of(channel, "read_bytes").text),
+             sum[1] + number_in(field_of(channel, "write_bytes").text)};
     }
     Moved& most = by_directory[mount.substr(4)];
     most = {std::max(most[0], sum[0]), std::max(most[1], sum[1])};
