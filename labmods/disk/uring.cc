@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "interface.hpp"
 
@@ -15,6 +16,7 @@ class Uring final : public KernelInterface {
  public:
   Uring(const FileDevice& device, Executor& executor) : device_{device}, executor_{executor} {}
   ~Uring() override {
+    if (retry_.place != Timer::unset) executor_.clear(retry_);
     if (is_open_) io_uring_queue_exit(&ring_);
   }
 
@@ -42,6 +44,10 @@ class Uring final : public KernelInterface {
     if (io_uring_sq_ready(&ring_) > 0) {
       io_uring_submit(&ring_);
       reap();
+      // Only a completion makes the descriptor readable, and the kernel may have nothing left to complete.
+      if (in_kernel_ == io_uring_sq_ready(&ring_) && (in_kernel_ > 0 || !waiting_.empty())) [[unlikely]] {
+        executor_.set(retry_, executor_.now() + 1ms);
+      }
     }
     return in_kernel_ > 0 || !waiting_.empty();
   }
@@ -71,14 +77,21 @@ class Uring final : public KernelInterface {
   void reap() {
     for (io_uring_cqe* entry = nullptr; in_kernel_ > 0 && io_uring_peek_cqe(&ring_, &entry) == 0; --in_kernel_) {
       Request& request = *static_cast<Request*>(io_uring_cqe_get_data(entry));
-      // The kernel cancels the requests of a thread that ends, and any thread may have had the turn.
-      if (entry->res == -ECANCELED || entry->res == -EINTR) {
+      if (entry->res < 0 && deserves_retry(request, -entry->res)) {
         waiting_.push_front(&request);
       } else {
+        if (!retried_.empty()) retried_.erase(&request);
         executor_.release(request, done(entry->res));
       }
       io_uring_cqe_seen(&ring_, entry);
     }
+  }
+
+  /// The kernel gives up the requests of a thread that ends, and any thread may have had the turn. It also says so
+  /// with EFAULT or EAGAIN, which may be meant, so those are believed the second time.
+  bool deserves_retry(const Request& request, int error) {
+    if (error == ECANCELED || error == EINTR) return true;
+    return (error == EFAULT || error == EAGAIN) && retried_.insert(&request).second;
   }
 
   /// A client's buffers are pinned at their first use, so an idle client pins nothing. The kernel refuses those
@@ -112,6 +125,9 @@ class Uring final : public KernelInterface {
   bool is_open_ = false;
   unsigned in_kernel_ = 0;
   std::deque<Request*> waiting_;
+  std::unordered_set<const Request*> retried_;
+  /// Any turn polls, so it has only to bring one about.
+  Timer retry_{[](void* /*unused*/) {}};
   std::unordered_map<const std::byte*, int> indices_;
   std::vector<int> free_indices_;
 };
