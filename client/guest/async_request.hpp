@@ -1,6 +1,7 @@
 // What an entry of libaio or io_uring asks for, in Weir's terms. Freestanding.
 #pragma once
 
+#include <fcntl.h>
 #include <linux/aio_abi.h>
 #include <linux/io_uring.h>
 
@@ -87,11 +88,18 @@ void each_request(const io_uring_sqe& entry, Visit visit) {
     case IORING_OP_OPENAT:
     case IORING_OP_OPENAT2: name(Op::open, entry.addr); break;
     case IORING_OP_STATX: name(Op::stat, entry.addr); break;
-    case IORING_OP_UNLINKAT: name(Op::unlink, entry.addr); break;
+    case IORING_OP_UNLINKAT: name((entry.unlink_flags & AT_REMOVEDIR) != 0 ? Op::rmdir : Op::unlink, entry.addr); break;
     case IORING_OP_RENAMEAT: name(Op::rename, entry.addr); break;
     case IORING_OP_MKDIRAT: name(Op::mkdir, entry.addr); break;
     case IORING_OP_LINKAT: name(Op::link, entry.addr); break;
     case IORING_OP_SYMLINKAT: name(Op::symlink, entry.addr2); break;
+    case IORING_OP_FGETXATTR:
+    case IORING_OP_FSETXATTR: request.op = Op::xattr; break;
+    case IORING_OP_GETXATTR:
+    case IORING_OP_SETXATTR:
+      request.descriptor = AT_FDCWD;
+      name(Op::xattr, entry.addr3);
+      break;
     default: return;
   }
   visit(request);

@@ -11,6 +11,7 @@
 #include <cerrno>
 
 #include "asynchronous.hpp"
+#include "client/guest/newer_calls.hpp"
 #include "files.hpp"
 #include "metadata.hpp"
 #include "process.hpp"
@@ -20,6 +21,7 @@
 namespace weir::intercept {
 namespace {
 
+namespace newer_call = guest::newer_call;
 using Arguments = std::array<long, 6>;
 
 /// A call that is charged as `op`, and which of its arguments say on what; `none` if it has no such argument.
@@ -45,6 +47,9 @@ constexpr auto charged_calls = std::to_array<ChargedCall>({
     {SYS_symlinkat, Op::symlink, 1, 2},   {SYS_utimensat, Op::utime, 0, 1},       {SYS_ftruncate, Op::truncate, 0, none},
     {SYS_fallocate, Op::fallocate, 0, none}, {SYS_fsync, Op::sync, 0, none},      {SYS_fdatasync, Op::sync, 0, none},
     {SYS_syncfs, Op::sync, 0, none},      {SYS_sync_file_range, Op::sync, 0, none},
+    {newer_call::fchmodat2, Op::chmod, 0, 1},
+    {newer_call::getxattrat, Op::xattr, 0, 1},  {newer_call::setxattrat, Op::xattr, 0, 1},
+    {newer_call::listxattrat, Op::xattr, 0, 1}, {newer_call::removexattrat, Op::xattr, 0, 1},
 });
 // clang-format on
 

@@ -1,6 +1,7 @@
 #include "call.hpp"
 
 #include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <weir/hash.hpp>
 
@@ -59,7 +60,8 @@ Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, Instant
 }
 
 bool Call::is_abandoned() const {
-  return ::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id) != 0;
+  // A copy's alarm can interrupt the question.
+  return TEMP_FAILURE_RETRY(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id)) != 0;
 }
 
 bool Call::has_run_out() {

@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include "client/guest/filter.hpp"
+#include "client/guest/newer_calls.hpp"
 
 namespace weir::supervisor {
 namespace {
 
+namespace newer_call = guest::newer_call;
 using Family = CallShape::Family;
 constexpr int8_t none = CallShape::none;
 
@@ -55,6 +57,9 @@ constexpr auto shapes = std::to_array<CallShape>({
     on_path(SYS_setxattr, Op::xattr), on_path(SYS_lsetxattr, Op::xattr), on_file(SYS_fsetxattr, Op::xattr),
     on_path(SYS_listxattr, Op::xattr), on_path(SYS_llistxattr, Op::xattr), on_file(SYS_flistxattr, Op::xattr),
     on_path(SYS_removexattr, Op::xattr), on_path(SYS_lremovexattr, Op::xattr), on_file(SYS_fremovexattr, Op::xattr),
+    on_path_at(newer_call::fchmodat2, Op::chmod),
+    on_path_at(newer_call::getxattrat, Op::xattr), on_path_at(newer_call::setxattrat, Op::xattr),
+    on_path_at(newer_call::listxattrat, Op::xattr), on_path_at(newer_call::removexattrat, Op::xattr),
 
     {SYS_io_submit, Family::aio},
     {SYS_io_uring_setup, Family::ring}, {SYS_io_uring_enter, Family::ring}, {SYS_io_uring_register, Family::ring},

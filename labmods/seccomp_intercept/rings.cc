@@ -8,10 +8,11 @@ namespace {
 
 // Newer than the headers that Weir is built with.
 constexpr uint32_t has_no_index_array = 1U << 16U;
+constexpr uint32_t resizes_rings = 33;
 constexpr uint32_t registers_by_index = 1U << 31U;
 
-constexpr uint32_t layout_flags =
-    IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP | IORING_SETUP_SQE128 | IORING_SETUP_CQE32 | has_no_index_array;
+constexpr uint32_t size_flags = IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP;
+constexpr uint32_t layout_flags = size_flags | IORING_SETUP_SQE128 | IORING_SETUP_CQE32 | has_no_index_array;
 constexpr uint32_t most_registered_files = 1U << 20U;
 constexpr size_t page_size = 4096;
 
@@ -68,9 +69,21 @@ Reply serve_registered(Call& call, const Pending& pending) {
   return call.pay({file->path, request.op}, {Bytes{moves_data(request.op) ? size : 0}, 1}, number);
 }
 
+/// The supervisor never sees a call's results, so it learns the layout from a ring of its own that is made alike.
+std::optional<io_uring_params> layout_of_twin(uint32_t entries, uint32_t completions, uint32_t flags) {
+  io_uring_params parameters{};
+  parameters.cq_entries = completions;
+  parameters.flags = flags & layout_flags;
+  const BriefDescriptor twin{system_call(SYS_io_uring_setup, entries, &parameters)};
+  parameters.flags = flags;
+  return twin ? std::optional{parameters} : std::nullopt;
+}
+
 }  // namespace
 
 struct RingTable::Ring {
+  explicit Ring(ino_t its_inode) : inode{its_inode} {}
+
   [[nodiscard]] size_t entry_size() const {
     return sizeof(io_uring_sqe) * ((parameters->flags & IORING_SETUP_SQE128) != 0 ? 2 : 1);
   }
@@ -94,6 +107,7 @@ struct RingTable::Ring {
 
   /// The kernel may stop short of an entry, which a later call then submits: that one is not taken twice.
   std::vector<Pending> take(uint32_t most) {
+    if (!header) return {};
     const auto head = header->at<uint32_t>(parameters->sq_off.head);
     const uint32_t count =
         std::min({most, header->at<uint32_t>(parameters->sq_off.tail) - head, parameters->sq_entries});
@@ -112,6 +126,8 @@ struct RingTable::Ring {
     paid_until = head + std::max(paid, count);
     return pending;
   }
+
+  const ino_t inode;
 
   // The table's lock guards these two.
   /// Leads to the ring for as long as the program has it open.
@@ -140,7 +156,6 @@ void RingTable::add_layout(const RingLayouts::Entry& entry) {
   layouts_.entries[layouts_.count++ % layouts_.entries.size()] = entry;
 }
 
-/// The supervisor never sees a call's results, so it learns the layout from a ring of its own that is made alike.
 Reply RingTable::set_up(Call& call) {
   Task& task = call.task();
   const std::optional<io_uring_params> asked = task.read<io_uring_params>(call.argument(1));
@@ -150,14 +165,26 @@ Reply RingTable::set_up(Call& call) {
       (task.any(&guest::Link::refuses_unseen_rings) || !task.tolerate(task.caller().program, obstacle))) {
     return -EPERM;
   }
-  io_uring_params parameters{};
-  parameters.cq_entries = asked->cq_entries;
-  parameters.flags = asked->flags & layout_flags;
-  if (const BriefDescriptor twin{system_call(SYS_io_uring_setup, call.argument(0), &parameters)}) {
-    parameters.flags = asked->flags;
-    add_layout({task.caller().pid, 0, parameters});
+  if (const auto layout = layout_of_twin(static_cast<uint32_t>(call.argument(0)), asked->cq_entries, asked->flags)) {
+    add_layout({task.caller().pid, 0, *layout});
   }
   return proceed;
+}
+
+/// The kernel moves the ring to new memory, unless it refuses; the next look tells which by the sizes.
+void RingTable::note_resize(Call& call) {
+  Task& task = call.task();
+  const std::optional<io_uring_params> asked = task.read<io_uring_params>(call.argument(2));
+  const std::shared_ptr<Ring> ring = find(task, call.descriptor(0), (call.argument(1) & registers_by_index) != 0);
+  if (!asked || ring == nullptr) return;
+  const std::scoped_lock lock{ring->mutex};
+  if (!ring->parameters) return;
+  const uint32_t flags = (ring->parameters->flags & ~size_flags) | (asked->flags & size_flags);
+  if (const auto layout = layout_of_twin(asked->sq_entries, asked->cq_entries, flags)) {
+    add_layout({task.caller().pid, ring->inode, *layout});
+  }
+  ring->unmap();
+  ring->is_looked_up = false;
 }
 
 /// The one that was announced for this ring, or else the latest of its size, preferring those of its own process.
@@ -167,11 +194,10 @@ std::optional<io_uring_params> RingTable::layout_of(Task& task, int descriptor, 
   const std::scoped_lock lock{mutex_};
   for (uint64_t age = 1; age <= std::min<uint64_t>(layouts_.count, layouts_.entries.size()); ++age) {
     const auto& [process, announced, parameters] = layouts_.entries[(layouts_.count - age) % layouts_.entries.size()];
-    if (announced == inode) return parameters;
-    if (announced != 0 || header.at<uint32_t>(parameters.sq_off.ring_entries) != parameters.sq_entries ||
-        header.at<uint32_t>(parameters.cq_off.ring_entries) != parameters.cq_entries) {
-      continue;
-    }
+    const bool fits = header.at<uint32_t>(parameters.sq_off.ring_entries) == parameters.sq_entries &&
+                      header.at<uint32_t>(parameters.cq_off.ring_entries) == parameters.cq_entries;
+    if (announced == inode && (fits || !header)) return parameters;
+    if (announced != 0 || !fits) continue;
     if (process == task.caller().pid) return parameters;
     if (!inherited) inherited = parameters;
   }
@@ -190,7 +216,7 @@ std::shared_ptr<RingTable::Ring> RingTable::find(Task& task, int descriptor, boo
   {
     const std::scoped_lock lock{mutex_};
     std::shared_ptr<Ring>& entry = rings_[file->status.st_ino];
-    if (entry == nullptr) entry = std::make_shared<Ring>();
+    if (entry == nullptr) entry = std::make_shared<Ring>(file->status.st_ino);
     ring = entry;
     ring->route = "/proc/" + std::to_string(task.caller().pid) + "/fd/" + std::to_string(descriptor);
     ring->used_at = machine_clock().now();
@@ -235,6 +261,7 @@ Reply RingTable::enter(Call& call) {
 void RingTable::note_registration(Call& call) {
   Task& task = call.task();
   const uint32_t opcode = static_cast<uint32_t>(call.argument(1)) & ~registers_by_index;
+  if (opcode == resizes_rings) return note_resize(call);
   uint64_t descriptors = call.argument(2);
   auto count = static_cast<uint32_t>(call.argument(3));
   uint32_t first = 0;

@@ -33,6 +33,7 @@ class RingTable {
   Reply set_up(Call& call);
   Reply enter(Call& call);
   void note_registration(Call& call);
+  void note_resize(Call& call);
   void add_layout(const RingLayouts::Entry& entry);
   std::optional<io_uring_params> layout_of(Task& task, int descriptor, ino_t inode);
   std::shared_ptr<Ring> find(Task& task, int descriptor, bool is_index);

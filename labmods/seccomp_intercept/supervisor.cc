@@ -58,9 +58,12 @@ void answer(int listener, uint64_t id, Reply reply) {
   while (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response) != 0 && errno == EINTR) continue;
 }
 
+/// POLLERR is no end: a listener gives it when a signal, a stop or a freeze interrupts the look.
+bool is_hang_up(const pollfd& state) { return (state.revents & (POLLHUP | POLLNVAL)) != 0; }
+
 bool has_hung_up(int descriptor, int timeout_ms = 0) {
   pollfd state{descriptor, 0, 0};
-  return ::poll(&state, 1, timeout_ms) > 0;
+  return ::poll(&state, 1, timeout_ms) > 0 && is_hang_up(state);
 }
 
 class Supervisor {
@@ -83,7 +86,7 @@ class Supervisor {
       std::array<pollfd, 2> ends{{{listener_, 0, 0}, {lifeline_.get(), 0, 0}}};
       ::poll(ends.data(), ends.size(),
              static_cast<int>(turns_.has_calls() ? stall_interval / 1ms : tidy_interval / 1ms));
-      if (ends[0].revents != 0) break;
+      if (is_hang_up(ends[0])) break;
       if (ends[1].revents != 0) bury_standby();
       const Instant now = machine_clock().now();
       turns_.look_for_stall(now);

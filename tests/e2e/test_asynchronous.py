@@ -30,6 +30,21 @@ def test_a_scheduler_with_one_place_does_not_deadlock_a_batch(box, case):
     assert_copied_and_counted(box, box.govern(["bypass", case], "--limit 1T --depth 1"))
 
 
+@BOTH_DOORS
+def test_a_ring_that_is_resized_is_still_counted(box, program):
+    outcome = box.govern([program, "resized-ring"])
+    if outcome.stdout == "no resizing\n":
+        pytest.skip("resizing a ring needs Linux 6.13")
+    assert_copied_and_counted(box, outcome)
+
+
+@BOTH_DOORS
+def test_the_metadata_calls_of_newer_kernels_are_counted(box, program):
+    rules = [{"match": {"op": op}, "channel": op} for op in ("chmod", "xattr", "rmdir")]
+    stats = box.through([{"type": "classifier", "rules": rules}], [program, "newer-calls"]).stats
+    assert stats.by_channel("meta_ops") == {"default": 1, "chmod": 1, "xattr": 6, "rmdir": 1}
+
+
 def test_liburing_needs_no_filter_even_where_the_kernel_polls(box):
     assert_copied_and_counted(box, box.govern("bypass liburing-polled", "--limit 1T --intercept preload"))
 

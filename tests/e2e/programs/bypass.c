@@ -227,6 +227,37 @@ static void copy_by_bare_ring_with(unsigned flags, int registers_files) {
   REQUIRE(waitpid(-1, NULL, WNOHANG | __WALL) == -1);
 }
 
+/// The kernel moves a ring that it resizes. It refuses the second size, and the ring stays as it is.
+static void copy_by_resized_ring(void) {
+  enum { resize_rings = 33 };
+  struct io_uring ring = {.flags = IORING_SETUP_SINGLE_ISSUER | IORING_SETUP_DEFER_TASKRUN};
+  struct io_uring_params first = {.flags = ring.flags};
+  struct io_uring_params larger = {.sq_entries = 64 * depth};
+  struct io_uring_params refused = {.sq_entries = depth, .flags = IORING_SETUP_IOPOLL};
+  const int descriptor = (int)syscall(SYS_io_uring_setup, depth, &first);
+  if (syscall(SYS_io_uring_register, descriptor, resize_rings, &larger, 1) != 0) {
+    puts("no resizing");
+    return;
+  }
+  REQUIRE(syscall(SYS_io_uring_register, descriptor, resize_rings, &refused, 1) != 0);
+  larger.features = first.features;
+  REQUIRE(io_uring_queue_mmap(descriptor, &larger, &ring) == 0);
+  ring.ring_fd = ring.enter_ring_fd = descriptor;
+  copy_by_ring(&ring, submit_by_bare_call, 0);
+}
+
+/// fchmodat2, and four calls on attributes; then two more of those and an rmdir through a ring. All may fail.
+static void make_newer_calls(void) {
+  syscall(452, AT_FDCWD, "data", 0644, 0);
+  for (long number = 463; number <= 466; ++number) syscall(number, AT_FDCWD, "data", 0, NULL, NULL, 0);
+  struct io_uring ring;
+  REQUIRE(io_uring_queue_init(depth, &ring, IORING_SETUP_SUBMIT_ALL) == 0);
+  io_uring_prep_getxattr(io_uring_get_sqe(&ring), "user.name", buffers[0], "data", block);
+  io_uring_prep_fsetxattr(io_uring_get_sqe(&ring), input(), "user.name", "value", 0, 5);
+  io_uring_prep_unlinkat(io_uring_get_sqe(&ring), AT_FDCWD, "missing", AT_REMOVEDIR);
+  REQUIRE(io_uring_submit_and_wait(&ring, 3) == 3);
+}
+
 static void copy_by_liburing(void) { copy_by_liburing_with(0, 0); }
 static void copy_by_liburing_registered(void) { copy_by_liburing_with(0, 1); }
 static void copy_by_liburing_polled(void) { copy_by_liburing_with(IORING_SETUP_SQPOLL, 0); }
@@ -293,6 +324,8 @@ int main(int count, char** words) {
       {"bare-ring", copy_by_bare_ring},
       {"bare-ring-registered", copy_by_bare_ring_registered},
       {"bare-ring-polled", copy_by_bare_ring_polled},
+      {"resized-ring", copy_by_resized_ring},
+      {"newer-calls", make_newer_calls},
       {"mapped", write_through_mapping},
       {"in-turn", write_two_files_in_turn},
       {"threads", read_in_many_threads},
