@@ -16,8 +16,10 @@
 namespace weir::fuse_door {
 namespace {
 
-/// A call that waits for a limit or a lock keeps its thread.
+/// A call that waits for a limit keeps its thread.
 constexpr size_t most_threads = 256;
+/// Their threads come on top: otherwise none might be left to take the unlock, or the signal, that ends their wait.
+constexpr size_t most_lock_waiters = 1024;
 /// A process may change its groups or its program at any time, and asking costs more than a request.
 constexpr Duration visitor_lifetime = 100ms;
 constexpr size_t most_visitors = 1024;
@@ -127,6 +129,23 @@ void Door::unmount() {
   if (has_made_mount_point_) ::rmdir(mount_point.c_str());
 }
 
+bool Door::begin_lock_wait() {
+  const std::lock_guard lock{mutex_};
+  if (lock_waiters_ == most_lock_waiters || is_stopping_) return false;
+  try {
+    if (idle_ == 0 && threads_.size() <= most_threads + lock_waiters_) add_thread();
+  } catch (const std::exception&) {
+    return false;
+  }
+  ++lock_waiters_;
+  return true;
+}
+
+void Door::end_lock_wait() {
+  const std::lock_guard lock{mutex_};
+  --lock_waiters_;
+}
+
 void Door::add_thread() {
   threads_.push_back(start_thread("weir-fuse", [this] { serve(); }));
   ++idle_;
@@ -144,7 +163,7 @@ void Door::serve() {
     if (size <= 0) return;
     try {
       const std::lock_guard lock{mutex_};
-      if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads) add_thread();
+      if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads + lock_waiters_) add_thread();
     } catch (const std::exception&) {
       // The threads that there are go on.
     }

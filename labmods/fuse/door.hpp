@@ -28,6 +28,9 @@ class Door : public VfsDoor {
   [[nodiscard]] size_t open_files() const override { return open_count; }
   /// It holds until this thread's next call.
   const Visitor& visitor(uint32_t user, uint32_t group, pid_t pid);
+  /// False if this thread cannot be spared to wait for a file's lock.
+  bool begin_lock_wait();
+  void end_lock_wait();
 
   const std::string mount_point;
   const std::unique_ptr<Entrance> stack;
@@ -51,6 +54,7 @@ class Door : public VfsDoor {
   std::mutex mutex_;
   std::list<std::thread> threads_;
   size_t idle_ = 0;
+  size_t lock_waiters_ = 0;
   bool is_stopping_ = false;
   std::map<pid_t, std::shared_ptr<const Visitor>> visitors_;
 };

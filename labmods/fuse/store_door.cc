@@ -253,13 +253,19 @@ void use_attribute(fuse_req_t request, fuse_ino_t node, files::Attribute action,
 void set_lock(fuse_req_t request, fuse_ino_t node, const fuse_file_info* file, files::Lock lock, bool waits) {
   Exchange exchange{request, node, nullptr, file->fh};
   lock.owner = file->lock_owner;
-  for (Duration pause = 100us;; pause = std::min<Duration>(2 * pause, 20ms)) {
+  const auto ask = [&] {
     exchange.call.lock = lock;
-    const int64_t result = exchange.send(Op::lock);
-    if (result != -EAGAIN || !waits) return exchange.answer(result);
-    if (fuse_req_interrupted(request) != 0) return exchange.answer(-EINTR);
+    return exchange.send(Op::lock);
+  };
+  int64_t result = ask();
+  if (result != -EAGAIN || !waits) return exchange.answer(result);
+  if (!exchange.door.begin_lock_wait()) return exchange.answer(-ENOLCK);
+  for (Duration pause = 100us; result == -EAGAIN; pause = std::min<Duration>(2 * pause, 20ms)) {
     std::this_thread::sleep_for(pause);
+    result = fuse_req_interrupted(request) != 0 ? -EINTR : ask();
   }
+  exchange.door.end_lock_wait();
+  exchange.answer(result);
 }
 
 void add_names(fuse_lowlevel_ops& all) {

@@ -3,6 +3,7 @@
 #include <climits>
 #include <weir/text.hpp>
 
+#include "runtime/base/processes.hpp"
 #include "runtime/base/yaml.hpp"
 #include "runtime/control/params.hpp"
 
@@ -38,12 +39,32 @@ struct UnmountParams : StackParams {
   static constexpr auto fields = with<StackParams>(field("force", &UnmountParams::force, "Even if its data is in use"));
 };
 
+/// The kernel detaches a busy mount without a word, and its users find out at their next call.
+Value warnings_of_unmounting(const MountedStack& stack) {
+  Value warnings = Value::list();
+  if (!stack.plan().has_vfs) return warnings;
+  const std::string& path = stack.plan().resolved_path;
+  if (stack.files_open_by_vfs() > 0) {
+    warnings.items.emplace_back("files were open under " + in_quotes(path) + ", and calls on them now fail");
+  }
+  if (const std::vector<std::string> pids = processes_working_in(path); !pids.empty()) {
+    const std::string others = pids.size() > 1 ? " and " + std::to_string(pids.size() - 1) + " more" : "";
+    warnings.items.emplace_back(in_quotes(path) + " held the working directory of process " + pids.front() + others +
+                                ", whose calls there now fail");
+  }
+  return warnings;
+}
+
 Result<Value> unmount(Call& call) {
   const UnmountParams params = WEIR_TRY(params_of<UnmountParams>(call));
   const MountName name = WEIR_TRY(parse_mount_name(params.stack));
+  const Result<LiveStack*> stack = call.runtime.stack(call.peer, name.text());
+  const Value warnings = stack ? warnings_of_unmounting((*stack)->mounted()) : Value{};
   WEIR_TRY(call.runtime.unmount(name, params.force));
   call.log("unmounted " + printable(name.text()) + " for " + who(call.peer));
-  return Value::map({{"mount", name.text()}});
+  Value result = Value::map({{"mount", name.text()}});
+  if (!warnings.items.empty()) result.add("warnings", warnings);
+  return result;
 }
 
 struct UpgradeParams {

@@ -276,6 +276,39 @@ def test_fuse_makes_a_limit_binding_and_comes_back_with_the_daemon(box, daemon):
         assert sorted(os.listdir(front)) == ["d", "data"]
 
 
+def test_unmounting_warns_of_those_who_are_left_in_a_fuse_mount(box, daemon):
+    stack, lab = file_stack(box, vfs=True), mount_point(box)
+    with mounted_in_kernel(box, stack, lab):
+        (lab / "d").mkdir()
+        assert box.run(f"weir unmount fs::{lab}").stderr == ""
+    with mounted_in_kernel(box, stack, lab):
+        inside = box.start(shell(f"cd {lab}/d && echo in && read line"))
+        inside.hear()
+        [warning] = box.run(f"weir unmount fs::{lab}").warnings
+        assert f"working directory of process {inside.pid}," in warning
+    with mounted_in_kernel(box, stack, lab):
+        box.start(shell(f"exec 3>{lab}/file && echo in && read line")).hear()
+        [warning] = box.run(f"weir unmount --force fs::{lab}").warnings
+        assert "files were open" in warning
+
+
+def test_a_lock_can_be_let_go_through_fuse_while_hundreds_wait_for_it(box, daemon):
+    lab = mount_point(box)
+    script = f"""
+import fcntl, threading, time
+holder, *others = (open("{lab}/file", "a") for _ in range(301))
+fcntl.flock(holder, fcntl.LOCK_EX)
+threads = [threading.Thread(target=fcntl.flock, args=(file, fcntl.LOCK_SH)) for file in others]
+for thread in threads: thread.start()
+time.sleep(0.5)
+print(sum(thread.is_alive() for thread in threads))
+fcntl.flock(holder, fcntl.LOCK_UN)
+"""
+    with mounted_in_kernel(box, file_stack(box, vfs=True), lab):
+        outcome = box.run([sys.executable, "-c", script])
+        assert (outcome.stdout, outcome.stderr) == ("300\n", "")
+
+
 @pytest.mark.parametrize(
     ("keys", "complaint"),
     [({"vfs": True}, "needs `backing: DIR`"), ({"backing": "/srv"}, "needs `vfs: true`")],

@@ -1,13 +1,19 @@
+#include <weir/text.hpp>
+
+#include "runtime/base/fields.hpp"
 #include "runtime/control/client.hpp"
 #include "runtime/stack/plan.hpp"
 #include "tools/weir/command.hpp"
+#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
 
 Result<int> unmount(const Arguments& arguments) {
   const MountName name = WEIR_TRY(parse_mount_name(*arguments.value("NAME")));
-  WEIR_TRY(control::call_daemon("unmount", Value::map({{"stack", name.text()}, {"force", arguments.has("--force")}})));
+  const Value params = Value::map({{"stack", name.text()}, {"force", arguments.has("--force")}});
+  const Value answer = WEIR_TRY(control::call_daemon("unmount", params));
+  for (const Value& warning : field_of(answer, "warnings").items) say("warning: " + printable(warning.text));
   return 0;
 }
 
