@@ -49,6 +49,14 @@ void take_lock(int descriptor, bool is_daemon) {
   if (!is_daemon) ::fcntl(descriptor, F_OFD_SETLK, &mark);
 }
 
+/// A sync of a file does not promise that its name survives. Some file systems cannot sync a directory.
+void sync_name(const std::string& path) {
+  const int directory = ::open(path.substr(0, path.rfind('/') + 1).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (directory < 0) return;
+  ::fsync(directory);
+  ::close(directory);
+}
+
 }  // namespace
 
 MemoryDevice::~MemoryDevice() {
@@ -114,6 +122,7 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
   Result<> examined = examine(options, is_new);
   if (!examined) close();
   if (!examined && is_new) ::unlink(path.c_str());
+  if (examined && is_new) sync_name(path);
   if (examined && is_new) executor.say("created the image " + in_quotes(path) + ", of " + to_text(geometry_.size));
   return examined;
 }

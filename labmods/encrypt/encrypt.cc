@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <weir/concurrent.hpp>
 #include <weir/key_value.hpp>
 #include <weir/module.hpp>
 #include <weir/text.hpp>
@@ -19,14 +20,18 @@ struct Encrypt final : kv::Transformer {
   static constexpr size_t least_secret = 32;
   static constexpr size_t most_secret = 4096;
   static constexpr size_t tag_size = crypto_aead_xchacha20poly1305_ietf_ABYTES;
+  /// A store with none that is encrypted among so many values is taken to have no key yet.
+  static constexpr size_t values_sampled = 256;
 
   struct Options {
     Located<std::string> key_file;
     bool accept_plain = false;
+    bool mix_keys = false;
 
     static constexpr auto fields = std::tuple{
         required_field("key_file", &Options::key_file, "The absolute path of a file of at least 32 random bytes"),
-        field("accept_plain", &Options::accept_plain, "Whether values that were stored unencrypted may be read")};
+        field("accept_plain", &Options::accept_plain, "Whether values that were stored unencrypted may be read"),
+        field("mix_keys", &Options::mix_keys, "Whether it may add to a store that was encrypted with other keys")};
   };
 
   struct Prefix {
@@ -35,6 +40,9 @@ struct Encrypt final : kv::Transformer {
     std::array<uint8_t, 7> fingerprint{};
     std::array<uint8_t, crypto_aead_xchacha20poly1305_ietf_NPUBBYTES> nonce{};
   };
+
+  /// Whether this key may be used to write to the store.
+  enum class Fit : uint8_t { unknown, right, wrong };
 
   Encrypt() : Transformer{kv::Transform::encrypt} {}
 
@@ -46,6 +54,7 @@ struct Encrypt final : kv::Transformer {
 
   Result<> start(Executor& given) {
     executor = &given;
+    fit = options.mix_keys ? Fit::right : Fit::unknown;
     if (sodium_init() < 0) return fail("libsodium cannot start");
     const std::string file = "the key file " + in_quotes(options.key_file.value);
     const int descriptor = ::open(options.key_file.value.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -74,7 +83,59 @@ struct Encrypt final : kv::Transformer {
     randombytes_buf(own.nonce.data(), own.nonce.size());
   }
 
-  Verdict submit(Request& request, Context& /*context*/) { return pass(*executor, request); }
+  Verdict submit(Request& request, Context& /*context*/) {
+    if (fit == Fit::right || (request.op != Op::write && request.op != Op::unlink)) return pass(*executor, request);
+    if (std::ranges::count(kv::Changes{request}.all(), kv::Change::Action::put, &kv::Change::action) == 0) {
+      // It may erase the last value of the other key.
+      fit = Fit::unknown;
+      return pass(*executor, request);
+    }
+    is_key_right(request).then([this, &request](bool is_right) {
+      // `pass` holds a write, and releases it itself.
+      if (is_right) std::ignore = pass(*executor, request);
+      if (!is_right) executor->release(request, done(-EKEYREJECTED));
+    });
+    return hold();
+  }
+
+  Task<bool> is_key_right(const Request& cause) {
+    co_await examining.lock();
+    if (fit == Fit::unknown) fit = co_await examine_store(cause);
+    const bool is_right = fit == Fit::right;
+    examining.unlock();
+    co_return is_right;
+  }
+
+  /// A key is wrong only if the store has values of others and none of its own, so a mixed store takes each of its
+  /// keys.
+  Task<Fit> examine_store(const Request& cause) const {
+    const Next next{*executor, &cause};
+    const kv::Buffer room{4 * kv::longest_key};
+    std::string its_key;
+    std::span<const std::byte> page;
+    bool has_other_key = false;
+    for (size_t seen = 0; has_other_key || seen < values_sampled; ++seen) {
+      if (page.empty()) {
+        const Request listing{
+            .kind = Kind::key_value, .op = Op::readdir, .size = {room.size()}, .data = room.bytes(), .target = its_key};
+        const int64_t filled = co_await next.send(listing);
+        if (filled <= 0) break;
+        page = room.bytes().first(static_cast<size_t>(filled));
+      }
+      its_key = kv::take_key(page);
+      if (its_key.empty()) break;
+      kv::Fetched stored;
+      const Request look{.kind = Kind::key_value, .op = Op::stat, .path = its_key, .fetched = &stored};
+      const int64_t result = co_await next.send(look);
+      Prefix prefix;
+      if (result < 0 || stored.form.outermost() != kv::Transform::encrypt || stored.value.size() < sizeof prefix)
+        continue;
+      std::memcpy(&prefix, stored.value.data(), sizeof prefix);
+      if (prefix.fingerprint == own.fingerprint) co_return Fit::right;
+      has_other_key = true;
+    }
+    co_return has_other_key ? Fit::wrong : Fit::right;
+  }
 
   static uint8_t* raw(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }
 
@@ -110,6 +171,8 @@ struct Encrypt final : kv::Transformer {
   Executor* executor = nullptr;
   std::array<uint8_t, crypto_aead_xchacha20poly1305_ietf_KEYBYTES> key{};
   Prefix own;
+  Fit fit = Fit::unknown;
+  TaskMutex examining;
   mutable std::atomic<uint64_t> count = 0;
 };
 

@@ -82,8 +82,16 @@ def test_a_wrong_key_and_a_missing_module_are_named(box):
     assert b"attack at dawn" not in (box.root / "store.img").read_bytes()
     wrong = kv(box, "get", key_stack(box, encrypt(box, b"w" * 32)), "secret", status=1)
     assert (wrong.stdout, '"secret"' in wrong.stderr, "another key" in wrong.stderr) == ("", True, True)
+    assert "another key" in kv(box, "put", key_stack(box, encrypt(box, b"w" * 32)), "new", stdin="x", status=1).stderr
+    assert kv(box, "list", key_stack(box, encrypt(box))).stdout == "secret\n"
     assert "has no `encrypt`" in kv(box, "get", key_stack(box), "secret", status=1).stderr
     assert "needs from 32" in kv(box, "list", key_stack(box, encrypt(box, b"short")), status=1).stderr
+
+
+def test_the_name_of_a_new_image_is_made_durable(box):
+    box.require("strace")
+    box.run(["strace", "-fyo", "calls", "-e", "trace=fsync", "weir", "kv", "put", key_stack(box), "key"], stdin="value")
+    assert f"<{box.root}>" in (box.work / "calls").read_text()
 
 
 def test_fsck_names_a_damaged_key_and_saves_the_rest(box):

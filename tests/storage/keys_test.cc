@@ -267,6 +267,39 @@ TEST(Transforms, AWrongKeyOrAMissingModuleIsAnError) {
   EXPECT_EQ(Rig(disk, right.module(", accept_plain: true") + labkvs).get("planted"), "in the clear");
 }
 
+TEST(Transforms, AWrongKeyCannotAddToAStoreUntilTheOtherKeysValuesAreGone) {
+  Disk disk{4_MiB};
+  const KeyFile right{1};
+  const KeyFile wrong{2};
+  const std::string below = "{type: checksum}, " + labkvs;
+  ASSERT_EQ(Rig(disk, labkvs).put("a plain one", "value"), 0);
+  ASSERT_EQ(Rig(disk, right.module() + below).apply({{"one", "1"}, {"two", "2"}}), 0);
+  Rig rig{disk, wrong.module() + below};
+  EXPECT_EQ(rig.put("new", "value"), -EKEYREJECTED);
+  EXPECT_EQ(rig.apply({{"one", std::nullopt}, {"two", "value"}}), -EKEYREJECTED);
+  EXPECT_EQ(rig.list(), (std::vector<std::string>{"a plain one", "one", "two"}));
+  EXPECT_EQ(rig.erase("one"), 0);
+  EXPECT_EQ(rig.put("new", "value"), -EKEYREJECTED);
+  EXPECT_EQ(rig.apply({{"two", std::nullopt}}), 0);
+  EXPECT_EQ(rig.put("new", "value"), 0);
+  EXPECT_EQ(rig.get("new"), "value");
+}
+
+TEST(Transforms, AStoreWithMixedKeysTakesEachOfThemAndNoOther) {
+  Disk disk{4_MiB};
+  const KeyFile first{1};
+  const KeyFile second{2};
+  const KeyFile third{3};
+  {
+    Rig rig{disk, first.module() + labkvs};
+    for (int number = 0; number < 1000; ++number) ASSERT_EQ(rig.put("key " + std::to_string(number), "value"), 0);
+  }
+  ASSERT_EQ(Rig(disk, second.module(", mix_keys: true") + labkvs).put("last", "value"), 0);
+  EXPECT_EQ(Rig(disk, first.module() + labkvs).put("more", "value"), 0);
+  EXPECT_EQ(Rig(disk, second.module() + labkvs).put("most", "value"), 0);
+  EXPECT_EQ(Rig(disk, third.module() + labkvs).put("none", "value"), -EKEYREJECTED);
+}
+
 TEST(Transforms, AValueThatWasAlteredOrPutUnderAnotherKeyIsAnError) {
   const KeyFile key{1};
   for (const std::string& module : {key.module(), std::string{"{type: checksum}, "}}) {
