@@ -14,8 +14,15 @@ namespace {
 
 constexpr Duration patience = 1s;
 constexpr size_t longest_answer = size_t{8} << 20U;
+constexpr size_t longest_complaint = 200;
 
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
+
+/// etcd 3.6 has only a `message`, earlier ones an `error` too, and a stream has the one within the other.
+const std::string& complaint_in(const Value& body) {
+  const Value& error = field_of(body, "error");
+  return error.is_scalar() ? error.text : field_of(error.is_map() ? error : body, "message").text;
+}
 
 Result<Value> body_of(const std::string& response, const std::string& reason) {
   const size_t end_of_head = response.find("\r\n\r\n");
@@ -23,7 +30,13 @@ Result<Value> body_of(const std::string& response, const std::string& reason) {
   Result<Value> body = parse_json(std::string_view{response}.substr(end_of_head));
   const std::string status = response.substr(0, response.find('\r'));
   if (body && status.find(" 200") != std::string::npos && body->find("error") == nullptr) return body;
-  return fail(printable(body && !field_of(*body, "error").text.empty() ? field_of(*body, "error").text : status));
+  if (body) return fail(printable(complaint_in(*body).empty() ? status : complaint_in(*body)));
+  if (status.find(" 404") != std::string::npos) {
+    return fail("it has no JSON gateway at /v3, which needs etcd 3.4 or later with `enable-grpc-gateway`");
+  }
+  // What etcd refuses before its gateway, it refuses in plain text.
+  const std::string text = response.substr(end_of_head + 4, longest_complaint);
+  return fail(printable(text.empty() ? status : status + ": " + text.substr(0, text.find('\n'))));
 }
 
 }  // namespace

@@ -49,7 +49,7 @@ Result<> calibrate_shares(Policies& policies, const Policies& earlier, const Nod
     }
     const std::string directory = share.calibrate_in.value_or(parse_mount_name(share.stack.value)->path);
     log("calibrating " + in_quotes(directory));
-    const Result<Calibration> measured = calibrate({.directory = directory});
+    const Result<Calibration> measured = calibrate({.directory = directory, .warn = log});
     if (!measured)
       return bad_input(share.written_capacity.where,
                        measured.error().message + "; `calibrate_in` names another directory");

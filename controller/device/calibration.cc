@@ -1,7 +1,8 @@
 #include "controller/device/calibration.hpp"
 
 #include <fcntl.h>
-#include <sys/statvfs.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 
 #include <atomic>
 #include <cmath>
@@ -33,13 +34,22 @@ std::vector<Block> noise(Bytes size) {
   return blocks;
 }
 
-Result<Descriptor> open_scratch(const CalibrationOptions& options) {
+Result<> examine_place(const CalibrationOptions& options) {
   const std::string place = in_quotes(options.directory.native());
-  struct statvfs space {};
-  if (::statvfs(options.directory.c_str(), &space) != 0) return system_failure("cannot calibrate " + place);
-  if (options.size.count > space.f_bavail * space.f_frsize / 2) {
+  struct statfs space {};
+  if (::statfs(options.directory.c_str(), &space) != 0) return system_failure("cannot calibrate " + place);
+  if (space.f_type == TMPFS_MAGIC || space.f_type == RAMFS_MAGIC) {
+    options.warn("warning: " + place + " is in memory, so there is no device to measure");
+  }
+  // Some file systems, ramfs too, report no size at all.
+  if (space.f_blocks > 0 && options.size.count > space.f_bavail * static_cast<uint64_t>(space.f_frsize) / 2) {
     return fail("a scratch file of " + to_text(options.size) + " would take over half of the free space in " + place);
   }
+  return {};
+}
+
+Result<Descriptor> open_scratch(const CalibrationOptions& options) {
+  const std::string place = in_quotes(options.directory.native());
   std::string name = options.directory / ".weir-calibrate-XXXXXX";
   Descriptor file{::open(options.directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
   if (!file && errno == EOPNOTSUPP && (file = Descriptor{::mkostemp(name.data(), O_CLOEXEC)})) ::unlink(name.c_str());
@@ -126,6 +136,7 @@ unsigned sufficient_depth(std::span<const DepthSample> samples) {
 
 Result<Calibration> calibrate(const CalibrationOptions& options) {
   if (options.size < sizes.back()) return fail("the scratch file needs at least 1MiB", Fault::bad_input);
+  WEIR_TRY(examine_place(options));
   auto next_step = [&, step = size_t{0}](const std::string& doing) mutable {
     options.progress(++step, 1 + depths.size() + 2 * sizes.size(), doing);
   };

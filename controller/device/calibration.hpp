@@ -38,6 +38,7 @@ struct CalibrationOptions {
   /// For each depth, and each size in each direction.
   Duration step_time = 250ms;
   std::function<void(size_t step, size_t steps, const std::string& doing)> progress = [](auto&&... /*unused*/) {};
+  std::function<void(const std::string& message)> warn = [](const std::string& /*message*/) {};
 };
 
 Result<Calibration> calibrate(const CalibrationOptions& options);

@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import socket
 import urllib.request
 import xml.etree.ElementTree as ElementTree
 
@@ -264,6 +265,34 @@ def test_calibrate_prints_a_model_that_a_bucket_takes_and_leaves_nothing(box):
     assert "18 of 18" in outcome.stderr
     modules = [bucket(rate=measured["capacity"], cost=measured["cost"])]
     box.run(["weir", "check", box.stack(*modules, {"type": "wfq", "cost": measured["cost"]})])
+
+
+def test_calibrate_warns_of_a_directory_in_memory(box):
+    assert "is in memory" in box.run("weir calibrate /dev/shm --size 1M --step 1ms", status=None).warnings[0]
+    if box.run("stat -f -c %T .").stdout != "tmpfs\n":
+        assert "in memory" not in box.run("weir calibrate . --size 1M --step 1ms", status=None).stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "body", "logged"),
+    [
+        ("429 Too Many Requests", '{"error": "space exceeded", "code": 8}', "space exceeded"),
+        ("429 Too Many Requests", '{"code": 8, "message": "space exceeded"}', "space exceeded"),
+        ("200 OK", '{"error": {"grpc_code": 14, "message": "no leader"}}', "no leader"),
+        ("400 Bad Request", "a CommonName is refused\n", "a CommonName is refused"),
+        ("404 Not Found", "404 page not found\n", "enable-grpc-gateway"),
+    ],
+)
+def test_the_reason_that_any_version_of_etcd_gives_is_logged(box, status, body, logged):
+    with socket.create_server(("127.0.0.1", 0)) as etcd:
+        etcd.settimeout(10)
+        url = f"http://127.0.0.1:{etcd.getsockname()[1]}"
+        file = policy_file(box, ETL | {"limit": "4M"})
+        controller = box.start(["weir", "controller", file, "--etcd", url, "--listen", "0"])
+        with etcd.accept()[0] as connection:
+            connection.recv(65536)
+            connection.sendall(f"HTTP/1.0 {status}\r\n\r\n{body}".encode())
+        assert logged in next(line for line in controller.stderr if "etcd at" in line)
 
 
 def test_sim_runs_a_policy_file_and_draws_it(box):

@@ -33,7 +33,7 @@ Result<Quantity> option_in(const Arguments& arguments, const std::string& name,
 }
 
 Result<int> calibrate(const Arguments& arguments) {
-  controller::CalibrationOptions options{.directory = *arguments.value("PATH"), .progress = show_progress};
+  controller::CalibrationOptions options{.directory = *arguments.value("PATH"), .progress = show_progress, .warn = say};
   options.size = WEIR_TRY(option_in(arguments, "--size", parse_bytes, options.size));
   options.step_time = WEIR_TRY(option_in(arguments, "--step", parse_duration, options.step_time));
   const controller::Calibration measured = WEIR_TRY(controller::calibrate(options));
