@@ -8,6 +8,7 @@
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/futex.hpp"
 #include "runtime/queued/inlet.hpp"
+#include "runtime/queued/mapping_guard.hpp"
 #include "runtime/stack/made_channels.hpp"
 #include "runtime/stack/stack_surroundings.hpp"
 #include "runtime/stack/statistics.hpp"
@@ -128,6 +129,10 @@ Result<> MountedStack::change(Plan plan) {
   Placement placement = placement_;
   placement.fit(plan);
   WEIR_TRY(state_.grow(placement.state_size()));
+  // A process that only hosts a stack keeps its own handling of signals.
+  if (surroundings_->is_daemon && !guards_.contains(state_.data())) {
+    guards_[state_.data()] = std::make_unique<MappingGuard>(std::span{state_.data(), state_.mapped_size()});
+  }
   std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
   const bool is_new_epoch = shape.has_value();
 

@@ -12,6 +12,7 @@ namespace weir {
 class Crew;
 class Engine;
 class Entrance;
+class MappingGuard;
 class StackSurroundings;
 class VfsDoor;
 struct Neighbourhood;
@@ -85,6 +86,8 @@ class MountedStack {
   uint32_t layer_;
   Clock& clock_;
   Segment state_;
+  /// One for each mapping of the state: the clients of an inline stack can cut its file short.
+  std::map<const std::byte*, std::unique_ptr<MappingGuard>> guards_;
   std::optional<Segment> shape_;
   uint32_t epoch_ = 0;
   Placement placement_;

@@ -46,6 +46,16 @@ def test_allowing_one_user_makes_nothing_world_writable(box, daemon):
     assert world_writable(box.weir_dir) == []
 
 
+def test_the_daemon_outlives_an_inline_stack_whose_memory_is_cut_short(box, daemon):
+    box.mount(allow={"user": "nobody"})
+    [state] = box.weir_dir.glob("stack-*.state")
+    box.run(as_user(NOBODY, ["truncate", "-s0", state]))
+    box.run("weir stats")
+    box.run(["weir", "unmount", box.mount_name])
+    box.mount(allow={"user": "nobody"})
+    assert bytes_counted_for_nobody(box) == 1000
+
+
 def test_a_user_who_may_use_a_stack_may_neither_unmount_it_nor_mount_another(box, daemon):
     box.mount(allow={"user": "*"})
     box.run(as_user(NOBODY, ["weir", "unmount", box.mount_name]), status=1)
