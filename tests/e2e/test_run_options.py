@@ -4,6 +4,7 @@ import pytest
 
 from harness.commands import python, shell, weir_run
 from harness.modules import bucket, classifier, rule
+from harness.stores import file_stack, mount_point, write_stack
 from harness.timing import AT_ONCE, least_seconds
 from harness.units import KIB, MIB
 
@@ -97,6 +98,12 @@ def test_a_path_that_does_not_exist_is_an_error(box):
 def test_a_path_under_which_nothing_was_touched_gets_a_warning(box):
     [warning] = box.run("weir run --limit 1M --path a/inner -- cat b/file").warnings
     assert "a/inner" in warning
+
+
+def test_a_stack_on_a_missing_directory_gets_a_warning_unless_it_holds_the_files(box):
+    missing = write_stack(box, "missing", f"fs::{mount_point(box)}", [{"type": "passthrough"}])
+    assert "governs nothing" in box.run(weir_run(["--stack", missing], "true")).stderr
+    assert "governs nothing" not in box.run(weir_run(["--stack", file_stack(box)], "true")).stderr
 
 
 def test_with_no_limit_no_stack_and_no_daemon_it_fails_and_names_both_remedies(box):
