@@ -91,6 +91,12 @@ TEST(Controller, SpareGoesInProportionToMinimumsOrEqually) {
   }
 }
 
+TEST(Controller, AStepOfPriorityIsWorthSixteenTimesTheSpare) {
+  Cluster cluster{must(read("{name: x, priority: high}, {name: y}, {name: z, priority: low}"))};
+  for (const char* channel : {"x", "y", "z"}) cluster.add(channel);
+  EXPECT_THAT(cluster.run(), are_near({938, 59, 4}));
+}
+
 TEST(Controller, AnIdleTenantThatWakesHasItsMinimumWithinTwoIntervals) {
   Cluster cluster{must(read("{name: x, min: 100M}, {name: y, min: 900M}"))};
   cluster.add("x");
