@@ -1,6 +1,7 @@
 #include "controller/cluster/etcd.hpp"
 
 #include <openssl/evp.h>
+#include <openssl/ssl.h>
 
 #include <algorithm>
 #include <sstream>
@@ -44,7 +45,11 @@ Result<Value> body_of(const std::string& response, const std::string& reason) {
 Result<Etcd> Etcd::create(Loop& loop, const EtcdOptions& options) {
   Etcd etcd{loop, options.prefix};
   std::optional<Tls> tls = WEIR_TRY(Tls::load_if_given(options.certificates));
-  if (tls) tls->checks_host_name = true;
+  if (tls) {
+    tls->checks_host_name = true;
+    // etcd 3.5 has no TLS 1.3 before 3.5.8.
+    SSL_CTX_set_min_proto_version(tls->context.get(), TLS1_2_VERSION);
+  }
   for (const std::string& urls : options.urls) {
     std::istringstream list{urls};
     for (std::string url; std::getline(list, url, ',');) {

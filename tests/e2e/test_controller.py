@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import ssl
 import urllib.request
 import xml.etree.ElementTree as ElementTree
 
@@ -293,6 +294,21 @@ def test_the_reason_that_any_version_of_etcd_gives_is_logged(box, status, body, 
             connection.recv(65536)
             connection.sendall(f"HTTP/1.0 {status}\r\n\r\n{body}".encode())
         assert logged in next(line for line in controller.stderr if "etcd at" in line)
+
+
+def test_an_etcd_that_has_only_tls_1_2_is_reached(box):
+    box.require("openssl")
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key.pem"
+    box.run(f"openssl req -x509 {key} -out cert.pem -subj /CN=etcd -addext subjectAltName=IP:127.0.0.1")
+    (box.work / "ca.pem").symlink_to("cert.pem")
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.maximum_version = ssl.TLSVersion.TLSv1_2
+    tls.load_cert_chain(box.work / "cert.pem", box.work / "key.pem")
+    with socket.create_server(("127.0.0.1", 0)) as etcd:
+        etcd.settimeout(10)
+        box.start(f"weir daemon --etcd https://127.0.0.1:{etcd.getsockname()[1]} --etcd-certificates {box.work}")
+        with tls.wrap_socket(etcd.accept()[0], server_side=True) as connection:
+            assert connection.recv(65536).startswith(b"POST /v3/kv/range")
 
 
 def test_sim_runs_a_policy_file_and_draws_it(box):
