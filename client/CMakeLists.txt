@@ -2,6 +2,8 @@
 file(GLOB native_sources CONFIGURE_DEPENDS native/*.cc ../labmods/kvs_api/*.cc)
 add_library(weir_native OBJECT ${native_sources})
 target_link_libraries(weir_native PUBLIC weir_runtime)
+# Clang 14 takes the parentheses that a fold of one comparison must have for a slip.
+target_compile_options(weir_native PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-parentheses-equality>)
 add_library(weir SHARED)
 target_link_libraries(weir PRIVATE weir_native weir_runtime weir_modules)
 target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
