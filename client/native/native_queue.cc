@@ -16,6 +16,9 @@ static_assert(sizeof(weir_request) == 64);
 constexpr size_t tags_size = 192;
 /// A description has 32 bits for where its text is.
 constexpr size_t largest_buffer = (3_GiB).count;
+constexpr size_t long_queue = 64;
+/// About a microsecond.
+constexpr uint64_t gathering_ticks = 2'500;
 
 size_t text_size_of(const Source& source) {
   if (source.facts.holds_files) return tags_size + size_t{2} * PATH_MAX;
@@ -86,11 +89,14 @@ int NativeQueue::submit(std::span<const weir_request> requests) {
   int taken = 0;
   int error = 0;
   for (const weir_request& request : requests.first(std::min(requests.size(), free_slots_.size()))) {
-    Description description{.offset = request.offset,
-                            .size = request.size,
-                            .slot = free_slots_.back(),
-                            .device_queue = static_cast<uint16_t>(request.device_queue),
-                            .op = static_cast<Op>(request.op)};
+    if (requests.size() > 1) prefetch_to_write(&end_.rings().submission(end_.pushed() + 4));
+    Description& description = end_.next_description();
+    description = {};
+    description.offset = request.offset;
+    description.size = request.size;
+    description.slot = free_slots_.back();
+    description.device_queue = static_cast<uint16_t>(request.device_queue);
+    description.op = static_cast<Op>(request.op);
     if (request.op != WEIR_DISCARD && request.size > 0) {
       description.data = reinterpret_cast<uintptr_t>(request.data) - reinterpret_cast<uintptr_t>(buffer().data());
       if (description.data > buffer_size_ || request.size > buffer_size_ - description.data) {
@@ -104,9 +110,9 @@ int NativeQueue::submit(std::span<const weir_request> requests) {
       error = add_text(description, {request.key, request.key_size}, context, thread);
     }
     if (error != 0) break;
-    tags_[description.slot] = request.tag;
+    tags_[free_slots_.back()] = request.tag;
     free_slots_.pop_back();
-    end_.push(description);
+    end_.push_next();
     ++taken;
   }
   if (taken == 0) return error;
@@ -118,6 +124,9 @@ int NativeQueue::reap(std::span<weir_completion> room, uint32_t least, Duration 
   if (forks_ != fork_count()) return failure(ClientEnd::Wait::closed);
   const bool is_timed = timeout != Duration::max() && least > 0;
   const Instant start = is_timed ? std::chrono::steady_clock::now() : Instant{};
+  // A look at the ring takes its cache line from the worker that is filling it, which stalls. So a caller that has
+  // caught up with a long queue lets answers gather first.
+  if (has_caught_up_ && least > 0 && tags_.size() - free_slots_.size() >= long_queue) Spin::idle_for(gathering_ticks);
   size_t count = 0;
   for (ClientEnd::Wait wait = ClientEnd::Wait::ready; count < room.size() && !is_idle();) {
     if (end_.has_answer()) {
@@ -135,6 +144,7 @@ int NativeQueue::reap(std::span<weir_completion> room, uint32_t least, Duration 
       wait = end_.wait(is_timed ? timeout - (std::chrono::steady_clock::now() - start) : timeout, source_->patience);
     }
   }
+  has_caught_up_ = count < room.size();
   if (pipe_) rearm_pipe();
   return static_cast<int>(count);
 }

@@ -48,6 +48,7 @@ class NativeQueue {
   std::vector<uint64_t> tags_;
   std::vector<uint16_t> free_slots_;
   Descriptor pipe_;
+  bool has_caught_up_ = false;
 };
 
 }  // namespace weir::native

@@ -11,6 +11,8 @@ namespace {
 
 constexpr unsigned most_registered = 1024;
 constexpr int unregistered = -1;
+/// The device sees nothing of a submission until all of it is prepared, and so starts sooner on small ones.
+constexpr unsigned direct_batch = 4;
 
 class Uring final : public KernelInterface {
  public:
@@ -39,7 +41,11 @@ class Uring final : public KernelInterface {
 
   bool poll() override {
     reap();
-    for (; !waiting_.empty() && in_kernel_ < depth; ++in_kernel_, waiting_.pop_front()) prepare(*waiting_.front());
+    const bool is_direct = device_.geometry().alignment > 1_B;
+    for (; !waiting_.empty() && in_kernel_ < depth; ++in_kernel_, waiting_.pop_front()) {
+      if (is_direct && io_uring_sq_ready(&ring_) == direct_batch) io_uring_submit(&ring_);
+      prepare(*waiting_.front());
+    }
     // What the kernel has no room for stays in the ring, for the next poll.
     if (io_uring_sq_ready(&ring_) > 0) {
       io_uring_submit(&ring_);

@@ -33,15 +33,24 @@ class ClientEnd {
 
   /// The caller owns the description's slot. `ring` follows a batch.
   void push(const Description& description) {
-    Submission& entry = rings_.submission(++pushed_);
-    entry.description = description;
-    entry.number.store(pushed_, std::memory_order_release);
+    next_description() = description;
+    push_next();
+  }
+
+  /// For filling in where it lies: a copy of what was just written waits for all earlier stores, which here miss.
+  [[nodiscard]] Description& next_description() const { return rings_.submission(pushed_ + 1).description; }
+  void push_next() {
+    ++pushed_;
+    rings_.submission(pushed_).number.store(pushed_, std::memory_order_release);
   }
 
   void ring() const {
     QueueHeader& header = *rings_.header;
     const uint32_t listener = header.listener.exchange(bell::nobody);
-    if (listener == bell::thread) futex_wake(header.listener);
+    if (listener == bell::thread) {
+      header.waking_cpu.store(Spin::cpu() + 1, std::memory_order_relaxed);
+      futex_wake(header.listener);
+    }
     if (listener == bell::watcher) {
       ++header.sentry_bell;
       futex_wake(header.sentry_bell);

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cstring>
 
 namespace weir {
 namespace {
@@ -14,12 +13,14 @@ constexpr uint32_t batch_size = 32;
 /// The kernel moves less than this in one call, so no client can put a limit further in debt.
 constexpr uint64_t largest_transfer = (2_GiB).count;
 
-Description copy_of(const Submission& entry) {
-  Description description;
-  std::memcpy(&description, &entry.description, sizeof description);
-  // Or the compiler might read a member from the ring again after it was checked.
-  asm volatile("" : : : "memory");
-  return description;
+/// By words: a load that spans two recent stores waits for all before them, and those to a ring miss the cache.
+/// Being volatile, the ring is not read again after a member was checked.
+void copy(const Description& from, Description& to) {
+  using Word [[gnu::may_alias]] = uint64_t;
+#pragma GCC unroll 8
+  for (size_t index = 0; index < sizeof(Description) / sizeof(Word); ++index) {
+    reinterpret_cast<Word*>(&to)[index] = reinterpret_cast<const volatile Word*>(&from)[index];
+  }
 }
 
 bool fits(std::span<std::byte> buffers, uint64_t offset, uint64_t size) {
@@ -34,6 +35,7 @@ Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void>
       owner_{std::move(owner)},
       caller_{owner_.user, owner_.group, owner_.pid, owner_.other_groups, owner_.program, owner_.resolved_program,
               owner_.job,  {},           {},         owner_.account},
+      blank_{.caller = &caller_, .id = {id_, 0}},
       rings_{rings},
       memory_{std::move(memory)},
       engine_{std::move(engine)},
@@ -72,7 +74,8 @@ void Queue::take(uint32_t most) {
     const uint64_t number = taken() + 1;
     const Submission& entry = rings_.submission(number);
     if (entry.number.load(std::memory_order_acquire) != number) return;
-    const Description description = copy_of(entry);
+    Description description;
+    copy(entry.description, description);
     if (count > 0) __builtin_prefetch(&rings_.submission(number + 4));
     if (description.slot >= rings_.depth) return shut(QueueState::dropped);
 
@@ -82,7 +85,7 @@ void Queue::take(uint32_t most) {
     if (job != nullptr && !(is_report && is_granted)) return shut(QueueState::dropped);
     if (!is_report) {
       Submission& record = rings_.records[description.slot];
-      record.description = description;
+      copy(description, record.description);
       record.number.store(number, std::memory_order_release);
     }
     header().taken.store(number, std::memory_order_release);
@@ -99,17 +102,18 @@ void Queue::take(uint32_t most) {
 
 void Queue::accept(uint64_t number, const Description& description, bool is_replayed) {
   Job& job = engine_->new_job();
-  static_cast<Request&>(job) = {.kind = engine_->kind(),
-                                .op = description.op,
-                                .size = {description.size},
-                                .caller = &caller_,
-                                .offset = description.offset,
-                                .argument = description.argument,
-                                .flags = description.flags,
-                                .device_queue = description.device_queue,
-                                .asks_permission = description.message != Message::request,
-                                .is_replayed = is_replayed,
-                                .id = {id_, number}};
+  // Member by member: an initializer is built on the stack and copied, which stalls as in `copy`.
+  static_cast<Request&>(job) = blank_;
+  job.kind = engine_->kind();
+  job.op = description.op;
+  job.size = {description.size};
+  job.offset = description.offset;
+  job.argument = description.argument;
+  job.flags = description.flags;
+  job.device_queue = description.device_queue;
+  job.asks_permission = description.message != Message::request;
+  job.is_replayed = is_replayed;
+  job.id.number = number;
   job.origin = this;
   job.slot = description.slot;
   slots_[job.slot] = &job;
@@ -157,6 +161,7 @@ int Queue::describe(Job& job, const Description& description) {
 /// The order of these writes is what take_up relies on.
 void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
   Completion& entry = rings_.completion(++completed_);
+  if (rings_.depth > 16) prefetch_to_write(&rings_.completion(completed_ + 8));
   entry.slot = slot;
   entry.is_grant = is_grant ? 1 : 0;
   entry.result = result;
@@ -203,7 +208,8 @@ void Queue::take_up() {
   std::vector<std::pair<uint64_t, Description>> unfinished;
   for (uint32_t slot = 0; slot < rings_.depth; ++slot) {
     const uint64_t number = rings_.records[slot].number;
-    const Description description = copy_of(rings_.records[slot]);
+    Description description;
+    copy(rings_.records[slot].description, description);
     // One beyond `taken` is still in the ring.
     if (number != 0 && number <= taken() && description.message != Message::granted && description.slot == slot) {
       unfinished.emplace_back(number, description);

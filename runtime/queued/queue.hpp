@@ -74,6 +74,8 @@ class Queue final : public Origin, public std::enable_shared_from_this<Queue> {
   uint64_t id_;
   Owner owner_;
   Caller caller_;
+  /// What all its requests have in common.
+  Request blank_;
   Rings rings_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<Engine> engine_;

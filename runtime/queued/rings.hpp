@@ -64,6 +64,9 @@ struct Completion {
   int64_t result;
 };
 
+/// The compiler's own would fetch the line only to be shared.
+inline void prefetch_to_write(const void* address) { asm("prefetchw (%0)" : : "r"(address)); }
+
 enum class QueueState : uint32_t { open, unmounted, dropped };
 
 /// The values of QueueHeader::listener and ::sleeper. Each side changes the word by an exchange before it looks at a
@@ -83,6 +86,8 @@ struct QueueHeader {
 
   alignas(64) std::atomic<uint32_t> listener;
   std::atomic<uint32_t> sentry_bell;
+  /// One more than the core from which the client last woke a worker; 0 if it has not said.
+  std::atomic<uint32_t> waking_cpu;
 
   alignas(64) std::atomic<uint32_t> sleeper;
   /// The runtime's positions, kept here for its successor.

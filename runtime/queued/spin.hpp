@@ -9,11 +9,25 @@ namespace weir {
 /// a long one now and then to find out whether that has changed.
 class Spin {
  public:
+  /// About 100 µs, which covers waking the other side.
+  static constexpr uint64_t usual_ticks = 250'000;
+
   static uint64_t ticks() { return __builtin_ia32_rdtsc(); }
+
+  /// Linux keeps the number of the core in the low bits of this register.
+  static uint32_t cpu() {
+    uint32_t word = 0;
+    __builtin_ia32_rdtscp(&word);
+    return word & 0xfffU;
+  }
+
+  static void idle_for(uint64_t duration) {
+    for (const uint64_t start = ticks(); ticks() - start < duration;) __builtin_ia32_pause();
+  }
 
   /// Calls `is_ready` until it is true, or it is time to sleep.
   template <class IsReady>
-  bool until(IsReady is_ready) {
+  bool until(IsReady is_ready, uint64_t long_ticks = usual_ticks) {
     const bool is_long = misses_ < tolerated_misses || misses_ % probe_interval == 0;
     const uint64_t start = ticks();
     do {
@@ -30,8 +44,7 @@ class Spin {
   }
 
  private:
-  /// About 100 µs, which covers waking the other side, and 2 µs.
-  static constexpr uint64_t long_ticks = 250'000;
+  /// About 2 µs.
   static constexpr uint64_t short_ticks = 5'000;
   static constexpr int looks_per_reading = 8;
   static constexpr uint32_t tolerated_misses = 4;

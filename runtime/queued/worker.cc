@@ -14,6 +14,8 @@ namespace {
 /// About 20 ms, and 1 ms.
 constexpr uint64_t cooling_ticks = 50'000'000;
 constexpr uint64_t tidying_ticks = 2'500'000;
+/// About 500 µs. A device tends to finish its requests together, and stands idle while the worker wakes.
+constexpr uint64_t device_ticks = 1'250'000;
 /// A sleep runs over by about this much, so the last stretch before a timer is spun.
 constexpr Duration wake_up_time = 60us;
 
@@ -63,8 +65,9 @@ void Worker::wake() {
 
 void Worker::run() {
   while (!is_stopping_.load(std::memory_order_relaxed)) {
-    if (work() || spin_.until([this] { return work(); })) continue;
-    sleep();
+    if (work()) continue;
+    const bool awaits_device = std::ranges::any_of(engines_, &Engine::is_polling);
+    if (!spin_.until([this] { return work(); }, awaits_device ? device_ticks : Spin::usual_ticks)) sleep();
   }
 }
 
@@ -170,7 +173,12 @@ void Worker::sleep() {
   is_asleep_ = true;
   if (!has_work && signal_ == signal) bells_.wait(time);
   is_asleep_ = false;
-  for (const Hot& hot : hot_) hot.queue->header().listener.exchange(bell::nobody);
+  for (const Hot& hot : hot_) {
+    QueueHeader& header = hot.queue->header();
+    const bool has_rung = header.listener.exchange(bell::nobody) == bell::nobody;
+    // Among several busy clients, another core is no better.
+    if (has_rung && hot_.size() == 1) elbow_room_.note_wake_from(header.waking_cpu.load(std::memory_order_relaxed) - 1);
+  }
 }
 
 }  // namespace weir

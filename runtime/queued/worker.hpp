@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "runtime/queued/elbow_room.hpp"
 #include "runtime/queued/futex_set.hpp"
 #include "runtime/queued/queue.hpp"
 #include "runtime/queued/spin.hpp"
@@ -50,6 +51,7 @@ class Worker {
   std::vector<std::shared_ptr<Engine>> engines_;
   FutexSet bells_;
   Spin spin_;
+  ElbowRoom elbow_room_;
   uint64_t tidied_at_ = 0;
   std::atomic<uint64_t> busy_ticks_ = 0;
 
