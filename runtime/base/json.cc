@@ -1,12 +1,16 @@
 #include "runtime/base/json.hpp"
 
-#include <nlohmann/json.hpp>
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+
 #include <weir/text.hpp>
 
 #include "runtime/base/tree.hpp"
 
 namespace weir {
 namespace {
+
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 Position position_in(std::string_view text, size_t offset) {
   const std::string_view before = text.substr(0, offset);
@@ -15,42 +19,42 @@ Position position_in(std::string_view text, size_t offset) {
           static_cast<uint32_t>(before.size() - line_start + 1)};
 }
 
-/// Receives nlohmann's SAX events.
-class TreeBuilder {
- public:
-  TreeBuilder(std::string_view source, FunctionRef<bool(Value&)> takes) : source_{source}, takes_{takes} {}
+std::string cause_of(rapidjson::ParseErrorCode code, std::string_view rest) {
+  if (code == rapidjson::kParseErrorValueInvalid || code == rapidjson::kParseErrorDocumentEmpty) {
+    if (rest.empty()) return "unexpected end";
+    return "unexpected '" + printable(rest.substr(0, std::max<size_t>(character_length(rest), 1))) + "'";
+  }
+  std::string cause = rapidjson::GetParseError_En(code);
+  cause.front() = static_cast<char>(std::tolower(cause.front()));
+  cause.pop_back();
+  return cause;
+}
 
-  bool null() { return put({}); }
-  bool boolean(bool scalar) { return put(scalar); }
-  bool number_integer(int64_t scalar) { return put(scalar); }
-  bool number_unsigned(uint64_t scalar) { return put(scalar); }
-  bool number_float(double /*rounded*/, const std::string& written) {
-    Value number{written};
-    number.type = Value::Type::number;
-    return put(std::move(number));
+/// The library lets an escaped second half of a pair through on its own.
+bool has_surrogate(std::string_view text) {
+  for (size_t at = 0; (at = text.find('\xed', at)) != std::string_view::npos; ++at) {
+    if (character_length(text.substr(at)) == 0) return true;
   }
-  bool string(std::string& scalar) { return put(scalar); }
-  static bool binary(nlohmann::json::binary_t& /*never in JSON text*/) { return false; }
-  bool key(std::string& name) {
-    key_ = name;
-    return true;
+  return false;
+}
+
+class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
+ public:
+  explicit TreeBuilder(FunctionRef<bool(Value&)> takes) : takes_{takes} {}
+
+  // NOLINTBEGIN(readability-identifier-naming): the library calls these.
+  bool Null() { return put(Value::Type::null, ""); }
+  bool Bool(bool scalar) { return put(Value::Type::boolean, scalar ? "true" : "false"); }
+  bool RawNumber(const char* text, unsigned size, bool /*copy*/) { return put(Value::Type::number, {text, size}); }
+  bool String(const char* text, unsigned size, bool /*copy*/) {
+    return check({text, size}) && put(Value::Type::text, {text, size});
   }
-  bool start_object(size_t /*size*/) { return open(Value::map()); }
-  bool start_array(size_t /*size*/) { return open(Value::list()); }
-  bool end_object() { return close(); }
-  bool end_array() { return close(); }
-  bool parse_error(size_t characters_read, const std::string& /*token*/, const nlohmann::json::exception& error) {
-    // The library's text is "[its code] where: cause; last read: a token of any length".
-    std::string_view cause = error.what();
-    cause = cause.substr(0, cause.find("; last read"));
-    for (const std::string_view separator : {"] ", " - "}) {
-      if (const size_t at = cause.find(separator); at != std::string_view::npos)
-        cause.remove_prefix(at + separator.size());
-    }
-    constexpr size_t longest_cause = 160;
-    return refuse(bad_input(position_in(source_, std::max<size_t>(characters_read, 1) - 1),
-                            "not valid JSON: " + printable(cause.substr(0, longest_cause))));
-  }
+  bool Key(const char* text, unsigned size, bool /*copy*/) { return check(key_ = {text, size}); }
+  bool StartObject() { return open(Value::Type::map); }
+  bool StartArray() { return open(Value::Type::list); }
+  bool EndObject(unsigned /*size*/) { return close(); }
+  bool EndArray(unsigned /*size*/) { return close(); }
+  // NOLINTEND(readability-identifier-naming)
 
   Result<Value> take() { return std::move(result_); }
 
@@ -60,11 +64,15 @@ class TreeBuilder {
     return false;
   }
 
-  bool open(Value container) {
+  bool check(std::string_view text) {
+    return !has_surrogate(text) || refuse(bad_input({}, "not valid JSON: half of a surrogate pair"));
+  }
+
+  bool open(Value::Type type) {
     if (open_.size() == max_nesting) {
       return refuse(bad_input({}, "JSON is nested more than " + std::to_string(max_nesting) + " deep"));
     }
-    push(std::move(container));
+    push(type);
     open_.push_back(values_.size());
     return true;
   }
@@ -81,14 +89,16 @@ class TreeBuilder {
     return finish_value();
   }
 
-  bool put(Value&& value) {
-    push(std::move(value));
+  bool put(Value::Type type, std::string_view text) {
+    push(type).text.append(text);
     return finish_value();
   }
 
-  void push(Value&& value) {
-    values_.emplace_back(std::move(value)).key = key_;
-    key_.clear();
+  Value& push(Value::Type type) {
+    Value& value = values_.emplace_back();
+    value.type = type;
+    value.key.append(std::exchange(key_, {}));
+    return value;
   }
 
   bool finish_value() {
@@ -97,13 +107,12 @@ class TreeBuilder {
     return true;
   }
 
-  std::string_view source_;
   FunctionRef<bool(Value&)> takes_;
   /// Each open container, followed by its items so far. It gets them when it closes, in one allocation.
   std::vector<Value> values_;
   /// Where the items of each begin.
   std::vector<size_t> open_;
-  std::string key_;
+  std::string_view key_;
   Result<Value> result_;
 };
 
@@ -184,9 +193,19 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     return bad_input(position_in(text, nul), "not valid JSON: a NUL character");
   }
-  TreeBuilder builder{text, takes};
-  nlohmann::json::sax_parse(text.begin(), text.end(), &builder);
-  return builder.take();
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  // It checks UTF-8 by whole characters, and so may look a few bytes past the end.
+  std::string copy;
+  copy.reserve(text.size() + 4);
+  copy.append(text).append(4, '\0');
+  rapidjson::InsituStringStream stream{copy.data()};
+  TreeBuilder builder{takes};
+  constexpr unsigned flags =
+      rapidjson::kParseInsituFlag | rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNumbersAsStringsFlag;
+  const rapidjson::ParseResult result = rapidjson::Reader{}.Parse<flags>(stream, builder);
+  if (!result.IsError() || result.Code() == rapidjson::kParseErrorTermination) return builder.take();
+  const size_t offset = std::min(result.Offset(), text.size());
+  return bad_input(position_in(text, offset), "not valid JSON: " + cause_of(result.Code(), text.substr(offset)));
 }
 
 void append_json(std::string& out, const Value& value) { append_value(out, value, JsonStyle::compact, 0); }

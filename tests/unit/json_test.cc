@@ -24,10 +24,18 @@ TEST(Json, WhatItCannotHoldIsReplaced) {
 
 TEST(Json, BadTextGetsItsPlace) {
   EXPECT_THAT(error_of(parse_json("{\n  \"a\": }")), StartsWith("2:8: not valid JSON: unexpected '}'"));
-  for (const std::string_view text : {"", "{} {}", "[1,]", "1e999", "\"\xff\""}) {
+  for (const std::string_view text :
+       {"", "{} {}", "[1,]", "1e999", "\"\xff\"", "\"\xf0", R"("\udc00")", R"({"\ud800":1})", "01", "1.", "-", "nul"}) {
     EXPECT_THAT(error_of(parse_json(text)), HasSubstr("not valid JSON")) << text;
   }
   EXPECT_THAT(error_of(parse_json(std::string_view{"{}\0x", 4})), HasSubstr("NUL"));
+}
+
+TEST(Json, ReadsEscapesAndAByteOrderMark) {
+  EXPECT_EQ(must(parse_json("\xef\xbb\xbf"
+                            R"("\u00e9\ud83d\ude00\u0000\ud7ff")"))
+                .text,
+            std::string("é😀\0\xed\x9f\xbf", 10));
 }
 
 TEST(Json, DuplicateKeysAndDeepNestingAreRefused) {
