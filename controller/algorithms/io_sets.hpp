@@ -46,6 +46,12 @@ class IoSets {
     double queued_at = 0;
     std::optional<double> holds_since;
     double phase_bytes = 0;
+    double last_phase_bytes = 0;
+    /// Its last two phases moved the same, and this one has not outgrown them.
+    bool is_regular = false;
+    double fraction_in_turn = 0;
+    /// The part of the next step for which it will need its turn.
+    double part_needed = 1;
     unsigned phase_count = 0;
     double mean_period = 0;
   };
@@ -58,9 +64,11 @@ class IoSets {
 
  private:
   void take_turns(double now);
+  [[nodiscard]] std::map<std::string, double> divide(const Job* left_out) const;
 
   std::map<std::string, Job> jobs_;
   std::map<std::string, double> fractions_;
+  double observed_at_ = 0;
 };
 
 }  // namespace weir::controller

@@ -158,6 +158,28 @@ TEST(IoSets, OneJobOfASetRunsAtATimeAndSetsShareByPriority) {
   EXPECT_GT(sets.fractions().at("late"), 0.5);
 }
 
+TEST(IoSets, TheEndOfARegularPhaseIsForeseenAndALongerOneKeepsItsPlace) {
+  IoSets sets;
+  std::vector<IoSets::Activity> jobs{{"regular", 0, false, 10}, {"next", 0, false, 10}};
+  double now = 0;
+  const auto fraction_after = [&](double bytes, bool is_active = true) {
+    std::tie(jobs[0].bytes, jobs[0].is_active) = std::pair{bytes, is_active};
+    sets.observe(++now, jobs, {.capacity = 100, .phase_gap = 0, .longest_phase = 60});
+    EXPECT_NEAR(sets.fractions().at("regular") + sets.fractions().at("next"), 1, slack);
+    return sets.fractions().at("regular");
+  };
+  for (int phase = 0; phase < 2; ++phase) {
+    for (const double bytes : {100, 100, 40}) EXPECT_EQ(fraction_after(bytes), 1);
+    fraction_after(0, false);
+  }
+  EXPECT_EQ(fraction_after(100), 1);
+  jobs[1].is_active = true;
+  EXPECT_NEAR(fraction_after(100), 0.5, slack) << "40 are left, and a quarter more is its margin";
+  EXPECT_EQ(fraction_after(40), 0);
+  EXPECT_EQ(fraction_after(0), 1) << "it waits, so this phase is longer";
+  EXPECT_EQ(fraction_after(100), 1);
+}
+
 TEST(IoSets, AShortSilenceEndsNoPhaseAndCostsNoPlace) {
   IoSets sets;
   std::vector<IoSets::Activity> jobs{{"first", 0, true, 10}, {"second", 0, false, 10}};
