@@ -1,5 +1,7 @@
 #include "controller/cluster/nodes.hpp"
 
+#include <poll.h>
+
 #include <weir/text.hpp>
 
 #include "controller/cluster/uplink.hpp"
@@ -15,6 +17,11 @@ constexpr Duration retry_interval = 100ms;
 constexpr Duration longest_hello = 5s;
 /// A node that is refused dials five times a second.
 constexpr Duration complaint_interval = 10s;
+
+bool has_hung_up(const Descriptor& socket) {
+  pollfd state{socket.get(), POLLRDHUP, 0};
+  return ::poll(&state, 1, 0) > 0;
+}
 
 void refuse(Connection& connection, const std::string& reason) {
   connection.send(to_json(Value::map({{"jsonrpc", "2.0"}, {"error", Value::map({{"message", reason}})}})) + '\n');
@@ -61,22 +68,33 @@ void Nodes::connect_local(const std::filesystem::path& directory, bool has_compl
 
 Result<Address> Nodes::listen(const Address& address, const std::optional<Tls>& tls) {
   const auto accept = [this, tls](Descriptor socket) {
-    const std::shared_ptr<Connection> connection = loop_.adopt(std::move(socket), tls);
-    const auto has_greeted = std::make_shared<bool>(false);
-    connection->on_line = [this, has_greeted, weak = std::weak_ptr{connection}](std::string_view line) {
-      // Later, since it replaces the handler that is running. A daemon says nothing more until it is asked.
-      if (!std::exchange(*has_greeted, true))
-        loop_.post([this, own = weak.lock(), text = std::string{line}] { greet(own, text); });
-    };
-    connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
-      complain("a node could not join: " + reason +
-               (has_tls ? "; has it --certificates from the same authority?" : ""));
-    };
-    loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
-      if (const auto open = weak.lock(); open && !*has_greeted) open->close();
-    });
+    arrivals_.push_back(std::move(socket));
+    if (arrivals_.size() == 1) loop_.post([this, tls] { admit_latest(tls); });
   };
   return loop_.listen(address, accept, tls.has_value());
+}
+
+/// All nodes dial a new leader at once, and each waits only so long. Taking them together, or in order, would spend
+/// every handshake on one that is about to give up; so they go one to a turn of the loop, the latest first.
+void Nodes::admit_latest(const std::optional<Tls>& tls) {
+  while (!arrivals_.empty() && has_hung_up(arrivals_.front())) arrivals_.pop_front();
+  if (arrivals_.empty()) return;
+  const std::shared_ptr<Connection> connection = loop_.adopt(std::move(arrivals_.back()), tls);
+  arrivals_.pop_back();
+  if (!arrivals_.empty()) loop_.post([this, tls] { admit_latest(tls); });
+
+  const auto has_greeted = std::make_shared<bool>(false);
+  connection->on_line = [this, has_greeted, weak = std::weak_ptr{connection}](std::string_view line) {
+    // Later, since it replaces the handler that is running. A daemon says nothing more until it is asked.
+    if (!std::exchange(*has_greeted, true))
+      loop_.post([this, own = weak.lock(), text = std::string{line}] { greet(own, text); });
+  };
+  connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
+    complain("a node could not join: " + reason + (has_tls ? "; has it --certificates from the same authority?" : ""));
+  };
+  loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
+    if (const auto open = weak.lock(); open && !*has_greeted) open->close();
+  });
 }
 
 void Nodes::greet(const std::shared_ptr<Connection>& connection, std::string_view line) {

@@ -23,6 +23,7 @@ class Nodes {
 
  private:
   void connect_local(const std::filesystem::path& directory, bool has_complained);
+  void admit_latest(const std::optional<Tls>& tls);
   void greet(const std::shared_ptr<Connection>& connection, std::string_view line);
   void attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,
               const std::function<void()>& on_lost);
@@ -37,6 +38,7 @@ class Nodes {
   Log log_;
   Controller* controller_ = nullptr;
   std::function<bool()> may_act_;
+  std::deque<Descriptor> arrivals_;
   std::map<std::string, Attached> attached_;
   Instant alarm_at_ = Instant::max();
   Instant complained_at_{};

@@ -27,6 +27,10 @@ Result<Tls> Tls::load(const std::filesystem::path& directory) {
   if (SSL_CTX_use_certificate_chain_file(context, (directory / "cert.pem").c_str()) != 1) return refuse("cert.pem");
   if (SSL_CTX_use_PrivateKey_file(context, (directory / "key.pem").c_str(), SSL_FILETYPE_PEM) != 1)
     return refuse("key.pem");
+  // Once, and without the root, which the peer has: decoding a certificate is a third of a handshake's work.
+  SSL_CTX_build_cert_chain(context, SSL_BUILD_CHAIN_FLAG_UNTRUSTED | SSL_BUILD_CHAIN_FLAG_NO_ROOT |
+                                        SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR | SSL_BUILD_CHAIN_FLAG_CLEAR_ERROR);
+  SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
   SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_mode(context,

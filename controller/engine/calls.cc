@@ -59,8 +59,8 @@ void Controller::adopt_policies(Node& node, Instant now) {
 
 Node& Controller::connect(const std::string& identity, const std::string& name,
                           std::function<void(const std::string&)> send, Instant now) {
-  auto node = std::ranges::find(nodes_, identity, &Node::identity);
-  if (node == nodes_.end()) node = nodes_.insert(node, Node{identity, name, {}});
+  Node*& node = node_with_identity_[identity];
+  if (node == nullptr) node = &nodes_.emplace_back(Node{identity, name, {}});
   disconnect(*node);
   node->send = std::move(send);
   call(*node, Kind::describe, "{}", now);
@@ -114,8 +114,9 @@ void Controller::receive(Node& node, std::string_view line, Instant now) {
   if (call.awaited_in == step_count_) --awaited_;
   if (call.kind == Kind::collect) node.is_prompt = step_ == Step::collecting && call.sent_at == round_began_at_;
 
-  const Value answer =
-      parse_json(line).value_or(Value::map({{"error", Value::map({{"message", "its answer is not JSON"}})}}));
+  Result<Value> parsed = parse_json(line);
+  if (!parsed) parsed = Value::map({{"error", Value::map({{"message", "its answer is not JSON"}})}});
+  const Value& answer = *parsed;
   const Value& result = field_of(answer, "result");
   if (call.kind == Kind::describe && result.is_map()) {
     take_description(node, result);

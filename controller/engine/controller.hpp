@@ -90,6 +90,7 @@ class Controller {
   std::map<std::string, size_t> share_of_stack_;
   std::map<std::string, IoSets> io_sets_;
   std::list<Node> nodes_;
+  std::map<std::string, Node*> node_with_identity_;
   Step step_ = Step::resting;
   uint64_t step_count_ = 0;
   size_t awaited_ = 0;

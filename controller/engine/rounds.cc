@@ -85,7 +85,10 @@ void Controller::review_nodes(Instant now) {
     }
   }
   nodes_.remove_if([&](const Node& node) {
-    return !node.send && std::ranges::all_of(node.stages, [&](const auto& entry) { return has_expired(entry.second); });
+    const bool is_gone =
+        !node.send && std::ranges::all_of(node.stages, [&](const auto& entry) { return has_expired(entry.second); });
+    if (is_gone) node_with_identity_.erase(node.identity);
+    return is_gone;
   });
 }
 
