@@ -48,6 +48,7 @@ Connection::Next Connection::step() {
     skips_line_ = true;
   }
   if (skips_line_ || input_.empty()) std::string{}.swap(input_);
+  if (input_.empty()) dispatcher_.compact_stacks(peer_);
   if (input_.empty() && std::exchange(has_swollen_, false)) ::malloc_trim(0);
   searched_ = input_.size();
   if (!answer_.line.empty()) return send();

@@ -4,6 +4,7 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "runtime/base/fields.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/control/params.hpp"
 
@@ -12,20 +13,20 @@ namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
 
-/// `content` is JSON.
-std::string response(const Value& id, std::string_view outcome, std::string_view content) {
+/// `id` and `content` are JSON.
+std::string response(std::string_view id, std::string_view outcome, std::string_view content) {
   std::string text;
-  text.reserve(content.size() + 64);
-  append_json(text.append(R"({"jsonrpc":"2.0","id":)"), id);
+  text.reserve(id.size() + content.size() + 40);
+  text.append(R"({"jsonrpc":"2.0","id":)").append(id);
   text.append(",\"").append(outcome).append("\":").append(content).append("}");
   return text;
 }
 
 std::string refusal(const Value& id, ErrorCode code, const std::string& message) {
-  return response(id, "error", to_json(Value::map({{"code", static_cast<int>(code)}, {"message", message}})));
+  return response(to_json(id), "error", to_json(Value::map({{"code", static_cast<int>(code)}, {"message", message}})));
 }
 
-std::string refusal(const Value& id, const Error& error) {
+std::string refusal(std::string_view id, const Error& error) {
   const auto* const row =
       std::find_if(fault_codes.begin(), fault_codes.end(), [&](const auto& each) { return each.first == error.fault; });
   Value content = Value::map({{"code", static_cast<int>(row->second)}, {"message", error.text()}});
@@ -101,8 +102,8 @@ class Dispatcher::Exchange {
  private:
   struct Edit {
     size_t reply;
-    std::optional<Value> id;
-    Value result;
+    /// As JSON; empty for a notification.
+    std::string id;
   };
 
   [[nodiscard]] size_t most_calls() const { return dispatcher_.allowance_of(peer_).batch_calls; }
@@ -134,7 +135,7 @@ class Dispatcher::Exchange {
     return all;
   }
 
-  /// A notification's reply stays empty, and an edit's does until it is committed.
+  /// A notification's reply stays empty. An edit's is replaced if the commit fails.
   void take(Value& request, Descriptor* passed) {
     std::string& reply = replies_.emplace_back();
     const Value* id = request.find("id");
@@ -156,12 +157,15 @@ class Dispatcher::Exchange {
                               written);
     });
     if (!result) note_failure(result.error());
-    if (result && method->access == Access::editor) {
-      pending_.push_back({replies_.size() - 1, id != nullptr ? std::optional{*id} : std::nullopt, std::move(*result)});
-    } else if (id != nullptr) {
+    const std::string id_text = id != nullptr ? to_json(*id) : "";
+    if (id != nullptr) {
       if (result && written.empty()) written = to_json(*result);
-      reply = result ? response(*id, "result", written) : refusal(*id, result.error());
+      reply = result ? response(id_text, "result", written) : refusal(id_text, result.error());
       answered_bytes_ += reply.size();
+    }
+    if (result && method->access == Access::editor) {
+      pending_.push_back({replies_.size() - 1, id_text});
+      last_edits_result_ = std::move(*result);
     }
   }
 
@@ -186,18 +190,18 @@ class Dispatcher::Exchange {
     using Outcome = Transaction::Outcome;
     Result<Outcome> outcome = failure_ ? Failure{*failure_} : guarded<Outcome>([&] { return edits_.commit(); });
     if (!outcome && is_batch_) outcome.error().message.insert(0, "the batch changed nothing: ");
-    if (outcome) {
-      for (const std::string& stack : outcome->changed) dispatcher_.log_("changed " + stack + " for " + who(peer_));
-      if (Value& last = pending_.back().result; !outcome->warnings.empty()) {
-        if (last.find("warnings") == nullptr || last.find("warnings")->items.empty()) {
-          Value& warnings = last.set("warnings", Value::list());
-          for (const Error& warning : outcome->warnings) warnings.items.emplace_back(warning.text_as_warning());
-        }
+    if (!outcome) {
+      for (const auto& [reply, id] : pending_) {
+        if (!id.empty()) replies_[reply] = refusal(id, outcome.error());
       }
+      return;
     }
-    for (const auto& [reply, id, result] : pending_) {
-      if (id) replies_[reply] = outcome ? response(*id, "result", to_json(result)) : refusal(*id, outcome.error());
-    }
+    for (const std::string& stack : outcome->changed) dispatcher_.log_("changed " + stack + " for " + who(peer_));
+    const auto& [reply, id] = pending_.back();
+    if (outcome->warnings.empty() || id.empty() || !field_of(last_edits_result_, "warnings").items.empty()) return;
+    Value& warnings = last_edits_result_.set("warnings", Value::list());
+    for (const Error& warning : outcome->warnings) warnings.items.emplace_back(warning.text_as_warning());
+    replies_[reply] = response(id, "result", to_json(last_edits_result_));
   }
 
   const Dispatcher& dispatcher_;
@@ -207,6 +211,7 @@ class Dispatcher::Exchange {
   std::vector<std::string> replies_;
   size_t answered_bytes_ = 0;
   std::deque<Edit> pending_;
+  Value last_edits_result_;
   std::optional<Error> failure_;
 };
 
@@ -226,6 +231,11 @@ bool Dispatcher::is_owner(const Peer& peer) const {
 
 const Allowance& Dispatcher::allowance_of(const Peer& peer) const {
   return is_owner(peer) ? owners_allowance : guests_allowance;
+}
+
+void Dispatcher::compact_stacks(const Peer& peer) const {
+  if (!is_owner(peer)) return;
+  for (LiveStack* stack : runtime_.stacks({.user = owner_})) stack->mounted().compact();
 }
 
 Answer Dispatcher::refuse_long_line(const Peer& peer) const {

@@ -19,6 +19,8 @@ class Dispatcher {
   [[nodiscard]] Answer answer(std::string_view line, const Peer& peer) const;
   [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
   [[nodiscard]] const Allowance& allowance_of(const Peer& peer) const;
+  /// For when the peer's lines are answered.
+  void compact_stacks(const Peer& peer) const;
 
  private:
   /// The calls of one line, and their edits.

@@ -18,17 +18,6 @@ namespace {
 
 constexpr size_t many_channels = 2000;
 
-/// These outlive a large plan, and were allocated among its parts, where each node would keep a page to itself.
-void compact(ChannelIds& channels, Placement& placement) {
-  const std::vector<std::pair<std::string, ChannelId>> flat{channels.begin(), channels.end()};
-  const Value record = placement.record();
-  channels.clear();
-  placement = {};
-  ::malloc_trim(0);
-  channels.insert(flat.begin(), flat.end());
-  placement = Placement::from_record(record).value();
-}
-
 /// For a channel that is going, so that the stack's totals never go backwards.
 void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
   const ChannelTotals totals = totals_of(stack, from);
@@ -181,8 +170,20 @@ Result<> MountedStack::change(Plan plan) {
     module.instance.reset();
     module.data = std::vector<std::byte>{};
   }
-  if (is_new_epoch && plan_.channels.size() > many_channels) compact(plan_.channels, placement_);
+  is_scattered_ = is_scattered_ || (is_new_epoch && plan_.channels.size() > many_channels);
   return {};
+}
+
+/// These outlive a large plan, and were allocated among its parts, where each node would keep a page to itself.
+void MountedStack::compact() {
+  if (!std::exchange(is_scattered_, false)) return;
+  const std::vector<std::pair<std::string, ChannelId>> flat{plan_.channels.begin(), plan_.channels.end()};
+  const Value record = placement_.record();
+  plan_.channels.clear();
+  placement_ = {};
+  ::malloc_trim(0);
+  plan_.channels.insert(flat.begin(), flat.end());
+  placement_ = Placement::from_record(record).value();
 }
 
 void MountedStack::free_made_channels(std::span<const ChannelId> channels) {

@@ -45,6 +45,8 @@ class MountedStack {
   /// Turns the stack into `plan`, keeping the state of what stays. A failure changes nothing.
   /// If only options in shared memory differ, as rates do, the epoch stays.
   Result<> change(Plan plan);
+  /// Gives back the memory that a large change has left in pieces. For when the call that made it is over.
+  void compact();
   /// Lets all clients go, those who wait too.
   void release_clients();
   /// Makes room for new ones. What they counted goes to their parents, so that sums never fall.
@@ -90,6 +92,7 @@ class MountedStack {
   std::map<const std::byte*, std::unique_ptr<MappingGuard>> guards_;
   std::optional<Segment> shape_;
   uint32_t epoch_ = 0;
+  bool is_scattered_ = false;
   Placement placement_;
   Plan plan_;
   StackView view_;
