@@ -14,6 +14,10 @@ constexpr Duration frozen_timer_delay = 1ms;
 
 constinit const Caller the_runtime{};
 
+bool lies_within(std::span<std::byte> part, std::span<std::byte> whole) {
+  return reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data()) < whole.size();
+}
+
 }  // namespace
 
 Engine::~Engine() = default;
@@ -176,6 +180,8 @@ void Engine::Port::send(const Request& request, const Sending& sending) {
     job.channel = cause->channel;
     job.options_channel = cause->options_channel;
     job.origin = cause->origin;
+    // So that a driver can use the pages that it has pinned.
+    if (lies_within(job.data, cause->buffers)) job.buffers = cause->buffers;
     job.is_expendable = sending.is_part && cause->is_expendable;
     job.is_cancelled = job.is_expendable && cause->is_cancelled;
   }

@@ -67,7 +67,8 @@ class QueuedRig final : public Crew, public Clock {
 
   /// Gives the client's rings a new Queue, as a restarted runtime would.
   void attach(Client& client, const std::string& job = "") {
-    client.queue = std::make_shared<Queue>(++last_id_, Owner{.pid = last_id_ + 1, .job = job}, client.end.rings(),
+    ++last_id_;
+    client.queue = std::make_shared<Queue>(last_id_, Owner{.pid = last_id_ + 1, .job = job}, client.end.rings(),
                                            nullptr, stack_->engine(), *this);
   }
 
