@@ -196,9 +196,9 @@ const Row from_slow{"new rate governs, from 100 B/s, p99", "ms", at_most(10), p9
 const Row queued_wake{"new rate governs, queued, p99", "ms", at_most(10), p99_of("queued", {"wakes", "paused"})};
 
 /// A rule for each channel, and perhaps a rate.
-std::string batch_for(const std::string& stack, bool has_rates) {
+std::string batch_for(const std::string& stack, bool has_rates, size_t count = channel_count) {
   std::string batch;
-  for (int index = 0; index < channel_count; ++index) {
+  for (size_t index = 0; index < count; ++index) {
     const std::string name = "job-" + std::to_string(index);
     const std::string queue = R"(,"queue":")" + name + '"';
     batch += (batch.empty() ? '[' : ',') +
@@ -232,6 +232,18 @@ const Row memory{"10,000 channels with a rule and a rate each", "MB", at_most(17
                    std::this_thread::sleep_for(100ms);
                    return Samples{{resident() - before}};
                  }};
+
+/// A line has at most 8 MiB.
+const Tenfold many_channels{"making and collecting 5,000 channels", 5000, [](size_t count) {
+                              const Setting setting;
+                              const std::string batch = batch_for(setting.stack, false, count);
+                              Wire wire;
+                              const double seconds = seconds_of([&] {
+                                wire.exchange(batch);
+                                wire.exchange(request("collect", setting.stack, ""));
+                              });
+                              return Usage{seconds, peak_mebibytes(setting.daemon->pid())};
+                            }};
 
 std::function<Samples()> collecting(bool parses) {
   return [parses] {

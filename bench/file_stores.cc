@@ -104,14 +104,15 @@ const std::map<std::string, Personality> personalities{{"cycle", {1, 1024, 50'00
                                                        {"file_server", {2000, 131072, 3000, &Mix::file_server}}};
 
 /// Prints loops a second.
-const Subject mix{"mix", [](const Words& words) {
-                    const Personality& personality = personalities.at(words.at(0));
-                    Mix files{words.at(1), personality.files, personality.mean_size};
-                    warm_free_memory();
-                    std::printf("%f\n",
-                                1e9 / nanoseconds_each(personality.loops, [&] { (files.*personality.loop)(); }));
-                    return 0;
-                  }};
+const Subject mix{
+    "mix", [](const Words& words) {
+      const Personality& personality = personalities.at(words.at(0));
+      const int scale = words.size() > 2 ? std::stoi(words[2]) : 1;
+      Mix files{words.at(1), personality.files * scale, personality.mean_size};
+      warm_free_memory();
+      std::printf("%f\n", 1e9 / nanoseconds_each(personality.loops * scale, [&] { (files.*personality.loop)(); }));
+      return 0;
+    }};
 
 double mix_in_labfs(const std::string& name, const std::string& modules) {
   const Scratch scratch;
@@ -134,6 +135,18 @@ Row against_kernel(const std::string& name, double target) {
 [[maybe_unused]] const std::array mixes{against_kernel("cycle", 2), against_kernel("mail", 1.6),
                                         against_kernel("web", 1.6), against_kernel("file_server", 1.6)};
 
+const Tenfold many_files{"the web server, files and loops", 1,
+                         [](size_t scale) {
+                           const Scratch scratch;
+                           const StoreDaemon daemon{scratch, "fs::" + scratch.path("lab"), checked};
+                           const double rate =
+                               std::stod(output_of({weir_program(), "run", "--", own_program(), "mix", "web",
+                                                    scratch.path("lab"), std::to_string(scale)}));
+                           const auto loops = static_cast<double>(personalities.at("web").loops * scale);
+                           return Usage{loops / rate, peak_mebibytes(daemon.pid())};
+                         },
+                         1};
+
 const Row unchecked{"cycle_without_permissions/with", "loop/s", {}, [] {
                       return alternate(
                           2 * rounds + 1, [] { return mix_in_labfs("cycle", bare); },
@@ -142,7 +155,7 @@ const Row unchecked{"cycle_without_permissions/with", "loop/s", {}, [] {
 
 /// MiB a second, of writing a large file and syncing it, or of reading it afterwards.
 double stream(bool is_write, const std::function<int64_t(bool is_write, char* data, size_t offset)>& transfer,
-              const std::function<int()>& sync) {
+              const std::function<int()>& sync, size_t read_passes = 1) {
   std::string data(large_call, 'x');
   warm_free_memory();
   const auto pass = [&](bool writes) {
@@ -153,7 +166,9 @@ double stream(bool is_write, const std::function<int64_t(bool is_write, char* da
     });
   };
   const double writing = pass(true);
-  return static_cast<double>(large_file) / large_call / (is_write ? writing : pass(false));
+  std::vector<double> readings(is_write ? 0 : read_passes);
+  for (double& reading : readings) reading = pass(false);
+  return static_cast<double>(large_file) / large_call / (is_write ? writing : quantile(readings, 0.5));
 }
 
 double stream_natively(bool is_write, bool has_labfs, const std::string& disk) {
@@ -169,7 +184,8 @@ double stream_natively(bool is_write, bool has_labfs, const std::string& disk) {
     return writes ? weir_file_write(stack, file, data, large_call, offset)
                   : weir_file_read(stack, file, data, large_call, offset);
   };
-  return stream(is_write, transfer, [&] { return weir_flush(stack); });
+  return stream(
+      is_write, transfer, [&] { return weir_flush(stack); }, disk.empty() ? 9 : 1);
 }
 
 /// The file is opened anew to be read, which empties the kernel's cache of the mount but not that of what lies below.

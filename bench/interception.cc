@@ -3,9 +3,15 @@
 #include <fcntl.h>
 #include <libaio.h>
 #include <liburing.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
 
+#include <future>
 #include <iostream>
 #include <sstream>
+#include <thread>
 
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
@@ -21,7 +27,7 @@ Words governed(const char* way = "auto") { return {weir_program(), "run", "--lim
 /// Microseconds for each call of a copy, by the program's own clock.
 class StaticCopy {
  public:
-  StaticCopy() { scratch_.write("from", std::string((256_MiB).count, 'x')); }
+  explicit StaticCopy(Bytes size = 256_MiB) { scratch_.write("from", std::string(size.count, 'x')); }
 
   [[nodiscard]] double under(const Words& wrapper) const {
     const std::string program = std::filesystem::path{own_program()}.replace_filename("static_copy");
@@ -36,6 +42,53 @@ Samples static_copies() {
   const StaticCopy copy;
   return alternate(
       rounds, [&] { return copy.under(governed()); }, [&] { return copy.under({}); });
+}
+
+/// By the time for each call, which the program prints.
+Samples tenfold_static_copies() {
+  const StaticCopy large{1280_MiB};
+  const StaticCopy usual{128_MiB};
+  return alternate(
+      5, [&] { return 10 * large.under(governed()); }, [&] { return usual.under(governed()); });
+}
+
+/// The least that any supervisor can cost: this one lets each read and write go on, and looks at nothing.
+int hand_over(const Words& command) {
+  std::array<sock_filter, 5> filter{
+      {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_read, 1, 0), BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_write, 0, 1),
+       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF), BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)}};
+  std::promise<int> listener;
+  std::thread{[descriptor = listener.get_future()]() mutable {
+    constexpr unsigned long set_flags = _IOW(SECCOMP_IOC_MAGIC, 4, uint64_t);
+    constexpr uint64_t wake_synchronously = 1;
+    const int calls = descriptor.get();
+    ::ioctl(calls, set_flags, wake_synchronously);
+    for (seccomp_notif call{};; call = {}) {
+      if (::ioctl(calls, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) continue;
+      seccomp_notif_resp answer{call.id, 0, 0, SECCOMP_USER_NOTIF_FLAG_CONTINUE};
+      ::ioctl(calls, SECCOMP_IOCTL_NOTIF_SEND, &answer);
+    }
+  }}.detach();
+  const sock_fprog program{filter.size(), filter.data()};
+  ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+  const long calls = system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &program);
+  if (calls < 0) return 1;
+  listener.set_value(static_cast<int>(calls));
+  std::cout << output_of(command);
+  return 0;
+}
+
+const Subject empty_supervisor{"hand-over", hand_over};
+
+Samples static_copies_handed_over() {
+  const StaticCopy copy;
+  return alternate(
+      rounds,
+      [&] {
+        return copy.under({own_program(), "hand-over"});
+      },
+      [&] { return copy.under({}); });
 }
 
 Samples added_to_a_call() {
@@ -163,6 +216,8 @@ Samples reads_by(const char* library) {
 
 [[maybe_unused]] const std::array rows{
     Row{"static copy, a 128 KiB call / bare", "us", at_most(1.5), static_copies},
+    Row{"static copy, a supervisor that does nothing / bare", "us", {}, static_copies_handed_over},
+    Row{"tenfold: a static copy of 128 MiB: time", "", Tenfold::target, tenfold_static_copies},
     Row{"static copy, added to a call by strace / by Weir", "us", at_least(3), added_to_a_call},
     Row{"static start, filtered / exempt", "ms", {}, static_starts},
     Row{"dynamic dd, auto / preload", "ms", at_most(1.03), dynamic_copies},

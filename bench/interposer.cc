@@ -84,6 +84,28 @@ Samples small_files() {
   return samples_in(output_of(command));
 }
 
+/// Holds so many files open, and reads each a hundred times.
+const Subject holder{"hold", [](const Words& arguments) {
+                       std::vector<int> files(std::stoul(arguments.at(1)));
+                       std::array<char, 1024> buffer{};
+                       const double seconds = seconds_of([&] {
+                         for (int& file : files) file = ::open(arguments.at(0).c_str(), O_RDONLY);
+                         for (size_t call = 0; call < 100 * files.size(); ++call) {
+                           if (::pread(files[call % files.size()], buffer.data(), buffer.size(), 0) <= 0) std::abort();
+                         }
+                       });
+                       return print({{seconds, peak_mebibytes(::getpid())}});
+                     }};
+
+const Tenfold open_files{
+    "1,000 open files", 1000, [](size_t count) {
+      const Scratch scratch;
+      const Words unlimited{"sh", "-c", R"(ulimit -n `ulimit -Hn`; exec "$@")", "sh"};
+      const Words hold{own_program(), "hold", scratch.write("file", "text"), std::to_string(count)};
+      const Sample used = samples_in(output_of(unlimited + governed(scratch.path()) + hold)).at(0);
+      return Usage{used.ours, used.peer};
+    }};
+
 double milliseconds_of(const Words& command) {
   return 1e3 * seconds_of([&] { output_of(command); });
 }

@@ -185,9 +185,7 @@ Row against(const std::string& name, Metrics Practice::*ours, Metrics Practice::
           return alternate(
               9, [] { return milliseconds_for(60); }, [] { return 0; });
         }},
-    Row{"sim: 600 jobs / 60",
-        "ms",
-        {},
+    Row{"tenfold: sim of 60 jobs: time", "ms", Tenfold::target,
         [] {
           return alternate(
               9, [] { return milliseconds_for(600); }, [] { return milliseconds_for(60); });

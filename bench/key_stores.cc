@@ -284,6 +284,18 @@ Row at_scale(const std::string& name, const char* unit, Target target, double Sc
           }};
 }
 
+const Tenfold many_keys{
+    "storing and mounting a million keys", 1'000'000,
+    [](size_t count) {
+      const Scratch scratch;
+      const StoreDaemon daemon{scratch, "kv::/lab", "{type: labkvs}, "};
+      const Rates rates = pipelined(client::Store{"kv::/lab"}, Load{count, 100});
+      output_of({weir_program(), "unmount", "--force", "kv::/lab"});
+      const double seconds = 2e-3 * static_cast<double>(count) / rates.both();
+      return Usage{seconds + seconds_of([&] { daemon.mount_stack(); }), peak_mebibytes(daemon.pid())};
+    },
+    1};
+
 [[maybe_unused]] const std::array million{
     at_scale("million_keys/mount", "s", at_most(2), &Scale::mount_seconds),
     at_scale("million_keys/index_for_each", "B", at_most(100), &Scale::index_bytes_a_key),

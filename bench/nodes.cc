@@ -37,6 +37,9 @@ void serve(Loop& loop, const Address& address, const Tls& tls, int number, std::
     }
     raw->send(model.answer(line, Loop::now()));
   };
+  connection->on_close = [&, number](const std::string& /*reason*/, std::string_view /*rest*/) {
+    loop.after(200ms, [&, number] { serve(loop, address, tls, number, random); });
+  };
   connection->send(hello_line(std::to_string(number), std::to_string(number)));
 }
 
@@ -68,7 +71,10 @@ Measured measure(int node_count) {
     const std::stop_callback stopping{stop, [&] { loop.stop(); }};
     loop.run();
   }};
-  std::this_thread::sleep_for(3ms * node_count + 3s);
+  std::this_thread::sleep_for(3ms * node_count);
+  for (int second = 0; second < 60 && number_in(status(), "nodes") != node_count; ++second)
+    std::this_thread::sleep_for(1s);
+  std::this_thread::sleep_for(3s);
 
   Measured measured;
   for (int round = 0; round < 9; ++round) {
@@ -88,11 +94,17 @@ const Measured& with() {
   return measured;
 }
 
+Samples tenfold(Samples Measured::*figure) {
+  Samples samples = with<10000>().*figure;
+  for (size_t index = 0; Sample & sample : samples) sample.peer = (with<1000>().*figure).at(index++).ours;
+  return samples;
+}
+
 [[maybe_unused]] const std::array rows{
     Row{"1,000 nodes, 10,000 channels: a round", "ms", at_most(100), [] { return with<1000>().round_ms; }},
     Row{"1,000 nodes, 10,000 channels: memory", "MiB", at_most(100), [] { return with<1000>().resident_mebibytes; }},
-    Row{"10,000 nodes, 100,000 channels: a round", "ms", {}, [] { return with<10000>().round_ms; }},
-    Row{"10,000 nodes, 100,000 channels: memory", "MiB", {}, [] { return with<10000>().resident_mebibytes; }},
+    Row{"tenfold: 1,000 nodes: a round", "ms", Tenfold::target, [] { return tenfold(&Measured::round_ms); }},
+    Row{"tenfold: 1,000 nodes: memory", "MiB", Tenfold::target, [] { return tenfold(&Measured::resident_mebibytes); }},
 };
 
 }  // namespace

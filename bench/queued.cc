@@ -213,7 +213,19 @@ Samples direct_reads() {
       7, [&] { return pipelined(queue, depth, 80'000, make) / 1e3; }, [&] { return fio_reads(image); });
 }
 
+/// A client and its worker are two busy threads. Where the host's cores also play the disk, that alone costs.
+Samples fio_beside_a_busy_thread() {
+  const Scratch scratch;
+  const std::string image = written_image(scratch);
+  const auto beside = [&] {
+    const Process busy{{"sh", "-c", "while :; do :; done"}};
+    return fio_reads(image);
+  };
+  return alternate(7, beside, [&] { return fio_reads(image); });
+}
+
 const Row direct{"4 KiB direct reads at depth 32 / fio", "k/s", at_least(0.95), direct_reads};
+const Row crowded{"fio beside a busy thread / alone", "k/s", {}, fio_beside_a_busy_thread};
 
 struct Mix {
   std::vector<double> read_microseconds;
@@ -325,13 +337,13 @@ const Subject idler{"idle", [](const Words& /*arguments*/) {
                       return 0;
                     }};
 
-Samples with_idle_clients(const std::function<double(pid_t)>& measure) {
+Samples with_idle_clients(const std::function<double(pid_t)>& measure, size_t count = 100) {
   const Daemon daemon{empty_stack};
   std::list<Process> clients;
-  while (clients.size() < 100) clients.emplace_back(Words{own_program(), "idle"});
-  const auto has_served_all = [] {
+  while (clients.size() < count) clients.emplace_back(Words{own_program(), "idle"});
+  const auto has_served_all = [count] {
     const std::string statistics = output_of({weir_program(), "stats", "--json"});
-    return statistics.find("\"read_ops\": 100") != std::string::npos;
+    return statistics.find("\"read_ops\": " + std::to_string(count)) != std::string::npos;
   };
   for (int attempt = 0; !has_served_all(); ++attempt) {
     if (attempt == 200) throw std::runtime_error{"the clients did not connect"};
@@ -360,6 +372,28 @@ const Row idle_time{"idle daemon, 100 clients: of a core", "%", at_most(0.5),
                     [] { return with_idle_clients(percent_of_a_core); }};
 const Row idle_memory{"idle daemon, 100 clients: resident", "MiB", at_most(64),
                       [] { return with_idle_clients(resident_mib); }};
+
+const Tenfold idle_clients{"a second with 100 idle clients", 100,
+                           [](size_t count) {
+                             Usage usage;
+                             const auto measure = [&](pid_t daemon) {
+                               usage.mebibytes = resident_mib(daemon);
+                               return usage.seconds += percent_of_a_core(daemon) / 100;
+                             };
+                             const size_t looks = with_idle_clients(measure, count).size();
+                             return Usage{usage.seconds / static_cast<double>(looks), usage.mebibytes};
+                           },
+                           1};
+
+const Tenfold many_requests{"a million pipelined requests", 1'000'000, [](size_t count) {
+                              const Daemon daemon{empty_stack};
+                              const Queue queue{daemon.stack(), 256, 0};
+                              const auto make = [&](uint64_t slot) {
+                                return request_for(queue, WEIR_READ, 0, 0, slot);
+                              };
+                              const double seconds = static_cast<double>(count) / pipelined(queue, 256, count, make);
+                              return Usage{seconds, peak_mebibytes(daemon.pid())};
+                            }};
 
 }  // namespace
 }  // namespace weir::bench

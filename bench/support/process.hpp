@@ -49,6 +49,8 @@ inline std::string output_of(const Words& words) { return Process{words}.finish(
 /// A number from /proc/PID/status, such as VmRSS in KiB.
 double status_field(const std::string& process, const std::string& field);
 
+inline double peak_mebibytes(pid_t process) { return status_field(std::to_string(process), "VmHWM") / 1024; }
+
 /// A temporary directory. While it lives, WEIR_DIR names a place in it.
 class Scratch {
  public:

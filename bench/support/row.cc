@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <map>
+#include <memory>
 
 namespace weir::bench {
 namespace {
@@ -83,6 +84,18 @@ Row::Row(const std::string& name, const std::string& unit, Target target, std::f
     }
   };
   benchmark::RegisterBenchmark(name.c_str(), run)->Iterations(1);
+}
+
+Tenfold::Tenfold(const std::string& name, size_t usual_size, std::function<Usage(size_t)> measure, int rounds) {
+  const auto pairs = std::make_shared<std::vector<std::pair<Usage, Usage>>>();
+  const auto samples_of = [=, measure = std::move(measure)](double Usage::*figure) {
+    while (std::ssize(*pairs) < rounds) pairs->push_back({measure(10 * usual_size), measure(usual_size)});
+    Samples samples;
+    for (const auto& [large, usual] : *pairs) samples.push_back({large.*figure, usual.*figure});
+    return samples;
+  };
+  const Row time{"tenfold: " + name + ": time", "s", target, [=] { return samples_of(&Usage::seconds); }};
+  const Row memory{"tenfold: " + name + ": memory", "MiB", target, [=] { return samples_of(&Usage::mebibytes); }};
 }
 
 Subject::Subject(const std::string& name, std::function<int(const std::vector<std::string>&)> run) {

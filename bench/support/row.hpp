@@ -29,6 +29,19 @@ struct Row {
   Row(const std::string& name, const std::string& unit, Target target, std::function<Samples()> measure);
 };
 
+struct Usage {
+  double seconds = 0;
+  double mebibytes = 0;
+};
+
+/// Registers two rows: the time and the memory of a job at ten times its usual size, against those at that size.
+struct Tenfold {
+  /// Growing with the job, and a fifth more for noise and for what no longer fits the processor's caches.
+  static constexpr Target target = at_most(12);
+
+  Tenfold(const std::string& name, size_t usual_size, std::function<Usage(size_t size)> measure, int rounds = 3);
+};
+
 /// Registers what `PROGRAM NAME ARGUMENTS...` does: a part of a benchmark that needs a process of its own.
 struct Subject {
   Subject(const std::string& name, std::function<int(const std::vector<std::string>& arguments)> run);

@@ -49,6 +49,7 @@ class StoreDaemon {
     std::filesystem::remove_all(directory_, ignored);
   }
 
+  [[nodiscard]] pid_t pid() const { return process_->pid(); }
   void mount_stack() const { output_of({"sh", "-c", R"(exec "$0" mount "$1" 2>/dev/null)", weir_program(), file_}); }
 
  private:
