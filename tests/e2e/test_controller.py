@@ -1,5 +1,6 @@
 """The controller with real daemons and real programs."""
 
+import contextlib
 import json
 import re
 import signal
@@ -165,6 +166,22 @@ def test_only_daemons_of_the_same_authority_can_join(box):
         Place(box, name).start_daemon(f"--controller {address} {options}")
     Place(box, "a").start_daemon(f"--controller {address} --certificates {box.root}/ours/node").await_overlay()
     assert controller.status()["nodes"] == 1
+
+
+def test_nodes_that_dial_at_once_all_join_past_those_that_are_silent_or_gone(box):
+    port = free_port()
+    controller = Place(box).start_controller(policy_file(box, ETL), f"--listen 127.0.0.1:{port}")
+    with contextlib.ExitStack() as sockets:
+        controller.process.send_signal(signal.SIGSTOP)
+        for number in range(120):
+            node = sockets.enter_context(socket.create_connection(("127.0.0.1", port), AT_ONCE))
+            hello = {"method": "hello", "params": {"version": 1, "name": "node", "instance": str(number)}}
+            if number % 3 == 0:
+                node.close()
+            elif number % 3 == 1:
+                node.sendall(json.dumps(hello).encode() + b"\n")
+        controller.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: controller.status()["nodes"] == 40, "all that greeted have joined")
 
 
 def test_there_is_no_plaintext_off_loopback(box):

@@ -2,12 +2,12 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_executable(weir_thread_tests workers_test.cc)
+add_executable(weir_thread_tests elbow_room_test.cc workers_test.cc)
 target_link_libraries(weir_thread_tests PRIVATE GTest::gtest_main Threads::Threads)
 if(WEIR_SANITIZE STREQUAL thread)
   # Only what they run, so that ThreadSanitizer's build is a short one.
-  set(parts queued/assignment queued/engine queued/engine_change queued/engine_jobs queued/futex_set queued/orchestrator
-            queued/queue queued/threads queued/worker stack/placement stack/mount_name inline/stack_view)
+  set(parts queued/assignment queued/elbow_room queued/engine queued/engine_change queued/engine_jobs queued/futex_set
+            queued/orchestrator queued/queue queued/threads queued/worker stack/placement stack/mount_name inline/stack_view)
   list(TRANSFORM parts REPLACE ".+" "${PROJECT_SOURCE_DIR}/runtime/\\0.cc")
   set(kit decimal options quantity result text value)
   list(TRANSFORM kit REPLACE ".+" "${PROJECT_SOURCE_DIR}/kit/\\0.cc")
