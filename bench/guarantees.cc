@@ -174,7 +174,7 @@ Samples lowest(const Samples& samples) {
   return {std::ranges::min(samples, {}, [](const Sample& sample) { return sample.ours / sample.peer; })};
 }
 
-enum class Control { none, fixed, weir };
+enum class Control { none, fixed, weir, quick };
 
 struct Training {
   double seconds;
@@ -193,7 +193,10 @@ Training train(Control control) {
   for (const std::string& name : names) rules += "{match: {job: " + name + "}, channel: " + name + "},";
   Cluster cluster{1, "{type: classifier, rules: [" + rules + "]}, {type: token_bucket, rate: 1G, " +
                          (control == Control::fixed ? fixed : "") + "}"};
-  if (control == Control::weir) cluster.start_controller("capacity: 1G, spare: equal", policies_for(names, minimums));
+  if (control >= Control::weir) {
+    cluster.start_controller("capacity: 1G, spare: equal",
+                             (control == Control::quick ? "interval: 20ms, " : "") + policies_for(names, minimums));
+  }
   Experiment experiment{cluster, names};
   for (size_t job = 0; job < names.size(); ++job) experiment.add_reader(job, 0, {"--limit", "421M"});
   std::array<double, 4> ends{};
@@ -287,6 +290,10 @@ Samples copy_on_idle_disk() {
     Row{"PAIO: total time / no control", "s", at_most(1.05),
         [] {
           return Samples{{training(Control::weir).seconds, training(Control::none).seconds}};
+        }},
+    Row{"PAIO: the same with an interval of 20 ms", "s", at_most(1.05),
+        [] {
+          return Samples{{training(Control::quick).seconds, training(Control::none).seconds}};
         }},
     Row{"PAIO: total time / static limits",
         "s",

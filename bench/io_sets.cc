@@ -69,12 +69,12 @@ Samples sweep() {
   return samples;
 }
 
-// The paper's run has periods of 64 s and 640 s; these are a twentieth of that. Each job is in I/O a sixteenth of its
+// The paper's run has periods of 64 s and 640 s; these are a tenth of that. Each job is in I/O a sixteenth of its
 // time.
-constexpr std::array periods{3.2, 32.0};
+constexpr std::array periods{6.4, 64.0};
 constexpr int job_count = 16;
 constexpr int high_count = 8;
-constexpr std::pair window{33.0, 129.0};
+constexpr std::pair window{66.0, 258.0};
 constexpr double capacity = 128 << 20;
 
 double period_of(int job) { return periods[job < high_count ? 0 : 1]; }

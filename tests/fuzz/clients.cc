@@ -12,7 +12,8 @@ namespace {
 /// These would have the runtime write, mount or load whatever path the fuzzer makes up.
 bool reaches_outside(const Value& value) {
   return value.key == "device" || value.key == "vfs" || value.key == "library" || value.text == "upgrade" ||
-         value.key.ends_with(".device") || std::ranges::any_of(value.items, reaches_outside);
+         value.key.ends_with(".device") || value.text.find("device") != std::string::npos ||
+         value.text.find("vfs") != std::string::npos || std::ranges::any_of(value.items, reaches_outside);
 }
 
 void answer_lines(std::string_view input) {
