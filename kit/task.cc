@@ -6,8 +6,8 @@ namespace {
 
 constexpr size_t size_step = 128;
 constexpr size_t size_count = 32;
-/// A frame is often freed by another thread than made it, so a list could otherwise grow without end.
-constexpr size_t most_kept = 256;
+/// A frame is often freed by another thread than made it, so each thread's lists would otherwise fill and stay full.
+constexpr size_t most_steps_kept = 1024;
 
 struct FramePool {
   ~FramePool() {
@@ -17,6 +17,7 @@ struct FramePool {
   }
 
   std::array<std::vector<void*>, size_count> free;
+  size_t steps_kept = 0;
 };
 
 thread_local FramePool pool;
@@ -28,13 +29,15 @@ void* PooledFrame::operator new(size_t size) {
   if (step >= size_count || pool.free[step].empty()) return ::operator new((step + 1) * size_step);
   void* frame = pool.free[step].back();
   pool.free[step].pop_back();
+  pool.steps_kept -= step + 1;
   return frame;
 }
 
 void PooledFrame::operator delete(void* frame, size_t size) {
   const size_t step = size / size_step;
-  if (step >= size_count || pool.free[step].size() == most_kept) return ::operator delete(frame);
+  if (step >= size_count || pool.steps_kept >= most_steps_kept) return ::operator delete(frame);
   pool.free[step].push_back(frame);
+  pool.steps_kept += step + 1;
 }
 
 }  // namespace weir::detail

@@ -6,6 +6,7 @@
 
 #include "client/native/process.hpp"
 #include "client/native/source.hpp"
+#include "runtime/abandoned.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/base/yaml.hpp"
 #include "runtime/live/live_stack.hpp"
@@ -17,23 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view directory_prefix = "weir-host-";
-
-/// Removes what this user's processes left that ended without closing their stacks.
-void sweep(const fs::path& parent) {
-  std::error_code error;
-  for (fs::directory_iterator entry{parent, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
-    struct stat status {};
-    std::error_code ignored;
-    // A runtime takes its lock before it makes its namespace, so one that is just starting is never met here.
-    if (path.filename().string().starts_with(directory_prefix) && ::lstat(path.c_str(), &status) == 0 &&
-        S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && fs::exists(path / namespace_file, ignored) &&
-        DirectoryLock::take(path)) {
-      fs::remove_all(path, ignored);
-    }
-  }
-}
 
 Peer this_process() {
   std::vector<uint32_t> groups(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
@@ -58,7 +42,7 @@ class HostedSource final : public Source {
   Result<> host(Plan plan) {
     std::error_code unknown;
     const fs::path parent = ::access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : fs::temp_directory_path(unknown);
-    sweep(parent);
+    remove_abandoned_runtimes(parent, directory_prefix);
     std::string name = (parent / directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
       return system_failure("cannot make a directory in " + in_quotes(parent.native()));

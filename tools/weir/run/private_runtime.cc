@@ -10,6 +10,7 @@
 #include <thread>
 #include <weir/text.hpp>
 
+#include "runtime/abandoned.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/base/fields.hpp"
 #include "runtime/base/json.hpp"
@@ -49,26 +50,6 @@ class PrivateDirectory {
  private:
   fs::path path_;
 };
-
-/// Removes what this user's private runtimes have left that were killed, once their programs have ended too.
-void sweep(const fs::path& parent) {
-  std::error_code error;
-  for (fs::directory_iterator entry{parent, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
-    struct stat status {};
-    if (!path.filename().string().starts_with(private_directory_prefix) || ::lstat(path.c_str(), &status) != 0 ||
-        !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
-      continue;
-    }
-    // A runtime takes its lock before it makes its namespace, so one that is just starting is never met here.
-    const Descriptor names{::open((path / namespace_file).c_str(), O_RDONLY | O_CLOEXEC)};
-    if (!names) continue;
-    const Result<DirectoryLock> lock = DirectoryLock::take(path);
-    std::error_code ignored;
-    if (lock && ::flock(names.get(), LOCK_EX | LOCK_NB) == 0) fs::remove_all(path, ignored);
-  }
-}
 
 /// Every attached process holds a shared lock on the namespace.
 void await_last_process(const Segment& names) {
@@ -151,7 +132,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   for (const MountName& store : stores) std::ignore = runtime->unmount(store, true);
   std::error_code ignored;
   fs::remove_all(directory, ignored);
-  sweep(directory.parent_path());
+  remove_abandoned_runtimes(directory.parent_path(), private_directory_prefix);
   ::_exit(0);
 }
 

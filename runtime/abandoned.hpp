@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+namespace weir {
+
+/// Removes this user's runtime directories, named `prefix`..., whose runtimes were killed and whose programs have
+/// ended.
+void remove_abandoned_runtimes(const std::filesystem::path& parent, std::string_view prefix);
+
+}  // namespace weir
