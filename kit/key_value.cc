@@ -11,7 +11,7 @@ constexpr size_t large_work = (128_KiB).count;
 const char* complaint_of(int error_number) {
   switch (error_number) {
     case EBADMSG: return "it is damaged: its checksum does not match";
-    case EKEYREJECTED: return "it was encrypted with another key";
+    case EKEYREJECTED: return "what is stored was encrypted with another key";
     case ENOKEY: return "it is encrypted, and this stack has no `encrypt` in that place";
     case EMEDIUMTYPE: return "it was written through other modules (compress, encrypt, checksum) than this stack has";
     default: return std::strerror(error_number);

@@ -68,6 +68,11 @@ Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack*
     stack.state = earlier->state;
   } else {
     const BriefDescriptor state = open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued);
+    // Any user of an inline stack can cut it short, and this program would die of a SIGBUS. A whole file is
+    // over half the size of its mapping, which leaves it room to grow.
+    if (struct stat file{}; state && status_of(state.get(), file) && file.st_size < stack.shape->state_size / 2) {
+      return {.complaint = "a stack's memory has been cut short; unmount it and mount it again"};
+    }
     stack.state =
         map_memory(stack.shape->state_size, PROT_READ | (is_queued ? 0 : PROT_WRITE), MAP_SHARED, state.get());
   }

@@ -26,12 +26,13 @@ struct Encrypt final : kv::Transformer {
   struct Options {
     Located<std::string> key_file;
     bool accept_plain = false;
-    bool mix_keys = false;
+    bool sole_key = false;
 
     static constexpr auto fields = std::tuple{
         required_field("key_file", &Options::key_file, "The absolute path of a file of at least 32 random bytes"),
         field("accept_plain", &Options::accept_plain, "Whether values that were stored unencrypted may be read"),
-        field("mix_keys", &Options::mix_keys, "Whether it may add to a store that was encrypted with other keys")};
+        field("sole_key", &Options::sole_key,
+              "Whether a put is refused if only other keys have been used in the store")};
   };
 
   struct Prefix {
@@ -54,7 +55,7 @@ struct Encrypt final : kv::Transformer {
 
   Result<> start(Executor& given) {
     executor = &given;
-    fit = options.mix_keys ? Fit::right : Fit::unknown;
+    fit = options.sole_key ? Fit::unknown : Fit::right;
     if (sodium_init() < 0) return fail("libsodium cannot start");
     const std::string file = "the key file " + in_quotes(options.key_file.value);
     const int descriptor = ::open(options.key_file.value.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -90,25 +91,26 @@ struct Encrypt final : kv::Transformer {
       fit = Fit::unknown;
       return pass(*executor, request);
     }
-    is_key_right(request).then([this, &request](bool is_right) {
+    check_key(request).then([this, &request](int64_t error) {
       // `pass` holds a write, and releases it itself.
-      if (is_right) std::ignore = pass(*executor, request);
-      if (!is_right) executor->release(request, done(-EKEYREJECTED));
+      if (error == 0) std::ignore = pass(*executor, request);
+      if (error != 0) executor->release(request, done(error));
     });
     return hold();
   }
 
-  Task<bool> is_key_right(const Request& cause) {
+  Task<int64_t> check_key(const Request& cause) {
     co_await examining.lock();
-    if (fit == Fit::unknown) fit = co_await examine_store(cause);
-    const bool is_right = fit == Fit::right;
+    int64_t error = fit == Fit::wrong ? -EKEYREJECTED : 0;
+    if (fit == Fit::unknown) error = co_await examine_store(cause);
+    if (error == 0 || error == -EKEYREJECTED) fit = error == 0 ? Fit::right : Fit::wrong;
     examining.unlock();
-    co_return is_right;
+    co_return error;
   }
 
   /// A key is wrong only if the store has values of others and none of its own, so a mixed store takes each of its
   /// keys.
-  Task<Fit> examine_store(const Request& cause) const {
+  Task<int64_t> examine_store(const Request& cause) const {
     const Next next{*executor, &cause};
     const kv::Buffer room{4 * kv::longest_key};
     std::string its_key;
@@ -119,7 +121,8 @@ struct Encrypt final : kv::Transformer {
         const Request listing{
             .kind = Kind::key_value, .op = Op::readdir, .size = {room.size()}, .data = room.bytes(), .target = its_key};
         const int64_t filled = co_await next.send(listing);
-        if (filled <= 0) break;
+        if (filled < 0) co_return filled;
+        if (filled == 0) break;
         page = room.bytes().first(static_cast<size_t>(filled));
       }
       its_key = kv::take_key(page);
@@ -127,14 +130,15 @@ struct Encrypt final : kv::Transformer {
       kv::Fetched stored;
       const Request look{.kind = Kind::key_value, .op = Op::stat, .path = its_key, .fetched = &stored};
       const int64_t result = co_await next.send(look);
+      if (result == -EIO) co_return result;
       Prefix prefix;
       if (result < 0 || stored.form.outermost() != kv::Transform::encrypt || stored.value.size() < sizeof prefix)
         continue;
       std::memcpy(&prefix, stored.value.data(), sizeof prefix);
-      if (prefix.fingerprint == own.fingerprint) co_return Fit::right;
+      if (prefix.fingerprint == own.fingerprint) co_return 0;
       has_other_key = true;
     }
-    co_return has_other_key ? Fit::wrong : Fit::right;
+    co_return has_other_key ? -EKEYREJECTED : 0;
   }
 
   static uint8_t* raw(std::byte* bytes) { return reinterpret_cast<uint8_t*>(bytes); }

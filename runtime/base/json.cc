@@ -24,6 +24,9 @@ std::string cause_of(rapidjson::ParseErrorCode code, std::string_view rest) {
     if (rest.empty()) return "unexpected end";
     return "unexpected '" + printable(rest.substr(0, std::max<size_t>(character_length(rest), 1))) + "'";
   }
+  if (code == rapidjson::kParseErrorNumberMissFraction || code == rapidjson::kParseErrorNumberMissExponent)
+    return "a number lacks a digit here";
+  if (code == rapidjson::kParseErrorStringEscapeInvalid) return "a bad escape, or a control character, in a string";
   std::string cause = rapidjson::GetParseError_En(code);
   cause.front() = static_cast<char>(std::tolower(cause.front()));
   cause.pop_back();

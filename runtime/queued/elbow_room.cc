@@ -30,7 +30,7 @@ void leave(uint32_t cpu) {
 void ElbowRoom::note_wake_from(uint32_t cpu) {
   const uint64_t now = Spin::ticks();
   const bool is_tight = now - std::exchange(woken_at_, now) < longest_gap;
-  wakes_ = is_tight && cpu == Spin::cpu() ? wakes_ + 1 : 0;
+  wakes_ = is_tight && static_cast<int>(cpu) == ::sched_getcpu() ? wakes_ + 1 : 0;
   if (wakes_ < telling_wakes || now - moved_at_ < pause_) return;
   const bool has_lasted = now - moved_at_ > pause_ + 2 * shortest_pause;
   pause_ = has_lasted ? shortest_pause : std::clamp(2 * pause_, shortest_pause, longest_pause);

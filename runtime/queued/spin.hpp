@@ -14,11 +14,13 @@ class Spin {
 
   static uint64_t ticks() { return __builtin_ia32_rdtsc(); }
 
-  /// Linux keeps the number of the core in the low bits of this register.
+  /// The core, with no system call: Linux keeps its number in the limit of a segment. Not every processor has RDTSCP.
+  /// Under an emulator that has no such segment, it is a number that no core has.
   static uint32_t cpu() {
-    uint32_t word = 0;
-    __builtin_ia32_rdtscp(&word);
-    return word & 0xfffU;
+    constexpr uint32_t selector = 0x7b;
+    uint32_t limit = UINT32_MAX;
+    asm volatile("lsl %1, %0" : "+r"(limit) : "r"(selector) : "cc");
+    return limit & 0xfffU;
   }
 
   static void idle_for(uint64_t duration) {

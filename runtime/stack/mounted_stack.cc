@@ -111,6 +111,11 @@ Result<> MountedStack::change(Plan plan) {
                     std::tie(plan_.has_vfs, plan_.backing, plan_.holds_files)) {
     return fail("`vfs`, `backing` and whether a stack holds files cannot change while it is mounted", Fault::bad_input);
   }
+  const auto has_faulted = [](const auto& entry) { return entry.second->has_faulted(); };
+  if (shape_ && (::lseek(state_.descriptor(), 0, SEEK_END) < placement_.state_size() ||
+                 std::ranges::any_of(guards_, has_faulted))) {
+    return fail("one of its users has cut the stack's memory short; unmount it and mount it again");
+  }
   // Looking at a door's mount point would be a request to this very stack.
   plan.resolved_path = door_ ? plan_.resolved_path : resolved_path_of(plan.mount);
   surroundings_->prepare_for(plan);
@@ -175,7 +180,7 @@ Result<> MountedStack::change(Plan plan) {
 }
 
 /// These outlive a large plan, and were allocated among its parts, where each node would keep a page to itself.
-void MountedStack::compact() {
+void MountedStack::compact() noexcept {
   if (!std::exchange(is_scattered_, false)) return;
   const std::vector<std::pair<std::string, ChannelId>> flat{plan_.channels.begin(), plan_.channels.end()};
   const Value record = placement_.record();

@@ -46,7 +46,8 @@ class MountedStack {
   /// If only options in shared memory differ, as rates do, the epoch stays.
   Result<> change(Plan plan);
   /// Gives back the memory that a large change has left in pieces. For when the call that made it is over.
-  void compact();
+  /// With no memory for that the daemon dies, and the next takes the stack up whole.
+  void compact() noexcept;
   /// Lets all clients go, those who wait too.
   void release_clients();
   /// Makes room for new ones. What they counted goes to their parents, so that sums never fall.

@@ -51,6 +51,11 @@ def test_the_daemon_outlives_an_inline_stack_whose_memory_is_cut_short(box, daem
     [state] = box.weir_dir.glob("stack-*.state")
     box.run(as_user(NOBODY, ["truncate", "-s0", state]))
     box.run("weir stats")
+    assert "cut short" in box.run(["weir", "run", "--", "cat", box.file("later", 10)]).stderr
+    assert (
+        "cut the stack's memory short"
+        in box.run(["weir", "swap", box.mount_name, "passthrough", "passthrough"], status=1).stderr
+    )
     box.run(["weir", "unmount", box.mount_name])
     box.mount(allow={"user": "nobody"})
     assert bytes_counted_for_nobody(box) == 1000

@@ -82,7 +82,9 @@ def test_a_wrong_key_and_a_missing_module_are_named(box):
     assert b"attack at dawn" not in (box.root / "store.img").read_bytes()
     wrong = kv(box, "get", key_stack(box, encrypt(box, b"w" * 32)), "secret", status=1)
     assert (wrong.stdout, '"secret"' in wrong.stderr, "another key" in wrong.stderr) == ("", True, True)
-    assert "another key" in kv(box, "put", key_stack(box, encrypt(box, b"w" * 32)), "new", stdin="x", status=1).stderr
+    other = key_stack(box, encrypt(box, b"w" * 32) | {"sole_key": True})
+    assert "another key" in kv(box, "put", other, "new", stdin="x", status=1).stderr
+    assert box.run(["weir", "fsck", other], status=1).stdout.endswith("needs another key: 1 key, 0 bytes\n")
     assert kv(box, "list", key_stack(box, encrypt(box))).stdout == "secret\n"
     assert "has no `encrypt`" in kv(box, "get", key_stack(box), "secret", status=1).stderr
     assert "needs from 32" in kv(box, "list", key_stack(box, encrypt(box, b"short")), status=1).stderr

@@ -35,7 +35,12 @@ def test_the_package_names_its_libraries_and_works_where_it_is_unpacked(box, bui
     (package,) = (box.root / "made").glob("weir_*.deb")
     assert {"libc6", "liburing2", "libssl3"} <= set(box.run(["dpkg-deb", "--field", package, "Depends"]).stdout.split())
     box.run(["dpkg-deb", "--extract", package, box.root / "unpacked"])
-    for name in "doc/weir/copyright", "man/man1/weir.1.gz", "man/man8/mount.labstack.8.gz":
+    for name in (
+        "doc/weir/copyright",
+        "doc/weir/examples/engine/engine.c",
+        "man/man1/weir.1.gz",
+        "man/man8/mount.labstack.8.gz",
+    ):
         assert (box.root / "unpacked/usr/share" / name).is_file()
     changelog = ["dpkg-parsechangelog", "-l", box.root / "unpacked/usr/share/doc/weir/changelog.gz", "-S", "Version"]
     assert box.run(changelog).stdout == box.run(["dpkg-deb", "--field", package, "Version"]).stdout

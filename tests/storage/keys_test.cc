@@ -274,7 +274,7 @@ TEST(Transforms, AWrongKeyCannotAddToAStoreUntilTheOtherKeysValuesAreGone) {
   const std::string below = "{type: checksum}, " + labkvs;
   ASSERT_EQ(Rig(disk, labkvs).put("a plain one", "value"), 0);
   ASSERT_EQ(Rig(disk, right.module() + below).apply({{"one", "1"}, {"two", "2"}}), 0);
-  Rig rig{disk, wrong.module() + below};
+  Rig rig{disk, wrong.module(", sole_key: true") + below};
   EXPECT_EQ(rig.put("new", "value"), -EKEYREJECTED);
   EXPECT_EQ(rig.apply({{"one", std::nullopt}, {"two", "value"}}), -EKEYREJECTED);
   EXPECT_EQ(rig.list(), (std::vector<std::string>{"a plain one", "one", "two"}));
@@ -294,10 +294,10 @@ TEST(Transforms, AStoreWithMixedKeysTakesEachOfThemAndNoOther) {
     Rig rig{disk, first.module() + labkvs};
     for (int number = 0; number < 1000; ++number) ASSERT_EQ(rig.put("key " + std::to_string(number), "value"), 0);
   }
-  ASSERT_EQ(Rig(disk, second.module(", mix_keys: true") + labkvs).put("last", "value"), 0);
-  EXPECT_EQ(Rig(disk, first.module() + labkvs).put("more", "value"), 0);
-  EXPECT_EQ(Rig(disk, second.module() + labkvs).put("most", "value"), 0);
-  EXPECT_EQ(Rig(disk, third.module() + labkvs).put("none", "value"), -EKEYREJECTED);
+  ASSERT_EQ(Rig(disk, second.module() + labkvs).put("last", "value"), 0);
+  EXPECT_EQ(Rig(disk, first.module(", sole_key: true") + labkvs).put("more", "value"), 0);
+  EXPECT_EQ(Rig(disk, second.module(", sole_key: true") + labkvs).put("most", "value"), 0);
+  EXPECT_EQ(Rig(disk, third.module(", sole_key: true") + labkvs).put("none", "value"), -EKEYREJECTED);
 }
 
 TEST(Transforms, AValueThatWasAlteredOrPutUnderAnotherKeyIsAnError) {

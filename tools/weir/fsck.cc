@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <weir/key_value.hpp>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
@@ -16,7 +17,18 @@ namespace weir::cli {
 namespace {
 
 std::string amount_of(const Findings& findings, const char* items) {
-  return std::to_string(findings.items) + ' ' + items + ", " + std::to_string(findings.bytes) + " bytes";
+  std::string text = std::to_string(findings.items) + ' ' + items;
+  if (findings.items == 1) text.pop_back();
+  return text + ", " + std::to_string(findings.bytes) + " bytes";
+}
+
+/// Nobody should repair a store that only lacks its key.
+const char* verdict_on(const Findings& findings) {
+  const auto is_about_key = [](const std::string& problem) {
+    return problem.ends_with(kv::complaint_of(EKEYREJECTED));
+  };
+  if (findings.problems.empty()) return " is clean: ";
+  return std::ranges::all_of(findings.problems, is_about_key) ? " needs another key: " : " is damaged: ";
 }
 
 /// One line that changes, on a terminal; elsewhere a line every few seconds.
@@ -83,8 +95,7 @@ Result<int> check_store(const Arguments& arguments) {
                            {"problems", Value::list({findings.problems.begin(), findings.problems.end()})}}));
   } else {
     for (const std::string& problem : findings.problems) print(problem + '\n');
-    print(printable(name) + (findings.problems.empty() ? " is clean: " : " is damaged: ") + amount_of(findings, items) +
-          '\n');
+    print(printable(name) + verdict_on(findings) + amount_of(findings, items) + '\n');
   }
   return findings.problems.empty() ? 0 : 1;
 }
