@@ -9,12 +9,15 @@ namespace {
 constexpr double part_for_floors = 0.01;
 /// The part of a level that is kept for tenants with no minimum: the first where the minimums leave nothing.
 constexpr std::pair part_for_the_rest{0.01, 0.05};
+/// So many new values of a `per` policy can start in one interval on what the policy has to spare.
+constexpr double newcomers_at_once = 16;
 
 class Builder {
  public:
   Builder(Meter meter, Spare spare, Holding holding) : meter_{meter}, spare_{spare}, holding_{holding} {}
 
-  [[nodiscard]] Claim claim_of(const Tenant& tenant, double floor = unbounded, bool is_root = true) const {
+  [[nodiscard]] Claim claim_of(const Tenant& tenant, double floor = unbounded, double enclosing_limit = unbounded,
+                               bool is_root = true) const {
     Claim claim{.min = tenant.min[meter_], .limit = tenant.limit[meter_], .weight = tenant.weight};
     if (claim.limit != unbounded) {
       double count = 0;
@@ -22,10 +25,16 @@ class Builder {
       floor = std::min(floor, claim.limit * part_for_floors / std::max(1.0, count));
     }
     claim.parts.reserve(tenant.parts.size() + tenant.members.size());
-    for (const Tenant& part : tenant.parts) claim.parts.push_back(claim_of(part, floor, false));
+    for (const Tenant& part : tenant.parts)
+      claim.parts.push_back(claim_of(part, floor, std::min(enclosing_limit, claim.limit), false));
     weigh(claim.parts, is_root ? claim.limit : claim.min);
     for (const Tenant::Member& member : tenant.members) claim.parts.push_back(claim_of(member, floor));
     if (claim.parts.empty()) claim.limit = 0;
+    if (tenant.is_pattern) {
+      double demand = 0;
+      for (const Claim& part : claim.parts) demand += part.demand;
+      claim.limit = std::min(claim.limit, std::max(demand, enclosing_limit / newcomers_at_once));
+    }
     return claim;
   }
 

@@ -22,7 +22,7 @@ struct Counters {
 
 class Flow {
  public:
-  /// Takes in the counters, `seconds` after the last ones.
+  /// Takes in the counters, `seconds` after the last ones. With 0, they are only where the next interval starts.
   void observe(const Counters& counters, double seconds, const Share& share);
 
   /// Unbounded while the flow is held back, since nobody can tell how much more it would take.
@@ -50,6 +50,7 @@ class Flow {
   /// A policy's rule feeds it. Once the policy is gone it is retired: left out of orders, and then forgotten.
   bool is_of_policy = false;
   bool is_retired = false;
+  bool has_made_channels = false;
   uint64_t listed_in = 0;
 
  private:

@@ -86,24 +86,39 @@ void Stage::adopt(const Policies& policies, size_t share) {
   rules_ = std::move(text);
 }
 
+void Stage::welcome(const std::string& name, Flow& flow, const Share& share) {
+  // A channel that was made since the last round started from nothing, under the rates of the one it came from.
+  const bool is_just_made = observation_count_ > 1;
+  if (is_just_made) flow.observe({}, 0, share);
+  const auto parent = flows.find(name.substr(0, name.find('/')));
+  if (parent == flows.end() || &parent->second == &flow) return;
+  parent->second.has_made_channels = true;
+  if (!is_just_made) return;
+  flow.sent = parent->second.sent;
+  flow.is_of_policy = parent->second.is_of_policy;
+}
+
 void Stage::observe(const Value& stack, double node_seconds, const Share& share) {
   const double seconds = node_seconds - std::exchange(observed_at_, node_seconds);
   ++observation_count_;
-  for (const Value& channel : field_of(stack, "channels").items) {
+  const std::vector<Value>& channels = field_of(stack, "channels").items;
+  std::vector<std::pair<Flow*, const Value*>> heirs;
+  size_t staying = 0;
+  for (const Value& channel : channels) {
     const std::string& name = field_of(channel, "name").text;
     const auto [entry, is_new] = flows.try_emplace(name);
     Flow& flow = entry->second;
-    if (is_new && observation_count_ > 1) {
-      // A channel that was made since the last round started from nothing, under the rates of the one it came from.
-      flow.observe({}, 0, share);
-      if (const auto parent = flows.find(name.substr(0, name.find('/'))); parent != flows.end()) {
-        flow.sent = parent->second.sent;
-        flow.is_of_policy = parent->second.is_of_policy;
-      }
+    if (is_new) welcome(name, flow, share);
+    if (std::exchange(flow.listed_in, observation_count_) + 1 == observation_count_) ++staying;
+    if (flow.has_made_channels || name == "default") {
+      heirs.emplace_back(&flow, &channel);
+    } else {
+      flow.observe(Counters::from(channel), seconds, share);
     }
-    flow.observe(Counters::from(channel), seconds, share);
-    flow.listed_in = observation_count_;
   }
+  // All that a channel ever counted is added to one of these when it goes, and that is no demand.
+  const bool has_any_gone = staying < std::exchange(listed_count_, channels.size());
+  for (const auto& [flow, channel] : heirs) flow->observe(Counters::from(*channel), has_any_gone ? 0 : seconds, share);
   std::erase_if(flows, [&](const auto& entry) {
     const auto& [name, flow] = entry;
     return flow.listed_in != observation_count_ && (!flow.is_of_policy || name.find('/') != std::string::npos);

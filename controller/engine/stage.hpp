@@ -46,6 +46,8 @@ class Stage {
   std::string refusal;
 
  private:
+  void welcome(const std::string& name, Flow& flow, const Share& share);
+
   Value modules_;
   /// The part of an order that does not change from round to round.
   std::string rules_;
@@ -53,6 +55,7 @@ class Stage {
   bool can_enforce_ = false;
   double observed_at_ = 0;
   uint64_t observation_count_ = 0;
+  size_t listed_count_ = 0;
 };
 
 }  // namespace weir::controller

@@ -15,7 +15,10 @@ void take_channels(Channels& channels, const std::string& name, const Amounts& l
         {.name = std::string{entry->first}, .limit = limit_each, .members = std::move(entry->second)});
     return channels.erase(entry);
   };
-  if (const auto own = channels.find(name); own != channels.end()) take(own);
+  if (const auto own = channels.find(name); own != channels.end()) {
+    take(own);
+    tenant.parts.back().is_pattern = tenant.policy != nullptr && tenant.policy->per.has_value();
+  }
   const std::string prefix = name + '/';
   for (auto made = channels.lower_bound(prefix); made != channels.end() && made->first.starts_with(prefix);) {
     made = take(made);

@@ -19,6 +19,8 @@ struct Tenant {
   Amounts min{};
   Amounts limit = no_limits;
   double weight = 1;
+  /// Each new value of a `per` policy starts with this one's rate, until the controller has seen it.
+  bool is_pattern = false;
   std::vector<Tenant> parts{};
   std::vector<Member> members{};
 

@@ -39,6 +39,18 @@ def test_top_shows_rates_limits_latencies_and_processes(box, daemon, execution):
     assert "\x1b" not in text
 
 
+def test_top_does_not_take_the_counts_of_a_channel_that_goes_for_traffic(box, daemon):
+    box.mount(classifier(rule("old", job="old")), bucket())
+    box.run(weir_run("--job old", write_file("data", MIB)))
+    top = box.start("weir top --json --interval 50ms")
+    frames = [json.loads(top.hear())["stacks"][0]]
+    Control(box).on_stack("housekeeping_rule", action="remove_channel", channel="old")
+    while len(frames[-1]["channels"]) == 2:
+        frames.append(json.loads(top.hear())["stacks"][0])
+    assert len(frames) > 1
+    assert {frame["write_bytes_per_second"] for frame in frames} == {0}
+
+
 def test_explain_agrees_with_what_a_program_gets(box, daemon):
     rules = rule("logs", path="*.log", op="write"), {"match": {"program": "dd"}, "channel": "bulk", "per": "job"}
     box.mount(classifier(*rules), bucket(rate="1G", channels={"bulk": {"rate": "500M"}}))

@@ -1,6 +1,8 @@
 // Policy files, and the controller's rounds with model nodes under a virtual clock.
 #include <rapidcheck.h>
 
+#include <numeric>
+
 #include "controller/engine/fields.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/model_cluster.hpp"
@@ -137,6 +139,39 @@ TEST(Controller, UsersShareEquallyHoweverManyNodesTheyUse) {
   EXPECT_THAT(cluster.run(), are_near({250, 250}));
   cluster.add("u/bo", "a");
   EXPECT_THAT(cluster.run(), are_near({225, 225, 450}));
+}
+
+TEST(Controller, SixteenUsersThatTurnUpAtOnceStayWithinTheirPolicysLimit) {
+  Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
+  cluster.add("default").wanted = 0;
+  cluster.run();
+  for (int user = 0; user < 16; ++user) cluster.add("u/" + std::to_string(user));
+  for (int step = 0; step < 40; ++step) {
+    const std::vector<double> rates = cluster.run(25ms);
+    EXPECT_THAT(std::accumulate(rates.begin(), rates.end(), 0.0), AllOf(testing::Gt(155), testing::Lt(160.01))) << step;
+  }
+}
+
+TEST(Controller, CallersWhoShareAPerPolicysOwnChannelCanUseAllOfIt) {
+  Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
+  cluster.add("u");
+  EXPECT_THAT(cluster.run(), are_near({160}));
+}
+
+TEST(Controller, TheCountsThatAChannelLeavesBehindAreNoDemand) {
+  const Policies policies = must(read(""));
+  Stage stage;
+  auto observe = [&, seconds = 0](const std::string& channels) mutable {
+    stage.observe(must(parse_yaml("channels: [" + channels + "]")), ++seconds, policies.shares.front());
+    return std::pair{stage.flows.at("default").used()[all_bytes], stage.flows.at("u").used()[all_bytes]};
+  };
+  observe("{name: default}, {name: old, read_bytes: 7000}, {name: u}, {name: u/ann, read_bytes: 9000}");
+  EXPECT_EQ(observe("{name: default, read_bytes: 7000}, {name: u}, {name: u/ann, read_bytes: 9000}, {name: u/bo}"),
+            std::pair(0.0, 0.0));
+  EXPECT_EQ(observe("{name: default, read_bytes: 7000}, {name: u, read_bytes: 9000}, {name: u/bo}"),
+            std::pair(0.0, 0.0));
+  EXPECT_EQ(observe("{name: default, read_bytes: 7001}, {name: u, read_bytes: 9002}, {name: u/bo}"),
+            std::pair(1.0, 2.0));
 }
 
 TEST(Controller, TrafficThatNoPolicyNamesIsNotStarved) {

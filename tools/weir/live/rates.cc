@@ -53,8 +53,27 @@ void add_percentiles(Value& channel, const Value& before, const Value& after) {
   channel.add("p99_seconds", top_by_calls_so_far.lower_bound(0.99 * total)->second / 1e9);
 }
 
-Value channel_rates(const Value& before, const Value& after, double seconds) {
-  const auto rate = [&](std::string_view key) { return growth(before, after, key) / seconds; };
+using Channels = std::vector<const Value*>;
+
+/// The channels that have gone, by the one that their counts were added to.
+std::map<std::string, Channels> departures_between(const Value& before, const Value& after) {
+  const Lookup remaining{field_of(after, "channels"), "name"};
+  std::map<std::string, Channels> departures;
+  for (const Value& channel : field_of(before, "channels").items) {
+    const Value& name = field_of(channel, "name");
+    if (!remaining[name].is_null()) continue;
+    const std::string parent = name.text.substr(0, name.text.find('/'));
+    departures[remaining[Value{parent}].is_null() ? "default" : parent].push_back(&channel);
+  }
+  return departures;
+}
+
+Value channel_rates(const Value& before, const Value& after, const Channels& departed, double seconds) {
+  const auto rate = [&](std::string_view key) {
+    double grown = growth(before, after, key);
+    for (const Value* channel : departed) grown -= number_at(*channel, key);
+    return std::max(0.0, grown) / seconds;
+  };
   return Value::map({{"name", field_of(after, "name")},
                      {"read_bytes_per_second", rate("read_bytes")},
                      {"write_bytes_per_second", rate("write_bytes")},
@@ -69,11 +88,13 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
   const Lookup earlier_channels{field_of(before, "channels"), "name"};
   const Lookup earlier_latencies{field_of(before, "latencies"), "channel"};
   const Lookup latencies{field_of(after, "latencies"), "channel"};
+  std::map<std::string, Channels> departures = departures_between(before, after);
   std::vector<Value> channels;
   for (const Value& channel : field_of(after, "channels").items) {
     const Value& name = field_of(channel, "name");
-    add_percentiles(channels.emplace_back(channel_rates(earlier_channels[name], channel, seconds)),
-                    earlier_latencies[name], latencies[name]);
+    add_percentiles(
+        channels.emplace_back(channel_rates(earlier_channels[name], channel, departures[name.text], seconds)),
+        earlier_latencies[name], latencies[name]);
   }
   for (const char* key : rate_keys) {
     double sum = 0;
