@@ -206,8 +206,10 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
   constexpr unsigned flags =
       rapidjson::kParseInsituFlag | rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNumbersAsStringsFlag;
   const rapidjson::ParseResult result = rapidjson::Reader{}.Parse<flags>(stream, builder);
-  if (!result.IsError() || result.Code() == rapidjson::kParseErrorTermination) return builder.take();
+  if (!result.IsError()) return builder.take();
   const size_t offset = std::min(result.Offset(), text.size());
+  if (result.Code() == rapidjson::kParseErrorTermination)
+    return bad_input(position_in(text, offset), builder.take().error().message);
   return bad_input(position_in(text, offset), "not valid JSON: " + cause_of(result.Code(), text.substr(offset)));
 }
 

@@ -26,7 +26,7 @@ TEST(Json, BadTextGetsItsPlace) {
   EXPECT_THAT(error_of(parse_json("{\n  \"a\": }")), StartsWith("2:8: not valid JSON: unexpected '}'"));
   for (const std::string_view text :
        {"", "{} {}", "[1,]", "1e999", "\"\xff\"", "\"\xf0", R"("\udc00")", R"({"\ud800":1})", "01", "1.", "-", "nul"}) {
-    EXPECT_THAT(error_of(parse_json(text)), HasSubstr("not valid JSON")) << text;
+    EXPECT_THAT(error_of(parse_json(text)), AllOf(StartsWith("1:"), HasSubstr("not valid JSON"))) << text;
   }
   EXPECT_THAT(error_of(parse_json(std::string_view{"{}\0x", 4})), HasSubstr("NUL"));
 }
@@ -39,7 +39,7 @@ TEST(Json, ReadsEscapesAndAByteOrderMark) {
 }
 
 TEST(Json, DuplicateKeysAndDeepNestingAreRefused) {
-  EXPECT_EQ(error_of(parse_json(R"({"a":1,"a":2})")), R"(duplicate key "a")");
+  EXPECT_EQ(error_of(parse_json(R"({"a":1,"a":2})")), R"(1:14: duplicate key "a")");
   EXPECT_THAT(error_of(parse_json(std::string(1'000'000, '['))), HasSubstr("nested"));
 }
 
