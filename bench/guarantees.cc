@@ -118,10 +118,11 @@ struct TableFive {
   Samples worst_tenant;
   Samples used;
   Samples milliseconds_to_wake;
+  Usage usage;
 };
 
 /// All four are busy, then each rests in turn. The first has four times the readers of the others.
-TableFive run_table_five() {
+TableFive run_table_five(size_t scale) {
   constexpr std::array<double, 4> minimums{80, 80, 250, 150};
   constexpr double capacity = 560;
   constexpr int phase_seconds = 3;
@@ -131,16 +132,20 @@ TableFive run_table_five() {
   Cluster cluster{3, "{type: classifier}, {type: token_bucket}"};
   cluster.start_controller("capacity: 560M", policies_for(names, minimums));
   Experiment experiment{cluster, names};
-  for (int node = 0; node < 3; ++node) {
-    for (const size_t tenant : {0, 0, 0, 0, 1, 2, 3}) experiment.add_reader(tenant, node);
+  for (size_t group = 0; group < 3 * scale; ++group) {
+    for (const size_t tenant : {0, 0, 0, 0, 1, 2, 3}) experiment.add_reader(tenant, static_cast<int>(group % 3));
+    // Or the first phase would be spent on starting them.
+    std::this_thread::sleep_for(100ms);
   }
   const auto is_on = [](size_t tenant, double seconds, double /*moved*/) {
     return seconds < phases * phase_seconds && static_cast<size_t>(seconds / phase_seconds) != tenant + 1;
   };
   experiment.run(phases * phase_seconds, is_on);
-  experiment.draw("minimums", "Minimums of 80, 80, 250 and 150 MiB/s over three daemons; each tenant rests in turn");
+  if (scale == 1)
+    experiment.draw("minimums", "Minimums of 80, 80, 250 and 150 MiB/s over three daemons; each tenant rests in turn");
 
   TableFive result;
+  result.usage = cluster.usage();
   for (int phase = 0; phase < phases; ++phase) {
     const double start = phase * phase_seconds;
     Sample worst{1e9, 1};
@@ -165,9 +170,10 @@ TableFive run_table_five() {
   return result;
 }
 
-const TableFive& table_five() {
-  static const TableFive result = run_table_five();
-  return result;
+const TableFive& table_five(size_t scale = 1) {
+  static std::map<size_t, TableFive> results;
+  if (!results.contains(scale)) results[scale] = run_table_five(scale);
+  return results[scale];
 }
 
 Samples lowest(const Samples& samples) {
@@ -304,7 +310,11 @@ Samples copy_on_idle_disk() {
     Row{"yield: a reader's p99 beside the copy / alone", "us", at_most(2), [] { return reader_beside_copy(true); }},
     Row{"yield: the same without --yield", "us", {}, [] { return reader_beside_copy(false); }},
     Row{"yield: the copy on an idle disk / bare", "MiB/s", at_least(0.8), copy_on_idle_disk},
+    Row{"tenfold: IOFlow's 21 readers: worst tenant / its minimum", "MiB/s", at_least(0.97),
+        [] { return lowest(table_five(10).worst_tenant); }},
 };
+
+const Tenfold many_readers{"IOFlow's 21 readers", 1, [](size_t scale) { return table_five(scale).usage; }, 1};
 
 }  // namespace
 }  // namespace weir::bench

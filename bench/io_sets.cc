@@ -77,7 +77,7 @@ constexpr int high_count = 8;
 constexpr std::pair window{66.0, 258.0};
 constexpr double capacity = 128 << 20;
 
-double period_of(int job) { return periods[job < high_count ? 0 : 1]; }
+double period_of(int job) { return periods[job % job_count < high_count ? 0 : 1]; }
 double now() { return in_seconds(std::chrono::steady_clock::now().time_since_epoch()); }
 
 /// Prints its progress inside the window.
@@ -109,10 +109,10 @@ const Subject job_subject{"job", iterate};
 struct LiveRun {
   enum class Mode { fair, declared, detected };
 
-  LiveRun(Mode mode, double start) {
+  LiveRun(Mode mode, double start, int count = job_count) {
     if (mode != Mode::fair) cluster.start_controller("capacity: 128M, algorithm: io_sets", "interval: 5ms");
     const std::string file = cluster.scratch.sparse("data/file", 1_MiB);
-    for (int job = 0; job < job_count; ++job) {
+    for (int job = 0; job < count; ++job) {
       Words options{"--job", std::to_string(job)};
       if (mode == Mode::declared) options.push_back("--period=" + std::to_string(period_of(job)) + 's');
       jobs.emplace_back(cluster.run_on(0, options) +
@@ -173,6 +173,15 @@ const Practice& practice() {
   static const Practice result = practise();
   return result;
 }
+
+/// With ten times the jobs the device is never free.
+const Tenfold many_jobs{"30 s of 16 live jobs", job_count,
+                        [](size_t count) {
+                          const LiveRun run{LiveRun::Mode::declared, now(), static_cast<int>(count)};
+                          std::this_thread::sleep_for(30s);
+                          return run.cluster.usage();
+                        },
+                        1};
 
 Row against(const std::string& name, Metrics Practice::*ours, Metrics Practice::*peer, double Metrics::*metric,
             Target target) {

@@ -354,16 +354,9 @@ Samples with_idle_clients(const std::function<double(pid_t)>& measure, size_t co
 }
 
 double percent_of_a_core(pid_t process) {
-  clockid_t clock{};
-  ::clock_getcpuclockid(process, &clock);
-  const auto used = [&] {
-    timespec time{};
-    ::clock_gettime(clock, &time);
-    return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
-  };
-  const double before = used();
+  const double before = cpu_seconds(process);
   const double seconds = seconds_of([] { std::this_thread::sleep_for(1s); });
-  return (used() - before) / seconds * 100;
+  return (cpu_seconds(process) - before) / seconds * 100;
 }
 
 double resident_mib(pid_t process) { return status_field(std::to_string(process), "VmRSS") / 1024; }

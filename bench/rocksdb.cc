@@ -26,7 +26,7 @@ constexpr size_t value_size = 1024;
 constexpr int client_count = 8;
 constexpr int run_count = 5;
 /// A valley of 2 s at a quarter of the rate comes before each peak of 10 s.
-constexpr int run_seconds = 24;
+constexpr size_t usual_seconds = 24;
 /// As in the paper, the writes of a peak are a twentieth of what the device can do.
 constexpr int peak_rate = 6400;
 constexpr int device_mebibytes = 64;
@@ -67,10 +67,11 @@ void put(rocksdb::DB& store, uint64_t key) {
   if (!store.Put(options, std::to_string(key), value).ok()) std::abort();
 }
 
-/// Half reads and half writes. Prints the throughput, the 99th percentile in ms, and then that of each second.
+/// Half reads and half writes. Prints the members of a Run, and then the 99th percentile of each second.
 int drive(const Words& arguments) {
   const auto store = open_store(arguments.at(0), arguments.at(1));
-  std::array<std::array<std::vector<double>, run_seconds>, client_count> latencies;
+  const int run_seconds = std::stoi(arguments.at(3));
+  std::vector latencies(client_count, std::vector<std::vector<double>>(run_seconds));
   const auto start = Clock::now() + 100ms;
   std::vector<std::jthread> clients;
   for (int client = 0; client < client_count; ++client) {
@@ -98,7 +99,8 @@ int drive(const Words& arguments) {
     for (const auto& own : latencies) all.insert(all.end(), own[second].begin(), own[second].end());
     by_second += ' ' + std::to_string(quantile({all.begin() + first, all.end()}, 0.99));
   }
-  std::cout << static_cast<double>(all.size()) / seconds << ' ' << quantile(all, 0.99) << by_second << std::endl;
+  std::cout << static_cast<double>(all.size()) / seconds << ' ' << quantile(all, 0.99) << ' ' << cpu_seconds(::getpid())
+            << ' ' << peak_mebibytes(::getpid()) << by_second << std::endl;
   std::_Exit(0);
 }
 
@@ -107,42 +109,58 @@ const Subject driver{"drive", drive};
 struct Run {
   double throughput = 0;
   double p99_ms = 0;
+  /// Of the store's process, in which the stack runs.
+  Usage usage;
+  std::vector<std::pair<double, double>> p99_by_second;
 };
 
-std::map<std::string, std::vector<Run>> run_all() {
-  const Scratch scratch;
-  {
-    const auto store = open_store(scratch.path("loaded"), "plain");
+bool uses_weir(const std::string& setup) { return setup == "unchanged" || setup == "listener"; }
+
+/// Each run starts from a copy of the same store.
+class Experiment {
+ public:
+  Experiment() {
+    const auto store = open_store(scratch_.path("loaded"), "plain");
     for (uint64_t index = 0; index < key_count; ++index) put(*store, index * 7919 % key_count);
     std::ignore = store->Flush({});
     for (uint64_t pending = 1; pending > 0; std::this_thread::sleep_for(200ms))
       store->GetIntProperty("rocksdb.num-running-compactions", &pending);
+    std::string policy = output_of(
+        {"cat", std::filesystem::path{weir_program()}.parent_path() / "../share/weir/stacks/policies/rocksdb.yaml"});
+    policy.replace(policy.find("200MiB/s"), 3, std::to_string(budget_mebibytes));
+    policy.replace(policy.find("10MiB/s"), 2, std::to_string(budget_mebibytes / 20));
+    scratch_.write("policy.yaml", policy);
   }
-  std::string policy = output_of(
-      {"cat", std::filesystem::path{weir_program()}.parent_path() / "../share/weir/stacks/policies/rocksdb.yaml"});
-  policy.replace(policy.find("200MiB/s"), 3, std::to_string(budget_mebibytes));
-  policy.replace(policy.find("10MiB/s"), 2, std::to_string(budget_mebibytes / 20));
-  const Words device{weir_program(), "run", "--limit", std::to_string(device_mebibytes) + 'M', "--"};
-  const Words governed{weir_program(), "run", "--policy", scratch.write("policy.yaml", policy), "--"};
 
+  [[nodiscard]] Run run(const std::string& setup, int seed, size_t seconds) const {
+    std::filesystem::remove_all(scratch_.path("store"));
+    std::filesystem::copy(scratch_.path("loaded"), scratch_.path("store"));
+    ::sync();
+    const Words device{weir_program(), "run", "--limit", std::to_string(device_mebibytes) + 'M', "--"};
+    const Words governed{weir_program(), "run", "--policy", scratch_.path("policy.yaml"), "--"};
+    // The policy's stack comes first, as a limiter comes before the device.
+    std::istringstream output{output_of(
+        (uses_weir(setup) ? governed : Words{}) + device +
+        Words{own_program(), "drive", scratch_.path("store"), setup, std::to_string(seed), std::to_string(seconds)})};
+    Run run;
+    output >> run.throughput >> run.p99_ms >> run.usage.seconds >> run.usage.mebibytes;
+    for (double p99 = 0; output >> p99;) run.p99_by_second.emplace_back(run.p99_by_second.size() + 1, p99);
+    return run;
+  }
+
+ private:
+  Scratch scratch_;
+};
+
+std::map<std::string, std::vector<Run>> run_all() {
+  const Experiment experiment;
   std::map<std::string, std::vector<Run>> runs;
   controller::LineChart chart{
       "RocksDB's 99th percentile, second by second, in the first run", "seconds", "ms", {}, true};
   for (int round = 0; round < run_count; ++round) {
     for (const std::string setup : {"plain", "auto-tuned", "unchanged", "listener"}) {
-      std::filesystem::remove_all(scratch.path("store"));
-      std::filesystem::copy(scratch.path("loaded"), scratch.path("store"));
-      ::sync();
-      const bool uses_weir = setup == "unchanged" || setup == "listener";
-      // The policy's stack comes first, as a limiter comes before the device.
-      std::istringstream output{
-          output_of((uses_weir ? governed : Words{}) + device +
-                    Words{own_program(), "drive", scratch.path("store"), setup, std::to_string(round)})};
-      Run& run = runs[setup].emplace_back();
-      output >> run.throughput >> run.p99_ms;
-      if (round > 0) continue;
-      auto& points = chart.series.emplace_back(controller::Series{uses_weir ? "Weir, " + setup : setup}).points;
-      for (double p99 = 0; output >> p99;) points.emplace_back(points.size() + 1, p99);
+      const Run& run = runs[setup].emplace_back(experiment.run(setup, round, usual_seconds));
+      if (round == 0) chart.series.push_back({uses_weir(setup) ? "Weir, " + setup : setup, run.p99_by_second});
     }
   }
   plot("rocksdb", chart);
@@ -172,6 +190,19 @@ Row compare(const std::string& ours, const std::string& peer, double Run::*figur
     compare("unchanged", "plain", &Run::throughput, at_least(0.95)),
     compare("listener", "plain", &Run::throughput, at_least(0.95)),
 };
+
+const Run& single_run(const std::string& setup, size_t seconds) {
+  static std::map<std::pair<std::string, size_t>, Run> runs;
+  if (!runs.contains({setup, seconds})) runs[{setup, seconds}] = Experiment{}.run(setup, 0, seconds);
+  return runs[{setup, seconds}];
+}
+
+const Tenfold long_run{"24 s of RocksDB", usual_seconds,
+                       [](size_t seconds) { return single_run("unchanged", seconds).usage; }, 1};
+const Row long_latency{"tenfold: 24 s of RocksDB: p99, unchanged / auto-tuned", "ms", at_most(1), [] {
+                         return Samples{{single_run("unchanged", 10 * usual_seconds).p99_ms,
+                                         single_run("auto-tuned", 10 * usual_seconds).p99_ms}};
+                       }};
 
 }  // namespace
 }  // namespace weir::bench

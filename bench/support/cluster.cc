@@ -43,6 +43,15 @@ Value Cluster::status() const {
   return must(parse_json(output_of(in_directory("controller") + Words{"status", "--json"})));
 }
 
+Usage Cluster::usage() const {
+  Usage total;
+  for (const Process& process : processes_) {
+    total.seconds += cpu_seconds(process.pid());
+    total.mebibytes += peak_mebibytes(process.pid());
+  }
+  return total;
+}
+
 void plot(const std::string& name, const controller::LineChart& chart) {
   if (const char* directory = std::getenv("WEIR_PLOTS"))
     std::ofstream{std::string{directory} + '/' + name + ".svg"} << to_svg(chart);

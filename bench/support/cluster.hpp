@@ -5,6 +5,7 @@
 #include <weir/value.hpp>
 
 #include "bench/support/process.hpp"
+#include "bench/support/row.hpp"
 #include "controller/sim/chart.hpp"
 
 namespace weir::bench {
@@ -21,6 +22,8 @@ class Cluster {
   /// `weir run OPTIONS --` on a node.
   [[nodiscard]] Words run_on(int node, const Words& options) const;
   [[nodiscard]] Value status() const;
+  /// The processor time and the peak memory of the daemons and the controller together.
+  [[nodiscard]] Usage usage() const;
 
   Scratch scratch;
 

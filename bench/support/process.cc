@@ -67,6 +67,14 @@ double status_field(const std::string& process, const std::string& field) {
   throw std::runtime_error{"no " + field + " for process " + process};
 }
 
+double cpu_seconds(pid_t process) {
+  clockid_t clock{};
+  timespec time{};
+  if (::clock_getcpuclockid(process, &clock) != 0 || ::clock_gettime(clock, &time) != 0)
+    throw std::runtime_error{"no clock for process " + std::to_string(process)};
+  return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
+}
+
 Scratch::Scratch() {
   std::string name = fs::temp_directory_path() / "weir-bench-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error{"cannot make " + name};

@@ -51,6 +51,9 @@ double status_field(const std::string& process, const std::string& field);
 
 inline double peak_mebibytes(pid_t process) { return status_field(std::to_string(process), "VmHWM") / 1024; }
 
+/// The processor time that all its threads have had.
+double cpu_seconds(pid_t process);
+
 /// A temporary directory. While it lives, WEIR_DIR names a place in it.
 class Scratch {
  public:
