@@ -1,5 +1,8 @@
 
+#include <malloc.h>
+
 #include <csignal>
+#include <thread>
 #include <weir/text.hpp>
 
 #include "runtime/base/directory.hpp"
@@ -28,6 +31,8 @@ void prepare_process() {
   ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
 
   raise_to_hard_limit(RLIMIT_NOFILE);
+  // Any thread may take a stack's turn, and each of glibc's heaps, eight to a core, would keep the most it ever held.
+  ::mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency()));  // NOLINT(concurrency-mt-unsafe)
 }
 
 Result<int> serve(const Arguments& arguments) {
