@@ -1,5 +1,6 @@
 #include "controller/sim/exact.hpp"
 
+#include <bit>
 #include <deque>
 #include <queue>
 
@@ -9,7 +10,15 @@ namespace weir::controller {
 namespace {
 
 using Event = std::pair<double, size_t>;
-using Events = std::priority_queue<Event, std::vector<Event>, std::greater<>>;
+
+/// As std::greater, with no branch to mispredict. No time is negative, so their bits are in the same order.
+struct IsLater {
+  static __uint128_t key(const Event& event) {
+    return __uint128_t{std::bit_cast<uint64_t>(event.first)} << 64U | event.second;
+  }
+  bool operator()(const Event& left, const Event& right) const { return key(left) > key(right); }
+};
+using Events = std::priority_queue<Event, std::vector<Event>, IsLater>;
 
 /// The device's own time, `service_`, runs at one over the sum of the priorities that it serves. A phase ends at a
 /// service time that is known when it starts, so an event costs a heap operation however many jobs share the device.
