@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
+#include <weir/key_value.hpp>
 
 namespace weir::labkvs {
 namespace {
@@ -10,15 +12,27 @@ constexpr size_t slot_size = 6;
 
 constexpr size_t item_size(size_t key_size) { return (sizeof(Item) + key_size + 7) / 8 * 8; }
 
+/// With fewer, a half could be left with one child, and the tree grow as tall as it is wide.
+constexpr size_t fewest_to_split = 4;
+static_assert(fewest_to_split * (item_size(kv::longest_key) + slot_size) <= Page::room);
+
 uint32_t hint_of(std::string_view key, size_t skipped) {
   uint32_t hint = 0;
   for (size_t at = skipped; at < skipped + 4; ++at) hint = hint << 8U | (at < key.size() ? uint8_t(key[at]) : 0U);
   return hint;
 }
 
+size_t common_size(std::string_view left, std::string_view right) {
+  return static_cast<size_t>(std::ranges::mismatch(left, right).in1 - left.begin());
+}
+
+Item leading_to(Page* child, std::string_view key) {
+  return {{.child = child}, 0, 0, static_cast<uint16_t>(key.size())};
+}
+
 }  // namespace
 
-size_t Index::Page::rank_of(std::string_view key) {
+size_t Page::rank_of(std::string_view key) {
   const Slot* all = slots();
   for (size_t at = 64; at < count * slot_size; at += 64) __builtin_prefetch(&bytes[at]);
   const uint32_t hint = hint_of(key, shared);
@@ -35,9 +49,14 @@ size_t Index::Page::rank_of(std::string_view key) {
   return low;
 }
 
-bool Index::Page::has_gap_for(size_t key_size) const { return (count + 1) * slot_size + item_size(key_size) <= top; }
+size_t Page::rank_of_child(std::string_view key) {
+  const size_t rank = rank_of(key);
+  return has_at(rank, key) ? rank : rank - 1;
+}
 
-Item& Index::Page::add(size_t rank, const Item& item, std::string_view key) {
+bool Page::has_gap_for(size_t key_size) const { return (count + 1) * slot_size + item_size(key_size) <= top; }
+
+Item& Page::add(size_t rank, const Item& item, std::string_view key) {
   static_assert(sizeof(Slot) == slot_size);
   top = static_cast<uint16_t>(top - item_size(key.size()));
   used = static_cast<uint16_t>(used + item_size(key.size()) + slot_size);
@@ -48,101 +67,139 @@ Item& Index::Page::add(size_t rank, const Item& item, std::string_view key) {
   return at(rank);
 }
 
-void Index::Page::take_from(Page& other, size_t first, size_t end) {
+void Page::remove(size_t rank) {
+  used = static_cast<uint16_t>(used - item_size(at(rank).key_size) - slot_size);
+  std::memmove(slots() + rank, slots() + rank + 1, (--count - rank) * slot_size);
+}
+
+void Page::clear(const Item* low, const Item* high) {
+  count = used = 0;
+  top = room;
+  shared = low != nullptr && high != nullptr ? static_cast<uint16_t>(common_size(low->key(), high->key())) : 0;
+}
+
+void Page::take_from(Page& other, size_t first, size_t end) {
   for (size_t rank = first; rank < end; ++rank) add(count, other.at(rank), other.at(rank).key());
 }
 
-Index::Index() {
-  pages_.emplace("", std::make_unique<Page>());
-  latest_ = pages_.begin();
-  after_latest_ = pages_.end();
+Index::Step Index::Step::to_child(size_t its_rank) const {
+  const Item& item = page->at(its_rank);
+  return {item.child, &item, its_rank + 1 < page->count ? &page->at(its_rank + 1) : high, its_rank};
 }
 
-Index::Pages::const_iterator Index::page_of(std::string_view key) const {
-  if (key < latest_->first || (after_latest_ != pages_.end() && key >= after_latest_->first)) {
-    after_latest_ = pages_.upper_bound(key);
-    latest_ = std::prev(after_latest_);
-  }
-  return latest_;
-}
+Index::Index() : path_(1) { path_.front().page = new_page(); }
+Index::~Index() { free_page(path_.front().page, path_.size() - 1); }
 
-std::unique_ptr<Index::Page> Index::new_page_at(Pages::const_iterator place) const {
-  auto page = std::make_unique_for_overwrite<Page>();
-  if (const auto next = std::next(place); next != pages_.end()) {
-    page->shared = static_cast<uint16_t>(std::ranges::mismatch(place->first, next->first).in1 - place->first.begin());
-  }
+Page* Index::new_page() {
+  Page* page = new Page;
+  ++page_count_;
   return page;
 }
 
+/// With the pages up to `height` levels beneath it.
+void Index::free_page(Page* page, size_t height) {
+  for (size_t rank = 0; height > 0 && rank < page->count; ++rank) free_page(page->at(rank).child, height - 1);
+  delete page;
+  --page_count_;
+}
+
+Page& Index::leaf_of(std::string_view key) const {
+  const Step& leaf = path_.back();
+  if (!is_path_whole_ || (leaf.low != nullptr && key < leaf.low->key()) ||
+      (leaf.high != nullptr && key >= leaf.high->key())) {
+    for (size_t level = 1; level < path_.size(); ++level) {
+      const Step& parent = path_[level - 1];
+      path_[level] = parent.to_child(parent.page->rank_of_child(key));
+    }
+    is_path_whole_ = true;
+  }
+  return *leaf.page;
+}
+
 Item* Index::find(std::string_view key) const {
-  Page& page = *page_of(key)->second;
+  Page& page = leaf_of(key);
   const size_t rank = page.rank_of(key);
-  return rank < page.count && page.at(rank).key() == key ? &page.at(rank) : nullptr;
+  return page.has_at(rank, key) ? &page.at(rank) : nullptr;
 }
 
 std::pair<Item*, bool> Index::insert(std::string_view key) {
   for (;;) {
-    const auto place = page_of(key);
-    Page& page = *place->second;
+    Page& page = leaf_of(key);
     const size_t rank = page.rank_of(key);
-    if (rank < page.count && page.at(rank).key() == key) return {&page.at(rank), false};
+    if (page.has_at(rank, key)) return {&page.at(rank), false};
     if (page.has_gap_for(key.size())) {
       ++size_;
       return {&page.add(rank, {{}, 0, 0, static_cast<uint16_t>(key.size())}, key), true};
     }
-    make_gap(pages_.erase(place, place), key, rank);
+    make_gap(path_.size() - 1, key.size(), rank);
   }
 }
 
-/// Squeezes out what was erased, or else splits the page.
-void Index::make_gap(Pages::iterator place, std::string_view key, size_t rank) {
-  const std::unique_ptr<Page> full = std::move(place->second);
-  size_t kept = full->count;
-  if (full->used + item_size(key.size()) + slot_size > Page::room * 7 / 8) {
+/// Squeezes out what was erased, or else splits the page. Where that needs room above, it only makes that.
+void Index::make_gap(size_t level, size_t key_size, size_t rank) {
+  is_path_whole_ = false;
+  Step step = path_[level];
+  Page full = *step.page;
+  size_t kept = full.count;
+  if (full.count >= fewest_to_split && full.used + item_size(key_size) + slot_size > Page::room * 7 / 8) {
+    if (level == 0) {
+      path_.reserve(path_.size() + 1);
+      path_.insert(path_.begin(), {new_page()});
+      path_.front().page->add(0, leading_to(step.page, ""), "");
+      return;
+    }
     // Keys that come in order, as a checkpoint's do, leave full pages behind them.
-    kept = rank == full->count && std::next(place) == pages_.end() ? rank - rank / 8 : (full->count + 1) / 2;
-    kept = std::min<size_t>(kept, full->count - 1);
-    const std::string_view first = full->at(kept).key();
-    const std::string_view before = full->at(kept - 1).key();
-    const auto differs_at = static_cast<size_t>(std::ranges::mismatch(first, before).in1 - first.begin());
-    const auto next = pages_.emplace_hint(std::next(place), first.substr(0, differs_at + 1), nullptr);
-    next->second = new_page_at(next);
-    next->second->take_from(*full, kept, full->count);
+    kept = rank == full.count && step.high == nullptr ? rank - rank / 8 : (full.count + 1) / 2;
+    kept = std::min<size_t>(kept, full.count - 1);
+    std::string_view fence = full.at(kept).key();
+    if (level + 1 == path_.size()) fence = fence.substr(0, common_size(fence, full.at(kept - 1).key()) + 1);
+    Page& parent = *path_[level - 1].page;
+    if (!parent.has_gap_for(fence.size())) return make_gap(level - 1, fence.size(), step.rank + 1);
+    const Item& middle = parent.add(step.rank + 1, leading_to(new_page(), fence), fence);
+    middle.child->clear(&middle, std::exchange(step.high, &middle));
+    middle.child->take_from(full, kept, full.count);
   }
-  place->second = new_page_at(place);
-  place->second->take_from(*full, 0, kept);
-  after_latest_ = std::next(latest_ = place);
+  step.page->clear(step.low, step.high);
+  step.page->take_from(full, 0, kept);
 }
 
 void Index::erase(std::string_view key) {
-  const auto found = page_of(key);
-  Page& page = *found->second;
+  Page& page = leaf_of(key);
   const size_t rank = page.rank_of(key);
-  if (rank == page.count || page.at(rank).key() != key) return;
+  if (!page.has_at(rank, key)) return;
   --size_;
-  page.used = static_cast<uint16_t>(page.used - item_size(key.size()) - slot_size);
-  std::memmove(page.slots() + rank, page.slots() + rank + 1, (--page.count - rank) * slot_size);
-  if (page.used > Page::room / 4) return;
-  const auto place = pages_.erase(found, found);
-  merge_with_next(place);
-  if (place != pages_.begin()) merge_with_next(std::prev(place));
+  page.remove(rank);
+  for (size_t level = path_.size() - 1; level > 0 && path_[level].page->used <= Page::room / 4; --level) {
+    const size_t height = path_.size() - 1 - level;
+    merge_children(path_[level - 1], path_[level].rank, height);
+    if (path_[level].rank > 0) merge_children(path_[level - 1], path_[level].rank - 1, height);
+  }
+  for (; path_.size() > 1 && path_.front().page->count == 1; path_.pop_back()) {
+    free_page(std::exchange(path_.front().page, path_.front().page->at(0).child));
+    is_path_whole_ = false;
+  }
 }
 
-void Index::merge_with_next(Pages::iterator place) {
-  const auto next = std::next(place);
-  if (next == pages_.end()) return;
-  const size_t least = std::min(place->second->used, next->second->used);
-  if (least > 0 && place->second->used + next->second->used > static_cast<int>(Page::room * 3 / 4)) return;
-  const std::array halves{std::move(place->second), std::move(next->second)};
-  after_latest_ = pages_.erase(next);
-  latest_ = place;
-  place->second = new_page_at(place);
-  for (const std::unique_ptr<Page>& half : halves) place->second->take_from(*half, 0, half->count);
+/// The one at `rank` takes in the next, if they fit. They have `height` levels beneath them.
+void Index::merge_children(const Step& parent, size_t rank, size_t height) {
+  if (rank + 1 == parent.page->count) return;
+  const Step left = parent.to_child(rank);
+  const Step right = parent.to_child(rank + 1);
+  const size_t least = std::min(left.page->used, right.page->used);
+  if (least > 0 && left.page->used + right.page->used > static_cast<int>(Page::room * 3 / 4)) return;
+  is_path_whole_ = false;
+  Page first = *left.page;
+  left.page->clear(left.low, right.high);
+  for (Page* half : {&first, right.page}) left.page->take_from(*half, 0, half->count);
+  free_page(right.page);
+  parent.page->remove(rank + 1);
+  // Two that may long have been empty have only now become siblings.
+  if (height > 0) merge_children(parent.to_child(rank), first.count - 1U, height - 1);
 }
 
 size_t Index::memory() const {
-  constexpr size_t node_and_fence = 112;
-  return pages_.size() * (sizeof(Page) + node_and_fence);
+  constexpr size_t allocators_part = 8;
+  return page_count_ * (sizeof(Page) + allocators_part);
 }
 
 }  // namespace weir::labkvs

@@ -49,6 +49,34 @@ TEST(Index, AgreesWithAMap) {
   }
 }
 
+TEST(Index, GrowsAndShrinksWithTheLongestKeysInAnyOrder) {
+  constexpr int count = 3000;
+  const auto key_of = [](int number) { return std::string(kv::longest_key - 5, 'x') + std::to_string(10000 + number); };
+  std::vector<std::vector<int>> orders(4, std::vector<int>(count));
+  for (int step = 0; step < count; ++step) {
+    orders[0][step] = step;
+    orders[1][step] = count - 1 - step;
+    orders[2][step] = step % 2 == 0 ? step / 2 : count - 1 - step / 2;
+    orders[3][step] = step * 7919 % count;
+  }
+  for (const std::vector<int>& adding : orders) {
+    for (const std::vector<int>& erasing : orders) {
+      labkvs::Index index;
+      for (const int number : adding) index.insert(key_of(number));
+      EXPECT_LT(index.memory() / count, 5 * kv::longest_key);
+      int seen = 7;
+      index.visit_from(key_of(seen),
+                       [&](const labkvs::Item& item) { return item.key() == key_of(seen) && ++seen > 0; });
+      EXPECT_EQ(seen, count);
+      for (const int number : erasing) {
+        ASSERT_NE(index.find(key_of(number)), nullptr);
+        index.erase(key_of(number));
+      }
+      EXPECT_EQ(index.memory(), labkvs::Index{}.memory());
+    }
+  }
+}
+
 TEST(Index, TakesUnderAHundredBytesAKey) {
   std::mt19937_64 random{1};
   labkvs::Index index;
