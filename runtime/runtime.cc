@@ -318,8 +318,10 @@ Result<Value> Runtime::join(const Peer& peer) {
     parts_->add_sponsor(credentials, random_text(32));
     std::ignore = parts_->record();
   }
-  // A new run may bring a new job.
-  for (const auto& each : parts_->stacks) each->reclaim_channels(machine_clock().now());
+  // A new run may bring a new job. Under an overlay, it is for the controller's `collect` to make room.
+  for (const auto& each : parts_->stacks) {
+    if (!each->settings().overlay) each->reclaim_channels(machine_clock().now());
+  }
   const auto describe = [](const MountedStack& stack) {
     return Value::map({{"mount", stack.plan().mount.text()}, {"id", std::to_string(uint64_t(stack.id()))}});
   };

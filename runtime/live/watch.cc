@@ -99,7 +99,9 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
     made_.clear();
     return Instant::max();
   }
-  if (now < next_reclaim_) return next_reclaim_;
+  // A controller's next order would make again what was freed since it last collected, so only that call frees any.
+  const auto next_look = [&] { return settings.overlay ? Instant::max() : next_reclaim_; };
+  if (now < next_reclaim_) return next_look();
 
   const Duration patience = taken > max_made_channels * 7 / 8 ? least_idle_time : idle_time;
   std::map<ChannelId, Use> earlier = std::exchange(made_, {});
@@ -119,7 +121,8 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
     }
   }
   stack.free_made_channels(idle);
-  return next_reclaim_ = now + reclaim_interval;
+  next_reclaim_ = now + reclaim_interval;
+  return next_look();
 }
 
 Value unmatched_callers(const MountedStack& stack, Instant since) {

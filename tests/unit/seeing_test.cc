@@ -4,7 +4,7 @@
 #include <weir/unmatched.hpp>
 
 #include "runtime/base/json.hpp"
-#include "runtime/live/live_stack.hpp"
+#include "runtime/live/transaction.hpp"
 #include "runtime/metrics/prometheus.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/stack/statistics.hpp"
@@ -76,6 +76,18 @@ TEST_F(Watching, IdleMadeChannelsAreFreedIntoTheirParentAndBusyOrNamedOnesStay) 
   EXPECT_EQ(totals_of(stack->view(), stack->plan().channels.at("jobs")).sync_ops, 599U);
   EXPECT_EQ(counters_of("8").sync_calls, 0U);
   EXPECT_EQ(runtime->due(), Due{});
+}
+
+TEST_F(Watching, UnderAnOverlayChannelsAreFreedOnlyWhenTheControllerLooks) {
+  Transaction order{{start}};
+  must(order.edit(*stack, {}))->settings().overlay = Overlay{"controller", start + 1h};
+  must(order.commit());
+  for (int job = 0; job < 1000; ++job) counters_of(std::to_string(job)).sync_calls = 1;
+  stack->reclaim_channels(start);
+  for (Duration time = 1s; time <= 10s; time += 1s) runtime->keep_time({start + time});
+  EXPECT_GT(all_channels(stack->mounted()).size(), 1000U);
+  stack->reclaim_channels(start + 10s);
+  EXPECT_LT(all_channels(stack->mounted()).size(), 4U);
 }
 
 TEST_F(Watching, AQueuesLengthIsItsWaitingOverTheTimeThatPassed) {
