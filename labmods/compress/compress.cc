@@ -1,6 +1,7 @@
 #include <lz4.h>
 #include <zstd.h>
 
+#include <mutex>
 #include <weir/key_value.hpp>
 #include <weir/module.hpp>
 
@@ -9,6 +10,35 @@ namespace weir::labmods {
 /// The numbers are stored.
 enum class Algorithm : uint8_t { zstd, lz4 };
 constexpr std::array<const char*, 2> option_names(Algorithm /*unused*/) { return {"zstd", "lz4"}; }
+
+/// Any thread may take a stack's turn, so a context for each would be hundreds. These are as many as were used at once.
+template <class Context, Context* (*create)(), size_t (*destroy)(Context*)>
+class ZstdContexts {
+ public:
+  template <class Work>
+  size_t with_one(Work work) {
+    Owned context = take();
+    const size_t result = work(context.get());
+    const std::lock_guard lock{mutex_};
+    free_.push_back(std::move(context));
+    return result;
+  }
+
+ private:
+  using Owned = std::unique_ptr<Context, decltype(destroy)>;
+
+  Owned take() {
+    const std::lock_guard lock{mutex_};
+    if (free_.empty()) free_.emplace_back(create(), destroy);
+    Owned context = std::move(free_.back());
+    free_.pop_back();
+    if (!context) throw std::bad_alloc{};
+    return context;
+  }
+
+  std::mutex mutex_;
+  std::vector<Owned> free_;
+};
 
 /// It reads what either algorithm wrote, so its options may change at any time.
 struct Compress final : kv::Transformer {
@@ -55,9 +85,10 @@ struct Compress final : kv::Transformer {
                                                       reinterpret_cast<char*>(room.data()),
                                                       static_cast<int>(value.size()), static_cast<int>(room.size())));
     } else {
-      thread_local const std::unique_ptr<ZSTD_CCtx, decltype(&ZSTD_freeCCtx)> context{ZSTD_createCCtx(), ZSTD_freeCCtx};
-      size = ZSTD_compressCCtx(context.get(), room.data(), room.size(), value.data(), value.size(),
-                               static_cast<int>(options.level.value));
+      size = packers.with_one([&](ZSTD_CCtx* context) {
+        return ZSTD_compressCCtx(context, room.data(), room.size(), value.data(), value.size(),
+                                 static_cast<int>(options.level.value));
+      });
     }
     if (size == 0 || size > room.size()) return false;
     const Prefix prefix{options.algorithm, static_cast<uint32_t>(value.size())};
@@ -80,8 +111,9 @@ struct Compress final : kv::Transformer {
                                                      reinterpret_cast<char*>(plain.data()),
                                                      static_cast<int>(packed.size()), static_cast<int>(plain.size())));
     } else {
-      thread_local const std::unique_ptr<ZSTD_DCtx, decltype(&ZSTD_freeDCtx)> context{ZSTD_createDCtx(), ZSTD_freeDCtx};
-      size = ZSTD_decompressDCtx(context.get(), plain.data(), plain.size(), packed.data(), packed.size());
+      size = unpackers.with_one([&](ZSTD_DCtx* context) {
+        return ZSTD_decompressDCtx(context, plain.data(), plain.size(), packed.data(), packed.size());
+      });
     }
     if (size != plain.size()) return -EBADMSG;
     value = std::move(plain);
@@ -90,6 +122,8 @@ struct Compress final : kv::Transformer {
 
   Options options;
   Executor* executor = nullptr;
+  mutable ZstdContexts<ZSTD_CCtx, ZSTD_createCCtx, ZSTD_freeCCtx> packers;
+  mutable ZstdContexts<ZSTD_DCtx, ZSTD_createDCtx, ZSTD_freeDCtx> unpackers;
 };
 
 }  // namespace weir::labmods
