@@ -1,11 +1,14 @@
 #include "door.hpp"
 
+#include <malloc.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <sstream>
@@ -20,6 +23,9 @@ namespace {
 constexpr size_t most_threads = 256;
 /// Their threads come on top: otherwise none might be left to take the unlock, or the signal, that ends their wait.
 constexpr size_t most_lock_waiters = 1024;
+/// Each thread keeps buffers, and the kernel gives calls to all in turn. So more idle ones than this end after a while.
+constexpr size_t spare_threads = 3;
+constexpr Duration surplus_lifetime = 1s;
 /// A process may change its groups or its program at any time, and asking costs more than a request.
 constexpr Duration visitor_lifetime = 100ms;
 constexpr size_t most_visitors = 1024;
@@ -67,6 +73,15 @@ void read_process(pid_t pid, Visitor& visitor) {
 }
 
 }  // namespace
+
+Door::Buffer::~Buffer() { std::free(mem); }
+
+void Door::Buffer::give_back_pages() {
+  const auto page = static_cast<size_t>(::getpagesize());
+  void* start = mem;
+  size_t room = ::malloc_usable_size(mem);
+  if (std::align(page, page, start, room) != nullptr) ::madvise(start, room / page * page, MADV_DONTNEED);
+}
 
 const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
   thread_local std::shared_ptr<const Visitor> current;
@@ -125,6 +140,7 @@ void Door::unmount() {
   // Nothing else ends a read of /dev/fuse while some process still has a file open, so libfuse does the same.
   for (std::thread& thread : threads_) ::pthread_cancel(thread.native_handle());
   for (std::thread& thread : threads_) thread.join();
+  if (retired_.joinable()) retired_.join();
   if (session_ != nullptr) fuse_session_unmount(session_);
   if (has_made_mount_point_) ::rmdir(mount_point.c_str());
 }
@@ -147,30 +163,51 @@ void Door::end_lock_wait() {
 }
 
 void Door::add_thread() {
-  threads_.push_back(start_thread("weir-fuse", [this] { serve(); }));
+  const auto unused = std::ranges::find(buffers_, false, &Buffer::is_taken);
+  Buffer& buffer = unused != buffers_.end() ? *unused : buffers_.emplace_back();
+  threads_.push_back(start_thread("weir-fuse", [this, &buffer] { serve(buffer); }));
+  buffer.is_taken = true;
   ++idle_;
 }
 
-void Door::serve() {
-  struct Buffer : fuse_buf {
-    ~Buffer() { std::free(mem); }
-  } buffer{};
+void Door::serve(Buffer& buffer) {
   for (;;) {
     ::pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, nullptr);
     const int size = fuse_session_receive_buf(session_, &buffer);
     ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, nullptr);
     if (size == -EINTR) continue;
     if (size <= 0) return;
-    try {
-      const std::lock_guard lock{mutex_};
-      if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads + lock_waiters_) add_thread();
-    } catch (const std::exception&) {
-      // The threads that there are go on.
-    }
+    begin_call();
     fuse_session_process_buf(session_, &buffer);
-    const std::lock_guard lock{mutex_};
-    ++idle_;
+    if (!end_call(buffer)) return;
   }
+}
+
+void Door::begin_call() {
+  const std::lock_guard lock{mutex_};
+  try {
+    if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads + lock_waiters_) add_thread();
+  } catch (const std::exception&) {
+    // The threads that there are go on.
+  }
+}
+
+bool Door::end_call(Buffer& buffer) {
+  const Instant now = std::chrono::steady_clock::now();
+  std::unique_lock lock{mutex_};
+  if (idle_ < spare_threads) short_of_spares_at_ = now;
+  if (is_stopping_ || now - short_of_spares_at_ < surplus_lifetime) {
+    ++idle_;
+    return true;
+  }
+  buffer.give_back_pages();
+  buffer.is_taken = false;
+  const auto own = std::ranges::find(threads_, std::this_thread::get_id(), &std::thread::get_id);
+  std::thread earlier = std::exchange(retired_, std::move(*own));
+  threads_.erase(own);
+  lock.unlock();
+  if (earlier.joinable()) earlier.join();
+  return false;
 }
 
 }  // namespace weir::fuse_door

@@ -46,14 +46,32 @@ class Door : public VfsDoor {
   void unmount();
 
  private:
+  /// For calls to arrive in. libfuse allocates its memory at the first use.
+  struct Buffer : fuse_buf {
+    Buffer() : fuse_buf{} {}
+    Buffer(const Buffer&) = delete;
+    ~Buffer();
+    void give_back_pages();
+
+    bool is_taken = false;
+  };
+
   void add_thread();
-  void serve();
+  void serve(Buffer& buffer);
+  void begin_call();
+  /// False if this thread is to end.
+  bool end_call(Buffer& buffer);
 
   fuse_session* session_ = nullptr;
   bool has_made_mount_point_ = false;
   std::mutex mutex_;
   std::list<std::thread> threads_;
+  /// The last to have ended. The next joins it.
+  std::thread retired_;
+  /// They outlive their threads: blocks of a MiB that came and went would spread the heap ever wider.
+  std::list<Buffer> buffers_;
   size_t idle_ = 0;
+  Instant short_of_spares_at_{};
   size_t lock_waiters_ = 0;
   bool is_stopping_ = false;
   std::map<pid_t, std::shared_ptr<const Visitor>> visitors_;

@@ -292,11 +292,9 @@ def test_unmounting_warns_of_those_who_are_left_in_a_fuse_mount(box, daemon):
         assert "files were open" in warning
 
 
-def test_a_lock_can_be_let_go_through_fuse_while_hundreds_wait_for_it(box, daemon):
-    lab = mount_point(box)
-    script = f"""
-import fcntl, threading, time
-holder, *others = (open("{lab}/file", "a") for _ in range(301))
+HUNDREDS_OF_WAITERS = """
+import fcntl, sys, threading, time
+holder, *others = (open(sys.argv[1], "a") for _ in range(301))
 fcntl.flock(holder, fcntl.LOCK_EX)
 threads = [threading.Thread(target=fcntl.flock, args=(file, fcntl.LOCK_SH)) for file in others]
 for thread in threads: thread.start()
@@ -304,9 +302,27 @@ time.sleep(0.5)
 print(sum(thread.is_alive() for thread in threads))
 fcntl.flock(holder, fcntl.LOCK_UN)
 """
+
+
+def test_a_lock_can_be_let_go_through_fuse_while_hundreds_wait_for_it(box, daemon):
+    lab = mount_point(box)
     with mounted_in_kernel(box, file_stack(box, vfs=True), lab):
-        outcome = box.run([sys.executable, "-c", script])
+        outcome = box.run([sys.executable, "-c", HUNDREDS_OF_WAITERS, lab / "file"])
         assert (outcome.stdout, outcome.stderr) == ("300\n", "")
+
+
+def test_the_threads_of_a_burst_end_while_fuse_goes_on_serving(box, daemon):
+    lab = mount_point(box)
+
+    def are_few_after_a_write():
+        data = os.urandom(100).hex() * 500
+        (lab / "file").write_text(data)
+        assert (lab / "file").read_text() == data
+        return len(os.listdir(f"/proc/{daemon.pid}/task")) < 50
+
+    with mounted_in_kernel(box, file_stack(box, "labfs", "compress", vfs=True), lab):
+        assert box.run([sys.executable, "-c", HUNDREDS_OF_WAITERS, lab / "file"]).stdout == "300\n"
+        wait_until(are_few_after_a_write, "the spare threads end")
 
 
 @pytest.mark.parametrize(
