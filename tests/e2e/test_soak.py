@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import time
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from harness.units import MIB
 
 SECONDS = int(os.environ.get("WEIR_SOAK_SECONDS", 60))
 SEED = int(os.environ.get("WEIR_SOAK_SEED", 1))
+LOOKS = max(5, SECONDS // 180)
 
 
 class Client:
@@ -55,16 +57,29 @@ class Client:
         self.process.send_signal(signal.SIGCONT)
 
 
-def footprint(box, process):
-    """Its private memory in MiB, its descriptors, and the files of the runtime."""
+def private_mib(process):
     status = dict(line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines())
-    counts = (len(os.listdir(directory)) for directory in [f"/proc/{process.pid}/fd", box.weir_dir])
-    return int(status["RssAnon"].split()[0]) / 1024, *counts
+    return round(int(status["RssAnon"].split()[0]) / 1024, 1)
+
+
+def descriptors(process):
+    return len(os.listdir(f"/proc/{process.pid}/fd"))
+
+
+# By how much each may grow, and how it is measured. A heap takes some minutes to reach its width.
+GAUGES = {
+    "daemon's MiB": (4, lambda soak: private_mib(soak.daemon)),
+    "daemon's descriptors": (2, lambda soak: descriptors(soak.daemon)),
+    "controller's MiB": (1, lambda soak: private_mib(soak.controller)),
+    "controller's descriptors": (2, lambda soak: descriptors(soak.controller)),
+    "segments and sockets": (2, lambda soak: len(os.listdir(soak.box.weir_dir))),
+}
 
 
 class Soak:
     def __init__(self, box, daemon):
         self.box, self.daemon, self.chance = box, daemon, random.Random(SEED)
+        self.faults = Counter()
         self.queued = f"fs::{box.root}/queued"
         lab = mount_point(box)
         for directory in box.root / "queued", box.work / "filtered", lab / "run", lab / "fuse":
@@ -136,19 +151,20 @@ class Soak:
             for fault in self.chance.sample(faults, len(faults)):
                 time.sleep(self.chance.uniform(0, 0.05))
                 fault()
+                self.faults[fault.__name__] += 1
             for client in self.clients:
                 client.await_progress()
 
-    def footprints(self):
+    def footprint(self):
         """The least of several looks, since a dead client's queue takes a moment to go."""
         looks = []
         for _ in range(5):
             time.sleep(0.1)
-            looks.append(footprint(self.box, self.daemon) + footprint(self.box, self.controller))
+            looks.append([measure(self) for _, measure in GAUGES.values()])
         return [min(each) for each in zip(*looks, strict=True)]
 
 
-@pytest.mark.timeout(SECONDS + 120)
+@pytest.mark.timeout(SECONDS * 1.2 + 120)
 def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
     require_filter(box)
     files = file_stack(box, "permissions", "labfs", "compress", size="16MiB", vfs=True)
@@ -158,12 +174,16 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
         mild = [soak.kill_client, soak.stop_client, soak.stop_server, soak.swap, soak.fill_stores]
         soak.run(SECONDS / 2, *mild, soak.kill_daemon, soak.kill_controller)
         # The servers now live on, so that a leak would show.
-        soak.run(SECONDS / 6, *mild)
-        before = soak.footprints()
-        soak.run(SECONDS / 3, *mild)
-        after = soak.footprints()
-        print("writes:", {client.name: client.count() for client in soak.clients}, "footprints:", before, after)
-        assert all(late <= early + 8 for early, late in zip(before, after, strict=True)), (before, after)
+        footprints = []
+        for _ in range(LOOKS):
+            soak.run(SECONDS / 2 / LOOKS, *mild)
+            footprints.append(soak.footprint())
+        print("faults:", dict(soak.faults))
+        print("writes:", {client.name: client.count() for client in soak.clients})
+        courses = dict(zip(GAUGES, zip(*footprints, strict=True), strict=True))
+        print(*(f"{name}: {course}" for name, course in courses.items()), sep="\n")
+        for name, course in courses.items():
+            assert min(course[-2:]) <= max(course[:2]) + GAUGES[name][0], name
         for client in soak.clients:
             client.process.kill_group()
     box.run(["weir", "unmount", "--force", KEYS])
