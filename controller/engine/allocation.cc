@@ -25,8 +25,11 @@ class Builder {
       floor = std::min(floor, claim.limit * part_for_floors / std::max(1.0, count));
     }
     claim.parts.reserve(tenant.parts.size() + tenant.members.size());
-    for (const Tenant& part : tenant.parts)
-      claim.parts.push_back(claim_of(part, floor, std::min(enclosing_limit, claim.limit), false));
+    for (const Tenant& part : tenant.parts) {
+      const double times = part.is_pattern ? standing_of(part, tenant) : 1;
+      claim.parts.push_back(claim_of(part, floor * times, std::min(enclosing_limit, claim.limit), false));
+      claim.parts.back().weight *= times;
+    }
     weigh(claim.parts, is_root ? claim.limit : claim.min);
     for (const Tenant::Member& member : tenant.members) claim.parts.push_back(claim_of(member, floor));
     if (claim.parts.empty()) claim.limit = 0;
@@ -46,6 +49,15 @@ class Builder {
     return {.limit = holding_ == Holding::of_all ? member.flow->target[meter_] : unbounded,
             .demand = std::max(member.flow->demand(meter_), floor == unbounded ? 0 : floor),
             .held = holding_ == Holding::of_all ? promised : 0};
+  }
+
+  /// Channels outlive their jobs. So that these do not crowd newcomers out, an idle pattern counts as all of them.
+  [[nodiscard]] double standing_of(const Tenant& pattern, const Tenant& policy) const {
+    const auto is_idle = [&](const Tenant& tenant) {
+      return std::ranges::all_of(tenant.members, [&](const auto& member) { return member.flow->demand(meter_) == 0; });
+    };
+    if (!is_idle(pattern)) return 1;
+    return std::max(1.0, static_cast<double>(std::ranges::count_if(policy.parts, is_idle) - 1));
   }
 
   /// Turns minimums into weights, and keeps those who have none from starving.

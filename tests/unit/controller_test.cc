@@ -152,6 +152,21 @@ TEST(Controller, SixteenUsersThatTurnUpAtOnceStayWithinTheirPolicysLimit) {
   }
 }
 
+TEST(Controller, UsersWhoHaveLeftDoNotThinOutANewcomersRate) {
+  const auto first_rate_beside = [](double wanted) {
+    Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
+    for (int user = 0; user < 100; ++user) cluster.add("u/" + std::to_string(user));
+    cluster.run();
+    for (Cluster::Load& load : cluster.loads) load.wanted = 0;
+    cluster.add("u/old").wanted = wanted;
+    cluster.run();
+    cluster.add("u/new");
+    return cluster.run(25ms).back();
+  };
+  EXPECT_NEAR(first_rate_beside(0), 160.0 / 16, 0.1);
+  EXPECT_NEAR(first_rate_beside(unbounded), 160 * 0.01, 0.1);
+}
+
 TEST(Controller, CallersWhoShareAPerPolicysOwnChannelCanUseAllOfIt) {
   Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
   cluster.add("u");
