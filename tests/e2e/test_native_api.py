@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.blocks import NAME, RAM, block_stack, library_directory, mount_blocks, native
+from harness.blocks import NAME, RAM, block_stack, library_directory, mount_blocks, native, nbd_plugin
 from harness.commands import arguments, shell, unshared
 from harness.modules import bucket, classifier, rule
 
@@ -116,11 +116,8 @@ def test_the_example_engine_builds_outside_the_tree_and_runs_with_a_daemon_and_w
 
 
 def nbdkit(box, stack, script):
-    box.require("nbdkit", script.split()[0])
-    plugin = library_directory(box) / "weir/nbdkit-weir-plugin.so"
-    if not plugin.exists():
-        pytest.skip("the NBD door was not built")
-    return box.run(["nbdkit", "--unix", "-", plugin, stack, "--run", script])
+    box.require(script.split()[0])
+    return box.run(["nbdkit", "--unix", "-", nbd_plugin(box), stack, "--run", script])
 
 
 def test_fio_verifies_a_mounted_stack_through_nbd(box, daemon):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.blocks import nbd_plugin
 from harness.commands import shell, weir_run
 from harness.control import Control, restart, start_writer, stop_writer
 from harness.modules import bucket, classifier, rule
@@ -107,7 +108,6 @@ def test_fio_verifies_its_data_through_every_kind_of_change(box, builds, door, p
     if door == "files":
         driver = {"type": "passthrough"}
     else:
-        box.require("nbdkit")
         box.mount_name = "blk::/disk"
         driver = {"type": "disk", "device": str(box.root / "disk.img"), "size": "16M"}
     modules = [
@@ -127,7 +127,7 @@ def test_fio_verifies_its_data_through_every_kind_of_change(box, builds, door, p
         fio = box.start(weir_run("", f"{job} --ioengine=psync --numjobs=2 --group_reporting"))
     else:
         socket = box.root / "nbd.sock"
-        box.start(["nbdkit", "-f", "-U", socket, next(box.prefix.rglob("nbdkit-weir-plugin.so")), "stack=blk::/disk"])
+        box.start(["nbdkit", "-f", "-U", socket, nbd_plugin(box), "stack=blk::/disk"])
         wait_until(socket.exists, "nbdkit listens")
         fio = box.start(f"{job} --ioengine=nbd --iodepth=8 --uri=nbd+unix:///?socket={socket}")
     wait_until(lambda: Control(box).total("write_ops") > 0, "fio writes")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.blocks import NAME, library_directory, mount_blocks
+from harness.blocks import NAME, library_directory, mount_blocks, nbd_plugin
 from harness.bypass import require_filter
 from harness.commands import weir_run
 from harness.control import Control, restart
@@ -62,16 +62,22 @@ def private_mib(process):
     return round(int(status["RssAnon"].split()[0]) / 1024, 1)
 
 
-def descriptors(process):
-    return len(os.listdir(f"/proc/{process.pid}/fd"))
+def count_of(process, things):
+    return len(os.listdir(f"/proc/{process.pid}/{things}"))
+
+
+def shared_mappings(process):
+    return sum(line.split()[1].endswith("s") for line in Path(f"/proc/{process.pid}/maps").read_text().splitlines())
 
 
 # By how much each may grow, and how it is measured. A heap takes some minutes to reach its width.
 GAUGES = {
     "daemon's MiB": (4, lambda soak: private_mib(soak.daemon)),
-    "daemon's descriptors": (2, lambda soak: descriptors(soak.daemon)),
+    "daemon's descriptors": (2, lambda soak: count_of(soak.daemon, "fd")),
+    "daemon's threads": (16, lambda soak: count_of(soak.daemon, "task")),
+    "daemon's shared mappings": (2, lambda soak: shared_mappings(soak.daemon)),
     "controller's MiB": (1, lambda soak: private_mib(soak.controller)),
-    "controller's descriptors": (2, lambda soak: descriptors(soak.controller)),
+    "controller's descriptors": (2, lambda soak: count_of(soak.controller, "fd")),
     "segments and sockets": (2, lambda soak: len(os.listdir(soak.box.weir_dir))),
 }
 
@@ -95,6 +101,9 @@ class Soak:
         )
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
+        socket = box.root / "nbd.sock"
+        box.start(["nbdkit", "-f", "-U", socket, nbd_plugin(box), NAME], **QUIET)
+        wait_until(socket.exists, "nbdkit listens")
         self.clients = [
             Client(box, "inline", "files", box.work, ""),
             Client(box, "filtered", "files", box.work / "filtered", "--intercept seccomp"),
@@ -103,6 +112,7 @@ class Soak:
             Client(box, "fuse", "fuse", lab / "fuse"),
             Client(box, "keys", "keys", KEYS),
             Client(box, "blocks", "blocks", NAME),
+            Client(box, "nbd", "nbd", socket),
         ]
 
     def kill_client(self):

@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from harness.commands import arguments
 
 NAME = "blk::/disk"
@@ -11,6 +13,14 @@ RAM = {"type": "ram", "size": "16MiB"}
 
 def library_directory(box):
     return next(box.prefix.rglob("libweir.so")).parent
+
+
+def nbd_plugin(box):
+    box.require("nbdkit")
+    plugin = library_directory(box) / "weir/nbdkit-weir-plugin.so"
+    if not plugin.exists():
+        pytest.skip("the NBD door was not built")
+    return plugin
 
 
 def block_stack(box, *modules, file="disk.yaml", **keys):

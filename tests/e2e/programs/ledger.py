@@ -61,8 +61,33 @@ class Blocks(Native):
         return self.room.raw[:size]
 
 
+class Nbd:
+    """In the half of the device that Blocks leaves alone."""
+
+    def __init__(self):
+        self.library = ctypes.CDLL("libnbd.so.0")
+        self.library.nbd_create.restype = ctypes.c_void_p
+        self.handle = ctypes.c_void_p(self.library.nbd_create())
+        if self.library.nbd_connect_unix(self.handle, target.encode()) < 0:
+            sys.exit(f"cannot connect to {target}")
+
+    def move(self, name, room, slot):
+        place = [ctypes.c_uint64(each) for each in (len(room), (16 + slot) << 17)]
+        if getattr(self.library, name)(self.handle, room, *place, 0) < 0:
+            raise OSError(self.library.nbd_get_errno(), name)
+        return bytes(room)
+
+    def put(self, slot, data):
+        self.move("nbd_pwrite", data, slot)
+
+    def get(self, slot):
+        return self.move("nbd_pread", ctypes.create_string_buffer(len(content(slot))), slot)
+
+
 def content(number):
-    return random.Random(number).randbytes(4096 * (1 + 3 * (number % SLOTS)))
+    """In two rounds of the slots out of three, it can be compressed."""
+    repeats = 8 if number // SLOTS % 3 else 1
+    return random.Random(number).randbytes(4096 * (1 + 3 * (number % SLOTS)) // repeats) * repeats
 
 
 def patiently(work, *arguments):
@@ -75,7 +100,7 @@ def patiently(work, *arguments):
             time.sleep(0.02)
 
 
-store = {"keys": Keys, "blocks": Blocks}.get(door, Files)()
+store = {"keys": Keys, "blocks": Blocks, "nbd": Nbd}.get(door, Files)()
 ledger = os.open(ledger_path, os.O_RDWR | os.O_CREAT)
 count = int(os.pread(ledger, 20, 0) or 0)
 while True:
