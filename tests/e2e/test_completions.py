@@ -16,6 +16,8 @@ CASES = {
     "weir run --stats my": "my.yaml",
     "weir stats f": "fs::/data",
     "weir stats fs::/d": "fs::/data",
+    "weir kv del": "delete",
+    "weir run --intercept sec": "seccomp",
     "weir kv get fs::/d": "fs::/data",
     "weir run --limit 1M -- sha256su": "sha256sum",
     "weir run -- cat my": "my.yaml",

@@ -1,5 +1,6 @@
 """labfs through its three doors: `weir run`, FUSE and libweir."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from harness.blocks import library_directory
-from harness.commands import NOBODY, arguments, as_user, python, require_root, shell, weir_run
+from harness.commands import NOBODY, arguments, as_user, python, require_root, shell, unshared, weir_run
 from harness.sandbox import PROGRAM_SOURCES, Sandbox
 from harness.stores import encrypt, file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import wait_until
@@ -290,6 +291,17 @@ def test_unmounting_warns_of_those_who_are_left_in_a_fuse_mount(box, daemon):
         box.start(shell(f"exec 3>{lab}/file && echo in && read line")).hear()
         [warning] = box.run(f"weir unmount --force fs::{lab}").warnings
         assert "files were open" in warning
+
+
+def test_doctor_says_whether_fuse_can_be_used(box, daemon):
+    def finding(command):
+        checks = json.loads(box.run(command).stdout)["checks"]
+        return next((check["available"], check["detail"]) for check in checks if check["name"] == "FUSE mounts")
+
+    with mounted_in_kernel(box, file_stack(box, vfs=True), mount_point(box)):
+        assert finding("weir doctor --json")[0]
+    without_device = unshared("--mount", shell("mount -t tmpfs none /dev && weir doctor --json"))
+    assert finding(without_device) == (False, "/dev/fuse: No such file or directory")
 
 
 HUNDREDS_OF_WAITERS = """

@@ -112,6 +112,14 @@ def test_every_command_has_a_man_page_with_all_its_options(box, prefix):
         assert options <= set(re.findall(r"--[a-z][a-z-]+", page.stdout))
 
 
+@pytest.mark.parametrize(
+    ("name", "statuses"), [("ls", ["1", "2"]), ("kv", ["1", "2", "3"]), ("run", ["125", "126", "127", "other"])]
+)
+def test_a_man_page_lists_each_exit_status_once(prefix, name, statuses):
+    section = (prefix / f"share/man/man1/weir-{name}.1").read_text().split(".SH EXIT STATUS")[1].split(".SH")[0]
+    assert re.findall(r"^\.B \\&(\w+)", section, re.MULTILINE) == statuses
+
+
 def test_mount_labstack_has_a_man_page(box, prefix):
     box.require("groff")
     page = box.run(["groff", "-man", "-ww", "-Tascii", "-P-cbou", prefix / "share/man/man8/mount.labstack.8"])

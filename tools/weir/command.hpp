@@ -24,6 +24,8 @@ struct Option {
   const char* value;  ///< What help calls its value: "RATE". Null if it takes none.
   const char* help;
   bool repeats = false;
+  /// For Tab: the words that its value can be, with spaces between.
+  const char* choices = nullptr;
 };
 
 inline constexpr Option json_option{"--json", nullptr, "Print JSON"};
@@ -41,6 +43,8 @@ struct Operand {
   const char* name;  ///< "FILE".
   const char* help;
   Count count = Count::one;
+  /// As an option's. Only the first operand's are offered.
+  const char* choices = nullptr;
 };
 
 /// What was given, by the name of its option or operand.
@@ -65,6 +69,8 @@ struct Command {
   int usage_status = 2;
   /// The exit status for any other error.
   int failure_status = 1;
+  /// Those that `run` returns besides 0, with their meanings.
+  std::vector<std::pair<const char*, const char*>> other_statuses{};
   /// Returns the exit status. An error is printed for it.
   Result<int> (*run)(const Arguments& arguments);
 };

@@ -74,6 +74,16 @@ Finding daemon() {
               " stacks that you may use"};
 }
 
+Finding fuse_mounts() {
+  constexpr auto name = "FUSE mounts";
+  if (::access("/dev/fuse", R_OK | W_OK) != 0) return {name, false, "/dev/fuse: " + error_text(-errno)};
+  guest::PathText helper;
+  if (!has_capability(CAP_SYS_ADMIN) && !guest::find_in_path("fusermount3", helper)) {
+    return {name, false, "fusermount3 is not installed"};
+  }
+  return {name, true, "for `vfs: true`, in a daemon with your rights"};
+}
+
 Finding memory_access() {
   const int scope = first_digit_in("/proc/sys/kernel/yama/ptrace_scope");
   if (scope == 0 || (scope < 3 && has_capability(CAP_SYS_PTRACE))) {
@@ -122,6 +132,7 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
       memory_access(),
       {"ungoverned bytes and --pace", unwatched.empty(), unwatched.empty() ? "from /proc/PID/io" : unwatched},
       shared_memory(),
+      fuse_mounts(),
       daemon()};
   std::ranges::move(asynchronous_interfaces(), std::back_inserter(all));
   return all;
@@ -203,7 +214,8 @@ const Registration registration{{
     .name = "doctor",
     .summary = "Say what this kernel and these rights allow, and how a program would be governed",
     .example = "weir doctor\nweir doctor restic",
-    .options = {{"--intercept", "WAY", "As for `weir run`: auto, preload or seccomp"}, json_option},
+    .options = {{"--intercept", "WAY", "As for `weir run`: auto, preload or seccomp", false, "auto preload seccomp"},
+                json_option},
     .operands = {{"PROGRAM", "A path, or a name to find in PATH", Operand::Count::optional}},
     .run = diagnose,
 }};

@@ -107,6 +107,7 @@ const Registration registration{{
     .options = {{"--export", "PATH", "Save all that can be read: files in a new directory, keys for `weir kv import`"},
                 json_option},
     .operands = {{"FILE", "A stack file, or the name of a ready stack"}},
+    .other_statuses = {{"1", "The store is damaged"}},
     .run = check_store,
 }};
 

@@ -255,10 +255,12 @@ const Registration registration{{
                 {"--size", "SIZE", "The most that get prints"},
                 {"--null", nullptr, "List keys as they are, each ended by a null byte"},
                 json_option},
-    .operands = {{"ACTION", "put, get, delete, list, usage, export or import"},
+    .operands = {{"ACTION", "put, get, delete, list, usage, export or import", Operand::Count::one,
+                  "put get delete list usage export import"},
                  {"NAME", "A mounted stack, or the file of one that is not mounted"},
                  {"WORD", "put: KEY [FILE]; get and delete: KEY; list: [PREFIX]; export and import: [FILE]",
                   Operand::Count::any}},
+    .other_statuses = {{"3", "No such key"}},
     .run = use_store,
 }};
 

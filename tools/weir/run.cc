@@ -248,7 +248,8 @@ const Registration registration{{
                 {"--except", "DIR", "Leave the files under DIR alone", true},
                 {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one", true},
                 {"--strict", nullptr, "A program that cannot be governed fails to start"},
-                {"--intercept", "WAY", "auto, which decides for each program; preload; or seccomp, for all of them"},
+                {"--intercept", "WAY", "auto, which decides for each program; preload; or seccomp, for all of them",
+                 false, "auto preload seccomp"},
                 {"--refuse-unseen-rings", nullptr, "Fail the set-up of an io_uring ring that Weir cannot see into"},
                 {"--pace", nullptr, "Charge what moves unseen, as through mapped files, by pausing the process"},
                 {"--write-back", nullptr, "Send written data to the device as it is paced, not later in a burst"},
@@ -265,6 +266,7 @@ const Registration registration{{
     .operands = {{"CMD", "The program and its arguments", Operand::Count::rest}},
     .usage_status = own_failure,
     .failure_status = own_failure,
+    .other_statuses = {{"126", "CMD cannot be run"}, {"127", "CMD is not found"}, {"other", "CMD's own"}},
     .run = [](const Arguments& arguments) { return Run{arguments}.run(); },
 }};
 

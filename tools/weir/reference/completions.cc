@@ -20,6 +20,10 @@ bool has_operand(const Command& command, std::string_view name) {
   return std::ranges::any_of(command.operands, [&](const Operand& operand) { return operand.name == name; });
 }
 
+const char* first_choices(const Command& command) {
+  return command.operands.empty() ? nullptr : command.operands.front().choices;
+}
+
 constexpr auto list_stacks = "weir ls 2>/dev/null | grep -oE '^(fs|kv|blk)::[^ ]*'";
 
 }  // namespace
@@ -27,8 +31,14 @@ constexpr auto list_stacks = "weir ls 2>/dev/null | grep -oE '^(fs|kv|blk)::[^ ]
 std::string bash_completion() {
   std::string names;
   std::string cases;
+  std::string choices;
+  const auto offer_after = [&](const std::string& name, const char* previous, const char* words) {
+    if (words != nullptr) choices += "    '" + name + ' ' + previous + "') options='" + words + "' ;;\n";
+  };
   for (const auto& [name, command] : commands()) {
     names += name + ' ';
+    offer_after(name, command.name, first_choices(command));
+    for (const Option& option : command.options) offer_after(name, option.name, option.choices);
     cases += "    " + name + ") options='--help";
     for (const Option& option : command.options) cases += std::string{" "} + option.name;
     cases += has_operand(command, "NAME") ? "' takes_stack=1 ;;\n" : "' ;;\n";
@@ -56,6 +66,9 @@ _weir() {
     options=${takes_stack:+$()script" +
          list_stacks + R"script()}
   fi
+  [[ $word == -* ]] || case "${COMP_WORDS[1]} $3" in
+)script" +
+         choices + R"script(  esac
   mapfile -t COMPREPLY < <(compgen -W "$(tr -cd '[:alnum:] \n:/._-' <<<"$options")" -- "$word")
   # Readline replaces only what follows the last colon.
   COMPREPLY=("${COMPREPLY[@]#"${word%"$2"}"}")
@@ -71,10 +84,12 @@ std::string zsh_completion() {
     names += "    " + in_double_quotes(name + ':' + command.summary) + '\n';
     cases += "  " + name + ") _arguments -S";
     for (const Option& option : command.options) {
-      const std::string value = option.value == nullptr ? "" : ':' + with_backslashes(option.value, ":") + ":_files";
+      const std::string offer = option.choices == nullptr ? "_files" : '(' + std::string{option.choices} + ')';
+      const std::string value = option.value == nullptr ? "" : ':' + with_backslashes(option.value, ":") + ':' + offer;
       cases += ' ' + in_double_quotes((option.repeats ? "*" : "") + std::string{option.name} + '[' +
                                       with_backslashes(option.help, "[]") + ']' + value);
     }
+    if (const char* words = first_choices(command)) cases += " '1:action:(" + std::string{words} + ")'";
     if (has_operand(command, "CMD")) {
       cases += " '*::command:_normal' ;;\n";
     } else {
@@ -105,7 +120,12 @@ complete -c weir -n 'contains -- -- (commandline -opc)' -f -a '(__weir_complete_
     script += "complete -c weir -n __fish_use_subcommand -f -a " + name + described(command.summary);
     const std::string within = "complete -c weir -n '__weir_command_is " + name + "'";
     for (const Option& option : command.options) {
-      script += within + " -l " + (option.name + 2) + (option.value != nullptr ? " -r" : "") + described(option.help);
+      script += within + " -l " + (option.name + 2) + (option.value != nullptr ? " -r" : "");
+      if (option.choices != nullptr) script += " -f -a '" + std::string{option.choices} + "'";
+      script += described(option.help);
+    }
+    if (const char* words = first_choices(command)) {
+      script += within + " -n 'test (count (commandline -opc)) = 2' -f -a '" + words + "'\n";
     }
     if (has_operand(command, "NAME")) script += within + " -a \"(" + list_stacks + ")\"\n";
   }

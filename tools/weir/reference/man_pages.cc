@@ -31,12 +31,25 @@ std::string entry(const std::string& term, const std::string& meaning) {
 
 std::string examples(std::string_view commands) { return ".SH EXAMPLES\n.nf\n" + literal(commands) + ".fi\n"; }
 
+std::string statuses(const Command& command) {
+  std::map<std::string, std::string> meanings;
+  const auto add = [&](const std::string& status, const char* meaning) {
+    std::string& all = meanings[status];
+    all.append(all.empty() ? "" : ". ").append(meaning);
+  };
+  add(std::to_string(command.usage_status), "Wrong usage, or a bad file");
+  for (const auto& [status, meaning] : command.other_statuses) add(status, meaning);
+  add(std::to_string(command.failure_status), "Any other failure of Weir's");
+  std::string text = ".SH EXIT STATUS\n";
+  for (const auto& [status, meaning] : meanings) text += entry(status, meaning);
+  return text;
+}
+
 std::string options_and_statuses(const Command& command) {
   std::string text = command.operands.empty() && command.options.empty() ? "" : ".SH OPTIONS\n";
   for (const Operand& operand : command.operands) text += entry(operand.name, operand.help);
   for (const Option& option : command.options) text += entry(usage_of(option), help_of(option));
-  return text + ".SH EXIT STATUS\n" + entry(std::to_string(command.usage_status), "Wrong usage, or a bad file") +
-         entry(std::to_string(command.failure_status), "Any other failure of Weir's");
+  return text + statuses(command);
 }
 
 }  // namespace
