@@ -143,7 +143,10 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
   geometry_ = {.size = options.size ? options.size->value : size};
   geometry_.identity = (is_block_device_ ? mix(0, status.st_rdev) : mix(mix(1, status.st_dev), status.st_ino)) | 1U;
   if (size == 0_B) return fail(name + " is empty; remove it to have it created, or give it a size with truncate");
-  if (geometry_.size > size) return fail(name + " has " + to_text(size) + ", less than the `size` asked for");
+  if (geometry_.size > size) {
+    return fail(name + " has " + to_text(size) + ", less than the `size` asked for" +
+                (is_block_device_ ? "" : "; if it holds nothing, remove it to have it created anew"));
+  }
   if (!options.direct) return {};
   if (::fcntl(descriptor_, F_SETFL, O_DIRECT) != 0)
     return system_failure("cannot use " + name + " with `direct: true`");
