@@ -4,7 +4,7 @@
 // which comes back with its answers, and then a payload. Errors are those of the system call of the same name.
 //
 //   open      option: its flags; mode; tether. The result is a handle
-//   close     option: a Closing
+//   close     option: a Closing; with `references`, the payload is a list of References
 //   seek      option: a Seeking; first
 //   lock      lock; option: whether only to test. It never waits, but fails with EAGAIN
 //   access    mode
@@ -20,6 +20,7 @@
 //   statfs    the payload gets a Space
 #pragma once
 
+#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <weir/request.hpp>
@@ -32,9 +33,20 @@ inline constexpr size_t longest_name = 255;
 inline constexpr size_t longest_path = 4095;
 inline constexpr size_t largest_attribute = 65536;
 inline constexpr int64_t largest_file = int64_t{1} << 50U;
-/// A longer read or write is cut short.
-inline constexpr size_t largest_transfer = (16_MiB).count;
+/// A longer read or write is cut short. It is the largest batch of a store, so an append up to this size stays whole.
+inline constexpr size_t largest_transfer = (128_MiB).count;
 inline constexpr unsigned handle_bits = 48;
+
+/// A tether is a multiple of this, and its descriptor locks so many bytes from there on.
+inline constexpr uint64_t tether_size = uint64_t{1} << 20U;
+constexpr uint64_t tether_from(uint64_t random) {
+  return std::max<uint64_t>((random >> 2U) / tether_size, 1) * tether_size;
+}
+
+/// A handle is only for processes that hold the file's descriptor. One that did not open the file gets a challenge in
+/// place of a result: a byte of the tether, negated. It unlocks that byte, which only that descriptor can do, sends the
+/// request again on the same queue, and then locks the byte again.
+constexpr bool is_challenge(int64_t result) { return result < -static_cast<int64_t>(tether_size); }
 
 /// As an offset: where the open file stands, which then moves on.
 inline constexpr uint64_t at_position = UINT64_MAX;
@@ -55,9 +67,12 @@ inline constexpr uint32_t no_follow = 4;
 inline constexpr uint32_t whole_path = 8;
 /// Of a statfs, which then takes as long as listing every key.
 inline constexpr uint32_t count_files = 16;
+/// From the kernel's door, which will go on to use the file by its number. A rename that replaces the file then leaves
+/// it usable until the reference is given back.
+inline constexpr uint32_t takes_reference = 32;
 }  // namespace flag
 
-enum class Closing : uint8_t { file, only_locks };
+enum class Closing : uint8_t { file, only_locks, references };
 /// The first five are lseek's. The last two are fcntl's F_GETFL and F_SETFL.
 enum class Seeking : uint8_t { set, current, end, data, hole, get_flags, set_flags };
 enum class Attribute : uint8_t { get, set, list, remove };
@@ -122,6 +137,11 @@ struct Call {
   /// With `leads_outside`: it was `target` that did.
   uint64_t is_about_target = 0;
   Status status{};
+};
+
+struct References {
+  uint64_t node;
+  uint64_t count;
 };
 
 struct Space {

@@ -27,18 +27,21 @@ class Entrance {
 };
 
 /// A directory of the runtime's that stays empty. A descriptor of it stands for an open file of a stack, and holds a
-/// lock on one byte: the kernel lets go of that at the last close, wherever the descriptor has gone.
+/// lock on some bytes: the kernel lets go of that at the last close, wherever the descriptor has gone.
 inline constexpr const char* tethers_name = "tethers";
 
 class Surroundings {
  public:
   /// Enters a stack that was mounted before this one, at its first module or the one with the id `at`.
   virtual Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) = 0;
+  /// Whether the queue with this id still exists, so that its requests could be replayed.
+  [[nodiscard]] virtual bool has_queue(uint64_t /*id*/) const { return true; }
 
   std::string directory;
-  /// The path of a file that one module may keep state in. It outlasts a killed daemon, and goes with the stack.
+  /// The path of a file that one module may keep state in. It outlasts a killed daemon, and goes with the stack. So do
+  /// all files whose paths begin with it.
   std::string kept_file;
-  /// The stack is opened only to be checked: nothing is created or formatted, and what is damaged is stepped over.
+  /// The stack is opened only to be read: nothing is written, and what is damaged is stepped over.
   bool is_inspected = false;
   /// Any other runtime ends with its programs.
   bool is_daemon = false;

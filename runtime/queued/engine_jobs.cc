@@ -1,5 +1,6 @@
 // One job's way through the modules.
 #include <algorithm>
+#include <weir/files.hpp>
 
 #include "runtime/queued/engine.hpp"
 
@@ -278,6 +279,8 @@ void Engine::cancel(const Origin& origin) {
 }
 
 void Engine::count(const Job& job) {
+  // The call comes again, and is counted then.
+  if (files::is_challenge(job.result)) return;
   if (job.watched_since != Instant{}) [[unlikely]] {
     const Instant end = clock_.now();
     const Bytes moved{moves_data(job.op) && job.result > 0 ? static_cast<uint64_t>(job.result) : 0};

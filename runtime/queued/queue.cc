@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <climits>
+#include <weir/completions.hpp>
 
 namespace weir {
 namespace {
+
+static_assert(max_queue_depth <= slots_in_a_queue);
 
 /// So that one busy queue does not keep its worker from the others.
 constexpr uint32_t batch_size = 32;
@@ -113,7 +116,7 @@ void Queue::accept(uint64_t number, const Description& description, bool is_repl
   job.device_queue = description.device_queue;
   job.asks_permission = description.message != Message::request;
   job.is_replayed = is_replayed;
-  job.id.number = number;
+  job.id.number = number * slots_in_a_queue + description.slot;
   job.origin = this;
   job.slot = description.slot;
   slots_[job.slot] = &job;

@@ -124,6 +124,10 @@ std::set<uint64_t> QueueFiles::ids_in(const fs::path& directory) {
   return ids;
 }
 
+bool QueueFiles::exist(const fs::path& directory, uint64_t id) {
+  return ::access(path_of(directory, id, ".owner").c_str(), F_OK) == 0 || errno != ENOENT;
+}
+
 void QueueFiles::remove(const fs::path& directory, uint64_t id) {
   for (const char* suffix : {".rings", ".rings.new", ".pipe", ".owner"})
     ::unlink(path_of(directory, id, suffix).c_str());

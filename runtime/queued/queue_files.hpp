@@ -24,6 +24,7 @@ class QueueFiles {
   static Result<std::shared_ptr<QueueFiles>> open(const std::filesystem::path& directory, uint64_t id);
   /// The queues that have any file in `directory`.
   static std::set<uint64_t> ids_in(const std::filesystem::path& directory);
+  static bool exist(const std::filesystem::path& directory, uint64_t id);
   static void remove(const std::filesystem::path& directory, uint64_t id);
 
   QueueFiles(std::filesystem::path directory, QueueRecord record, Segment segment, bool is_guarded);

@@ -54,7 +54,7 @@ MountedStack::~MountedStack() {
   // In this order, so that the door's threads are not left waiting for a limit.
   stop_engine();
   door_.reset();
-  ::unlink(surroundings_->kept_file.c_str());
+  surroundings_->remove_kept_files();
   if (shape_) shape_->remove();
   state_.remove();
 }

@@ -4,6 +4,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/random.hpp"
+#include "runtime/queued/queue_files.hpp"
 #include "runtime/stack/mounted_stack.hpp"
 #include "runtime/stack/registry.hpp"
 
@@ -44,6 +45,16 @@ void StackSurroundings::prepare_for(const Plan& plan) {
   sent_ = plan.mount.kind;
   for (const PlannedModule& module : plan.modules) {
     if (module.type->emits != Kind::none) sent_ = module.type->emits;
+  }
+}
+
+bool StackSurroundings::has_queue(uint64_t id) const { return QueueFiles::exist(directory, id); }
+
+void StackSurroundings::remove_kept_files() const {
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry{directory, error}, end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().native().starts_with(kept_file)) ::unlink(entry->path().c_str());
   }
 }
 

@@ -18,6 +18,9 @@ class StackSurroundings final : public Surroundings {
   /// Before the modules of `plan` start.
   void prepare_for(const Plan& plan);
   Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) override;
+  [[nodiscard]] bool has_queue(uint64_t id) const override;
+  /// When the stack is unmounted.
+  void remove_kept_files() const;
 
   [[nodiscard]] bool opens_doors() const { return neighbourhood_ != nullptr && neighbourhood_->opens_doors; }
   /// The stack that was entered last, or none.
