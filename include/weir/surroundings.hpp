@@ -30,12 +30,30 @@ class Entrance {
 /// lock on some bytes: the kernel lets go of that at the last close, wherever the descriptor has gone.
 inline constexpr const char* tethers_name = "tethers";
 
+/// Of the data that a stack keeps.
+enum class Health : uint8_t {
+  good,
+  /// Requests that need more room fail.
+  full,
+  /// The device has failed, and so do requests that need it.
+  failed,
+  /// The device works again. The runtime stops and starts the modules that `remembers_the_rest`.
+  needs_restart,
+};
+
 class Surroundings {
  public:
   /// Enters a stack that was mounted before this one, at its first module or the one with the id `at`.
   virtual Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) = 0;
   /// Whether the queue with this id still exists, so that its requests could be replayed.
   [[nodiscard]] virtual bool has_queue(uint64_t /*id*/) const { return true; }
+  /// For `weir ls`, the log and the metrics. It holds until the next report.
+  virtual void report_health(Health /*health*/, const std::string& /*cause*/) {}
+  /// Fails if an image that is missing is known to have existed, or lies on a file system that is not mounted.
+  /// This and `note_image` may block, so they are for a lent thread.
+  virtual Result<> check_may_create(const std::string& /*image*/) { return {}; }
+  /// The stack has opened this image.
+  virtual void note_image(const std::string& /*image*/) {}
 
   std::string directory;
   /// The path of a file that one module may keep state in. It outlasts a killed daemon, and goes with the stack. So do
