@@ -10,6 +10,8 @@ target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+# For the C++ headers. It asks nothing of C sources.
+target_compile_features(weir INTERFACE cxx_std_20)
 set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 install(TARGETS weir EXPORT weir-targets)
 

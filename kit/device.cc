@@ -33,12 +33,18 @@ uint64_t direct_alignment(int descriptor) {
   return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : page;
 }
 
+/// NFS gives an exclusive lock only to a writer, and readers need not shut each other out.
+bool try_lock(int descriptor) {
+  const bool only_reads = (::fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY;
+  return ::flock(descriptor, (only_reads ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0;
+}
+
 /// A runtime that ends with its programs lets go of its device a little after them, and says so with a second lock.
 /// The kernel also keeps a killed process's lock until its last requests have ended.
 void take_lock(int descriptor, bool is_daemon) {
   constexpr Duration pause = 2ms;
   struct flock mark {};
-  for (Duration waited{}; ::flock(descriptor, LOCK_EX | LOCK_NB) != 0; waited += pause) {
+  for (Duration waited{}; !try_lock(descriptor); waited += pause) {
     mark = {F_WRLCK, SEEK_SET, 0, 1, 0};
     const bool is_leaving =
         errno == EWOULDBLOCK && ::fcntl(descriptor, F_OFD_GETLK, &mark) == 0 && mark.l_type != F_UNLCK;
@@ -106,7 +112,7 @@ Result<> FileDevice::check(const Options& options) {
 Result<> FileDevice::open(const Options& options, Executor& executor) {
   const std::string& path = options.device.value;
   // On a block device, O_EXCL without O_CREAT refuses one that is mounted. On a file it does nothing.
-  constexpr int flags = O_RDWR | O_CLOEXEC | O_EXCL | O_NOCTTY;
+  const int flags = (executor.surroundings().is_inspected ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_EXCL | O_NOCTTY;
   descriptor_ = ::open(path.c_str(), flags);
   // A slip in a device's name must not fill /dev with an image.
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
@@ -133,7 +139,7 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
   if (::fstat(descriptor_, &status) != 0) return system_failure("cannot examine " + name);
   is_block_device_ = S_ISBLK(status.st_mode);
   if (!is_block_device_ && !S_ISREG(status.st_mode)) return fail(name + " is neither a file nor a block device");
-  if (::flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
+  if (!try_lock(descriptor_)) {
     return errno == EWOULDBLOCK ? fail(name + " is in use by another stack") : system_failure("cannot lock " + name);
   }
   if (is_new && ::ftruncate(descriptor_, static_cast<off_t>(options.size->value.count)) != 0) {

@@ -32,23 +32,27 @@ int check_stack(const weir_stack* stack) {
   return facts.holds_files ? 0 : refuse(EINVAL, in_quotes(facts.mount) + " holds no files of its own");
 }
 
-/// Rules see a path from the root as it would be under `weir run`.
-std::string path_from(weir_file at, std::string_view mount_point, const char* path, files::Start& start) {
-  start = {.handle = static_cast<uint64_t>(at)};
-  if (at != WEIR_ROOT) return path != nullptr ? path : "";
-  start.skipped = mount_point.size();
-  return std::string{mount_point} + (path != nullptr && *path == '/' ? "" : "/") + (path != nullptr ? path : "");
+std::string mount_point_of(const weir_stack* stack) {
+  return stack->stack->source()->facts.mount.substr(std::strlen("fs::"));
+}
+
+/// Rules see the path as it would be under `weir run`: after that of the root, or of the open file that it starts at.
+std::string path_from(const weir_stack* stack, weir_file at, const char* path, files::Start& start) {
+  const std::string_view rest = path != nullptr ? path : "";
+  std::string whole = at != WEIR_ROOT ? stack->stack->file(at).path : "";
+  if (whole.empty() || whole.size() + rest.size() >= files::longest_path) whole = mount_point_of(stack);
+  start = {.handle = static_cast<uint64_t>(at), .skipped = whole.size()};
+  return whole.append(rest.empty() || rest.starts_with('/') ? "" : "/").append(rest);
 }
 
 int64_t carry_out(weir_stack* stack, Wish& wish) {
   if (const int error = check_stack(stack); error != 0) return error;
   if (wish.at < 0) return refuse(EBADF, "that is no open file");
   if (wish.path != nullptr && *wish.path == '\0') return refuse(ENOENT, "a path is empty");
-  const std::string mount_point = stack->stack->source()->facts.mount.substr(std::strlen("fs::"));
+  const std::string mount_point = mount_point_of(stack);
   const bool has_two_paths = wish.op == Op::rename || wish.op == Op::link;
-  std::string path = path_from(wish.at, mount_point, wish.path, wish.call.start);
-  std::string target =
-      has_two_paths ? path_from(wish.at, mount_point, wish.target, wish.call.target_start) : wish.target;
+  std::string path = path_from(stack, wish.at, wish.path, wish.call.start);
+  std::string target = has_two_paths ? path_from(stack, wish.at, wish.target, wish.call.target_start) : wish.target;
   const size_t payload_size = std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
   const uint32_t flags = (wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0;
 
@@ -70,6 +74,11 @@ int64_t carry_out(weir_stack* stack, Wish& wish) {
                                                    target},
                                                   send, take);
     if (result != files::leads_outside) {
+      if (wish.op == Op::open && result >= 0) {
+        stack->stack->note_file(result,
+                                {{std::filesystem::path{path}.lexically_normal(), (wish.call.option & O_APPEND) != 0}});
+      }
+      if (wish.op == Op::close && result >= 0) stack->stack->note_file(wish.at, std::nullopt);
       wish.call = answer;
       return result;
     }
@@ -90,8 +99,11 @@ int status_of(weir_stack* stack, const Wish& wish) { return static_cast<int>(std
 
 int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, size_t size, uint64_t offset) {
   if (const int error = check_stack(stack); error != 0) return error;
+  const native::OpenedFile opened = stack->stack->file(file);
+  // Another's append must not land in the middle of this one.
+  const size_t largest = op == Op::write && opened.appends ? files::largest_transfer : largest_piece;
   for (size_t done = 0;;) {
-    const size_t piece = std::min(size - done, largest_piece);
+    const size_t piece = std::min(size - done, largest);
     const auto send = [&](std::byte* data) { std::copy_n(bytes + done, op == Op::write ? piece : 0, data); };
     const auto take = [&](const std::byte* data, int64_t moved) {
       if (op == Op::read) std::copy_n(data, std::clamp<int64_t>(moved, 0, static_cast<int64_t>(piece)), bytes + done);
@@ -100,8 +112,7 @@ int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, siz
                                   .size = piece,
                                   .argument = static_cast<uint64_t>(file),
                                   .op = op};
-    const int64_t moved =
-        stack->stack->exchange({op == Op::read ? "read a file" : "write a file", description}, send, take);
+    const int64_t moved = stack->stack->exchange({op_names.at(size_t(op)), description, opened.path}, send, take);
     if (moved < 0) return done > 0 ? static_cast<int64_t>(done) : moved;
     done += static_cast<size_t>(moved);
     if (done >= size || static_cast<size_t>(moved) < piece) return static_cast<int64_t>(done);

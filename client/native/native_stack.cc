@@ -4,6 +4,7 @@
 
 #include <bit>
 #include <cstring>
+#include <weir/files.hpp>
 #include <weir/key_value.hpp>
 #include <weir/text.hpp>
 
@@ -15,6 +16,13 @@ namespace {
 /// A larger call is made in pieces, so that a thread's buffer fits a container's /dev/shm.
 constexpr size_t largest_piece = (4_MiB).count;
 constexpr size_t smallest_buffer = (64_KiB).count;
+/// One for each of two handles, and again after the daemon has restarted.
+constexpr int most_challenges = 4;
+
+int lock_bytes(const Descriptor& tethers, short type, int64_t start, int64_t size) {
+  const struct flock range { type, SEEK_SET, start, size, 0 };
+  return ::fcntl(tethers.get(), F_OFD_SETLK, &range);
+}
 
 }  // namespace
 
@@ -88,7 +96,14 @@ int64_t NativeStack::exchange(const Exchange& request, FunctionRef<void(std::byt
     return queue.error().fault == Fault::not_found ? refuse(ESHUTDOWN, queue.error().text()) : refuse(queue.error());
   before((*queue)->buffer().data());
   bool is_answered = false;
-  const int64_t result = (*queue)->exchange(request.description, request.path, request.target, is_answered);
+  const auto send = [&] {
+    is_answered = false;
+    return (*queue)->exchange(request.description, request.path, request.target, is_answered);
+  };
+  int64_t result = send();
+  for (int count = 0; files::is_challenge(result); ++count) {
+    result = count < most_challenges ? meet_challenge(result, send) : -EBADF;
+  }
   if (is_answered) after((*queue)->buffer().data(), result);
   give_back(std::move(*queue));
   if (result >= 0 || !is_answered) return result;
@@ -103,14 +118,38 @@ int64_t NativeStack::tether() {
   if (tethers_) return tether_;
   Result<Descriptor> opened = source_->open_tethers();
   if (!opened) return refuse(opened.error());
-  struct flock held {};
-  held.l_type = F_RDLCK;
-  held.l_start = tether_ = static_cast<int64_t>(random_number() >> 2U | 1U);
-  held.l_len = 1;
-  if (::fcntl(opened->get(), F_OFD_SETLK, &held) != 0)
+  tether_ = static_cast<int64_t>(files::tether_from(random_number()));
+  if (lock_bytes(*opened, F_RDLCK, tether_, files::tether_size) != 0)
     return refuse(system_failure("cannot tether open files").value());
   tethers_ = std::move(*opened);
   return tether_;
+}
+
+/// A forked child, or a process that has changed its user, holds the descriptor that its files were opened with.
+int64_t NativeStack::meet_challenge(int64_t challenge, FunctionRef<int64_t()> send_again) {
+  {
+    const std::lock_guard lock{mutex_};
+    if (!tethers_ || static_cast<uint64_t>(-challenge - tether_) >= files::tether_size) return -EBADF;
+  }
+  lock_bytes(tethers_, F_UNLCK, -challenge, 1);
+  const int64_t result = send_again();
+  lock_bytes(tethers_, F_RDLCK, -challenge, 1);
+  return result;
+}
+
+void NativeStack::note_file(int64_t handle, std::optional<OpenedFile> file) {
+  const std::lock_guard lock{mutex_};
+  if (file) {
+    files_[handle] = std::move(*file);
+  } else {
+    files_.erase(handle);
+  }
+}
+
+OpenedFile NativeStack::file(int64_t handle) {
+  const std::lock_guard lock{mutex_};
+  const auto found = files_.find(handle);
+  return found != files_.end() ? found->second : OpenedFile{};
 }
 
 Result<std::shared_ptr<const MappedEpoch>> NativeStack::current_epoch() {

@@ -3,6 +3,7 @@
 
 #include <mutex>
 #include <optional>
+#include <unordered_map>
 
 #include "client/native/inline_permit.hpp"
 #include "client/native/native_queue.hpp"
@@ -30,6 +31,12 @@ struct Exchange {
   std::string_view target{};
 };
 
+struct OpenedFile {
+  /// By which it was opened, for rules to match.
+  std::string path;
+  bool appends = false;
+};
+
 /// Its functions return what those of the C API do.
 class NativeStack {
  public:
@@ -44,6 +51,10 @@ class NativeStack {
                    FunctionRef<void(const std::byte*, int64_t)> after);
   /// The number by which a file stack knows that this process still has its files open, or a negated errno.
   int64_t tether();
+  /// Nothing forgets the file.
+  void note_file(int64_t handle, std::optional<OpenedFile> file);
+  /// Empty for a handle that this stack did not open.
+  OpenedFile file(int64_t handle);
   int ask(Permit& permit, Op op, std::string_view path, uint64_t size);
   void report(Permit& permit, int64_t result);
 
@@ -51,6 +62,7 @@ class NativeStack {
   Result<std::unique_ptr<NativeQueue>> borrow(size_t buffer_size);
   void give_back(std::unique_ptr<NativeQueue> queue);
   Result<std::shared_ptr<const MappedEpoch>> current_epoch();
+  int64_t meet_challenge(int64_t challenge, FunctionRef<int64_t()> send_again);
   int64_t call(NativeQueue& queue, const weir_request& request) const;
 
   std::shared_ptr<Source> source_;
@@ -59,6 +71,7 @@ class NativeStack {
   std::shared_ptr<const MappedEpoch> epoch_;
   Descriptor tethers_;
   int64_t tether_ = 0;
+  std::unordered_map<int64_t, OpenedFile> files_;
 };
 
 }  // namespace weir::native

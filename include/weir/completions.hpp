@@ -29,7 +29,7 @@ class CompletionTable {
   struct Outcome {
     int64_t result = 0;
     /// For the module to give a meaning to.
-    std::array<uint64_t, 4> details{};
+    std::array<uint64_t, 8> details{};
   };
   struct Doubt {
     RequestId id;

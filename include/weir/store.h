@@ -1,8 +1,9 @@
 /* Keys and files, in a stack that stores them. Part of libweir; <weir/weir.h> says how stacks are opened.
  *
- * Each function is one request, but for listings and transfers over 4 MiB to and from files. It waits, copies what it
- * is given, and may be called by many threads at once. A failure is a negated errno with a message for weir_last_error.
- * A change that has returned survives the death of any process. weir_flush makes it survive a power failure.
+ * Each function is one request, but for listings, and file transfers over 4 MiB that do not append. It waits, copies
+ * what it is given, and may be called by many threads at once. A failure is a negated errno with a message for
+ * weir_last_error. A change that has returned survives the death of any process. weir_flush makes it survive a power
+ * failure.
  *
  * For many operations in flight, put WEIR_WRITE, WEIR_READ, WEIR_STAT and WEIR_UNLINK requests with a key in a queue.
  */
@@ -63,7 +64,7 @@ WEIR_API int weir_kv_usage(weir_stack* stack, weir_kv_space* space);
  *
  * A path starts at the open directory `at`, or with WEIR_ROOT at the stack's root. A NULL path means the open file `at`
  * itself. A symbolic link that leads out of the stack is -EXDEV. Files stay open until they are closed, or the stack
- * is.
+ * is. An open file is for the process that opened it, and for the children that it forks.
  */
 typedef int64_t weir_file;
 

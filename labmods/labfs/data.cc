@@ -17,15 +17,6 @@ bool may_write(const OpenFile& file) {
   return (file.flags & O_ACCMODE) == O_WRONLY || (file.flags & O_ACCMODE) == O_RDWR;
 }
 
-/// Where the file stood when the request came for the first time.
-uint64_t position_before(OpenFile& file, const Request& request) {
-  const bool is_again =
-      request.is_replayed && file.latest.queue == request.id.queue && file.latest.number == request.id.number;
-  if (!is_again) file.earlier_position = file.position;
-  file.latest = request.id;
-  return file.earlier_position;
-}
-
 /// Takes blocks off the front of `rest`, in turn with others that do the same.
 Task<int64_t> read_some(Next next, uint64_t block_size, Sequel& rest) {
   while (!rest.room.empty()) {
@@ -58,9 +49,10 @@ int64_t Operation::plan_read(const Node& node, uint64_t offset) {
 }
 
 Task<int64_t> Operation::transfer() {
-  OpenFile* file = system_.open_files.find(request_.argument, request_);
+  OpenFile* file = nullptr;
+  LABFS_TRY(system_.open_files.find_for(request_, request_.argument, file));
   // The kernel reads a page of a file that is open only to write, to fill in the rest of it.
-  if (file == nullptr || !(request_.op == Op::read ? may_read(*file) || file->tether == 0 : may_write(*file))) {
+  if (!(request_.op == Op::read ? may_read(*file) || file->tether == 0 : may_write(*file))) {
     co_return -EBADF;
   }
   Node* node = volume_.find(file->node);
@@ -71,7 +63,7 @@ Task<int64_t> Operation::transfer() {
 
   uint64_t offset = request_.offset;
   if (offset == files::at_position) {
-    offset = position_before(*file, request_);
+    offset = file->position;
     moved_ = file;
   } else if (offset > INT64_MAX) {
     co_return -EINVAL;
@@ -82,12 +74,9 @@ Task<int64_t> Operation::transfer() {
   } else if (!request_.data.empty()) {
     const bool appends = (file->flags & O_APPEND) != 0 || (request_.flags & files::flag::append) != 0;
     size = static_cast<int64_t>(std::min(request_.data.size(), files::largest_transfer));
-    // A synced append is answered late, when another may have followed it.
-    const bool has_moved = moved_ != nullptr && file->position != file->earlier_position;
-    const bool is_done = appends && (was_done_to(node) || has_moved);
-    if (appends) offset = node->size - (is_done ? size : 0);
+    if (appends) offset = node->size;
     if (offset + size > largest_file) co_return -EFBIG;
-    if (!is_done) LABFS_TRY(co_await write(*node, offset, request_.data.first(size)));
+    LABFS_TRY(co_await write(*node, offset, request_.data.first(size)));
     sequel.syncs = (file->flags & O_DSYNC) != 0 || (request_.flags & files::flag::durable) != 0;
   }
   moved_to_ = offset + size;
@@ -174,7 +163,7 @@ Task<int64_t> Operation::resize() {
   Place place;
   LABFS_TRY(co_await find_existing(place));
   Node& node = *place.node;
-  const OpenFile* file = system_.open_files.find(call_.start.handle, request_);
+  const OpenFile* file = system_.open_files.find(call_.start.handle);
   const bool is_by_handle = file != nullptr && file->node == node.id;
   if (is_by_handle && !may_write(*file)) co_return allocates || (file->flags & O_PATH) != 0 ? -EBADF : -EINVAL;
   if (!S_ISREG(node.mode)) co_return node.is_directory() ? -EISDIR : -EINVAL;
@@ -188,15 +177,18 @@ Task<int64_t> Operation::resize() {
 
 Task<int64_t> Operation::use_open_file() {
   if (request_.op != Op::close && request_.op != Op::seek && request_.op != Op::lock) co_return -EOPNOTSUPP;
-  OpenFile* file = system_.open_files.find(call_.start.handle, request_);
-  if (file == nullptr) co_return request_.op == Op::close&& request_.is_replayed ? 0 : -EBADF;
+  // A file is closed just before that is recorded.
+  const bool is_replayed_close = request_.op == Op::close && request_.is_replayed;
+  if (is_replayed_close && system_.open_files.find(call_.start.handle) == nullptr) co_return 0;
+  OpenFile* file = nullptr;
+  LABFS_TRY(system_.open_files.find_for(request_, call_.start.handle, file));
   if (request_.id.queue != 0) call_.lock.owner = request_.caller->pid;
   call_.lock.pid = request_.caller->pid;
   if (request_.op == Op::close) {
     const uint64_t id = file->node;
     system_.open_files.unlock_process(id, call_.lock.owner);
     if (call_.option == uint32_t(files::Closing::file)) system_.open_files.close(*file);
-    if (system_.orphans.contains(id)) co_await remove_if_closed(system_, next_, id);
+    if (system_.orphans.contains(id)) co_await remove_if_unused(system_, next_, id);
     co_return 0;
   }
   Node* node = nullptr;
@@ -230,22 +222,7 @@ Task<int64_t> Operation::find_extent(const Node& node) {
                                     : static_cast<int64_t>(std::clamp(block * volume_.block_size, offset, node.size));
 }
 
-Task<int64_t> remove_if_closed(FileSystem& system, Next next, uint64_t orphan) {
-  if (system.open_files.is_open(orphan)) co_return 0;
-  Node* node = nullptr;
-  const Child which{orphan, 0};
-  const int64_t found = co_await system.volume.load(next, which, node);
-  if (found < 0 && found != -ENOENT) co_return found;
-  if (found == 0) system.volume.erase(*node);
-  system.volume.erase(Key::of_orphan(orphan).text());
-  const RequestId nobody;
-  const int64_t error = co_await system.volume.commit(next, nobody);
-  system.volume.end_operation();
-  if (error == 0) system.orphans.erase(orphan);
-  co_return error;
-}
-
-int64_t Operation::seek(OpenFile& file, const Node& node) const {
+int64_t Operation::seek(OpenFile& file, const Node& node) {
   using files::Seeking;
   constexpr uint32_t settable = O_APPEND | O_NONBLOCK | O_DIRECT | O_NOATIME;
   if (call_.option > uint32_t(Seeking::set_flags)) return -EINVAL;
@@ -257,12 +234,13 @@ int64_t Operation::seek(OpenFile& file, const Node& node) const {
     return 0;
   }
   const auto size = static_cast<int64_t>(node.size);
-  const auto current = static_cast<int64_t>(position_before(file, request_));
+  const auto current = static_cast<int64_t>(file.position);
   const int64_t origin = how == Seeking::current ? current : (how == Seeking::end ? size : 0);
   int64_t position = 0;
   if (__builtin_add_overflow(origin, call_.first, &position)) return -EINVAL;
   if (position < 0 || position > files::largest_file) return -EINVAL;
-  file.position = static_cast<uint64_t>(position);
+  moved_ = &file;
+  moved_to_ = static_cast<uint64_t>(position);
   return position;
 }
 

@@ -80,6 +80,7 @@ struct Labfs {
     timer = {[](void* self) { static_cast<Labfs*>(self)->sweep().then([](int64_t /*unused*/) {}); }, this};
     system.emplace().is_inspected = given.surroundings().is_inspected;
     Result<> started = system->open_files.start(given.surroundings());
+    if (started) started = system->completions.open(given.surroundings(), name);
     if (started) started = co_await open_store();
     if (started) {
       plan_sweep();
@@ -120,6 +121,7 @@ struct Labfs {
       return system->orphans.insert(labfs::Key::number_in(key.substr(labfs::Key::orphans.size()))).second;
     };
     result = co_await labfs::Volume::list(next, labfs::Key::orphans, "", note_orphan);
+    if (result >= 0) result = co_await labfs::settle_doubts(*system, next);
     if (result < 0) co_return store_failure(result);
     co_return Result<>{};
   }
@@ -158,11 +160,15 @@ struct Labfs {
     int64_t result = 0;
     if (!sequel.syncs) {
       co_await turn.lock();
-      labfs::Operation operation{*system, *executor, request};
-      result = co_await operation.run();
-      if (result >= 0) sequel = operation.sequel;
+      for (bool is_over = false; !is_over;) {
+        labfs::Operation operation{*system, *executor, request};
+        result = co_await operation.run();
+        if (result >= 0) sequel = operation.sequel;
+        // Files that are kept only in case the kernel wants them give way to one that is being written.
+        is_over = result != -ENOSPC || system->lingering.empty();
+        if (!is_over) co_await labfs::remove_unused_orphans(*system, Next{*executor}, Instant::max());
+      }
       plan_sweep();
-      // Before the next operation starts, on which Operation::was_done_to relies.
       const bool has_ended = !sequel.syncs && sequel.room.empty();
       if (has_ended) executor->release(request, done(result));
       turn.unlock();
@@ -190,8 +196,7 @@ struct Labfs {
   Task<int64_t> sweep() {
     co_await turn.lock();
     system->open_files.sweep(files_in_a_sweep);
-    const std::vector<uint64_t> orphans{system->orphans.begin(), system->orphans.end()};
-    for (const uint64_t orphan : orphans) co_await labfs::remove_if_closed(*system, Next{*executor}, orphan);
+    co_await labfs::remove_unused_orphans(*system, Next{*executor}, executor->now());
     plan_sweep();
     turn.unlock();
     co_return 0;

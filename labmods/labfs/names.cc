@@ -29,7 +29,8 @@ Task<int64_t> Operation::open() {
   const bool creates = (flags & O_CREAT) != 0;
   const bool must_create = creates && (flags & O_EXCL) != 0;
   if (creates && (flags & O_DIRECTORY) != 0) co_return -EINVAL;
-  if ((call_.tether == 0) != (request_.id.queue == 0) || call_.tether >= INT64_MAX) co_return -EINVAL;
+  if ((call_.tether == 0) != (request_.id.queue == 0) || call_.tether > INT64_MAX - files::tether_size)
+    co_return -EINVAL;
 
   Place place;
   const bool follows = !must_create && (flags & O_NOFOLLOW) == 0;
@@ -43,7 +44,7 @@ Task<int64_t> Operation::open() {
   if (node == nullptr) {
     LABFS_TRY(may_create(place, false));
     node = &create(place, S_IFREG | (call_.mode & ALLPERMS));
-  } else if (!was_done_to(node)) {
+  } else {
     if (must_create) co_return -EEXIST;
     if ((flags & O_DIRECTORY) != 0 && !node->is_directory()) co_return -ENOTDIR;
     if ((flags & O_PATH) == 0) {
@@ -100,15 +101,12 @@ void Operation::detach(const Place& place) {
   if (place.node->is_directory()) --place.directory->links;
 }
 
-void Operation::unlink(const Place& place) {
+void Operation::unlink(const Place& place, bool is_replaced) {
   Node& node = *place.node;
   detach(place);
   touch(node, false);
   node.links = node.is_directory() ? 0 : node.links - 1;
-  if (node.links > 0) return;
-  if (!system_.open_files.is_open(node.id)) return volume_.erase(node);
-  volume_.put(Key::of_orphan(node.id).text(), std::span<const std::byte>{});
-  orphaned_.push_back(node.id);
+  if (node.links == 0) lose_last_name(node, is_replaced);
 }
 
 Task<int64_t> Operation::make() {
@@ -127,13 +125,11 @@ Task<int64_t> Operation::make() {
   }
   Place place;
   LABFS_TRY(co_await walk(call_.start, request_.path, Follow::never, place));
-  if (!was_done_to(place.node)) {
-    LABFS_TRY(may_create(place, S_ISDIR(mode)));
-    if (request_.op == Op::mknod) LABFS_TRY(may_change(*place.directory));
-    place.node = &create(place, mode);
-    if (S_ISCHR(mode) || S_ISBLK(mode)) place.node->parent_or_device = static_cast<uint64_t>(call_.first);
-    if (S_ISLNK(mode)) place.node->size = (place.node->link_text = request_.target).size();
-  }
+  LABFS_TRY(may_create(place, S_ISDIR(mode)));
+  if (request_.op == Op::mknod) LABFS_TRY(may_change(*place.directory));
+  place.node = &create(place, mode);
+  if (S_ISCHR(mode) || S_ISBLK(mode)) place.node->parent_or_device = static_cast<uint64_t>(call_.first);
+  if (S_ISLNK(mode)) place.node->size = (place.node->link_text = request_.target).size();
   call_.status = status_of(*place.node);
   co_return 0;
 }
@@ -145,14 +141,12 @@ Task<int64_t> Operation::link() {
   call_.is_about_target = 1;
   LABFS_TRY(co_await walk(call_.target_start, request_.target, Follow::never, to));
   Node& node = *from.node;
-  if (!was_done_to(&node)) {
-    LABFS_TRY(may_create(to, false));
-    LABFS_TRY(may_change(node));
-    if (node.is_directory()) co_return -EPERM;
-    if (node.links == 0 || node.links >= most_hard_links) co_return node.links == 0 ? -ENOENT : -EMLINK;
-    attach(*to.directory, to.name, node);
-    ++node.links;
-  }
+  LABFS_TRY(may_create(to, false));
+  LABFS_TRY(may_change(node));
+  if (node.is_directory()) co_return -EPERM;
+  if (node.links == 0 || node.links >= most_hard_links) co_return node.links == 0 ? -ENOENT : -EMLINK;
+  attach(*to.directory, to.name, node);
+  ++node.links;
   call_.status = status_of(node);
   co_return 0;
 }
@@ -165,7 +159,6 @@ Task<int64_t> Operation::remove() {
     if (!wants_directory) co_return -EISDIR;
     co_return place.name.empty() ? -EBUSY : (place.name == "." ? -EINVAL : -ENOTEMPTY);
   }
-  if (was_done_to(place.directory)) co_return 0;
   if (place.node == nullptr) co_return -ENOENT;
   const bool is_directory = place.node->is_directory();
   if (place.has_slash && !wants_directory) co_return is_directory ? -EISDIR : -ENOTDIR;
@@ -193,7 +186,6 @@ Task<int64_t> Operation::check_rename(const Place& from, const Place& to) {
   const bool exchanges = call_.option == RENAME_EXCHANGE;
   if (from.directory == nullptr) co_return -EBUSY;
   if (to.directory == nullptr) co_return call_.option == RENAME_NOREPLACE ? -EEXIST : -EBUSY;
-  if (was_done_to(from.directory)) co_return 1;
   if (from.node == nullptr || (exchanges && to.node == nullptr)) co_return -ENOENT;
   if (from.node->is_damaged || (exchanges && to.node->is_damaged)) co_return -EBADMSG;
   if (call_.option == RENAME_NOREPLACE && to.node != nullptr) co_return -EEXIST;
@@ -233,15 +225,16 @@ Task<int64_t> Operation::rename() {
     detach(to);
     attach(*from.directory, from.name, *to.node);
   } else if (to.node != nullptr) {
-    unlink(to);
+    unlink(to, true);
   }
   attach(*to.directory, to.name, *from.node);
   co_return 0;
 }
 
 Task<int64_t> Operation::read_directory() {
-  const OpenFile* file = system_.open_files.find(call_.start.handle, request_);
-  if (file == nullptr || (file->flags & O_PATH) != 0) co_return -EBADF;
+  OpenFile* file = nullptr;
+  LABFS_TRY(system_.open_files.find_for(request_, call_.start.handle, file));
+  if ((file->flags & O_PATH) != 0) co_return -EBADF;
   Place place;
   LABFS_TRY(co_await find_existing(place));
   Node& directory = *place.node;

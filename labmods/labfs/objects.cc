@@ -52,7 +52,7 @@ Task<int64_t> Operation::serve_as_store() {
       continue;
     }
     const int64_t erased = co_await erase_object(change.key);
-    if (erased < 0 && (erased != -ENOENT || (request_.op == Op::unlink && !request_.is_replayed))) co_return erased;
+    if (erased < 0 && (erased != -ENOENT || request_.op == Op::unlink)) co_return erased;
   }
   sequel.syncs = (request_.flags & kv::flag::durable) != 0;
   co_return static_cast<int64_t>(request_.size.count);

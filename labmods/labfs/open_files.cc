@@ -7,7 +7,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
+#include <weir/hash.hpp>
 #include <weir/text.hpp>
 
 namespace weir::labfs {
@@ -16,6 +18,13 @@ namespace {
 using Family = files::Lock::Family;
 
 constexpr uint64_t table_version = 1;
+constexpr size_t most_holders = 65536;
+constexpr uint64_t most_wrong_guesses = 1024;
+
+uint64_t identity_of(const Caller& caller) { return uint64_t{caller.user} << 32U | caller.pid; }
+
+/// Keeps the stores before it and after it in order, for a successor that finds the table as a kill left it.
+void keep_order() { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
 uint64_t this_process() {
   static const uint64_t number = [] {
@@ -57,6 +66,7 @@ void OpenFiles::take_up() {
   if (table_->version != table_version && table_->version != 0)
     std::memset(static_cast<void*>(table_), 0, sizeof(Table));
   table_->version = table_version;
+  unlock_where([](const Held& held) { return held.node == 0; });
   const bool is_new_process = std::exchange(table_->process, this_process()) != this_process();
   for (uint32_t slot = most_files; slot-- > 0;) {
     OpenFile& file = table_->files[slot];
@@ -75,27 +85,66 @@ bool OpenFiles::make_room() {
   return !free_.empty();
 }
 
-OpenFile& OpenFiles::open(uint64_t node, uint32_t flags, uint32_t user, uint64_t tether, uint64_t secret) {
+uint64_t OpenFiles::open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t tether, uint64_t secret) {
   const uint64_t handle = ((secret | 1U) * most_files + free_.back()) % (uint64_t{1} << files::handle_bits);
   free_.pop_back();
   handles_by_node_.emplace(node, handle);
   if (tether != 0) tethered_.push_back(handle);
-  return slot_of(handle) = {handle, node, tether, 0, 0, {}, flags, user};
+  slot_of(handle) = {0, node, tether, 0, identity_of(caller), 0, 0, flags, caller.user};
+  keep_order();
+  return slot_of(handle).handle = handle;
 }
 
-/// Root hands its files on to the users that it becomes, and the kernel has made its own checks.
-OpenFile* OpenFiles::find(uint64_t handle, const Request& request) const {
+OpenFile* OpenFiles::find(uint64_t handle) const {
+  return handle != 0 && slot_of(handle).handle == handle ? &slot_of(handle) : nullptr;
+}
+
+/// A request that came by no queue is the kernel's, which has made its own checks.
+int64_t OpenFiles::find_for(const Request& request, uint64_t handle, OpenFile*& file) {
+  if (const int64_t refusal = request.id.queue != 0 ? check_holder(request, handle) : 0; refusal != 0) return refusal;
+  file = find(handle);
+  return file != nullptr ? 0 : -EBADF;
+}
+
+/// The challenge is for whichever file has the handle's slot, so it does not tell a right guess from a wrong one.
+int64_t OpenFiles::check_holder(const Request& request, uint64_t handle) {
   OpenFile& file = slot_of(handle);
-  const uint32_t user = request.caller->user;
-  const bool may_use = file.user == user || file.user == 0 || user == 0 || request.id.queue == 0;
-  return handle != 0 && file.handle == handle && may_use ? &file : nullptr;
+  const Caller& caller = *request.caller;
+  if (file.handle == 0 || file.tether == 0) return -EBADF;
+  // A program that started under an earlier release locks one byte, and cannot answer a challenge.
+  if (file.tether % files::tether_size != 0) return file.user == caller.user || caller.user == 0 ? 0 : -EBADF;
+  const std::pair holder{handle, identity_of(caller)};
+  if (file.opener == holder.second || holders_.contains(holder)) return 0;
+
+  const uint64_t byte = file.tether + 1 + mix(0, request.id.queue) % (files::tether_size - 1);
+  if (is_locked(byte)) return -static_cast<int64_t>(byte);
+  if (close_if_abandoned(file) || file.wrong_guesses >= most_wrong_guesses) return -EBADF;
+  // Anybody can lock a tether, and so outlast its owner. Such a process still needs the handle, and gets few tries.
+  if (file.handle != handle) {
+    ++file.wrong_guesses;
+    return -EBADF;
+  }
+  if (holders_.size() == most_holders) holders_.clear();
+  holders_.insert(holder);
+  return 0;
 }
 
 template <class Condition>
 void OpenFiles::unlock_where(Condition is_meant) {
   for (size_t index = table_->lock_count; index-- > 0;) {
-    if (!is_meant(table_->locks[index])) continue;
-    table_->locks[index] = locks().back();
+    Held& held = table_->locks[index];
+    if (!is_meant(held)) continue;
+    if (&held != &locks().back()) {
+      // While it is half copied, it is the lock of no file.
+      Held last = locks().back();
+      const uint64_t node = std::exchange(last.node, 0);
+      held.node = 0;
+      keep_order();
+      held = last;
+      keep_order();
+      held.node = node;
+      keep_order();
+    }
     --table_->lock_count;
   }
 }
@@ -110,12 +159,17 @@ void OpenFiles::close(OpenFile& file) {
   file.handle = 0;
 }
 
-bool OpenFiles::close_if_abandoned(OpenFile& file) {
+/// True also if the kernel does not say.
+bool OpenFiles::is_locked(uint64_t byte) const {
   struct flock probe {};
   probe.l_type = F_WRLCK;
-  probe.l_start = static_cast<off_t>(file.tether);
+  probe.l_start = static_cast<off_t>(byte);
   probe.l_len = 1;
-  if (file.tether == 0 || (::fcntl(tethers_, F_OFD_GETLK, &probe) == 0 && probe.l_type != F_UNLCK)) return false;
+  return ::fcntl(tethers_, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+}
+
+bool OpenFiles::close_if_abandoned(OpenFile& file) {
+  if (file.tether == 0 || is_locked(file.tether)) return false;
   close(file);
   return true;
 }
@@ -200,11 +254,17 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   }
   if (own.type != F_UNLCK) after.push_back(joined);
   if (table_->lock_count - replaced + after.size() > most_locks) return -ENOLCK;
-  unlock_where(touches);
+  // The new ranges go in before the old ones go out, where there is room, so that a kill in between loses none.
+  const size_t earlier_count = table_->lock_count;
+  const bool has_room = earlier_count + after.size() <= most_locks;
+  if (!has_room) unlock_where(touches);
   for (const Held& held : after) {
     table_->locks[table_->lock_count] = held;
+    keep_order();
     ++table_->lock_count;
   }
+  if (has_room)
+    unlock_where([&](const Held& held) { return &held < &table_->locks[0] + earlier_count && touches(held); });
   return 0;
 }
 

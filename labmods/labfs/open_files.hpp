@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <unordered_map>
 #include <vector>
 #include <weir/files.hpp>
@@ -15,9 +16,11 @@ struct OpenFile {
   uint64_t node;
   uint64_t tether;
   uint64_t position;
-  /// Where it stood before the latest request, for when that is replayed.
-  uint64_t earlier_position;
-  RequestId latest;
+  /// The user and the process that opened it, which need not show that they hold its descriptor.
+  uint64_t opener;
+  /// From those who passed its challenge, and then had the wrong handle.
+  uint64_t wrong_guesses;
+  uint64_t unused;
   uint32_t flags;
   uint32_t user;
 };
@@ -37,10 +40,12 @@ class OpenFiles {
 
   /// Tries some tethers. False if no more can be opened.
   bool make_room();
-  /// After `make_room`. `secret` makes the handle hard to guess.
-  OpenFile& open(uint64_t node, uint32_t flags, uint32_t user, uint64_t tether, uint64_t secret);
-  /// Null if there is none, or it is another user's.
-  [[nodiscard]] OpenFile* find(uint64_t handle, const Request& request) const;
+  /// After `make_room`. Returns the handle, which `secret` makes hard to guess.
+  uint64_t open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t tether, uint64_t secret);
+  /// Null if there is none.
+  [[nodiscard]] OpenFile* find(uint64_t handle) const;
+  /// For a handle that a client has sent: 0 if the client holds the file's descriptor; else -EBADF, or a challenge.
+  int64_t find_for(const Request& request, uint64_t handle, OpenFile*& file);
   void close(OpenFile& file);
   bool is_open(uint64_t node);
   /// Closes those of the next `count` files whose tethers nobody holds.
@@ -73,6 +78,8 @@ class OpenFiles {
   };
 
   void take_up();
+  int64_t check_holder(const Request& request, uint64_t handle);
+  [[nodiscard]] bool is_locked(uint64_t byte) const;
   bool close_if_abandoned(OpenFile& file);
   const Held* in_the_way_of(const Held& wanted);
   template <class Condition>
@@ -86,6 +93,8 @@ class OpenFiles {
   std::unordered_multimap<uint64_t, uint64_t> handles_by_node_;
   /// Handles, in the order in which they are to be tried. Some may be closed already.
   std::deque<uint64_t> tethered_;
+  /// Handles, each with a process that has passed its challenge. One that is forgotten is challenged again.
+  std::set<std::pair<uint64_t, uint64_t>> holders_;
 };
 
 }  // namespace weir::labfs

@@ -22,25 +22,26 @@ Task<int64_t> Operation::run() {
     asm volatile("" : : : "memory");
     payload_ = request_.data.subspan(sizeof call_);
   }
-  int64_t result = co_await dispatch();
-  if (result >= 0 && volume_.has_changes()) {
-    const int64_t error = co_await volume_.commit(next_, request_.id);
-    if (error < 0) result = error;
+  // The lock is both a question and an answer, so it is written only when the result is recorded.
+  const auto answer = [&](size_t from, size_t to) {
+    if (has_call) std::memcpy(&request_.data[from], reinterpret_cast<std::byte*>(&call_) + from, to - from);
+  };
+  const std::optional<int64_t> earlier = earlier_result();
+  int64_t result = earlier.value_or(0);
+  if (!earlier) {
+    call_.is_about_target = 0;
+    result = co_await dispatch();
+    answer(offsetof(files::Call, is_about_target), sizeof call_);
+    const bool has_effect = volume_.has_changes() || opened_ != nullptr || moved_ != nullptr ||
+                            request_.op == Op::lock || request_.op == Op::close;
+    if (result >= 0 && has_effect) result = co_await commit(result);
+    volume_.end_operation();
   }
-  if (result >= 0) {
-    system_.orphans.insert(orphaned_.begin(), orphaned_.end());
-    if (moved_ != nullptr) moved_->position = moved_to_;
-    if (opened_ != nullptr) {
-      result = static_cast<int64_t>(
-          system_.open_files
-              .open(opened_->id, call_.option, request_.caller->user, call_.tether, volume_.random_number())
-              .handle);
-    }
+  if (result < 0) co_return result;
+  if (request_.op == Op::lock) answer(offsetof(files::Call, lock), offsetof(files::Call, is_about_target));
+  if (has_call && (request_.flags & files::flag::takes_reference) != 0 && request_.id.queue == 0) {
+    ++system_.references[call_.status.node];
   }
-  volume_.end_operation();
-  constexpr size_t answers = offsetof(files::Call, lock);
-  if (has_call)
-    std::memcpy(&request_.data[answers], reinterpret_cast<std::byte*>(&call_) + answers, sizeof call_ - answers);
   co_return result;
 }
 
@@ -68,6 +69,8 @@ Task<int64_t> Operation::dispatch() {
     case Op::fallocate: return resize();
     case Op::xattr: return extended_attribute();
     case Op::statfs: return report_space();
+    case Op::close:
+      return call_.option == uint32_t(files::Closing::references) ? give_back_references() : use_open_file();
     default: return use_open_file();
   }
 }
@@ -76,8 +79,8 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
   if (start.skipped > path.size() || path.find('\0') != std::string_view::npos) co_return -EINVAL;
   path.remove_prefix(start.skipped);
   if (start.handle != 0) {
-    const OpenFile* file = system_.open_files.find(start.handle, request_);
-    if (file == nullptr) co_return -EBADF;
+    OpenFile* file = nullptr;
+    LABFS_TRY(system_.open_files.find_for(request_, start.handle, file));
     start.node = file->node;
   }
   Node* at = volume_.find(start.node);
@@ -167,12 +170,6 @@ int Operation::may_access(const Node& node, uint32_t wanted) const {
 
 int Operation::may_change(const Node& node) {
   return request_.guard != nullptr ? request_.guard->may_change(request_, status_of(node), call_) : 0;
-}
-
-/// Each request is answered before the next one's batch is sent, so only the latest can be both done and replayed.
-bool Operation::was_done_to(const Node* node) const {
-  return request_.is_replayed && node != nullptr && node->changed_by.queue == request_.id.queue &&
-         node->changed_by.number == request_.id.number;
 }
 
 void Operation::touch(Node& node, bool is_modified) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <set>
+#include <weir/completions.hpp>
 
 #include "open_files.hpp"
 #include "volume.hpp"
@@ -11,8 +12,13 @@ namespace weir::labfs {
 struct FileSystem {
   Volume volume;
   OpenFiles open_files;
-  /// Files that have lost their last name while they were open.
+  CompletionTable completions;
+  /// Files that have lost their last name while they were in use.
   std::set<uint64_t> orphans;
+  /// By file, how many references the kernel has.
+  std::unordered_map<uint64_t, uint64_t> references;
+  /// Orphans that a rename replaced while the kernel had a reference, and until when they are kept for it.
+  std::unordered_map<uint64_t, Instant> lingering;
   bool is_inspected = false;
 };
 
@@ -26,13 +32,18 @@ struct Sequel {
 };
 
 Task<int64_t> read_blocks(Next next, uint64_t block_size, Sequel sequel);
-/// An operation of its own.
-Task<int64_t> remove_if_closed(FileSystem& system, Next next, uint64_t orphan);
+
+// Each of these needs the file system to itself.
+
+Task<int64_t> remove_if_unused(FileSystem& system, Next next, uint64_t orphan);
+Task<int64_t> remove_unused_orphans(FileSystem& system, Next next, Instant now);
+/// Completes or undoes the operation that a killed daemon had in hand. Before any other.
+Task<int64_t> settle_doubts(FileSystem& system, Next next);
 
 class Operation {
  public:
   Operation(FileSystem& system, Executor& executor, const Request& request)
-      : system_{system}, volume_{system.volume}, next_{executor, &request}, request_{request} {}
+      : system_{system}, volume_{system.volume}, executor_{executor}, next_{executor, &request}, request_{request} {}
 
   /// Carries it out and commits it. The caller has the file system to itself.
   Task<int64_t> run();
@@ -62,9 +73,16 @@ class Operation {
   [[nodiscard]] files::Status status_of(const Node& node) const;
   [[nodiscard]] int may_access(const Node& node, uint32_t wanted) const;
   [[nodiscard]] int may_change(const Node& node);
-  [[nodiscard]] bool was_done_to(const Node* node) const;
   void touch(Node& node, bool is_modified);
   int64_t now();
+
+  // replay.cc
+  std::optional<int64_t> earlier_result();
+  Task<int64_t> commit(int64_t result);
+
+  // orphans.cc
+  void lose_last_name(Node& node, bool is_replaced);
+  Task<int64_t> give_back_references();
 
   // names.cc
   Task<int64_t> open();
@@ -81,7 +99,7 @@ class Operation {
   Node& create(const Place& place, uint32_t mode);
   void attach(Node& directory, std::string_view name, Node& node);
   void detach(const Place& place);
-  void unlink(const Place& place);
+  void unlink(const Place& place, bool is_replaced = false);
 
   // attributes.cc
   Task<int64_t> examine();
@@ -99,7 +117,7 @@ class Operation {
   Task<int64_t> count_blocks(const Node& node, uint64_t first, uint64_t end);
   Task<int64_t> find_extent(const Node& node);
   int64_t plan_read(const Node& node, uint64_t offset);
-  int64_t seek(OpenFile& file, const Node& node) const;
+  int64_t seek(OpenFile& file, const Node& node);
   int64_t lock(const OpenFile& file, const Node& node);
 
   // objects.cc
@@ -110,6 +128,7 @@ class Operation {
 
   FileSystem& system_;
   Volume& volume_;
+  Executor& executor_;
   Next next_;
   const Request& request_;
   /// A copy, out of the client's reach.

@@ -140,9 +140,14 @@ void Volume::erase_onward(std::string_view key, size_t prefix_size) {
   changes_.back().prefix_size = static_cast<uint16_t>(prefix_size);
 }
 
+uint64_t Volume::some_changed_node() const {
+  const auto found = std::ranges::find_if(changed_, &Node::is_to_be_written);
+  return found != changed_.end() ? (*found)->id : 0;
+}
+
 Task<int64_t> Volume::commit(Next next, RequestId request) {
   for (Node* node : changed_) {
-    if (node->is_erased || node->is_damaged) continue;
+    if (!node->is_to_be_written()) continue;
     node->changed_by = request;
     const Key key{node->id, Key::Part::inode};
     const auto inode = std::as_bytes(std::span{static_cast<const Inode*>(node), 1});

@@ -33,7 +33,7 @@ struct Inode {
   uint32_t user = 0;
   uint32_t group = 0;
   uint32_t links = 0;
-  /// The request that changed it last, so that one which is replayed after a crash is not carried out twice.
+  /// The request that changed it last. After a crash, it shows whether that request's batch reached the store.
   RequestId changed_by{};
 };
 static_assert(sizeof(Inode) == 80);
@@ -53,6 +53,7 @@ struct Node : Inode {
   bool is_erased = false;
 
   [[nodiscard]] bool is_directory() const { return S_ISDIR(mode); }
+  [[nodiscard]] bool is_to_be_written() const { return !is_erased && !is_damaged; }
   void drop_privileges() { mode &= ~((mode & S_IXGRP) != 0 ? S_ISUID | S_ISGID : S_ISUID); }
   [[nodiscard]] Child as_child() const { return {id, static_cast<uint8_t>(mode >> 12U)}; }
 };
@@ -121,6 +122,8 @@ class Volume {
   void erase_onward(std::string_view key, size_t prefix_size);
 
   [[nodiscard]] bool has_changes() const { return !changes_.empty() || !changed_.empty(); }
+  /// A node whose inode the batch will write, or 0.
+  [[nodiscard]] uint64_t some_changed_node() const;
   Task<int64_t> commit(Next next, RequestId request);
   /// Ends the operation. What it has not committed is undone.
   void end_operation();

@@ -41,7 +41,8 @@ Task<int64_t> Replay::read_first_heads(uint32_t& next_segment) {
     const uint32_t segment = next_segment++;
     const int64_t error = co_await read_exactly(next_, segment * superblock_.segment_size, block.bytes());
     if (error < 0 && !steps_over_damage_) co_return error;
-    const std::optional<FoundHead> head = error < 0 ? std::nullopt : read_head(block.bytes(), superblock_.store_id);
+    const bool is_read = overlay(overlaid_, segment * superblock_.segment_size, block.bytes()) || error == 0;
+    const std::optional<FoundHead> head = is_read ? read_head(block.bytes(), superblock_.store_id) : std::nullopt;
     if (!head || head->position % superblock_.segment_size != 0) continue;
     highest_epoch = std::max(highest_epoch, head->epoch);
     const uint64_t sequence = head->position / superblock_.segment_size;
@@ -65,6 +66,7 @@ Task<int64_t> Replay::load(uint64_t position, const Blocks& into) {
   int64_t error = 0;
   if (place != lost_place) error = co_await read_exactly(next_, place, into.bytes());
   if (place == lost_place || error < 0) std::ranges::fill(into.bytes(), std::byte{});
+  if (place != lost_place) overlay(overlaid_, place, into.bytes());
   co_return steps_over_damage_ ? 0 : error;
 }
 
@@ -135,7 +137,10 @@ Replay::State Replay::examine(Head& head) {
 }
 
 void Replay::take(const Head& head) {
-  if (std::exchange(epoch, head.epoch) != head.epoch) batch_start_ = 0;
+  if (epoch != head.epoch) {
+    epoch_ends_[std::exchange(epoch, head.epoch)] = end;
+    batch_start_ = 0;
+  }
   highest_epoch = std::max(highest_epoch, epoch);
   durable_ = std::max(durable_, head.synced);
   std::span<const std::byte> directory = rest().subspan(sizeof head + head.body_size, head.directory_size);
@@ -204,6 +209,11 @@ Task<Result<>> Replay::run() {
     co_return fail("the store is damaged: the last segment of its log is missing");
   }
   co_return Result<>{};
+}
+
+bool Replay::has_record(uint64_t its_epoch, uint64_t position) const {
+  const auto earlier = epoch_ends_.find(its_epoch);
+  return its_epoch == epoch ? position < end : earlier != epoch_ends_.end() && position < earlier->second;
 }
 
 Log::End Replay::log_end() const {

@@ -20,17 +20,22 @@ Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv
 /// One pass over the log, from the checkpoint.
 class Replay {
  public:
-  /// With `steps_over_damage`, what cannot be read is counted and skipped, where it would be an error.
-  Replay(Executor& executor, const Superblock& superblock, Contents& contents, bool steps_over_damage)
+  /// With `steps_over_damage`, what cannot be read is counted and skipped, where it would be an error. `overlaid` is
+  /// read as if it were on the device.
+  Replay(Executor& executor, const Superblock& superblock, Contents& contents, bool steps_over_damage,
+         std::span<const Tail::Unwritten> overlaid)
       : next_{executor},
         superblock_{superblock},
         contents_{contents},
         steps_over_damage_{steps_over_damage},
+        overlaid_{overlaid},
         stretch_{superblock.stretch()} {}
 
   Task<Result<>> run();
 
   [[nodiscard]] Log::End log_end() const;
+  /// Whether the log has the record that was to be written at this position in that epoch.
+  [[nodiscard]] bool has_record(uint64_t its_epoch, uint64_t position) const;
 
   uint64_t end = 0;
   /// Of the last record, and the highest that was seen anywhere.
@@ -61,9 +66,12 @@ class Replay {
   const Superblock& superblock_;
   Contents& contents_;
   bool steps_over_damage_;
+  std::span<const Tail::Unwritten> overlaid_;
   Blocks stretch_;
   /// By sequence number.
   std::map<uint64_t, Claim> claims_;
+  /// Where each epoch before the last ended.
+  std::map<uint64_t, uint64_t> epoch_ends_;
   /// The directories of a batch whose last record has not come yet.
   std::vector<std::byte> batch_;
   /// 0 outside a batch.

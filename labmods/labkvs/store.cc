@@ -1,6 +1,7 @@
 #include "store.hpp"
 
 #include <set>
+#include <weir/hash.hpp>
 #include <weir/surroundings.hpp>
 
 #include "recovery.hpp"
@@ -15,6 +16,12 @@ Failure device_failure(int64_t error) {
   return fail(std::string{"labkvs cannot write to its device: "} + std::strerror(static_cast<int>(-error)));
 }
 
+uint64_t fingerprint_of(std::span<const kv::Change> changes) {
+  uint64_t fingerprint = 0;
+  for (const kv::Change& change : changes) fingerprint = mix(fingerprint + uint64_t(change.action), change.key);
+  return fingerprint;
+}
+
 }  // namespace
 
 Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& findings)
@@ -23,7 +30,7 @@ Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& 
       findings_{findings},
       device_{executor.device()},
       is_read_only_{executor.surroundings().is_inspected},
-      tail_{superblock, device_.identity} {
+      tail_{superblock, device_.identity, is_read_only_} {
   static constexpr auto start_chore = [](Store& store, Task<int64_t> chore) {
     ++store.chores_;
     std::move(chore).then([&store](int64_t /*unused*/) {
@@ -50,7 +57,7 @@ Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_fo
 Task<Result<>> Store::recover() {
   std::optional<Replay> replay;
   for (bool has_used_tail = false;; has_used_tail = true) {
-    replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_);
+    replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_, overlaid_);
     const Result<> replayed = co_await replay->run();
     if (!replayed) co_return replayed;
     // The tail of a killed process counts only if it goes on from this very log.
@@ -58,6 +65,10 @@ Task<Result<>> Store::recover() {
     if (has_used_tail || left.version != format_version || left.epoch != replay->epoch || replay->end >= left.head ||
         round_up(replay->end + 1, superblock_.stretch()) < left.written) {
       break;
+    }
+    if (is_read_only_) {
+      overlaid_ = tail_.unwritten();
+      continue;
     }
     const int64_t error = co_await write_tail_out();
     if (error < 0) co_return device_failure(error);
@@ -67,6 +78,13 @@ Task<Result<>> Store::recover() {
   log_.emplace(executor_, superblock_, tail_, contents_->segments);
   keeper_.emplace(executor_, superblock_, *contents_, *log_, replay->latest_checkpoint);
   if (is_read_only_) co_return Result<>{};
+
+  const std::string table_name = device_.identity != 0 ? std::to_string(superblock_.store_id) : "";
+  const Result<> opened = completions_.open(executor_.surroundings(), table_name);
+  if (!opened) co_return opened;
+  for (const auto& [id, outcome] : completions_.in_doubt()) {
+    replay->has_record(outcome.details[0], outcome.details[1]) ? completions_.confirm(id) : completions_.abandon(id);
+  }
 
   for (uint32_t index = superblock_.segment_count; --index > 0;) {
     const Segment& segment = contents_->segments[index];
@@ -84,22 +102,19 @@ Task<Result<>> Store::recover() {
     co_return device_failure(error);
   }
   note_activity();
-  if (!tail_.is_lasting() && device_.identity != 0) {
+  if (waits_for_device()) {
     executor_.say("labkvs has no room in /dev/shm for its log's tail, so each write waits for the device");
   }
   co_return Result<>{};
 }
 
 Task<int64_t> Store::write_tail_out() {
-  Tail::Header& left = tail_.header();
-  const uint64_t stretch = superblock_.stretch();
-  const uint64_t end = round_up(left.head, block_size);
-  for (uint64_t from = round_down(left.written, block_size); from < end; from = round_down(from, stretch) + stretch) {
-    const std::span blocks{tail_.at(from), std::min(end, round_down(from, stretch) + stretch) - from};
-    const int64_t moved = co_await Next{executor_}.write(tail_.place_of(from), blocks);
-    if (moved != std::ssize(blocks)) co_return moved < 0 ? moved : -EIO;
+  const std::vector<Tail::Unwritten> runs = tail_.unwritten();
+  for (const Tail::Unwritten& run : runs) {
+    const int64_t moved = co_await Next{executor_}.write(run.place, run.blocks);
+    if (moved != std::ssize(run.blocks)) co_return moved < 0 ? moved : -EIO;
   }
-  left.written = left.head.load();
+  tail_.header().written = tail_.header().head.load();
   co_return 0;
 }
 
@@ -190,7 +205,7 @@ Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> piece
   const kv::Buffer whole = room.size() < size ? kv::Buffer{size} : kv::Buffer{};
   const std::span bytes = room.size() < size ? whole.bytes() : room;
   const int64_t error = co_await reads_.read(cause, place, bytes);
-  if (error < 0) co_return error;
+  if (!overlay(overlaid_, place, bytes) && error < 0) co_return error;
   const uint64_t piece_size = superblock_.piece_size();
   for (uint64_t at = 0; at < size; at += piece_size) {
     if (checksum_of(bytes.subspan(at, std::min(piece_size, size - at))) == pieces[at / piece_size].checksum) continue;
@@ -226,27 +241,32 @@ int64_t Store::report(const Request& request) const {
 Task<int64_t> Store::change(Request& request) {
   const kv::Changes changes{request};
   if (changes.error() != 0) co_return changes.error();
-  co_await writer_.lock();
-  int64_t error = log_->error();
-  if (request.op == Op::unlink && !request.is_replayed && contents_->index.find(request.path) == nullptr)
-    error = -ENOENT;
-  const Demand demand = demand_of(changes.all());
-  if (error == 0 && !fits(changes.all(), demand)) error = -ENOSPC;
-  if (error == 0 && !keeper_->has_room(demand.bytes)) error = co_await keeper_->await_room(demand.bytes, demand.erases);
-  if (error == 0) {
-    keeper_->begin_batch(demand.bytes);
-    error = co_await append(changes.all());
-    keeper_->end_batch();
-    note_activity();
+  int64_t error = 0;
+  if (!request.is_replayed || completions_.find_replayed(request, fingerprint_of(changes.all())) == nullptr) {
+    co_await writer_.lock();
+    error = co_await apply(request, changes.all());
+    writer_.unlock();
   }
-  writer_.unlock();
-
   if (error == 0 && (request.flags & kv::flag::durable) != 0) {
     error = co_await sync();
-  } else if (error == 0 && !tail_.is_lasting() && device_.identity != 0) {
+  } else if (error == 0 && waits_for_device()) {
     error = co_await log_->write_out();
   }
   co_return error < 0 ? error : static_cast<int64_t>(request.size.count);
+}
+
+Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> changes) {
+  if (request.op == Op::unlink && contents_->index.find(request.path) == nullptr) co_return -ENOENT;
+  int64_t error = log_->error();
+  const Demand demand = demand_of(changes);
+  if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
+  if (error == 0 && !keeper_->has_room(demand.bytes)) error = co_await keeper_->await_room(demand.bytes, demand.erases);
+  if (error < 0) co_return error;
+  keeper_->begin_batch(demand.bytes);
+  error = co_await append(request, changes);
+  keeper_->end_batch();
+  note_activity();
+  co_return error;
 }
 
 Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
@@ -275,7 +295,7 @@ bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) cons
 }
 
 /// The index changes only when the last record is closed, so readers see a batch whole or not at all.
-Task<int64_t> Store::append(std::span<const kv::Change> changes) {
+Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> changes) {
   static_assert(uint8_t(kv::Change::Action::erase_onward) == uint8_t(Entry::Action::erase_onward));
   entries_.clear();
   uint16_t sequel = 0;
@@ -299,7 +319,12 @@ Task<int64_t> Store::append(std::span<const kv::Change> changes) {
       entries_.emplace_back(entry, change.key);
     }
   }
+  if (request.id.queue != 0) {
+    completions_.prepare(request, fingerprint_of(changes), {.details = {log_->epoch(), log_->head()}});
+  }
   log_->close(sequel);
+  // Without a tail that lasts, a kill may still lose the batch. Recovery then says whether it did.
+  if (!waits_for_device()) completions_.confirm(request.id);
   for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
   co_return 0;
 }

@@ -1,6 +1,7 @@
 // An open store, and the requests that it serves.
 #pragma once
 
+#include <weir/completions.hpp>
 #include <weir/key_value.hpp>
 
 #include "keeper.hpp"
@@ -38,9 +39,11 @@ class Store {
   [[nodiscard]] int64_t report(const Request& request) const;
 
   Task<int64_t> change(Request& request);
+  Task<int64_t> apply(const Request& request, std::span<const kv::Change> changes);
   [[nodiscard]] Demand demand_of(std::span<const kv::Change> changes) const;
   [[nodiscard]] bool fits(std::span<const kv::Change> changes, const Demand& demand) const;
-  Task<int64_t> append(std::span<const kv::Change> changes);
+  Task<int64_t> append(const Request& request, std::span<const kv::Change> changes);
+  [[nodiscard]] bool waits_for_device() const { return !tail_.is_lasting() && device_.identity != 0; }
 
   Task<int64_t> sync();
   void note_activity();
@@ -52,11 +55,15 @@ class Store {
   Geometry device_;
   bool is_read_only_;
   Tail tail_;
+  /// What the device lacks, in a store that is read-only and so cannot write its tail out.
+  std::vector<Tail::Unwritten> overlaid_;
   Reads reads_{executor_};
   std::optional<Contents> contents_;
   std::optional<Log> log_;
   std::optional<Keeper> keeper_;
 
+  /// A request's details are the epoch and the position of its batch's last record.
+  CompletionTable completions_;
   TaskMutex writer_;
   /// Of the batch in hand.
   std::vector<std::pair<Entry, std::string_view>> entries_;

@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <new>
 #include <weir/hash.hpp>
 
@@ -49,13 +50,13 @@ void sweep() {
 
 }  // namespace
 
-Tail::Tail(const Superblock& superblock, uint64_t device_identity)
+Tail::Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_only)
     : stretch_{superblock.stretch()},
       path_{directory + std::string{prefix} +
             std::to_string(mix(mix(superblock.store_id, device_identity), ::geteuid()))} {
   const size_t size = block_size + stretch_ * stretch_count;
   void* memory = MAP_FAILED;
-  if (device_identity != 0) descriptor_ = open_own(path_, O_CREAT);
+  if (device_identity != 0 && !is_read_only) descriptor_ = open_own(path_, O_CREAT);
   if (descriptor_ >= 0 && ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size)) == 0) {
     memory = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, descriptor_, 0);
   }
@@ -69,6 +70,32 @@ Tail::Tail(const Superblock& superblock, uint64_t device_identity)
     if (memory == MAP_FAILED) throw std::bad_alloc{};
   }
   memory_ = {static_cast<std::byte*>(memory), size};
+  if (const int left = is_read_only && device_identity != 0 ? open_own(path_, 0) : -1; left >= 0) {
+    if (::pread(left, memory, size, 0) != static_cast<ssize_t>(size)) header().version = 0;
+    ::close(left);
+  }
+}
+
+std::vector<Tail::Unwritten> Tail::unwritten() const {
+  std::vector<Unwritten> runs;
+  const uint64_t end = round_up(header().head, block_size);
+  for (uint64_t from = round_down(header().written, block_size); from < end;) {
+    const uint64_t to = std::min(end, round_down(from, stretch_) + stretch_);
+    runs.push_back({place_of(from), {at(from), to - from}});
+    from = to;
+  }
+  return runs;
+}
+
+bool overlay(std::span<const Tail::Unwritten> runs, uint64_t place, std::span<std::byte> bytes) {
+  bool has_reached = false;
+  for (const Tail::Unwritten& run : runs) {
+    const uint64_t from = std::max(place, run.place);
+    const uint64_t to = std::min(place + bytes.size(), run.place + run.blocks.size());
+    if (from < to) std::copy_n(&run.blocks[from - run.place], to - from, &bytes[from - place]);
+    has_reached = has_reached || from < to;
+  }
+  return has_reached;
 }
 
 Tail::~Tail() {

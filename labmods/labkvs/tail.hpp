@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <string>
+#include <vector>
 
 #include "format.hpp"
 
@@ -25,7 +26,8 @@ class Tail {
   };
 
   /// Takes up what is there. If `device_identity` is 0 or the file cannot be had, the memory is the process's own.
-  Tail(const Superblock& superblock, uint64_t device_identity);
+  /// With `is_read_only` it is a copy of the file, which stays as it is.
+  Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_only);
   Tail(const Tail&) = delete;
   /// Removes the file, unless it holds something that the device does not.
   ~Tail();
@@ -40,11 +42,22 @@ class Tail {
   }
   [[nodiscard]] uint64_t place_of(uint64_t position) const { return place_of_stretch(position) + position % stretch_; }
 
+  /// A run of whole blocks that the device lacks, and where they belong on it.
+  struct Unwritten {
+    uint64_t place;
+    std::span<std::byte> blocks;
+  };
+  [[nodiscard]] std::vector<Unwritten> unwritten() const;
+
  private:
   uint64_t stretch_;
   std::string path_;
   int descriptor_ = -1;
   std::span<std::byte> memory_;
 };
+
+/// Makes `bytes`, which were read at `place`, what they would be if the runs had been written out. True if any reach
+/// into them.
+bool overlay(std::span<const Tail::Unwritten> runs, uint64_t place, std::span<std::byte> bytes);
 
 }  // namespace weir::labkvs

@@ -61,21 +61,26 @@ struct Scanner {
 
   [[nodiscard]] Verdict work(const Request& request) const { return is_clean(request.data) ? forward() : done(-EPERM); }
 
-  /// What is stored is the copy that was scanned: a client can change its own buffer at any time.
+  /// What is stored is the copy that was scanned. A client can change its own buffer at any time, and the values of
+  /// `changes` may lie in that buffer too.
   Task<int64_t> write(Request& request) const {
-    kv::Buffer copy;
-    bool is_allowed = false;
+    std::vector<kv::Change> changes{request.changes.begin(), request.changes.end()};
+    std::vector<kv::Buffer> copies;
+    bool is_allowed = true;
+    const auto scanned_copy = [&](std::span<const std::byte> bytes) {
+      const std::span copy = copies.emplace_back(bytes).bytes();
+      is_allowed = is_allowed && is_clean(copy);
+      return copy;
+    };
+    Request sent = request;
+    sent.changes = changes;
     const auto scan = [&] {
-      copy = kv::Buffer{request.data};
-      is_allowed = is_clean(copy.bytes()) && std::ranges::all_of(request.changes, [this](const kv::Change& change) {
-                     return is_clean(change.value);
-                   });
+      sent.data = scanned_copy(request.data);
+      for (kv::Change& change : changes) change.value = scanned_copy(change.value);
     };
     const Next next{*executor, &request};
     co_await next.compute(scan);
     if (!is_allowed) co_return -EPERM;
-    Request sent = request;
-    sent.data = copy.bytes();
     co_return co_await next.send(sent);
   }
 

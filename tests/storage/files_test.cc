@@ -10,9 +10,10 @@ namespace {
 
 const std::string labfs = "{type: labfs, block: 4KiB}, {type: labkvs}";
 const std::string mount = "fs::/lab";
+constexpr uint64_t tether = 5 * files::tether_size;
 
 int64_t open(Rig& rig, const std::string& path, uint32_t flags) {
-  return rig.on_path(Op::open, path, {.option = flags, .mode = 0644});
+  return rig.on_path(Op::open, path, {.tether = rig.id.queue != 0 ? tether : 0, .option = flags, .mode = 0644});
 }
 files::Call on(int64_t handle) { return {.start = {.handle = static_cast<uint64_t>(handle)}}; }
 
@@ -86,6 +87,8 @@ INSTANTIATE_TEST_SUITE_P(TwoHundredTimes, FilesInAPowerFailure, testing::Range<u
 TEST(Labfs, ARequestThatIsReplayedAfterItWasCarriedOutIsNotCarriedOutTwice) {
   Disk disk{4_MiB};
   Rig rig{disk, labfs, mount};
+  const Descriptor held = rig.hold_tether(tether);
+  rig.id = {7, 0};
   const auto log = static_cast<uint64_t>(open(rig, "log", O_CREAT | O_WRONLY | O_APPEND));
   const auto plain = static_cast<uint64_t>(open(rig, "plain", O_CREAT | O_WRONLY));
   auto twice = [&, number = uint64_t{0}](const std::function<int64_t()>& request) mutable {
@@ -104,13 +107,98 @@ TEST(Labfs, ARequestThatIsReplayedAfterItWasCarriedOutIsNotCarriedOutTwice) {
   twice([&] { return rig.on_path(Op::link, "log", {}, "second"); });
   twice([&] { return rig.on_path(Op::rename, "log", {}, "directory/log"); });
   twice([&] { return rig.on_path(Op::unlink, "second"); });
-  twice([&] { return std::min<int64_t>(rig.on_path(Op::open, "new", {.tether = 1, .option = O_CREAT | O_EXCL}), 0); });
+  twice([&] { return open(rig, "new", O_CREAT | O_EXCL); });
   EXPECT_EQ(rig.contents(), (Contents{{"directory/log", "one two"}, {"new", ""}, {"plain", "one two"}}));
 
   // One that had not been carried out yet is.
   rig.id = {7, 100};
   EXPECT_EQ(rig.write(log, "!", files::at_position), 1);
   EXPECT_EQ(rig.get("directory/log"), "one two!");
+}
+
+/// The result of a write of one byte, by a process that meets a challenge with `descriptor`.
+int64_t write_holding(Rig& rig, int64_t handle, const Descriptor& descriptor) {
+  const int64_t challenge = rig.write(static_cast<uint64_t>(handle), "x", files::at_position);
+  if (!files::is_challenge(challenge)) return challenge;
+  struct flock byte {
+    F_UNLCK, SEEK_SET, -challenge, 1, 0
+  };
+  ::fcntl(descriptor.get(), F_OFD_SETLK, &byte);
+  const int64_t result = rig.write(static_cast<uint64_t>(handle), "x", files::at_position);
+  byte.l_type = F_RDLCK;
+  ::fcntl(descriptor.get(), F_OFD_SETLK, &byte);
+  return files::is_challenge(result) ? -EBADF : result;
+}
+
+TEST(Labfs, AHandleServesThoseWhoHoldItsDescriptorAndNobodyElse) {
+  Disk disk{4_MiB};
+  Rig rig{disk, labfs, mount};
+  const Descriptor roots = rig.hold_tether(tether);
+  rig.id = {7, 0};
+  const int64_t handle = open(rig, "file", O_CREAT | O_WRONLY);
+  for (const uint32_t user : {0, 1000}) {
+    rig.caller = {.user = user, .pid = 2};
+    rig.id = {8 + user, 0};
+    // Anybody can see which bytes are locked, and lock the same.
+    EXPECT_EQ(write_holding(rig, handle, rig.hold_tether(tether)), -EBADF);
+    EXPECT_EQ(write_holding(rig, handle, roots), 1);
+    EXPECT_EQ(rig.write(static_cast<uint64_t>(handle), "x", files::at_position), 1);
+  }
+  EXPECT_EQ(rig.get("file"), "xxxx");
+}
+
+TEST(Labfs, AProcessThatOutlastsATethersOwnerCannotSearchForTheHandle) {
+  Disk disk{4_MiB};
+  Rig rig{disk, labfs, mount};
+  const Descriptor taken_over = rig.hold_tether(tether);
+  rig.id = {7, 0};
+  const int64_t handle = open(rig, "file", O_CREAT | O_WRONLY);
+  rig.caller = {.user = 1000, .pid = 2};
+  for (int64_t guess = 1; guess <= 2000; ++guess) {
+    ASSERT_EQ(write_holding(rig, handle ^ guess << 20U, taken_over), -EBADF);
+  }
+  EXPECT_EQ(write_holding(rig, handle, taken_over), -EBADF);
+}
+
+uint64_t look_up_as_kernel(Rig& rig, std::string_view path) {
+  files::Call call;
+  const auto data = std::as_writable_bytes(std::span{&call, 1});
+  EXPECT_EQ(rig.call({.op = Op::stat, .path = path, .data = data, .flags = files::flag::takes_reference}), 0);
+  return call.status.node;
+}
+
+TEST(Labfs, AReplacedFileStaysUntilTheKernelForgetsItOrHasHadItsTime) {
+  Disk disk{4_MiB};
+  Rig rig{disk, labfs, mount};
+  const auto replace = [&] {
+    EXPECT_EQ(rig.apply({{"name", "old"}, {"new", "new"}}), 0);
+    const uint64_t node = look_up_as_kernel(rig, "name");
+    EXPECT_EQ(rig.on_path(Op::rename, "new", {}, "name"), 0);
+    rig.run_for(20s);
+    EXPECT_EQ(rig.on_path(Op::stat, "", {.start = {node}}), 0);
+    return node;
+  };
+  std::pair<files::Call, files::References> forgetting{{.option = uint32_t(files::Closing::references)},
+                                                       {replace(), 1}};
+  EXPECT_EQ(rig.call({.op = Op::close, .data = std::as_writable_bytes(std::span{&forgetting, 1})}), 0);
+  EXPECT_EQ(rig.on_path(Op::stat, "", {.start = {forgetting.second.node}}), -ENOENT);
+  const uint64_t never_forgotten = replace();
+  rig.run_for(11s);
+  EXPECT_EQ(rig.on_path(Op::stat, "", {.start = {never_forgotten}}), -ENOENT);
+}
+
+TEST(Labfs, AReplacedFileThatIsKeptForTheKernelGivesWayToAWrite) {
+  Disk disk{4_MiB};
+  Rig rig{disk, labfs, mount};
+  for (size_t part = 0; part < 40; ++part) {
+    const int64_t handle = open(rig, "name", O_CREAT | O_WRONLY | O_APPEND);
+    ASSERT_EQ(rig.write(static_cast<uint64_t>(handle), noise(60000, part), 0), 60000);
+    ASSERT_EQ(rig.on_path(Op::close, "", on(handle)), 0);
+  }
+  look_up_as_kernel(rig, "name");
+  ASSERT_EQ(rig.put("new", "small"), 0);
+  ASSERT_EQ(rig.on_path(Op::rename, "new", {}, "name"), 0);
+  EXPECT_EQ(rig.put("another", noise(1500000, 1)), 0);
 }
 
 TEST(Labfs, AFileThatWasOpenAndUnlinkedAtACrashGivesItsSpaceBack) {

@@ -2,6 +2,7 @@
 #include <fstream>
 
 #include "labmods/labkvs/index.hpp"
+#include "runtime/stack/registry.hpp"
 #include "tests/storage/rig.hpp"
 #include "tests/unit/support.hpp"
 
@@ -20,6 +21,27 @@ class KeyFile {
  private:
   TemporaryDirectory directory_;
 };
+
+TEST(Scanner, StoresTheBytesThatItScannedWhateverTheClientDoesToThemAfterwards) {
+  if (!find_module_type({"scanner"})) GTEST_SKIP() << "Weir was built without YARA";
+  const TemporaryDirectory directory;
+  const std::string rules = directory.path() / "rules";
+  std::ofstream{rules} << R"(rule marked { strings: $mark = "banned" condition: $mark })";
+  // The cache passes on changes that point into the client's buffer, and the delay is the client's chance.
+  const std::string scanned = "{type: scanner, rules: " + rules + "}, {type: fault, op: write, delay: 1s}, " + labkvs;
+  for (const char* front : {"", "{type: cache}, "}) {
+    Disk disk{4_MiB};
+    Rig rig{disk, front + scanned};
+    std::string buffer = "benign";
+    rig.send(
+        Rig::put_request("key", buffer), [](void* /*argument*/, const Request& /*ended*/) {}, nullptr);
+    rig.run_for(500ms);
+    buffer.replace(0, 6, "banned");
+    rig.run_for(1s);
+    EXPECT_EQ(rig.get("key"), "benign") << front;
+    EXPECT_EQ(rig.put("key", buffer), -EPERM) << front;
+  }
+}
 
 TEST(Index, AgreesWithAMap) {
   std::mt19937_64 random{1};

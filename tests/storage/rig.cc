@@ -1,6 +1,9 @@
 #include "tests/storage/rig.hpp"
 
+#include <fcntl.h>
 #include <malloc.h>
+
+#include <fstream>
 
 #include "runtime/base/yaml.hpp"
 #include "runtime/queued/engine.hpp"
@@ -23,11 +26,15 @@ struct FlakyDisk {
     uint64_t began_at;
   };
 
-  Result<> start(Executor& /*executor*/) {
+  Result<> start(Executor& executor) {
     if (disk == nullptr) disk = disk_to_mount;
+    disk->kept_file = executor.surroundings().kept_file;
+    for (const auto& [suffix, bytes] : std::exchange(disk->kept, {})) std::ofstream{disk->kept_file + suffix} << bytes;
     return {};
   }
-  [[nodiscard]] Geometry geometry() const { return {.size = {disk->bytes.size()}, .alignment = {disk->alignment}}; }
+  [[nodiscard]] Geometry geometry() const {
+    return {.size = {disk->bytes.size()}, .alignment = {disk->alignment}, .identity = disk->identity};
+  }
 
   Verdict submit(Request& request, Context& context) const {
     if (const int error = geometry().check(request); error != 0) return done(error);
@@ -97,6 +104,21 @@ std::string Disk::after_power_failure() {
     }
   }
   return image;
+}
+
+Disk Disk::after_kill() {
+  Disk left{bytes, random()};
+  left.identity = identity;
+  for (const auto& [replaced, write] : unflushed) {
+    if (write.ended_at == 0 && random() % 2 == 0) left.bytes.replace(write.offset, replaced.size(), replaced);
+  }
+  for (const auto& entry : std::filesystem::directory_iterator{std::filesystem::path{kept_file}.parent_path()}) {
+    if (!entry.path().native().starts_with(kept_file)) continue;
+    std::string& copy = left.kept[entry.path().native().substr(kept_file.size())];
+    copy.resize(entry.file_size());
+    std::ifstream{entry.path()}.read(copy.data(), std::ssize(copy));
+  }
+  return left;
 }
 
 std::string_view noise(size_t size, uint64_t seed) {
@@ -189,6 +211,13 @@ void Rig::send(const Request& request, Reply reply, void* argument) {
   sent.id = id;
   sent.is_replayed = is_replaying;
   parts_->entrance->send(sent, reply, argument);
+}
+
+Descriptor Rig::hold_tether(uint64_t tether) const {
+  Descriptor held{::open((parts_->directory / tethers_name).c_str(), O_RDONLY | O_CLOEXEC)};
+  const struct flock range { F_RDLCK, SEEK_SET, static_cast<off_t>(tether), files::tether_size, 0 };
+  if (::fcntl(held.get(), F_OFD_SETLK, &range) != 0) throw std::runtime_error{"cannot hold a tether"};
+  return held;
 }
 
 int64_t Rig::call(const Request& request) {

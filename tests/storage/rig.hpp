@@ -10,6 +10,8 @@
 #include <weir/key_value.hpp>
 #include <weir/surroundings.hpp>
 
+#include "runtime/base/descriptor.hpp"
+
 namespace weir::test {
 
 /// What it has not flushed, a power failure drops, reorders and tears. Requests end in any order.
@@ -27,7 +29,16 @@ struct Disk {
   /// What would be on it if the power failed now.
   std::string after_power_failure();
 
+  /// What a runtime that was killed now would leave: a write that is in flight may arrive or not, and the stack's kept
+  /// files stay as they are.
+  Disk after_kill();
+
   std::string bytes;
+  /// As in Geometry.
+  uint64_t identity = 0;
+  /// The stack's `kept_file`, and the files that it is to find there at its start, by the rest of their names.
+  std::string kept_file;
+  std::map<std::string, std::string> kept;
   std::mt19937_64 random;
   uint64_t alignment = 1;
   /// Writes and syncs fail with this.
@@ -77,6 +88,9 @@ class Rig final : public Entrance {
   int64_t file_call(Op op, std::string_view path, files::Call& call, std::string_view target = {});
   int64_t on_path(Op op, std::string_view path, files::Call call = {}, std::string_view target = {});
   int64_t write(uint64_t handle, std::string_view bytes, uint64_t offset);
+
+  /// Opens the runtime's tethers, and locks this one as a door does.
+  [[nodiscard]] Descriptor hold_tether(uint64_t tether) const;
 
   Caller caller;
   /// Of the requests from now on.

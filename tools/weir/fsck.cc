@@ -6,12 +6,10 @@
 
 #include "runtime/base/install_tree.hpp"
 #include "runtime/base/yaml.hpp"
-#include "runtime/live/live_stack.hpp"
-#include "runtime/runtime.hpp"
 #include "tools/weir/command.hpp"
-#include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"
+#include "tools/weir/unmounted_store.hpp"
 
 namespace weir::cli {
 namespace {
@@ -54,18 +52,6 @@ class ProgressLine {
   std::chrono::steady_clock::time_point shown_at_ = std::chrono::steady_clock::now();
 };
 
-Result<Findings> inspect(Plan plan, const std::string& directory, const std::string& export_to, const char* items) {
-  const MountName mount = plan.mount;
-  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::inspection, {.guards_segments = false}));
-  WEIR_TRY(runtime->mount(std::move(plan)));
-  const MountedStack& stack = WEIR_TRY(runtime->stack({.is_admin = true}, mount.text()))->mounted();
-  for (const std::string& note : stack.take_notes()) say(note);
-  const std::unique_ptr<Entrance> entrance = stack.enter();
-  ProgressLine progress{items};
-  const Inspection inspection{*entrance, export_to, std::ref(progress)};
-  return mount.kind == Kind::file ? inspect_files(inspection) : inspect_keys(inspection);
-}
-
 Result<int> check_store(const Arguments& arguments) {
   const std::string file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
   const Value document = WEIR_TRY(load_yaml(file));
@@ -80,12 +66,16 @@ Result<int> check_store(const Arguments& arguments) {
     return fail("--export needs a path at which there is nothing yet", Fault::bad_input);
   }
 
-  const char* items = plan.holds_files ? "files" : "keys";
-  std::string directory = (private_directories_parent() / "weir-fsck-XXXXXX").string();
-  if (::mkdtemp(directory.data()) == nullptr) return system_failure("cannot make " + in_quotes(directory));
-  Result<Findings> inspected = inspect(std::move(plan), directory, export_to, items);
-  std::filesystem::remove_all(directory, ignored);
-  const Findings findings = WEIR_TRY(std::move(inspected));
+  const bool holds_files = plan.mount.kind == Kind::file;
+  const char* items = holds_files ? "files" : "keys";
+  Findings findings;
+  const auto inspect = [&](Entrance& stack) -> Result<> {
+    ProgressLine progress{items};
+    const Inspection inspection{stack, export_to, std::ref(progress)};
+    findings = WEIR_TRY(holds_files ? inspect_files(inspection) : inspect_keys(inspection));
+    return {};
+  };
+  WEIR_TRY(read_unmounted(std::move(plan), inspect));
 
   if (arguments.has("--json")) {
     print_json(Value::map({{"mount", name},

@@ -9,7 +9,8 @@
 #include "runtime/base/install_tree.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/store/archive.hpp"
+#include "tools/weir/store/inspection.hpp"
+#include "tools/weir/unmounted_store.hpp"
 
 namespace weir::cli {
 namespace {
@@ -127,13 +128,13 @@ Result<int> usage(const Job& job) {
   return 0;
 }
 
-Result<> write_archive(const Store& store, const std::string& path, const std::string& name) {
+/// Adds all of a store's keys to an archive.
+using KeySource = std::function<Result<>(ArchiveWriter&)>;
+
+Result<> write_archive(const KeySource& source, const std::string& path, const std::string& name) {
   const File file = WEIR_TRY(open_file(path, true));
   ArchiveWriter archive{file.get(), name};
-  WEIR_TRY(for_each_key(store, "", [&](const std::string& key) {
-    const std::optional<std::string> value = store.get(key);
-    return value ? archive.add(key, *value) : Result<>{};
-  }));
+  WEIR_TRY(source(archive));
   WEIR_TRY(archive.finish());
   return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL
              ? Result<>{}
@@ -141,22 +142,45 @@ Result<> write_archive(const Store& store, const std::string& path, const std::s
 }
 
 /// An earlier export stays until the new one is whole.
-Result<int> export_all(const Job& job) {
+Result<> export_from(const Job& job, const KeySource& source) {
   namespace fs = std::filesystem;
-  const Store store{job.stack};
   const std::string name = job.word(0, "-");
   std::error_code error;
   const fs::file_status earlier = fs::status(name, error);
   if (name == "-" || !fs::is_regular_file(earlier) || name.starts_with("/dev/std")) {
-    return write_archive(store, name, job.word(0, "the output")).map([] { return 0; });
+    return write_archive(source, name, job.word(0, "the output"));
   }
   const std::string target = fs::canonical(name);
   const std::string draft = target + ".part" + std::to_string(::getpid());
   const std::unique_ptr<const char, int (*)(const char*)> removal{draft.c_str(), ::unlink};
   WEIR_TRY(open_file(draft, true));
   fs::permissions(draft, earlier.permissions() | fs::perms::owner_write, error);
-  WEIR_TRY(write_archive(store, draft, name));
+  WEIR_TRY(write_archive(source, draft, name));
   if (::rename(draft.c_str(), target.c_str()) != 0) return system_failure("cannot replace " + in_quotes(name));
+  return {};
+}
+
+bool names_file(const std::string& name) { return name.find("::") >= name.find('/'); }
+
+Result<int> export_all(const Job& job) {
+  if (names_file(job.stack)) {
+    const Value document = WEIR_TRY(load_yaml(job.stack));
+    Plan plan = WEIR_TRY(in_file(job.stack, plan_stack(document)));
+    if (plan.mount.kind != Kind::key_value) {
+      return fail(in_quotes(plan.mount.text()) + " is not a key-value stack", Fault::bad_input);
+    }
+    WEIR_TRY(read_unmounted(std::move(plan), [&](Entrance& stack) {
+      return export_from(job, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
+    }));
+    return 0;
+  }
+  const Store store{job.stack};
+  WEIR_TRY(export_from(job, [&](ArchiveWriter& archive) {
+    return for_each_key(store, "", [&](const std::string& key) {
+      const std::optional<std::string> value = store.get(key);
+      return value ? archive.add(key, *value) : Result<>{};
+    });
+  }));
   return 0;
 }
 
@@ -229,7 +253,7 @@ Result<int> use_store(const Arguments& arguments) {
     if (job.words.size() < action.least || job.words.size() > action.most) {
       return fail("write `weir kv " + wanted + ' ' + action.operands + '`', Fault::bad_input);
     }
-    if (job.stack.find("::") >= job.stack.find('/')) {
+    if (names_file(job.stack)) {
       job.stack = WEIR_TRY(find_stack_file(job.stack));
       if (const std::optional<std::string> image = missing_image(job.stack)) {
         if (wanted == "export") return fail("there is no image " + in_quotes(*image) + " to export");

@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
+#include <bit>
 #include <weir/hash.hpp>
 #include <weir/surroundings.hpp>
 
@@ -24,6 +25,20 @@ constexpr size_t text_room = 2 * 4096 + 320;
 /// A queue's memory is reserved when it opens, so a process gets a large one only when it moves much at once.
 constexpr size_t small_room = (68_KiB).count;
 constexpr size_t large_room = (1_MiB).count;
+/// An append goes in one request, however large. A queue that it needs beyond this size is closed afterwards.
+constexpr size_t largest_kept_room = (8_MiB).count;
+/// One for each of two descriptors, and again after the daemon has restarted.
+constexpr int most_challenges = 4;
+
+size_t room_for(size_t size) {
+  if (size <= small_room) return small_room;
+  return size > largest_kept_room ? size : std::bit_ceil(std::max(size, large_room));
+}
+
+long lock_tether(int descriptor, short type, uint64_t start, uint64_t size) {
+  const struct flock range { type, SEEK_SET, static_cast<off_t>(start), static_cast<off_t>(size), 0 };
+  return system_call(SYS_fcntl, descriptor, F_OFD_SETLK, &range);
+}
 
 long with_errno(int64_t result) { return result < 0 ? fail_with(static_cast<int>(-result)) : result; }
 
@@ -48,9 +63,10 @@ class Borrowed {
  public:
   Borrowed(Store& store, size_t data_size)
       : stack_{current_stack(store)}, caller_{current_caller(stack_.shape->reads_thread, thread_name_)} {
-    queue_ = queues.borrow(stack_, caller_, true, text_room + (data_size > small_room ? large_room : small_room));
+    queue_ = queues.borrow(stack_, caller_, true, text_room + room_for(data_size));
     // The runtime knows a queue by the process that opened it, so a vfork child must not leave one to its parent.
-    is_kept_ = queue_ != nullptr && (queue_->end.pushed() > 0 || !is_in_vfork_child());
+    is_kept_ =
+        queue_ != nullptr && data_size <= largest_kept_room && (queue_->end.pushed() > 0 || !is_in_vfork_child());
   }
   Borrowed(const Borrowed&) = delete;
   ~Borrowed() {
@@ -60,7 +76,25 @@ class Borrowed {
   explicit operator bool() const { return queue_ != nullptr; }
   [[nodiscard]] std::byte* data() const { return queue_->end.rings().buffers.data() + text_room; }
 
-  int64_t exchange(Description description, std::string_view path, std::string_view target = {}) {
+  /// The descriptors are those of the handles at which the path and the target start, or negative.
+  int64_t exchange(const Description& description, std::string_view path, int descriptor, std::string_view target = {},
+                   int target_descriptor = -1) {
+    int64_t result = exchange_once(description, path, target);
+    for (int count = 0; files::is_challenge(result) && count < most_challenges; ++count) {
+      const bool is_target = target_descriptor >= 0 && reinterpret_cast<const Call*>(data())->is_about_target != 0;
+      const int holder = is_target ? target_descriptor : descriptor;
+      const auto byte = static_cast<uint64_t>(-result);
+      lock_tether(holder, F_UNLCK, byte, 1);
+      const int64_t challenge = std::exchange(result, exchange_once(description, path, target));
+      // The same challenge again says that the byte was another descriptor's.
+      if (result == challenge) break;
+      lock_tether(holder, F_RDLCK, byte, 1);
+    }
+    return files::is_challenge(result) ? -EBADF : result;
+  }
+
+ private:
+  int64_t exchange_once(Description description, std::string_view path, std::string_view target) {
     if (target.size() > files::longest_path) return -ENAMETOOLONG;
     ClientEnd& end = queue_->end;
     description.data = text_room;
@@ -80,7 +114,6 @@ class Borrowed {
     return -ENOTCONN;
   }
 
- private:
   guest::MappedStack& stack_;
   ThreadName thread_name_;
   Caller caller_;
@@ -134,6 +167,7 @@ struct Located {
 
   void locate(int at_flags) {
     store = nullptr;
+    descriptor = -1;
     text.resize(0);
     std::string_view given = path != nullptr ? path : "";
     if ((given.empty() && (at_flags & AT_EMPTY_PATH) == 0) || given.size() > files::longest_path) return;
@@ -161,6 +195,7 @@ struct Located {
     if (!file) return false;
     store = file.store;
     start = {.handle = file.handle};
+    descriptor = file.descriptor;
     text << known_path(file);
     return add_rest(rest);
   }
@@ -188,6 +223,8 @@ struct Located {
 
   Store* store = nullptr;
   files::Start start;
+  /// The one whose handle `start` has, if any.
+  int descriptor = -1;
   PathText text;
   PathText rewritten;
 };
@@ -201,8 +238,9 @@ int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nu
   std::memcpy(queue.data(), &wish.call, sizeof(Call));
   std::copy_n(wish.sent.data(), wish.sent.size(), payload);
   const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
-  const int64_t result = queue.exchange({.size = size, .flags = flags, .op = wish.op}, path,
-                                        to != nullptr ? to->text.view() : wish.target);
+  const int64_t result = queue.exchange(
+      {.size = size, .flags = flags, .op = wish.op}, path, from != nullptr ? from->descriptor : wish.descriptor,
+      to != nullptr ? to->text.view() : wish.target, to != nullptr ? to->descriptor : -1);
   if (result == files::leads_outside && from != nullptr) {
     const bool is_target = to != nullptr && reinterpret_cast<const Call*>(queue.data())->is_about_target != 0;
     (is_target ? to : from)
@@ -242,14 +280,16 @@ long follow(Located& place, Wish& wish, FunctionRef<int64_t(Store&)> prepare, Ot
   return fail_with(ELOOP);
 }
 
-guest::BriefDescriptor open_tethers(const Store& store, bool closes_on_exec) {
+/// The placeholder has the file's O_APPEND, so that whoever holds it can tell an append without asking the store.
+guest::BriefDescriptor open_tethers(const Store& store, int flags) {
   guest::FixedText<1024> path;
   path << store.link->directory << '/' << tethers_name;
   guest::BriefDescriptor opened{
-      system_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_DIRECTORY | (closes_on_exec ? O_CLOEXEC : 0))};
+      system_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_DIRECTORY | (flags & (O_CLOEXEC | O_APPEND)))};
   if (opened || opened.error() == EMFILE) return opened;
   opened = guest::open_segment(*store.link, tethers_name, false);
-  if (opened && !closes_on_exec) system_call(SYS_fcntl, opened.get(), F_SETFD, 0);
+  if (opened && (flags & O_CLOEXEC) == 0) system_call(SYS_fcntl, opened.get(), F_SETFD, 0);
+  if (opened && (flags & O_APPEND) != 0) system_call(SYS_fcntl, opened.get(), F_SETFL, O_APPEND);
   return opened;
 }
 
@@ -308,6 +348,7 @@ long on_two_paths(int directory, const char* path, int to_directory, const char*
 long on_file(Opened file, Wish& wish) {
   const std::string_view path = known_path(file);
   wish.call.start = {.handle = file.handle, .skipped = path.size()};
+  wish.descriptor = file.descriptor;
   return with_errno(send(*file.store, wish, path));
 }
 
@@ -316,14 +357,20 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
   for (const iovec& part : parts) {
     if (__builtin_add_overflow(total, part.iov_len, &total) || total > SSIZE_MAX) return fail_with(EINVAL);
   }
-  Borrowed queue{*file.store, total};
+  // Another's append must not land in the middle of this one.
+  const bool stays_whole =
+      op == Op::write && total > large_room &&
+      ((flags & files::flag::append) != 0 || (system_call(SYS_fcntl, file.descriptor, F_GETFL) & O_APPEND) != 0);
+  const size_t piece = std::min(total, stays_whole ? files::largest_transfer : large_room);
+  Borrowed queue{*file.store, piece};
   if (!queue) return fail_with(ENOTCONN);
   for (size_t done = 0;;) {
-    const size_t size = std::min(total - done, large_room);
+    const size_t size = std::min(total - done, piece);
     if (op == Op::write) copy_parts(op, parts, done, queue.data(), size);
     const uint64_t at = offset < 0 ? files::at_position : static_cast<uint64_t>(offset) + done;
-    const int64_t moved = queue.exchange(
-        {.offset = at, .size = size, .argument = file.handle, .flags = flags, .op = op}, known_path(file));
+    const int64_t moved =
+        queue.exchange({.offset = at, .size = size, .argument = file.handle, .flags = flags, .op = op},
+                       known_path(file), file.descriptor);
     if (moved < 0) return done > 0 ? static_cast<ssize_t>(done) : with_errno(moved);
     if (op == Op::read) copy_parts(op, parts, done, queue.data(), std::min(size, static_cast<size_t>(moved)));
     done += static_cast<size_t>(moved);
@@ -339,13 +386,12 @@ int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise o
   guest::BriefDescriptor placeholder{-1};
   const auto tether = [&](Store& store) -> int64_t {
     placeholder = guest::BriefDescriptor{-1};
-    placeholder = open_tethers(store, (flags & O_CLOEXEC) != 0);
+    placeholder = open_tethers(store, flags);
     if (!placeholder) return placeholder.error() == EMFILE ? -EMFILE : -ENOTCONN;
     ThreadName unused;
     wish.call.tether =
-        mix(Spin::ticks(), uint64_t{current_caller(false, unused).pid} << 32U | placeholder.get()) >> 2U | 1U;
-    const struct flock held { F_RDLCK, SEEK_SET, static_cast<off_t>(wish.call.tether), 1, 0 };
-    return system_call(SYS_fcntl, placeholder.get(), F_OFD_SETLK, &held);
+        files::tether_from(mix(Spin::ticks(), uint64_t{current_caller(false, unused).pid} << 32U | placeholder.get()));
+    return lock_tether(placeholder.get(), F_RDLCK, wish.call.tether, files::tether_size);
   };
   const auto open_plainly = [&](int its_directory, const char* its_path) {
     placeholder = guest::BriefDescriptor{-1};
@@ -378,6 +424,12 @@ long find_whole_path(int directory, const char* path, PathText& whole, Wish& wis
 off_t seek(Opened file, off_t offset, files::Seeking how) {
   Wish wish{Op::seek, {.first = offset, .option = uint32_t(how)}};
   return on_file(file, wish);
+}
+
+int set_flags(Opened file, off_t flags) {
+  if (seek(file, flags, files::Seeking::set_flags) < 0) return -1;
+  system_call(SYS_fcntl, file.descriptor, F_SETFL, flags & O_APPEND);
+  return 0;
 }
 
 guest::BriefDescriptor open_through_kernel(const char* path, uint64_t node, int flags) {

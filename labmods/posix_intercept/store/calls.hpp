@@ -51,6 +51,8 @@ struct Wish {
   std::span<const std::byte> sent{};
   std::span<std::byte> room{};
   uint32_t flags = 0;
+  /// The one whose handle the call starts at, if it has no path.
+  int descriptor = -1;
   /// Is set to the one that has answered.
   Store* store = nullptr;
 };
@@ -70,6 +72,8 @@ int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise o
 /// The path without links.
 long find_whole_path(int directory, const char* path, guest::PathText& whole, Wish& wish, Otherwise otherwise);
 off_t seek(Opened file, off_t offset, files::Seeking how);
+/// As F_SETFL.
+int set_flags(Opened file, off_t flags);
 long fail_with(int error_number);
 
 /// Before a descriptor is closed, which ends the process's locks on its file.

@@ -175,7 +175,7 @@ WEIR_SERVE(int, fcntl64, int descriptor, int command, void* argument) {
   const Family family = command >= F_OFD_GETLK ? Family::open_file : Family::process;
   switch (file ? command : -1) {
     case F_GETFL: return static_cast<int>(seek(file, 0, Seeking::get_flags));
-    case F_SETFL: return static_cast<int>(seek(file, reinterpret_cast<off_t>(argument), Seeking::set_flags));
+    case F_SETFL: return set_flags(file, reinterpret_cast<off_t>(argument));
     case F_GETLK:
     case F_OFD_GETLK: return test_lock(file, *lock, family);
     case F_SETLK:

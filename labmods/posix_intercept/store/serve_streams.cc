@@ -126,7 +126,7 @@ WEIR_SERVE(FILE*, fdopen, int descriptor, const char* mode_text) {
     errno = EINVAL;
     return nullptr;
   }
-  if ((mode.flags & O_APPEND) != 0) seek(file, flags | O_APPEND, files::Seeking::set_flags);
+  if ((mode.flags & O_APPEND) != 0) set_flags(file, flags | O_APPEND);
   FILE* stream = real_fopen64(stand_in, mode.for_stand_in.c_str());
   if (stream == nullptr) return nullptr;
   system_call(SYS_close, forget_file(std::exchange(stream->_fileno, descriptor)));

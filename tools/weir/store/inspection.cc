@@ -9,7 +9,6 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/descriptor.hpp"
-#include "tools/weir/store/archive.hpp"
 
 namespace weir::cli {
 namespace {
@@ -28,6 +27,32 @@ void note_recovery(Findings& findings, uint64_t repaired_bits, uint64_t lost_str
 
 std::string complaint(const std::string& name, int64_t error) {
   return in_quotes(name) + ": " + kv::complaint_of(static_cast<int>(-error));
+}
+
+kv::Usage usage_of(const Inspection& inspection) {
+  kv::Usage usage;
+  std::ignore =
+      inspection.call({.kind = Kind::key_value, .op = Op::statfs}, std::as_writable_bytes(std::span{&usage, 1}));
+  return usage;
+}
+
+/// `visit` is given each key, with its value or a negated errno.
+Result<> read_each_key(const Inspection& inspection,
+                       const std::function<Result<>(const std::string&, int64_t, std::string_view)>& visit) {
+  const kv::Buffer keys{(64_KiB).count};
+  const kv::Buffer value{kv::largest_value};
+  for (std::string after;;) {
+    const int64_t size = inspection.call({.kind = Kind::key_value, .op = Op::readdir, .target = after}, keys.bytes());
+    if (size < 0) return fail("cannot list the keys: " + complaint(after, size));
+    if (size == 0) return {};
+    std::span<const std::byte> page = keys.bytes().first(static_cast<size_t>(size));
+    for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
+      after = key;
+      const int64_t read = inspection.call({.kind = Kind::key_value, .path = key}, value.bytes());
+      WEIR_TRY(visit(after, std::min<int64_t>(read, 0),
+                     {reinterpret_cast<const char*>(value.data()), static_cast<size_t>(std::max<int64_t>(read, 0))}));
+    }
+  }
 }
 
 /// Visits each file by its number, so that no path is too long.
@@ -266,33 +291,28 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
   if (file) archive.emplace(file.get(), name);
 
   Findings findings;
-  kv::Usage usage;
-  std::ignore =
-      inspection.call({.kind = Kind::key_value, .op = Op::statfs}, std::as_writable_bytes(std::span{&usage, 1}));
+  const kv::Usage usage = usage_of(inspection);
   note_recovery(findings, usage.repaired_bits, usage.lost_stretches);
-  const kv::Buffer keys{(64_KiB).count};
-  const kv::Buffer value{kv::largest_value};
-  for (std::string after;;) {
-    const int64_t size = inspection.call({.kind = Kind::key_value, .op = Op::readdir, .target = after}, keys.bytes());
-    if (size < 0) return fail("cannot list the keys: " + complaint(after, size));
-    if (size == 0) break;
-    std::span<const std::byte> page = keys.bytes().first(static_cast<size_t>(size));
-    for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
-      after = key;
-      ++findings.items;
-      const int64_t read = inspection.call({.kind = Kind::key_value, .path = key}, value.bytes());
-      if (read < 0) {
-        findings.problems.push_back(complaint(after, read));
-        continue;
-      }
-      if (archive)
-        WEIR_TRY(archive->add(key, {reinterpret_cast<const char*>(value.data()), static_cast<size_t>(read)}));
-      findings.bytes += static_cast<uint64_t>(read);
-      inspection.progress(findings, usage.used);
-    }
-  }
+  const auto check = [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
+    ++findings.items;
+    if (error < 0) findings.problems.push_back(complaint(key, error));
+    if (error == 0 && archive) WEIR_TRY(archive->add(key, value));
+    findings.bytes += value.size();
+    inspection.progress(findings, usage.used);
+    return {};
+  };
+  WEIR_TRY(read_each_key(inspection, check));
   if (archive) WEIR_TRY(archive->finish());
   return findings;
+}
+
+Result<> export_keys(Entrance& stack, ArchiveWriter& archive) {
+  const std::string advice = "; `weir fsck --export` saves what can be read";
+  const Inspection inspection{stack, "", {}};
+  if (usage_of(inspection).lost_stretches > 0) return fail("the store is damaged" + advice);
+  return read_each_key(inspection, [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
+    return error < 0 ? fail("cannot get " + complaint(key, error) + advice) : archive.add(key, value);
+  });
 }
 
 }  // namespace weir::cli

@@ -4,6 +4,8 @@
 #include <vector>
 #include <weir/surroundings.hpp>
 
+#include "tools/weir/store/archive.hpp"
+
 namespace weir::cli {
 
 struct Findings {
@@ -25,6 +27,8 @@ struct Inspection {
 };
 
 Result<Findings> inspect_keys(const Inspection& inspection);
+/// Adds every key to the archive, and fails at the first thing that keeps it from being whole.
+Result<> export_keys(Entrance& stack, ArchiveWriter& archive);
 Result<Findings> inspect_files(const Inspection& inspection);
 
 }  // namespace weir::cli

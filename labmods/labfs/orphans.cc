@@ -1,0 +1,58 @@
+// Files that have lost their last name, and stay for as long as somebody may still use them.
+#include "operation.hpp"
+
+namespace weir::labfs {
+namespace {
+
+/// The kernel uses a file moments after it has looked it up, unless a limit delays it. But it may keep its reference
+/// for days, if the rename came through another door.
+constexpr Duration longest_lingering = 30s;
+
+}  // namespace
+
+void Operation::lose_last_name(Node& node, bool is_replaced) {
+  // A program that has looked the name up must find the old file or the new one, and never neither.
+  const bool lingers = is_replaced && system_.references.contains(node.id);
+  if (lingers) system_.lingering[node.id] = executor_.now() + longest_lingering;
+  if (!lingers && !system_.open_files.is_open(node.id)) return volume_.erase(node);
+  volume_.put(Key::of_orphan(node.id).text(), std::span<const std::byte>{});
+  orphaned_.push_back(node.id);
+}
+
+Task<int64_t> Operation::give_back_references() {
+  if (request_.id.queue != 0) co_return -EINVAL;
+  for (size_t at = 0; at + sizeof(files::References) <= payload_.size(); at += sizeof(files::References)) {
+    files::References given{};
+    std::memcpy(&given, &payload_[at], sizeof given);
+    const auto held = system_.references.find(given.node);
+    if (held == system_.references.end() || (held->second -= std::min(held->second, given.count)) > 0) continue;
+    system_.references.erase(held);
+    system_.lingering.erase(given.node);
+    if (system_.orphans.contains(given.node)) co_await remove_if_unused(system_, next_, given.node);
+  }
+  co_return 0;
+}
+
+Task<int64_t> remove_if_unused(FileSystem& system, Next next, uint64_t orphan) {
+  if (system.lingering.contains(orphan) || system.open_files.is_open(orphan)) co_return 0;
+  Node* node = nullptr;
+  const Child which{orphan, 0};
+  const int64_t found = co_await system.volume.load(next, which, node);
+  if (found < 0 && found != -ENOENT) co_return found;
+  if (found == 0) system.volume.erase(*node);
+  system.volume.erase(Key::of_orphan(orphan).text());
+  const RequestId nobody;
+  const int64_t error = co_await system.volume.commit(next, nobody);
+  system.volume.end_operation();
+  if (error == 0) system.orphans.erase(orphan);
+  co_return error;
+}
+
+Task<int64_t> remove_unused_orphans(FileSystem& system, Next next, Instant now) {
+  std::erase_if(system.lingering, [now](const auto& each) { return each.second <= now; });
+  const std::vector<uint64_t> orphans{system.orphans.begin(), system.orphans.end()};
+  for (const uint64_t orphan : orphans) co_await remove_if_unused(system, next, orphan);
+  co_return 0;
+}
+
+}  // namespace weir::labfs
