@@ -105,8 +105,7 @@ const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
   return *current;
 }
 
-Result<> Door::mount(const Wish& wish, const char* more_options,
-                     const std::function<fuse_session*(fuse_args*)>& make_session) {
+Result<> Door::mount(const Wish& wish, const char* more_options, const fuse_lowlevel_ops& operations) {
   const std::string failure = "cannot mount " + in_quotes(mount_point) + " through FUSE";
   remove_dead_mount(mount_point);
   std::error_code error;
@@ -120,13 +119,13 @@ Result<> Door::mount(const Wish& wish, const char* more_options,
   std::string program = "weir";
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
-  fuse_session* session = make_session(&arguments);
+  session_ = fuse_session_new(&arguments, &operations, sizeof operations, this);
   fuse_opt_free_args(&arguments);
-  if (session == nullptr || fuse_session_mount(session, mount_point.c_str()) != 0) {
+  if (session_ == nullptr || fuse_session_mount(session_, mount_point.c_str()) != 0) {
+    if (session_ != nullptr) fuse_session_destroy(std::exchange(session_, nullptr));
     return fail(failure + ": " + printable(latest_complaint) +
                 "; without `vfs: true`, `weir run` still reaches a store");
   }
-  session_ = session;
   const std::lock_guard lock{mutex_};
   add_thread();
   return {};
@@ -141,7 +140,10 @@ void Door::unmount() {
   for (std::thread& thread : threads_) ::pthread_cancel(thread.native_handle());
   for (std::thread& thread : threads_) thread.join();
   if (retired_.joinable()) retired_.join();
-  if (session_ != nullptr) fuse_session_unmount(session_);
+  if (session_ != nullptr) {
+    fuse_session_unmount(session_);
+    fuse_session_destroy(session_);
+  }
   if (has_made_mount_point_) ::rmdir(mount_point.c_str());
 }
 

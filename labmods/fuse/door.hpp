@@ -7,6 +7,7 @@
 #include <mutex>
 #include <thread>
 
+#include "replies.hpp"
 #include "runtime/stack/neighbourhood.hpp"
 
 namespace weir::fuse_door {
@@ -25,6 +26,8 @@ struct Visitor {
 
 class Door : public VfsDoor {
  public:
+  static Door& of(fuse_req_t request) { return *static_cast<Door*>(fuse_req_userdata(request)); }
+
   [[nodiscard]] size_t open_files() const override { return open_count; }
   /// It holds until this thread's next call.
   const Visitor& visitor(uint32_t user, uint32_t group, pid_t pid);
@@ -39,9 +42,7 @@ class Door : public VfsDoor {
  protected:
   Door(const Wish& wish, std::unique_ptr<Entrance> entrance) : mount_point{wish.path}, stack{std::move(entrance)} {}
 
-  /// `make_session` is given the mount's options, and returns null if it fails. The session stays the caller's.
-  Result<> mount(const Wish& wish, const char* more_options,
-                 const std::function<fuse_session*(fuse_args*)>& make_session);
+  Result<> mount(const Wish& wish, const char* more_options, const fuse_lowlevel_ops& operations);
   /// Before what the threads use is destroyed.
   void unmount();
 

@@ -2,7 +2,6 @@
 #include <sys/file.h>
 
 #include <unordered_map>
-#include <weir/key_value.hpp>
 #include <weir/posix_files.hpp>
 
 #include "door.hpp"
@@ -17,22 +16,14 @@ static_assert(files::root == FUSE_ROOT_ID);
 /// A directory as it was when a program began to read it.
 struct Listing {
   uint64_t handle;
-  std::vector<std::pair<std::string, files::DirectoryEntry>> entries{};
+  std::vector<Listed> entries{};
 };
 
 class StoreDoor final : public Door {
  public:
   StoreDoor(const Wish& wish, std::unique_ptr<Entrance> entrance) : Door{wish, std::move(entrance)} {}
-  ~StoreDoor() override {
-    unmount();
-    if (session_ != nullptr) fuse_session_destroy(session_);
-  }
-
-  Result<> open(const Wish& wish, const fuse_lowlevel_ops& operations) {
-    return mount(wish, "", [&](fuse_args* arguments) {
-      return session_ = fuse_session_new(arguments, &operations, sizeof operations, this);
-    });
-  }
+  ~StoreDoor() override { unmount(); }
+  using Door::mount;
 
   /// The path by which the kernel last looked it up, for rules to match.
   std::string path_of(uint64_t node) {
@@ -46,10 +37,25 @@ class StoreDoor final : public Door {
     known.path = path;
     ++known.lookups;
   }
-  void forget(uint64_t node, uint64_t lookups) {
-    const std::lock_guard lock{mutex_};
-    const auto found = known_.find(node);
-    if (found != known_.end() && (found->second.lookups -= lookups) == 0) known_.erase(found);
+  void forget(std::span<const fuse_forget_data> forgotten) {
+    std::vector<files::References> references;
+    {
+      const std::lock_guard lock{mutex_};
+      for (const fuse_forget_data& each : forgotten) {
+        references.push_back({each.ino, each.nlookup});
+        const auto found = known_.find(each.ino);
+        if (found != known_.end() && (found->second.lookups -= each.nlookup) == 0) known_.erase(found);
+      }
+    }
+    close({.option = uint32_t(files::Closing::references)}, std::as_bytes(std::span{references}));
+  }
+  /// In the daemon's own name, since no program is waiting for it.
+  void close(const Call& call, std::span<const std::byte> payload = {}) {
+    static constexpr Caller daemon;
+    std::vector<std::byte> data(sizeof call + payload.size());
+    std::memcpy(data.data(), &call, sizeof call);
+    std::ranges::copy(payload, data.begin() + sizeof call);
+    stack->call({.op = Op::close, .size = {data.size()}, .path = mount_point, .caller = &daemon, .data = data});
   }
 
  private:
@@ -58,7 +64,6 @@ class StoreDoor final : public Door {
     uint64_t lookups = 0;
   };
 
-  fuse_session* session_ = nullptr;
   std::mutex mutex_;
   std::unordered_map<uint64_t, Known> known_;
 };
@@ -67,25 +72,31 @@ class StoreDoor final : public Door {
 class Exchange {
  public:
   Exchange(fuse_req_t request, uint64_t node, const char* name = nullptr, uint64_t handle = 0)
-      : door{*static_cast<StoreDoor*>(fuse_req_userdata(request))}, request_{request}, path_{door.path_of(node)} {
+      : door{static_cast<StoreDoor&>(Door::of(request))},
+        request_{request},
+        path_{door.path_of(node)},
+        has_name_{name != nullptr} {
     if (path_.size() > files::longest_path - files::longest_name - 1) path_ = door.mount_point;
     call.start = {node, handle, path_.size()};
     if (name != nullptr) path_.append("/").append(name);
   }
 
   /// The payload: this thread's, until its next call.
-  static std::span<std::byte> room(size_t size) {
-    thread_local kv::Buffer buffer;
-    if (buffer.size() < sizeof(Call) + size) buffer = kv::Buffer{sizeof(Call) + size};
-    return buffer.bytes().subspan(sizeof(Call), size);
-  }
+  static std::span<std::byte> room(size_t size) { return thread_buffer(sizeof(Call) + size).subspan(sizeof(Call)); }
 
   int64_t send(Op op, std::string_view target = {}, std::span<std::byte> payload = room(0)) {
     const std::span data{payload.data() - sizeof call, sizeof call + payload.size()};
     std::memcpy(data.data(), &call, sizeof call);
-    const int64_t result = submit({.op = op, .data = data, .target = target, .flags = files::flag::no_follow});
+    const int64_t result = submit({.op = op, .data = data, .target = target, .flags = flags_});
     std::memcpy(&call, data.data(), sizeof call);
-    return result;
+    // The file has gone since it was looked up. This makes the kernel look again, in case another has its name.
+    return result == -ENOENT && !has_name_ && op != Op::link ? -ESTALE : result;
+  }
+
+  /// For a call that is answered with an entry, by which the kernel comes to know the file.
+  Exchange& for_entry() {
+    flags_ |= files::flag::takes_reference;
+    return *this;
   }
 
   /// What is done to an open file was allowed when it was opened.
@@ -99,12 +110,8 @@ class Exchange {
     return door.stack->call(request);
   }
 
-  /// True if it has answered with the error.
-  [[nodiscard]] bool has_failed(int64_t result) const {
-    if (result < 0) answer(result);
-    return result < 0;
-  }
-  void answer(int64_t result) const { fuse_reply_err(request_, static_cast<int>(-std::min<int64_t>(result, 0))); }
+  [[nodiscard]] bool has_failed(int64_t result) const { return fuse_door::has_failed(request_, result); }
+  void answer(int64_t result) const { fuse_door::answer(request_, result); }
   void answer_with_bytes(int64_t size, std::span<const std::byte> bytes) const {
     if (!has_failed(size))
       fuse_reply_buf(request_, reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(size));
@@ -121,7 +128,7 @@ class Exchange {
     door.remember(entry.ino, path_);
     if ((opened != nullptr ? fuse_reply_create(request_, &entry, opened) : fuse_reply_entry(request_, &entry)) == 0)
       return;
-    door.forget(entry.ino, 1);
+    door.forget({{{entry.ino, 1}}});
     if (opened != nullptr) close_unanswered(opened->fh);
   }
 
@@ -130,16 +137,13 @@ class Exchange {
     call.option = static_cast<uint32_t>(file.flags & ~(O_APPEND | O_SYNC));
     const int64_t handle = send(Op::open);
     file.fh = static_cast<uint64_t>(handle);
+    keep_appends_whole(file);
     if (handle >= 0) ++door.open_count;
     return handle;
   }
 
-  /// The kernel's request is gone, so this is the daemon's own.
   void close_unanswered(uint64_t handle) {
-    static constexpr Caller daemon;
-    call = {.start = {.handle = handle}};
-    const auto data = std::as_writable_bytes(std::span{&call, 1});
-    door.stack->call({.op = Op::close, .size = {data.size()}, .caller = &daemon, .data = data});
+    door.close({.start = {.handle = handle}});
     --door.open_count;
   }
 
@@ -149,6 +153,8 @@ class Exchange {
  private:
   fuse_req_t request_;
   std::string path_;
+  bool has_name_;
+  uint32_t flags_ = files::flag::no_follow;
 };
 
 Listing& listing_of(const fuse_file_info* file) { return *reinterpret_cast<Listing*>(file->fh); }
@@ -185,10 +191,10 @@ void make(fuse_req_t request, Op op, fuse_ino_t parent, const char* name, mode_t
   Exchange exchange{request, parent, name};
   exchange.call.mode = mode;
   exchange.call.first = static_cast<int64_t>(device);
-  exchange.answer_with_entry(exchange.send(op, text));
+  exchange.answer_with_entry(exchange.for_entry().send(op, text));
 }
 
-void answer(fuse_req_t request, Op op, fuse_ino_t node, const char* name, uint32_t mode = 0) {
+void carry_out(fuse_req_t request, Op op, fuse_ino_t node, const char* name, uint32_t mode = 0) {
   Exchange exchange{request, node, name};
   exchange.call.mode = mode;
   exchange.answer(exchange.send(op));
@@ -209,29 +215,16 @@ void read_directory(fuse_req_t request, fuse_ino_t node, size_t size, off_t offs
   if (offset == 0) listing.entries.clear();
   for (bool has_more = listing.entries.empty(); has_more;) {
     const std::span room = Exchange::room((64_KiB).count);
-    const int64_t filled =
-        exchange.send(Op::readdir, listing.entries.empty() ? "" : listing.entries.back().first, room);
+    const int64_t filled = exchange.send(Op::readdir, listing.entries.empty() ? "" : listing.entries.back().name, room);
     if (exchange.has_failed(filled)) return;
     has_more = filled > 0;
     std::span<const std::byte> page = room.first(static_cast<size_t>(filled));
     files::DirectoryEntry entry{};
     for (std::string_view name = files::take_entry(page, entry); !name.empty(); name = files::take_entry(page, entry)) {
-      listing.entries.emplace_back(name, entry);
+      listing.entries.push_back({std::string{name}, entry.node, entry.type});
     }
   }
-  const std::span room = Exchange::room(size);
-  size_t filled = 0;
-  for (auto index = static_cast<size_t>(offset); index < listing.entries.size(); ++index) {
-    const auto& [name, entry] = listing.entries[index];
-    struct stat status {};
-    status.st_ino = entry.node;
-    status.st_mode = mode_t{entry.type} << 12U;
-    const size_t needed = fuse_add_direntry(request, reinterpret_cast<char*>(room.data()) + filled, size - filled,
-                                            name.c_str(), &status, static_cast<off_t>(index + 1));
-    if (needed > size - filled) break;
-    filled += needed;
-  }
-  exchange.answer_with_bytes(static_cast<int64_t>(filled), room);
+  answer_with_entries(request, listing.entries, size, offset);
 }
 
 void use_attribute(fuse_req_t request, fuse_ino_t node, files::Attribute action, const char* name, size_t size,
@@ -272,10 +265,14 @@ void add_names(fuse_lowlevel_ops& all) {
   using Node = fuse_ino_t;
   all.lookup = [](fuse_req_t request, Node parent, const char* name) {
     Exchange exchange{request, parent, name};
-    exchange.answer_with_entry(exchange.send(Op::stat));
+    exchange.answer_with_entry(exchange.for_entry().send(Op::stat));
   };
   all.forget = [](fuse_req_t request, Node node, uint64_t lookups) {
-    static_cast<StoreDoor*>(fuse_req_userdata(request))->forget(node, lookups);
+    static_cast<StoreDoor&>(Door::of(request)).forget({{{node, lookups}}});
+    fuse_reply_none(request);
+  };
+  all.forget_multi = [](fuse_req_t request, size_t count, fuse_forget_data* forgotten) {
+    static_cast<StoreDoor&>(Door::of(request)).forget({forgotten, count});
     fuse_reply_none(request);
   };
   all.mknod = [](fuse_req_t request, Node parent, const char* name, mode_t mode, dev_t device) {
@@ -287,8 +284,8 @@ void add_names(fuse_lowlevel_ops& all) {
   all.symlink = [](fuse_req_t request, const char* text, Node parent, const char* name) {
     make(request, Op::symlink, parent, name, 0, 0, text);
   };
-  all.unlink = [](fuse_req_t request, Node parent, const char* name) { answer(request, Op::unlink, parent, name); };
-  all.rmdir = [](fuse_req_t request, Node parent, const char* name) { answer(request, Op::rmdir, parent, name); };
+  all.unlink = [](fuse_req_t request, Node parent, const char* name) { carry_out(request, Op::unlink, parent, name); };
+  all.rmdir = [](fuse_req_t request, Node parent, const char* name) { carry_out(request, Op::rmdir, parent, name); };
   all.rename = [](fuse_req_t request, Node parent, const char* name, Node new_parent, const char* new_name,
                   unsigned flags) {
     Exchange exchange{request, parent, name};
@@ -299,7 +296,7 @@ void add_names(fuse_lowlevel_ops& all) {
   all.link = [](fuse_req_t request, Node node, Node new_parent, const char* new_name) {
     Exchange exchange{request, node};
     exchange.call.target_start = {new_parent};
-    exchange.answer_with_entry(exchange.send(Op::link, new_name));
+    exchange.answer_with_entry(exchange.for_entry().send(Op::link, new_name));
   };
   all.readlink = [](fuse_req_t request, Node node) {
     Exchange exchange{request, node};
@@ -329,7 +326,7 @@ void add_attributes(fuse_lowlevel_ops& all) {
   };
   all.setattr = set_attributes;
   all.access = [](fuse_req_t request, Node node, int wanted) {
-    answer(request, Op::access, node, nullptr, static_cast<uint32_t>(wanted));
+    carry_out(request, Op::access, node, nullptr, static_cast<uint32_t>(wanted));
   };
   all.getxattr = [](fuse_req_t request, Node node, const char* name, size_t size) {
     use_attribute(request, node, Attribute::get, name, size);
@@ -366,7 +363,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
     Exchange exchange{request, parent, name};
     exchange.call.mode = mode;
     file->flags |= O_NOFOLLOW;
-    exchange.answer_with_entry(exchange.open(*file), file);
+    exchange.answer_with_entry(exchange.for_entry().open(*file), file);
   };
   all.read = [](fuse_req_t request, Node node, size_t size, off_t offset, fuse_file_info* file) {
     Exchange exchange{request, node, nullptr, file->fh};
@@ -376,12 +373,11 @@ void add_open_files(fuse_lowlevel_ops& all) {
   };
   all.write = [](fuse_req_t request, Node node, const char* bytes, size_t size, off_t offset, fuse_file_info* file) {
     Exchange exchange{request, node, nullptr, file->fh};
-    const bool appends = (file->flags & O_APPEND) != 0 && file->writepage == 0;
     const int64_t moved = exchange.submit({.op = Op::write,
                                            .offset = static_cast<uint64_t>(offset),
                                            .data = {reinterpret_cast<std::byte*>(const_cast<char*>(bytes)), size},
                                            .argument = file->fh,
-                                           .flags = appends ? files::flag::append : 0});
+                                           .flags = appends(*file) ? files::flag::append : 0});
     if (!exchange.has_failed(moved)) fuse_reply_write(request, static_cast<size_t>(moved));
   };
   all.flush = [](fuse_req_t request, Node node, fuse_file_info* file) {
@@ -391,7 +387,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
     close_file(request, node, file->fh, files::Closing::file, 0);
   };
   all.fsync = all.fsyncdir = [](fuse_req_t request, Node node, int /*only_data*/, fuse_file_info* /*file*/) {
-    answer(request, Op::sync, node, nullptr);
+    carry_out(request, Op::sync, node, nullptr);
   };
   all.fallocate = [](fuse_req_t request, Node node, int mode, off_t offset, off_t size, fuse_file_info* file) {
     Exchange exchange{request, node, nullptr, file->fh};
@@ -434,7 +430,7 @@ Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::uni
   add_attributes(operations);
   add_open_files(operations);
   auto door = std::make_unique<StoreDoor>(wish, std::move(entrance));
-  WEIR_TRY(door->open(wish, operations));
+  WEIR_TRY(door->mount(wish, "", operations));
   return door;
 }
 

@@ -1,0 +1,81 @@
+// The C library's functions for these change every thread, so the system calls are made directly.
+#include "impersonation.hpp"
+
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdlib>
+#include <tuple>
+#include <utility>
+
+namespace weir::fuse_door {
+namespace {
+
+struct Daemon {
+  Daemon() {
+    own.other_groups.resize(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
+    std::ignore = ::getgroups(static_cast<int>(own.other_groups.size()), own.other_groups.data());
+    __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+    std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+    constexpr unsigned needed = CAP_TO_MASK(CAP_SETUID) | CAP_TO_MASK(CAP_SETGID);
+    can_change =
+        own.user == 0 && ::syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & needed) == needed;
+  }
+
+  Credentials own{::geteuid(), ::getegid(), {}};
+  bool can_change = false;
+};
+
+const Daemon& this_daemon() {
+  static const Daemon daemon;
+  return daemon;
+}
+
+bool set_groups(const Credentials& wanted) {
+  return ::syscall(SYS_setgroups, wanted.other_groups.size(), wanted.other_groups.data()) == 0 &&
+         ::syscall(SYS_setresgid, -1, wanted.group, -1) == 0;
+}
+
+/// The effective user and not only the file system's, since that also drops the right to exceed a quota.
+bool set_user(const Credentials& wanted) { return ::syscall(SYS_setresuid, -1, wanted.user, -1) == 0; }
+
+}  // namespace
+
+Impersonation::Impersonation(const Credentials& caller) {
+  const Daemon& daemon = this_daemon();
+  is_caller_ = daemon.can_change || caller.user == daemon.own.user;
+  if (!daemon.can_change || (caller.user == daemon.own.user && caller.group == daemon.own.group)) return;
+  if (::syscall(SYS_setresgid, -1, caller.group, -1) != 0) {
+    error_ = errno;
+    return;
+  }
+  has_changed_ = true;
+  if (!set_groups(caller) || !set_user(caller)) error_ = errno;
+}
+
+void Impersonation::end() {
+  const int saved_errno = errno;
+  if (own_umask_ >= 0) ::umask(static_cast<mode_t>(std::exchange(own_umask_, -1)));
+  if (std::exchange(has_changed_, false)) {
+    // The thread goes on to run modules and to serve others, which it must not do as this caller.
+    if (!set_user(this_daemon().own) || ::syscall(SYS_setresgid, -1, this_daemon().own.group, -1) != 0) std::abort();
+    set_groups(this_daemon().own);
+  }
+  errno = saved_errno;
+}
+
+/// The file system decides whether a umask applies: under a default access list it does not.
+bool Impersonation::set_umask(mode_t mask) {
+  thread_local bool has_own_umask = false;
+  has_own_umask = has_own_umask || ::unshare(CLONE_FS) == 0;
+  if (has_own_umask) own_umask_ = static_cast<int>(::umask(mask));
+  return has_own_umask;
+}
+
+}  // namespace weir::fuse_door
