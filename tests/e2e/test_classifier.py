@@ -4,7 +4,7 @@ import pytest
 
 from harness.commands import NOBODY, as_user, python, read_file, shell, weir_run
 from harness.modules import bucket, classifier, rule
-from harness.timing import AT_ONCE, is_ever_under, least_seconds
+from harness.timing import AT_ONCE, is_usually_under, least_seconds
 from harness.units import KIB, MIB
 
 
@@ -140,7 +140,7 @@ def test_each_channel_made_by_per_has_its_own_copy_of_the_limits(box, daemon):
         assert min(seconds) >= least_seconds(1, per_second=1)
         return max(seconds)
 
-    assert is_ever_under(3, slowest_of_five_jobs)
+    assert is_usually_under(3, slowest_of_five_jobs)
 
 
 def test_a_rules_next_sends_only_its_own_requests_past_a_module(box):

@@ -10,7 +10,7 @@ import pytest
 
 from harness.commands import arguments, python, read_file, shell, unshared, weir_run
 from harness.modules import bucket
-from harness.timing import AT_ONCE, is_ever_under, least_seconds, wait_until
+from harness.timing import AT_ONCE, is_usually_under, least_seconds, wait_until
 from harness.units import KIB, MIB
 
 YEAR_SECONDS = 365 * 24 * 3600
@@ -177,4 +177,4 @@ def test_oversleeping_beside_busy_loops_does_not_lower_the_rate(box):
     box.file("data", 20 * MIB)
     for _ in range(2):
         box.start(shell("while :; do :; done"))
-    assert is_ever_under(2.5, lambda: box.govern(read_file("data", call_size=512), "--limit 20M").seconds)
+    assert is_usually_under(2.5, lambda: box.govern(read_file("data", call_size=512), "--limit 20M").seconds)

@@ -6,7 +6,7 @@ import pytest
 
 from harness.commands import python, read_file, shell, weir_run, write_file
 from harness.modules import bucket, classifier, rule
-from harness.timing import AT_ONCE, is_ever_under, least_seconds
+from harness.timing import AT_ONCE, is_usually_under, least_seconds
 from harness.units import KIB, MIB
 
 COPY = "dd if=data of=copy bs=16K"
@@ -93,7 +93,7 @@ def test_equal_contenders_get_shares_of_the_same_order(box):
         assert len(calls) == 3
         return max(calls) / max(min(calls), 1)
 
-    assert is_ever_under(1.5, spread)
+    assert is_usually_under(1.5, spread)
 
 
 def test_a_burst_passes_at_once(box):
@@ -128,7 +128,7 @@ def test_of_the_daemons_limit_and_a_runs_own_the_tighter_holds(box, daemon, moun
 def test_equal_limits_in_series_give_that_rate_and_not_a_fraction_of_it(box, daemon):
     box.mount(bucket(rate="2M"))
     command = weir_run("--limit 2M --path .", weir_run("--limit 2M --path .", read_file("data")))
-    assert is_ever_under(1.8, lambda: box.run(command).seconds)
+    assert is_usually_under(1.8, lambda: box.run(command).seconds)
 
 
 BULK_IS_DATA = classifier(rule("bulk", path="data"))
@@ -160,4 +160,4 @@ def test_a_channel_capped_under_an_equal_share_gets_its_cap_when_the_stack_is_fu
         print(time.monotonic() - start)
     """)
     modules = [BULK_IS_DATA, bucket(rate="8M", channels={"bulk": {"rate": "2M"}})]
-    assert is_ever_under(2, lambda: float(box.through(modules, program).stdout))
+    assert is_usually_under(2, lambda: float(box.through(modules, program).stdout))

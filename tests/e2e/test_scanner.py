@@ -3,18 +3,14 @@
 import pytest
 
 from harness.commands import shell, weir_run
-from harness.stores import file_stack, key_stack, mount_point
+from harness.stores import file_stack, key_stack, mount_point, yara_scanner
 
 MARK = "forbidden-words"
 
 
 @pytest.fixture
 def scanner(box):
-    if "scanner" not in box.run("weir modules").stdout:
-        pytest.skip("Weir was built without YARA")
-    rules = box.root / "rules.yar"
-    rules.write_text(f'rule marked {{ strings: $mark = "{MARK}" condition: $mark }}\n')
-    return {"type": "scanner", "rules": str(rules)}
+    return yara_scanner(box, MARK)
 
 
 def test_matching_data_is_neither_written_to_real_files_nor_read_from_them(box, scanner):

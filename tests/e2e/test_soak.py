@@ -3,58 +3,27 @@
 import os
 import random
 import signal
-import sys
 import time
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
-from harness.blocks import NAME, library_directory, mount_blocks, nbd_plugin
+from harness.blocks import NAME, mount_blocks, nbd_plugin
 from harness.bypass import require_filter
 from harness.commands import weir_run
 from harness.control import Control, restart
 from harness.controller import QUIET, policy_file
+from harness.load import Client
 from harness.modules import bucket, classifier
-from harness.sandbox import PROGRAM_SOURCES
 from harness.stores import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import wait_until
 from harness.units import MIB
 
 SECONDS = int(os.environ.get("WEIR_SOAK_SECONDS", 60))
 SEED = int(os.environ.get("WEIR_SOAK_SEED", 1))
+LINKED = "fs::/linked"
 LOOKS = max(5, SECONDS // 180)
-
-
-class Client:
-    def __init__(self, box, name, door, target, options=None):
-        self.box, self.name, self.ledger = box, name, box.root / f"{name}.ledger"
-        command = [sys.executable, "-I", "-S", PROGRAM_SOURCES / "ledger.py", door, target, self.ledger]
-        self.command = command if options is None else weir_run(f"--job {name} {options}", command)
-        self.ledger.touch()
-        self.start()
-
-    def start(self):
-        self.process = self.box.start(self.command, {"LD_LIBRARY_PATH": str(library_directory(self.box))}, **QUIET)
-
-    def count(self):
-        assert self.process.poll() is None, f"the client {self.name} ended with {self.process.returncode}"
-        return int(self.ledger.read_text() or 0)
-
-    def await_progress(self):
-        before = self.count()
-        wait_until(lambda: self.count() > before + 1, f"the client {self.name} goes on")
-
-    def replace(self):
-        self.count()
-        self.process.kill_group()
-        self.start()
-        self.await_progress()
-
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        time.sleep(0.3)
-        self.process.send_signal(signal.SIGCONT)
 
 
 def private_mib(process):
@@ -88,7 +57,7 @@ class Soak:
         self.faults = Counter()
         self.queued = f"fs::{box.root}/queued"
         lab = mount_point(box)
-        for directory in box.root / "queued", box.work / "filtered", lab / "run", lab / "fuse":
+        for directory in box.root / "queued", box.work / "filtered", lab / "run", lab / "fuse", lab / "raced", lab / "linked":
             directory.mkdir()
         front = [classifier(), bucket(id="limit")]
         scheduler = {"id": "scheduler", "type": "priority"}
@@ -99,6 +68,7 @@ class Soak:
         box.run(
             ["weir", "mount", write_stack(box, "keys", KEYS, [*front, {"type": "compress"}, {"type": "labkvs"}, disk])]
         )
+        box.run(["weir", "mount", write_stack(box, "link", LINKED, [{"type": "link", "to": f"fs::{lab}"}])])
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
         socket = box.root / "nbd.sock"
@@ -113,6 +83,9 @@ class Soak:
             Client(box, "keys", "keys", KEYS),
             Client(box, "blocks", "blocks", NAME),
             Client(box, "nbd", "nbd", socket),
+            Client(box, "racers", "files", lab / "raced", "", "racers.py"),
+            Client(box, "linked-racers", "files", "/linked/linked", "", "racers.py"),
+            Client(box, "key-racers", "keys", KEYS, program="racers.py"),
         ]
 
     def kill_client(self):
@@ -196,6 +169,7 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
             assert min(course[-2:]) <= max(course[:2]) + GAUGES[name][0], name
         for client in soak.clients:
             client.process.kill_group()
+        box.run(["weir", "unmount", "--force", LINKED])
     box.run(["weir", "unmount", "--force", KEYS])
     for stack in files, box.root / "keys.yaml":
         box.run(["weir", "fsck", stack])

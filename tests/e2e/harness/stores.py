@@ -2,8 +2,11 @@
 
 import json
 import os
+import shutil
 import subprocess
+import tempfile
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,7 @@ from harness.commands import arguments
 from harness.timing import AT_ONCE
 
 KEYS = "kv::/lab"
+BUILT_WITHOUT = "built without it"
 
 
 def write_stack(box, name, mount, modules, **keys):
@@ -45,17 +49,44 @@ def encrypt(box, secret=b"s" * 32):
     return {"type": "encrypt", "key_file": str(key_file)}
 
 
+def yara_scanner(box, mark="forbidden-words"):
+    if "scanner" not in box.run("weir modules").stdout:
+        pytest.skip("Weir was built without YARA")
+    rules = box.root / "rules.yar"
+    rules.write_text(f'rule marked {{ strings: $mark = "{mark}" condition: $mark }}\n')
+    return {"type": "scanner", "rules": str(rules)}
+
+
+@cache
+def fuse_obstacle():
+    """Why this machine cannot mount through FUSE, found with another program than Weir; None if it can."""
+    if not shutil.which("bindfs"):
+        return "bindfs is not installed"
+    with tempfile.TemporaryDirectory() as source, tempfile.TemporaryDirectory() as mounted:
+        command = ["bindfs", "--no-allow-other", source, mounted]
+        trial = subprocess.run(command, capture_output=True, text=True, timeout=AT_ONCE)
+        if trial.returncode != 0:
+            return f"FUSE cannot be used here: {trial.stderr.strip()}"
+        unmount_lazily(mounted)
+    return None
+
+
+def unmount_lazily(path):
+    command = "umount -l" if os.geteuid() == 0 else "fusermount3 -uz"
+    subprocess.run(arguments(command, [path]), timeout=AT_ONCE, check=True)
+
+
 @contextmanager
 def mounted_in_kernel(box, stack, path):
-    """Mounts a stack with `vfs: true`, or skips the test where FUSE cannot be used."""
+    """Mounts a stack. If that fails, the test is skipped only where FUSE cannot be had at all."""
     outcome = box.run(["weir", "mount", stack], status=None)
-    if "through FUSE" in outcome.stderr or "without it" in outcome.stderr:
-        pytest.skip(outcome.stderr)
+    if outcome.status != 0 and json.loads(Path(stack).read_text()).get("vfs"):
+        if obstacle := "Weir was built without FUSE" if BUILT_WITHOUT in outcome.stderr else fuse_obstacle():
+            pytest.skip(obstacle)
     assert outcome.status == 0, outcome.stderr
     try:
         yield
     finally:
         box.run(["weir", "unmount", "--force", f"fs::{path}"], status=None)
         if f" {path} " in Path("/proc/self/mounts").read_text():
-            command = "umount -l" if os.geteuid() == 0 else "fusermount3 -uz"
-            subprocess.run(arguments(command, [path]), timeout=AT_ONCE, check=True)
+            unmount_lazily(path)

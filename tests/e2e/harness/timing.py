@@ -1,7 +1,7 @@
 """Bounds on time that hold on a busy machine.
 
 A limit can only make a program slower, so lower bounds are safe. Upper bounds are either very generous, or need to hold
-in only one of several attempts. How close a limit comes to its rate is for the benchmarks to say.
+in most of several attempts. How close a limit comes to its rate is for the benchmarks to say.
 """
 
 import time
@@ -22,6 +22,9 @@ def wait_until(condition, what):
         time.sleep(0.01)
 
 
-def is_ever_under(bound, measure):
-    """Whether `measure` returns less than `bound` in one of four attempts. Noise passes, and a fault does not."""
-    return any(measure() < bound for _ in range(4))
+def is_usually_under(bound, measure):
+    """Whether the median of five measurements is under `bound`. It stops as soon as three agree."""
+    verdicts = []
+    while max(verdicts.count(True), verdicts.count(False)) < 3:
+        verdicts.append(measure() < bound)
+    return verdicts[-1]

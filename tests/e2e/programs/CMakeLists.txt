@@ -46,3 +46,11 @@ add_executable(e2e_store_client store_client.cc)
 target_link_libraries(e2e_store_client PRIVATE weir)
 set_target_properties(e2e_store_client PROPERTIES OUTPUT_NAME store_client SKIP_BUILD_RPATH ON
                                                   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+
+if(TARGET PkgConfig::fuse3)
+  add_executable(e2e_over_quota over_quota.c)
+  target_compile_definitions(e2e_over_quota PRIVATE FUSE_USE_VERSION=35)
+  target_link_libraries(e2e_over_quota PRIVATE PkgConfig::fuse3)
+  set_target_properties(e2e_over_quota PROPERTIES OUTPUT_NAME over_quota WEIR_GUEST ON
+                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endif()
