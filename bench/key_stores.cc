@@ -1,5 +1,5 @@
 // labkvs in a daemon, beside a file for each key, RocksDB and LMDB. In each a put that has returned survives the death
-// of any process and is not synced, and reads find the page cache warm.
+// of any process and is not synced, and reads find the page cache warm. Every get copies its value to the caller.
 #include <fcntl.h>
 #include <lmdb.h>
 #include <rocksdb/c.h>
@@ -82,7 +82,7 @@ Rates blocking(const client::Store& store, const Load& load) {
       });
 }
 
-/// Each value is copied into the queue's buffer, and is used where it arrives.
+/// Each value is copied into the queue's buffer, or out of it. The peers have one call in flight, on one core.
 Rates pipelined(const client::Store& store, const Load& load) {
   const client::Queue queue{store, depth, depth * load.size};
   warm_free_memory();
@@ -90,6 +90,7 @@ Rates pipelined(const client::Store& store, const Load& load) {
     std::array<weir_completion, depth> room{};
     for (uint64_t slot = 0; slot < depth; ++slot) room.at(slot) = {slot, int64_t(load.size)};
     std::vector<weir_request> batch;
+    std::string value(load.size, '\0');
     size_t sent = 0;
     const double seconds = seconds_of([&] {
       for (std::span<weir_completion> ended = room; !ended.empty();
@@ -97,8 +98,10 @@ Rates pipelined(const client::Store& store, const Load& load) {
         batch.clear();
         for (const auto& [slot, result] : ended) {
           require(result == int64_t(load.size), "a request");
-          if (sent == load.count()) continue;
           std::byte* data = queue.buffer().data() + slot * load.size;
+          if (!is_put) std::memcpy(value.data(), data, load.size);
+          asm volatile("" : : "r"(value.data()) : "memory");
+          if (sent == load.count()) continue;
           if (is_put) std::memcpy(data, load.value(sent), load.size);
           batch.push_back(
               {is_put ? WEIR_WRITE : WEIR_READ, 0, 0, load.size, data, slot, load.key(is_put, sent++), key_size, {}});
@@ -157,9 +160,14 @@ Rates rocksdb(const Load& load) {
       [&](const char* key, const char* value) {
         return rocksdb_put(base, writing, key, key_size, value, load.size, &error), error == nullptr;
       },
-      [&](const char* key, char* /*room*/) {
+      [&](const char* key, char* room) {
         rocksdb_pinnableslice_t* found = rocksdb_get_pinned(base, reading, key, key_size, &error);
-        return found != nullptr && (rocksdb_pinnableslice_destroy(found), true);
+        if (found == nullptr) return false;
+        size_t size = 0;
+        const char* value = rocksdb_pinnableslice_value(found, &size);
+        std::memcpy(room, value, size);
+        rocksdb_pinnableslice_destroy(found);
+        return true;
       });
   rocksdb_close(base);
   rocksdb_readoptions_destroy(reading);
@@ -234,11 +242,14 @@ constexpr Contender piped = labkvs<pipelined>;
     compare("8KiB/get/rocksdb", 8192, single, rocksdb, gets),
     compare("8KiB/get_pipelined/rocksdb", 8192, piped, rocksdb, gets, at_least(1)),
     compare("8KiB/put/lmdb", 8192, single, lmdb, puts),
+    compare("8KiB/get/lmdb", 8192, single, lmdb, gets),
     compare("8KiB/get_pipelined/lmdb", 8192, piped, lmdb, gets),
     compare("100B/put/rocksdb", 100, single, rocksdb, puts),
     compare("100B/put_pipelined/rocksdb", 100, piped, rocksdb, puts),
+    compare("100B/get/rocksdb", 100, single, rocksdb, gets),
     compare("100B/get_pipelined/rocksdb", 100, piped, rocksdb, gets),
     compare("100B/put/lmdb", 100, single, lmdb, puts),
+    compare("100B/get/lmdb", 100, single, lmdb, gets),
     compare("100B/get_pipelined/lmdb", 100, piped, lmdb, gets),
 };
 

@@ -1,4 +1,4 @@
-// What it costs to classify and limit one request, with no system call around it.
+// What one request costs, with no system call around it: spent from a lease, and classified and limited by the modules.
 #include <rocksdb/rate_limiter.h>
 
 #include <barrier>
@@ -97,13 +97,13 @@ Samples against_rocksdb(const std::function<double(Client&)>& time) {
       rounds, [&] { return time(client); }, [&] { return nanoseconds_each(batch / 10, ask_rocksdb); });
 }
 
-Samples against_one_rule(Key key, const std::function<double(Client&)>& time) {
+Samples against_one_rule(Key key) {
   const Mounted many{stack_with(1000, key)};
   const Mounted one{stack_with(1, key)};
   Client of_many{many};
   Client of_one{one};
   return alternate(
-      rounds, [&] { return time(of_many); }, [&] { return time(of_one); });
+      rounds, [&] { return time_first_requests(of_many); }, [&] { return time_first_requests(of_one); });
 }
 
 double millions_a_second(const Mounted& mounted, int thread_count) {
@@ -131,15 +131,11 @@ Samples two_threads() {
 double time_usual(Client& client) { return time_requests(client); }
 
 [[maybe_unused]] const std::array rows{
-    Row{"request / RocksDB's limiter", "ns", at_most(0.25), [] { return against_rocksdb(time_usual); }},
-    Row{"first request on a file / RocksDB's limiter", "ns", {}, [] { return against_rocksdb(time_first_requests); }},
-    Row{"1,000 job rules / one", "ns", at_most(1.5), [] { return against_one_rule(Key::job, time_usual); }},
-    Row{"1,000 path rules / one", "ns", at_most(1.5), [] { return against_one_rule(Key::path, time_usual); }},
-    Row{"first request, 1,000 job rules / one", "ns", at_most(1.5),
-        [] { return against_one_rule(Key::job, time_first_requests); }},
-    Row{"first request, 1,000 path rules / one", "ns", at_most(1.5),
-        [] { return against_one_rule(Key::path, time_first_requests); }},
-    Row{"two threads on one bucket / one", "M/s", at_least(1.8), two_threads},
+    Row{"spend from a lease / RocksDB's limiter", "ns", at_most(0.25), [] { return against_rocksdb(time_usual); }},
+    Row{"classify and limit / RocksDB's limiter", "ns", {}, [] { return against_rocksdb(time_first_requests); }},
+    Row{"classify and limit, 1,000 job rules / one", "ns", at_most(1.5), [] { return against_one_rule(Key::job); }},
+    Row{"classify and limit, 1,000 path rules / one", "ns", at_most(1.5), [] { return against_one_rule(Key::path); }},
+    Row{"spend from leases, two threads on one bucket / one", "M/s", at_least(1.8), two_threads},
 };
 
 }  // namespace

@@ -174,7 +174,8 @@ const std::vector<Run>& runs_of(const std::string& setup) {
 
 Row compare(const std::string& ours, const std::string& peer, double Run::*figure, Target target) {
   const bool is_latency = figure == &Run::p99_ms;
-  return {(is_latency ? "p99: " : "throughput: ") + ours + " / " + peer, is_latency ? "ms" : "op/s", target, [=] {
+  return {(is_latency ? "p99: " : "offered load served: ") + ours + " / " + peer, is_latency ? "ms" : "op/s", target,
+          [=] {
             Samples samples;
             for (int run = 0; run < run_count; ++run)
               samples.push_back({runs_of(ours)[run].*figure, runs_of(peer)[run].*figure});

@@ -48,11 +48,14 @@ class Table final : public benchmark::BenchmarkReporter {
         print_figures(run);
       } else {
         std::printf("not measured: %s", run.report_label.c_str());
+        has_failed = true;
       }
       std::printf("\n");
       std::fflush(stdout);
     }
   }
+
+  bool has_failed = false;
 
  private:
   static void print_figures(const Run& run) {
@@ -128,5 +131,5 @@ int main(int count, char** words) {
   if (benchmark::ReportUnrecognizedArguments(count, words)) return 2;
   weir::bench::Table table;
   benchmark::RunSpecifiedBenchmarks(&table);
-  return 0;
+  return table.has_failed ? 1 : 0;
 }

@@ -24,7 +24,7 @@ constexpr Target at_most(double bound) { return {Target::Side::at_most, bound}; 
 constexpr Target at_least(double bound) { return {Target::Side::at_least, bound}; }
 
 /// Registers a row. The table gives the medians of the samples, and the quartiles of their ratios.
-/// `measure` throws if it cannot measure.
+/// `measure` throws if it cannot measure, and the program then ends with status 1 after its other rows.
 struct Row {
   Row(const std::string& name, const std::string& unit, Target target, std::function<Samples()> measure);
 };

@@ -19,6 +19,7 @@ from harness.sandbox import Sandbox  # noqa: E402
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default="build/dev", help="the build tree (default: %(default)s)")
     parser.addoption("--prefix", type=Path, help="the tree to test (default: a temporary install of the build)")
+    parser.addoption("--daemon", default="weir", help="what runs as `weir` in `weir daemon`, such as a sanitized build")
     parser.addoption("--soak", type=int, default=4, help="seconds for each long fio run (default: %(default)s)")
 
 
@@ -47,9 +48,9 @@ def prefix(pytestconfig, build):
 
 
 @pytest.fixture
-def box(prefix, build):
+def box(pytestconfig, prefix, build):
     with public_directory() as root:
-        sandbox = Sandbox(root, prefix, programs=build / "e2e-programs")
+        sandbox = Sandbox(root, prefix, programs=build / "e2e-programs", daemon=pytestconfig.getoption("daemon"))
         yield sandbox
         sandbox.kill_processes()
 

@@ -85,6 +85,7 @@ def test_git_sqlite_tar_and_a_compiler_work(box, door):
     assert " ".join(output.split()) == "two one ok 3334 compiled ./script ran 41 again.tar base.db hello hello.c script"
 
 
+@pytest.mark.threads
 def test_fio_verifies_what_it_wrote(box, door):
     box.require("fio")
     job = "--rw=randrw --bsrange=512-96k --bs_unaligned --size=6M --numjobs=2 --verify=crc32c --verify_fatal=1"
@@ -118,6 +119,7 @@ def test_sparse_files_take_only_what_is_written(door):
     assert door.run(program).stdout == "True 1 b'\\x00\\x00end'\n"
 
 
+@pytest.mark.threads
 def test_locks_exclude_other_processes_until_their_holder_dies(box, door):
     take = "import fcntl, sys; a, b = open('a', 'w+'), open('b', 'w'); fcntl.lockf(a, {0}); fcntl.flock(b, {0})"
     holder = box.start(door.command(python(take.format("fcntl.LOCK_EX") + "; print('held'); sys.stdin.read()")))
@@ -142,6 +144,7 @@ def test_permissions_keep_users_apart_and_a_link_past_them_does_not(box, door):
     box.run("weir unmount --force fs::/island")
 
 
+@pytest.mark.threads
 def test_the_doors_see_each_others_writes(box, daemon):
     lab = mount_point(box)
     with mounted_in_kernel(box, file_stack(box, vfs=True), lab):

@@ -62,8 +62,17 @@ def test_an_access_list_lets_in_and_shuts_out_the_same_callers(box, front):
         (box.work / name).write_text("text")
     for name in "file", "directory":
         os.chown(box.work / name, 0, 5000)
-        set_list(box.work / name, "access", (OWNER, 7, -1), (USER, 7, 6001), (GROUP, 0, -1), (MASK, 7, -1), (OTHERS, 0, -1))
-    scripts = "cat file", "echo more >>file", "test -r file", "ls directory", "cat directory/inner", "touch directory/new"
+        set_list(
+            box.work / name, "access", (OWNER, 7, -1), (USER, 7, 6001), (GROUP, 0, -1), (MASK, 7, -1), (OTHERS, 0, -1)
+        )
+    scripts = (
+        "cat file",
+        "echo more >>file",
+        "test -r file",
+        "ls directory",
+        "cat directory/inner",
+        "touch directory/new",
+    )
     for top in box.work, front:
         for user, group, is_let_in in (6001, 6001, True), (6002, 5000, False):
             for script in scripts:
@@ -97,6 +106,7 @@ def test_a_write_takes_the_set_user_id_bit_and_a_program_that_may_only_be_run_ru
     assert (box.work / "marked").stat().st_mode & 0o7777 == 0o777
 
 
+@pytest.mark.threads
 def test_appends_beside_those_made_directly_overwrite_nothing(box, front):
     program = python("""
         import os, sys
@@ -110,6 +120,7 @@ def test_appends_beside_those_made_directly_overwrite_nothing(box, front):
     assert (box.work / "log").read_text() == "a record\n" * 6000
 
 
+@pytest.mark.threads
 def test_files_are_not_held_for_long_and_a_working_directory_is_found_again(box, daemon, front):
     def held():
         names = [os.readlink(entry) for entry in os.scandir(f"/proc/{daemon.pid}/fd") if os.path.exists(entry)]

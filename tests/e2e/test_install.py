@@ -89,3 +89,15 @@ def test_a_c_program_tags_only_the_calling_thread_until_it_drops_the_tag(box, ta
 def test_tagging_does_nothing_when_weir_is_absent(box, tagger):
     outcome = box.run([tagger])
     assert (outcome.stdout, outcome.stderr) == ("", "")
+
+
+def test_a_cpp_program_gets_the_standard_that_the_headers_need_from_the_cmake_package(box):
+    (box.work / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.25)
+        project(user LANGUAGES CXX)
+        find_package(weir REQUIRED)
+        add_executable(user user.cc)
+        target_link_libraries(user PRIVATE weir::weir)
+    """)
+    (box.work / "user.cc").write_text('#include <weir/store.hpp>\nint main() { weir::client::Batch{}.erase("key"); }\n')
+    box.run(shell(f"cmake -G Ninja -B built -DCMAKE_PREFIX_PATH={box.prefix} && cmake --build built && built/user"))

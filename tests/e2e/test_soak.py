@@ -57,7 +57,14 @@ class Soak:
         self.faults = Counter()
         self.queued = f"fs::{box.root}/queued"
         lab = mount_point(box)
-        for directory in box.root / "queued", box.work / "filtered", lab / "run", lab / "fuse", lab / "raced", lab / "linked":
+        for directory in (
+            box.root / "queued",
+            box.work / "filtered",
+            lab / "run",
+            lab / "fuse",
+            lab / "raced",
+            lab / "linked",
+        ):
             directory.mkdir()
         front = [classifier(), bucket(id="limit")]
         scheduler = {"id": "scheduler", "type": "priority"}

@@ -32,6 +32,7 @@ def native(box, program, *words):
     return arguments(environment, python(NATIVE + textwrap.dedent(program)), [mount_point(box), *words])
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("way", ["direct", "link", "scanner"])
 @pytest.mark.parametrize("door", ["files", "keys"])
 def test_racing_callers_have_each_call_carried_out_once_through_killed_daemons(box, daemon, door, way):
@@ -109,6 +110,7 @@ def test_an_append_of_the_largest_batch_is_one_request(box, daemon):
     assert (box.daemon_stats().total("write_ops"), box.daemon_stats().total("write_bytes")) == (1, 128 * MIB)
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize(("size", "count"), [(5000, 500), (512 * KIB + 1, 20)])
 def test_appends_through_fuse_stay_whole_beside_those_through_weir_run(box, daemon, size, count):
     with mounted_in_kernel(box, file_stack(box, vfs=True), mount_point(box)):
@@ -215,6 +217,7 @@ READER = """
 """
 
 
+@pytest.mark.threads
 @pytest.mark.parametrize("replacer", ["through the mount", "past the mount"])
 @pytest.mark.parametrize("door", ["store", "backing"])
 def test_a_name_that_a_rename_replaces_is_never_missing_through_fuse(box, daemon, door, replacer):

@@ -67,7 +67,8 @@ class Process(subprocess.Popen):
 class Sandbox:
     """Commands start in `work`, the directory that tests govern. Stack files and reports are beside it, in `root`."""
 
-    def __init__(self, root, prefix, programs):
+    def __init__(self, root, prefix, programs, daemon="weir"):
+        self.daemon_program = daemon
         self.root = root
         self.prefix = prefix
         self.programs = programs
@@ -143,7 +144,8 @@ class Sandbox:
         """Measures a command under a stack of these modules on `work`."""
         return self.measure(arguments(options, ["--stack", self.stack(*modules)]), command, **keywords)
 
-    def start_daemon(self, command="weir daemon"):
+    def start_daemon(self, command=None):
+        command = command or f"{self.daemon_program} daemon"
         # Its log goes where pytest captures it: a pipe that nobody reads could fill.
         daemon = self.start(command, stdout=None, stderr=None)
         wait_until(

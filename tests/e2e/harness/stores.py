@@ -80,9 +80,10 @@ def unmount_lazily(path):
 def mounted_in_kernel(box, stack, path):
     """Mounts a stack. If that fails, the test is skipped only where FUSE cannot be had at all."""
     outcome = box.run(["weir", "mount", stack], status=None)
-    if outcome.status != 0 and json.loads(Path(stack).read_text()).get("vfs"):
-        if obstacle := "Weir was built without FUSE" if BUILT_WITHOUT in outcome.stderr else fuse_obstacle():
-            pytest.skip(obstacle)
+    if BUILT_WITHOUT in outcome.stderr:
+        pytest.skip("Weir was built without FUSE")
+    if outcome.status != 0 and json.loads(Path(stack).read_text()).get("vfs") and fuse_obstacle():
+        pytest.skip(fuse_obstacle())
     assert outcome.status == 0, outcome.stderr
     try:
         yield
