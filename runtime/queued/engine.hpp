@@ -96,6 +96,8 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   void note_answer(Origin& origin);
   /// The result of a granted job's own call.
   void report(Job& job, int64_t result);
+  /// Lets the job past limits and schedulers. It is counted, and takes no more tokens.
+  void hurry(Job& job);
   /// Ends the origin's jobs as soon as may be.
   void cancel(const Origin& origin);
   void forget(std::span<std::byte> buffers);

@@ -62,10 +62,14 @@ void Engine::advance(Job& job) {
       if (interrupt(job)) return;
     }
     const Stage& stage = stages_[job.at];
+    if (job.is_hurried && stage.hooks->role == Role::limits && !job.is_resumed) [[unlikely]] {
+      job.at = static_cast<uint8_t>(stage.next);
+      continue;
+    }
     if (!stage.is_meter) {
       if (job.instalment != 0_B && has_more_instalments(job)) continue;
       if (job.is_in_arrears) return finish(job, static_cast<int64_t>(job.total.bytes.count));
-      if (job.is_nested && stage.hooks->role == Role::schedules) {
+      if ((job.is_nested || job.is_hurried) && stage.hooks->role == Role::schedules) {
         job.at = static_cast<uint8_t>(stage.next);
         job.run_start = job.visited_count;
         continue;
@@ -186,6 +190,21 @@ void Engine::report(Job& job, int64_t result) {
   if (!stalled_.empty()) stalled_.erase(job.caller->pid);
   timers_.clear(job.timer);
   finish(job, result);
+}
+
+void Engine::hurry(Job& job) {
+  job.is_hurried = true;
+  if (job.state != State::sleeping && job.state != State::held) return;
+  const Stage& stage = stages_[job.at];
+  const bool can_withdraw = stage.hooks->cancel != nullptr;
+  if ((!stage.is_meter && stage.hooks->role != Role::schedules) || (job.state == State::held && !can_withdraw)) return;
+  Context context = context_of(stage, job);
+  if (can_withdraw) stage.hooks->cancel(stage.object, job, context);
+  timers_.clear(job.timer);
+  job.is_resumed = false;
+  job.at = static_cast<uint8_t>(stage.next);
+  if (!stage.is_meter) job.run_start = job.visited_count;
+  make_ready(job);
 }
 
 void Engine::finish(Job& job, int64_t result) {

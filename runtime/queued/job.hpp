@@ -59,6 +59,7 @@ struct Progress {
   bool can_restart = true;
   bool is_held_by_module = false;
   bool is_nested = false;
+  bool is_hurried = false;
   bool is_in_arrears = false;
 };
 

@@ -83,6 +83,15 @@ void Queue::take(uint32_t most) {
     if (description.slot >= rings_.depth) return shut(QueueState::dropped);
 
     Job* job = slots_[description.slot];
+    if (description.message == Message::hurry) [[unlikely]] {
+      header().taken.store(number, std::memory_order_release);
+      taken_.store(number, std::memory_order_relaxed);
+      // Whoever only asks could skip the limits anyway. A stack that holds the data enforces them on other users.
+      if (job != nullptr && (job->asks_permission || owner_.user == 0 || owner_.user == ::geteuid())) {
+        engine_->hurry(*job);
+      }
+      continue;
+    }
     const bool is_report = description.message == Message::report;
     const bool is_granted = job != nullptr && (job->state == Job::State::granted || job->state == Job::State::expired);
     if (job != nullptr && !(is_report && is_granted)) return shut(QueueState::dropped);

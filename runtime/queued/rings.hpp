@@ -24,6 +24,8 @@ enum class Message : uint8_t {
   report,
   /// Only in a record: an ask that has been answered.
   granted,
+  /// The program has been told to stop: the slot's request, if it still waits, is to pass limits and schedulers.
+  hurry,
 };
 
 struct Description {
