@@ -56,7 +56,9 @@ bool InlinePermit::admit(std::shared_ptr<const MappedEpoch> epoch) {
   epoch_ = std::move(epoch);
   if (epoch_->view.shape->reads_thread) caller_.thread = thread_name(thread_name_);
   passage_.bind(epoch_->view, request_);
-  return weir::admit({&passage_, 1}, bill_, *this);
+  const bool is_admitted = weir::admit({&passage_, 1}, bill_, *this);
+  stop_.end_wait();
+  return is_admitted;
 }
 
 /// Bytes that moved beyond those asked for are paid for now.

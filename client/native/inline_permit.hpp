@@ -4,6 +4,7 @@
 #include "client/native/mapping.hpp"
 #include "client/native/process.hpp"
 #include "client/native/source.hpp"
+#include "client/native/stop_watch.hpp"
 #include "runtime/inline/executor.hpp"
 
 namespace weir::native {
@@ -28,6 +29,7 @@ class InlinePermit final : private Waiter {
  private:
   Instant now() override;
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
+  bool is_hurried() override { return stop_.is_requested(true); }
 
   std::string path_;
   std::string context_;
@@ -36,6 +38,7 @@ class InlinePermit final : private Waiter {
   Caller caller_;
   Request request_;
   Bill bill_;
+  StopWatch stop_;
   std::shared_ptr<const MappedEpoch> epoch_;
   Passage passage_;
 };

@@ -62,7 +62,7 @@ uint64_t size_of(const guest::AsyncRequest& request) {
   return std::min(total, guest::largest_transfer);
 }
 
-[[gnu::noinline]] void charge_through_stacks(const guest::AsyncRequest& request, uint64_t size) {
+[[gnu::noinline]] void charge_through_stacks(const guest::AsyncRequest& request, uint64_t size, StopCheck stop) {
   const int descriptor = request.descriptor;
   struct stat status {};
   if (request.op == Op::read && guest::status_of(descriptor, status)) {
@@ -74,12 +74,12 @@ uint64_t size_of(const guest::AsyncRequest& request) {
     }
   }
   const int saved_errno = errno;
-  transfer_through_stacks({request.op, descriptor, size, std::max(request.offset, at_file_position), true},
+  transfer_through_stacks({request.op, descriptor, size, std::max(request.offset, at_file_position), true, {}, stop},
                           [](size_t /*done*/, size_t& part) { return static_cast<ssize_t>(part); });
   errno = saved_errno;
 }
 
-[[gnu::noinline]] void charge_registered(const guest::AsyncRequest& request, int descriptor) {
+[[gnu::noinline]] void charge_registered(const guest::AsyncRequest& request, int descriptor, StopCheck stop) {
   const Ring& ring = ring_entry(descriptor);
   const auto index = static_cast<unsigned>(request.descriptor);
   RegisteredFile* file = ring.descriptor == descriptor && index < ring.file_count ? ring.files + index : nullptr;
@@ -95,7 +95,7 @@ uint64_t size_of(const guest::AsyncRequest& request) {
     file->size = is_known ? status.st_size : INT64_MAX;
     size = guest::bytes_within(file->size, request.offset, size);
   }
-  charge_path(file->path.view(), request.op, {Bytes{size}, 1});
+  charge_path(file->path.view(), request.op, {Bytes{size}, 1}, stop);
 }
 
 /// Sends on the calls that submit to a ring or change its files, and answers the probe.
@@ -135,12 +135,12 @@ std::string_view supervise_rings() {
 
 }  // namespace
 
-void charge_request(const guest::AsyncRequest& request, int ring) {
+void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring) {
   if (request.is_registered) [[unlikely]] {
-    return charge_registered(request, ring);
+    return charge_registered(request, ring, stop);
   }
   if (!moves_data(request.op)) [[unlikely]] {
-    return charge(request.op, {request.descriptor, reinterpret_cast<const char*>(request.path)});
+    return charge(request.op, {request.descriptor, reinterpret_cast<const char*>(request.path), stop});
   }
   const RouteKey route = route_of(request.descriptor, request.op);
   if (is_free(route)) return;
@@ -152,7 +152,7 @@ void charge_request(const guest::AsyncRequest& request, int ring) {
   PassBook& passes = this_thread.passes;
   Pass* pass = moves_all && (route & route_bit) != 0 ? passes.spend(route, size) : nullptr;
   if (pass == nullptr) [[unlikely]] {
-    return charge_through_stacks(request, size);
+    return charge_through_stacks(request, size, stop);
   }
   passes.settle(*pass, route, request.op, size, static_cast<int64_t>(size));
 }
@@ -163,8 +163,9 @@ void charge_request(const guest::AsyncRequest& request, int ring) {
     return static_cast<int>(system_call(SYS_io_submit, context, count, entries));
   }
   const long prepaid = entries[0] == first_unsent ? unsent_count : 0;
+  const StopCheck stop;
   for (long index = prepaid; index < count && entries[index] != nullptr; ++index) {
-    guest::each_request(*entries[index], [](const guest::AsyncRequest& request) { charge_request(request); });
+    guest::each_request(*entries[index], [&](const guest::AsyncRequest& request) { charge_request(request, stop); });
   }
   const long result = system_call(SYS_io_submit, context, count, entries);
   const long taken = result == -EAGAIN ? 0 : (result < 0 ? count : result);

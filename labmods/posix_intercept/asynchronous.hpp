@@ -6,11 +6,12 @@
 
 #include "client/guest/async_request.hpp"
 #include "runtime/base/function_ref.hpp"
+#include "runtime/inline/stop_signals.hpp"
 
 namespace weir::intercept {
 
-/// `ring` is the descriptor of the io_uring ring, if the request is in one.
-void charge_request(const guest::AsyncRequest& request, int ring = -1);
+/// `stop` is that of the call which submits it. `ring` is the descriptor of the io_uring ring, if the request is in one.
+void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring = -1);
 
 /// Returns what the system call does: a count, or a negated errno.
 int submit_to_kernel(aio_context_t context, long count, iocb* const* entries);

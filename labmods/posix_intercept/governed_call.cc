@@ -35,7 +35,7 @@ void GovernedCall::obtain_grants() {
   Cost due = bill_.total;
   if (due.bytes > 0_B && !bill_.has_waited && grants_.has_limits())
     due.bytes = std::min(due.bytes, expected_bytes(due.bytes));
-  refusal_ = grants_.obtain(caller_, size_, due, may_be_cancelled());
+  refusal_ = grants_.obtain(caller_, size_, due, may_be_cancelled(), stop_);
   if (refusal_ != 0) weir::finish(passages(), bill_, -refusal_, *this);
 }
 
@@ -112,8 +112,8 @@ Instant GovernedCall::now() {
   return machine_clock().now();
 }
 
-/// A signal's handler runs at once, and the wait then goes on. Leaving by siglongjmp or by cancellation abandons one
-/// ticket and keeps one shape mapped, and that is all.
+/// A signal's handler runs at once, and the wait then goes on unless the call is hurried. Leaving by siglongjmp or by
+/// cancellation abandons one ticket and keeps one shape mapped, and that is all.
 void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
   const auto wait = [&] {
     futex_wait(word, seen, time - now());

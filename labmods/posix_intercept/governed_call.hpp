@@ -44,11 +44,12 @@ class GovernedCall : public Waiter {
   void finish(int64_t result);
   /// After `finish`: the route that later calls on this file may take without coming here.
   RouteKey route();
+  bool is_hurried() final { return stop_.is_requested(); }
 
  protected:
   /// `size` is that of the whole call, which may be made in pieces.
-  GovernedCall(std::span<const Side> sides, Bytes size, std::span<std::byte> room)
-      : sides_{sides}, size_{size}, room_{room} {}
+  GovernedCall(std::span<const Side> sides, Bytes size, StopCheck stop, std::span<std::byte> room)
+      : sides_{sides}, size_{size}, room_{room}, stop_{stop} {}
   ~GovernedCall() { unbind(); }
 
   /// Set by expected_bytes when the file turns out to be one that is never governed.
@@ -71,6 +72,7 @@ class GovernedCall : public Waiter {
   std::span<const Side> sides_;
   Bytes size_;
   std::span<std::byte> room_;
+  StopCheck stop_;
   size_t count_ = 0;
   uint32_t epoch_ = 0;
   int refusal_ = 0;
@@ -87,8 +89,8 @@ class GovernedCall : public Waiter {
 template <size_t side_count>
 class CallOn : public GovernedCall {
  public:
-  explicit CallOn(const std::array<Side, side_count>& sides, Bytes size = 0_B)
-      : GovernedCall{own_sides_, size, room_for_passages_}, own_sides_{sides} {}
+  explicit CallOn(const std::array<Side, side_count>& sides, Bytes size = 0_B, StopCheck stop = {})
+      : GovernedCall{own_sides_, size, stop, room_for_passages_}, own_sides_{sides} {}
 
  private:
   std::array<Side, side_count> own_sides_;

@@ -1,6 +1,7 @@
 #include "grants.hpp"
 
 #include "governed_call.hpp"
+#include "runtime/queued/hurrying.hpp"
 
 namespace weir::intercept {
 
@@ -30,7 +31,8 @@ bool Grants::reads_data() const {
                              [](const Entry& entry) { return entry.stack->shape->reads_data; });
 }
 
-int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled) {
+int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled, StopCheck stop) {
+  stop_ = stop;
   size_ = size.count;
   paid_ = due.bytes.count;
   // A signal handler must not wait for the place of the call that it interrupted, nor a copy for its other side's.
@@ -69,8 +71,9 @@ int64_t Grants::ask(Entry& entry, const Caller& caller, Description description,
   end.push(description);
   end.ring();
 
+  const auto is_hurried = [&](bool /*has_waited*/) { return stop_.is_requested(); };
   const ClientEnd::Wait wait =
-      end.wait(Duration::max(), queues.patience(), [&](auto& word, uint32_t seen, Duration time) {
+      wait_or_hurry(end, 0, true, queues.patience(), is_hurried, [&](auto& word, uint32_t seen, Duration time) {
         const auto sleep = [&] { return ClientEnd::sleep_on(word, seen, time); };
         return may_be_cancelled ? cancellably(sleep) : sleep();
       });

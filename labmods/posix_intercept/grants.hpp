@@ -17,7 +17,7 @@ class Grants {
   [[nodiscard]] bool reads_data() const;
 
   /// Waits for them all. Returns 0, or the errno with which a module has failed the call.
-  int obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled);
+  int obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cancelled, StopCheck stop);
   /// Also waits for the bytes that moved beyond those that were asked for.
   void report(const Caller& caller, int64_t result);
 
@@ -39,6 +39,7 @@ class Grants {
   uint64_t size_;
   uint64_t paid_;
   const guest::GuestQueue* outer_;
+  StopCheck stop_;
   std::array<Entry, 2 * guest::max_stacks_of_a_file> entries_;
 };
 

@@ -20,8 +20,8 @@ constinit std::atomic<bool> may_ask_for_regular{true};
 
 /// Makes the call if some stack governs `path`, or in any case if `is_last_resort`.
 [[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
-                                                   bool is_last_resort = true) {
-  CallOn<1> governed{{GovernedCall::Side{path, op}}};
+                                                   bool is_last_resort = true, StopCheck stop = {}) {
+  CallOn<1> governed{{GovernedCall::Side{path, op}}, 0_B, stop};
   if (!governed.admit({.calls = 1}) && !is_last_resort) return std::nullopt;
   if (governed.refusal() != 0) {
     errno = governed.refusal();
@@ -37,12 +37,12 @@ constinit std::atomic<bool> may_ask_for_regular{true};
                                                    bool is_last_resort) {
   guest::PathText path;
   resolve_path(target.descriptor, target.path, Follow::directories, path);
-  return call_on_path(op, path.view(), call, is_last_resort);
+  return call_on_path(op, path.view(), call, is_last_resort, target.stop);
 }
 
 std::optional<long> call_on_target(Op op, Target target, FunctionRef<long()> call, bool is_last_resort) {
   if (target.path != nullptr && *target.path != '\0') return call_on_name(op, target, call, is_last_resort);
-  return call_on_path(op, FileLookup{target.descriptor}.path(), call, is_last_resort);
+  return call_on_path(op, FileLookup{target.descriptor}.path(), call, is_last_resort, target.stop);
 }
 
 void remember_opened(int descriptor, std::string_view path, bool is_regular = false) {

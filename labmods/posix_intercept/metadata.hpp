@@ -6,6 +6,7 @@
 #include <weir/request.hpp>
 
 #include "runtime/base/function_ref.hpp"
+#include "runtime/inline/stop_signals.hpp"
 
 namespace weir::intercept {
 
@@ -13,6 +14,7 @@ namespace weir::intercept {
 struct Target {
   int descriptor = AT_FDCWD;
   const char* path = nullptr;
+  StopCheck stop{};
 };
 
 inline Target named(const char* path) { return {AT_FDCWD, path}; }

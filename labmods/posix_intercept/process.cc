@@ -55,6 +55,7 @@ struct Identity {
 };
 
 constinit Identity identity;
+constinit std::atomic<bool> is_set_up{false};
 constinit std::atomic<bool> is_attached{false};
 constinit std::atomic<bool> is_clock_checked{false};
 constinit std::string_view interposer_path;
@@ -88,7 +89,7 @@ const char* own_path() {
 }
 
 /// Before main, so before the program can close, hide or forbid anything that attaching needs.
-[[gnu::constructor(101)]] void attach() {
+void attach() {
   const char* links = guest::find_variable(environ, guest::runtimes_variable);
   if (links == nullptr || *links == '\0') return;
   detail::is_confined = guest::find_variable(environ, guest::confined_variable) != nullptr;
@@ -107,7 +108,14 @@ const char* own_path() {
   detail::is_governing = true;
 }
 
+[[gnu::constructor(101)]] void set_up() {
+  attach();
+  is_set_up = true;
+}
+
 }  // namespace
+
+bool is_left_alone() { return is_set_up && !is_governing(); }
 
 void prepare_for_confinement() {
   constexpr int first_descriptors = 64;

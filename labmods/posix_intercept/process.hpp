@@ -4,6 +4,7 @@
 #include "client/guest/environment.hpp"
 #include "client/guest/queues.hpp"
 #include "runtime/inline/pass.hpp"
+#include "runtime/inline/stop_signals.hpp"
 
 namespace weir::intercept {
 
@@ -32,6 +33,9 @@ extern constinit std::atomic<bool> is_confined;
 
 /// False until the interposer is ready, and for ever in an exempt program: wrappers then make the plain call.
 inline bool is_governing() { return detail::is_governing.load(std::memory_order_acquire); }
+
+/// Whether the interposer is ready, and will never govern this program.
+bool is_left_alone();
 
 /// Whether the program has a seccomp filter of its own. The interposer then makes no call that it can do without.
 inline bool is_confined() { return detail::is_confined.load(std::memory_order_relaxed); }

@@ -1,5 +1,7 @@
 #include "showing.hpp"
 
+#include "runtime/queued/hurrying.hpp"
+
 namespace weir::intercept {
 namespace {
 
@@ -42,7 +44,10 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
                 [&](std::span<std::byte> part) { data = std::copy_n(part.data(), part.size(), data); });
   end.push(description);
   end.ring();
-  if (end.wait(Duration::max(), queues.patience()) != ClientEnd::Wait::ready) {
+  // It is never given up, or data would go by unseen.
+  const auto is_hurried = [&](bool /*has_waited*/) { return transfer.stop.is_requested(); };
+  const ClientEnd::Wait wait = wait_or_hurry(end, 0, false, queues.patience(), is_hurried, ClientEnd::sleep_on);
+  if (wait != ClientEnd::Wait::ready) {
     guest::Queues::discard(*queue);
     return 0;
   }
@@ -51,7 +56,8 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
     end.push({.message = Message::report});
     end.ring();
   }
-  guest::Queues::give_back(*queue, stack);
+  // The ring may be full: it may still hold a message that hurried the ask.
+  transfer.stop.is_requested() ? guest::Queues::discard(*queue) : guest::Queues::give_back(*queue, stack);
   return answer.result == -ESHUTDOWN || answer.result == -ECANCELED ? 0 : static_cast<int>(-answer.result);
 }
 

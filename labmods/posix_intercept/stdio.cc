@@ -29,11 +29,22 @@ ssize_t read_stream(FILE* stream, void* buffer, ssize_t size) {
       });
 }
 
+/// As the C library's: it goes on until an error, which it notes in the stream, and its count is never negative.
 ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
-  return transfer<Op::write>(
-      stream->_fileno, buffer, static_cast<size_t>(size), at_file_position, [=](size_t done, size_t part) {
-        return original.write(stream, static_cast<const char*>(buffer) + done, static_cast<ssize_t>(part));
-      });
+  for (ssize_t total = 0;;) {
+    const char* rest = static_cast<const char*>(buffer) + total;
+    bool has_failed = false;
+    const ssize_t moved = transfer<Op::write>(
+        stream->_fileno, rest, static_cast<size_t>(size - total), at_file_position, [&](size_t done, size_t part) {
+          const ssize_t written = original.write(stream, rest + done, static_cast<ssize_t>(part));
+          has_failed = written < static_cast<ssize_t>(part);
+          return written;
+        });
+    // A module has refused it.
+    if (moved < 0) stream->_flags |= _IO_ERR_SEEN;
+    total += std::max<ssize_t>(moved, 0);
+    if (moved <= 0 || has_failed || total == size) return total;
+  }
 }
 
 int close_stream(FILE* stream) {

@@ -31,7 +31,7 @@ Bytes bytes_left(int descriptor, const struct stat& status, off_t offset, Bytes 
 class TransferCall final : public CallOn<1> {
  public:
   TransferCall(const Transfer& transfer, FileLookup& file)
-      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}}, transfer_{transfer}, file_{file} {}
+      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}, transfer.stop}, transfer_{transfer}, file_{file} {}
 
   void before_piece(size_t size) {
     if (!cares_for_files()) return;
@@ -120,7 +120,7 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   for (;;) {
     size_t size = std::min(total - call.done, largest_piece);
     const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U});
-    if (!is_governed) size = total - call.done;
+    if (!is_governed || call.is_hurried()) size = total - call.done;
     if (call.refusal() != 0) {
       errno = call.done == 0 ? call.refusal() : saved_errno;
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
@@ -129,7 +129,8 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
     const ssize_t result = call.is_read() ? call.make_shown(size, piece) : piece(call.done, size);
     const int error = errno;
     call.finish(result_or_errno(result));
-    errno = result < 0 && call.done == 0 ? error : saved_errno;
+    // stdio's write reports a failure by a short count, with errno.
+    errno = result < 0 && call.done > 0 ? saved_errno : error;
     if (result < 0) return call.done == 0 ? result : static_cast<ssize_t>(call.done);
     call.done += static_cast<size_t>(result);
     if (static_cast<size_t>(result) < size || call.done >= std::min(total, largest_transfer)) {

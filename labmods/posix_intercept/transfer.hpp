@@ -20,6 +20,7 @@ struct Transfer {
   bool must_stay_whole = false;
   /// The program's buffers.
   std::span<const iovec> parts{};
+  StopCheck stop{};
 };
 
 /// Makes the call for `size` bytes, after the first `done`. It may lower `size`, and still counts as having done it

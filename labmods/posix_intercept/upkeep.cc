@@ -85,8 +85,8 @@ int care_before_close(int descriptor) {
   return result;
 }
 
-[[gnu::noinline]] void charge_path(std::string_view path, Op op, Cost cost) {
-  CallOn<1> call{{GovernedCall::Side{path, op}}, cost.bytes};
+[[gnu::noinline]] void charge_path(std::string_view path, Op op, Cost cost, StopCheck stop) {
+  CallOn<1> call{{GovernedCall::Side{path, op}}, cost.bytes, stop};
   if (call.admit(cost) && call.refusal() == 0) call.finish(static_cast<int64_t>(cost.bytes.count));
 }
 

@@ -18,6 +18,6 @@ int care_before_close(int descriptor);
 long charge_freed_bytes(Op op, Target target, FunctionRef<long()> call);
 
 /// Waits for, and counts, what a call does out of sight.
-void charge_path(std::string_view path, Op op, Cost cost);
+void charge_path(std::string_view path, Op op, Cost cost, StopCheck stop = {});
 
 }  // namespace weir::intercept

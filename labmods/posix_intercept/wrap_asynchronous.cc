@@ -13,9 +13,9 @@ namespace weir::intercept {
 namespace {
 
 /// The C library serves these with threads of its own, whose calls pass no wrapper.
-void charge_control_block(const aiocb* block, Op op) {
+void charge_control_block(const aiocb* block, Op op, StopCheck stop = {}) {
   if (!is_governing() || block == nullptr) return;
-  charge_request({.op = op, .descriptor = block->aio_fildes, .offset = block->aio_offset, .size = block->aio_nbytes});
+  charge_request({.op = op, .descriptor = block->aio_fildes, .offset = block->aio_offset, .size = block->aio_nbytes}, stop);
 }
 
 /// Like Next, for a library that may come after the C library, be loaded later, or be missing.
@@ -36,10 +36,11 @@ io_uring* charge_new_entries(io_uring* ring) {
   if (!is_governing() || is_supervised_ring(ring->ring_fd)) return ring;
   const io_uring_sq& queue = ring->sq;
   const unsigned shift = (ring->flags & IORING_SETUP_SQE128) != 0 ? 1 : 0;
+  const StopCheck stop;
   for (unsigned number = queue.sqe_head; number != queue.sqe_tail; ++number) {
     const io_uring_sqe& entry = queue.sqes[(number & *queue.kring_mask) << shift];
     if (entry.opcode == IORING_OP_CLOSE) forget_file(entry.fd);
-    guest::each_request(entry, [&](const guest::AsyncRequest& request) { charge_request(request, ring->ring_fd); });
+    guest::each_request(entry, [&](const guest::AsyncRequest& request) { charge_request(request, stop, ring->ring_fd); });
   }
   return ring;
 }
@@ -71,9 +72,10 @@ WEIR_WRAP(int, aio_fsync64, int kind, aiocb* block) {
   return next_aio_fsync64(kind, block);
 }
 WEIR_WRAP(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
+  const StopCheck stop;
   for (const aiocb* block : std::span{blocks, static_cast<size_t>(std::max(count, 0))}) {
     if (block == nullptr || block->aio_lio_opcode == LIO_NOP) continue;
-    charge_control_block(block, block->aio_lio_opcode == LIO_READ ? Op::read : Op::write);
+    charge_control_block(block, block->aio_lio_opcode == LIO_READ ? Op::read : Op::write, stop);
   }
   return next_lio_listio64(mode, blocks, count, event);
 }

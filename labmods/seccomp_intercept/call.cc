@@ -7,6 +7,8 @@
 
 #include "client/guest/program.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "signal_guard.hpp"
+#include "stop_requests.hpp"
 #include "upkeep.hpp"
 
 namespace weir::supervisor {
@@ -16,6 +18,8 @@ namespace {
 constexpr Duration signal_delay = 20ms;
 /// A restart gives up its place in the queue for tokens, so one that has gained nothing is left longer each time.
 constexpr unsigned most_doublings = 10;
+/// A traced process is closed to debuggers, so one whose calls wait only briefly is spared.
+constexpr Duration wait_worth_tracing = 100ms;
 
 /// The same for a call that is restarted, and for a copy that goes on after a short count.
 uint64_t key_of(const seccomp_data& data, const CallShape& shape) {
@@ -53,10 +57,17 @@ Bytes bytes_to_free(Call& call, Op op) {
 
 }  // namespace
 
-Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, Instant now)
-    : listener_{listener}, slot_{slot}, task_{task}, shape_{shape}, key_{key_of(slot.notification.data, shape)} {
+Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now)
+    : listener_{listener},
+      slot_{slot},
+      task_{task},
+      shape_{shape},
+      guard_{guard},
+      key_{key_of(slot.notification.data, shape)},
+      began_at_{task.credit.call == key_ ? task.credit.began_at : now},
+      next_look_{now + signal_delay} {
   const unsigned doublings = task.credit.call == key_ ? std::min(task.credit.idle_restarts, most_doublings) : 0;
-  next_look_ = now + signal_delay * (1U << doublings);
+  patient_until_ = now + signal_delay * (1U << doublings);
 }
 
 bool Call::is_abandoned() const {
@@ -64,13 +75,25 @@ bool Call::is_abandoned() const {
   return TEMP_FAILURE_RETRY(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id)) != 0;
 }
 
-bool Call::has_run_out() {
+bool Call::must_make_way() {
   if (is_abandoned()) return true;
   const Instant now = machine_clock().now();
-  if (!is_restartable_ || now < next_look_) return false;
+  if (now < next_look_) return false;
   next_look_ = now + signal_delay;
-  return task_.is_holding_up_a_signal();
+  const SignalState signals = task_.signals();
+  const bool is_stopping = (signals.pending & signals.handled_stops) != 0;
+  if (is_stopping) note_stop_request(static_cast<pid_t>(task_.caller().pid));
+  // Only a tracer learns of a signal that another thread takes.
+  if (signals.handled_stops != 0 && signals.has_other_threads && now - began_at_ >= wait_worth_tracing) {
+    guard_.protect(task_);
+  }
+  return is_restartable_ && signals.is_held_up && (is_stopping || now >= patient_until_);
 }
+
+/// A copy that is under way cannot be restarted, so a hurried one is finished before the handler runs.
+bool Call::has_run_out() { return must_make_way() && (slot_.moved == 0 || !is_hurried() || is_abandoned()); }
+
+bool Call::is_hurried() { return has_stop_request_since(static_cast<pid_t>(task_.caller().pid), began_at_); }
 
 Reply Call::admit(Charge& charge, Bill& bill, uint64_t item) {
   // A handler's own calls come between the two tries, and leave the credit alone.
@@ -78,7 +101,7 @@ Reply Call::admit(Charge& charge, Bill& bill, uint64_t item) {
   const Credit earlier = is_resumed ? std::exchange(task_.credit, {}) : Credit{};
   bill.paid = std::min(earlier.paid, bill.total.bytes);
   if (!charge.admit(bill)) {
-    task_.credit = {key_, item, bill.paid, bill.paid > earlier.paid ? 0 : earlier.idle_restarts + 1};
+    task_.credit = {key_, item, bill.paid, bill.paid > earlier.paid ? 0 : earlier.idle_restarts + 1, began_at_};
     return -restart;
   }
   return charge.refusal() != 0 ? Reply{-charge.refusal()} : proceed;

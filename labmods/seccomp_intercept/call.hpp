@@ -24,9 +24,11 @@ struct alignas(128) Slot {
   std::atomic<int64_t> moved;
 };
 
+class SignalGuard;
+
 class Call final : public Patience {
  public:
-  Call(int listener, Slot& slot, Task& task, const CallShape& shape, Instant now);
+  Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now);
 
   [[nodiscard]] Task& task() const { return task_; }
   [[nodiscard]] const CallShape& shape() const { return shape_; }
@@ -39,7 +41,10 @@ class Call final : public Patience {
 
   /// Whether the thread has been killed.
   [[nodiscard]] bool is_abandoned() const;
+  /// Whether the call is to end, or to be restarted, so that a signal can be delivered.
+  bool must_make_way();
   bool has_run_out() override;
+  bool is_hurried() override;
   /// From here on the call cannot be restarted, or can again, so it waits whatever signals come.
   void set_restartable(bool is_restartable) { is_restartable_ = is_restartable; }
 
@@ -55,8 +60,12 @@ class Call final : public Patience {
   Slot& slot_;
   Task& task_;
   const CallShape& shape_;
+  SignalGuard& guard_;
   uint64_t key_;
+  Instant began_at_;
   Instant next_look_;
+  /// Until then it makes way only for a signal that stops the program.
+  Instant patient_until_;
   bool is_restartable_ = true;
 };
 

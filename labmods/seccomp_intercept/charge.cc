@@ -3,6 +3,7 @@
 #include "client/guest/control_call.hpp"
 #include "client/guest/queues.hpp"
 #include "runtime/base/machine_clock.hpp"
+#include "runtime/queued/hurrying.hpp"
 #include "turns.hpp"
 
 namespace weir::supervisor {
@@ -92,7 +93,7 @@ BriefDescriptor Charge::ask_for_queue(const guest::MappedStack& stack, TaskQueue
     if (!queue.refused_since) queue.refused_since = now();
     if (now() - *queue.refused_since >= task_.timeout()) return segment;
     sleep(std::atomic<uint32_t>{0}, 0, Instant::max());
-    if (has_given_up_) return segment;
+    if (has_given_up_ || is_hurried()) return segment;
   }
 }
 
@@ -109,7 +110,7 @@ TaskQueue* Charge::queue_to(guest::MappedStack& stack) {
   if (now() < queue.given_up_until) return nullptr;
   const size_t size = Rings::buffers_offset(1) + guest::Queues::text_size;
   const BriefDescriptor segment = ask_for_queue(stack, queue);
-  if (has_given_up_) return nullptr;
+  if (has_given_up_ || (!segment && is_hurried())) return nullptr;
   std::byte* memory = segment ? guest::map_memory(size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
   if (memory == nullptr) {
     give_up_on(stack, queue);
@@ -144,9 +145,13 @@ int64_t Charge::ask(const Grant& grant, Cost due) {
   queue->end.push(description);
   queue->end.ring();
 
-  ClientEnd::Wait wait{};
-  while ((wait = queue->end.wait(longest_sleep, task_.timeout())) == ClientEnd::Wait::not_yet) {
+  ClientEnd::Wait wait = ClientEnd::Wait::not_yet;
+  while (!is_hurried() && (wait = queue->end.wait(longest_sleep, task_.timeout())) == ClientEnd::Wait::not_yet) {
     if ((has_given_up_ = patience_.has_run_out())) break;
+  }
+  if (!has_given_up_ && wait == ClientEnd::Wait::not_yet) {
+    wait = wait_or_hurry(
+        queue->end, 0, true, task_.timeout(), [](bool /*has_waited*/) { return true; }, ClientEnd::sleep_on);
   }
   if (wait != ClientEnd::Wait::ready) queue->close();
   if (wait == ClientEnd::Wait::runtime_gone) {

@@ -11,6 +11,8 @@ class Patience {
  public:
   /// Asked whenever the charge has to wait, and then at least every 25 ms.
   virtual bool has_run_out() = 0;
+  /// Whether the program has been told to stop, so that the charge is to go ahead unpaid.
+  virtual bool is_hurried() = 0;
 
  protected:
   ~Patience() = default;
@@ -46,6 +48,7 @@ class Charge final : public Waiter {
   Instant now() override;
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
   bool namespace_changed() override { return has_given_up_ || task_.attachment().stacks.epoch() != epoch_; }
+  bool is_hurried() override { return patience_.is_hurried(); }
 
   void bind();
   void unbind();

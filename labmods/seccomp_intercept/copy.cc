@@ -148,7 +148,7 @@ class Copy {
       const int64_t result = is_sendfile_ ? system_call(SYS_sendfile, to, from, from_.offset_argument(), size)
                                           : system_call(call_.shape().number, from, from_.offset_argument(), to,
                                                         to_.offset_argument(), size, call_.argument(5));
-      if (result == -EINTR && call_.has_run_out()) return -restart_or_interrupt;
+      if (result == -EINTR && call_.must_make_way()) return -restart_or_interrupt;
       if (result == -EINTR) continue;
       for (const End* end : {&from_, &to_}) {
         if (result <= 0 || end->offset_address == 0) continue;

@@ -39,7 +39,8 @@ std::string interposer_path() {
 /// Stops the processes when the charge first has to wait, and lets them go on when it ends, however it does.
 class Pause final : public Patience {
  public:
-  explicit Pause(std::span<const pid_t> processes) : processes_{processes} {}
+  /// `task` is the first of `processes`.
+  Pause(const Task& task, std::span<const pid_t> processes) : task_{task}, processes_{processes} {}
   Pause(const Pause&) = delete;
   Pause& operator=(const Pause&) = delete;
   ~Pause() {
@@ -52,12 +53,19 @@ class Pause final : public Patience {
     return ::poll(&socket, 1, 0) > 0;
   }
 
+  /// A stopped process acts on no signal but SIGKILL, with a handler or without.
+  bool is_hurried() override {
+    const SignalState signals = has_stopped_ ? task_.signals() : SignalState{};
+    return (signals.pending & signals.heeded_stops) != 0;
+  }
+
  private:
   void signal_all(int signal) const {
     for (size_t index = 0; index < processes_.size() && processes_[index] > 0; ++index)
       ::kill(processes_[index], signal);
   }
 
+  const Task& task_;
   std::span<const pid_t> processes_;
   bool has_stopped_ = false;
 };
@@ -112,7 +120,7 @@ int pace() {
     task.refresh(machine_clock().now());
     const Side side{{order.path.data(), ::strnlen(order.path.data(), order.path.size())}, order.op};
     {
-      Pause pause{order.processes};
+      Pause pause{task, order.processes};
       Charge charge{task, pause, {&side, 1}, order.bytes};
       Bill bill{.total = {.bytes = order.bytes}};
       if (charge.admit(bill) && charge.refusal() == 0) charge.finish(bill, static_cast<int64_t>(order.bytes.count));

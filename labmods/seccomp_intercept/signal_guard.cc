@@ -10,6 +10,8 @@
 
 #include <csignal>
 
+#include "runtime/inline/stop_signals.hpp"
+#include "stop_requests.hpp"
 #include "turns.hpp"
 
 namespace weir::supervisor {
@@ -85,10 +87,19 @@ void restart_if_cut_off(pid_t thread) {
   system_call(SYS_ptrace, PTRACE_POKEUSER, thread, offsetof(user_regs_struct, rax), -long{restart});
 }
 
+void note_if_handled(pid_t thread, int stop_signal) {
+  Task task{thread};
+  task.look_in_silence();
+  if ((task.signals().handled_stops >> (stop_signal - 1) & 1U) != 0) {
+    note_stop_request(static_cast<pid_t>(task.caller().pid));
+  }
+}
+
 void resume(pid_t thread, int status) {
   const int event = status >> 16;
   const int signal = WSTOPSIG(status);
   if (event == 0) restart_if_cut_off(thread);
+  if (event == 0 && is_stop_signal(signal)) note_if_handled(thread, signal);
   long request = event == PTRACE_EVENT_EXEC ? PTRACE_DETACH : PTRACE_CONT;
   // Job control: it stays stopped until it is sent SIGCONT.
   if (event == PTRACE_EVENT_STOP && signal != SIGTRAP) request = PTRACE_LISTEN;
@@ -97,7 +108,7 @@ void resume(pid_t thread, int status) {
 
 }  // namespace
 
-SignalGuard::SignalGuard() : bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {}
+SignalGuard::SignalGuard(Record& record) : record_{record}, bell_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {}
 
 Reply SignalGuard::serve(Call& call) {
   Task& task = call.task();
@@ -105,9 +116,20 @@ Reply SignalGuard::serve(Call& call) {
   const std::optional<KernelSigaction> action = task.read<KernelSigaction>(call.argument(1));
   // 0 and 1 are SIG_DFL and SIG_IGN.
   if (!action || action->handler <= 1 || (action->flags & SA_RESTART) != 0) return proceed;
-  protect(static_cast<pid_t>(task.caller().pid));
-  task.is_guarded = true;
+  protect(task);
   return proceed;
+}
+
+void SignalGuard::protect(Task& task) {
+  if (std::exchange(task.is_guarded, true)) return;
+  const auto process = static_cast<pid_t>(task.caller().pid);
+  protect(process);
+  record_[task.caller().pid % record_.size()] = process;
+}
+
+void SignalGuard::forget(const Task& task) {
+  auto process = static_cast<pid_t>(task.caller().pid);
+  record_[task.caller().pid % record_.size()].compare_exchange_strong(process, 0);
 }
 
 void SignalGuard::protect(pid_t process) {

@@ -33,8 +33,7 @@ struct Journal {
   guest::Filter kind;
   std::atomic<uint32_t> slot_count;
   RingLayouts layouts;
-  /// Processes that the guard traces: tracing ends with the supervisor. 0 is none.
-  std::array<std::atomic<pid_t>, 1024> guarded;
+  SignalGuard::Record guarded;
   /// One for each thread, and so for each call that can wait at once.
   std::array<Slot, 4096> slots;
 };
@@ -123,11 +122,11 @@ class Supervisor {
     const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
     const std::scoped_lock lock{task->mutex};
     task->refresh(now);
-    Call call{listener_, slot, *task, *shape, now};
+    Call call{listener_, slot, *task, *shape, guard_, now};
     if (shape->family == CallShape::Family::exec) {
       // Whichever thread execs goes on under the number of the first.
       task_of(static_cast<pid_t>(task->caller().pid))->expect_exec();
-      note_guarded(*task, false);
+      guard_.forget(*task);
       return serve_exec(call);
     }
     if (!task->attachment().is_governed) return proceed;
@@ -136,19 +135,9 @@ class Supervisor {
       case CallShape::Family::named: return serve_named(call);
       case CallShape::Family::aio: return serve_aio(call);
       case CallShape::Family::ring: return rings_.serve(call);
-      case CallShape::Family::sigaction:
-        guard_.serve(call);
-        if (task->is_guarded) note_guarded(*task, true);
-        return proceed;
+      case CallShape::Family::sigaction: return guard_.serve(call);
       default: return serve_transfer(call);
     }
-  }
-
-  void note_guarded(const Task& task, bool is_guarded) {
-    auto process = static_cast<pid_t>(task.caller().pid);
-    std::atomic<pid_t>& entry = journal_.guarded[task.caller().pid % journal_.guarded.size()];
-    if (is_guarded) entry = process;
-    if (!is_guarded) entry.compare_exchange_strong(process, 0);
   }
 
   std::shared_ptr<Task> task_of(pid_t thread) {
@@ -206,7 +195,7 @@ class Supervisor {
   std::mutex tasks_mutex_;
   std::unordered_map<pid_t, std::shared_ptr<Task>> tasks_;
   RingTable rings_;
-  SignalGuard guard_;
+  SignalGuard guard_{journal_.guarded};
 };
 
 /// The program's limits and dispositions are no guide to the supervisor's.

@@ -11,6 +11,7 @@
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
 #include "client/guest/queues.hpp"
+#include "runtime/inline/stop_signals.hpp"
 #include "turns.hpp"
 
 namespace weir::supervisor {
@@ -294,10 +295,17 @@ uint64_t Task::vector_size(uint64_t address, uint64_t count) {
 
 /// The wait begins as an interruptible sleep, and turns into a killable one, state D, only when a signal wakes this
 /// very thread. The kernel is then sure to look at the call's result for a restart.
-bool Task::is_holding_up_a_signal() const {
+SignalState Task::signals() const {
   const std::string status = contents("status");
-  const uint64_t pending = number_in(field(status, "SigPnd:"), 16) | number_in(field(status, "ShdPnd:"), 16);
-  return field(status, "State:").starts_with('D') && (pending & ~number_in(field(status, "SigBlk:"), 16)) != 0;
+  const auto mask = [&](std::string_view name) { return number_in(field(status, name), 16); };
+  uint64_t stops = 0;
+  for (const int signal : stop_signals) stops |= 1ULL << (signal - 1);
+  const uint64_t pending = (mask("SigPnd:") | mask("ShdPnd:")) & ~mask("SigBlk:");
+  return {.pending = pending,
+          .handled_stops = stops & mask("SigCgt:"),
+          .heeded_stops = stops & ~mask("SigIgn:"),
+          .is_held_up = pending != 0 && field(status, "State:").starts_with('D'),
+          .has_other_threads = number_in(field(status, "Threads:")) > 1};
 }
 
 void Task::say(std::string_view message) const {

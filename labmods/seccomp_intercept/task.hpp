@@ -43,6 +43,21 @@ struct Credit {
   Bytes paid{};
   /// How often in a row it has made way without paying anything.
   unsigned idle_restarts = 0;
+  /// Of its first try.
+  Instant began_at{};
+};
+
+/// A thread's signals at this moment. Each mask has bit N - 1 for signal N.
+struct SignalState {
+  /// Those that are not blocked.
+  uint64_t pending = 0;
+  /// Of SIGINT, SIGTERM and SIGQUIT, those that have a handler.
+  uint64_t handled_stops = 0;
+  /// Of the same three, those that are not ignored.
+  uint64_t heeded_stops = 0;
+  /// A signal has woken the thread from its wait for the supervisor, and is now held up by that wait.
+  bool is_held_up = false;
+  bool has_other_threads = false;
 };
 
 /// A queue to a queued stack; unmapping it closes it.
@@ -106,8 +121,7 @@ class Task {
   /// The bytes in so many iovecs.
   uint64_t vector_size(uint64_t address, uint64_t count);
 
-  /// Whether a signal has woken the thread from its wait for the supervisor, and is now held up by that wait.
-  [[nodiscard]] bool is_holding_up_a_signal() const;
+  [[nodiscard]] SignalState signals() const;
 
   /// Writes a line to the thread's own standard error.
   void say(std::string_view message) const;

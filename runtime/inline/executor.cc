@@ -5,8 +5,9 @@
 namespace weir {
 namespace {
 
-/// A waiter looks around this often even when nobody wakes it: the runtime may have died, or been replaced.
-constexpr Duration longest_pause = 1s;
+/// A waiter looks around this often even when nobody wakes it: the runtime may have been replaced, or another thread
+/// may have handled a signal.
+constexpr Duration longest_pause = 250ms;
 /// A wait is counted when a sleep ends, and that is how a controller learns that a channel wants more.
 constexpr Duration longest_sleep = 25ms;
 
@@ -39,6 +40,10 @@ class Round {
       if (passage.request().resumed() && (!stack.is_current() || waiter_.namespace_changed())) return End::stale;
       const Verdict verdict = passage.advance(waiter_);
       if (verdict.action == Verdict::Action::grant) return End::granted;
+      if (waiter_.is_hurried()) {
+        bill_.is_waived = bill_.has_waited = true;
+        return End::redo;
+      }
 
       const bool has_shrunk = shrink_bill();
       if (verdict.action == Verdict::Action::divide) instalment_ = std::max(1_B, Bytes{verdict.argument});
@@ -77,7 +82,7 @@ class Round {
 
 bool admit(std::span<Passage> passages, Bill& bill, Waiter& waiter) {
   Bytes instalment = bill.total.bytes;
-  for (;;) {
+  while (!bill.is_waived) {
     const Bytes owed = bill.total.bytes - bill.paid;
     const bool is_last = instalment >= owed;
     const Cost due = is_last ? Cost{owed, bill.total.calls} : Cost{instalment, 0};
@@ -88,6 +93,10 @@ bool admit(std::span<Passage> passages, Bill& bill, Waiter& waiter) {
       if (is_last) return true;
     }
   }
+  for (Passage& passage : passages.first(bill.is_in_arrears ? 0 : passages.size())) {
+    passage.skip_limits({bill.total.bytes - bill.paid, bill.total.calls}, waiter);
+  }
+  return true;
 }
 
 Bytes finish(std::span<Passage> passages, const Bill& bill, int64_t result, Clock& clock) {
@@ -96,7 +105,7 @@ Bytes finish(std::span<Passage> passages, const Bill& bill, int64_t result, Cloc
   const Bytes moved{has_moved ? static_cast<uint64_t>(result) : 0};
   const Bytes covered = std::min(moved, bill.paid);
   for (Passage& passage : passages) passage.finish(clock, result, bill.paid - covered);
-  return moved - covered;
+  return bill.is_waived ? 0_B : moved - covered;
 }
 
 }  // namespace weir

@@ -16,6 +16,8 @@ class Waiter : public Clock {
   virtual Bytes expected_bytes(Bytes asked) { return asked; }
   /// Whether the call's list of stacks is out of date.
   virtual bool namespace_changed() { return false; }
+  /// Whether the program has been told to stop since the call began. The call then waits no longer.
+  virtual bool is_hurried() { return false; }
 
  protected:
   ~Waiter() = default;
@@ -28,6 +30,8 @@ struct Bill {
   bool is_in_arrears = false;
   Bytes paid{};
   bool has_waited = false;
+  /// The call was hurried: it is counted, and no limit hears of the rest.
+  bool is_waived = false;
 };
 
 /// Pays `bill` in every passage: several when limits add up, and for the two sides of a copy.

@@ -34,6 +34,7 @@ void Passage::restart(Cost due, bool is_instalment) {
   sizes_ = {};
   at_ = ModuleIndex{0};
   is_instalment_ = is_instalment;
+  skips_limits_ = false;
   visited_count_ = 0;
 }
 
@@ -44,6 +45,7 @@ Verdict Passage::advance(Clock& clock) {
     const Hooks& hooks = *stack_->hooks[module];
     at_ = stack_->shape->modules[module].next;
     if (is_instalment_ && hooks.role != Role::classifies && hooks.role != Role::limits) continue;
+    if (skips_limits_ && hooks.role == Role::limits) continue;
 
     const Verdict verdict = with_context(
         host, module, [&](void* object, Context& context) { return hooks.submit(object, request_, context); });
@@ -57,6 +59,16 @@ Verdict Passage::advance(Clock& clock) {
     if (verdict.next != no_module) at_ = verdict.next;
   }
   return grant();
+}
+
+void Passage::skip_limits(Cost due, Clock& clock) {
+  restart(due, false);
+  skips_limits_ = true;
+  // A classifier may hold a caller that matches no rule.
+  while (advance(clock).action != Verdict::Action::grant) {
+    at_ = stack_->shape->modules[static_cast<size_t>(at_)].next;
+    request_.is_resumed = false;
+  }
 }
 
 void Passage::withdraw(Clock& clock) {

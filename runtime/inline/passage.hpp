@@ -17,6 +17,8 @@ class Passage {
   void restart(Cost due, bool is_instalment);
   /// Runs modules until the request is granted, or one of them says to resume or to divide.
   Verdict advance(Clock& clock);
+  /// Instead of `restart` and `advance`: grants the request at once. It is classified, and takes nothing from a limit.
+  void skip_limits(Cost due, Clock& clock);
   /// Undoes all since the restart.
   void withdraw(Clock& clock);
   /// Tells the modules the result, gives back the bytes that were paid for and did not move, and counts.
@@ -52,6 +54,7 @@ class Passage {
   SizeRange sizes_;
   ModuleIndex at_;
   bool is_instalment_;
+  bool skips_limits_;
   uint8_t visited_count_;
   std::array<Visit, max_modules> visited_;
   alignas(8) std::array<std::byte, scratch_bytes> scratch_;
