@@ -17,6 +17,7 @@ install(TARGETS weir EXPORT weir-targets)
 
 # All that runs inside a governed program, but for the wrappers and the modules.
 file(GLOB guest_sources CONFIGURE_DEPENDS guest/*.cc ../runtime/inline/*.cc)
-add_library(weir_guest_client STATIC ${guest_sources} ../runtime/base/machine_clock.cc ../runtime/base/symbols.cc)
+add_library(weir_guest_client STATIC ${guest_sources} ../runtime/base/machine_clock.cc ../runtime/base/symbols.cc
+            ../runtime/base/symbol_table.cc)
 weir_guest(weir_guest_client)
 target_include_directories(weir_guest_client PUBLIC ${PROJECT_SOURCE_DIR})

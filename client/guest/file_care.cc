@@ -56,7 +56,8 @@ void FileCare::forget() {
 /// Where the kernel will not say, as for a descriptor that cannot read, the pages count as cached and are left alone.
 [[gnu::noinline]] void FileCare::survey(int descriptor, Range range) {
   constexpr uint64_t chunk_size = pages_per_chunk * page_size;
-  const uint64_t end = chunks_ != nullptr ? std::min(range.end, old_pages_ * page_size) : 0;
+  const uint64_t end =
+      chunks_ != nullptr && may_call(OptionalCall::mincore) ? std::min(range.end, old_pages_ * page_size) : 0;
   for (uint64_t index = range.start / chunk_size; index * chunk_size < end; ++index) {
     Chunk& chunk = chunks_[index];
     if (std::exchange(chunk.is_surveyed, true)) continue;

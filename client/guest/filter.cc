@@ -9,6 +9,8 @@
 #include <cerrno>
 #include <csignal>
 
+#include "client/guest/probe.hpp"
+
 namespace weir::guest {
 namespace {
 
@@ -42,20 +44,11 @@ long uninterrupted(long number, Arguments... arguments) {
   for (int stream = 0; stream < service_socket; ++stream) {
     system_call(SYS_dup2, null >= 0 ? null : service_socket, stream);
   }
-  system_call(SYS_close_range, service_socket + 1, ~0U, 0);
+  close_from(service_socket + 1);
   system_call(SYS_chdir, "/");
   const std::array<const char*, 3> words{path, role, nullptr};
   system_call(SYS_execve, path, words.data(), environment);
   for (;;) system_call(SYS_exit_group, 1);
-}
-
-/// After unshare(CLONE_NEWPID) the next child is process 1 of the namespace, and that must be the program's own.
-bool may_have_children() {
-  FixedText<64> own;
-  FixedText<64> theirs;
-  read_link("/proc/self/ns/pid", own);
-  read_link("/proc/self/ns/pid_for_children", theirs);
-  return own.view() == theirs.view();
 }
 
 }  // namespace
@@ -99,12 +92,19 @@ BriefDescriptor start_service(const Heritage& heritage, const char* role) {
 }
 
 std::string_view obstacle_to_filtering() {
+  if (!has_own_proc()) return "seccomp notification needs the /proc of this pid namespace";
+  if (is_next_child_process_one()) return "a supervisor would become process 1 of its new pid namespace";
   // The kernel looks at the flags before it looks for the program.
-  const long result = system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, filter_flags, nullptr);
+  const auto ask = [] { return system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, filter_flags, nullptr); };
+  const long result = survives([&] { ask(); }) ? ask() : -EPERM;
   if (result == -EINVAL) return "seccomp notification needs Linux 5.19 or later";
   if (result != -EFAULT) return "seccomp notification is forbidden here";
-  if (!has_own_proc()) return "seccomp notification needs the /proc of this pid namespace";
-  return may_have_children() ? "" : "a supervisor would become process 1 of its new pid namespace";
+  const auto try_supervisors_calls = [] {
+    try_calls({SYS_socketpair, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_setpgid, SYS_prlimit64,
+               SYS_memfd_create, SYS_ftruncate, SYS_eventfd2, SYS_pipe2, SYS_poll, SYS_ioctl, SYS_kill, SYS_tkill,
+               SYS_readlinkat});
+  };
+  return survives(try_supervisors_calls) ? "" : "a seccomp filter above Weir forbids calls that its supervisor needs";
 }
 
 std::string_view install_filter(const sock_fprog& program, Filter kind, const Heritage& heritage) {

@@ -4,7 +4,10 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
+#include <atomic>
+#include <cerrno>
 #include <utility>
 
 #include "client/guest/fixed_text.hpp"
@@ -39,9 +42,61 @@ inline BriefDescriptor open_briefly(const char* path, int flags, int directory =
   return BriefDescriptor{system_call(SYS_openat, directory, path, flags | O_CLOEXEC)};
 }
 
-/// The call that glibc's own fstat makes, so that a seccomp filter is likely to allow it.
+/// Calls that Weir can do without. A service's seccomp filter may kill whoever makes one.
+enum class OptionalCall : uint8_t {
+  statx,
+  openat2,
+  mincore,
+  close_range,
+  pidfd_getfd,
+  process_vm,
+  ptrace,
+  timer_create
+};
+
+/// A bit for each OptionalCall that is known not to kill this process. The call may still fail.
+inline constinit std::atomic<uint32_t> safe_calls{0};
+
+inline bool may_call(OptionalCall call) {
+  return (safe_calls.load(std::memory_order_relaxed) >> static_cast<unsigned>(call) & 1U) != 0;
+}
+
+enum class Freshness : uint8_t {
+  /// What the kernel has cached. No server is asked.
+  cached,
+  /// A server is asked if the cached size has expired.
+  current_size,
+};
+
+/// As fstatat, but with no times and no group: before NFS gives a file's times, it writes the file's dirty pages out.
+inline bool status_at(int directory, const char* path, struct stat& status, Freshness freshness, int flags = 0) {
+  constexpr unsigned wanted = STATX_TYPE | STATX_MODE | STATX_NLINK | STATX_UID | STATX_INO | STATX_SIZE | STATX_BLOCKS;
+  flags |= AT_EMPTY_PATH;
+  struct statx found {};
+  const int sync = freshness == Freshness::cached ? AT_STATX_DONT_SYNC : 0;
+  const long result =
+      may_call(OptionalCall::statx) ? system_call(SYS_statx, directory, path, flags | sync, wanted, &found) : -ENOSYS;
+  // This is the call that glibc's own fstat makes, so a seccomp filter is likely to allow it.
+  if (result == -ENOSYS || result == -EPERM) return system_call(SYS_newfstatat, directory, path, &status, flags) == 0;
+  if (result != 0) return false;
+  status.st_dev = makedev(found.stx_dev_major, found.stx_dev_minor);
+  status.st_ino = found.stx_ino;
+  status.st_mode = found.stx_mode;
+  status.st_nlink = found.stx_nlink;
+  status.st_uid = found.stx_uid;
+  status.st_size = static_cast<off_t>(found.stx_size);
+  status.st_blocks = static_cast<blkcnt_t>(found.stx_blocks);
+  return true;
+}
+
 inline bool status_of(int descriptor, struct stat& status) {
-  return system_call(SYS_newfstatat, descriptor, "", &status, AT_EMPTY_PATH) == 0;
+  return status_at(descriptor, "", status, Freshness::cached);
+}
+
+inline void close_from(int first) {
+  constexpr int most_to_try = 65536;
+  if (may_call(OptionalCall::close_range) && system_call(SYS_close_range, first, ~0U, 0) == 0) return;
+  for (int descriptor = first; descriptor < most_to_try; ++descriptor) system_call(SYS_close, descriptor);
 }
 
 /// Null on failure.

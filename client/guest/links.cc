@@ -46,6 +46,7 @@ bool Links::parse_link(std::string_view fields) {
     if (key == "v") link.is_understood = value == link_version;
     if (key == "dir") link.directory = value;
     if (key == "owner") link.owner = number_in<uint32_t>(value);
+    if (key == "safe") link.safe_calls = number_in<uint32_t>(value);
     if (key == "socket") link.socket = value;
     if (key == "token") link.token = value;
     if (key == "run") link.run = value;

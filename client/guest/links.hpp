@@ -44,6 +44,8 @@ struct Link {
   bool is_watched;
   Interception interception;
   uint32_t owner;
+  /// What `weir run` has found for guest::safe_calls; 0 if it is not known.
+  uint32_t safe_calls;
   /// The stack that governs `paths` in place of its own directory, and alone; 0 if each governs its own.
   uint64_t bound_stack;
   std::string_view directory;

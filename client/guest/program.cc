@@ -17,11 +17,16 @@ namespace {
 /// As deep as the kernel goes.
 constexpr int most_interpreters = 5;
 
-/// The start of a file, which in practice holds all that is looked at here.
+/// A page of a file. The first holds, in practice, the program headers and the notes.
 class Head {
  public:
-  explicit Head(int file)
-      : size_{static_cast<size_t>(std::max(0L, system_call(SYS_pread64, file, &bytes_, 4096, 0)))} {}
+  static constexpr size_t capacity = 4096;
+
+  explicit Head(int file, uint64_t offset = 0) { load(file, offset); }
+
+  void load(int file, uint64_t offset) {
+    size_ = static_cast<size_t>(std::max(0L, system_call(SYS_pread64, file, &bytes_, capacity, offset)));
+  }
 
   [[nodiscard]] std::string_view text(uint64_t offset = 0, uint64_t length = UINT64_MAX) const {
     const std::string_view rest = tail_of({bytes_.data(), size_}, offset);
@@ -38,8 +43,8 @@ class Head {
   }
 
  private:
-  std::array<char, 4096> bytes_;
-  size_t size_;
+  std::array<char, capacity> bytes_;
+  size_t size_ = 0;
 };
 
 /// The loader ignores LD_PRELOAD when exec gives a program rights that its parent lacks.
@@ -63,7 +68,31 @@ std::string_view obstacle_in_rights(int file, const struct stat& status) {
   return gains_nothing ? std::string_view{} : obstacle;
 }
 
-void inspect_elf(const Head& head, Inspection& inspection) {
+/// For a Go program that was linked with no build id, as reproducible builds are. It still has a section of build
+/// information, which is among the first of its writable data.
+[[gnu::noinline]] bool has_go_build_information(int file, const Head& head) {
+  constexpr std::string_view magic = "\xff Go buildinf:";
+  constexpr uint64_t most_searched = 1U << 20U;
+  const auto header = head.read<Elf64_Ehdr>(0);
+  if (header.e_shnum != 0 && header.e_shstrndx < header.e_shnum) {
+    Head page{file, header.e_shoff + header.e_shstrndx * sizeof(Elf64_Shdr)};
+    const auto names = page.read<Elf64_Shdr>(0);
+    page.load(file, names.sh_offset);
+    const std::string_view text = page.text(0, names.sh_size);
+    return text.find(".go.buildinfo") != std::string_view::npos || text.find(".gopclntab") != std::string_view::npos;
+  }
+  for (uint64_t index = 0; index < header.e_phnum; ++index) {
+    const auto part = head.read<Elf64_Phdr>(header.e_phoff + index * sizeof(Elf64_Phdr));
+    if (part.p_type != PT_LOAD || (part.p_flags & PF_W) == 0) continue;
+    // It is aligned to 16 bytes, so it lies within one page.
+    for (uint64_t at = 0; at < std::min(part.p_filesz, most_searched); at += Head::capacity) {
+      if (Head{file, part.p_offset / 16 * 16 + at}.text().find(magic) != std::string_view::npos) return true;
+    }
+  }
+  return false;
+}
+
+void inspect_elf(int file, const struct stat& status, const Head& head, Inspection& inspection) {
   const auto header = head.read<Elf64_Ehdr>(0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
     inspection.obstacle =
@@ -72,6 +101,9 @@ void inspect_elf(const Head& head, Inspection& inspection) {
     return;
   }
   constexpr std::string_view go_build_note{"\4\0\0\0Go\0\0", 8};
+  // Go's runtime alone is larger, so other small programs are spared the search.
+  constexpr off_t least_go_size = 512 << 10;
+  bool is_go = false;
   // The loader itself names no loader, and does preload.
   bool is_dynamic =
       base_name(inspection.culprit.view()).starts_with("ld-linux") || base_name(inspection.culprit.view()) == "ld.so";
@@ -84,11 +116,13 @@ void inspect_elf(const Head& head, Inspection& inspection) {
       inspection.rejects_interposer = true;
       return;
     }
-    if (part.p_type == PT_NOTE && content.find(go_build_note) != std::string_view::npos) {
-      inspection.obstacle = "it is a Go program, which calls the kernel directly";
-    }
+    is_go = is_go || (part.p_type == PT_NOTE && content.find(go_build_note) != std::string_view::npos);
   }
-  if (!is_dynamic) inspection.obstacle = "it is statically linked";
+  if (!is_dynamic) {
+    inspection.obstacle = "it is statically linked";
+  } else if (is_go || (status.st_size >= least_go_size && has_go_build_information(file, head))) {
+    inspection.obstacle = "it is a Go program, which calls the kernel directly";
+  }
 }
 
 /// Returns the file's interpreter in `inspection.culprit`, and true, if it is a script.
@@ -108,7 +142,7 @@ bool inspect_file(int directory, const char* path, Inspection& inspection) {
     inspection.culprit << take_until(line, " \t\n");
     return true;
   }
-  if (head.text().starts_with(ELFMAG)) inspect_elf(head, inspection);
+  if (head.text().starts_with(ELFMAG)) inspect_elf(file, status, head, inspection);
   inspection.bypasses_libc = !inspection.obstacle.empty() && !inspection.is_foreign;
   inspection.rights = obstacle_in_rights(file, status);
   if (inspection.obstacle.empty()) inspection.obstacle = inspection.rights;

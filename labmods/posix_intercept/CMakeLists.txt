@@ -8,4 +8,5 @@ set_target_properties(weir_intercept PROPERTIES LINKER_LANGUAGE C
 # Every segment is a mapping and some page faults at each exec, so there are as few as may be.
 target_link_options(weir_intercept PRIVATE LINKER:-z,defs LINKER:-z,now LINKER:-z,noseparate-code LINKER:-Bsymbolic
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_property(TARGET weir_intercept PROPERTY LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 install(TARGETS weir_intercept DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)

@@ -10,6 +10,7 @@
 
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
+#include "pointers.hpp"
 #include "runtime/base/symbols.hpp"
 #include "transfer.hpp"
 #include "upkeep.hpp"
@@ -54,7 +55,8 @@ bool tolerate(std::string_view obstacle) {
 
 uint64_t size_of(const guest::AsyncRequest& request) {
   uint64_t total = request.vector == 0 ? request.size : 0;
-  if (request.vector != 0 && request.size <= IOV_MAX) {
+  if (request.vector != 0 && request.size <= IOV_MAX &&
+      is_readable(reinterpret_cast<const iovec*>(request.vector), request.size * sizeof(iovec))) {
     for (const iovec& part : std::span{reinterpret_cast<const iovec*>(request.vector), request.size}) {
       total += std::min(part.iov_len, guest::largest_transfer);
     }
@@ -70,6 +72,10 @@ uint64_t size_of(const guest::AsyncRequest& request) {
     known_sizes[static_cast<unsigned>(descriptor) % known_sizes.size()] = is_regular ? status.st_size : INT64_MAX;
     if (is_regular) {
       const int64_t offset = request.offset >= 0 ? request.offset : system_call(SYS_lseek, descriptor, 0, SEEK_CUR);
+      // Another machine may have made the file longer, and nothing is paid afterwards.
+      if (guest::bytes_within(status.st_size, offset, size) < size) {
+        guest::status_at(descriptor, "", status, guest::Freshness::current_size);
+      }
       size = guest::bytes_within(status.st_size, offset, size);
     }
   }
@@ -91,7 +97,8 @@ uint64_t size_of(const guest::AsyncRequest& request) {
   uint64_t size = moves_data(request.op) ? size_of(request) : 0;
   if (request.op == Op::read && request.offset >= 0 && guest::bytes_within(file->size, request.offset, size) < size) {
     struct stat status {};
-    const bool is_known = system_call(SYS_stat, file->path.c_str(), &status) == 0 && S_ISREG(status.st_mode);
+    const bool is_known = guest::status_at(AT_FDCWD, file->path.c_str(), status, guest::Freshness::current_size) &&
+                          S_ISREG(status.st_mode);
     file->size = is_known ? status.st_size : INT64_MAX;
     size = guest::bytes_within(file->size, request.offset, size);
   }
@@ -159,17 +166,18 @@ void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring
 
 /// An int, so that the wrapper can jump here: a return is dear just after a system call.
 [[gnu::flatten]] int submit_to_kernel(aio_context_t context, long count, iocb* const* entries) {
-  if (!is_governing() || entries == nullptr || count <= 0) {
+  if (!is_governing() || count <= 0 || !is_readable(entries, sizeof(iocb*))) {
     return static_cast<int>(system_call(SYS_io_submit, context, count, entries));
   }
   const long prepaid = entries[0] == first_unsent ? unsent_count : 0;
   const StopCheck stop;
-  for (long index = prepaid; index < count && entries[index] != nullptr; ++index) {
+  for (long index = prepaid; index < count; ++index) {
+    if (!is_readable(entries + index, sizeof(iocb*)) || !is_readable(entries[index], sizeof(iocb))) break;
     guest::each_request(*entries[index], [&](const guest::AsyncRequest& request) { charge_request(request, stop); });
   }
   const long result = system_call(SYS_io_submit, context, count, entries);
   const long taken = result == -EAGAIN ? 0 : (result < 0 ? count : result);
-  first_unsent = taken < count ? entries[taken] : nullptr;
+  first_unsent = taken < count && is_readable(entries + taken, sizeof(iocb*)) ? entries[taken] : nullptr;
   unsent_count = std::max(count, prepaid) - taken;
   return static_cast<int>(result);
 }

@@ -10,7 +10,8 @@
 
 namespace weir::intercept {
 
-/// `stop` is that of the call which submits it. `ring` is the descriptor of the io_uring ring, if the request is in one.
+/// `stop` is that of the call which submits it. `ring` is the descriptor of the io_uring ring, if the request is in
+/// one.
 void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring = -1);
 
 /// Returns what the system call does: a count, or a negated errno.

@@ -81,6 +81,7 @@ File* writable_entry(int descriptor) {
 
 void File::reset(State new_state) {
   token.store(0, std::memory_order_relaxed);
+  is_verified.store(false, std::memory_order_relaxed);
   for (auto& route : routes)
     route.store(new_state == State::other ? route_free : route_unknown, std::memory_order_relaxed);
   state.store(new_state, std::memory_order_release);
@@ -122,12 +123,18 @@ void forget_files(unsigned first, unsigned last) {
   for (unsigned number = first; number <= last && number < files_end; ++number) forget_file(static_cast<int>(number));
 }
 
+bool read_descriptor_link(int descriptor, guest::PathText& path) {
+  guest::FixedText<40> link;
+  return guest::read_link((link << "/proc/self/fd/" << long{descriptor}).c_str(), path);
+}
+
 FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable_entry(descriptor)} {
   State state = file_ != nullptr ? file_->state.load(std::memory_order_acquire) : State::being_found;
   if (state >= State::named) return;
   if (state != State::unknown || !file_->state.compare_exchange_strong(state, State::being_found)) {
     file_ = &temporary_;
     temporary_.long_path = nullptr;
+    temporary_.is_verified = false;
     temporary_.state = State::being_found;
   }
   find(*file_);
@@ -143,9 +150,8 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
     state = State::holds_data;
   } else if (state == State::holds_data || state == State::directory) {
     constexpr std::string_view deleted = " (deleted)";
-    guest::FixedText<40> link;
     guest::PathText path;
-    if (!guest::read_link((link << "/proc/self/fd/" << long{descriptor_}).c_str(), path)) path << stand_in_path();
+    if (!read_descriptor_link(descriptor_, path)) path << stand_in_path();
     if (status.st_nlink == 0 && path.view().ends_with(deleted)) path.resize(path.size() - deleted.size());
     store_path(file, path.view(), &file != &temporary_);
     if (is_pseudo_file(path.view())) state = State::other;
@@ -170,6 +176,12 @@ bool FileLookup::verify(struct stat& status) {
   if (guest::status_of(descriptor_, status) && state_of(status) == State::holds_data) return true;
   if (file_->state == State::holds_data) file_->reset(State::unknown);
   return false;
+}
+
+bool FileLookup::verify() {
+  if (file_->is_verified && system_call(SYS_lseek, descriptor_, 0, SEEK_CUR) >= 0) return true;
+  struct stat status {};
+  return file_->is_verified = verify(status);
 }
 
 void FileLookup::set_route(Op op, RouteKey route) {

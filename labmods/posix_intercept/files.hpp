@@ -25,6 +25,8 @@ struct alignas(64) File {
 
   std::array<std::atomic<RouteKey>, 2> routes;  ///< By Op::read and Op::write.
   std::atomic<State> state;
+  /// The kernel has confirmed that it holds data.
+  std::atomic<bool> is_verified;
   uint16_t path_length;
   /// A page for paths that do not fit. It stays with the entry, so a thread that races with close reads no freed
   /// memory.
@@ -70,6 +72,9 @@ int remember_copy(int original, int copy);
 int forget_file(int descriptor);
 void forget_files(unsigned first, unsigned last);
 
+/// The path that /proc gives for it. False if there is no /proc.
+bool read_descriptor_link(int descriptor, guest::PathText& path);
+
 /// What a descriptor is. It asks the kernel only for what the table lacks, and adds that to the table where it may.
 class FileLookup {
  public:
@@ -85,6 +90,8 @@ class FileLookup {
   bool holds_data();
   /// Asks the kernel after all, as is worth doing before a wait. Returns false, and notes it, if the table was wrong.
   bool verify(struct stat& status);
+  /// The same for a caller that needs no size. After the first time, it only asks whether the file is seekable.
+  bool verify();
   void set_route(Op op, RouteKey route);
 
  private:

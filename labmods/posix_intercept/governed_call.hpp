@@ -2,7 +2,6 @@
 #pragma once
 
 #include <pthread.h>
-#include <sys/single_threaded.h>
 
 #include <cerrno>
 
@@ -16,7 +15,7 @@ inline int64_t result_or_errno(int64_t result) { return result < 0 ? -errno : re
 /// Makes `call` a point at which pthread_cancel acts, as the C library's blocking calls are.
 template <class Call>
 [[gnu::always_inline]] inline auto cancellably(Call call) {
-  if (__libc_single_threaded != 0) return call();
+  if (is_single_threaded()) return call();
   int type = 0;
   pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type);  // NOLINT(cert-pos47-c,concurrency-*): as glibc does
   const auto result = call();

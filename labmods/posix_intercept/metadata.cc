@@ -1,10 +1,10 @@
 #include "metadata.hpp"
 
-#include <linux/openat2.h>
-
+#include "deep_binding.hpp"
 #include "files.hpp"
 #include "governed_call.hpp"
 #include "paths.hpp"
+#include "pointers.hpp"
 #include "store_door.hpp"
 #include "upkeep.hpp"
 
@@ -41,7 +41,8 @@ constinit std::atomic<bool> may_ask_for_regular{true};
 }
 
 std::optional<long> call_on_target(Op op, Target target, FunctionRef<long()> call, bool is_last_resort) {
-  if (target.path != nullptr && *target.path != '\0') return call_on_name(op, target, call, is_last_resort);
+  if (target.path != nullptr && (!is_readable(target.path, 1) || *target.path != '\0'))
+    return call_on_name(op, target, call, is_last_resort);
   return call_on_path(op, FileLookup{target.descriptor}.path(), call, is_last_resort, target.stop);
 }
 
@@ -52,6 +53,16 @@ void remember_opened(int descriptor, std::string_view path, bool is_regular = fa
   } else {
     remember_file(descriptor, path, is_regular);
   }
+}
+
+/// The kernel knows where a new descriptor leads. Looking for links on the way there would ask the file's server again.
+bool find_opened_path(int descriptor, guest::PathText& path) {
+  constexpr std::string_view deleted = " (deleted)";
+  if (is_confined() || store::is_open()) return false;
+  const bool is_named_so = path.view().ends_with(deleted);
+  if (!read_descriptor_link(descriptor, path)) return false;
+  if (!is_named_so && path.view().ends_with(deleted)) path.resize(path.size() - deleted.size());
+  return true;
 }
 
 bool is_unnamed(int flags) { return (flags & O_TMPFILE) == O_TMPFILE; }
@@ -96,29 +107,53 @@ long govern_call(Op op, Target target, Target other, FunctionRef<long()> call) {
   return result ? *result : govern_call(op, other, call);
 }
 
+void charge(Op op, Target target) {
+  // The call is made even if a module refuses it.
+  const int saved_errno = errno;
+  govern_call(op, target, [] { return 0L; });
+  errno = saved_errno;
+}
+
 int govern_open(Target target, FunctionRef<int()> open) {
   if (!is_governing()) return open();
   guest::PathText path;
-  resolve_path(target.descriptor, target.path, Follow::all, path);
+  resolve_path(target.descriptor, target.path, store::is_open() ? Follow::all : Follow::directories, path);
   const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), open));
+  if (descriptor >= 0 && !store::is_open() && !find_opened_path(descriptor, path)) {
+    resolve_path(target.descriptor, target.path, Follow::all_afresh, path);
+  }
   remember_opened(descriptor, path.view());
   return descriptor;
 }
 
 int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open) {
   if (!is_governing()) return open();
+  check_deep_bindings();
   guest::PathText path;
   const bool has_links = resolve_path(target.descriptor, target.path, Follow::directories, path);
   std::optional<Opened> proven;
   const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), [&] {
-    if (!has_links && may_use_openat2 && !is_confined()) proven = open_without_links(target, flags, mode);
+    if (!has_links && may_use_openat2 && guest::may_call(guest::OptionalCall::openat2))
+      proven = open_without_links(target, flags, mode);
     return proven ? proven->descriptor : open();
   }));
   if (descriptor < 0 || store::keeps_opened(descriptor, path.view())) return descriptor;
-  if (!proven) resolve_path(target.descriptor, target.path, has_links ? Follow::all : Follow::all_afresh, path);
-  if (is_unnamed(flags) && path.size() > 0) path << "/#";
+  if (proven || !find_opened_path(descriptor, path)) {
+    if (!proven) resolve_path(target.descriptor, target.path, Follow::all_afresh, path);
+    if (is_unnamed(flags) && path.size() > 0) path << "/#";
+  }
   remember_opened(descriptor, path.view(), proven && proven->is_regular);
   return descriptor;
+}
+
+int govern_openat2(Target target, const open_how* how, size_t size, FunctionRef<int()> open) {
+  if (size < sizeof *how || !is_in_store(target.descriptor, target.path) || !is_readable(how, sizeof *how)) {
+    return govern_open(target, open);
+  }
+  if (how->resolve == 0) return ::openat(target.descriptor, target.path, static_cast<int>(how->flags), how->mode);
+  // A store cannot restrict the way to a file. Callers take this error to mean that they should use openat.
+  errno = ENOSYS;
+  return -1;
 }
 
 void allow_own_open() { may_use_openat2 = true; }

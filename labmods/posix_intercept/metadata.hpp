@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 
 #include <weir/request.hpp>
 
@@ -27,15 +28,15 @@ long govern_call(Op op, Target target, FunctionRef<long()> call);
 long govern_call(Op op, Target target, Target other, FunctionRef<long()> call);
 
 /// Charges for a call that the C library makes out of sight.
-inline void charge(Op op, Target target) {
-  govern_call(op, target, [] { return 0L; });
-}
+void charge(Op op, Target target);
 
 /// For the functions that open a file by way of the C library's own calls. `open` returns the new descriptor.
 int govern_open(Target target, FunctionRef<int()> open);
 
 /// For open and openat themselves.
 int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open);
+
+int govern_openat2(Target target, const open_how* how, size_t size, FunctionRef<int()> open);
 
 /// Whether the interposer may open files with a system call of its own.
 void allow_own_open();

@@ -4,6 +4,7 @@
 #include <weir/hash.hpp>
 
 #include "files.hpp"
+#include "pointers.hpp"
 #include "process.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "store_door.hpp"
@@ -109,7 +110,14 @@ class Resolver {
 
 [[gnu::noinline]] bool resolve_path(int directory, const char* path, Follow follow, guest::PathText& resolved) {
   resolved.resize(0);
-  return path != nullptr && *path != '\0' && Resolver{follow, resolved}.run(directory, path);
+  return is_readable_text(path) && *path != '\0' && Resolver{follow, resolved}.run(directory, path);
+}
+
+[[gnu::noinline]] bool is_in_store(int directory, const char* path) {
+  if (!store::is_open()) return false;
+  guest::PathText resolved;
+  resolve_path(directory, path, Follow::all, resolved);
+  return !store::mount_of(resolved.view()).empty();
 }
 
 void distrust_known_directories() { distrust_count.fetch_add(1, std::memory_order_relaxed); }

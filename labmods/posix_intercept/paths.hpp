@@ -14,8 +14,12 @@ enum class Follow : uint8_t {
   all_afresh,
 };
 
-/// Leaves `resolved` empty if the path leads nowhere that can be governed. Returns whether it met a link.
+/// Leaves `resolved` empty if the path cannot be read, or leads nowhere that can be governed.
+/// Returns whether it met a link.
 bool resolve_path(int directory, const char* path, Follow follow, guest::PathText& resolved);
+
+/// Whether the path leads into a stack that holds its own files.
+bool is_in_store(int directory, const char* path);
 
 /// After this process has changed what some name refers to.
 void distrust_known_directories();

@@ -8,6 +8,7 @@
 
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
+#include "client/guest/probe.hpp"
 #include "files.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "stdio.hpp"
@@ -21,6 +22,7 @@ constinit guest::Stacks stacks{runtimes};
 constinit guest::Queues queues{runtimes};
 constinit std::atomic<bool> detail::is_governing{false};
 constinit std::atomic<bool> detail::is_confined{false};
+constinit const char* detail::is_single_threaded = "";
 
 namespace {
 
@@ -98,11 +100,16 @@ void attach() {
   interposer_path = own_path();
   runtimes.attach(links, guest::find_variable(environ, guest::warned_variable) != nullptr);
   runtimes.cancel_arrival();
+  if (!is_confined()) guest::safe_calls = guest::safe_calls_without_probing(runtimes.links());
   read_identity();
   queues.set_patience(guest::find_variable(environ, patience_variable));
   pthread_atfork(nullptr, nullptr, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
+  // Not linked to, since glibc has it only from 2.32 on. The program's own copy comes first, if it has one.
+  if (const void* flag = symbol_in_any_library("__libc_single_threaded")) {
+    detail::is_single_threaded = static_cast<const char*>(flag);
+  }
   store::open_door();
   if (!govern_stdio()) report_obstacle("its C library's stdio is laid out in a way that Weir does not know");
   detail::is_governing = true;
@@ -130,7 +137,9 @@ void prepare_for_confinement() {
       if (queue != nullptr) guest::Queues::give_back(*queue, stack);
     });
   }
-  if (!is_in_vfork_child()) detail::is_confined = true;
+  if (is_in_vfork_child()) return;
+  detail::is_confined = true;
+  guest::safe_calls = 0;
 }
 
 bool is_in_vfork_child() {

@@ -29,10 +29,14 @@ extern constinit guest::Queues queues;
 namespace detail {
 extern constinit std::atomic<bool> is_governing;
 extern constinit std::atomic<bool> is_confined;
+extern constinit const char* is_single_threaded;
 }  // namespace detail
 
 /// False until the interposer is ready, and for ever in an exempt program: wrappers then make the plain call.
 inline bool is_governing() { return detail::is_governing.load(std::memory_order_acquire); }
+
+/// False also where the C library is too old to say.
+inline bool is_single_threaded() { return *detail::is_single_threaded != 0; }
 
 /// Whether the interposer is ready, and will never govern this program.
 bool is_left_alone();

@@ -1,5 +1,6 @@
 #include "showing.hpp"
 
+#include "pointers.hpp"
 #include "runtime/queued/hurrying.hpp"
 
 namespace weir::intercept {
@@ -65,6 +66,10 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
 
 [[gnu::noinline]] int show_data(std::string_view path, const Transfer& transfer, size_t done, size_t size) {
   int refusal = 0;
+  for_each_part(transfer.parts, done, size, [&](std::span<std::byte> part) {
+    if (!is_readable(part.data(), part.size())) refusal = EFAULT;
+  });
+  if (refusal != 0) return refusal;
   std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found;
   for (guest::MappedStack* stack : std::span{found}.first(stacks.find(path, found))) {
     for (size_t at = 0; stack->shape->reads_data && refusal == 0 && at < size; at += window - overlap) {

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "governed_call.hpp"
+#include "pointers.hpp"
 #include "showing.hpp"
 #include "store_door.hpp"
 #include "upkeep.hpp"
@@ -31,7 +32,9 @@ Bytes bytes_left(int descriptor, const struct stat& status, off_t offset, Bytes 
 class TransferCall final : public CallOn<1> {
  public:
   TransferCall(const Transfer& transfer, FileLookup& file)
-      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}, transfer.stop}, transfer_{transfer}, file_{file} {}
+      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}, transfer.stop},
+        transfer_{transfer},
+        file_{file} {}
 
   void before_piece(size_t size) {
     if (!cares_for_files()) return;
@@ -61,7 +64,7 @@ class TransferCall final : public CallOn<1> {
   Bytes expected_bytes(Bytes asked) override {
     if (is_confined() || !store::mount_of(transfer_.descriptor).empty()) return transfer_.op == Op::read ? 0_B : asked;
     struct stat status {};
-    is_mistaken_ = !file_.verify(status);
+    is_mistaken_ = transfer_.op == Op::write ? !file_.verify() : !file_.verify(status);
     if (is_mistaken_ || !is_open_for(transfer_.descriptor, transfer_.op)) return 0_B;
     if (transfer_.op == Op::write) return asked;
     const bool is_positional = transfer_.offset != at_file_position;
@@ -102,7 +105,7 @@ class CopyCall final : public CallOn<2> {
   /// Nobody knows what a pipe or socket will take or give, so such a copy pays afterwards.
   Bytes expected_bytes(Bytes asked) override {
     struct stat status {};
-    if (is_confined() || !to_.verify(status) || !from_.verify(status)) return 0_B;
+    if (is_confined() || !to_.verify() || !from_.verify(status)) return 0_B;
     if (!is_open_for(copy_.from, Op::read) || !is_open_for(copy_.to, Op::write)) return 0_B;
     return bytes_left(copy_.from, status, copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position, asked);
   }
@@ -162,7 +165,8 @@ ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
 }
 
 ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece) {
-  if (!is_governing()) return piece(copy.size);
+  const auto is_bad = [](const off_t* offset) { return offset != nullptr && !is_readable(offset, sizeof *offset); };
+  if (!is_governing() || is_bad(copy.from_offset) || is_bad(copy.to_offset)) return piece(copy.size);
   FileLookup from{copy.from};
   FileLookup to{copy.to};
   CopyCall call{copy, from, to};

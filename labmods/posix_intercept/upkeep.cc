@@ -38,9 +38,11 @@ void with_entry(int descriptor, Use use) {
 /// The bytes that a regular file takes on its device, if `op` could free them; else 0.
 uint64_t bytes_held(Op op, Target target) {
   struct stat status {};
-  const int flags = AT_EMPTY_PATH | (op == Op::unlink ? AT_SYMLINK_NOFOLLOW : 0);
+  const int flags = op == Op::unlink ? AT_SYMLINK_NOFOLLOW : 0;
   const char* path = target.path != nullptr ? target.path : "";
-  if (system_call(SYS_newfstatat, target.descriptor, path, &status, flags) != 0 || !S_ISREG(status.st_mode)) return 0;
+  if (!guest::status_at(target.descriptor, path, status, guest::Freshness::current_size, flags) ||
+      !S_ISREG(status.st_mode))
+    return 0;
   return op == Op::unlink && status.st_nlink > 1 ? 0 : static_cast<uint64_t>(status.st_blocks) * S_BLKSIZE;
 }
 

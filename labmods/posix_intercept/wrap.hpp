@@ -16,12 +16,16 @@ struct SymbolName {
   std::array<char, size> letters{};
 };
 
-template <SymbolName name, class Signature, bool is_past_door = false>
+/// What a wrapper hides, wherever an older glibc keeps it. For a function that no library has, it is a stand-in, and
+/// `is_final` is cleared. `version` is empty for the default one.
+void* wrapped_function(const char* name, const char* version, bool is_past_door, bool& is_final);
+
+template <SymbolName name, class Signature, bool is_past_door = false, SymbolName version = "">
 class Next;
 
 /// Calls the function that a wrapper hides. It is looked up by its first call, so a wrapper works before any set-up.
-template <SymbolName name, class Returned, class... Arguments, bool is_past_door>
-class Next<name, Returned(Arguments...), is_past_door> {
+template <SymbolName name, class Returned, class... Arguments, bool is_past_door, SymbolName version>
+class Next<name, Returned(Arguments...), is_past_door, version> {
  public:
   [[gnu::always_inline]] Returned operator()(Arguments... arguments) const {
     return function.load(std::memory_order_relaxed)(arguments...);
@@ -37,9 +41,8 @@ class Next<name, Returned(Arguments...), is_past_door> {
 
   static Returned first_call(Arguments... arguments) {
     bool is_final = true;
-    const char* letters = name.letters.data();
-    const auto found =
-        reinterpret_cast<Function>(is_past_door ? next_symbol(letters) : store::function_beneath(letters, is_final));
+    const auto found = reinterpret_cast<Function>(
+        wrapped_function(name.letters.data(), version.letters.data(), is_past_door, is_final));
     if (is_final) function.store(found, std::memory_order_relaxed);
     return found(arguments...);
   }
@@ -66,4 +69,18 @@ class Next<name, Returned(Arguments...), is_past_door> {
 /// Exports the wrapper of `name` as `other` too: the 64-bit forms are the same functions here.
 #define WEIR_ALIAS(other, name) \
   extern "C" [[gnu::visibility("default"), gnu::alias(#name)]] decltype(wrap_##name) wrap_##other __asm__(#other)
+
+/// For a function that glibc keeps in a first version too, which behaves otherwise. Begins the definition of
+/// that version's wrapper, and declares `first_NAME`. exports.map gives `wrap_NAME` its version.
+#define WEIR_WRAP_FIRST(Returned, name, ...)                                                         \
+  constexpr ::weir::intercept::Next<#name, Returned(__VA_ARGS__), true, "GLIBC_2.2.5"> first_##name; \
+  WEIR_EXPORT(Returned, weir_first_##name, __VA_ARGS__);                                             \
+  __asm__(".symver weir_first_" #name ", " #name "@GLIBC_2.2.5");                                    \
+  Returned wrap_weir_first_##name(__VA_ARGS__)
+
+/// Exports the wrapper of `name` as `other@version` too.
+#define WEIR_ALIAS_VERSION(other, version, name)    \
+  WEIR_ALIAS(weir_alias_##other##_of_##name, name); \
+  __asm__(".symver weir_alias_" #other "_of_" #name ", " #other "@" version)
+#define WEIR_ALIAS_FIRST(other, name) WEIR_ALIAS_VERSION(other, "GLIBC_2.2.5", weir_first_##name)
 // NOLINTEND(bugprone-macro-parentheses)

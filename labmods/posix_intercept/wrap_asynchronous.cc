@@ -15,7 +15,17 @@ namespace {
 /// The C library serves these with threads of its own, whose calls pass no wrapper.
 void charge_control_block(const aiocb* block, Op op, StopCheck stop = {}) {
   if (!is_governing() || block == nullptr) return;
-  charge_request({.op = op, .descriptor = block->aio_fildes, .offset = block->aio_offset, .size = block->aio_nbytes}, stop);
+  charge_request({.op = op, .descriptor = block->aio_fildes, .offset = block->aio_offset, .size = block->aio_nbytes},
+                 stop);
+}
+
+aiocb* const* charge_control_blocks(aiocb* const* blocks, int count) {
+  const StopCheck stop;
+  for (const aiocb* block : std::span{blocks, static_cast<size_t>(std::max(count, 0))}) {
+    if (block == nullptr || block->aio_lio_opcode == LIO_NOP) continue;
+    charge_control_block(block, block->aio_lio_opcode == LIO_READ ? Op::read : Op::write, stop);
+  }
+  return blocks;
 }
 
 /// Like Next, for a library that may come after the C library, be loaded later, or be missing.
@@ -40,7 +50,8 @@ io_uring* charge_new_entries(io_uring* ring) {
   for (unsigned number = queue.sqe_head; number != queue.sqe_tail; ++number) {
     const io_uring_sqe& entry = queue.sqes[(number & *queue.kring_mask) << shift];
     if (entry.opcode == IORING_OP_CLOSE) forget_file(entry.fd);
-    guest::each_request(entry, [&](const guest::AsyncRequest& request) { charge_request(request, stop, ring->ring_fd); });
+    guest::each_request(entry,
+                        [&](const guest::AsyncRequest& request) { charge_request(request, stop, ring->ring_fd); });
   }
   return ring;
 }
@@ -72,17 +83,19 @@ WEIR_WRAP(int, aio_fsync64, int kind, aiocb* block) {
   return next_aio_fsync64(kind, block);
 }
 WEIR_WRAP(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
-  const StopCheck stop;
-  for (const aiocb* block : std::span{blocks, static_cast<size_t>(std::max(count, 0))}) {
-    if (block == nullptr || block->aio_lio_opcode == LIO_NOP) continue;
-    charge_control_block(block, block->aio_lio_opcode == LIO_READ ? Op::read : Op::write, stop);
-  }
-  return next_lio_listio64(mode, blocks, count, event);
+  return next_lio_listio64(mode, charge_control_blocks(blocks, count), count, event);
+}
+// It sends no signal for each request.
+WEIR_WRAP_FIRST(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
+  return first_lio_listio64(mode, charge_control_blocks(blocks, count), count, event);
 }
 WEIR_ALIAS(aio_read, aio_read64);
 WEIR_ALIAS(aio_write, aio_write64);
 WEIR_ALIAS(aio_fsync, aio_fsync64);
 WEIR_ALIAS(lio_listio, lio_listio64);
+WEIR_ALIAS_FIRST(lio_listio, lio_listio64);
+WEIR_ALIAS_VERSION(lio_listio, "GLIBC_2.4", lio_listio64);
+WEIR_ALIAS_VERSION(lio_listio64, "GLIBC_2.4", lio_listio64);
 
 // libaio's function is the system call and no more.
 WEIR_EXPORT(int, io_submit, aio_context_t context, long count, iocb* const* entries);

@@ -103,10 +103,16 @@ WEIR_WRAP(int, nftw64, const char* path, Visit visit, int most_open, int flags) 
   return walk_charged({visit, (flags & FTW_CHDIR) != 0},
                       [=] { return next_nftw64(path, visit_charged, most_open, flags); });
 }
+// It ignores the flags that came later.
+WEIR_WRAP_FIRST(int, nftw64, const char* path, Visit visit, int most_open, int flags) {
+  return walk_charged({visit, (flags & FTW_CHDIR) != 0},
+                      [=] { return first_nftw64(path, visit_charged, most_open, flags); });
+}
 WEIR_WRAP(int, ftw64, const char* path, Visit visit, int most_open) {
   return walk_charged({visit, false}, [=] { return next_ftw64(path, visit_charged, most_open); });
 }
 WEIR_ALIAS(nftw, nftw64);
+WEIR_ALIAS_FIRST(nftw, nftw64);
 WEIR_ALIAS(ftw, ftw64);
 
 WEIR_WRAP(FTSENT*, fts64_read, FTS* walk) {
@@ -117,19 +123,33 @@ WEIR_WRAP(FTSENT*, fts64_read, FTS* walk) {
 }
 WEIR_ALIAS(fts_read, fts64_read);
 
-// Told to, glob makes its calls through functions that it is given.
-WEIR_WRAP(int, glob64, const char* pattern, int flags, void* on_error, glob64_t* found) {
+namespace {
+
+/// Told to, glob makes its calls through functions that it is given.
+template <class Glob>
+int glob_charged(Glob glob, const char* pattern, int flags, void* on_error, glob64_t* found) {
   if (!is_governing() || found == nullptr || (flags & GLOB_ALTDIRFUNC) != 0)
-    return next_glob64(pattern, flags, on_error, found);
+    return glob(pattern, flags, on_error, found);
   found->gl_opendir = [](const char* path) -> void* { return wrap_opendir(path); };
   found->gl_readdir = [](void* stream) { return wrap_readdir64(static_cast<DIR*>(stream)); };
   found->gl_closedir = [](void* stream) { wrap_closedir(static_cast<DIR*>(stream)); };
   found->gl_stat = stat64;
   found->gl_lstat = lstat64;
-  const int result = next_glob64(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+  const int result = glob(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
   found->gl_flags &= ~GLOB_ALTDIRFUNC;
   return result;
 }
+
+}  // namespace
+
+WEIR_WRAP(int, glob64, const char* pattern, int flags, void* on_error, glob64_t* found) {
+  return glob_charged(next_glob64, pattern, flags, on_error, found);
+}
+// It never calls gl_lstat, which its callers leave unset.
+WEIR_WRAP_FIRST(int, glob64, const char* pattern, int flags, void* on_error, glob64_t* found) {
+  return glob_charged(first_glob64, pattern, flags, on_error, found);
+}
 WEIR_ALIAS(glob, glob64);
+WEIR_ALIAS_FIRST(glob, glob64);
 
 }  // namespace weir::intercept

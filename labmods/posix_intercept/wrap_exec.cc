@@ -9,6 +9,8 @@
 
 #include "client/guest/launch.hpp"
 #include "files.hpp"
+#include "paths.hpp"
+#include "pointers.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 
@@ -17,10 +19,29 @@ namespace {
 
 using Strings = char* const*;
 
+bool is_readable_list(Strings list) {
+  for (; list != nullptr; ++list) {
+    if (!is_readable(list, sizeof *list)) return false;
+    if (*list == nullptr) break;
+    if (!is_readable_text(*list, SIZE_MAX)) return false;
+  }
+  return true;
+}
+
+/// Only the door to stores can start a program that lies in one.
+template <class Plain, class Door>
+auto unless_stored(Plain plain, Door door) {
+  return [=](int* child, const char* path, auto... rest) {
+    return is_in_store(AT_FDCWD, path) ? door(child, path, rest...) : plain(child, path, rest...);
+  };
+}
+
 /// Returns 0 or an errno, as `start` does.
 int spawn(guest::Program program, Strings environment, guest::Start start) {
   const std::optional<guest::Heritage> handed_down = heritage();
-  if (!handed_down) return start(nullptr, environment);
+  if (!handed_down || !is_readable_text(program.path) || !is_readable_list(environment)) {
+    return start(nullptr, environment);
+  }
   return guest::launch(runtimes, *handed_down, program, environment, start).value_or(EACCES);
 }
 
@@ -130,18 +151,26 @@ int wrap_execle(const char* path, const char* first, ...) {
   return result;
 }
 
-WEIR_WRAP(int, posix_spawn, pid_t* pid, const char* path, const void* actions, const void* attributes,
-          Strings arguments, Strings environment) {
-  return spawn({.path = path}, environment, [=](const char* launcher, Strings amended) {
-    return next_posix_spawn(pid, launcher != nullptr ? launcher : path, actions, attributes, arguments, amended);
-  });
-}
-WEIR_WRAP(int, posix_spawnp, pid_t* pid, const char* name, const void* actions, const void* attributes,
-          Strings arguments, Strings environment) {
-  return spawn({.path = name, .is_searched_for = true}, environment, [=](const char* launcher, Strings amended) {
-    return next_posix_spawnp(pid, launcher != nullptr ? launcher : name, actions, attributes, arguments, amended);
-  });
-}
+// NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names.
+/// Defines the wrapper of a function that takes what posix_spawn does, and that `function` starts.
+#define WEIR_WRAP_SPAWN(WRAP, name, function, searches)                                                           \
+  WRAP(int, name, int* child, const char* path, const void* actions, const void* attributes, Strings arguments,   \
+       Strings environment) {                                                                                     \
+    return spawn(                                                                                                 \
+        {.path = path, .is_searched_for = searches}, environment, [=](const char* launcher, Strings amended) {    \
+          return function(child, launcher != nullptr ? launcher : path, actions, attributes, arguments, amended); \
+        });                                                                                                       \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+WEIR_WRAP_SPAWN(WEIR_WRAP, posix_spawn, next_posix_spawn, false)
+WEIR_WRAP_SPAWN(WEIR_WRAP, posix_spawnp, next_posix_spawnp, true)
+// From glibc 2.39 on.
+WEIR_WRAP_SPAWN(WEIR_WRAP, pidfd_spawn, next_pidfd_spawn, false)
+WEIR_WRAP_SPAWN(WEIR_WRAP, pidfd_spawnp, next_pidfd_spawnp, true)
+// These hand a file that the kernel cannot execute to the shell.
+WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawn, unless_stored(first_posix_spawn, next_posix_spawn), false)
+WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawnp, unless_stored(first_posix_spawnp, next_posix_spawnp), true)
 
 WEIR_WRAP(int, system, const char* command) {
   int status = -1;

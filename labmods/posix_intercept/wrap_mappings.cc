@@ -1,8 +1,9 @@
-// No door sees a page fault, so a large mapping of a limited file gets a warning.
+// Calls on mappings. No door sees a page fault, so a large mapping of a limited file gets a warning.
 #include <sys/mman.h>
 
 #include "client/guest/control_call.hpp"
 #include "files.hpp"
+#include "pointers.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 
@@ -41,16 +42,34 @@ const guest::Link* limiting_link(std::string_view path) {
   guest::say((message.append_escaped(file.path()) << "; `weir run --limit RATE --pace` charges such bytes").view());
 }
 
+template <class Result>
+Result after_change(Result result, const void* address, size_t size) {
+  forget_pages(address, size);
+  return result;
+}
+
 }  // namespace
 
 // Private mappings are left out: loaders, linkers and git make large ones, and touch little of them.
 WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
   void* mapping = next_mmap64(address, size, protection, flags, descriptor, offset);
+  if ((flags & MAP_FIXED) != 0) forget_pages(address, size);
   const bool is_shared_file = (flags & MAP_ANONYMOUS) == 0 && (flags & MAP_TYPE) != MAP_PRIVATE;
   if (is_shared_file && size >= large_mapping.count && mapping != MAP_FAILED && is_governing())
     warn_of_mapping(descriptor);
   return mapping;
 }
 WEIR_ALIAS(mmap, mmap64);
+
+WEIR_WRAP(int, munmap, void* address, size_t size) { return after_change(next_munmap(address, size), address, size); }
+WEIR_WRAP(int, mprotect, void* address, size_t size, int protection) {
+  return after_change(next_mprotect(address, size, protection), address, size);
+}
+WEIR_WRAP(int, pkey_mprotect, void* address, size_t size, int protection, int key) {
+  return after_change(next_pkey_mprotect(address, size, protection, key), address, size);
+}
+WEIR_WRAP(void*, mremap, void* address, size_t size, size_t new_size, int flags, void* new_address) {
+  return after_change(next_mremap(address, size, new_size, flags, new_address), address, size);
+}
 
 }  // namespace weir::intercept

@@ -1,6 +1,8 @@
 // Metadata calls, and the sync family.
 #include <sys/types.h>
 
+#include <cerrno>
+
 #include "files.hpp"
 #include "metadata.hpp"
 #include "paths.hpp"
@@ -119,7 +121,6 @@ WEIR_CHARGE(int, truncate64, (Path path, off_t size), (path, size), truncate, na
 WEIR_CHARGE(int, ftruncate64, (int file, off_t size), (file, size), truncate, opened(file))
 WEIR_CHARGE(int, fallocate64, (int file, int mode, off_t offset, off_t size), (file, mode, offset, size),
             fallocate, opened(file))
-WEIR_CHARGE(int, posix_fallocate64, (int file, off_t offset, off_t size), (file, offset, size), fallocate, opened(file))
 
 /// An extended attribute call in its three forms: on a path, on a link itself, and on a descriptor.
 #define WEIR_CHARGE_XATTR(Returned, name, parameters, arguments)                                                       \
@@ -148,6 +149,17 @@ WEIR_ALIAS(eaccess, euidaccess);
 WEIR_ALIAS(truncate, truncate64);
 WEIR_ALIAS(ftruncate, ftruncate64);
 WEIR_ALIAS(fallocate, fallocate64);
+
+// It returns its error, and leaves errno alone.
+WEIR_WRAP(int, posix_fallocate64, int file, off_t offset, off_t size) {
+  const int saved_errno = errno;
+  const long result = govern_call(Op::fallocate, opened(file), [=] {
+    errno = next_posix_fallocate64(file, offset, size);
+    return errno == 0 ? 0L : -1L;
+  });
+  const int error = std::exchange(errno, saved_errno);
+  return result == 0 ? 0 : error;
+}
 WEIR_ALIAS(posix_fallocate, posix_fallocate64);
 
 WEIR_WRAP(int, unlinkat, int at, Path path, int flags) {
@@ -163,6 +175,10 @@ WEIR_WRAP(char*, mkdtemp, char* pattern) {
 }
 WEIR_WRAP(char*, realpath, Path path, char* text) {
   return govern_returning_text(Op::readlink, path, [=] { return next_realpath(path, text); });
+}
+// It differs only in that it fails when given no buffer.
+WEIR_WRAP_FIRST(char*, realpath, Path path, char* text) {
+  return text != nullptr ? wrap_realpath(path, text) : first_realpath(path, text);
 }
 WEIR_WRAP(char*, __realpath_chk, Path path, char* text, size_t room) {
   return govern_returning_text(Op::readlink, path, [=] { return next___realpath_chk(path, text, room); });

@@ -49,6 +49,11 @@ WEIR_ALIAS(__open64, open64);
 WEIR_ALIAS(openat, openat64);
 WEIR_ALIAS(creat, creat64);
 
+// From glibc 2.43 on.
+WEIR_WRAP(int, openat2, int directory, const char* path, const open_how* how, size_t size) {
+  return govern_openat2({directory, path}, how, size, [=] { return next_openat2(directory, path, how, size); });
+}
+
 // The fortified forms abort when the mode is missing.
 WEIR_WRAP(int, __open64_2, const char* path, int flags) {
   return needs_mode(flags) ? next___open64_2(path, flags) : wrap_open64(path, flags, 0);

@@ -92,6 +92,8 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_dup2: return as_function(dup2, arguments);
     case SYS_dup3: return as_function(dup3, arguments);
     case SYS_close_range: return as_function(close_range, arguments);
+    case SYS_munmap: return as_function(munmap, arguments);
+    case SYS_mprotect: return as_function(mprotect, arguments);
     case SYS_prctl: return prctl(static_cast<int>(first), second, third, fourth, fifth);
     default: return std::nullopt;
   }
@@ -106,8 +108,13 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
   for (const ChargedCall& charged : charged_calls) {
     if (charged.number == number) return govern_call(charged.op, target(charged.descriptor, charged.path), call);
   }
-  if (number == SYS_open || number == SYS_openat || number == SYS_openat2) {
-    return govern_open(number == SYS_open ? target(none, 0) : target(0, 1), [&] { return static_cast<int>(call()); });
+  const auto open = [&] { return static_cast<int>(call()); };
+  if (number == SYS_open || number == SYS_openat) {
+    return govern_open(number == SYS_open ? target(none, 0) : target(0, 1), open);
+  }
+  if (number == SYS_openat2) {
+    return govern_openat2(target(0, 1), reinterpret_cast<open_how*>(arguments[2]), static_cast<size_t>(arguments[3]),
+                          open);
   }
   if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
   if (number == SYS_close) forget_file(care_before_close(static_cast<int>(arguments[0])));

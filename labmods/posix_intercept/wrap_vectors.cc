@@ -3,6 +3,7 @@
 
 #include <climits>
 
+#include "pointers.hpp"
 #include "transfer.hpp"
 #include "wrap.hpp"
 
@@ -37,7 +38,7 @@ template <Op op>
 ssize_t transfer_vector(int descriptor, const iovec* parts, int count, off_t offset, int flags, VectorCall call) {
   const auto whole = [&] { return call(parts, count, offset); };
   const RouteKey route = route_of(descriptor, op);
-  if (is_free(route) || parts == nullptr || count < 0 || count > IOV_MAX) return whole();
+  if (is_free(route) || count < 0 || count > IOV_MAX || !is_readable(parts, count * sizeof *parts)) return whole();
   const std::span all{parts, static_cast<size_t>(count)};
   size_t total = 0;
   for (const iovec& part : all) {

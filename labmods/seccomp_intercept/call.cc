@@ -44,8 +44,8 @@ Bytes bytes_to_free(Call& call, Op op) {
       shape.path != CallShape::none ? call.task().read_text(call.argument(shape.path)) : "";
   struct stat status {};
   if (!name ||
-      ::fstatat(AT_FDCWD, call.task().route_to(call.descriptor(shape.descriptor), *name).c_str(), &status,
-                op == Op::unlink ? AT_SYMLINK_NOFOLLOW : 0) != 0 ||
+      !guest::status_at(AT_FDCWD, call.task().route_to(call.descriptor(shape.descriptor), *name).c_str(), status,
+                        guest::Freshness::current_size, op == Op::unlink ? AT_SYMLINK_NOFOLLOW : 0) ||
       !S_ISREG(status.st_mode)) {
     return 0_B;
   }
@@ -129,7 +129,7 @@ Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t ite
   const int64_t offset = request.offset >= 0 ? request.offset : position.offset;
   if (request.op == Op::read && file.is_regular() && guest::bytes_within(file.status.st_size, offset, size) < size) {
     // It may have grown.
-    const std::optional<OpenFile> afresh = task.file(request.descriptor);
+    const std::optional<OpenFile> afresh = task.file(request.descriptor, guest::Freshness::current_size);
     if (!afresh || !afresh->holds_data()) return proceed;
     file = *afresh;
     size = guest::bytes_within(file.status.st_size, offset, size);

@@ -1,5 +1,6 @@
 // Copies inside the kernel. Their size says little of what they will move, and one call may ask for gigabytes, so the
 // supervisor makes them itself, in pieces, on copies of the thread's descriptors. No data passes through it.
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -81,16 +82,36 @@ class Copy {
     if (!task_.attachment().governs(from_.path) && !task_.attachment().governs(to_.path)) return proceed;
     if (from_.file.is_regular()) {
       const int64_t offset = from_.offset_address != 0 ? from_.offset : task_.position(from_.descriptor).offset;
+      if (guest::bytes_within(from_.file.status.st_size, offset, total_) < total_) {
+        from_.file.status = task_.file(from_.descriptor, guest::Freshness::current_size).value_or(from_.file).status;
+      }
       expected_ = guest::bytes_within(from_.file.status.st_size, offset, total_);
     }
-    return may_copy_for_thread() ? copy_in_pieces() : pay_estimate();
+    if (would_flush_for_little()) return pay(expected_);
+    if (may_copy_for_thread()) return copy_in_pieces();
+    constexpr uint64_t pipe_capacity = (64_KiB).count;
+    return pay(has_pipe() ? std::min(expected_, pipe_capacity) : expected_);
   }
 
  private:
   [[nodiscard]] bool is_between_files() const { return from_.file.holds_data() && to_.file.holds_data(); }
+  [[nodiscard]] bool has_pipe() const {
+    return S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
+  }
+
+  /// Closing its copy of a descriptor flushes the file on NFS and FUSE, which have no device number of their own. So
+  /// there the supervisor leaves a small copy to the thread, if it can tell what that will move.
+  bool would_flush_for_little() {
+    if (!to_.file.is_regular() || major(to_.file.status.st_dev) != 0 || total_ > file_piece) return false;
+    if (from_.file.is_regular()) return is_sendfile_ || from_.file.status.st_dev == to_.file.status.st_dev;
+    int waiting = 0;
+    return has_pipe() && ::ioctl(task_.borrow(from_.descriptor).get(), FIONREAD, &waiting) == 0 &&
+           static_cast<uint64_t>(waiting) >= total_;
+  }
 
   /// Not where the kernel would treat the supervisor's write otherwise than the thread's.
   bool may_copy_for_thread() {
+    if (!is_between_files() && !guest::may_call(guest::OptionalCall::timer_create)) return false;
     rlimit size_limit{};
     if (task_.caller().user != ::geteuid() || ::prlimit(task_.thread(), RLIMIT_FSIZE, nullptr, &size_limit) != 0 ||
         size_limit.rlim_cur != RLIM_INFINITY) {
@@ -101,13 +122,13 @@ class Copy {
     return from_.borrowed && to_.borrowed && !call_.is_abandoned();
   }
 
-  Reply pay_estimate() {
-    constexpr uint64_t pipe_capacity = (64_KiB).count;
-    const bool has_pipe = S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
-    Bill bill{.total = {Bytes{has_pipe ? std::min(expected_, pipe_capacity) : expected_}, 1}};
+  /// For a copy that the thread makes itself.
+  Reply pay(uint64_t estimate) {
+    Bill bill{.total = {Bytes{estimate}, 1}};
     Charge charge{task_, call_, sides_, Bytes{total_}};
     if (const Reply reply = call_.admit(charge, bill)) return reply;
-    charge.finish(bill, static_cast<int64_t>(bill.total.bytes.count));
+    care_before_piece(estimate);
+    charge.finish(bill, static_cast<int64_t>(estimate));
     return proceed;
   }
 
@@ -115,8 +136,6 @@ class Copy {
     before_blocking();
     std::optional<Alarm> alarm;
     if (!is_between_files()) alarm.emplace();
-    // A second piece could block on a pipe where the one call would have returned.
-    const bool has_pipe = S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
     for (uint64_t done = 0;;) {
       const uint64_t size = std::min(total_ - done, is_between_files() ? file_piece : stream_piece);
       const uint64_t prepaid = is_between_files() ? std::min(size, expected_ - std::min(expected_, done)) : 0;
@@ -132,15 +151,20 @@ class Copy {
       // With EPIPE comes a signal, which only the thread's own call can raise.
       if (result < 0 && done == 0) return result == -EPIPE ? proceed : Reply{result};
       const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && has_alarm_rung == 0);
-      if (is_short || has_pipe || done == total_) return done;
+      // A second piece could block on a pipe where the one call would have returned.
+      if (is_short || has_pipe() || done == total_) return done;
       call_.set_restartable(true);
       if (call_.has_run_out()) return done;
     }
   }
 
-  int64_t move(uint64_t size) {
+  void care_before_piece(uint64_t size) {
     care_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
     care_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
+  }
+
+  int64_t move(uint64_t size) {
+    care_before_piece(size);
     const int from = from_.borrowed.get();
     const int to = to_.borrowed.get();
     for (;;) {

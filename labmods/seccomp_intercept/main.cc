@@ -10,6 +10,7 @@
 #include "charge.hpp"
 #include "client/guest/launch.hpp"
 #include "client/guest/pacing.hpp"
+#include "client/guest/probe.hpp"
 #include "roles.hpp"
 #include "runtime/base/machine_clock.hpp"
 
@@ -134,6 +135,7 @@ int pace() {
 
 int main(int count, char** words) {
   using namespace weir;
+  guest::safe_calls = guest::find_safe_calls();
   if (const char* program = guest::find_variable(environ, guest::launch_variable)) {
     return supervisor::launch(program, words);
   }

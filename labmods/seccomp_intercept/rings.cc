@@ -63,7 +63,8 @@ Reply serve_registered(Call& call, const Pending& pending) {
   uint64_t size = request.vector != 0 ? call.task().vector_size(request.vector, request.size) : request.size;
   struct stat status {};
   if (request.op == Op::read && request.offset >= 0 && guest::bytes_within(file->size, request.offset, size) < size &&
-      ::stat(file->path.c_str(), &status) == 0 && S_ISREG(status.st_mode)) {
+      guest::status_at(AT_FDCWD, file->path.c_str(), status, guest::Freshness::current_size) &&
+      S_ISREG(status.st_mode)) {
     size = guest::bytes_within(status.st_size, request.offset, size);
   }
   return call.pay({file->path, request.op}, {Bytes{moves_data(request.op) ? size : 0}, 1}, number);
@@ -315,7 +316,7 @@ void RingTable::release_idle_since(Instant time) {
     if (ring.use_count() > 1 || ring->used_at >= time) return false;
     ring->unmap();
     struct stat status {};
-    return ::stat(ring->route.c_str(), &status) != 0 || status.st_ino != inode;
+    return !guest::status_at(AT_FDCWD, ring->route.c_str(), status, guest::Freshness::cached) || status.st_ino != inode;
   });
 }
 

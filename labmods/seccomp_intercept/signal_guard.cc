@@ -69,7 +69,9 @@ bool may_be_interrupted(pid_t thread, const CallShape& shape, const user_regs_st
     case CallShape::Family::named: {
       const auto name = shape.op == Op::open ? task.read_text(arguments[shape.path]) : std::nullopt;
       struct stat status {};
-      return name && ::stat(task.route_to(descriptor(shape.descriptor), *name).c_str(), &status) == 0 &&
+      return name &&
+             guest::status_at(AT_FDCWD, task.route_to(descriptor(shape.descriptor), *name).c_str(), status,
+                              guest::Freshness::cached) &&
              S_ISFIFO(status.st_mode);
     }
     default: return false;
@@ -138,7 +140,7 @@ void SignalGuard::protect(pid_t process) {
     return nullptr;
   };
   std::unique_lock lock{mutex_};
-  is_running_ = is_running_ || (bell_ && start_thread(serve, this));
+  is_running_ = is_running_ || (bell_ && guest::may_call(guest::OptionalCall::ptrace) && start_thread(serve, this));
   if (!is_running_) return;
   wanted_.push_back(process);
   ::eventfd_write(bell_.get(), 1);

@@ -164,11 +164,13 @@ void Task::read_program() {
 }
 
 /// Through /proc, and not a copy of the descriptor: closing a copy would flush the file on NFS and FUSE.
-std::optional<OpenFile> Task::file(int descriptor) {
+std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
   OpenFile file{};
   const std::string number = std::to_string(descriptor);
-  if (::fstatat(descriptors_.get(), number.c_str(), &file.status, 0) != 0) {
-    if (errno == EACCES) complain("the kernel does not let Weir's supervisor inspect it");
+  if (!guest::status_at(descriptors_.get(), number.c_str(), file.status, freshness)) {
+    if (::fstatat(descriptors_.get(), number.c_str(), &file.status, 0) != 0 && errno == EACCES) {
+      complain("the kernel does not let Weir's supervisor inspect it");
+    }
     return std::nullopt;
   }
   if (!file.is_regular() && !S_ISBLK(file.status.st_mode) && !S_ISDIR(file.status.st_mode)) {
@@ -248,6 +250,7 @@ std::string Task::resolve(int directory, std::string_view name) const {
 }
 
 BriefDescriptor Task::borrow(int descriptor) const {
+  if (!guest::may_call(guest::OptionalCall::pidfd_getfd)) return BriefDescriptor{-EPERM};
   // PIDFD_THREAD, from Linux 6.9 on. Before that the process's first thread stands in.
   constexpr int of_thread = O_EXCL;
   BriefDescriptor handle{system_call(SYS_pidfd_open, thread_, of_thread)};
@@ -255,20 +258,29 @@ BriefDescriptor Task::borrow(int descriptor) const {
   return BriefDescriptor{system_call(SYS_pidfd_getfd, handle.get(), descriptor, 0)};
 }
 
+long Task::access_memory(Op op, uint64_t address, void* ours, size_t size) const {
+  const iovec here{ours, size};
+  const iovec there{reinterpret_cast<void*>(address), size};
+  const long number = op == Op::read ? SYS_process_vm_readv : SYS_process_vm_writev;
+  const long result =
+      guest::may_call(guest::OptionalCall::process_vm) ? system_call(number, thread_, &here, 1, &there, 1, 0) : -ENOSYS;
+  if (result >= 0 || result == -EFAULT || result == -ESRCH) return result;
+  // A seccomp filter may forbid those two calls. This way needs the same rights, and is slower.
+  const BriefDescriptor memory = guest::open_briefly("mem", op == Op::read ? O_RDONLY : O_WRONLY, directory_.get());
+  if (!memory) return memory.get();
+  return system_call(op == Op::read ? SYS_pread64 : SYS_pwrite64, memory.get(), ours, size, address);
+}
+
 bool Task::read(uint64_t address, void* into, size_t size) {
-  const iovec ours{into, size};
-  const iovec theirs{reinterpret_cast<void*>(address), size};
-  const ssize_t length = ::process_vm_readv(thread_, &ours, 1, &theirs, 1, 0);
-  if (length < 0 && errno == EPERM) {
+  const long length = access_memory(Op::read, address, into, size);
+  if (length == -EACCES || length == -EPERM) {
     complain("the kernel does not let Weir's supervisor read its memory, so only plain reads and writes count");
   }
-  return length == static_cast<ssize_t>(size);
+  return length == static_cast<long>(size);
 }
 
 bool Task::write(uint64_t address, const void* from, size_t size) const {
-  const iovec ours{const_cast<void*>(from), size};
-  const iovec theirs{reinterpret_cast<void*>(address), size};
-  return ::process_vm_writev(thread_, &ours, 1, &theirs, 1, 0) == static_cast<ssize_t>(size);
+  return access_memory(Op::write, address, const_cast<void*>(from), size) == static_cast<long>(size);
 }
 
 std::optional<std::string> Task::read_text(uint64_t address) {

@@ -96,7 +96,7 @@ class Task {
   [[nodiscard]] bool has_no_new_privs() const { return has_no_new_privs_; }
 
   /// Nothing if it is not open. The path lasts until the next `refresh`, or the next look at this descriptor.
-  std::optional<OpenFile> file(int descriptor);
+  std::optional<OpenFile> file(int descriptor, guest::Freshness freshness = guest::Freshness::cached);
   FilePosition position(int descriptor);
   /// Both, in one system call where it can, but the file's size may be a few milliseconds old. Nothing unless it holds
   /// data.
@@ -149,6 +149,8 @@ class Task {
   };
 
   [[nodiscard]] std::string contents(const char* name) const;
+  /// Returns the bytes that moved, or a negated errno.
+  long access_memory(Op op, uint64_t address, void* ours, size_t size) const;
   bool read_credentials();
   void read_program();
 

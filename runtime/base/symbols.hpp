@@ -6,11 +6,13 @@
 
 namespace weir {
 
-/// The definition that follows this library's own, as dlsym(RTLD_NEXT) gives; or null.
-void* next_symbol(const char* name);
+/// The definition that follows this library's own, as dlsym or dlvsym gives for RTLD_NEXT; or null.
+void* next_symbol(const char* name, const char* version = nullptr);
 
 /// The first definition in a library other than this one, also in one that was loaded later; or null.
 void* symbol_in_any_library(const char* name);
+/// The same, among those that follow the C library.
+void* symbol_after_libc(const char* name, const char* version);
 
 /// The C library's own definition, whoever wraps it; or null.
 void* symbol_in_libc(const char* name);

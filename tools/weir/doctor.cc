@@ -9,6 +9,7 @@
 
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
+#include "client/guest/probe.hpp"
 #include "runtime/base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
@@ -110,9 +111,11 @@ Finding fast_wake_ups() {
 
 std::vector<Finding> asynchronous_interfaces() {
   io_uring_params parameters{};
-  const guest::BriefDescriptor ring{system_call(SYS_io_uring_setup, 1, &parameters)};
+  const bool allows_rings = guest::survives([] { guest::try_calls({SYS_io_uring_setup}); });
+  const bool allows_aio = guest::survives([] { guest::try_calls({SYS_io_setup, SYS_io_destroy}); });
+  const guest::BriefDescriptor ring{allows_rings ? system_call(SYS_io_uring_setup, 1, &parameters) : -EPERM};
   uint64_t context = 0;
-  const long made = system_call(SYS_io_setup, 1, &context);
+  const long made = allows_aio ? system_call(SYS_io_setup, 1, &context) : -EPERM;
   if (made == 0) system_call(SYS_io_destroy, context);
   return {{"io_uring", static_cast<bool>(ring), ring ? "charged at submission" : error_text(ring.get())},
           {"libaio", made == 0, made == 0 ? "charged at submission" : error_text(made)}};

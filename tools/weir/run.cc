@@ -6,6 +6,7 @@
 #include <weir/text.hpp>
 
 #include "client/guest/launch.hpp"
+#include "client/guest/probe.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/random.hpp"
 #include "runtime/base/symbols.hpp"
@@ -42,6 +43,10 @@ class Run {
               .is_strict = arguments_.has("--strict"),
               .run = random_text(12)};
     WEIR_TRY(read_interception());
+    guest::safe_calls = reach_.safe_calls = guest::find_safe_calls();
+    if (arguments_.has("--drop-cache") && !guest::may_call(guest::OptionalCall::mincore)) {
+      say("warning: a seccomp filter forbids mincore, so --drop-cache drops only the pages that CMD adds to a file");
+    }
     daemon_ = WEIR_TRY(join_daemon());
     WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
     if (arguments_.has("--pace") && wanted.own.empty()) {

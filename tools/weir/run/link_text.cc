@@ -44,6 +44,7 @@ std::string link_text(const Address& address, const Reach& reach) {
   add_field(link, "strict", reach.is_strict ? "1" : "");
   add_field(link, "intercept", reach.interception);
   for (const std::string& name : reach.switches) add_field(link, name, "1");
+  add_field(link, "safe", reach.safe_calls != 0 ? std::to_string(reach.safe_calls) : "");
   add_field(link, "bind", reach.bound_stack);
   for (const std::string& path : reach.paths) add_field(link, "path", path);
   for (const std::string& path : reach.excepted) add_field(link, "except", path);

@@ -34,6 +34,8 @@ struct Reach {
   std::string interception{};
   /// Those of `run_switches` that are on.
   std::vector<std::string> switches{};
+  /// See Link::safe_calls.
+  uint32_t safe_calls = 0;
 };
 
 std::string link_text(const Address& address, const Reach& reach);

@@ -1,0 +1,83 @@
+#include "pointers.hpp"
+
+#include <linux/futex.h>
+
+#include <cerrno>
+
+#include "process.hpp"
+
+namespace weir::intercept {
+
+using detail::known_pages;
+using detail::page_size;
+
+constinit std::array<std::atomic<uintptr_t>, 512> detail::known_pages{};
+
+namespace {
+
+/// With more than these, one call for them all is cheaper.
+constexpr size_t most_single_probes = 4;
+
+std::atomic<uintptr_t>& entry_of(uintptr_t page) { return known_pages[page / page_size % known_pages.size()]; }
+
+/// By futex, which every seccomp filter allows. Neither call sleeps, changes the word or, in practice, wakes anybody.
+bool probe(uintptr_t page, Access access) {
+  constexpr uint32_t unlikely_value = 0x77656972;
+  constexpr timespec no_time{};
+  if (access == Access::read) {
+    return system_call(SYS_futex, page, FUTEX_WAIT_PRIVATE, unlikely_value, &no_time) != -EFAULT;
+  }
+  const uint32_t own = 0;
+  return system_call(SYS_futex, &own, FUTEX_WAKE_OP_PRIVATE, 0, 0, page,
+                     FUTEX_OP(FUTEX_OP_OR, 0, FUTEX_OP_CMP_EQ, 0x7a5)) != -EFAULT;
+}
+
+/// It fails before Linux 5.14, and for memory that is not ordinary.
+bool probe_all(uintptr_t first, uintptr_t end, Access access) {
+  const int advice = access == Access::read ? MADV_POPULATE_READ : MADV_POPULATE_WRITE;
+  return system_call(SYS_madvise, first, end - first, advice) == 0;
+}
+
+}  // namespace
+
+size_t accessible_length(const void* start, size_t size, Access access) {
+  const auto address = reinterpret_cast<uintptr_t>(start);
+  if (size == 0 || address < page_size || static_cast<intptr_t>(address) < 0) return 0;
+  const uintptr_t end = address + std::min<size_t>(size, INTPTR_MAX - address);
+  bool may_probe_all = true;
+  bool has_probed_all = false;
+  for (uintptr_t page = address & -page_size; page < end; page += page_size) {
+    if (detail::is_known(page, access)) continue;
+    // A program's own filter may forbid even that.
+    if (is_confined()) break;
+    if (end - page > most_single_probes * page_size && std::exchange(may_probe_all, false)) {
+      has_probed_all = probe_all(page, end, access);
+    }
+    if (!has_probed_all && !probe(page, access)) return std::max(page, address) - address;
+    entry_of(page).store(page | uintptr_t(access), std::memory_order_relaxed);
+  }
+  return end - address;
+}
+
+bool is_readable_text(const char* text, size_t longest) {
+  for (size_t length = 0; length < longest;) {
+    const char* rest = text + length;
+    const size_t room = std::min(longest - length, page_size - reinterpret_cast<uintptr_t>(rest) % page_size);
+    if (!is_readable(rest, 1)) return false;
+    if (std::memchr(rest, '\0', room) != nullptr) return true;
+    length += room;
+  }
+  return false;
+}
+
+void forget_pages(const void* start, size_t size) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(start) & -page_size;
+  const size_t count = std::min(size / page_size + 1, known_pages.size());
+  for (size_t index = 0; index < count; ++index) {
+    std::atomic<uintptr_t>& entry = entry_of(first + index * page_size);
+    const uintptr_t known = entry.load(std::memory_order_relaxed);
+    if (known != 0 && (known & -page_size) - first < size) entry.store(0, std::memory_order_relaxed);
+  }
+}
+
+}  // namespace weir::intercept

@@ -1,0 +1,96 @@
+// dlopen and dlmopen, which can load a library so that its calls pass the wrappers by.
+#include <dlfcn.h>
+
+#include "client/guest/launch.hpp"
+#include "deep_binding.hpp"
+#include "process.hpp"
+#include "wrap.hpp"
+
+// The loader takes the search path and the namespace from its caller's address. So these wrappers leave no frame: each
+// hands its arguments to a function that may change them and says where to go, and jumps there.
+asm(R"(
+  .macro weir_wrap_by_jump name
+  .pushsection .text
+  .globl \name
+  .type \name, @function
+\name:
+  .cfi_startproc
+  endbr64
+  push %rdx
+  .cfi_adjust_cfa_offset 8
+  push %rsi
+  .cfi_adjust_cfa_offset 8
+  push %rdi
+  .cfi_adjust_cfa_offset 8
+  mov %rsp, %rdi
+  call weir_before_\name
+  pop %rdi
+  .cfi_adjust_cfa_offset -8
+  pop %rsi
+  .cfi_adjust_cfa_offset -8
+  pop %rdx
+  .cfi_adjust_cfa_offset -8
+  jmp *%rax
+  .cfi_endproc
+  .size \name, . - \name
+  .popsection
+  .endm
+  weir_wrap_by_jump dlopen
+  weir_wrap_by_jump dlmopen
+  .purgem weir_wrap_by_jump
+)");
+
+namespace weir::intercept {
+
+struct LoadArguments {
+  const char* file;
+  int flags;
+};
+
+struct NamespaceLoadArguments {
+  Lmid_t name_space;
+  LoadArguments load;
+};
+
+namespace {
+
+/// Under `--strict`, the file becomes one that does not exist, so the load fails and dlerror says why.
+void report_library(LoadArguments& load, std::string_view how, std::string_view cause) {
+  guest::Message obstacle;
+  obstacle << how << cause << "; --intercept seccomp governs it";
+  if (!guest::tolerate_ungoverned(runtimes, load.file, obstacle.view())) load.file = "/refused by weir run --strict";
+}
+
+void before_loading(LoadArguments& load) {
+  // Whoever gives RTLD_NOLOAD for the C library is after its own functions, as other interposers are.
+  if (!is_governing() || load.file == nullptr || (load.flags & RTLD_NOLOAD) != 0) return;
+  const bool binds_deeply = (load.flags & RTLD_DEEPBIND) != 0;
+  if (!binds_deeply && guest::base_name(load.file) != "libc.so.6") return;
+  const std::string_view obstacle = redirect_symbols_to_wrappers(binds_deeply);
+  if (binds_deeply && !obstacle.empty()) report_library(load, "it is loaded with RTLD_DEEPBIND, and ", obstacle);
+}
+
+void* loader_function(const char* name) {
+  // Before glibc 2.34 it is in libdl, which a program that only looks for it may not have.
+  void* found = next_symbol(name);
+  if (found == nullptr) found = symbol_after_libc(name, nullptr);
+  return found != nullptr ? found : reinterpret_cast<void*>(+[]() -> void* { return nullptr; });
+}
+
+}  // namespace
+
+extern "C" [[gnu::used]] void* weir_before_dlopen(LoadArguments& arguments) {
+  before_loading(arguments);
+  return loader_function("dlopen");
+}
+
+extern "C" [[gnu::used]] void* weir_before_dlmopen(NamespaceLoadArguments& arguments) {
+  if (arguments.name_space == LM_ID_BASE) {
+    before_loading(arguments.load);
+  } else if (is_governing() && arguments.load.file != nullptr && (arguments.load.flags & RTLD_NOLOAD) == 0) {
+    report_library(arguments.load, "it is loaded with dlmopen, ", "beside a C library of its own");
+  }
+  return loader_function("dlmopen");
+}
+
+}  // namespace weir::intercept
