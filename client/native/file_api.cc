@@ -102,6 +102,7 @@ int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, siz
   const native::OpenedFile opened = stack->stack->file(file);
   // Another's append must not land in the middle of this one.
   const size_t largest = op == Op::write && opened.appends ? files::largest_transfer : largest_piece;
+  native::StopWatch stop;
   for (size_t done = 0;;) {
     const size_t piece = std::min(size - done, largest);
     const auto send = [&](std::byte* data) { std::copy_n(bytes + done, op == Op::write ? piece : 0, data); };
@@ -112,7 +113,8 @@ int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, siz
                                   .size = piece,
                                   .argument = static_cast<uint64_t>(file),
                                   .op = op};
-    const int64_t moved = stack->stack->exchange({op_names.at(size_t(op)), description, opened.path}, send, take);
+    const int64_t moved =
+        stack->stack->exchange({op_names.at(size_t(op)), description, opened.path, {}, &stop}, send, take);
     if (moved < 0) return done > 0 ? static_cast<int64_t>(done) : moved;
     done += static_cast<size_t>(moved);
     if (done >= size || static_cast<size_t>(moved) < piece) return static_cast<int64_t>(done);

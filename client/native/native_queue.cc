@@ -5,6 +5,8 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "runtime/queued/hurrying.hpp"
+
 namespace weir::native {
 namespace {
 
@@ -169,8 +171,13 @@ int NativeQueue::descriptor() {
   return pipe_.get();
 }
 
+ClientEnd::Wait NativeQueue::await_answer(bool is_ask, StopWatch& stop) {
+  const auto is_hurried = [&](bool has_waited) { return stop.is_requested(has_waited); };
+  return wait_or_hurry(end_, 0, is_ask, source_->patience, is_hurried, ClientEnd::sleep_on);
+}
+
 int64_t NativeQueue::exchange(Description description, std::string_view path, std::string_view target,
-                              bool& is_answered) {
+                              bool& is_answered, StopWatch& stop) {
   ThreadName room;
   const std::string_view thread = source_->facts.reads_thread ? thread_name(room) : "";
   description.slot = free_slots_.back();
@@ -178,7 +185,7 @@ int64_t NativeQueue::exchange(Description description, std::string_view path, st
   free_slots_.pop_back();
   end_.push(description);
   end_.ring();
-  const ClientEnd::Wait wait = end_.wait(Duration::max(), source_->patience);
+  const ClientEnd::Wait wait = await_answer(false, stop);
   if (wait != ClientEnd::Wait::ready) return failure(wait);
   free_slots_.push_back(description.slot);
   is_answered = true;
@@ -193,8 +200,11 @@ int NativeQueue::ask(Message message, Op op, std::string_view path, uint64_t siz
   free_slots_.pop_back();
   end_.push(description);
   end_.ring();
-  if (const auto wait = end_.wait(Duration::max(), source_->patience); wait != ClientEnd::Wait::ready)
-    return failure(wait);
+  StopWatch stop;
+  const ClientEnd::Wait wait = await_answer(true, stop);
+  // The runtime does not listen, and the program is stopping: it goes ahead with no grant to report on.
+  if (wait == ClientEnd::Wait::not_yet) return 0;
+  if (wait != ClientEnd::Wait::ready) return failure(wait);
   const ClientEnd::Answer answer = end_.pop();
   free_slots_.push_back(description.slot);
   if (answer.is_grant || answer.result >= 0) return answer.is_grant ? 1 : 0;

@@ -6,6 +6,7 @@
 #include "client/native/mapping.hpp"
 #include "client/native/process.hpp"
 #include "client/native/source.hpp"
+#include "client/native/stop_watch.hpp"
 
 namespace weir::native {
 
@@ -27,7 +28,10 @@ class NativeQueue {
   // For an idle queue.
 
   /// One request, whose data is at the start of the buffer. It leaves a message only if `is_answered` stays false.
-  int64_t exchange(Description description, std::string_view path, std::string_view target, bool& is_answered);
+  int64_t exchange(Description description, std::string_view path, std::string_view target, bool& is_answered,
+                   StopWatch& stop);
+  /// For a queue with one slot: waits for the answer, which comes at once after `stop` is requested.
+  ClientEnd::Wait await_answer(bool is_ask, StopWatch& stop);
   /// 1 if it is granted, and 0 if it has ended without a grant.
   int ask(Message message, Op op, std::string_view path, uint64_t size);
   void report(int64_t result);

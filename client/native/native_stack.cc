@@ -41,9 +41,10 @@ void NativeStack::give_back(std::unique_ptr<NativeQueue> queue) {
   if (queue->is_idle()) pool_.push_back(std::move(queue));
 }
 
-int64_t NativeStack::call(NativeQueue& queue, const weir_request& request) const {
+int64_t NativeStack::call(NativeQueue& queue, const weir_request& request, StopWatch& stop) const {
   weir_completion completion{};
   if (const int error = queue.submit({&request, 1}); error < 0) return error;
+  queue.await_answer(false, stop);
   if (const int error = queue.reap({&completion, 1}, 1, Duration::max()); error < 0) return error;
   if (completion.result >= 0) return completion.result;
   const auto error = static_cast<int>(-completion.result);
@@ -58,6 +59,7 @@ int64_t NativeStack::transfer(weir_op op, std::byte* data, size_t size, uint64_t
   std::byte* buffer = (*queue)->buffer().data();
   size_t done = 0;
   int64_t result = 0;
+  StopWatch stop;
   do {
     const size_t piece = std::min(size - done, largest_piece);
     if (op == WEIR_WRITE) std::copy_n(data + done, piece, buffer);
@@ -66,7 +68,7 @@ int64_t NativeStack::transfer(weir_op op, std::byte* data, size_t size, uint64_t
     request.offset = offset + done;
     request.size = piece;
     request.data = buffer;
-    result = call(**queue, request);
+    result = call(**queue, request, stop);
     if (result < 0) break;
     const size_t moved = std::min(piece, static_cast<size_t>(result));
     if (op == WEIR_READ) std::copy_n(buffer, moved, data + done);
@@ -83,7 +85,8 @@ int64_t NativeStack::call_without_data(weir_op op, uint64_t size, uint64_t offse
   request.op = op;
   request.offset = offset;
   request.size = size;
-  const int64_t result = call(**queue, request);
+  StopWatch stop;
+  const int64_t result = call(**queue, request, stop);
   give_back(std::move(*queue));
   return result;
 }
@@ -96,9 +99,11 @@ int64_t NativeStack::exchange(const Exchange& request, FunctionRef<void(std::byt
     return queue.error().fault == Fault::not_found ? refuse(ESHUTDOWN, queue.error().text()) : refuse(queue.error());
   before((*queue)->buffer().data());
   bool is_answered = false;
+  StopWatch own_stop;
+  StopWatch& stop = request.stop != nullptr ? *request.stop : own_stop;
   const auto send = [&] {
     is_answered = false;
-    return (*queue)->exchange(request.description, request.path, request.target, is_answered);
+    return (*queue)->exchange(request.description, request.path, request.target, is_answered, stop);
   };
   int64_t result = send();
   for (int count = 0; files::is_challenge(result); ++count) {

@@ -29,6 +29,8 @@ struct Exchange {
   Description description;
   std::string_view path{};
   std::string_view target{};
+  /// That of the whole call, if this is one piece of several.
+  StopWatch* stop = nullptr;
 };
 
 struct OpenedFile {
@@ -63,7 +65,7 @@ class NativeStack {
   void give_back(std::unique_ptr<NativeQueue> queue);
   Result<std::shared_ptr<const MappedEpoch>> current_epoch();
   int64_t meet_challenge(int64_t challenge, FunctionRef<int64_t()> send_again);
-  int64_t call(NativeQueue& queue, const weir_request& request) const;
+  int64_t call(NativeQueue& queue, const weir_request& request, StopWatch& stop) const;
 
   std::shared_ptr<Source> source_;
   std::mutex mutex_;

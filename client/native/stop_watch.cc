@@ -23,13 +23,10 @@ void replace_handlers(SignalHandler (*replacement_for)(SignalHandler)) {
 
 }  // namespace
 
-bool StopWatch::is_requested(bool has_to_wait) {
-  if (has_to_wait) {
-    if (!std::exchange(is_waiting_, true)) ++waiting_calls;
-    // Each time, since the program or a call that has just ended may have changed them.
-    replace_handlers(counting_handler);
-  }
-  return check_.is_requested();
+void StopWatch::wait() {
+  if (!std::exchange(is_waiting_, true)) ++waiting_calls;
+  // Each time, since the program or a call that has just ended may have changed them.
+  replace_handlers(counting_handler);
 }
 
 void StopWatch::end_wait() {

@@ -12,13 +12,20 @@ class StopWatch {
   StopWatch() = default;
   StopWatch(const StopWatch&) = delete;
   StopWatch& operator=(const StopWatch&) = delete;
-  ~StopWatch() { end_wait(); }
+  ~StopWatch() {
+    if (is_waiting_) end_wait();
+  }
 
   /// Whether a handler has run since the call first had to wait.
-  bool is_requested(bool has_to_wait);
+  bool is_requested(bool has_to_wait) {
+    if (has_to_wait) wait();
+    return check_.is_requested();
+  }
   void end_wait();
 
  private:
+  void wait();
+
   StopCheck check_;
   bool is_waiting_ = false;
 };

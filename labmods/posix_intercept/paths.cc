@@ -14,16 +14,13 @@ namespace {
 
 /// 17 ms.
 constexpr unsigned slice_bits = 24;
+/// 64 slices, or a second.
+constexpr unsigned trust_bits = 6;
 constexpr int most_links = 40;
 
-/// Hashes of directories that are no links, each mixed with the slice of time in which that was seen.
+/// Hashes of directories that are no links, each mixed with the period of time in which that was seen.
 constinit std::array<std::atomic<uint64_t>, 128> known_directories{};
 constinit std::atomic<uint64_t> distrust_count{0};
-
-uint64_t current_slice() {
-  const auto now = static_cast<uint64_t>(machine_clock().now().time_since_epoch().count());
-  return (now >> slice_bits) + (distrust_count.load(std::memory_order_relaxed) << 32U);
-}
 
 /// Does what realpath does, but goes on by the names alone from a component that is missing.
 class Resolver {
@@ -36,7 +33,7 @@ class Resolver {
       return false;
     }
     if (resolved_.size() == 1) resolved_.resize(0);
-    hash_ = resolved_.size() == 0 ? slice() : mix(slice(), resolved_.view());
+    hash_ = resolved_.size() == 0 ? period() : mix(period(), resolved_.view());
     for (rest_ = path; !rest_.empty();) {
       const size_t length = std::min(rest_.find('/'), rest_.size());
       const std::string_view name{rest_.data(), length};
@@ -48,13 +45,12 @@ class Resolver {
   }
 
  private:
-  uint64_t slice() {
-    if (slice_ == 0) slice_ = current_slice();
-    return slice_;
-  }
+  /// Each look at a directory may be a request to its server, so a throttled program must not repeat it at every call.
+  /// A link that is missed only has a metadata call charged elsewhere, unless it leads into a store.
+  [[nodiscard]] uint64_t period() const { return store::is_open() ? slice_ : slice_ >> trust_bits; }
 
   bool start_at(int directory) {
-    if (directory == AT_FDCWD) return append_working_directory(resolved_, slice());
+    if (directory == AT_FDCWD) return append_working_directory(resolved_, slice_);
     resolved_ << FileLookup{directory}.path();
     return resolved_.size() > 0;
   }
@@ -91,7 +87,7 @@ class Resolver {
     pending_[room] = '/';
     rest_ = {start, pending_.data() + pending_.size()};
     resolved_.resize(*start == '/' ? 0 : parent_size);
-    hash_ = mix(slice(), resolved_.view());
+    hash_ = mix(period(), resolved_.view());
     ++link_count_;
     return 0;
   }
@@ -100,13 +96,18 @@ class Resolver {
   guest::PathText& resolved_;
   bool looks_for_links_ = !is_confined();
   int link_count_ = 0;
-  uint64_t slice_ = 0;
+  uint64_t slice_ = current_slice();
   uint64_t hash_ = 0;
   std::string_view rest_;
   std::array<char, 4096> pending_;
 };
 
 }  // namespace
+
+uint64_t current_slice() {
+  const auto now = static_cast<uint64_t>(coarse_time().count());
+  return (now >> slice_bits) + (distrust_count.load(std::memory_order_relaxed) << 40U);
+}
 
 [[gnu::noinline]] bool resolve_path(int directory, const char* path, Follow follow, guest::PathText& resolved) {
   resolved.resize(0);

@@ -6,7 +6,7 @@
 namespace weir::intercept {
 
 enum class Follow : uint8_t {
-  /// Directories on the way, trusting for a few milliseconds that one which was no link still is none.
+  /// Directories on the way, trusting for up to a second that one which was no link still is none.
   directories,
   /// The last component too.
   all,
@@ -20,6 +20,9 @@ bool resolve_path(int directory, const char* path, Follow follow, guest::PathTex
 
 /// Whether the path leads into a stack that holds its own files.
 bool is_in_store(int directory, const char* path);
+
+/// Changes every 17 ms, and at `distrust_known_directories`.
+uint64_t current_slice();
 
 /// After this process has changed what some name refers to.
 void distrust_known_directories();

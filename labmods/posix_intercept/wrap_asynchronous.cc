@@ -94,8 +94,13 @@ WEIR_ALIAS(aio_write, aio_write64);
 WEIR_ALIAS(aio_fsync, aio_fsync64);
 WEIR_ALIAS(lio_listio, lio_listio64);
 WEIR_ALIAS_FIRST(lio_listio, lio_listio64);
-WEIR_ALIAS_VERSION(lio_listio, "GLIBC_2.4", lio_listio64);
-WEIR_ALIAS_VERSION(lio_listio64, "GLIBC_2.4", lio_listio64);
+// As it was in librt. The linker would drop the default version if both had one address.
+WEIR_EXPORT(int, weir_alias_lio_listio, int mode, aiocb* const* blocks, int count, sigevent* event);
+int wrap_weir_alias_lio_listio(int mode, aiocb* const* blocks, int count, sigevent* event) {
+  return wrap_lio_listio64(mode, blocks, count, event);
+}
+WEIR_ALIAS_VERSION(lio_listio, "GLIBC_2.4", weir_alias_lio_listio);
+WEIR_ALIAS_VERSION(lio_listio64, "GLIBC_2.4", weir_alias_lio_listio);
 
 // libaio's function is the system call and no more.
 WEIR_EXPORT(int, io_submit, aio_context_t context, long count, iocb* const* entries);

@@ -70,6 +70,8 @@ void MachineClock::calibrate(int64_t published_boot_time_ns) {
   namespace_offset_ns = offset_in_proc().value_or(Duration{namespace_offset_ns} + disagreement).count();
 }
 
+Duration coarse_time() { return read_clock(CLOCK_MONOTONIC_COARSE); }
+
 Clock& machine_clock() {
   struct Only final : MachineClock {};
   static constinit Only clock;

@@ -23,4 +23,7 @@ class MachineClock : public Clock {
 
 Clock& machine_clock();
 
+/// A monotonic time that is several milliseconds behind, and of this process alone, at a fifth of the price.
+Duration coarse_time();
+
 }  // namespace weir

@@ -10,7 +10,9 @@
 #include "client/guest/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/paths.hpp"
+#include "labmods/posix_intercept/pointers.hpp"
 #include "labmods/posix_intercept/process.hpp"
+#include "runtime/queued/hurrying.hpp"
 
 namespace weir::intercept::store {
 namespace {
@@ -109,7 +111,10 @@ class Borrowed {
     }
     end.push(description);
     end.ring();
-    if (end.wait(Duration::max(), queues.patience()) == ClientEnd::Wait::ready) return end.pop().result;
+    const auto is_hurried = [&](bool /*has_waited*/) { return stop_.is_requested(); };
+    if (wait_or_hurry(end, 0, false, queues.patience(), is_hurried, ClientEnd::sleep_on) == ClientEnd::Wait::ready) {
+      return end.pop().result;
+    }
     is_kept_ = false;
     return -ENOTCONN;
   }
@@ -117,6 +122,7 @@ class Borrowed {
   guest::MappedStack& stack_;
   ThreadName thread_name_;
   Caller caller_;
+  StopCheck stop_;
   guest::GuestQueue* queue_;
   bool is_kept_;
 };
@@ -169,6 +175,7 @@ struct Located {
     store = nullptr;
     descriptor = -1;
     text.resize(0);
+    if (path != nullptr && !is_readable_text(path)) return;
     std::string_view given = path != nullptr ? path : "";
     if ((given.empty() && (at_flags & AT_EMPTY_PATH) == 0) || given.size() > files::longest_path) return;
     const bool follows = (at_flags & AT_SYMLINK_NOFOLLOW) == 0;
@@ -231,6 +238,7 @@ struct Located {
 
 /// A path that leads outside is followed in `from` or `to`, and the result is then `leads_outside`.
 int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nullptr, Located* to = nullptr) {
+  if (!is_readable(wish.sent.data(), wish.sent.size())) return -EFAULT;
   const size_t size = sizeof(Call) + std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
   Borrowed queue{store, size};
   if (!queue) return -ENOTCONN;
@@ -249,7 +257,9 @@ int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nu
   }
   wish.store = &store;
   if (result >= 0) std::memcpy(&wish.call, queue.data(), sizeof(Call));
-  std::copy_n(payload, std::clamp<int64_t>(result, 0, std::ssize(wish.room)), wish.room.begin());
+  const auto length = static_cast<size_t>(std::clamp<int64_t>(result, 0, std::ssize(wish.room)));
+  if (!is_writable(wish.room.data(), length)) return -EFAULT;
+  std::copy_n(payload, length, wish.room.begin());
   return result;
 }
 
@@ -306,6 +316,21 @@ void copy_parts(Op op, std::span<const iovec> parts, size_t skipped, std::byte* 
   }
 }
 
+/// How many of those bytes come before the first that `op` cannot use.
+size_t accessible_bytes(Op op, std::span<const iovec> parts, size_t skipped, size_t size) {
+  size_t good = 0;
+  for (const iovec& part : parts) {
+    const size_t start = std::min(skipped, part.iov_len);
+    const size_t length = std::min(part.iov_len - start, size - good);
+    const size_t accessible = accessible_length(static_cast<std::byte*>(part.iov_base) + start, length,
+                                                op == Op::read ? Access::write : Access::read);
+    good += accessible;
+    if (accessible < length) break;
+    skipped -= start;
+  }
+  return good;
+}
+
 }  // namespace
 
 long fail_with(int error_number) {
@@ -338,8 +363,8 @@ long on_two_paths(int directory, const char* path, int to_directory, const char*
       return place.store != nullptr && send(*place.store, probe, place.text.view(), &place) == files::leads_outside;
     };
     if (!leads_outside(from, wish.at_flags) && !leads_outside(to, AT_SYMLINK_NOFOLLOW)) {
-      const bool is_empty = path == nullptr || to_path == nullptr || *path == '\0' || *to_path == '\0';
-      return fail_with(is_empty ? ENOENT : EXDEV);
+      if (!is_readable_text(path, SIZE_MAX) || !is_readable_text(to_path, SIZE_MAX)) return fail_with(EFAULT);
+      return fail_with(*path == '\0' || *to_path == '\0' ? ENOENT : EXDEV);
     }
   }
   return fail_with(ELOOP);
@@ -365,7 +390,10 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
   Borrowed queue{*file.store, piece};
   if (!queue) return fail_with(ENOTCONN);
   for (size_t done = 0;;) {
-    const size_t size = std::min(total - done, piece);
+    // As in the kernel, a bad address cuts the call short, and fails it only if nothing has moved.
+    const size_t wanted = std::min(total - done, piece);
+    const size_t size = accessible_bytes(op, parts, done, wanted);
+    if (size == 0 && wanted > 0) return done > 0 ? static_cast<ssize_t>(done) : fail_with(EFAULT);
     if (op == Op::write) copy_parts(op, parts, done, queue.data(), size);
     const uint64_t at = offset < 0 ? files::at_position : static_cast<uint64_t>(offset) + done;
     const int64_t moved =
@@ -374,7 +402,7 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
     if (moved < 0) return done > 0 ? static_cast<ssize_t>(done) : with_errno(moved);
     if (op == Op::read) copy_parts(op, parts, done, queue.data(), std::min(size, static_cast<size_t>(moved)));
     done += static_cast<size_t>(moved);
-    if (done >= total || static_cast<size_t>(moved) < size) return static_cast<ssize_t>(done);
+    if (done >= total || static_cast<size_t>(moved) < wanted) return static_cast<ssize_t>(done);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "calls.hpp"
 #include "labmods/posix_intercept/files.hpp"
+#include "labmods/posix_intercept/pointers.hpp"
 
 namespace weir::intercept::store {
 namespace {
@@ -24,6 +25,7 @@ ssize_t transfer_one(Op op, Opened file, const void* buffer, size_t size, off_t 
 
 ssize_t transfer_many(Op op, Opened file, const iovec* parts, int count, off_t offset, int flags = 0) {
   if (count < 0 || count > IOV_MAX || offset < -1) return fail_with(EINVAL);
+  if (!is_readable(parts, count * sizeof *parts)) return fail_with(EFAULT);
   if ((flags & ~(RWF_APPEND | RWF_DSYNC | RWF_SYNC | RWF_HIPRI)) != 0) return fail_with(EOPNOTSUPP);
   const uint32_t own_flags = ((flags & RWF_APPEND) != 0 ? files::flag::append : 0) |
                              ((flags & (RWF_DSYNC | RWF_SYNC)) != 0 ? files::flag::durable : 0);
@@ -173,6 +175,11 @@ WEIR_SERVE(int, fcntl64, int descriptor, int command, void* argument) {
   const Opened file = command == F_GETFD || command == F_SETFD ? Opened{} : opened_as(descriptor);
   auto* lock = static_cast<struct flock*>(argument);
   const Family family = command >= F_OFD_GETLK ? Family::open_file : Family::process;
+  const bool tests = command == F_GETLK || command == F_OFD_GETLK;
+  const bool sets = command == F_SETLK || command == F_SETLKW || command == F_OFD_SETLK || command == F_OFD_SETLKW;
+  if (file && (tests || sets) && !is_accessible(lock, sizeof *lock, tests ? Access::write : Access::read)) {
+    return static_cast<int>(fail_with(EFAULT));
+  }
   switch (file ? command : -1) {
     case F_GETFL: return static_cast<int>(seek(file, 0, Seeking::get_flags));
     case F_SETFL: return set_flags(file, reinterpret_cast<off_t>(argument));

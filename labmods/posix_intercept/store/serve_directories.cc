@@ -6,6 +6,7 @@
 
 #include "calls.hpp"
 #include "labmods/posix_intercept/files.hpp"
+#include "labmods/posix_intercept/pointers.hpp"
 #include "labmods/posix_intercept/process.hpp"
 
 extern "C" [[noreturn]] void __chk_fail();
@@ -84,7 +85,7 @@ int collect(Stream& stream, dirent64*** out, Filter filter, Order order) {
     const bool is_wanted = filter == nullptr || filter(entry) != 0;
     errno = 0;
     if (!is_wanted) continue;
-    void* grown = (count & (count - 1)) == 0 ? reallocarray(all, 2 * count + 1, sizeof(dirent64*)) : all;
+    void* grown = (count & (count - 1)) == 0 ? std::realloc(all, (2 * count + 1) * sizeof(dirent64*)) : all;
     if (grown != nullptr) all = static_cast<dirent64**>(grown);
     void* copy = grown != nullptr ? std::malloc(entry->d_reclen) : nullptr;
     if (copy == nullptr) break;
@@ -226,6 +227,10 @@ WEIR_SERVE(char*, getcwd, char* buffer, size_t size) {
   if (find_working_path(path) != 0) return nullptr;
   if (size <= path.size() && (size > 0 || buffer != nullptr)) {
     errno = size == 0 ? EINVAL : ERANGE;
+    return nullptr;
+  }
+  if (buffer != nullptr && !is_writable(buffer, path.size() + 1)) {
+    errno = EFAULT;
     return nullptr;
   }
   if (buffer == nullptr) buffer = static_cast<char*>(std::malloc(std::max(size, path.size() + 1)));

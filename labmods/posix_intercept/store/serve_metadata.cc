@@ -6,6 +6,7 @@
 #include <utime.h>
 
 #include "calls.hpp"
+#include "labmods/posix_intercept/pointers.hpp"
 
 #define WEIR_UNPACK(...) __VA_ARGS__
 
@@ -57,15 +58,17 @@ long plainly(Subject subject, Wish wish) { return subject.send(wish); }
 long examine(Subject subject, void* status, int flags = 0) {
   Wish wish{Op::stat, {}, flags};
   const long result = subject.send(wish);
-  if (result == 0 && wish.store != nullptr)
-    *static_cast<struct stat*>(status) = files::to_stat(wish.call.status, wish.store->device());
-  return result;
+  if (result != 0 || wish.store == nullptr) return result;
+  if (!is_writable(status, sizeof(struct stat))) return fail_with(EFAULT);
+  *static_cast<struct stat*>(status) = files::to_stat(wish.call.status, wish.store->device());
+  return 0;
 }
 
 long examine_further(Subject subject, struct statx* out, int flags) {
   Wish wish{Op::stat, {}, flags};
   const long result = subject.send(wish);
   if (result != 0 || wish.store == nullptr) return result;
+  if (!is_writable(out, sizeof *out)) return fail_with(EFAULT);
   const files::Status& status = wish.call.status;
   const auto time_of = [](int64_t time) {
     const timespec parts = files::to_timespec(time);
@@ -97,6 +100,7 @@ long measure(Subject subject, struct statvfs* portable, struct statfs* own) {
   Wish wish{.op = Op::statfs, .room = std::as_writable_bytes(std::span{&space, 1})};
   const long result = subject.send(wish);
   if (result < 0 || wish.store == nullptr) return result;
+  if (portable == nullptr && !is_writable(own, sizeof *own)) return fail_with(EFAULT);
   const struct statvfs found = files::to_statvfs(space);
   if (portable != nullptr) *portable = found;
   const auto unit = static_cast<long>(found.f_bsize);
@@ -129,7 +133,7 @@ long remove_either(Subject subject) {
 }
 
 long make_link(Subject subject, Path text) {
-  return plainly(subject, {Op::symlink, {}, no_follow, text != nullptr ? text : ""});
+  return is_readable_text(text, SIZE_MAX) ? plainly(subject, {Op::symlink, {}, no_follow, text}) : fail_with(EFAULT);
 }
 long set_mode(Subject subject, mode_t mode, int flags = 0) {
   return plainly(subject, {Op::chmod, {.mode = mode}, flags});
@@ -142,6 +146,7 @@ long set_size(Subject subject, off_t size) { return plainly(subject, {Op::trunca
 long set_times(Subject subject, const timespec* times, int flags = 0) {
   const std::array<timespec, 2> now{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
   if (times == nullptr) times = now.data();
+  if (!is_readable(times, sizeof now)) return fail_with(EFAULT);
   for (const long fraction : {times[0].tv_nsec, times[1].tv_nsec}) {
     const bool is_special = fraction == UTIME_NOW || fraction == UTIME_OMIT;
     if (!is_special && (fraction < 0 || fraction >= files::nanoseconds_a_second)) return fail_with(EINVAL);
@@ -165,6 +170,8 @@ long set_seconds(Subject subject, const utimbuf* times) {
 long use_attribute(Subject subject, int at_flags, Attribute action, const char* key, const void* value = nullptr,
                    size_t size = 0, int flags = 0) {
   const bool is_set = action == Attribute::set;
+  if (action != Attribute::list && !is_readable_text(key, SIZE_MAX)) return fail_with(EFAULT);
+  if (is_set && value == nullptr && size > 0) return fail_with(EFAULT);
   if (is_set && size > files::largest_attribute) return fail_with(E2BIG);
   const std::span bytes{static_cast<std::byte*>(const_cast<void*>(value)),
                         value != nullptr ? std::min(size, files::largest_attribute) : 0};
