@@ -9,13 +9,15 @@ namespace weir {
 class DeviceUse {
  public:
   /// The part, from 0 to 1, for each channel whose `processes`, as Watch::activity lists them, have moved data since
-  /// the last call. A process that cannot be looked at counts as having had no cache hits.
+  /// the last call. A process counts as having had no cache hits if it cannot be looked at, or once it has been seen
+  /// with a file open on FUSE or another file system whose reads /proc does not count.
   std::map<std::string, double> fractions(const Value& processes);
 
  private:
   struct Bytes {
     double moved = 0;
     double at_device = 0;
+    bool uses_uncounted_files = false;
   };
 
   std::map<std::string, Bytes> by_pid_;
