@@ -10,6 +10,7 @@
 #include <thread>
 #include <weir/text.hpp>
 
+#include "client/guest/kernel.hpp"
 #include "runtime/abandoned.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/base/fields.hpp"
@@ -77,7 +78,7 @@ void detach(Descriptor& report) {
   constexpr int report_number = 3;
   ::dup2(report.release(), report_number);
   report = Descriptor{report_number};
-  ::closefrom(report_number + 1);
+  guest::close_from(report_number + 1);
   const int null = ::open("/dev/null", O_RDWR);
   for (int stream = 0; stream < report_number; ++stream) {
     if (::dup2(null, stream) < 0) ::close(stream);
@@ -121,6 +122,10 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
     ready({});
   }
   std::thread{[&] {
+    // A service manager sends SIGTERM to all of a service's processes, and the command needs its stacks until it has
+    // ended. The call returns once the server has installed its own handler.
+    server->call(R"({"jsonrpc":"2.0","id":1,"method":"version"})");
+    std::signal(SIGTERM, SIG_IGN);
     await_last_process(runtime->namespace_segment());
     server->stop();
   }}.detach();

@@ -7,8 +7,9 @@
 
 namespace weir::cli {
 
-/// Runs `start`, which execs or returns an exit status, in a child. Passes signals on to it, reaps whatever else ends
-/// meanwhile, as process 1 must, and returns the child's wait status. Calls `tick`, if there is one, every `interval`.
+/// Runs `start`, which execs or returns an exit status, in a child. Passes on the signals that it has not had itself,
+/// reaps whatever else ends meanwhile, as process 1 must, and returns the child's wait status. Calls `tick`, if there
+/// is one, every `interval`.
 Result<int> supervise(const std::function<int()>& start, const std::function<void()>& tick = {},
                       Duration interval = {});
 

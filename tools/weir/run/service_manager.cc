@@ -1,0 +1,116 @@
+#include "tools/weir/run/service_manager.hpp"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include <cstring>
+#include <fstream>
+#include <vector>
+
+#include "client/guest/fixed_text.hpp"
+#include "tools/weir/readiness.hpp"
+
+namespace weir::cli {
+namespace {
+
+constexpr const char* notify_variable = "NOTIFY_SOCKET";
+constexpr int first_activated_socket = 3;
+/// SCM_MAX_FD.
+constexpr size_t most_descriptors = 253;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool is_descendant(pid_t process, pid_t ancestor) {
+  while (process > 1 && process != ancestor) {
+    std::ifstream status{"/proc/" + std::to_string(std::exchange(process, 0)) + "/status"};
+    for (std::string word; process == 0 && status >> word;) {
+      if (word == "PPid:") status >> process;
+    }
+  }
+  return process == ancestor;
+}
+
+/// Many daemons name themselves. The manager would then refuse all later notifications, since this process sends them.
+std::string with_main_process(std::string_view text, pid_t command, pid_t main_process) {
+  const std::string claim = "MAINPID=" + std::to_string(command);
+  if (text.find(claim) == std::string_view::npos) return std::string{text};
+  std::string changed;
+  while (!text.empty()) {
+    const std::string_view line = guest::take_until(text, "\n");
+    if (line.starts_with("MAINPIDFD")) continue;
+    changed.append(line == claim ? "MAINPID=" + std::to_string(main_process) : std::string{line}).append("\n");
+  }
+  return changed;
+}
+
+}  // namespace
+
+Result<ServiceManagerLink> ServiceManagerLink::create() {
+  ServiceManagerLink link;
+  if (const std::string name = variable(notify_variable); !name.starts_with('/') && !name.starts_with('@')) return link;
+  link.socket_ = Descriptor{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  socklen_t size = sizeof address;
+  const int on = 1;
+  // With no name given, the kernel chooses an abstract one.
+  if (::setsockopt(link.socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
+      ::bind(link.socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address.sun_family) != 0 ||
+      ::getsockname(link.socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    return system_failure("cannot make a socket for the command's notifications");
+  }
+  link.socket_name_ = '@' + std::string{&address.sun_path[1]};
+  return link;
+}
+
+bool ServiceManagerLink::names_main_process(const char* name) const {
+  return variable(name) == std::to_string(main_process_);
+}
+
+void ServiceManagerLink::prepare_command() const {
+  // It is an optional check, and of this process's parent.
+  if (names_main_process("LISTEN_PID")) ::unsetenv("LISTEN_PIDFDID");
+  for (const char* name : {"LISTEN_PID", "WATCHDOG_PID", "SYSTEMD_EXEC_PID"}) {
+    if (names_main_process(name)) ::setenv(name, std::to_string(::getpid()).c_str(), 1);
+  }
+  if (socket_) ::setenv(notify_variable, socket_name_.c_str(), 1);
+}
+
+void ServiceManagerLink::close_activated_sockets() const {
+  const long count = names_main_process("LISTEN_PID") ? std::strtol(variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
+  // Weir's own descriptors close on exec, so a count that is too high costs none of them.
+  for (int socket = first_activated_socket; socket - first_activated_socket < count && ::fcntl(socket, F_GETFD) == 0;) {
+    ::close(socket++);
+  }
+}
+
+void ServiceManagerLink::relay(pid_t command) const {
+  std::array<char, 65536> text;
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(most_descriptors * sizeof(int))> control{};
+  while (socket_) {
+    iovec whole{text.data(), text.size()};
+    msghdr message{nullptr, 0, &whole, 1, control.data(), control.size(), 0};
+    const ssize_t length = ::recvmsg(socket_.get(), &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (length < 0) return;
+    ucred sender{0, uid_t(-1), gid_t(-1)};
+    std::vector<int> descriptors;
+    for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr; header = CMSG_NXTHDR(&message, header)) {
+      const size_t size = header->cmsg_len - CMSG_LEN(0);
+      if (header->cmsg_type == SCM_CREDENTIALS) std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
+      if (header->cmsg_type != SCM_RIGHTS) continue;
+      descriptors.resize(size / sizeof(int));
+      std::memcpy(descriptors.data(), CMSG_DATA(header), size);
+    }
+    // Anybody can reach an abstract socket.
+    if (sender.uid == ::getuid() || sender.uid == 0 || is_descendant(sender.pid, command)) {
+      const std::string_view received{text.data(), static_cast<size_t>(length)};
+      notify_service_manager(with_main_process(received, command, main_process_), descriptors);
+    }
+    for (const int descriptor : descriptors) ::close(descriptor);
+  }
+}
+
+}  // namespace weir::cli

@@ -1,0 +1,37 @@
+// A service manager takes `weir run` for the service's main process. When the command runs as a child, this makes
+// socket activation, the watchdog and sd_notify work for it all the same.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <weir/result.hpp>
+
+#include "runtime/base/descriptor.hpp"
+
+namespace weir::cli {
+
+class ServiceManagerLink {
+ public:
+  /// Before the fork.
+  static Result<ServiceManagerLink> create();
+
+  /// In the child: changes the variables that name the main process, or the manager's socket.
+  void prepare_command() const;
+  /// In the parent: closes the sockets that were meant for the command.
+  void close_activated_sockets() const;
+
+  /// Readable when there is a notification; negative if no manager asks for any.
+  [[nodiscard]] int descriptor() const { return socket_.get(); }
+  /// Sends on, as this process's own, the notifications that have come.
+  void relay(pid_t command) const;
+
+ private:
+  [[nodiscard]] bool names_main_process(const char* variable) const;
+
+  pid_t main_process_ = ::getpid();
+  Descriptor socket_;
+  std::string socket_name_;
+};
+
+}  // namespace weir::cli
