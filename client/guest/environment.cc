@@ -29,21 +29,43 @@ Amendments::Amendments(char* const* environment, const Heritage& heritage, bool 
   while (environment != nullptr && environment[entry_count_] != nullptr) ++entry_count_;
   amend_preload(heritage.interposer, wants_interposer);
 
-  // A nested run has added to the links; a script may also bring back those from before it.
-  if (const std::string_view runtimes = value_of(runtimes_variable); !contains(runtimes, heritage.runtimes)) {
-    add(runtimes_variable, {heritage.runtimes, contains(heritage.runtimes, runtimes) ? "" : runtimes});
-  }
+  amend_runtimes(heritage.runtimes);
   if (const std::string_view options = value_of(sanitizer_variable); !contains(options, sanitizer_option)) {
     add(sanitizer_variable, {options, options.empty() ? "" : ":", sanitizer_option});
   }
-  const auto hand_down = [&](std::string_view name, std::string_view value) {
+  hand_down(job_variables, heritage.job);
+  hand_down(account_variables, heritage.account);
+  const auto add_if_unset = [&](std::string_view name, std::string_view value) {
     if (!value.empty() && find_variable(environment, name) == nullptr) add(name, {value});
   };
-  hand_down(job_variable, value_of(slurm_job_variable) == heritage.job ? "" : heritage.job);
-  hand_down(account_variable, value_of(slurm_account_variable) == heritage.account ? "" : heritage.account);
-  hand_down(context_variable, heritage.context);
-  hand_down(warned_variable, heritage.has_warned ? "1" : "");
-  hand_down(confined_variable, heritage.is_confined ? "1" : "");
+  add_if_unset(context_variable, heritage.context);
+  add_if_unset(warned_variable, heritage.has_warned ? "1" : "");
+  add_if_unset(confined_variable, heritage.is_confined ? "1" : "");
+}
+
+/// A nested run has added to the links; a script may also bring back those from before it.
+void Amendments::amend_runtimes(std::string_view inherited) {
+  const std::string_view runtimes = value_of(runtimes_variable);
+  if (contains(runtimes, inherited)) return;
+  // What `weir env` prints replaces what it printed before.
+  bool is_replaced = contains(runtimes, environment_mark);
+  for (std::string_view rest = inherited; is_replaced && !rest.empty();) {
+    std::string_view link = take_until(rest, ":");
+    is_replaced = contains(link, environment_mark);
+    // As far as its directory.
+    link = {link.data(), std::min(link.size(), link.find(",owner=") + 1)};
+    is_replaced = is_replaced && contains(runtimes, link);
+  }
+  if (!is_replaced) add(runtimes_variable, {inherited, contains(inherited, runtimes) ? "" : runtimes});
+}
+
+void Amendments::hand_down(const LabelVariables& variables, Label label) {
+  if (label.name.empty() || find_variable(environment_, variables.own) != nullptr ||
+      value_of(variables.slurm) == label.name || !label.holds_in(value_of(slurm_job_variable))) {
+    return;
+  }
+  add(variables.own, {label.name});
+  if (!label.slurm_job.empty()) add(variables.scope, {label.slurm_job, ":", label.name});
 }
 
 /// The interposer goes last, where it sees the calls that other preloaded libraries really make.

@@ -5,14 +5,12 @@
 #include <span>
 #include <string_view>
 
+#include "client/guest/labels.hpp"
+
 namespace weir::guest {
 
 inline constexpr const char* preload_variable = "LD_PRELOAD";
 inline constexpr const char* sanitizer_variable = "ASAN_OPTIONS";
-inline constexpr const char* job_variable = "WEIR_JOB";
-inline constexpr const char* slurm_job_variable = "SLURM_JOB_ID";
-inline constexpr const char* account_variable = "WEIR_ACCOUNT";
-inline constexpr const char* slurm_account_variable = "SLURM_JOB_ACCOUNT";
 inline constexpr const char* context_variable = "WEIR_CONTEXT";
 /// Set once a process has said that a runtime is lost, so that its descendants do not repeat it.
 inline constexpr const char* warned_variable = "WEIR_WARNED";
@@ -26,11 +24,11 @@ const char* find_variable(char* const* environment, std::string_view name);
 struct Heritage {
   std::string_view interposer{};
   std::string_view runtimes{};
-  std::string_view job{};
+  Label job{};
   std::string_view context{};
   bool has_warned = false;
   bool is_confined = false;
-  std::string_view account{};
+  Label account{};
   /// Why the supervisor has just failed to install its filter, so that it is not asked again.
   std::string_view obstacle_to_filter{};
 };
@@ -56,12 +54,14 @@ class Amendments {
 
  private:
   void amend_preload(std::string_view interposer, bool is_wanted);
+  void amend_runtimes(std::string_view inherited);
+  void hand_down(const LabelVariables& variables, Label label);
   [[nodiscard]] std::string_view value_of(std::string_view name) const;
 
   char* const* environment_;
   size_t entry_count_ = 0;
   size_t count_ = 0;
-  std::array<Amendment, 9> amendments_{};
+  std::array<Amendment, 11> amendments_{};
 };
 
 }  // namespace weir::guest

@@ -15,6 +15,8 @@ namespace weir::guest {
 
 inline constexpr const char* runtimes_variable = "WEIR_RUNTIMES";
 inline constexpr std::string_view link_version = "1";
+/// In a link that `weir env` has made.
+inline constexpr std::string_view environment_mark = ",env=1";
 inline constexpr size_t max_links = 16;
 inline constexpr size_t max_links_text = 32768;
 /// For paths, excepted paths and exempt programs, of all links together.

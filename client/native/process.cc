@@ -9,6 +9,8 @@
 #include <cstring>
 #include <filesystem>
 
+#include "client/guest/labels.hpp"
+
 // Defined by the interposer, if it is loaded.
 extern "C" [[gnu::weak]] WEIR_API void weir_intercept_set_context(const char* tag);
 
@@ -42,12 +44,10 @@ const Names& process_names() {
   static const Names names = [] {
     const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
     std::error_code unknown;
-    const std::string job = variable("WEIR_JOB");
-    const std::string account = variable("WEIR_ACCOUNT");
     return Names{std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
                  std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
-                 (job.empty() ? variable("SLURM_JOB_ID") : job).substr(0, 256),
-                 (account.empty() ? variable("SLURM_JOB_ACCOUNT") : account).substr(0, 256)};
+                 std::string{guest::own_label(guest::job_variables).name.substr(0, 256)},
+                 std::string{guest::own_label(guest::account_variables).name.substr(0, 256)}};
   }();
   return names;
 }

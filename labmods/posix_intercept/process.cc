@@ -26,6 +26,12 @@ constinit const char* detail::is_single_threaded = "";
 
 namespace {
 
+/// Not by getenv, which a shell replaces with one that is not ready yet.
+std::string_view value_of(const char* name) {
+  const char* value = guest::find_variable(environ, name);
+  return value != nullptr ? value : "";
+}
+
 /// A copy, since a program may write over its environment to set its title.
 class KeptText {
  public:
@@ -33,14 +39,23 @@ class KeptText {
     size_ = std::min(text.size(), letters_.size());
     std::copy_n(text.begin(), size_, letters_.begin());
   }
-  void set_variable(const char* name) {
-    if (const char* value = guest::find_variable(environ, name); value != nullptr && size_ == 0) set(value);
-  }
   [[nodiscard]] std::string_view view() const { return {letters_.data(), size_}; }
 
  private:
   size_t size_ = 0;
   std::array<char, 256> letters_{};
+};
+
+struct KeptLabel {
+  void read(const guest::LabelVariables& variables) {
+    const guest::Label label = guest::label_in(variables, value_of);
+    name.set(label.name);
+    slurm_job.set(label.slurm_job);
+  }
+  [[nodiscard]] guest::Label label() const { return {name.view(), slurm_job.view()}; }
+
+  KeptText name;
+  KeptText slurm_job;
 };
 
 struct Identity {
@@ -50,8 +65,8 @@ struct Identity {
   uint32_t other_group_count = 0;
   KeptText program;
   KeptText resolved_program;
-  KeptText job;
-  KeptText account;
+  KeptLabel job;
+  KeptLabel account;
   KeptText context;
   std::array<uint32_t, 1024> other_groups{};
 };
@@ -77,11 +92,9 @@ void read_identity() {
   guest::FixedText<1024> executable;
   guest::read_link("/proc/self/exe", executable);
   identity.resolved_program.set(guest::base_name(executable.view()));
-  identity.job.set_variable(guest::job_variable);
-  identity.job.set_variable(guest::slurm_job_variable);
-  identity.account.set_variable(guest::account_variable);
-  identity.account.set_variable(guest::slurm_account_variable);
-  identity.context.set_variable(guest::context_variable);
+  identity.job.read(guest::job_variables);
+  identity.account.read(guest::account_variables);
+  identity.context.set(value_of(guest::context_variable));
 }
 
 const char* own_path() {
@@ -150,8 +163,8 @@ bool is_in_vfork_child() {
 
 std::optional<guest::Heritage> heritage() {
   if (!is_attached) return std::nullopt;
-  return guest::Heritage{interposer_path,       runtimes.text(), identity.job.view(),    identity.context.view(),
-                         runtimes.has_warned(), is_confined(),   identity.account.view()};
+  return guest::Heritage{interposer_path,       runtimes.text(), identity.job.label(),    identity.context.view(),
+                         runtimes.has_warned(), is_confined(),   identity.account.label()};
 }
 
 Caller current_caller(bool wants_thread, ThreadName& name) {
@@ -161,9 +174,9 @@ Caller current_caller(bool wants_thread, ThreadName& name) {
                 .other_groups = {identity.other_groups.data(), identity.other_group_count},
                 .program = identity.program.view(),
                 .resolved_program = identity.resolved_program.view(),
-                .job = identity.job.view(),
+                .job = identity.job.name.view(),
                 .context = identity.context.view(),
-                .account = identity.account.view()};
+                .account = identity.account.name.view()};
   if (this_thread.has_context) caller.context = {this_thread.context.data(), this_thread.context_length};
   if (wants_thread && system_call(SYS_prctl, PR_GET_NAME, name.data()) == 0) caller.thread = name.data();
   return caller;

@@ -23,9 +23,8 @@ constexpr int not_found = 127;
 
 guest::Runtimes runtimes;
 
-std::string_view variable(const char* name, const char* fallback = nullptr) {
+std::string_view variable(const char* name) {
   const char* value = guest::find_variable(environ, name);
-  if (value == nullptr && fallback != nullptr) value = guest::find_variable(environ, fallback);
   return value != nullptr ? value : "";
 }
 
@@ -81,10 +80,10 @@ int launch(const char* path, char** words) {
   const std::string interposer = interposer_path();
   guest::Heritage heritage{.interposer = interposer,
                            .runtimes = runtimes.text(),
-                           .job = variable(guest::job_variable, guest::slurm_job_variable),
+                           .job = guest::own_label(guest::job_variables),
                            .context = variable(guest::context_variable),
                            .has_warned = runtimes.has_warned(),
-                           .account = variable(guest::account_variable, guest::slurm_account_variable)};
+                           .account = guest::own_label(guest::account_variables)};
 
   std::string_view obstacle = guest::obstacle_to_filtering();
   if (obstacle.empty()) {

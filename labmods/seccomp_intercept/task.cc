@@ -144,16 +144,21 @@ void Task::read_program() {
 
   // What the program's environment lacks is as it was when the filter was installed.
   const std::string environment = contents("environ");
-  const auto first_of = [&](const char* name, const char* fallback) {
-    std::string_view value = variable_in(environment, name);
-    if (value.empty()) value = variable_in(environment, fallback);
+  const auto value_of = [&](const char* name) {
+    const std::string_view value = variable_in(environment, name);
     const char* inherited = guest::find_variable(environ, name);
     return value.empty() && inherited != nullptr ? inherited : value;
   };
-  caller_.job = job_ = first_of(guest::job_variable, guest::slurm_job_variable);
-  caller_.account = account_ = first_of(guest::account_variable, guest::slurm_account_variable);
-  caller_.context = context_ = first_of(guest::context_variable, guest::context_variable);
-  const std::optional<Duration> timeout = guest::patience_in(first_of(patience_variable, patience_variable));
+  const auto name_in = [&](const guest::LabelVariables& variables) {
+    const guest::Label own =
+        guest::label_in(variables, [&](const char* name) { return variable_in(environment, name); });
+    const guest::Label inherited = guest::own_label(variables);
+    return own.name.empty() && inherited.holds_in(own.slurm_job) ? inherited.name : own.name;
+  };
+  caller_.job = job_ = name_in(guest::job_variables);
+  caller_.account = account_ = name_in(guest::account_variables);
+  caller_.context = context_ = value_of(guest::context_variable);
+  const std::optional<Duration> timeout = guest::patience_in(value_of(patience_variable));
   // Once for each program: not for its other threads, nor for the launcher that is about to become it.
   if (!timeout && caller_.pid == static_cast<uint32_t>(thread_) &&
       variable_in(environment, guest::launch_variable).empty()) {

@@ -22,12 +22,21 @@ std::string for_shell(const std::string& value) {
 }
 
 Result<int> print_environment(const Arguments& arguments) {
-  const std::optional<std::string> job = arguments.value("--job");
-  if (job) WEIR_TRY(check_job_name(*job));
+  std::optional<std::string> job = arguments.value("--job");
+  if (const char* array = std::getenv("SLURM_ARRAY_JOB_ID");
+      !job && array != nullptr && arguments.has("--whole-array")) {
+    job = array;
+  }
+  if (job) WEIR_TRY(set_job(*job));
+  const Reach reach{.exempt = arguments.values("--exempt"),
+                    .run = random_text(12),
+                    .interception = arguments.value("--intercept").value_or(""),
+                    .is_environment = true};
+  if (arguments.has("--intercept")) WEIR_TRY(check_interception(reach.interception));
   const std::string interposer = WEIR_TRY(find_interposer());
   const std::optional<Daemon> daemon = WEIR_TRY(join_daemon());
   if (!daemon) return no_daemon("");
-  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, {.run = random_text(12)})));
+  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, reach)));
 
   // What the variables already hold here is kept, and is printed even if it needs no change.
   Value variables = Value::map();
@@ -37,7 +46,9 @@ Result<int> print_environment(const Arguments& arguments) {
   for (const char* name : {guest::preload_variable, guest::runtimes_variable, guest::sanitizer_variable}) {
     variables.add(name, guest::find_variable(amended, name));
   }
-  if (job) variables.add(guest::job_variable, *job);
+  for (const char* name : {guest::job_variables.own, guest::job_variables.scope}) {
+    if (const char* value = guest::find_variable(amended, name); job && value != nullptr) variables.add(name, value);
+  }
 
   // Only an interposer examines a program before it starts, and whoever takes these variables has none.
   say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
@@ -58,6 +69,9 @@ const Registration registration{{
     .summary = "Print the variables that put dynamic programs under the daemon",
     .example = "eval \"$(weir env --job etl)\"\nweir env --plain > /run/backup.env",
     .options = {{"--job", "NAME", "The job that rules match"},
+                {"--whole-array", nullptr, "In a task of a Slurm array, the job is the array, and not the task"},
+                {"--exempt", "PROGRAM", "Leave this program alone", true},
+                {"--intercept", "WAY", "As for `weir run`: auto, preload or seccomp", false, "auto preload seccomp"},
                 {"--plain", nullptr, "Print NAME=VALUE, without `export`"},
                 {"--raw", nullptr, "As --plain, and with no quotes, for what is no shell"},
                 json_option},

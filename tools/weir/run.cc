@@ -33,10 +33,7 @@ class Run {
 
   Result<int> run() {
     interposer_ = WEIR_TRY(find_interposer());
-    if (const auto job = arguments_.value("--job")) {
-      WEIR_TRY(check_job_name(*job));
-      ::setenv(guest::job_variable, job->c_str(), 1);
-    }
+    if (const auto job = arguments_.value("--job")) WEIR_TRY(set_job(*job));
     reach_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path")),
               .excepted = WEIR_TRY(resolved_paths(arguments_, "--except")),
               .exempt = arguments_.values("--exempt"),
@@ -77,7 +74,7 @@ class Run {
     if (progress) progress->finish();
     if (unseen_) unseen_->finish();
     const Result<> reported = report(status);
-    if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGTERM) == 0) ::waitpid(own_->pid, nullptr, 0);
+    if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGINT) == 0) ::waitpid(own_->pid, nullptr, 0);
     WEIR_TRY(reported);
     return end_like(status);
   }
@@ -154,10 +151,9 @@ class Run {
   [[nodiscard]] Result<> declare_period() const {
     const std::optional<std::string> period = arguments_.value("--period");
     if (!period) return {};
-    const char* job = guest::find_variable(environ, guest::job_variable);
-    if (job == nullptr) job = guest::find_variable(environ, guest::slurm_job_variable);
+    const std::string_view job = guest::own_label(guest::job_variables).name;
     const bool is_hosted = arguments_.has("--policy");
-    if (job == nullptr) return fail("--period needs --job", Fault::bad_input);
+    if (job.empty()) return fail("--period needs --job", Fault::bad_input);
     if (!daemon_ && !is_hosted) return fail("--period needs a daemon, or --policy", Fault::bad_input);
     control::Client client =
         WEIR_TRY(control::Client::connect((is_hosted ? own_->address : daemon_->address).directory));

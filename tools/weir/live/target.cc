@@ -3,6 +3,7 @@
 #include <charconv>
 #include <weir/text.hpp>
 
+#include "client/guest/labels.hpp"
 #include "runtime/base/directory.hpp"
 #include "runtime/base/fields.hpp"
 #include "runtime/base/files.hpp"
@@ -47,8 +48,9 @@ uint32_t parent_of(uint32_t pid) {
 }  // namespace
 
 RunNote RunNote::of_command(const std::vector<std::string>& words) {
-  RunNote note{.pid = static_cast<uint32_t>(::getpid()), .job = variable("WEIR_JOB"), .home = own_home()};
-  if (note.job.empty()) note.job = variable("SLURM_JOB_ID");
+  RunNote note{.pid = static_cast<uint32_t>(::getpid()),
+               .job = std::string{guest::own_label(guest::job_variables).name},
+               .home = own_home()};
   for (const std::string& word : words) note.command += (note.command.empty() ? "" : " ") + word;
   note.command.resize(std::min(note.command.size(), longest_command));
   return note;

@@ -30,6 +30,80 @@ void add_field(std::string& link, std::string_view name, std::string_view value)
   }
 }
 
+std::string slurm_job() {
+  const char* job = guest::find_variable(environ, guest::slurm_job_variable);
+  return job != nullptr ? job : "";
+}
+
+/// One link's fields, as they are written.
+class Fields {
+ public:
+  explicit Fields(std::string_view link) : text_{link} {}
+
+  [[nodiscard]] std::string_view text() const { return text_; }
+
+  /// `name=value`, or nothing.
+  [[nodiscard]] std::string_view field(std::string_view name) const {
+    for (std::string_view rest = text_; !rest.empty();) {
+      const std::string_view field = guest::take_until(rest, ",");
+      if (name_of(field) == name) return field;
+    }
+    return {};
+  }
+
+  [[nodiscard]] bool is_of_another_slurm_job() const {
+    std::string own;
+    add_field(own, "slurm", slurm_job());
+    return !own.empty() && !field("slurm").empty() && field("slurm") != own;
+  }
+
+  [[nodiscard]] bool is_replaced_by(const Fields& later) const {
+    const auto is_same = [&](std::string_view name) { return field(name) == later.field(name); };
+    // Another user's token may lead to more stacks, unless it is for another daemon, as on the node that submitted a
+    // job.
+    if (!field("private").empty() || !is_same("dir") || (is_same("socket") && !is_same("token"))) return false;
+    return (!field("env").empty() && is_same("env")) || options() == later.options();
+  }
+
+ private:
+  static std::string_view name_of(std::string_view field) { return guest::take_until(field, "="); }
+
+  [[nodiscard]] std::vector<std::string_view> options() const {
+    constexpr std::array<std::string_view, 7> others{"owner", "socket", "token", "run", "env", "slurm", "safe"};
+    std::vector<std::string_view> found;
+    for (std::string_view rest = text_; !rest.empty();) {
+      const std::string_view field = guest::take_until(rest, ",");
+      if (std::ranges::count(others, name_of(field)) == 0) found.push_back(field);
+    }
+    return found;
+  }
+
+  std::string_view text_;
+};
+
+std::vector<Fields> split_links(std::string_view text) {
+  std::vector<Fields> links;
+  while (!text.empty()) links.emplace_back(guest::take_until(text, ":"));
+  return links;
+}
+
+/// Without this, each generation of a job that submits itself would have one link more.
+std::string links_still_needed(std::string_view inherited, std::string_view added) {
+  std::vector<Fields> links = split_links(inherited);
+  const size_t inherited_count = links.size();
+  std::ranges::copy(split_links(added), std::back_inserter(links));
+  std::string kept;
+  for (size_t index = 0; index < inherited_count; ++index) {
+    const Fields& link = links[index];
+    const auto replaces = [&](const Fields& later) {
+      return !later.is_of_another_slurm_job() && link.is_replaced_by(later);
+    };
+    if (link.is_of_another_slurm_job() || std::ranges::any_of(std::span{links}.subspan(index + 1), replaces)) continue;
+    kept.append(link.text()).append(":");
+  }
+  return kept;
+}
+
 }  // namespace
 
 std::string link_text(const Address& address, const Reach& reach) {
@@ -41,6 +115,8 @@ std::string link_text(const Address& address, const Reach& reach) {
   add_field(link, "token", address.token);
   add_field(link, "private", address.is_private ? "1" : "");
   add_field(link, "run", reach.run);
+  add_field(link, "env", reach.is_environment ? "1" : "");
+  add_field(link, "slurm", reach.is_environment ? "" : slurm_job());
   add_field(link, "strict", reach.is_strict ? "1" : "");
   add_field(link, "intercept", reach.interception);
   for (const std::string& name : reach.switches) add_field(link, name, "1");
@@ -70,7 +146,9 @@ Failure no_daemon(std::string_view or_else) {
 
 Result<std::string> with_inherited_links(const std::string& links) {
   const char* inherited = guest::find_variable(environ, guest::runtimes_variable);
-  const std::string all = (inherited != nullptr ? inherited : "") + links;
+  const std::string kept = links_still_needed(inherited != nullptr ? inherited : "", links);
+  if (inherited != nullptr) ::setenv(guest::runtimes_variable, kept.c_str(), 1);
+  const std::string all = kept + links;
   if (!std::make_unique<guest::Links>()->parse(all)) {
     return fail("too much to hand down: at most " + std::to_string(guest::max_links) +
                 " runtimes of nested runs, and " + std::to_string(guest::max_link_items) +
@@ -96,8 +174,14 @@ Result<> check_interception(const std::string& name) {
   return fail("--intercept: unknown way " + in_quotes(name) + suggestion(name, known), Fault::bad_input);
 }
 
-Result<> check_job_name(const std::string& job) {
+Result<> set_job(const std::string& job) {
   if (job.empty() || job.size() > longest_job) return fail("--job: a name has 1 to 255 bytes", Fault::bad_input);
+  ::setenv(guest::job_variables.own, job.c_str(), 1);
+  if (const std::string scope = slurm_job(); scope.empty()) {
+    ::unsetenv(guest::job_variables.scope);
+  } else {
+    ::setenv(guest::job_variables.scope, (scope + ':' + job).c_str(), 1);
+  }
   return {};
 }
 

@@ -36,6 +36,8 @@ struct Reach {
   std::vector<std::string> switches{};
   /// See Link::safe_calls.
   uint32_t safe_calls = 0;
+  /// It is for `weir env` to print.
+  bool is_environment = false;
 };
 
 std::string link_text(const Address& address, const Reach& reach);
@@ -51,13 +53,15 @@ Result<std::optional<Daemon>> join_daemon();
 /// Says how to start one.
 Failure no_daemon(std::string_view or_else);
 
-/// The links that this process has inherited, and then `links`; refused if that is more than a process can hold.
+/// The links that this process has inherited, and then `links`; refused if that is more than a process can hold. It
+/// takes out of the environment those that another Slurm job has made, and those that a later one makes needless.
 Result<std::string> with_inherited_links(const std::string& links);
 
 /// The interposer's path, if LD_PRELOAD can carry it.
 Result<std::string> find_interposer();
 
 Result<> check_interception(const std::string& name);
-Result<> check_job_name(const std::string& job);
+/// Checks the name, and puts it in this process's environment.
+Result<> set_job(const std::string& job);
 
 }  // namespace weir::cli
