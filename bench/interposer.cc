@@ -1,6 +1,7 @@
 // What a program pays for running under Weir while it is below its limit.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <iostream>
@@ -75,11 +76,41 @@ const Subject opener{
           601, [&] { return time(::open, ::read, ::close); }, [&] { return time(bare_open, bare_read, bare_close); }));
     }};
 
-Samples small_files() {
+const Subject examiner{"stat", [](const Words& paths) {
+                         const auto time = [&](decltype(::stat)* call) {
+                           return nanoseconds_each(small_file_count, [&, path = paths.begin()]() mutable {
+                             if (struct stat status; call((path++)->c_str(), &status) != 0) std::abort();
+                           });
+                         };
+                         auto* const bare = in_libc<decltype(::stat)>("stat");
+                         return print(alternate(
+                             601, [&] { return time(::stat); }, [&] { return time(bare); }));
+                       }};
+
+const Subject reader_of_many{"preads", [](const Words& paths) {
+                               std::vector<int> files;
+                               for (const std::string& path : paths) files.push_back(::open(path.c_str(), O_RDONLY));
+                               alignas(4096) static std::array<char, 4096> buffer;
+                               const auto time = [&](decltype(::pread)* call) {
+                                 return nanoseconds_each(10 * small_file_count, [&, next = size_t{0}]() mutable {
+                                   if (call(files[next++ % small_file_count], buffer.data(), buffer.size(), 0) != 4096)
+                                     std::abort();
+                                 });
+                               };
+                               auto* const bare = in_libc<decltype(::pread)>("pread");
+                               return print(alternate(
+                                   601, [&] { return time(::pread); }, [&] { return time(bare); }));
+                             }};
+
+/// Runs `subject` on 200 files of that size, which lie in so many directories.
+Samples small_files(const char* subject, size_t size, int directories = 1) {
   const Scratch scratch;
-  Words command = governed(scratch.path()) + Words{own_program(), "open"};
+  Words command{weir_program(), "run", "--limit", "1T", "--path", scratch.path()};
+  if (subject == std::string_view{"stat"}) command = command + Words{"--meta", "100000000"};
+  command = command + Words{"--", own_program(), subject};
   for (int file = 0; file < small_file_count; ++file) {
-    command.push_back(scratch.write("data/" + std::to_string(file), std::string(1024, 'x')));
+    const std::string directory = directories == 1 ? "data/" : "data/" + std::to_string(file % directories) + '/';
+    command.push_back(scratch.write(directory + std::to_string(file), std::string(size, 'x')));
   }
   return samples_in(output_of(command));
 }
@@ -182,7 +213,13 @@ double wake_ups(pid_t daemon) {
     Row{"4 KiB pread, governed / glibc's", "ns", at_most(1.03), [] { return preads("in/file", "single"); }},
     Row{"4 KiB pread, governed, threaded / glibc's", "ns", at_most(1.03), [] { return preads("in/file", "threaded"); }},
     Row{"4 KiB pread, not governed / glibc's", "ns", at_most(1.015), [] { return preads("out/file", "single"); }},
-    Row{"open, read, close under --path / glibc's", "ns", at_most(1.3), small_files},
+    Row{"open, read, close under --path / glibc's", "ns", at_most(1.3), [] { return small_files("open", 1024); }},
+    Row{"4 KiB pread over 200 open files / glibc's", "ns", at_most(1.03), [] { return small_files("preads", 4096); }},
+    Row{"stat under a limit / glibc's", "ns", at_most(1.15), [] { return small_files("stat", 1); }},
+    Row{"stat under a limit, each in another directory / glibc's",
+        "ns",
+        {},
+        [] { return small_files("stat", 1, small_file_count); }},
     Row{"weir run --limit 1G -- true / env true", "ms", at_most(10), starts},
     Row{"exec beneath weir run / bare", "ms", at_most(1.3), execs},
     Row{"resident memory added to a process", "KiB", at_most(1024), added_memory},
