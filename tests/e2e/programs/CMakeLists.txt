@@ -54,3 +54,19 @@ if(TARGET PkgConfig::fuse3)
   set_target_properties(e2e_over_quota PROPERTIES OUTPUT_NAME over_quota WEIR_GUEST ON
                                                   RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 endif()
+
+# A program's own ways: its signal handlers, its seccomp filter, its plug-ins and its C library.
+find_library(SECCOMP_LIBRARY seccomp REQUIRED)
+add_executable(e2e_stoppable stoppable.c)
+add_executable(e2e_stoppable-static stoppable.c)
+target_link_options(e2e_stoppable-static PRIVATE -static)
+add_executable(e2e_hardened hardened.c)
+target_link_libraries(e2e_hardened PRIVATE ${SECCOMP_LIBRARY})
+add_executable(e2e_old_versions old_versions.c)
+add_library(e2e_newer_glibc MODULE newer_glibc.c)
+add_library(e2e_plug_in MODULE plug_in.c)
+foreach(name stoppable stoppable-static hardened old_versions newer_glibc plug_in)
+  set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} WEIR_GUEST ON
+                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
+                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endforeach()

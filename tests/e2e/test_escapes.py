@@ -1,0 +1,159 @@
+"""Ways round the interposer. Each is governed, or is named in a warning and refused under --strict."""
+
+import json
+import shutil
+import struct
+
+import pytest
+
+from harness.bypass import require_filter
+from harness.commands import arguments, python, weir_run
+from harness.modules import bucket, classifier, rule
+from harness.stores import file_stack, fuse_obstacle, mount_point, unmount_lazily
+from harness.timing import wait_until
+from harness.units import MIB
+
+SIZE = 10_000
+STRICT = "--limit 1T --strict"
+
+
+@pytest.fixture(autouse=True)
+def _data(box):
+    box.file("data", SIZE)
+
+
+def with_newer_glibc(box, program):
+    library = box.programs / "libnewer_glibc.so"
+    return arguments(["sh", "-c", f'LD_PRELOAD="$LD_PRELOAD {library}" exec "$@"', "sh"], python(program))
+
+
+@pytest.mark.parametrize("binding", ["RTLD_NOW", "RTLD_LAZY"])
+def test_a_library_loaded_with_deepbind_is_governed_from_its_constructor_on(box, binding):
+    host = python(f"""
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.dlopen.restype = ctypes.c_void_p
+        handle = libc.dlopen(b"{box.programs}/libplug_in.so", os.{binding} | os.RTLD_DEEPBIND)
+        print(ctypes.CDLL("", handle=handle).read_data(), len(open("data", "rb").read()))
+    """)
+    outcome = box.govern(host, STRICT)
+    assert (outcome.stdout, outcome.stderr, outcome.stats.moved) == (f"{SIZE} {SIZE}\n", "", (3 * SIZE, 0))
+
+
+def test_functions_from_the_c_librarys_own_handle_are_governed(box):
+    host = python(f"""
+        import ctypes
+        libc = ctypes.CDLL("libc.so.6")
+        libc.read(libc.open(b"data", 0), ctypes.create_string_buffer({SIZE}), {SIZE})
+    """)
+    assert box.govern(host, STRICT).stats.moved == (SIZE, 0)
+
+
+def test_dlopen_still_searches_where_its_caller_would(box):
+    shutil.copy(box.programs / "libplug_in.so", box.root)
+    source = box.root / "host.c"
+    source.write_text('#include <dlfcn.h>\nint main(void) { return !dlopen("libplug_in.so", RTLD_NOW); }\n')
+    box.run(["gcc", source, "-o", box.root / "host", "-Wl,-rpath,$ORIGIN"])
+    assert box.govern([box.root / "host"]).stats.moved == (SIZE, 0)
+
+
+def test_a_library_in_a_namespace_of_its_own_is_named_or_refused(box):
+    host = python(f"""
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        libc.dlmopen.restype = ctypes.c_void_p
+        print(libc.dlmopen(ctypes.c_long(-1), b"{box.programs}/libplug_in.so", os.RTLD_NOW) is not None)
+    """)
+    tolerated, refused = box.govern(host), box.govern(host, STRICT)
+    assert (tolerated.stdout, refused.stdout) == ("True\n", "False\n")
+    assert "libplug_in.so is not governed" in tolerated.stderr
+    assert "--strict refuses it" in refused.stderr
+    require_filter(box)
+    assert box.govern(host, f"{STRICT} --intercept seccomp").stats.moved == (SIZE, 0)
+
+
+def test_liburing_behind_deepbind_is_named(box):
+    host = python("import ctypes, os; ctypes.CDLL('liburing.so.2', os.RTLD_DEEPBIND); open('data')")
+    [warning] = box.govern(host).warnings
+    assert "liburing" in warning
+
+
+@pytest.mark.parametrize("has_sections", [True, False])
+def test_a_dynamic_go_program_with_no_build_id_gets_the_filter(box, has_sections):
+    """It has what Go's linker leaves in every program, and makes its own system calls."""
+    require_filter(box)
+    source = box.root / "go.c"
+    source.write_text(r"""
+        __attribute__((used, aligned(16), section(".go.buildinfo"))) char information[32] = "\xff Go buildinf:";
+        const char runtime[1 << 20] = {1};
+        char buffer[1 << 20];
+        static long call(long number, long first, long second, long third) {
+          __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third) : "rcx", "r11", "memory");
+          return number;
+        }
+        int main(void) { return call(0, call(2, (long)"data", 0, 0), (long)buffer, sizeof buffer) <= 0; }
+    """)
+    program = box.root / "go"
+    box.run(["gcc", source, "-o", program])
+    if not has_sections:
+        with open(program, "r+b") as file:
+            file.seek(60)
+            file.write(struct.pack("HH", 0, 0))
+    assert box.govern([program], STRICT).stats.moved == (SIZE, 0)
+
+
+@pytest.mark.parametrize(("function", "program"), [("pidfd_spawn", "/bin/cat"), ("pidfd_spawnp", "cat")])
+def test_a_child_of_pidfd_spawn_is_governed_whatever_its_environment(box, function, program):
+    parent = f"""
+        import ctypes, os
+        child, words = ctypes.c_int(), (ctypes.c_char_p * 3)(b"cat", b"data", None)
+        assert ctypes.CDLL(None).{function}(ctypes.byref(child), b"{program}", None, None, words, None) == 0
+        os.wait()
+    """
+    assert box.govern(with_newer_glibc(box, parent), STRICT).stats.moved == (SIZE, 0)
+
+
+OPENAT2 = """
+    import ctypes, os
+    how = (ctypes.c_uint64 * 3)(os.O_RDWR | os.O_CREAT, 0o644, 0)
+    os.write(ctypes.CDLL(None).openat2(-100, b"{path}", how, ctypes.c_size_t(24)), b"text")
+"""
+
+
+def test_glibcs_openat2_is_an_open(box):
+    opener = with_newer_glibc(box, OPENAT2.format(path="new"))
+    stats = box.through([classifier(rule("opens", op="open", path="new"))], opener).stats
+    assert (stats.by_channel("meta_ops")["opens"], stats.moved) == (1, (0, 4))
+
+
+def test_openat2_opens_a_stores_file(box):
+    path = mount_point(box) / "new"
+    opener = python(OPENAT2.format(path=path) + f'    print(open("{path}").read())')
+    assert box.run(weir_run(["--stack", file_stack(box)], opener)).stdout == "text\n"
+
+
+def test_charge_device_finds_cache_hits_only_where_proc_counts_reads(box, daemon):
+    if fuse_obstacle():
+        pytest.skip(fuse_obstacle())
+    box.file("local/data", MIB)
+    (box.work / "fuse").mkdir()
+    box.run("bindfs --no-allow-other local fuse")
+    try:
+        box.mount(classifier(*(rule(job, job=job) for job in ("local", "fuse"))), bucket(rate="8M"))
+        reader = "import os\nfile = os.open('{}/data', os.O_RDONLY)\nwhile True: os.pread(file, 1 << 16, 0)"
+        for job in "local", "fuse":
+            box.start(weir_run(f"--job {job}", python(reader.format(job))))
+        fractions = {"local": [], "fuse": []}
+
+        def collect():
+            [stack] = json.loads(box.run(["weir", "rpc", "collect", '{"device": true}']).stdout)["stacks"]
+            for channel in stack["channels"]:
+                if "device_fraction" in channel:
+                    fractions[channel["name"]].append(channel["device_fraction"])
+            return min(map(len, fractions.values())) >= 4
+
+        wait_until(collect, "both have been seen reading")
+        assert min(fractions["local"]) < 0.1
+        assert set(fractions["fuse"]) == {1}
+    finally:
+        unmount_lazily(box.work / "fuse")

@@ -1,0 +1,151 @@
+"""Once a handler for SIGINT, SIGTERM or SIGQUIT has run, the waiting call goes ahead: whole, counted and unpaid."""
+
+import signal
+
+import pytest
+
+from harness.bypass import require_filter
+from harness.commands import python, read_file, weir_run
+from harness.modules import bucket, classifier, rule
+from harness.stores import file_stack, mount_point
+from harness.timing import AT_ONCE, wait_until
+from harness.units import KIB, MIB
+
+SIZE = 6 * MIB
+RATE = "32K"
+"""The call would take three minutes."""
+PROGRAMS = {"interposer": "stoppable", "supervisor": "stoppable-static"}
+MOVED = {"read": (SIZE, 0), "read_in_thread": (SIZE, 0), "write": (0, SIZE), "copy": (SIZE, SIZE)}
+
+
+@pytest.fixture(autouse=True)
+def _data(box):
+    box.file("data", SIZE)
+
+
+@pytest.fixture(params=PROGRAMS)
+def program(request, box):
+    if request.param == "supervisor":
+        require_filter(box)
+    return PROGRAMS[request.param]
+
+
+def start_waiting(box, command):
+    process = box.start(command)
+    assert process.hear() == "ready"
+    wait_until(lambda: box.daemon_stats().total("wait_seconds") > 0.2, "the call has waited for a while")
+    return process
+
+
+def stop(process, number=signal.SIGINT):
+    process.send_signal(number)
+    process.wait(AT_ONCE)
+    return process.finish().stdout
+
+
+@pytest.mark.parametrize("execution", ["inline", "queued"])
+@pytest.mark.parametrize("call", MOVED)
+def test_the_waiting_call_goes_ahead_whole_counted_and_leaves_no_debt(box, daemon, program, call, execution):
+    box.mount(classifier(rule("own", program=program)), bucket(rate=RATE), execution=execution)
+    process = start_waiting(box, weir_run("", [program, call]))
+    assert stop(process) == f"{SIZE} {signal.SIGINT:d}\n"
+    stats = box.daemon_stats()
+    assert stats.moved == MOVED[call]
+    assert set(stats.by_channel("read_bytes") | stats.by_channel("write_bytes")) == {"own"}
+    box.file("small", KIB)
+    assert box.run(weir_run("", read_file("small"))).seconds < AT_ONCE
+
+
+def test_other_signals_change_nothing_and_each_stop_signal_works(box, daemon, program):
+    box.mount(bucket(rate=RATE))
+    first = start_waiting(box, weir_run("", [program, "read"]))
+    second = start_waiting(box, weir_run("", [program, "read"]))
+    first.send_signal(signal.SIGUSR1)
+    assert first.outlasts(0.4)
+    assert stop(first, signal.SIGTERM) == f"{SIZE} {signal.SIGTERM:d}\n"
+    assert second.outlasts(0.1)
+    assert stop(second, signal.SIGQUIT) == f"{SIZE} {signal.SIGQUIT:d}\n"
+
+
+def test_a_call_that_begins_after_the_handler_is_limited_again(box, daemon):
+    box.mount(bucket(rate=RATE))
+    reader = python("""
+        import os, signal
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        file = os.open("data", os.O_RDONLY)
+        print("ready")
+        while True:
+            print(len(os.pread(file, 6 << 20, 0)))
+    """)
+    process = start_waiting(box, weir_run("", reader))
+    process.terminate()
+    assert process.hear() == str(SIZE)
+    assert process.outlasts(0.3)
+    assert box.daemon_stats().moved == (SIZE, 0)
+
+
+@pytest.mark.parametrize("execution", ["inline", "queued"])
+def test_dd_can_be_interrupted_while_its_stack_is_paused(box, daemon, execution):
+    box.mount(bucket(read="paused"), execution=execution)
+    process = box.start(weir_run("", "sh -c 'echo ready; exec dd if=data of=/dev/null bs=6M'"))
+    assert process.hear() == "ready"
+    assert process.outlasts(0.5)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(AT_ONCE) == -signal.SIGINT
+
+
+def test_a_call_that_waits_for_a_place_or_for_a_stopped_daemon_goes_ahead(box):
+    daemon = box.start_daemon("weir daemon --grant-deadline 1h")
+    box.mount({"type": "priority", "depth": 1}, {"type": "fault", "delay": "1h", "op": "write"})
+    reader = python("""
+        import os, signal
+        signal.signal(signal.SIGINT, lambda *_: None)
+        file = os.open("data", os.O_RDWR)
+        print("ready")
+        print(len(os.read(file, 1000)) if input() == "read" else os.write(file, b"x"))
+        os._exit(0)
+    """)
+    holder, first, second = (box.start(weir_run("", reader), env={"WEIR_TIMEOUT": "1h"}) for _ in range(3))
+    assert [process.hear() for process in (holder, first, second)] == ["ready"] * 3
+    holder.say("write")
+    assert holder.outlasts(0.3)
+    for process in first, second:
+        process.say("read")
+    assert first.outlasts(0.3)
+    assert stop(first) == "1000\n"
+    daemon.send_signal(signal.SIGSTOP)
+    assert stop(second) == "1000\n"
+
+
+def test_a_write_to_a_limited_store_goes_ahead(box, daemon):
+    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs")])
+    writer = python(f"""
+        import os, signal
+        signal.signal(signal.SIGINT, lambda *_: None)
+        file = os.open("{mount_point(box)}/file", os.O_WRONLY | os.O_CREAT)
+        print("ready")
+        print(os.write(file, bytes({SIZE})), os.fstat(file).st_size)
+    """)
+    assert stop(start_waiting(box, weir_run("", writer))) == f"{SIZE} {SIZE}\n"
+
+
+@pytest.mark.parametrize("execution", ["inline", "queued"])
+def test_libweir_lets_a_permit_go_ahead_and_puts_the_handler_back(box, daemon, execution):
+    box.mount(bucket(rate=RATE), execution=execution)
+    [library] = box.prefix.glob("lib*/**/libweir.so.0")
+    engine = python(f"""
+        import ctypes, signal
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        weir, stack, permit = ctypes.CDLL("{library}"), ctypes.c_void_p(), ctypes.c_void_p()
+        def handler():
+            action = (ctypes.c_long * 20)()
+            ctypes.CDLL(None).sigaction(signal.SIGTERM, None, action)
+            return action[0]
+        before = handler()
+        assert weir.weir_open(None, b"{box.mount_name}", ctypes.byref(stack)) == 0
+        print("ready")
+        print(weir.weir_ask(stack, 0, None, ctypes.c_uint64({SIZE}), ctypes.byref(permit)), handler() == before)
+        weir.weir_report(permit, ctypes.c_int64({SIZE}))
+    """)
+    assert stop(start_waiting(box, engine), signal.SIGTERM) == "0 True\n"
+    assert box.daemon_stats().moved == (SIZE, 0)
