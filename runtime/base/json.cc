@@ -3,8 +3,10 @@
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 
+#include <algorithm>
 #include <weir/text.hpp>
 
+#include "runtime/base/byte_escapes.hpp"
 #include "runtime/base/tree.hpp"
 
 namespace weir {
@@ -33,26 +35,27 @@ std::string cause_of(rapidjson::ParseErrorCode code, std::string_view rest) {
   return cause;
 }
 
-/// The library lets an escaped second half of a pair through on its own.
+/// The library lets an escaped second half of a pair through on its own. Those that stand for bytes are allowed.
 bool has_surrogate(std::string_view text) {
   for (size_t at = 0; (at = text.find('\xed', at)) != std::string_view::npos; ++at) {
-    if (character_length(text.substr(at)) == 0) return true;
+    if (character_length(text.substr(at)) == 0 && text[at + 1] != '\xb2' && text[at + 1] != '\xb3') return true;
   }
   return false;
 }
 
 class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeBuilder> {
  public:
-  explicit TreeBuilder(FunctionRef<bool(Value&)> takes) : takes_{takes} {}
+  TreeBuilder(FunctionRef<bool(Value&)> takes, JsonLimits limits) : takes_{takes}, limits_{limits} {}
 
   // NOLINTBEGIN(readability-identifier-naming): the library calls these.
   bool Null() { return put(Value::Type::null, ""); }
   bool Bool(bool scalar) { return put(Value::Type::boolean, scalar ? "true" : "false"); }
   bool RawNumber(const char* text, unsigned size, bool /*copy*/) { return put(Value::Type::number, {text, size}); }
   bool String(const char* text, unsigned size, bool /*copy*/) {
-    return check({text, size}) && put(Value::Type::text, {text, size});
+    std::string_view scalar{text, size};
+    return decode(scalar) && put(Value::Type::text, scalar);
   }
-  bool Key(const char* text, unsigned size, bool /*copy*/) { return check(key_ = {text, size}); }
+  bool Key(const char* text, unsigned size, bool /*copy*/) { return decode(key_ = {text, size}); }
   bool StartObject() { return open(Value::Type::map); }
   bool StartArray() { return open(Value::Type::list); }
   bool EndObject(unsigned /*size*/) { return close(); }
@@ -67,14 +70,26 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     return false;
   }
 
-  bool check(std::string_view text) {
-    return !has_surrogate(text) || refuse(bad_input({}, "not valid JSON: half of a surrogate pair"));
+  /// In place: the text lies in the parser's own copy, and only gets shorter.
+  bool decode(std::string_view& text) {
+    if (std::ranges::none_of(text, [](char byte) { return byte == '\xed' || byte == '\xee'; })) return true;
+    if (has_surrogate(text)) return refuse(bad_input({}, "not valid JSON: half of a surrogate pair"));
+    text = text.substr(0, with_bytes_unescaped(text).copy(const_cast<char*>(text.data()), text.size()));
+    return true;
+  }
+
+  bool count_value() {
+    const bool is_item_too_large = ++values_in_item_ > limits_.values_in_item;
+    if (!is_item_too_large && values_before_item_ + values_in_item_ <= limits_.values) return true;
+    const size_t most = is_item_too_large ? limits_.values_in_item : limits_.values;
+    return refuse(bad_input({}, "the JSON has more than " + std::to_string(most) + " values; send it in parts"));
   }
 
   bool open(Value::Type type) {
     if (open_.size() == max_nesting) {
       return refuse(bad_input({}, "JSON is nested more than " + std::to_string(max_nesting) + " deep"));
     }
+    if (!count_value()) return false;
     push(type);
     open_.push_back(values_.size());
     return true;
@@ -93,6 +108,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   }
 
   bool put(Value::Type type, std::string_view text) {
+    if (!count_value()) return false;
     push(type).text.append(text);
     return finish_value();
   }
@@ -106,11 +122,20 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
 
   bool finish_value() {
     if (open_.empty()) result_ = std::move(values_.back());
-    if (open_.size() == 1 && values_.front().is_list() && takes_(values_.back())) values_.pop_back();
+    if (open_.size() != 1 || !values_.front().is_list()) return true;
+    if (takes_(values_.back())) {
+      values_.pop_back();
+    } else {
+      values_before_item_ += values_in_item_;
+    }
+    values_in_item_ = 0;
     return true;
   }
 
   FunctionRef<bool(Value&)> takes_;
+  JsonLimits limits_;
+  size_t values_in_item_ = 0;
+  size_t values_before_item_ = 0;
   /// Each open container, followed by its items so far. It gets them when it closes, in one allocation.
   std::vector<Value> values_;
   /// Where the items of each begin.
@@ -119,8 +144,9 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   Result<Value> result_;
 };
 
+constexpr std::string_view digits = "0123456789abcdef";
+
 void append_code(std::string& out, uint8_t code) {
-  constexpr std::string_view digits = "0123456789abcdef";
   switch (code) {
     case '"': out += "\\\""; break;
     case '\\': out += "\\\\"; break;
@@ -138,11 +164,12 @@ void append_string(std::string& out, std::string_view text) {
     out += text.substr(0, plain);
     text.remove_prefix(plain);
     if (text.empty()) break;
-    const size_t length = character_length(text);
+    const size_t length = starts_with_byte_escape(text) ? 0 : character_length(text);
     // JSON allows U+007F to U+009F as they are, but a terminal obeys them.
     const bool is_control = length == 2 && text[0] == '\xc2' && static_cast<uint8_t>(text[1]) < 0xa0;
     if (length == 0) {
-      out += "\\ufffd";
+      const auto byte = static_cast<uint8_t>(text[0]);
+      out += {'\\', 'u', 'e', 'f', digits[byte >> 4U], digits[byte & 0xfU]};
     } else if (length == 1 || is_control) {
       append_code(out, static_cast<uint8_t>(text[length - 1]));
     } else {
@@ -191,7 +218,7 @@ Result<Value> parse_json(std::string_view text) {
   return parse_json_items(text, [](Value& /*item*/) { return false; });
 }
 
-Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes) {
+Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes, JsonLimits limits) {
   // The library would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     return bad_input(position_in(text, nul), "not valid JSON: a NUL character");
@@ -202,7 +229,7 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
   copy.reserve(text.size() + 4);
   copy.append(text).append(4, '\0');
   rapidjson::InsituStringStream stream{copy.data()};
-  TreeBuilder builder{takes};
+  TreeBuilder builder{takes, limits};
   constexpr unsigned flags =
       rapidjson::kParseInsituFlag | rapidjson::kParseValidateEncodingFlag | rapidjson::kParseNumbersAsStringsFlag;
   const rapidjson::ParseResult result = rapidjson::Reader{}.Parse<flags>(stream, builder);

@@ -1,4 +1,5 @@
 #include "runtime/base/yaml.hpp"
+#include "runtime/base/byte_escapes.hpp"
 
 #include <fcntl.h>
 #include <yaml-cpp/eventhandler.h>
@@ -103,11 +104,11 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& text) override {
     check_tag(mark, tag);
-    // A stack is kept as JSON, in which other bytes would change.
+    // The file is most likely in another encoding. A name with such bytes is written with escapes.
     for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
       if (character_length(rest) == 0) refuse(bad_input(position_of(mark), in_quotes(text) + " is not UTF-8"));
     }
-    Node node{.value = text, .anchor = anchor, .bytes = sizeof(Value) + text.size()};
+    Node node{.value = with_bytes_unescaped(text), .anchor = anchor, .bytes = sizeof(Value) + text.size()};
     node.value.where = position_of(mark);
     const bool is_plain = tag == "?";
     if (is_plain && is_json_number(text)) node.value.type = Value::Type::number;

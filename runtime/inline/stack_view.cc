@@ -34,11 +34,27 @@ MadeChannel* find_or_add(std::span<MadeChannel> table, uint64_t key) {
   }
 }
 
+using JobName = decltype(MadeChannel::job);
+
+/// A controller finds a channel again by its name. So a job that is too long for one ends in a hash of the whole.
+std::string_view shortened(std::string_view job, JobName& room) {
+  constexpr size_t digits = 16;
+  size_t length = room.size() - digits - 1;
+  while (length > 0 && (static_cast<uint8_t>(job[length]) & 0xc0U) == 0x80) --length;
+  std::copy_n(job.begin(), length, room.begin());
+  room[length++] = '~';
+  const uint64_t hash = mix(0, job);
+  for (size_t digit = 0; digit < digits; ++digit) room[length++] = "0123456789abcdef"[hash >> 4 * digit & 15U];
+  return {room.data(), length};
+}
+
 }  // namespace
 
 ChannelId StackView::channel_for(ChannelId parent, Per per, const Caller& caller) const {
   if (per == Per::job && caller.job.empty()) return parent;
-  const std::string_view job = per == Per::job ? caller.job : std::string_view{};
+  std::string_view job = per == Per::job ? caller.job : std::string_view{};
+  JobName room;
+  if (job.size() > room.size()) job = shortened(job, room);
   const uint32_t number = per == Per::job ? 0 : (per == Per::user ? caller.user : caller.group);
   const uint64_t key = mix(mix(mix(uint64_t(parent), uint64_t(per) << 32U), number), job) | 1ULL << 63U;
   MadeChannel* entry = find_or_add(made_channels(), key);

@@ -10,7 +10,14 @@ namespace {
 
 /// The format allows only UTF-8, and whoever reads it with curl has a terminal.
 void append_label_value(std::string& text, std::string_view value) {
-  for (const char letter : printable(value)) {
+  // A name that spells an escape out must not give the same series as the name with that byte.
+  std::string unambiguous;
+  for (size_t at = 0; at < value.size(); ++at) {
+    const bool spells_escape = value[at] == '\\' && at + 1 < value.size() &&
+                               std::string_view{"xnrt"}.find(value[at + 1]) != std::string_view::npos;
+    unambiguous += spells_escape ? std::string_view{"\\x5c"} : value.substr(at, 1);
+  }
+  for (const char letter : printable(unambiguous)) {
     if (letter == '"' || letter == '\\') text += '\\';
     text += letter;
   }

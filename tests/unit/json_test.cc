@@ -18,8 +18,26 @@ TEST(Json, PrettyTextIsIndentedByTwo) {
 }
 
 TEST(Json, WhatItCannotHoldIsReplaced) {
-  EXPECT_EQ(to_json("a\xff\"\\\n\x1b\xc2\x9b é"), R"("a\ufffd\"\\\n\u001b\u009b é")");
+  EXPECT_EQ(to_json("a\xff\"\\\n\x1b\xc2\x9b é"), R"("a\uefff\"\\\n\u001b\u009b é")");
   EXPECT_EQ(to_json(Value::list({NAN, INFINITY})), "[null,null]");
+}
+
+TEST(Json, AnyBytesComeBackAsTheyWere) {
+  for (const std::string bytes :
+       {"caf\xe9", "\xee\xbf\xa9", "\xed\xb3\xa9", "\xee\xbe", "\xf0\x9f", "\xee\x80\x80 é"}) {
+    const Value sent = Value::map({{bytes, bytes}});
+    EXPECT_EQ(must(parse_json(to_json(sent))), sent) << to_json(sent);
+  }
+  EXPECT_EQ(must(parse_json(R"("caf\udce9")")).text, "caf\xe9");
+}
+
+TEST(Json, ItemsThatAreTakenDoNotCountTowardsTheLimitOfValues) {
+  const auto parse = [](std::string_view text, bool takes) {
+    return parse_json_items(text, [takes](Value& /*item*/) { return takes; }, {.values_in_item = 4, .values = 6});
+  };
+  EXPECT_TRUE(parse("[[1,2],[3,4],[5,6]]", true));
+  EXPECT_THAT(error_of(parse("[[1,2],[3,4],[5,6]]", false)), HasSubstr("more than 6 values"));
+  EXPECT_THAT(error_of(parse("[[1],[1,2,3,4]]", true)), HasSubstr("more than 4 values"));
 }
 
 TEST(Json, BadTextGetsItsPlace) {
