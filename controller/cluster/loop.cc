@@ -12,6 +12,7 @@
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
+#include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
 namespace weir::controller {
@@ -22,8 +23,7 @@ using asio::ip::tcp;
 using Readiness = asio::posix::stream_descriptor;
 using boost::system::error_code;
 
-/// Room for the counters of the most channels that a stack can have.
-constexpr size_t longest_line = size_t{32} << 20U;
+constexpr size_t most_unsent = size_t{64} << 20U;
 constexpr Duration pause_after_failed_accept = 100ms;
 
 void send_at_once(int socket) {
@@ -56,7 +56,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
   void send(std::string_view text) override {
     if (is_closed_) return;
     unsent_ += text;
-    if (unsent_.size() > 2 * longest_line) return end("it does not read");
+    if (unsent_.size() > most_unsent) return end("it does not read");
     if (socket_.is_open()) flush();
   }
 
@@ -92,24 +92,32 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
   void pump() {
     if (is_closed_) return;
     flush();
+    take(std::exchange(unread_, {}));
     std::array<char, 16384> buffer;
-    for (size_t size = 0; !is_closed_ && (size = transfer(buffer, Readiness::wait_read)) > 0;) {
+    for (size_t size = 0; !is_closed_ && !is_held_back() && (size = transfer(buffer, Readiness::wait_read)) > 0;) {
       take({buffer.data(), size});
       // A short read has emptied the socket, unless TLS has more of what it read in hand.
+      if (is_held_back()) return;
       if (size < buffer.size() && !tls_) return await(Readiness::wait_read);
     }
-    flush();
+    if (!takes_turns) flush();
   }
+
+  [[nodiscard]] bool is_held_back() const { return takes_turns && !unsent_.empty(); }
 
   void take(std::string_view bytes) {
     for (size_t end = 0; !is_closed_ && (end = bytes.find('\n')) != std::string_view::npos;
          bytes.remove_prefix(end + 1)) {
+      if (is_held_back()) {
+        unread_ = bytes;
+        return;
+      }
       const std::string start = std::exchange(received_, {});
       if (on_line)
         on_line(start.empty() ? bytes.substr(0, end) : std::string_view{start + std::string{bytes.substr(0, end)}});
     }
     received_ += bytes;
-    if (received_.size() > longest_line) end("it sent a line over 32 MiB");
+    if (received_.size() > longest_line) end("it sent a line over " + to_text(Bytes{longest_line}));
   }
 
   void flush() {
@@ -163,6 +171,8 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
   Readiness socket_;
   std::unique_ptr<SSL, decltype(&SSL_free)> tls_{nullptr, SSL_free};
   std::string received_;
+  /// Lines that wait for their turn.
+  std::string unread_;
   std::string unsent_;
   std::array<bool, 2> is_awaiting_{};
   bool is_closed_ = false;

@@ -22,6 +22,10 @@ class Connection {
   /// The name in the peer's certificate, or empty.
   [[nodiscard]] virtual std::string certified_name() const = 0;
 
+  /// A longer line ends the connection. By default it has room for the counters of the most channels of a stack.
+  size_t longest_line = size_t{32} << 20U;
+  /// Whether no more is read while an answer is unsent, so that a peer which does not read costs little memory.
+  bool takes_turns = false;
   std::function<void(std::string_view line)> on_line;
   /// `rest` is what came after the last newline.
   std::function<void(const std::string& reason, std::string_view rest)> on_close;

@@ -15,6 +15,7 @@ namespace {
 
 constexpr Duration retry_interval = 100ms;
 constexpr Duration longest_hello = 5s;
+constexpr size_t longest_greeting = 4096;
 /// A node that is refused dials five times a second.
 constexpr Duration complaint_interval = 10s;
 
@@ -83,11 +84,15 @@ void Nodes::admit_latest(const std::optional<Tls>& tls) {
   arrivals_.pop_back();
   if (!arrivals_.empty()) loop_.post([this, tls] { admit_latest(tls); });
 
+  const size_t longest_answer = std::exchange(connection->longest_line, longest_greeting);
   const auto has_greeted = std::make_shared<bool>(false);
-  connection->on_line = [this, has_greeted, weak = std::weak_ptr{connection}](std::string_view line) {
+  connection->on_line = [this, has_greeted, longest_answer, weak = std::weak_ptr{connection}](std::string_view line) {
     // Later, since it replaces the handler that is running. A daemon says nothing more until it is asked.
-    if (!std::exchange(*has_greeted, true))
-      loop_.post([this, own = weak.lock(), text = std::string{line}] { greet(own, text); });
+    if (std::exchange(*has_greeted, true)) return;
+    loop_.post([this, own = weak.lock(), longest_answer, text = std::string{line}] {
+      own->longest_line = longest_answer;
+      greet(own, text);
+    });
   };
   connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
     complain("a node could not join: " + reason + (has_tls ? "; has it --certificates from the same authority?" : ""));

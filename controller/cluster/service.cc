@@ -20,6 +20,8 @@ namespace {
 
 /// For its last words to leave.
 constexpr Duration farewell_time = 50ms;
+constexpr size_t longest_call = 4096;
+constexpr size_t most_callers = 128;
 
 std::string answer_line(const Value& id, const Result<Value>& result) {
   Value answer = Value::map({{"jsonrpc", "2.0"}, {"id", id}});
@@ -186,6 +188,15 @@ void Service::open_socket() {
     const bool is_trusted = ::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
                             (peer.uid == 0 || peer.uid == ::geteuid());
     const std::shared_ptr<Connection> connection = loop_.adopt(std::move(socket));
+    connection->longest_line = longest_call;
+    connection->takes_turns = true;
+    // Anybody may connect, so the oldest makes room.
+    std::erase_if(callers_, [](const auto& caller) { return caller.expired(); });
+    if (callers_.size() == most_callers) {
+      callers_.front().lock()->close();
+      callers_.pop_front();
+    }
+    callers_.push_back(connection);
     connection->on_line = [this, is_trusted, weak = std::weak_ptr{connection}](std::string_view line) {
       answer(weak.lock(), line, is_trusted);
     };
@@ -193,7 +204,6 @@ void Service::open_socket() {
 }
 
 void Service::answer(const std::shared_ptr<Connection>& connection, std::string_view line, bool is_trusted) {
-  constexpr size_t longest_call = 4096;
   const Value request = parse_json(line.substr(0, longest_call)).value_or(Value{});
   const auto reply = [connection, id = field_of(request, "id")](const Result<Value>& result) {
     connection->send(answer_line(id, result));

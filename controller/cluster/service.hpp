@@ -60,6 +60,8 @@ class Service {
   std::optional<Controller> controller_;
   std::optional<Election> election_;
   std::filesystem::path socket_path_;
+  /// The connections to that socket, oldest first.
+  std::deque<std::weak_ptr<Connection>> callers_;
   bool is_stopping_ = false;
 };
 
