@@ -6,21 +6,26 @@
 
 #include <cerrno>
 
+#include "client/guest/deadline.hpp"
+#include "client/guest/stacks.hpp"
+
 namespace weir::guest {
 namespace {
 
 /// A runtime that is stopped must not hang the programs under it.
-constexpr timeval patience{2, 0};
+constexpr Duration usual_patience = 2s;
+constexpr timeval one_sleep{0, Deadline::longest_sleep / 1us};
 
 using Line = FixedText<1536>;
 
+/// For a call on a socket whose timeout is `one_sleep`. A signal neither ends the wait nor starts it again.
 template <class... Arguments>
-long uninterrupted(long number, Arguments... arguments) {
-  long result = 0;
-  do {
-    result = system_call(number, arguments...);
-  } while (result == -EINTR);
-  return result;
+long until(Deadline& deadline, long number, Arguments... arguments) {
+  for (;;) {
+    const long result = system_call(number, arguments...);
+    if (result != -EINTR && result != -EAGAIN) return result;
+    if (deadline.has_passed()) return -ETIMEDOUT;
+  }
 }
 
 /// Once a runtime has gone, anybody can take its names, so what answers to them must belong to the right user.
@@ -31,28 +36,31 @@ bool is_trusted(const Link& link, uid_t user) {
   return system_call(SYS_newfstatat, AT_FDCWD, "/", &root, 0) == 0 && root.st_uid == user;
 }
 
-BriefDescriptor connect_to(const Link& link, std::string_view name) {
+BriefDescriptor connect_to(const Link& link, std::string_view name, Deadline& deadline) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
   if (name.size() >= sizeof address.sun_path) return BriefDescriptor{-ENAMETOOLONG};
   std::ranges::copy(name, address.sun_path);
   BriefDescriptor socket{system_call(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   if (!socket) return socket;
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-    system_call(SYS_setsockopt, socket.get(), SOL_SOCKET, option, &patience, sizeof patience);
+    system_call(SYS_setsockopt, socket.get(), SOL_SOCKET, option, &one_sleep, sizeof one_sleep);
   }
   ucred peer{};
   socklen_t size = sizeof peer;
-  if (uninterrupted(SYS_connect, socket.get(), &address, offsetof(sockaddr_un, sun_path) + name.size()) != 0 ||
-      system_call(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
+  const long result =
+      until(deadline, SYS_connect, socket.get(), &address, offsetof(sockaddr_un, sun_path) + name.size());
+  if (result == -ETIMEDOUT) return BriefDescriptor{result};
+  if (result != 0 || system_call(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
       !is_trusted(link, peer.uid)) {
     return BriefDescriptor{-ECONNREFUSED};
   }
   return socket;
 }
 
-BriefDescriptor connect_to(const Link& link) {
+BriefDescriptor connect_to(const Link& link, Deadline& deadline) {
   FixedText<1024> name;
-  if (BriefDescriptor socket = connect_to(link, (name << '\0' << link.socket).view())) return socket;
+  BriefDescriptor socket = connect_to(link, (name << '\0' << link.socket).view(), deadline);
+  if (socket || socket.error() == ETIMEDOUT) return socket;
 
   // From another network namespace, or to a daemon that has been restarted.
   name.resize(0);
@@ -62,7 +70,7 @@ BriefDescriptor connect_to(const Link& link) {
     name.resize(0);
     name << "/proc/self/fd/" << long{directory.get()};
   }
-  return connect_to(link, (name << "/weir.sock").view());
+  return connect_to(link, (name << "/weir.sock").view(), deadline);
 }
 
 Line start_call(const Link& link, std::string_view method) {
@@ -79,17 +87,19 @@ void add_parameter(Line& line, std::string_view name, std::string_view value) {
 }
 
 /// Sends `line` and replaces it with the answer. Returns the descriptor that came with that, or why there is none.
-BriefDescriptor finish_call(const Link& link, Line& line) {
+BriefDescriptor finish_call(const Link& link, Line& line, Deadline deadline) {
   line << "}}\n";
-  BriefDescriptor socket = connect_to(link);
-  const long sent = socket ? uninterrupted(SYS_sendto, socket.get(), line.c_str(), line.size(), MSG_NOSIGNAL) : -1;
+  BriefDescriptor socket = connect_to(link, deadline);
+  const long sent =
+      socket ? until(deadline, SYS_sendto, socket.get(), line.c_str(), line.size(), MSG_NOSIGNAL) : socket.get();
   line.resize(0);
-  if (sent < 0) return BriefDescriptor{-ECONNREFUSED};
+  if (sent < 0) return BriefDescriptor{sent == -ETIMEDOUT ? sent : -ECONNREFUSED};
 
   iovec text{line.data(), Line::max_size};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{nullptr, 0, &text, 1, control.data(), control.size(), 0};
-  const long received = uninterrupted(SYS_recvmsg, socket.get(), &message, MSG_CMSG_CLOEXEC);
+  const long received = until(deadline, SYS_recvmsg, socket.get(), &message, MSG_CMSG_CLOEXEC);
+  if (received == -ETIMEDOUT) return BriefDescriptor{received};
   if (received <= 0 || (message.msg_flags & MSG_CTRUNC) != 0) return BriefDescriptor{-ECONNRESET};
   line.resize(static_cast<size_t>(received));
   int descriptor = -EACCES;
@@ -101,7 +111,7 @@ BriefDescriptor finish_call(const Link& link, Line& line) {
 
 }  // namespace
 
-BriefDescriptor open_segment(const Link& link, std::string_view name, bool is_writable) {
+BriefDescriptor open_segment(const Link& link, std::string_view name, bool is_writable, const NamespaceSegment* names) {
   FixedText<1024> path;
   path << link.directory << '/' << name;
   BriefDescriptor file = open_briefly(path.c_str(), (is_writable ? O_RDWR : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK);
@@ -110,13 +120,18 @@ BriefDescriptor open_segment(const Link& link, std::string_view name, bool is_wr
 
   Line line = start_call(link, "open_segment");
   add_parameter(line, "name", name);
-  return finish_call(link, line);
+  return finish_call(link, line, Deadline{usual_patience, names});
 }
 
-BriefDescriptor open_queue(const Link& link, StackId stack, size_t buffer_size, const Caller& caller) {
+BriefDescriptor open_queue(MappedStack& stack, size_t buffer_size, const Caller& caller, Duration patience) {
+  // A runtime that wakes up finds the last call waiting, and so shows a pulse. Until then there is no need to ask.
+  const auto pulse = [&] { return uint64_t{pulse_of(*stack.names)} + 1; };
+  if (stack.given_up_until_ns != 0 && stack.unanswered_at_pulse == pulse()) return BriefDescriptor{-ETIMEDOUT};
+  const Link& link = *stack.link;
   Line line = start_call(link, "open_queue");
   std::array<char, 20> digits{};
-  add_parameter(line, "stack", {digits.data(), std::to_chars(digits.begin(), digits.end(), uint64_t(stack)).ptr});
+  add_parameter(line, "stack",
+                {digits.data(), std::to_chars(digits.begin(), digits.end(), uint64_t(stack.shape->id)).ptr});
   line << R"(,"layout":)" << long{layout_version} << R"(,"buffers":)" << static_cast<long>(buffer_size);
   for (const auto& [name, value] :
        {std::pair{"job", caller.job}, std::pair{"account", caller.account}, std::pair{"program", caller.program},
@@ -128,7 +143,10 @@ BriefDescriptor open_queue(const Link& link, StackId stack, size_t buffer_size, 
     }
     line << '"';
   }
-  return finish_call(link, line);
+  BriefDescriptor segment = finish_call(link, line, Deadline{std::max(patience, Deadline::longest_sleep), stack.names});
+  stack.unanswered_at_pulse = segment.error() == ETIMEDOUT ? pulse() : 0;
+  const bool lacks_room = segment.error() == EACCES && line.view().find(R"("code":-32000)") != std::string_view::npos;
+  return lacks_room ? BriefDescriptor{-EAGAIN} : std::move(segment);
 }
 
 bool report_ungoverned(const Link& link, std::string_view program, std::string_view reason) {
@@ -136,7 +154,7 @@ bool report_ungoverned(const Link& link, std::string_view program, std::string_v
   add_parameter(line, "run", link.run);
   add_parameter(line, "program", program);
   add_parameter(line, "reason", reason);
-  finish_call(link, line);
+  finish_call(link, line, Deadline{usual_patience});
   return line.view().find(R"("first":false)") == std::string_view::npos;
 }
 

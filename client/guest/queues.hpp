@@ -12,6 +12,8 @@ namespace weir::guest {
 struct GuestQueue {
   /// 0 if there is no queue here; else its stack's id, or `busy`.
   std::atomic<uint64_t> key = 0;
+  /// The stack of a queue that is open, busy or not.
+  std::atomic<uint64_t> stack = 0;
   uint32_t credentials = 0;
   uint32_t size = 0;
   ClientEnd end;
@@ -44,11 +46,14 @@ class Queues {
   void set_patience(const char* text);
   [[nodiscard]] Duration patience() const { return patience_; }
 
-  /// Null, after a warning, if there is none to be had. Its buffers have at least `room` bytes.
+  /// Null, after a warning, if there is none to be had. Its buffers have at least `room` bytes. Where there is no room
+  /// for another, it waits for one that other threads are using.
   GuestQueue* borrow(MappedStack& stack, const Caller& caller, bool may_open, size_t room = text_size);
+  /// The errno for a call on a store that `borrow` had no queue for.
+  static int refusal_of(const MappedStack& stack);
   static void give_back(GuestQueue& queue, const MappedStack& stack);
   static void discard(GuestQueue& queue);
-  /// Calls go on ungoverned, and for a while do not try again.
+  /// Calls go on ungoverned, or on a store fail, and for a while do not try again.
   void give_up_on(MappedStack& stack, std::string_view cause);
 
   /// The mappings did not come through the fork.
@@ -57,13 +62,17 @@ class Queues {
   void note_new_credentials() { ++credentials_; }
 
  private:
-  GuestQueue* open(MappedStack& stack, const Caller& caller, size_t room);
+  GuestQueue* claim_idle(const MappedStack& stack, bool may_open, size_t room);
+  GuestQueue* open_or_wait(MappedStack& stack, const Caller& caller, size_t room);
+  /// Returns an errno. ENOBUFS means that this process has no room to ask, just now.
+  int open(MappedStack& stack, const Caller& caller, size_t room, GuestQueue*& queue);
   GuestQueue* claim_room();
 
   Runtimes& runtimes_;
   Duration patience_ = default_patience;
   std::atomic<uint32_t> credentials_ = 0;
   std::atomic<uint32_t> used_ = 0;
+  std::atomic<bool> has_warned_of_store_ = false;
 };
 
 }  // namespace weir::guest

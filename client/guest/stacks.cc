@@ -52,7 +52,8 @@ struct Loaded {
 
 Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack* earlier) {
   constexpr std::string_view unreachable = "a stack's shared memory cannot be reached";
-  const BriefDescriptor shape = open_segment(link, SegmentName{id, SegmentName::Part::shape}.text(), false);
+  const BriefDescriptor shape =
+      open_segment(link, SegmentName{id, SegmentName::Part::shape}.text(), false, stack.names);
   if (shape.error() == EACCES) return {};
   struct stat status {};
   if (!shape || !status_of(shape.get(), status)) return {.complaint = unreachable};
@@ -67,7 +68,8 @@ Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack*
       (is_queued || !earlier->shape->is_queued)) {
     stack.state = earlier->state;
   } else {
-    const BriefDescriptor state = open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued);
+    const BriefDescriptor state =
+        open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued, stack.names);
     // Any user of an inline stack can cut it short, and this program would die of a SIGBUS. A whole file is
     // over half the size of its mapping, which leaves it room to grow.
     if (struct stat file{}; state && status_of(state.get(), file) && file.st_size < stack.shape->state_size / 2) {

@@ -19,6 +19,8 @@ struct MappedStack : StackView {
   const Link* link = nullptr;
   const NamespaceSegment* names = nullptr;
   std::atomic<int64_t> given_up_until_ns = 0;
+  /// One more than the runtime's pulse when a call for a queue last timed out, or 0.
+  std::atomic<uint64_t> unanswered_at_pulse = 0;
 
   /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
   void release();

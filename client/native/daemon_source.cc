@@ -20,6 +20,34 @@ std::string encoded(std::string_view text) {
   return escaped;
 }
 
+/// Each call takes two of the program's descriptors, so thousands of threads must not all make one at once.
+class CallSlot {
+ public:
+  /// It waits for as long as other calls keep ending. After `patience` with none, it is one too many.
+  explicit CallSlot(Duration patience) {
+    if (forks.exchange(fork_count()) != fork_count()) taken = 0;
+    Instant deadline = std::chrono::steady_clock::now() + patience;
+    for (Duration pause = 200us; ++taken > most_at_once; pause = std::min<Duration>(2 * pause, 200ms)) {
+      has_timed_out = std::chrono::steady_clock::now() >= deadline;
+      if (has_timed_out) return;
+      --taken;
+      const uint32_t seen = answers;
+      std::this_thread::sleep_for(pause);
+      if (seen != answers) deadline = std::chrono::steady_clock::now() + patience;
+    }
+  }
+  CallSlot(const CallSlot&) = delete;
+  ~CallSlot() { --taken; }
+
+  static inline constinit std::atomic<uint32_t> answers = 0;
+  bool has_timed_out = false;
+
+ private:
+  static constexpr int most_at_once = 8;
+  static inline constinit std::atomic<int> taken = 0;
+  static inline constinit std::atomic<uint32_t> forks = 0;
+};
+
 /// It connects for each call, so it holds no descriptor and follows a daemon that is restarted.
 class DaemonSource final : public Source {
  public:
@@ -57,10 +85,14 @@ class DaemonSource final : public Source {
  private:
   /// A daemon that was killed has left its socket, and one that stopped in good order has not.
   Result<std::pair<Value, Descriptor>> call(std::string_view method, const Value& params) {
-    for (Duration waited{};; waited += retry_interval) {
-      Result<control::Client> client = control::Client::connect(directory_);
+    const Duration longest = std::clamp<Duration>(patience, 500ms, 24h * 365);
+    const CallSlot slot{longest};
+    const Duration timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;
+    for (Duration waited = slot.has_timed_out ? longest : 0s;;) {
+      Result<control::Client> client = control::Client::connect(directory_, timeout);
       Result<Value> answer = client.and_then([&](control::Client& each) { return each.call(method, params); });
       if (answer) {
+        ++CallSlot::answers;
         Descriptor passed = client->take_passed();
         if (!passed) return fail("no descriptor came from the daemon; has this process too many open?");
         return std::pair{std::move(*answer), std::move(passed)};
@@ -68,7 +100,10 @@ class DaemonSource final : public Source {
       std::error_code unknown;
       const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory_ / "weir.sock", unknown);
       if (!has_died || waited >= patience.load()) return Failure{answer.error()};
+      const Instant start = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(retry_interval);
+      // This process may have been stopped.
+      waited += std::min<Duration>(std::chrono::steady_clock::now() - start, 500ms);
     }
   }
 

@@ -26,19 +26,37 @@ int lock_bytes(const Descriptor& tethers, short type, int64_t start, int64_t siz
 
 }  // namespace
 
+/// Where the runtime has no room for another queue, it waits for one that other threads are using.
 Result<std::unique_ptr<NativeQueue>> NativeStack::borrow(size_t buffer_size) {
-  for (std::unique_lock lock{mutex_}; !pool_.empty();) {
-    std::unique_ptr<NativeQueue> queue = std::move(pool_.back());
-    pool_.pop_back();
-    if (queue->is_usable() && queue->buffer().size() >= buffer_size) return queue;
+  for (std::unique_lock lock{mutex_};;) {
+    while (!pool_.empty()) {
+      std::unique_ptr<NativeQueue> queue = std::move(pool_.back());
+      pool_.pop_back();
+      if (!queue->is_usable() || queue->buffer().size() < buffer_size) continue;
+      ++borrowed_;
+      return queue;
+    }
+    lock.unlock();
+    auto opened =
+        NativeQueue::open(source_, 1, buffer_size == 0 ? 0 : std::bit_ceil(std::max(buffer_size, smallest_buffer)));
+    lock.lock();
+    if (opened) ++borrowed_;
+    if (opened || opened.error().fault != Fault::failed) return opened;
+    // The deadline is for a thread whose own permits hold all the queues.
+    const Duration patience = std::min<Duration>(source_->patience, 24h);
+    for (uint64_t seen = returns_; pool_.empty(); seen = returns_) {
+      if (borrowed_ == 0) return opened;
+      if (returned_.wait_for(lock, patience) == std::cv_status::timeout && seen == returns_) return opened;
+    }
   }
-  return NativeQueue::open(source_, 1, buffer_size == 0 ? 0 : std::bit_ceil(std::max(buffer_size, smallest_buffer)));
 }
 
 /// One whose request never came back is of no more use.
 void NativeStack::give_back(std::unique_ptr<NativeQueue> queue) {
   const std::lock_guard lock{mutex_};
   if (queue->is_idle()) pool_.push_back(std::move(queue));
+  ++returns_;
+  --borrowed_ == 0 ? returned_.notify_all() : returned_.notify_one();
 }
 
 int64_t NativeStack::call(NativeQueue& queue, const weir_request& request, StopWatch& stop) const {

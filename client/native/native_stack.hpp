@@ -1,6 +1,7 @@
 // An open stack: blocking calls and permits, each on a queue that it borrows from the stack's pool.
 #pragma once
 
+#include <condition_variable>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -70,6 +71,9 @@ class NativeStack {
   std::shared_ptr<Source> source_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<NativeQueue>> pool_;
+  size_t borrowed_ = 0;
+  uint64_t returns_ = 0;
+  std::condition_variable returned_;
   std::shared_ptr<const MappedEpoch> epoch_;
   Descriptor tethers_;
   int64_t tether_ = 0;

@@ -86,11 +86,13 @@ void Charge::finish(const Bill& bill, int64_t result) {
   }
 }
 
-BriefDescriptor Charge::ask_for_queue(const guest::MappedStack& stack, TaskQueue& queue) {
+BriefDescriptor Charge::ask_for_queue(guest::MappedStack& stack, TaskQueue& queue) {
   for (;;) {
-    BriefDescriptor segment = guest::open_queue(*stack.link, stack.shape->id, guest::Queues::text_size, task_.caller());
+    const Instant asked_at = now();
+    BriefDescriptor segment =
+        guest::open_queue(stack, guest::Queues::text_size, task_.caller(), std::min<Duration>(task_.timeout(), 2s));
     if (stack.given_up_until_ns != 0 || !guest::may_come_back(stack, segment.error())) return segment;
-    if (!queue.refused_since) queue.refused_since = now();
+    if (!queue.refused_since) queue.refused_since = asked_at;
     if (now() - *queue.refused_since >= task_.timeout()) return segment;
     sleep(std::atomic<uint32_t>{0}, 0, Instant::max());
     if (has_given_up_ || is_hurried()) return segment;

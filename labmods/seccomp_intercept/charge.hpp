@@ -55,7 +55,7 @@ class Charge final : public Waiter {
   bool pay(Bill& bill);
   TaskQueue* queue_to(guest::MappedStack& stack);
   /// Waits for a daemon that may come back, unless some thread has waited for it in vain.
-  BriefDescriptor ask_for_queue(const guest::MappedStack& stack, TaskQueue& queue);
+  BriefDescriptor ask_for_queue(guest::MappedStack& stack, TaskQueue& queue);
   void give_up_on(guest::MappedStack& stack, TaskQueue& queue);
   /// Returns 0, or the negated errno with which the stack has failed the request.
   int64_t ask(const Grant& grant, Cost due);

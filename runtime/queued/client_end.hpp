@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "runtime/base/machine_clock.hpp"
 #include "runtime/memory/futex.hpp"
 #include "runtime/queued/rings.hpp"
 #include "runtime/queued/spin.hpp"
@@ -74,7 +75,7 @@ class ClientEnd {
   }
 
   /// Spins, and then has `sleep(word, seen, time)` sleep, for up to `timeout` in all. It says whether `time` ran out.
-  /// Only sleeps that ran out are counted, so a client that was stopped does not take the runtime for dead.
+  /// No sleep counts for more than was asked, so a client that was stopped does not take the runtime for dead.
   template <class Sleep>
   Wait wait(Duration timeout, Duration patience, Sleep sleep) {
     if (has_answer() || (timeout > 0s && spin_.until([this] { return has_answer(); }))) return Wait::ready;
@@ -89,11 +90,13 @@ class ClientEnd {
       if (silence_ >= std::max(patience, longest_sleep)) return Wait::runtime_gone;
       if (timeout <= 0s) return Wait::not_yet;
       const Duration time = std::min(timeout, longest_sleep);
-      if (sleep(header.sleeper, bell::thread, time)) {
-        silence_ += time;
-        timeout -= time;
-      }
+      const Duration start = monotonic_time();
+      const bool has_run_out = sleep(header.sleeper, bell::thread, time);
       if (has_answer()) return Wait::ready;
+      // A signal cuts a sleep short, and must not start the wait again.
+      const Duration slept = has_run_out ? time : std::clamp(monotonic_time() - start, Duration{}, time);
+      silence_ += slept;
+      timeout -= slept;
     }
   }
 
@@ -107,6 +110,9 @@ class ClientEnd {
  private:
   /// Longer than the time between two pulses.
   static constexpr Duration longest_sleep = 500ms;
+
+  /// Past whatever a preloaded library makes of the time.
+  static Duration monotonic_time() { return machine_clock().now().time_since_epoch(); }
 
   Rings rings_;
   uint64_t pushed_ = 0;

@@ -76,6 +76,7 @@ class Borrowed {
   }
 
   explicit operator bool() const { return queue_ != nullptr; }
+  [[nodiscard]] int refusal() const { return Queues::refusal_of(stack_); }
   [[nodiscard]] std::byte* data() const { return queue_->end.rings().buffers.data() + text_room; }
 
   /// The descriptors are those of the handles at which the path and the target start, or negative.
@@ -388,7 +389,7 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
       ((flags & files::flag::append) != 0 || (system_call(SYS_fcntl, file.descriptor, F_GETFL) & O_APPEND) != 0);
   const size_t piece = std::min(total, stays_whole ? files::largest_transfer : large_room);
   Borrowed queue{*file.store, piece};
-  if (!queue) return fail_with(ENOTCONN);
+  if (!queue) return fail_with(queue.refusal());
   for (size_t done = 0;;) {
     // As in the kernel, a bad address cuts the call short, and fails it only if nothing has moved.
     const size_t wanted = std::min(total - done, piece);
