@@ -118,6 +118,7 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
   const bool is_new =
       descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.surroundings().is_inspected;
+  if (is_new) WEIR_TRY(executor.surroundings().check_may_create(path));
   if (is_new && !options.size) return fail("the image " + in_quotes(path) + " is missing; give a `size` to create it");
   if (is_new) descriptor_ = ::open(path.c_str(), flags | O_CREAT, 0600);
   if (descriptor_ < 0) {
@@ -129,6 +130,7 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
   if (!examined) close();
   if (!examined && is_new) ::unlink(path.c_str());
   if (examined && is_new) sync_name(path);
+  if (examined && !is_block_device_) executor.surroundings().note_image(path);
   if (examined && is_new) executor.say("created the image " + in_quotes(path) + ", of " + to_text(geometry_.size));
   return examined;
 }

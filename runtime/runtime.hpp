@@ -1,4 +1,4 @@
-// Owns a directory, the shared memory in it and the namespace. One thread calls it.
+// Owns a directory, the shared memory in it and the namespace. One thread at a time calls it: see ControlLock.
 #pragma once
 
 #include <filesystem>
@@ -43,21 +43,30 @@ class Runtime {
   /// The caller has made `directory` and holds its lock. A daemon takes up what a killed one has left there.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,
                                                  QueuedOptions queued = {});
-  /// Removes the stacks' files. Programs that are attached go on under their last limits.
+  /// Stops it, if that has not been done. Programs that are attached go on under their last limits.
   ~Runtime();
 
   /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
+  /// It takes the place of a stack of that name which has failed to start.
   Result<> mount(Plan plan, uint32_t layer = 0);
   /// Programs that the stack governs go on without it. One that owns its data must be out of use, unless `is_forced`.
-  Result<> unmount(const MountName& name, bool is_forced = false);
+  /// It cancels a start or a change. Returns a warning if the stack has left the namespace but is still stopping.
+  Result<std::string> unmount(const MountName& name, bool is_forced = false);
   /// See weir::upgrade.
   Result<Value> upgrade(const std::string& library);
 
-  /// What the log should say of the stacks that a killed daemon left.
-  [[nodiscard]] const std::vector<std::string>& recovery_notes() const;
-  /// Whether this daemon, or a killed one whose work it has taken up, has mounted its configuration folder.
-  [[nodiscard]] bool is_configured() const;
-  void mark_configured();
+  /// Cancels every start and change, and unmounts everything. It fails if a stack is stuck.
+  Result<> stop();
+
+  /// Mounts the stack files of a configuration folder, unless a killed daemon whose work was taken up had done so.
+  /// A stack that cannot start is kept, and tried again.
+  void configure(const std::vector<std::filesystem::path>& files);
+  /// Whether a killed daemon had left any stacks.
+  [[nodiscard]] bool has_recovered() const;
+  /// Whether any stack has yet to start or fail for the first time; with a name or an id, whether that one has.
+  [[nodiscard]] bool is_starting(std::string_view name = {}) const;
+  /// What the log should say, since the last call.
+  std::vector<std::string> take_notes();
 
   /// The stack with that name or id, if `peer` may use it.
   [[nodiscard]] Result<LiveStack*> stack(const Peer& peer, std::string_view name) const;
@@ -65,10 +74,15 @@ class Runtime {
 
   /// When `keep_time` next has something to do.
   [[nodiscard]] Due due() const;
-  /// Ends leases and moves timetables on. Returns what the log should say.
+  /// Readable when it has something to do before then.
+  [[nodiscard]] const Descriptor& news() const;
+  /// Shows the clients that wait for an answer that the runtime is alive.
+  void pulse();
+  /// Ends leases, moves timetables on, and tries failed stacks again. Returns what the log should say.
   std::vector<std::string> keep_time(const Moment& now, bool was_clock_set = false);
 
   /// `{"stacks": [{"mount", "execution", "modules": [{"id", "type"}]}]}`, of the stacks that `peer` may use.
+  /// One that is not well also has "state" and "cause". Those that are not running are under "unavailable".
   [[nodiscard]] Value list(const Peer& peer) const;
   /// `{"stacks": [{"mount", "channels": [...]}], "ungoverned": [{"program", "reason", "count"}]}`.
   [[nodiscard]] Result<Value> statistics(const Peer& peer, const std::optional<MountName>& only = {}) const;

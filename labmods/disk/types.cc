@@ -1,4 +1,5 @@
 #include <weir/module.hpp>
+#include <weir/task.hpp>
 
 #include "interface.hpp"
 
@@ -16,11 +17,17 @@ struct FileDriver {
 
   static Result<> configure(const Options& wanted, Setup& /*setup*/) { return FileDevice::check(wanted); }
 
-  Result<> start(Executor& given) {
+  Task<Result<>> start(Executor& given) {
     executor = &given;
     // First, so that no image is created for a driver that cannot run.
-    kernel = WEIR_TRY(Type::open(options, device, given));
-    return device.open(options, given);
+    Opened opened = Type::open(options, device, given);
+    if (!opened) co_return Failure{opened.error()};
+    kernel = std::move(*opened);
+    // Opening may wait for a lock or for a file server, and must not hold the stack's turn meanwhile.
+    Result<> result;
+    const auto open = [this, &result] { result = device.open(options, *executor); };
+    co_await Next{given}.block(open);
+    co_return result;
   }
   void stop() {
     kernel.reset();

@@ -10,6 +10,16 @@ namespace {
 constexpr uint64_t worthwhile_write = (512_KiB).count;
 constexpr uint64_t many_syncs = 8;
 
+/// A full file system first takes part of a write, and gives its reason only when asked for the rest.
+Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks) {
+  for (size_t done = 0; done < blocks.size();) {
+    const int64_t moved = co_await next.write(place + done, blocks.subspan(done));
+    if (moved <= 0) co_return moved < 0 ? moved : -EIO;
+    done += static_cast<size_t>(moved);
+  }
+  co_return 0;
+}
+
 }  // namespace
 
 Task<int64_t> Log::resume(End found) {
@@ -144,9 +154,9 @@ Task<int64_t> Log::pump() {
     if (!is_wanted && to < stretch_end && to < written_ + worthwhile_write) break;
     const bool fills = to_fill_ == stretch_end && std::exchange(filled_, stretch_end) != stretch_end;
     const std::span blocks{tail_.at(from), (fills ? stretch_end : round_up(to, block_size)) - from};
-    const int64_t moved = co_await next_.write(tail_.place_of(from), blocks);
-    if (moved != std::ssize(blocks)) {
-      fail(moved < 0 ? moved : -EIO);
+    const int64_t error = co_await write_exactly(next_, tail_.place_of(from), blocks);
+    if (error < 0) {
+      fail(error);
       break;
     }
     tail_.header().written.store(written_ = to, std::memory_order_release);
@@ -178,7 +188,11 @@ Task<int64_t> Log::sync_to(uint64_t position) {
     const uint64_t end = head_;
     int64_t result = co_await write_out();
     if (result == 0) result = co_await next_.sync();
-    if (result < 0 && error_ == 0) error_ = result;
+    if (result < 0 && error_ == 0) {
+      error_ = result;
+      has_sync_failed_ = true;
+      if (on_failure) on_failure();
+    }
     if (result >= 0) synced_ = end;
     is_syncing_ = false;
     progress_.wake_all();
@@ -187,8 +201,26 @@ Task<int64_t> Log::sync_to(uint64_t position) {
 }
 
 void Log::fail(int64_t error) {
-  if (error_ == 0) error_ = error;
+  if (error_ == 0) {
+    error_ = error;
+    if (on_failure) on_failure();
+  }
   progress_.wake_all();
+}
+
+/// Whole stretches, so that a sparse image also has room for what recovery appends.
+Task<int64_t> Log::write_again() {
+  if (is_pumping_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
+  const uint64_t stretch = superblock_.stretch();
+  for (uint64_t from = round_down(first_doubtful(), block_size); from < head_;
+       from = round_down(from, stretch) + stretch) {
+    const std::span blocks{tail_.at(from), round_down(from, stretch) + stretch - from};
+    const int64_t error = co_await write_exactly(next_, tail_.place_of(from), blocks);
+    if (error < 0) co_return error;
+  }
+  const int64_t result = co_await next_.sync();
+  has_sync_failed_ = has_sync_failed_ || result < 0;
+  co_return result;
 }
 
 void Log::free_segment(uint32_t segment) {

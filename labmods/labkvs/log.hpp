@@ -76,8 +76,16 @@ class Log {
   /// Once the device has failed a write or a sync, nothing more is appended.
   [[nodiscard]] int64_t error() const { return error_; }
   void fail(int64_t error);
+  /// Is called at the first failure.
+  std::function<void()> on_failure;
+  /// Whether the tail still has all that the device may lack after a failure.
+  [[nodiscard]] bool can_write_again() const { return first_doubtful() >= ring_start_; }
+  /// Writes that again, and syncs it. The log stays failed, but can then be recovered with nothing lost.
+  Task<int64_t> write_again();
 
  private:
+  /// The kernel forgets the writes that a failed sync has lost, so a later sync would not bring them back.
+  [[nodiscard]] uint64_t first_doubtful() const { return has_sync_failed_ ? synced_ : written_; }
   void seal(uint16_t flags);
   void pad_to(uint64_t end);
   void pad_to_block();
@@ -114,6 +122,7 @@ class Log {
   uint64_t small_syncs_ = 0;
   bool is_pumping_ = false;
   bool is_syncing_ = false;
+  bool has_sync_failed_ = false;
   Signal progress_;
 };
 

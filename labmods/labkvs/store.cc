@@ -102,6 +102,7 @@ Task<Result<>> Store::recover() {
     co_return device_failure(error);
   }
   note_activity();
+  health_.emplace(executor_, *log_);
   if (waits_for_device()) {
     executor_.say("labkvs has no room in /dev/shm for its log's tail, so each write waits for the device");
   }
@@ -119,6 +120,7 @@ Task<int64_t> Store::write_tail_out() {
 }
 
 Task<int64_t> Store::stop() {
+  if (health_) co_await health_->stop();
   while (chores_ > 0) co_await chore_ended_.wait();
   executor_.clear(settle_timer_);
   executor_.clear(sync_timer_);
@@ -205,6 +207,7 @@ Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> piece
   const kv::Buffer whole = room.size() < size ? kv::Buffer{size} : kv::Buffer{};
   const std::span bytes = room.size() < size ? whole.bytes() : room;
   const int64_t error = co_await reads_.read(cause, place, bytes);
+  if (error < 0 && health_) health_->note_failed_read(place, error);
   if (!overlay(overlaid_, place, bytes) && error < 0) co_return error;
   const uint64_t piece_size = superblock_.piece_size();
   for (uint64_t at = 0; at < size; at += piece_size) {
@@ -261,10 +264,15 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   const Demand demand = demand_of(changes);
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
   if (error == 0 && !keeper_->has_room(demand.bytes)) error = co_await keeper_->await_room(demand.bytes, demand.erases);
+  // One change that is too large for any store does not make this one full.
+  if (error == -ENOSPC && log_->error() == 0 && keeper_->used() >= keeper_->capacity() / 2) {
+    health_->note_no_room(std::min(demand.most_growth, keeper_->capacity() / 16));
+  }
   if (error < 0) co_return error;
   keeper_->begin_batch(demand.bytes);
   error = co_await append(request, changes);
   keeper_->end_batch();
+  health_->note_room(keeper_->capacity() - std::min(keeper_->used(), keeper_->capacity()));
   note_activity();
   co_return error;
 }

@@ -4,6 +4,7 @@
 #include <weir/completions.hpp>
 #include <weir/key_value.hpp>
 
+#include "health.hpp"
 #include "keeper.hpp"
 #include "reads.hpp"
 
@@ -61,6 +62,8 @@ class Store {
   std::optional<Contents> contents_;
   std::optional<Log> log_;
   std::optional<Keeper> keeper_;
+  /// Unless it is read-only.
+  std::optional<HealthMonitor> health_;
 
   /// A request's details are the epoch and the position of its batch's last record.
   CompletionTable completions_;

@@ -1,6 +1,7 @@
 #include "runtime/base/unix_socket.hpp"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
@@ -62,6 +63,11 @@ Result<Descriptor> listen_abstract(std::string_view name) {
     return system_failure(action);
   }
   return socket;
+}
+
+bool has_hung_up(int socket) {
+  pollfd watched{.fd = socket, .events = 0, .revents = 0};
+  return ::poll(&watched, 1, 0) > 0;
 }
 
 Result<Descriptor> connect_abstract(std::string_view name) {

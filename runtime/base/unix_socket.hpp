@@ -21,4 +21,7 @@ Result<Descriptor> connect_to(const std::filesystem::path& path, Duration patien
 
 Result<Descriptor> connect_abstract(std::string_view name);
 
+/// Whether the other end has closed the connection, and not merely finished writing.
+bool has_hung_up(int socket);
+
 }  // namespace weir

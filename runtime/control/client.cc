@@ -9,6 +9,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/directory.hpp"
+#include "runtime/base/fields.hpp"
 #include "runtime/base/json.hpp"
 #include "runtime/base/unix_socket.hpp"
 #include "runtime/control/protocol.hpp"
@@ -43,15 +44,26 @@ Failure failure_in(const Value& reported) {
 
 }  // namespace
 
+Duration default_timeout() {
+  const char* text = std::getenv("WEIR_TIMEOUT");
+  return std::clamp<Duration>(text != nullptr ? parse_duration(text).value_or(10s) : 10s, 2s, 24h * 365);
+}
+
 Result<Client> Client::connect(const std::filesystem::path& directory, Duration timeout) {
   Result<Descriptor> socket = connect_to(directory / socket_name, timeout);
-  if (socket) return Client{std::move(*socket), timeout};
+  if (socket) {
+    Client client{std::move(*socket), timeout};
+    client.path_ = directory / socket_name;
+    return client;
+  }
   if (socket.error().fault != Fault::not_found) return Failure{socket.error()};
   return fail("no daemon at " + printable(directory.native()) + "; start one with `weir daemon`", Fault::not_found);
 }
 
-Result<Client> Client::connect_socket(const std::filesystem::path& socket, Duration timeout) {
-  return Client{WEIR_TRY(connect_to(socket, timeout)), timeout};
+Result<Client> Client::connect_socket(const std::filesystem::path& socket, Duration timeout, const char* server) {
+  Client client{WEIR_TRY(connect_to(socket, timeout)), timeout};
+  client.server_ = server;
+  return client;
 }
 
 Result<Client> Client::connect_abstract(std::string_view name, Duration timeout) {
@@ -59,18 +71,18 @@ Result<Client> Client::connect_abstract(std::string_view name, Duration timeout)
 }
 
 Result<Value> Client::call(std::string_view method, Value params) {
-  const Instant deadline = std::chrono::steady_clock::now() + timeout_;
+  deadline_ = std::chrono::steady_clock::now() + timeout_;
   const Value id = ++last_id_;
   Value request = Value::map({{"jsonrpc", "2.0"}, {"id", id}, {"method", method}});
   if (!params.is_null()) request.add("params", std::move(params));
-  WEIR_TRY(send(to_json(request) + '\n', deadline));
+  WEIR_TRY(send(to_json(request) + '\n'));
   while (true) {
-    Result<Value> answer = parse_json(WEIR_TRY(receive_line(deadline)));
+    Result<Value> answer = parse_json(WEIR_TRY(receive_line()));
     const Value* answered = answer ? answer->find("id") : nullptr;
     // The late answer to a call that timed out.
     if (answered != nullptr && !answered->is_null() && *answered != id) continue;
     if (answered != nullptr && answer->find("error") != nullptr) return failure_in(*answer->find("error"));
-    if (answered == nullptr || answer->find("result") == nullptr) return fail("the daemon's answer is not JSON-RPC");
+    if (answered == nullptr || answer->find("result") == nullptr) return fail(server_ + "'s answer is not JSON-RPC");
     Value result = std::move(*answer->find("result"));
     result.key.clear();
     return result;
@@ -82,22 +94,22 @@ bool Client::has_hung_up() const {
   return ::poll(&watched, 1, 0) > 0;
 }
 
-Result<> Client::send(std::string_view bytes, Instant deadline) {
+Result<> Client::send(std::string_view bytes) {
   while (!bytes.empty()) {
-    WEIR_TRY(await(POLLOUT, deadline));
+    WEIR_TRY(await(POLLOUT));
     const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot write to the daemon");
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot write to " + server_);
     if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
   }
   return {};
 }
 
-Result<std::string> Client::receive_line(Instant deadline) {
+Result<std::string> Client::receive_line() {
   size_t searched = 0;
   while (received_.find('\n', searched) == std::string::npos) {
     searched = received_.size();
-    if (searched > max_answer_bytes) return fail("the daemon's answer is over " + to_text(Bytes{max_answer_bytes}));
-    WEIR_TRY(await(POLLIN, deadline));
+    if (searched > max_answer_bytes) return fail(server_ + "'s answer is over " + to_text(Bytes{max_answer_bytes}));
+    WEIR_TRY(await(POLLIN));
     std::array<char, 32768> block;
     iovec room{block.data(), block.size()};
     alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
@@ -106,8 +118,8 @@ Result<std::string> Client::receive_line(Instant deadline) {
     if (const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
       passed_ = Descriptor{*reinterpret_cast<const int*>(CMSG_DATA(header))};
     }
-    if (count == 0) return fail("the daemon closed the connection before it answered");
-    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from the daemon");
+    if (count == 0) return fail(server_ + " closed the connection before it answered");
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from " + server_);
     if (count > 0) received_.append(block.data(), static_cast<size_t>(count));
   }
   std::string line = received_.substr(0, received_.find('\n', searched));
@@ -115,15 +127,31 @@ Result<std::string> Client::receive_line(Instant deadline) {
   return line;
 }
 
-Result<> Client::await(short event, Instant deadline) {
-  while (true) {
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+/// Asks on a connection of its own.
+bool Client::is_in_transition(Duration patience) const {
+  Result<Client> other = connect_socket(path_, patience, "");
+  const Value listed = other ? other->call("list").value_or(Value{}) : Value{};
+  const auto is_under_way = [](const Value& stack) {
+    const std::string& state = field_of(stack, "state").text;
+    return state == "starting" || state == "changing" || (state == "stopping" && stack.find("cause") == nullptr);
+  };
+  return std::ranges::any_of(field_of(listed, "stacks").items, is_under_way) ||
+         std::ranges::any_of(field_of(listed, "unavailable").items, is_under_way);
+}
+
+Result<> Client::await(short event) {
+  const auto left = [this] { return deadline_ - std::chrono::steady_clock::now(); };
+  for (bool may_ask = !path_.empty();;) {
+    const auto time = std::chrono::ceil<std::chrono::milliseconds>(left() - (may_ask ? timeout_ / 2 : 0s));
     pollfd watched{.fd = socket_.get(), .events = event, .revents = 0};
     // It looks once even when the time is up, because this process may be the one that was stopped.
-    const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(left.count(), 0, INT32_MAX)));
+    const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(time.count(), 0, INT32_MAX)));
     if (ready > 0) return {};
-    if (ready == 0) return fail("the daemon did not answer within " + to_text(timeout_) + "; is it stopped?");
-    if (errno != EINTR) return system_failure("cannot wait for the daemon");
+    if (ready < 0 && errno != EINTR) return system_failure("cannot wait for " + server_);
+    if (ready < 0) continue;
+    if (!may_ask) return fail(server_ + " did not answer within " + to_text(timeout_) + "; is it stopped?");
+    may_ask = is_in_transition(timeout_ / 2);
+    if (may_ask) deadline_ = std::chrono::steady_clock::now() + timeout_;
   }
 }
 

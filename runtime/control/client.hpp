@@ -9,16 +9,20 @@
 
 namespace weir::control {
 
+/// WEIR_TIMEOUT, but at least 2 s; 10 s without it.
+Duration default_timeout();
+
 class Client {
  public:
-  /// The fault is `not_found` if no runtime serves `directory`. Each call may take up to `timeout`.
-  static Result<Client> connect(const std::filesystem::path& directory, Duration timeout = 10s);
+  /// The fault is `not_found` if no runtime serves `directory`. A call fails after `timeout`, unless the runtime
+  /// shows meanwhile that it is starting, changing or stopping a stack, which has deadlines of its own.
+  static Result<Client> connect(const std::filesystem::path& directory, Duration timeout = default_timeout());
 
-  /// To any server of JSON-RPC lines, such as a controller.
-  static Result<Client> connect_socket(const std::filesystem::path& socket, Duration timeout);
+  /// To any server of JSON-RPC lines, such as a controller. Errors call it `server`.
+  static Result<Client> connect_socket(const std::filesystem::path& socket, Duration timeout, const char* server);
 
   /// To a runtime whose directory has been removed.
-  static Result<Client> connect_abstract(std::string_view name, Duration timeout = 10s);
+  static Result<Client> connect_abstract(std::string_view name, Duration timeout = default_timeout());
 
   /// The result, or the server's error with its fault and position.
   Result<Value> call(std::string_view method, Value params = {});
@@ -29,12 +33,17 @@ class Client {
  private:
   Client(Descriptor socket, Duration timeout) : socket_{std::move(socket)}, timeout_{timeout} {}
 
-  Result<> send(std::string_view bytes, Instant deadline);
-  Result<std::string> receive_line(Instant deadline);
-  Result<> await(short event, Instant deadline);
+  Result<> send(std::string_view bytes);
+  Result<std::string> receive_line();
+  Result<> await(short event);
+  [[nodiscard]] bool is_in_transition(Duration patience) const;
 
   Descriptor socket_;
   Duration timeout_;
+  Instant deadline_{};
+  std::string server_ = "the daemon";
+  /// Where to ask what keeps a runtime; empty if that is not to be done.
+  std::filesystem::path path_;
   std::string received_;
   Descriptor passed_;
   uint64_t last_id_ = 0;

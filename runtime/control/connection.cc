@@ -7,6 +7,8 @@
 #include <cerrno>
 #include <cstring>
 
+#include "runtime/base/unix_socket.hpp"
+
 namespace weir::control {
 namespace {
 
@@ -40,6 +42,11 @@ Connection::Next Connection::step() {
   if (!answer_.line.empty()) return send();
   if (const size_t end = input_.find('\n', searched_); end != std::string::npos) {
     answer_line(end);
+    // A notification is carried out after its sender has left, but a client that has given up is not kept.
+    if (deferred_since_) {
+      const bool is_abandoned = std::chrono::steady_clock::now() - *deferred_since_ > 10s && has_hung_up(socket_);
+      return is_abandoned ? Next::close : Next::await_stack;
+    }
     return answer_.line.empty() ? Next::go_on : send();
   }
   input_.erase(0, std::exchange(line_start_, 0));
@@ -57,11 +64,25 @@ Connection::Next Connection::step() {
 
 void Connection::answer_line(size_t end) {
   const std::string_view line = std::string_view{input_}.substr(line_start_, end - line_start_);
-  line_start_ = searched_ = end + 1;
-  if (std::exchange(skips_line_, false)) return;
-  const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
-  answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_) : dispatcher_.answer(line, peer_);
-  has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
+  if (!std::exchange(skips_line_, false)) {
+    const Instant now = std::chrono::steady_clock::now();
+    const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
+    answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_)
+                          : dispatcher_.answer(line, peer_, {socket_, now - deferred_since_.value_or(now)});
+    has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
+    deferred_since_ = answer_.is_deferred ? std::optional{deferred_since_.value_or(now)} : std::nullopt;
+  }
+  if (!deferred_since_) line_start_ = searched_ = end + 1;
+}
+
+bool Connection::shed_line() {
+  if (!answer_.line.empty() || line_start_ == input_.size() || input_.find('\n', searched_) != std::string::npos)
+    return false;
+  std::string{}.swap(input_);
+  line_start_ = searched_ = 0;
+  if (!std::exchange(skips_line_, true)) answer_ = Dispatcher::refuse_for_memory();
+  has_swollen_ = true;
+  return true;
 }
 
 Connection::Next Connection::receive() {

@@ -11,7 +11,7 @@ Result<Peer> peer_of(int socket);
 /// Nothing more is read while an answer is unsent, so a client that does not read holds one line and one answer.
 class Connection {
  public:
-  enum class Next : uint8_t { go_on, await_input, await_room, close };
+  enum class Next : uint8_t { go_on, await_input, await_room, await_stack, close };
 
   /// The caller owns `socket`, which does not block.
   Connection(int socket, Peer peer, const Dispatcher& dispatcher)
@@ -19,6 +19,10 @@ class Connection {
 
   /// One read, or one line's answer, so that clients take turns.
   Next step();
+  /// The memory of its lines and its answer.
+  [[nodiscard]] size_t held_bytes() const { return input_.capacity() + answer_.line.capacity(); }
+  /// Gives up a line that has not all arrived, and will refuse it. False if it has no such line.
+  bool shed_line();
   [[nodiscard]] const Peer& peer() const { return peer_; }
 
  private:
@@ -36,6 +40,7 @@ class Connection {
   bool input_ended_ = false;
   /// A line or an answer was so large that the memory which it took should go back to the system.
   bool has_swollen_ = false;
+  std::optional<Instant> deferred_since_;
   Answer answer_;
   size_t sent_ = 0;
 };

@@ -1,6 +1,7 @@
 // The methods by which a client reaches a stack's data path. None of them opens a path that the client names.
 #include <charconv>
 
+#include "runtime/base/unix_socket.hpp"
 #include "runtime/control/params.hpp"
 #include "runtime/live/declared_jobs.hpp"
 #include "runtime/live/live_stack.hpp"
@@ -53,18 +54,32 @@ struct QueueParams : StackParams {
       field("job", &QueueParams::job, "Likewise"), field("account", &QueueParams::account, "Likewise"));
 };
 
+/// Clients that are refused ask again, so only the first few refusals of each second are logged.
+void log_refusal(const Call& call, const Error& error) {
+  constexpr uint32_t most_a_second = 5;
+  static std::atomic<std::time_t> second;
+  static std::atomic<uint32_t> count;
+  if (const std::time_t now = std::time(nullptr); second.exchange(now) != now) count = 0;
+  if (++count <= most_a_second) call.log("refused a queue to " + who(call.peer) + ": " + error.message);
+}
+
 Result<Value> open_queue(Call& call) {
   const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
   if (params.layout != layout_version) {
-    return fail("the runtime's shared memory is of version " + std::to_string(layout_version) +
-                ", and the client's of " + std::to_string(params.layout) + "; use the same Weir for both");
+    return bad_input({}, "the runtime's shared memory is of version " + std::to_string(layout_version) +
+                             ", and the client's of " + std::to_string(params.layout) + "; use the same Weir for both");
   }
   const QueueWish wish{
       params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
       decoded(params.job), decoded(params.account)};
-  const MountedStack* stack = WEIR_TRY(usable_stack(call, params.stack));
+  Result<const MountedStack*> usable = usable_stack(call, params.stack);
+  // Clients take a plain failure of this call for a lack of room, which is worth waiting out.
+  if (!usable && usable.error().fault == Fault::failed) usable.error().fault = Fault::not_found;
+  const MountedStack* stack = WEIR_TRY(std::move(usable));
+  // A queue is dear to make, and under load many who asked for one have left.
+  if (has_hung_up(call.socket)) return fail("the caller has left");
   Result<OpenedQueue> made = call.runtime.queues().open(*stack, call.peer, wish);
-  if (!made) call.log("refused a queue to " + who(call.peer) + ": " + made.error().message);
+  if (!made) log_refusal(call, made.error());
   OpenedQueue opened = WEIR_TRY(std::move(made));
   call.passed = std::move(opened.segment);
   return Value::map({{"queue", opened.id}});

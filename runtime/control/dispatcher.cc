@@ -12,6 +12,11 @@ namespace weir::control {
 namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
+/// More than a change may spend on draining, and less than a call's timeout.
+constexpr Duration longest_deferral = 8s;
+/// A value takes over 100 bytes, and a call's parameters are copied a few times. These leave room for a stack with the
+/// most channels that it can have, and for a batch of the most calls.
+constexpr JsonLimits line_limits{.values_in_item = 400'000, .values = 700'000};
 
 /// `id` and `content` are JSON.
 std::string response(std::string_view id, std::string_view outcome, std::string_view content) {
@@ -80,18 +85,24 @@ bool is_same_secret(std::string_view secret, std::string_view guess) {
 
 class Dispatcher::Exchange {
  public:
-  Exchange(const Dispatcher& dispatcher, const Peer& peer) : dispatcher_{dispatcher}, peer_{peer} {}
+  Exchange(const Dispatcher& dispatcher, const Peer& peer, const Delivery& delivery)
+      : dispatcher_{dispatcher}, peer_{peer}, delivery_{delivery} {}
+
+  [[nodiscard]] bool is_deferred() const { return is_deferred_; }
 
   std::string answer(std::string_view line, Descriptor& passed) {
     // Edits do nothing until they are committed, so those that lead a batch need not wait for the rest to be read.
     bool is_leading = true;
-    Result<Value> message = parse_json_items(line, [&](Value& request) {
-      const Method* method = find_method(request);
-      is_leading =
-          is_leading && method != nullptr && method->access == Access::editor && replies_.size() < most_calls();
-      if (is_leading) take(request, nullptr);
-      return is_leading;
-    });
+    Result<Value> message = parse_json_items(
+        line,
+        [&](Value& request) {
+          const Method* method = find_method(request);
+          is_leading =
+              is_leading && method != nullptr && method->access == Access::editor && replies_.size() < most_calls();
+          if (is_leading) take(request, nullptr);
+          return is_leading;
+        },
+        line_limits);
     if (!message) return refusal({}, ErrorCode::parse_error, message.error().text());
     if (message->is_list()) return answer_batch(message->items);
     take(*message, &passed);
@@ -149,14 +160,18 @@ class Dispatcher::Exchange {
       return note_failure({"unknown method"});
     }
     Value* params = request.find("params");
+    is_deferred_ = is_deferred_ || waits_for_start(*method, params);
+    if (is_deferred_) return note_failure({"deferred"});
+    has_acted_ = has_acted_ || method->access == Access::owner;
     std::string written;
     Result<Value> result = guarded<Value>([&]() -> Result<Value> {
       if (answered_bytes_ > max_batch_answer_bytes)
         return fail("not called: the batch's answer is over 64 MiB already");
-      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_, passed,
-                              written);
+      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_,
+                              delivery_.socket, passed, written);
     });
     if (!result) note_failure(result.error());
+    is_deferred_ = edits_.has_met_change() && may_defer();
     const std::string id_text = id != nullptr ? to_json(*id) : "";
     if (id != nullptr) {
       if (result && written.empty()) written = to_json(*result);
@@ -167,6 +182,16 @@ class Dispatcher::Exchange {
       pending_.push_back({replies_.size() - 1, id_text});
       last_edits_result_ = std::move(*result);
     }
+  }
+
+  [[nodiscard]] bool may_defer() const { return !has_acted_ && delivery_.waited < longest_deferral; }
+
+  /// A program waits for its stack however long that takes to recover, and watches the runtime's pulse meanwhile.
+  [[nodiscard]] bool waits_for_start(const Method& method, const Value* params) const {
+    const Value* stack = params != nullptr ? params->find("stack") : nullptr;
+    if (stack == nullptr || stack->text.empty() || method.access == Access::owner) return false;
+    return (may_defer() || (method.access == Access::client && !is_batch_)) &&
+           dispatcher_.runtime_.is_starting(stack->text);
   }
 
   void note_failure(const Error& error) {
@@ -206,6 +231,10 @@ class Dispatcher::Exchange {
 
   const Dispatcher& dispatcher_;
   const Peer& peer_;
+  const Delivery& delivery_;
+  bool is_deferred_ = false;
+  /// It has done what cannot be done twice.
+  bool has_acted_ = false;
   Transaction edits_{Moment::now()};
   bool is_batch_ = false;
   std::vector<std::string> replies_;
@@ -235,7 +264,9 @@ const Allowance& Dispatcher::allowance_of(const Peer& peer) const {
 
 void Dispatcher::compact_stacks(const Peer& peer) const {
   if (!is_owner(peer)) return;
-  for (LiveStack* stack : runtime_.stacks({.user = owner_})) stack->mounted().compact();
+  for (LiveStack* stack : runtime_.stacks({.user = owner_})) {
+    if (!stack->is_changing()) stack->mounted().compact();
+  }
 }
 
 Answer Dispatcher::refuse_long_line(const Peer& peer) const {
@@ -243,17 +274,23 @@ Answer Dispatcher::refuse_long_line(const Peer& peer) const {
   return {refusal({}, ErrorCode::invalid_request, "the line is longer than " + limit) + '\n'};
 }
 
-Answer Dispatcher::answer(std::string_view line, const Peer& peer) const {
+Answer Dispatcher::refuse_for_memory() {
+  return {refusal({}, ErrorCode::failed, "too many long lines are arriving at once; send this one again later") + '\n'};
+}
+
+Answer Dispatcher::answer(std::string_view line, const Peer& peer, const Delivery& delivery) const {
   Answer answer;
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return answer;
-  answer.line = Exchange{*this, peer}.answer(line, answer.passed);
+  Exchange exchange{*this, peer, delivery};
+  answer.line = exchange.answer(line, answer.passed);
+  if (exchange.is_deferred()) return {.is_deferred = true};
   if (answer.line.empty()) return {};
   answer.line += '\n';
   return answer;
 }
 
-Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Transaction& edits, Descriptor* passed,
-                               std::string& written) const {
+Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Transaction& edits, int socket,
+                               Descriptor* passed, std::string& written) const {
   peer.is_admin = is_owner(peer);
   if (params.is_list() && params.items.empty()) params = {};
   if (const Value* token = params.find("token")) {
@@ -272,7 +309,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   if (method.access == Access::client && !is_owner(peer) && !token_.empty() && !peer.has_token) {
     return fail("permission denied: this runtime serves another `weir run`", Fault::denied);
   }
-  Call details{.runtime = runtime_, .log = log_, .peer = peer, .edits = edits, .params = params};
+  Call details{.runtime = runtime_, .log = log_, .peer = peer, .edits = edits, .params = params, .socket = socket};
   Result<Value> result = method.answer(details);
   written = std::move(details.written);
   if (result && details.passed) {

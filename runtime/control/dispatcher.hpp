@@ -9,6 +9,16 @@ namespace weir::control {
 struct Answer {
   std::string line{};  ///< With its newline. Empty if there is nothing to say.
   Descriptor passed{};
+  /// Nothing was done, since a stack is starting or changing. The line is to be given again later.
+  bool is_deferred = false;
+};
+
+/// How a line came.
+struct Delivery {
+  /// The connection, or -1.
+  int socket = -1;
+  /// For how long it has been deferred.
+  Duration waited{};
 };
 
 class Dispatcher {
@@ -16,8 +26,9 @@ class Dispatcher {
   /// No caller has an empty `token`.
   Dispatcher(Runtime& runtime, std::string token, Log log, std::optional<uint32_t> admin_group = {});
 
-  [[nodiscard]] Answer answer(std::string_view line, const Peer& peer) const;
+  [[nodiscard]] Answer answer(std::string_view line, const Peer& peer, const Delivery& delivery = {}) const;
   [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
+  [[nodiscard]] static Answer refuse_for_memory();
   [[nodiscard]] const Allowance& allowance_of(const Peer& peer) const;
   /// For when the peer's lines are answered.
   void compact_stacks(const Peer& peer) const;
@@ -28,7 +39,7 @@ class Dispatcher {
 
   [[nodiscard]] bool is_owner(const Peer& peer) const;
   /// `passed` is null where no descriptor can go with the answer.
-  [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Transaction& edits,
+  [[nodiscard]] Result<Value> call(const Method& method, Value params, Peer peer, Transaction& edits, int socket,
                                    Descriptor* passed, std::string& written) const;
 
   Runtime& runtime_;

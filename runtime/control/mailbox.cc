@@ -2,44 +2,40 @@
 
 #include <sys/eventfd.h>
 
+#include <thread>
+
 namespace weir::control {
 
 Mailbox::Mailbox() : event_{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)} {}
 
-std::string Mailbox::call(std::string line) {
-  std::future<std::string> answer;
-  {
-    const std::lock_guard lock{mutex_};
-    if (is_closed_) return {};
-    answer = letters_.emplace_back(Letter{std::move(line), {}}).answer.get_future();
+std::string Mailbox::call(const std::string& line) {
+  for (const Instant start = std::chrono::steady_clock::now();; std::this_thread::sleep_for(10ms)) {
+    std::future<Answer> future;
+    {
+      const std::lock_guard lock{mutex_};
+      if (is_closed_) return {};
+      future = letters_.emplace_back(Letter{line, std::chrono::steady_clock::now() - start, {}}).answer.get_future();
+      ::eventfd_write(event_.get(), 1);
+    }
+    if (Answer answer = future.get(); !answer.is_deferred) return std::move(answer.line);
   }
-  ::eventfd_write(event_.get(), 1);
-  return answer.get();
 }
 
-void Mailbox::answer_all(const std::function<std::string(const std::string& line)>& answer) {
+std::optional<Mailbox::Letter> Mailbox::take() {
+  const std::lock_guard lock{mutex_};
   eventfd_t ignored = 0;
   ::eventfd_read(event_.get(), &ignored);
-  std::deque<Letter> letters;
-  {
-    const std::lock_guard lock{mutex_};
-    letters.swap(letters_);
-  }
-  for (Letter& letter : letters) {
-    try {
-      letter.answer.set_value(answer(letter.line));
-    } catch (const std::bad_alloc&) {
-      letter.answer.set_value({});
-    }
-  }
+  if (letters_.empty()) return std::nullopt;
+  std::optional<Letter> letter = std::move(letters_.front());
+  letters_.pop_front();
+  if (!letters_.empty()) ::eventfd_write(event_.get(), 1);
+  return letter;
 }
 
 void Mailbox::close() {
-  {
-    const std::lock_guard lock{mutex_};
-    is_closed_ = true;
-  }
-  answer_all([](const std::string& /*line*/) { return std::string{}; });
+  const std::lock_guard lock{mutex_};
+  is_closed_ = true;
+  for (Letter& letter : std::exchange(letters_, {})) letter.answer.set_value({});
 }
 
 }  // namespace weir::control

@@ -2,34 +2,36 @@
 #pragma once
 
 #include <deque>
-#include <functional>
 #include <future>
 #include <mutex>
+#include <optional>
 #include <string>
 
-#include "runtime/base/descriptor.hpp"
+#include "runtime/control/dispatcher.hpp"
 
 namespace weir::control {
 
 class Mailbox {
  public:
+  struct Letter {
+    std::string line;
+    Duration waited;
+    std::promise<Answer> answer;
+  };
+
   Mailbox();
 
   /// Waits for the answer, which is empty once the mailbox is closed.
-  std::string call(std::string line);
+  std::string call(const std::string& line);
 
-  // For the server's thread.
+  // For the server.
   /// Readable while calls wait. It is invalid if none could be made.
   [[nodiscard]] const Descriptor& event() const { return event_; }
-  void answer_all(const std::function<std::string(const std::string& line)>& answer);
+  /// One at a time, since an answer may take long and others must not wait behind it.
+  std::optional<Letter> take();
   void close();
 
  private:
-  struct Letter {
-    std::string line;
-    std::promise<std::string> answer;
-  };
-
   Descriptor event_;
   std::mutex mutex_;
   std::deque<Letter> letters_;

@@ -59,8 +59,9 @@ Result<Value> unmount(Call& call) {
   const UnmountParams params = WEIR_TRY(params_of<UnmountParams>(call));
   const MountName name = WEIR_TRY(parse_mount_name(params.stack));
   const Result<LiveStack*> stack = call.runtime.stack(call.peer, name.text());
-  const Value warnings = stack ? warnings_of_unmounting((*stack)->mounted()) : Value{};
-  WEIR_TRY(call.runtime.unmount(name, params.force));
+  Value warnings = stack ? warnings_of_unmounting((*stack)->mounted()) : Value::list();
+  const std::string unfinished = WEIR_TRY(call.runtime.unmount(name, params.force));
+  if (!unfinished.empty()) warnings.items.emplace_back(unfinished);
   call.log("unmounted " + printable(name.text()) + " for " + who(call.peer));
   Value result = Value::map({{"mount", name.text()}});
   if (!warnings.items.empty()) result.add("warnings", warnings);

@@ -23,6 +23,8 @@ struct Call {
   Transaction& edits;
   /// A map, or null. It no longer has the token.
   const Value& params;
+  /// The caller's connection, or -1.
+  int socket = -1;
   /// Goes to the caller with the first byte of the answer.
   Descriptor passed{};
   /// A result that is too large to build as a tree is written here, as JSON, and the method returns null.

@@ -19,6 +19,7 @@
 #include "runtime/control/alarm.hpp"
 #include "runtime/control/connection.hpp"
 #include "runtime/control/mailbox.hpp"
+#include "runtime/control/serving_threads.hpp"
 
 namespace weir::control {
 namespace {
@@ -26,6 +27,11 @@ namespace {
 namespace asio = boost::asio;
 using boost::system::error_code;
 using Watched = asio::posix::stream_descriptor;
+
+/// For the lines and answers of all clients together. A few of the longest fit.
+constexpr size_t most_held_bytes = size_t{96} << 20U;
+/// For calls that still wait when the server stops.
+constexpr Duration last_call_patience = 2s;
 
 /// Half the descriptors are left for the runtime's segments.
 size_t most_clients() {
@@ -53,25 +59,24 @@ class StopSignalsUnblocked {
 /// No timer runs for a client: one that is slow may be stopped in a debugger. It is dropped only to make room.
 class Loop {
  public:
-  Loop(const Dispatcher& dispatcher, Runtime& runtime, const Log& log)
-      : dispatcher_{dispatcher}, runtime_{runtime}, log_{log} {}
+  Loop(const Dispatcher& dispatcher, Runtime& runtime, const ServerOptions& options)
+      : dispatcher_{dispatcher}, runtime_{runtime}, options_{options} {}
 
-  void run(std::span<const Descriptor> listeners, const Descriptor& stop_event, Mailbox& mailbox) {
-    whenever_readable(watch(mailbox.event()), [this, &mailbox] {
-      const Peer self{.user = ::geteuid(), .group = ::getegid(), .pid = static_cast<uint32_t>(::getpid())};
-      mailbox.answer_all([&](const std::string& line) { return dispatcher_.answer(line, self).line; });
-    });
-    for (const Descriptor* timer : {&alarm_.steady(), &alarm_.wall()}) {
-      whenever_readable(watch(*timer), [this] { keep_time(); });
+  /// False if a call is stuck. See ServingThreads::run.
+  bool run(std::span<const Descriptor> listeners, const Descriptor& stop_event, Mailbox& mailbox) {
+    whenever_readable(watch(mailbox.event()), [this, &mailbox] { answer_letter(mailbox); });
+    for (const Descriptor* event : {&alarm_.steady(), &alarm_.wall(), &runtime_.news()}) {
+      whenever_readable(watch(*event), [this] { keep_time(); });
     }
     alarm_.set(runtime_.due());
     for (const Descriptor& listener : listeners) await_client(watch(listener));
-    watch(stop_event).async_wait(Watched::wait_read, [this](error_code /*error*/) { context_.stop(); });
-    asio::signal_set signals{context_, SIGTERM, SIGINT};
-    signals.async_wait([this](error_code /*error*/, int /*signal*/) { context_.stop(); });
+    watch(stop_event).async_wait(Watched::wait_read, handler([this] { stop(); }));
+    signals_.async_wait(handler([this] { stop(); }));
     const StopSignalsUnblocked unblocked;
-    context_.run();
+    return threads_.run(last_call_patience);
   }
+
+  Result<> outcome;
 
  private:
   struct Client;
@@ -81,46 +86,114 @@ class Loop {
     Watched socket;
     Connection connection;
     Clients::iterator place{};
+    size_t held_bytes = 0;
+    /// Its call is being carried out, so it cannot be dropped.
+    bool is_in_call = false;
   };
+
+  /// Every handler is one of these.
+  template <class Work>
+  struct Handler {
+    Loop& loop;
+    Work work;
+
+    void operator()(error_code error = {}, int /*signal*/ = 0) const {
+      if (error == asio::error::operation_aborted) return;
+      loop.threads_.locked([this] {
+        work();
+        loop.end_handler();
+      });
+    }
+  };
+  template <class Work>
+  Handler<Work> handler(Work work) {
+    return {*this, std::move(work)};
+  }
+
+  void end_handler() {
+    runtime_.pulse();
+    if (ServingThreads::has_waited()) resume_deferred();
+    Due due = runtime_.due();
+    // So that they see the pulse, and their deadlines are kept.
+    if (!deferred_.empty()) due.no_later_than({.steady = deferred_at_ + 200ms});
+    alarm_.set(due);
+  }
+
+  bool run_one() {
+    try {
+      return context_.run_one() > 0;
+    } catch (const std::bad_alloc&) {
+      // Whatever was being done is lost, but the stacks need not be.
+      return true;
+    } catch (const std::exception& error) {
+      threads_.locked([&] { outcome = fail(std::string{"cannot serve the control API: "} + error.what()); });
+      context_.stop();
+      return false;
+    }
+  }
+
+  void stop() {
+    if (std::exchange(is_stopping_, true)) return;
+    if (options_.stops_runtime) {
+      log("stopping");
+      outcome = runtime_.stop();
+    }
+    context_.stop();
+  }
+
+  void log(const std::string& line) const {
+    if (options_.log) options_.log(line);
+  }
 
   Watched& watch(const Descriptor& descriptor) {
     return watched_.emplace_back(context_, ::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0));
   }
 
+  /// It is watched again before `act`, which may wait. So `act` may find nothing to read.
   void whenever_readable(Watched& watched, const std::function<void()>& act) {
-    watched.async_wait(Watched::wait_read, [this, &watched, act](error_code error) {
-      if (error) return;
-      act();
-      alarm_.set(runtime_.due());
-      whenever_readable(watched, act);
-    });
+    watched.async_wait(Watched::wait_read, handler([this, &watched, act] {
+                         whenever_readable(watched, act);
+                         act();
+                       }));
+  }
+
+  void answer_letter(Mailbox& mailbox) {
+    std::optional<Mailbox::Letter> letter = mailbox.take();
+    if (!letter) return;
+    const Peer self{.user = ::geteuid(), .group = ::getegid(), .pid = static_cast<uint32_t>(::getpid())};
+    try {
+      letter->answer.set_value(dispatcher_.answer(letter->line, self, {.waited = letter->waited}));
+    } catch (const std::bad_alloc&) {
+      letter->answer.set_value({});
+    }
   }
 
   void keep_time() {
     const bool was_clock_set = alarm_.acknowledge();
-    for (const std::string& line : runtime_.keep_time(Moment::now(), was_clock_set)) {
-      if (log_) log_(line);
-    }
+    for (const std::string& line : runtime_.keep_time(Moment::now(), was_clock_set)) log(line);
+    if (options_.on_started && !runtime_.is_starting() && !std::exchange(has_started_, true)) options_.on_started();
+    resume_deferred();
+  }
+
+  void resume_deferred() {
+    for (const std::weak_ptr<Client>& client : std::exchange(deferred_, {})) asio::post(context_, serving(client));
   }
 
   void await_client(Watched& listener) {
-    listener.async_wait(Watched::wait_read, [this, &listener](error_code error) {
-      if (!error) accept(listener);
-    });
+    listener.async_wait(Watched::wait_read, handler([this, &listener] { accept(listener); }));
   }
 
   void accept(Watched& listener) {
     Descriptor socket{::accept4(listener.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)};
-    if (socket) {
-      admit(std::move(socket));
-    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
+    if (!socket && errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
       // Out of descriptors or memory. The listener stays readable, so trying again at once would spin.
       make_room();
       auto pause = std::make_shared<asio::steady_timer>(context_, 10ms);
-      pause->async_wait([this, &listener, pause](error_code /*error*/) { await_client(listener); });
+      pause->async_wait(handler([this, &listener, pause] { await_client(listener); }));
       return;
     }
     await_client(listener);
+    if (socket) admit(std::move(socket));
   }
 
   void admit(Descriptor socket) {
@@ -141,23 +214,57 @@ class Loop {
     size_t most = 0;
     for (const auto& client : clients_) most = std::max(most, ++held[client->connection.peer().user]);
     const auto quietest = std::find_if(clients_.begin(), clients_.end(), [&](const auto& client) {
-      return held[client->connection.peer().user] == most;
+      return held[client->connection.peer().user] == most && !client->is_in_call;
     });
-    if (quietest != clients_.end()) clients_.erase(quietest);
+    if (quietest != clients_.end()) drop(**quietest);
+  }
+
+  void drop(const Client& client) {
+    held_bytes_ -= client.held_bytes;
+    clients_.erase(client.place);
+  }
+
+  /// While too much is held, the client that holds most has its line refused. One that does not read is dropped.
+  void limit_memory(Client& served) {
+    const auto recount = [this](Client& client) {
+      held_bytes_ -= std::exchange(client.held_bytes, client.connection.held_bytes());
+      held_bytes_ += client.held_bytes;
+    };
+    for (recount(served); held_bytes_ > most_held_bytes;) {
+      const auto spare = [&](const auto& client) {
+        return client.get() == &served || client->is_in_call ? 0 : client->held_bytes;
+      };
+      const std::shared_ptr<Client> largest = *std::ranges::max_element(clients_, {}, spare);
+      if (spare(largest) == 0) return;
+      if (largest->connection.shed_line()) {
+        recount(*largest);
+      } else {
+        drop(*largest);
+      }
+    }
+  }
+
+  Handler<std::function<void()>> serving(std::weak_ptr<Client> client) {
+    return {*this, [this, unless_dropped = std::move(client)] {
+              if (const auto same = unless_dropped.lock()) serve(same);
+            }};
   }
 
   void serve(const std::shared_ptr<Client>& client) {
     clients_.splice(clients_.end(), clients_, client->place);
-    const auto again = [this, unless_dropped = std::weak_ptr{client}](error_code /*error*/ = {}) {
-      if (const auto same = unless_dropped.lock()) serve(same);
-    };
+    client->is_in_call = true;
     const Connection::Next next = step(client->connection);
-    alarm_.set(runtime_.due());
+    client->is_in_call = false;
+    limit_memory(*client);
     switch (next) {
-      case Connection::Next::go_on: asio::post(context_, again); break;
-      case Connection::Next::await_input: client->socket.async_wait(Watched::wait_read, again); break;
-      case Connection::Next::await_room: client->socket.async_wait(Watched::wait_write, again); break;
-      case Connection::Next::close: clients_.erase(client->place); break;
+      case Connection::Next::go_on: asio::post(context_, serving(client)); break;
+      case Connection::Next::await_input: client->socket.async_wait(Watched::wait_read, serving(client)); break;
+      case Connection::Next::await_room: client->socket.async_wait(Watched::wait_write, serving(client)); break;
+      case Connection::Next::await_stack:
+        if (deferred_.empty()) deferred_at_ = Moment::now().steady;
+        deferred_.push_back(client);
+        break;
+      case Connection::Next::close: drop(*client); break;
     }
   }
 
@@ -171,22 +278,30 @@ class Loop {
 
   const Dispatcher& dispatcher_;
   Runtime& runtime_;
-  const Log& log_;
+  const ServerOptions& options_;
   Alarm alarm_;
   const size_t most_clients_ = most_clients();
-  asio::io_context context_{1};
+  asio::io_context context_;
+  asio::signal_set signals_{context_, SIGTERM, SIGINT};
+  ServingThreads threads_{[this] { return run_one(); }};
   std::list<Watched> watched_;
   Clients clients_;
+  size_t held_bytes_ = 0;
+  /// Those whose calls wait for a stack, and since when the first has.
+  std::vector<std::weak_ptr<Client>> deferred_;
+  Instant deferred_at_{};
+  bool has_started_ = false;
+  bool is_stopping_ = false;
 };
 
 }  // namespace
 
 Server::Server(Runtime& runtime, ServerOptions options)
     : runtime_{runtime},
-      log_{options.log},
-      dispatcher_{runtime, std::move(options.token), std::move(options.log), options.admin_group},
+      options_{std::move(options)},
+      dispatcher_{runtime, options_.token, options_.log, options_.admin_group},
       mailbox_{std::make_unique<Mailbox>()},
-      socket_path_{options.directory / socket_name} {}
+      socket_path_{options_.directory / socket_name} {}
 
 Result<std::unique_ptr<Server>> Server::create(Runtime& runtime, ServerOptions options) {
   const std::string abstract_name = options.abstract_name;
@@ -203,7 +318,12 @@ Server::~Server() { ::unlink(socket_path_.c_str()); }
 Result<> Server::run() {
   Result<> served;
   try {
-    Loop{dispatcher_, runtime_, log_}.run(listeners_, stop_event_, *mailbox_);
+    auto loop = std::make_unique<Loop>(dispatcher_, runtime_, options_);
+    // The first look at the stacks.
+    ::eventfd_write(runtime_.news().get(), 1);
+    const bool has_ended = loop->run(listeners_, stop_event_, *mailbox_);
+    served = loop->outcome;
+    if (!has_ended) std::ignore = loop.release();
   } catch (const std::exception& error) {
     served = fail(std::string{"cannot serve the control API: "} + error.what());
   }
@@ -211,7 +331,7 @@ Result<> Server::run() {
   return served;
 }
 
-std::string Server::call(std::string line) { return mailbox_->call(std::move(line)); }
+std::string Server::call(const std::string& line) { return mailbox_->call(line); }
 
 void Server::stop() { ::eventfd_write(stop_event_.get(), 1); }
 

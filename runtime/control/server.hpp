@@ -1,4 +1,4 @@
-// Serves the control API on a runtime's socket, from one thread.
+// Serves the control API on a runtime's socket, from one thread at a time.
 #pragma once
 
 #include "runtime/control/dispatcher.hpp"
@@ -17,6 +17,10 @@ struct ServerOptions {
   Log log{};
   /// Its members may do all that the runtime's user may.
   std::optional<uint32_t> admin_group{};
+  /// Is called once, when every stack has either started or failed.
+  std::function<void()> on_started{};
+  /// Whether `run` stops the runtime before it returns, and answers calls meanwhile.
+  bool stops_runtime = false;
 };
 
 class Server {
@@ -35,13 +39,13 @@ class Server {
   /// One line of the control API, with the rights of the runtime's user, from any thread but the one in `run`.
   /// It waits until `run` answers. The answer ends in a newline, and is empty for a notification or once `run` has
   /// ended.
-  std::string call(std::string line);
+  std::string call(const std::string& line);
 
  private:
   Server(Runtime& runtime, ServerOptions options);
 
   Runtime& runtime_;
-  Log log_;
+  ServerOptions options_;
   Dispatcher dispatcher_;
   std::unique_ptr<Mailbox> mailbox_;
   std::filesystem::path socket_path_;

@@ -5,6 +5,7 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/json.hpp"
+#include "runtime/base/yaml.hpp"
 
 namespace weir {
 namespace {
@@ -127,14 +128,15 @@ Result<> Journal::write(const LiveStack& stack) const {
 
 void Journal::remove(StackId id) const { ::unlink((directory_ / stem_of(id).append(suffix)).c_str()); }
 
-std::vector<Result<Journal::Entry>> Journal::read_stacks() const {
-  std::vector<Result<Entry>> entries;
+std::map<StackId, Result<Journal::Entry>> Journal::read_stacks() const {
+  std::map<StackId, Result<Entry>> entries;
   for (const std::string& name : names_in(directory_)) {
     if (!name.starts_with(SegmentName::prefix) || !name.ends_with(suffix)) continue;
     const Result<Value> record = read_file(directory_ / name);
     if (record && record->is_null()) continue;
-    Result<Entry>& entry = entries.emplace_back(record.and_then(entry_in));
-    if (!entry) entry.error().file = name;
+    uint64_t id = 0;
+    std::from_chars(name.data() + SegmentName::prefix.size(), name.data() + name.size(), id, 16);
+    entries.emplace(StackId{id}, in_file(name, record.and_then(entry_in)));
   }
   return entries;
 }
@@ -144,6 +146,12 @@ Result<> Journal::write_runtime(Value record) const { return write_file(runtime_
 Value Journal::read_runtime() const { return read_file(directory_ / runtime_file).value_or(Value{}); }
 
 void Journal::remove_runtime() const { ::unlink((directory_ / runtime_file).c_str()); }
+
+void Journal::remove_files_of(StackId id) const {
+  for (const std::string& name : names_in(directory_)) {
+    if (name.starts_with(stem_of(id) + '.')) ::unlink((directory_ / name).c_str());
+  }
+}
 
 void Journal::remove_all_but(const std::vector<StackId>& kept) const {
   const size_t stem_size = stem_of(StackId{}).size();

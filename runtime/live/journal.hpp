@@ -22,8 +22,8 @@ class Journal {
 
   [[nodiscard]] Result<> write(const LiveStack& stack) const;
   void remove(StackId id) const;
-  /// In the order of their ids. A journal that cannot be used gives an error, unless it is from before a reboot.
-  [[nodiscard]] std::vector<Result<Entry>> read_stacks() const;
+  /// A journal that cannot be used gives an error, unless it is from before a reboot.
+  [[nodiscard]] std::map<StackId, Result<Entry>> read_stacks() const;
 
   [[nodiscard]] Result<> write_runtime(Value record) const;
   /// Null if the last daemon stopped in good order.
@@ -31,6 +31,8 @@ class Journal {
 
   /// Removes the journals and segments of all stacks but these, and every file that was half written.
   void remove_all_but(const std::vector<StackId>& kept) const;
+  /// The journal, the segments and the kept files of a stack that is not running.
+  void remove_files_of(StackId id) const;
   void remove_runtime() const;
 
  private:

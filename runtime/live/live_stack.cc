@@ -1,6 +1,7 @@
 #include "runtime/live/live_stack.hpp"
 
 #include "runtime/base/json.hpp"
+#include "runtime/queued/engine.hpp"
 
 namespace weir {
 namespace {
@@ -39,9 +40,18 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   return warnings;
 }
 
+Result<> LiveStack::restart(const Moment& now) {
+  const Claim claim{*this};
+  Draft::Planned planned = WEIR_TRY(draft(now).plan(plan().channels));
+  if (mounted_->engine()) mounted_->engine()->request_restart();
+  WEIR_TRY(change(std::move(planned)));
+  return {};
+}
+
 Result<> LiveStack::keep_time(const Moment& now, bool was_clock_set) {
   if (next_reclaim_ <= now.steady) reclaim_channels(now.steady);
   if (!due_.has_come(now) && !(was_clock_set && due_.wall != never)) return {};
+  const Claim claim{*this};
   Draft expired = draft(now);
   expired.expire();
   const auto changed = std::move(expired).plan(plan().channels).and_then([&](Draft::Planned planned) {

@@ -5,6 +5,10 @@
 namespace weir {
 
 Result<Draft*> Transaction::edit(LiveStack& stack, std::optional<uint64_t> version) {
+  if (stack.is_changing()) {
+    has_met_change_ = true;
+    return fail("another change of " + in_quotes(stack.plan().mount.text()) + " is still under way; see `weir ls`");
+  }
   if (version && *version != stack.settings().version) {
     return fail("stale change: it is for version " + std::to_string(*version) + " of " +
                 in_quotes(stack.plan().mount.text()) + ", which is at version " +
@@ -30,6 +34,8 @@ Result<Transaction::Outcome> Transaction::commit() {
     auto& [stack, draft] = drafts_.front();
     plans.emplace_back(stack, WEIR_TRY(std::move(draft).plan(stack->plan().channels)));
   }
+  std::list<LiveStack::Claim> claims;
+  for (const auto& [stack, planned] : plans) claims.emplace_back(*stack);
   Outcome outcome;
   std::vector<std::pair<LiveStack*, Settings>> undo;
   for (auto& [stack, planned] : plans) {

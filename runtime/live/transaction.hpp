@@ -16,6 +16,9 @@ class Transaction {
   /// Leaves `stack` alone after all, unless it has been edited.
   void skip(const LiveStack& stack);
 
+  /// Whether an edit was refused only because another change of its stack is under way.
+  [[nodiscard]] bool has_met_change() const { return has_met_change_; }
+
   struct Outcome {
     Warnings warnings;
     /// For the log: each stack whose own settings changed, with its new version.
@@ -26,6 +29,7 @@ class Transaction {
 
  private:
   Moment now_;
+  bool has_met_change_ = false;
   std::list<std::pair<LiveStack*, Draft>> drafts_;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/live/upgrade.hpp"
 
+#include <list>
 #include <sstream>
 #include <weir/text.hpp>
 
@@ -72,19 +73,20 @@ Result<> move_all(const std::vector<LiveStack*>& stacks, const ModuleType& type)
 }
 
 /// Unloads the builds that no stack uses, but never in the upgrade that retires them: a worker may be just leaving.
-void retire(std::shared_ptr<Library> library, const std::vector<LiveStack*>& stacks) {
+void retire(std::shared_ptr<Library> library, const std::vector<LiveStack*>& stacks, bool may_unload) {
   static auto& retired = *new std::vector<std::shared_ptr<Library>>;
   std::erase_if(retired, [&](const std::shared_ptr<Library>& each) {
     const ModuleType& type = each->type();
-    return std::ranges::none_of(stacks,
-                                [&](const LiveStack* stack) { return type_in(*stack, type.hooks.name) == &type; });
+    return may_unload && std::ranges::none_of(
+                             stacks, [&](const LiveStack* stack) { return type_in(*stack, type.hooks.name) == &type; });
   });
   if (library) retired.push_back(std::move(library));
 }
 
 }  // namespace
 
-Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& library, const fs::path& directory) {
+Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& library, const fs::path& directory,
+                      bool may_unload) {
   const std::string bytes = WEIR_TRY(read_whole(library));
   const std::shared_ptr<Library> build = WEIR_TRY(Library::load(bytes, library));
   const std::string name = build->type().hooks.name;
@@ -96,6 +98,8 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
   std::ranges::copy_if(stacks, std::back_inserter(users),
                        [&](const LiveStack* stack) { return type_in(*stack, name); });
 
+  std::list<LiveStack::Claim> claims;
+  for (LiveStack* stack : stacks) claims.emplace_back(*stack);
   std::shared_ptr<Library> earlier = install_library(name, build);
   Result<> moved = move_all(users, build->type());
   if (moved) moved = replace_whole(directory / (std::string{copy_prefix} + name + ".so"), bytes);
@@ -108,10 +112,10 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
           replan(*stack).and_then([&](Draft::Planned planned) { return stack->change(std::move(planned)); });
       if (!back) message += "; but " + in_quotes(stack->plan().mount.text()) + " has the new one, and cannot go back";
     }
-    retire(build, stacks);
+    retire(build, stacks, may_unload);
     return fail(message);
   }
-  retire(std::move(earlier), stacks);
+  retire(std::move(earlier), stacks, may_unload);
   recent_crashes(directory, name);
   Value names = Value::list();
   for (const LiveStack* stack : users) names.items.emplace_back(stack->plan().mount.text());

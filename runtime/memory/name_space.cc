@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "runtime/base/machine_clock.hpp"
+#include "runtime/memory/pulse.hpp"
 
 namespace weir {
 namespace {
@@ -23,8 +24,9 @@ Result<Namespace> Namespace::open(const std::filesystem::path& directory, bool i
   const std::filesystem::path path = directory / namespace_file;
   Result<Segment> segment = Segment::open(path);
   const bool is_new = !is_usable(segment);
-  if (is_new) segment = Segment::create(path, sizeof(NamespaceSegment));
+  if (is_new) segment = Segment::create(path, namespace_size);
   Namespace names{WEIR_TRY(std::move(segment))};
+  WEIR_TRY(names.segment_.grow(namespace_size));
 
   MachineClock::calibrate();
   NamespaceSegment& shared = names.shared();
@@ -39,14 +41,14 @@ void Namespace::keep_only(std::span<const StackId> ids) {
   for (auto& slot : shared().stacks) {
     if (std::ranges::count(ids, load(slot)) == 0) slot = StackId{};
   }
-  for (const StackId id : ids) {
-    if (std::ranges::count(shared().stacks, id, load) == 0) add(id);
-  }
+  for (const StackId id : ids) add(id);
   shared().is_stopped = 0;
   announce_change();
 }
 
-bool Namespace::is_full() const { return std::ranges::find(shared().stacks, StackId{}, load) == shared().stacks.end(); }
+void Namespace::add(StackId id) { replace(std::ranges::count(shared().stacks, id, load) > 0 ? id : StackId{}, id); }
+
+void Namespace::pulse() { pulse_of(shared()).fetch_add(1, std::memory_order_relaxed); }
 
 void Namespace::replace(StackId old_id, StackId new_id) {
   if (auto* slot = std::ranges::find(shared().stacks, old_id, load); slot != shared().stacks.end()) *slot = new_id;

@@ -15,11 +15,13 @@ class Namespace {
   /// Drops the stacks of an earlier daemon that this one has not taken up, and adds any that are missing.
   void keep_only(std::span<const StackId> ids);
 
-  [[nodiscard]] bool is_full() const;
-  void add(StackId id) { replace(StackId{}, id); }
+  /// It may be listed already.
+  void add(StackId id);
   void remove(StackId id) { replace(id, StackId{}); }
   /// Makes clients look at every stack again.
   void announce_change() { ++shared().epoch; }
+  /// See pulse_of.
+  void pulse();
   /// Tells clients to keep what they have.
   void mark_stopped() { shared().is_stopped = 1; }
 

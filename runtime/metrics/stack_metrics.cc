@@ -1,5 +1,6 @@
 #include "runtime/metrics/stack_metrics.hpp"
 
+#include <map>
 #include <span>
 
 #include "runtime/metrics/prometheus.hpp"
@@ -73,6 +74,25 @@ std::string stack_metrics(const Value& collected) {
   write_limits(writer, collected, {{"rate", "all"}, {"read", "read"}, {"write", "write"}});
   writer.family("weir_limit_calls_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
   write_limits(writer, collected, {{"iops", "data"}, {"meta", "meta"}});
+  return writer.text();
+}
+
+std::string state_metrics(const Value& listed) {
+  // A name may be listed twice: as stopping, and as mounted again.
+  std::map<std::string, std::string> states;
+  for (const char* key : {"unavailable", "stacks"}) {
+    for (const Value& stack : items_at(listed, key)) {
+      const Value* state = stack.find("state");
+      states[stack.find("mount")->text] = state != nullptr ? state->text : "running";
+    }
+  }
+  Writer writer;
+  writer.family("weir_stack_failed", Writer::Type::gauge,
+                "1 if the stack could not start, or its store has failed or is full.");
+  for (const auto& [name, state] : states)
+    writer.sample({{"stack", name}}, state == "failed" || state == "full" ? 1 : 0);
+  writer.family("weir_stack_state", Writer::Type::gauge, "Always 1, for the state that the stack is in.");
+  for (const auto& [name, state] : states) writer.sample({{"stack", name}, {"state", state}}, 1);
   return writer.text();
 }
 

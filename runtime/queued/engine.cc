@@ -1,5 +1,7 @@
 #include "runtime/queued/engine.hpp"
 
+#include <thread>
+
 #include "runtime/memory/futex.hpp"
 #include "runtime/queued/port.hpp"
 
@@ -30,6 +32,18 @@ void Engine::lock() {
   }
   if (attempts == lock_attempts) mutex_.lock();
   now_ = Instant::min();
+}
+
+bool Engine::is_free_within(Duration patience) {
+  for (const Instant start = std::chrono::steady_clock::now();;) {
+    if (mutex_.try_lock()) {
+      mutex_.unlock();
+      return true;
+    }
+    const Duration waited = std::chrono::steady_clock::now() - start;
+    if (waited > patience) return false;
+    if (waited > 50us) std::this_thread::sleep_for(waited / 8);
+  }
 }
 
 Instant Engine::now() {
@@ -185,6 +199,8 @@ void Engine::Port::send(const Request& request, const Sending& sending) {
     job.is_expendable = sending.is_part && cause->is_expendable;
     job.is_cancelled = job.is_expendable && cause->is_cancelled;
   }
+  ++engine_.sent_;
+  job.is_cancelled = job.is_cancelled || engine_.cancelled_port_ == this;
   const ModuleIndex next = sending.next != no_module ? sending.next : engine_.stages_[index].next;
   if (next == no_module) {
     job.at = static_cast<uint8_t>(index);

@@ -9,6 +9,7 @@
 #include "runtime/inline/stack_view.hpp"
 #include "runtime/queued/job.hpp"
 #include "runtime/queued/timers.hpp"
+#include "runtime/queued/transition.hpp"
 #include "runtime/stack/plan.hpp"
 
 namespace weir {
@@ -30,6 +31,8 @@ class Crew {
   virtual void lend(Engine& engine, Errand& errand) = 0;
   /// Lets a little time pass, for a thread that waits on an engine.
   virtual void pause() = 0;
+  /// A longer pause, once the wait has gone on for a while.
+  virtual void long_pause() { pause(); }
   /// How long a granted call keeps its place in a scheduler.
   [[nodiscard]] virtual Duration grant_deadline() const = 0;
 
@@ -54,15 +57,33 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
     bool is_change_ = false;
   };
 
-  Engine(Crew& crew, Clock& clock, Surroundings* surroundings = nullptr)
-      : crew_{crew}, clock_{clock}, surroundings_{surroundings} {}
+  /// `cancel_links` cancels the requests that its modules have sent into other stacks.
+  Engine(Crew& crew, Clock& clock, Surroundings* surroundings = nullptr,
+         std::shared_ptr<Transition> transition = std::make_shared<Transition>(),
+         std::function<void()> cancel_links = {})
+      : crew_{crew},
+        clock_{clock},
+        surroundings_{surroundings},
+        transition_{std::move(transition)},
+        cancel_links_{std::move(cancel_links)} {}
   ~Engine();
 
   /// Turns the stack from `current` into `next`, whose memory is `view`. Modules that stay move into `next`.
   /// Requests wait meanwhile, and go on when the turn ends. A failure changes nothing.
+  /// While it drains, stops or starts modules, it does not hold the control lock.
   Result<Turn> change(Plan& current, Plan& next, const StackView& view);
   /// Ends waiting requests with ESHUTDOWN, lets the others finish, and stops the modules.
   void stop();
+  /// Makes the next change also stop and start the modules that remember what the rest holds.
+  void request_restart() { wants_restart_ = true; }
+  /// Why its modules could not be started again after a change; empty if they run. Each change then tries again.
+  std::string breakdown();
+  /// Whether a turn can be had soon. A thread that must not wait for the data path asks this first.
+  bool is_free_within(Duration patience);
+  /// Whether modules are starting or stopping, whose turns may be long.
+  [[nodiscard]] bool is_changing() const { return is_changing_; }
+  /// Whether it has been stopping for so long, with no progress, that its clients should not wait for answers.
+  [[nodiscard]] bool is_stuck_stopping() const;
   /// What the modules had to say as they started.
   std::vector<std::string> take_notes();
   [[nodiscard]] Geometry geometry();
@@ -153,7 +174,13 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   // engine_change.cc: starting, changing and stopping.
   std::vector<Stage> stages_for(const Plan& current, const Plan& next, const StackView& view);
   void install(std::vector<Stage> stages, const StackView& view);
-  Result<> replace(std::vector<Stage> stages, const StackView& view, const std::function<Result<>()>& hand_over);
+  Result<> replace(std::vector<Stage> stages, const StackView& view, bool restarts,
+                   const std::function<Result<>()>& hand_over);
+  Result<> start_module(const Stage& stage);
+  void skip_limit(Job& job);
+  void cancel_delayed();
+  void note_progress();
+  [[nodiscard]] Duration stalled_for() const { return transition_->stalled_for(clock_.now()); }
   Result<> start_modules();
   void stop_modules_but(const std::vector<Stage>& staying);
   bool drain(Duration patience);
@@ -172,10 +199,11 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   Crew& crew_;
   Clock& clock_;
   Surroundings* surroundings_;
+  std::shared_ptr<Transition> transition_;
+  std::function<void()> cancel_links_;
   std::mutex mutex_;
   StackView view_;
   Kind kind_ = Kind::none;
-  Allowed allowed_;
   std::vector<Stage> stages_;
   std::deque<Job> jobs_;
   Job* free_ = nullptr;
@@ -186,7 +214,12 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   Timers timers_;
   /// Processes that let a grant expire and have not been heard from since. They are most likely stopped.
   std::set<uint32_t> stalled_;
+  /// For the next four, which are read without a turn.
+  std::mutex notes_mutex_;
   std::vector<std::string> notes_;
+  std::string breakdown_;
+  Allowed allowed_;
+  Geometry geometry_;
   Instant now_ = Instant::min();
   uint64_t arrivals_ = 0;
   /// Jobs and errands that a drain waits for.
@@ -196,6 +229,13 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   size_t first_awake_ = 0;
   bool is_paused_ = false;
   bool is_stopping_ = false;
+  /// Requests that modules have sent, by which a transition is seen to advance.
+  uint64_t sent_ = 0;
+  /// The module whose start is cancelled. Its requests fail at once.
+  const Port* cancelled_port_ = nullptr;
+  bool wants_restart_ = false;
+  std::atomic<bool> is_changing_ = false;
+  std::atomic<bool> has_begun_to_stop_ = false;
 
   // What the last turn left, for workers to read without taking one.
   alignas(64) std::atomic<Instant> due_at_ = Instant::max();

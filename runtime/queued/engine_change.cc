@@ -3,6 +3,7 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "runtime/base/control_lock.hpp"
 #include "runtime/queued/engine.hpp"
 #include "runtime/queued/port.hpp"
 
@@ -12,6 +13,8 @@ namespace {
 /// Less than a control call's timeout.
 constexpr Duration drain_patience = 5s;
 constexpr Duration for_ever = Duration::max();
+constexpr Duration short_wait = 20ms;
+constexpr Duration stuck_stopping_after = 5s;
 
 /// The module of `current` that can stay in place of `module`.
 std::optional<size_t> predecessor_of(const PlannedModule& module, const Plan& current) {
@@ -41,18 +44,62 @@ Result<> hand_over_states(const Plan& current, const Plan& next) {
 
 }  // namespace
 
-/// Lets others have turns meanwhile.
+void Engine::note_progress() { transition_->advanced_at = clock_.now(); }
+
+/// Lets others have turns meanwhile. A wait `for_ever` is one that must end before anything can be freed, so it removes
+/// what holds it up instead, step by step as it stalls. Whoever asked for it watches the Transition, and can leave.
 template <class Condition>
 bool Engine::wait_until(Condition is_met, Duration patience) {
   const Instant start = clock_.now();
+  note_progress();
+  uint64_t sent = sent_;
+  bool skips_limits = is_stopping_;
   for (run(); !is_met(); run()) {
-    if (clock_.now() - start > patience) return false;
+    const Duration waited = clock_.now() - start;
+    if (waited > patience || (patience != for_ever && transition_->is_cancelled)) return false;
+    if (std::exchange(sent, sent_) != sent_) note_progress();
+    if (patience == for_ever) {
+      const Duration stall = stalled_for();
+      const bool gives_up = cancelled_port_ != nullptr ||
+                            stall > (is_stopping_ ? Transition::delay_patience : Transition::start_patience);
+      skips_limits = skips_limits || stall > Transition::delay_patience;
+      for (size_t index = 0; skips_limits && index < jobs_.size(); ++index) skip_limit(jobs_[index]);
+      if (gives_up) cancel_delayed();
+      if (cancel_links_ && (gives_up || (is_stopping_ && stall > Transition::link_patience))) cancel_links_();
+    }
     end_turn(false);
     crew_.wake(*this);
-    crew_.pause();
+    waited < short_wait ? crew_.pause() : crew_.long_pause();
     lock();
   }
+  note_progress();
   return true;
+}
+
+/// For a module's own request that waits for a limit. A store must be able to write its log out past a paused one.
+void Engine::skip_limit(Job& job) {
+  if (job.state != Job::State::sleeping || job.is_expendable || !stages_[job.at].is_meter) return;
+  const Stage& stage = stages_[job.at];
+  if (stage.next == no_module) return;
+  Context context = context_of(stage, job);
+  if (stage.hooks->cancel != nullptr) stage.hooks->cancel(stage.object, job, context);
+  timers_.clear(job.timer);
+  job.is_resumed = false;
+  job.paid = job.instalment = 0_B;
+  job.due = job.total;
+  job.at = static_cast<uint8_t>(stage.next);
+  make_ready(job);
+}
+
+void Engine::cancel_delayed() {
+  // By index, since a reply may send more.
+  for (size_t index = 0; index < jobs_.size(); ++index) {  // NOLINT(modernize-loop-convert)
+    Job& job = jobs_[index];
+    const bool can_be_recalled = job.state == Job::State::held && stages_[job.at].hooks->cancel != nullptr;
+    if (job.state != Job::State::sleeping && !can_be_recalled) continue;
+    job.is_cancelled = true;
+    recall(job);
+  }
 }
 
 /// An inline module keeps its state in shared memory, so its new instance simply takes over.
@@ -93,19 +140,43 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
   const auto is_same = [](const Stage& left, const Stage& right) {
     return left.port == right.port && left.next == right.next;
   };
-  if (std::ranges::equal(stages, stages_, is_same)) {
+  const bool restarts = std::exchange(wants_restart_, false) || is_stopping_;
+  if (!restarts && std::ranges::equal(stages, stages_, is_same)) {
     // Only options differ, so requests can stay where they are.
     install(std::move(stages), view);
-  } else if (drain(drain_patience)) {
-    WEIR_TRY(replace(std::move(stages), view, [&] { return is_first ? Result<>{} : hand_over_states(current, next); }));
   } else {
-    return fail("requests in " + in_quotes(current.mount.text()) + " did not finish within " + to_text(drain_patience) +
-                ", so nothing was changed; is a limit paused?");
+    const auto hand_over = [&] { return is_first ? Result<>{} : hand_over_states(current, next); };
+    Result<> replaced;
+    is_changing_ = true;
+    {
+      const Unlocked unlocked;
+      if (drain(drain_patience)) {
+        replaced = replace(std::move(stages), view, restarts, hand_over);
+      } else if (transition_->is_cancelled) {
+        replaced = fail("the change was cancelled");
+      } else {
+        replaced = fail("requests in " + in_quotes(current.mount.text()) + " did not finish within " +
+                        to_text(drain_patience) + ", so nothing was changed; is a limit paused?");
+      }
+      // The control lock is always taken before a turn. The stack stays paused in between.
+      end_turn(false);
+    }
+    lock();
+    is_changing_ = false;
+    WEIR_TRY(std::move(replaced));
   }
 
   const auto members = [](const Allowed& allowed) { return std::tie(allowed.everyone, allowed.users, allowed.groups); };
-  if (members(allowed_) != members(next.allowed)) ++allow_changes_;
-  allowed_ = next.allowed;
+  if (members(allowed_) != members(next.allowed)) {
+    const std::lock_guard lock{notes_mutex_};
+    allowed_ = next.allowed;
+    ++allow_changes_;
+  }
+  const Geometry geometry = geometry_from(stages_.empty() ? no_module : ModuleIndex{0});
+  {
+    const std::lock_guard lock{notes_mutex_};
+    geometry_ = geometry;
+  }
 
   std::vector<std::optional<size_t>> earlier;
   for (const PlannedModule& module : next.modules) {
@@ -121,14 +192,15 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
 }
 
 /// The old modules stop first, since a new driver may want the same device.
-Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, const std::function<Result<>()>& hand_over) {
+Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, bool restarts,
+                         const std::function<Result<>()>& hand_over) {
   std::vector<Stage> before = stages_;
   const StackView view_before = view_;
   const auto is_ground_and_goes = [&](const Stage& stage) {
     return (stage.remembers_the_rest || stage.hooks->role == Role::driver) &&
            std::ranges::count(stages, stage.port, &Stage::port) == 0;
   };
-  const bool has_new_ground = std::ranges::any_of(before, is_ground_and_goes);
+  const bool has_new_ground = restarts || std::ranges::any_of(before, is_ground_and_goes);
   const auto undisturbed = [&](std::vector<Stage> all) {
     std::erase_if(all, [&](const Stage& stage) { return has_new_ground && stage.remembers_the_rest; });
     return all;
@@ -136,32 +208,51 @@ Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, const
   stop_modules_but(undisturbed(stages));
   install(std::move(stages), view);
   Result<> started = hand_over().and_then([this] { return start_modules(); });
-  if (started) return {};
-  stop_modules_but(undisturbed(before));
-  install(std::move(before), view_before);
-  if (const Result<> restarted = start_modules(); !restarted) {
-    started.error().message += "; and the stack cannot go on as it was: " + restarted.error().message;
-    stop_modules_but({});
-    stages_.clear();
-    is_stopping_ = true;
+  std::string breakdown;
+  if (!started) {
+    stop_modules_but(undisturbed(before));
+    install(std::move(before), view_before);
+    // A restart has nothing else to go back to.
+    if (const Result<> back = restarts ? started : start_modules(); !back) {
+      breakdown = back.error().message;
+      stop_modules_but({});
+      if (!restarts) started.error().message += "; and the stack cannot go on as it was: " + breakdown;
+    }
   }
+  // With no module started, every request must fail.
+  is_stopping_ = !breakdown.empty();
+  const std::lock_guard lock{notes_mutex_};
+  breakdown_ = std::move(breakdown);
   return started;
 }
 
 Result<> Engine::start_modules() {
   for (first_awake_ = stages_.size(); first_awake_ > 0;) {
     const Stage& stage = stages_[--first_awake_];
-    if (stage.port->is_started) continue;
-    std::optional<Result<>> outcome;
-    stage.service->start(*stage.port, [&](Result<> result) { outcome = std::move(result); });
-    wait_until([&] { return outcome.has_value(); }, for_ever);
-    if (!*outcome) {
-      timers_.clear_all_of(*stage.port);
-      return *outcome;
-    }
-    stage.port->is_started = true;
+    if (!stage.port->is_started) WEIR_TRY(start_module(stage));
   }
   return {};
+}
+
+Result<> Engine::start_module(const Stage& stage) {
+  std::optional<Result<>> outcome;
+  std::string reason;
+  stage.service->start(*stage.port, [&](Result<> result) { outcome = std::move(result); });
+  const auto has_ended = [&] {
+    if (outcome || !reason.empty()) return outcome.has_value();
+    if (transition_->is_cancelled) reason = " was cancelled";
+    if (stalled_for() > Transition::start_patience) {
+      reason = " made no progress for " + to_text(Transition::start_patience);
+    }
+    if (!reason.empty()) cancelled_port_ = stage.port.get();
+    return false;
+  };
+  wait_until(has_ended, for_ever);
+  cancelled_port_ = nullptr;
+  stage.port->is_started = outcome->has_value();
+  if (*outcome) return {};
+  timers_.clear_all_of(*stage.port);
+  return reason.empty() ? *outcome : fail("the start of " + in_quotes(stage.id) + reason);
 }
 
 void Engine::stop_modules_but(const std::vector<Stage>& staying) {
@@ -184,7 +275,8 @@ bool Engine::drain(Duration patience) {
     for (size_t index = 0; index < jobs_.size() && active_ > 0; ++index) {
       Job& job = jobs_[index];
       // Nothing will lift a limit on a stack that is going.
-      if (is_stopping_ && job.state == Job::State::sleeping && stages_[job.at].is_meter) job.is_cancelled = true;
+      const bool is_limited = job.state == Job::State::sleeping && stages_[job.at].is_meter;
+      if (is_stopping_ && is_limited && job.is_expendable) job.is_cancelled = true;
       recall(job);
     }
     return active_ == 0;
@@ -209,32 +301,42 @@ void Engine::resume() {
 }
 
 void Engine::stop() {
+  if (is_stopped()) return;
+  note_progress();
+  has_begun_to_stop_ = is_changing_ = true;
   {
     const Turn turn{*this};
-    if (is_stopped()) return;
     is_stopping_ = true;
     resume();
     drain(for_ever);
     stop_modules_but({});
     stages_.clear();
     is_stopped_ = true;
+    is_changing_ = false;
   }
   crew_.remove(*this);
 }
 
+bool Engine::is_stuck_stopping() const { return has_begun_to_stop_ && stalled_for() > stuck_stopping_after; }
+
+std::string Engine::breakdown() {
+  const std::lock_guard lock{notes_mutex_};
+  return breakdown_;
+}
+
 std::vector<std::string> Engine::take_notes() {
-  const std::lock_guard lock{mutex_};
+  const std::lock_guard lock{notes_mutex_};
   return std::exchange(notes_, {});
 }
 
 Allowed Engine::allowed() {
-  const std::lock_guard lock{mutex_};
+  const std::lock_guard lock{notes_mutex_};
   return allowed_;
 }
 
 Geometry Engine::geometry() {
-  const std::lock_guard lock{mutex_};
-  return geometry_from(stages_.empty() ? no_module : ModuleIndex{0});
+  const std::lock_guard lock{notes_mutex_};
+  return geometry_;
 }
 
 Geometry Engine::geometry_from(ModuleIndex first) {

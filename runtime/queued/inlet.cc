@@ -30,11 +30,21 @@ struct Answer {
 
 }  // namespace
 
-Inlet::Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at)
-    : engine_{std::move(engine)}, crew_{crew}, at_{std::move(at)} {}
+Inlet::Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at, std::shared_ptr<OpenInlets> group)
+    : engine_{std::move(engine)}, crew_{crew}, at_{std::move(at)}, group_{std::move(group)} {
+  if (!group_) return;
+  const std::lock_guard lock{group_->mutex_};
+  group_->inlets_.insert(this);
+}
 
-/// The turn that gave the last answer may still be using this.
-Inlet::~Inlet() { const Engine::Turn turn{*engine_}; }
+Inlet::~Inlet() {
+  if (group_) {
+    const std::lock_guard lock{group_->mutex_};
+    group_->inlets_.erase(this);
+  }
+  // The turn that gave the last answer may still be using this.
+  const Engine::Turn turn{*engine_};
+}
 
 /// Workers are woken only for what they do not know of yet.
 template <class Action>
@@ -46,6 +56,11 @@ void Inlet::in_turn(Action action) {
     action();
   }
   if (engine_->is_polling() || engine_->due_at() < known) crew_.wake(*engine_);
+}
+
+void OpenInlets::cancel_requests() {
+  const std::lock_guard lock{mutex_};
+  for (Inlet* inlet : inlets_) inlet->in_turn([inlet] { inlet->engine_->cancel(*inlet); });
 }
 
 void Inlet::send(const Request& request, Reply reply, void* argument) {

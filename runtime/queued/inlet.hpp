@@ -7,10 +7,24 @@
 
 namespace weir {
 
+class Inlet;
+
+/// The inlets by which one stack's modules have entered others.
+class OpenInlets {
+ public:
+  /// Ends their requests as soon as may be. Each still gets its reply.
+  void cancel_requests();
+
+ private:
+  friend Inlet;
+  std::mutex mutex_;
+  std::set<Inlet*> inlets_;
+};
+
 class Inlet final : public Entrance, private Origin {
  public:
   /// Requests start at the module with the id `at`; if that is empty, at the first.
-  Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at = {});
+  Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at = {}, std::shared_ptr<OpenInlets> group = {});
   ~Inlet() override;
 
   void send(const Request& request, Reply reply, void* argument) override;
@@ -19,6 +33,8 @@ class Inlet final : public Entrance, private Origin {
   bool allows(const Caller& caller) override;
 
  private:
+  friend OpenInlets;
+
   template <class Action>
   void in_turn(Action action);
 
@@ -31,6 +47,7 @@ class Inlet final : public Entrance, private Origin {
   std::shared_ptr<Engine> engine_;
   Crew& crew_;
   std::string at_;
+  std::shared_ptr<OpenInlets> group_;
 };
 
 }  // namespace weir

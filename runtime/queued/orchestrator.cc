@@ -40,10 +40,13 @@ Orchestrator::~Orchestrator() { stop_threads(); }
 
 void Orchestrator::start_threads() {
   words_ = std::min(words_, FutexSet::capacity());
-  is_stopping_ = false;
-  worker_loads_.assign(options_.workers, {});
-  for (uint32_t index = 0; index < options_.workers; ++index) {
+  for (auto index = static_cast<uint32_t>(workers_.size()); index < options_.workers; ++index) {
     workers_.push_back(std::make_unique<Worker>(index, *this, clock_, words_));
+  }
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = false;
+    for (const auto& worker : workers_) worker_loads_.push_back({.busy_ticks = worker->busy_ticks()});
   }
   lent_.emplace(*this).start();
   watch_.emplace([this](uint64_t workers) { wake_workers(workers); });
@@ -61,16 +64,19 @@ void Orchestrator::stop_threads() {
   }
   has_news_.notify_all();
   if (housekeeper_.joinable()) housekeeper_.join();
-  sentries_.clear();
+  {
+    const std::lock_guard lock{mutex_};
+    sentries_.clear();
+    worker_loads_.clear();
+    queues_.clear();
+  }
   for (const auto& worker : workers_) worker->stop();
   lent_.reset();
   watch_.reset();
-  workers_.clear();
-  worker_loads_.clear();
-  queues_.clear();
 }
 
 Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
+  const std::lock_guard lock{engines_mutex_};
   try {
     if (engine_count_ == 0) start_threads();
   } catch (const std::system_error& error) {
@@ -86,6 +92,7 @@ Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
 void Orchestrator::remove(Engine& engine) {
   if (chore_) chore_();
   wake(engine);
+  const std::lock_guard lock{engines_mutex_};
   if (--engine_count_ == 0) stop_threads();
 }
 
@@ -128,6 +135,7 @@ void Orchestrator::wake_workers(uint64_t workers) {
 }
 
 void Orchestrator::pause() { std::this_thread::sleep_for(20us); }
+void Orchestrator::long_pause() { std::this_thread::sleep_for(2ms); }
 
 void Orchestrator::keep_house() {
   Instant then = clock_.now();

@@ -9,7 +9,7 @@
 
 namespace weir {
 
-/// It has threads only while it has an engine. One thread adds and removes those.
+/// It has threads only while it has an engine.
 class Orchestrator final : public Crew {
  public:
   /// Is called several times a second, on the orchestrator's own thread.
@@ -35,6 +35,7 @@ class Orchestrator final : public Crew {
   void watch(Engine& engine, int descriptor) override { watch_->watch(descriptor, engine.tenders); }
   void lend(Engine& engine, Errand& errand) override { lent_->lend(engine, errand); }
   void pause() override;
+  void long_pause() override;
   [[nodiscard]] Duration grant_deadline() const override { return options_.grant_deadline; }
 
  private:
@@ -61,7 +62,10 @@ class Orchestrator final : public Crew {
   Clock& clock_;
   Chore chore_;
   size_t words_;
+  /// For adding and removing engines, and so for starting and stopping the threads.
+  std::mutex engines_mutex_;
   size_t engine_count_ = 0;
+  /// They outlast their threads, so that a late wake-up is harmless.
   std::vector<std::unique_ptr<Worker>> workers_;
   std::optional<LentThreads> lent_;
   std::optional<DescriptorWatch> watch_;

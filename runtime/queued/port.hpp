@@ -26,7 +26,10 @@ class Engine::Port final : public Executor {
     if (!std::exchange(is_polled, true)) ++engine_.polling_count_;
   }
   Geometry device() override { return engine_.geometry_from(engine_.stages_[index].next); }
-  void say(std::string message) override { engine_.notes_.push_back(std::move(message)); }
+  void say(std::string message) override {
+    const std::lock_guard lock{engine_.notes_mutex_};
+    engine_.notes_.push_back(std::move(message));
+  }
   Surroundings& surroundings() override { return *engine_.surroundings_; }
 
   void stop_polling() {

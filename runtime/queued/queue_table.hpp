@@ -47,15 +47,21 @@ class QueueTable {
   /// A pipe that becomes readable when the queue has an answer, for the user who opened it.
   Result<Descriptor> open_pipe(uint64_t id, const Peer& peer);
 
-  /// Serves the queues that a runtime which died had on a stack with this id. Their unfinished requests run again.
+  /// Maps the queues that a runtime which died had on these stacks, where they wait. The clients of all its other
+  /// queues are told that their stacks are gone.
+  void keep_waiting(const std::vector<StackId>& stacks);
+  /// Shows a sign of life to the clients that wait for a stack to start.
+  void pulse_waiting(StackId stack);
+  /// Serves the queues that wait for this stack. Their unfinished requests run again.
   void take_up(const MountedStack& stack);
-  /// Tells the clients of all other queues that such a runtime left that their stacks are gone, and removes the files.
-  void abandon_the_rest();
+  /// Tells the clients that wait for a stack that it is gone, and removes their queues.
+  void abandon_waiting(StackId stack);
 
   /// The processes that have a queue on the stack.
   [[nodiscard]] std::vector<uint32_t> clients_of(StackId stack) const;
 
-  /// Takes in what clients have reported, so that the counters are up to date.
+  /// Takes in what clients have reported, so that the counters are up to date. It passes over a stack whose
+  /// turn cannot be had at once.
   void settle() const;
   /// Of the workers. Other users see their own queues only.
   [[nodiscard]] Value statistics(const Peer& peer) const;

@@ -22,6 +22,7 @@ constexpr Duration wake_up_time = 60us;
 }  // namespace
 
 void Worker::start(std::optional<uint32_t> cpu) {
+  is_stopping_ = false;
   thread_ = start_thread("weir-worker", [this, cpu] {
     ::prctl(PR_SET_TIMERSLACK, 1);
     if (cpu) {
@@ -38,6 +39,11 @@ void Worker::stop() {
   is_stopping_ = true;
   wake();
   if (thread_.joinable()) thread_.join();
+  hot_.clear();
+  engines_.clear();
+  const std::lock_guard lock{mutex_};
+  posted_queues_.clear();
+  posted_engines_.clear();
 }
 
 void Worker::post(std::shared_ptr<Queue> queue) {

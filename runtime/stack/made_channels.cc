@@ -4,11 +4,15 @@
 #include <pwd.h>
 
 #include <charconv>
+#include <mutex>
 
 namespace weir {
 namespace {
 
 constexpr size_t most_remembered_accounts = 8192;
+
+/// Stacks start on threads of their own.
+constinit std::mutex accounts_mutex;
 
 std::string value_name(const MadeChannel& made) {
   if (made.per == Per::job) return {made.job.data(), std::min<size_t>(made.job_length, made.job.size())};
@@ -17,12 +21,13 @@ std::string value_name(const MadeChannel& made) {
 
 }  // namespace
 
-// NOLINTBEGIN(concurrency-mt-unsafe): one thread calls the runtime.
+// NOLINTBEGIN(concurrency-mt-unsafe): the mutex guards them.
 const std::string& account_name(Per per, uint32_t number) {
   static thread_local std::map<std::pair<Per, uint32_t>, std::string> known;
   if (known.size() > most_remembered_accounts) known.clear();
   std::string& name = known[{per, number}];
   if (!name.empty()) return name;
+  const std::lock_guard lock{accounts_mutex};
   if (const passwd* user = per == Per::user ? getpwuid(number) : nullptr) return name = user->pw_name;
   if (const group* team = per == Per::group ? getgrgid(number) : nullptr) return name = team->gr_name;
   return name = std::to_string(number);
@@ -32,6 +37,7 @@ std::optional<uint32_t> account_number(Per per, const std::string& name) {
   uint32_t number = 0;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
   if (error == std::errc{} && end == name.data() + name.size()) return number;
+  const std::lock_guard lock{accounts_mutex};
   if (const passwd* user = per == Per::user ? getpwnam(name.c_str()) : nullptr) return user->pw_uid;
   if (const group* team = per == Per::group ? getgrnam(name.c_str()) : nullptr) return team->gr_gid;
   return std::nullopt;

@@ -1,10 +1,13 @@
 #include "runtime/stack/mounted_stack.hpp"
 
 #include <malloc.h>
+#include <sys/stat.h>
 
 #include <cstring>
 #include <set>
+#include <weir/quantity.hpp>
 
+#include "runtime/base/control_lock.hpp"
 #include "runtime/memory/access.hpp"
 #include "runtime/memory/futex.hpp"
 #include "runtime/queued/inlet.hpp"
@@ -17,6 +20,16 @@ namespace weir {
 namespace {
 
 constexpr size_t many_channels = 2000;
+/// Turns are far shorter than the first. After the second, a module has hung.
+constexpr Duration short_turn = 2ms;
+constexpr Duration longest_turn = 5s;
+
+Result<Segment> create_state(const std::filesystem::path& directory, StackId id, size_t size) {
+  Segment state = WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), size));
+  state.as<StateHeader>().header = {};
+  state.as<StateHeader>().generation = 1;
+  return state;
+}
 
 /// For a channel that is going, so that the stack's totals never go backwards.
 void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
@@ -54,6 +67,7 @@ MountedStack::~MountedStack() {
   // In this order, so that the door's threads are not left waiting for a limit.
   stop_engine();
   door_.reset();
+  if (!owns_files_) return;
   surroundings_->remove_kept_files();
   if (shape_) shape_->remove();
   state_.remove();
@@ -61,63 +75,112 @@ MountedStack::~MountedStack() {
 
 Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem::path& directory, Plan plan,
                                                            uint32_t layer, Clock& clock, Crew* crew,
-                                                           const Neighbourhood* neighbourhood) {
-  const StackId id = new_stack_id();
+                                                           const Neighbourhood* neighbourhood,
+                                                           const StartOptions& options) {
+  const StackId id = options.id != StackId{} ? options.id : new_stack_id();
   // All at once, so that an error gives the whole size that is needed.
   Placement needed;
   needed.fit(plan);
-  Segment state =
-      WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), needed.state_size()));
-  state.as<StateHeader>().header = {};
-  state.as<StateHeader>().generation = 1;
+  Segment state = WEIR_TRY(create_state(directory, id, needed.state_size()));
   WEIR_TRY(state.publish());
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, neighbourhood}};
-  stack->crew_ = crew;
-  WEIR_TRY(stack->change(std::move(plan)));
-  WEIR_TRY(stack->open_door());
+  stack->owns_files_ = true;
+  WEIR_TRY(stack->start(std::move(plan), crew, options));
   return stack;
+}
+
+Result<> MountedStack::write_placeholder(const std::filesystem::path& directory, StackId id, const std::string& path,
+                                         const Allowed& allowed) {
+  Plan plan;
+  plan.resolved_path = path;
+  plan.execution = Execution::queued;
+  plan.holds_files = true;
+  const Placement placement;
+  const std::vector<std::byte> bytes = WEIR_TRY(placement.shape_of(plan));
+  Segment state = WEIR_TRY(create_state(directory, id, placement.state_size()));
+  Segment shape = WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::shape}.text(), bytes.size()));
+  std::memcpy(shape.data(), bytes.data(), bytes.size());
+  shape.as<Shape>().id = id;
+  shape.as<Shape>().state_size = static_cast<uint32_t>(state.mapped_size());
+  state.as<StateHeader>().epoch = shape.as<Shape>().epoch = 1;
+  // A client knows a store's descriptors by this directory.
+  constexpr mode_t read_only = 0555;
+  if (const auto tethers = directory / tethers_name; ::mkdir(tethers.c_str(), read_only) == 0) {
+    ::chmod(tethers.c_str(), read_only);
+  }
+  share_segment(state, allowed, false);
+  share_segment(shape, allowed, false);
+  WEIR_TRY(state.publish());
+  return shape.publish();
+}
+
+bool MountedStack::has_sound_state(const std::filesystem::path& directory, const Remains& remains) {
+  const Result<Segment> state = Segment::open(directory / SegmentName{remains.id, SegmentName::Part::state}.text());
+  return state && state->size() >= remains.placement.state_size() &&
+         state->as<StateHeader>().header.magic == segment_magic;
 }
 
 Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesystem::path& directory, Remains remains,
                                                             Plan plan, Clock& clock, Crew* crew,
-                                                            const Neighbourhood* neighbourhood) {
-  note_stack_id(remains.id);
+                                                            const Neighbourhood* neighbourhood,
+                                                            const StartOptions& options) {
   const auto path_of = [&](SegmentName::Part part) { return directory / SegmentName{remains.id, part}.text(); };
   Segment state = WEIR_TRY(Segment::open(path_of(SegmentName::Part::state)));
-  if (state.size() < remains.placement.state_size() || state.as<StateHeader>().header.magic != segment_magic) {
-    return fail("its shared memory is damaged");
+  if (!has_sound_state(directory, remains)) return fail("its shared memory is damaged");
+  if (remains.is_placeholder) {
+    // What an earlier try has left.
+    std::memset(state.data() + sizeof(StateHeader), 0, state.size() - sizeof(StateHeader));
+  } else {
+    // The runtime may have died in the middle of a change that its journal does not have. Clients may have seen that
+    // change's shape, and written to the memory that it added.
+    remains.placement.skip_to(static_cast<uint32_t>(state.size()));
   }
-  // The runtime may have died in the middle of a change that its journal does not have. Clients may have seen that
-  // change's shape, and written to the memory that it added.
-  uint32_t epoch = state.as<StateHeader>().epoch;
-  if (const auto shape = Segment::open(path_of(SegmentName::Part::shape)); shape && shape->size() >= sizeof(Shape)) {
-    epoch = shape->as<Shape>().epoch;
-  }
-  remains.placement.skip_to(static_cast<uint32_t>(state.size()));
-
   std::unique_ptr<MountedStack> stack{
       new MountedStack{directory, remains.id, remains.layer, std::move(state), clock, neighbourhood}};
-  stack->crew_ = crew;
-  stack->epoch_ = epoch;
+  stack->epoch_ = stack->state_.as<StateHeader>().epoch;
+  // If the shape is still right it stays, so the stack comes back even where there is no room for another.
+  if (auto shape = Segment::open(path_of(SegmentName::Part::shape)); shape && shape->size() >= sizeof(Shape)) {
+    stack->epoch_ = shape->as<Shape>().epoch;
+    stack->shape_ = std::move(*shape);
+  }
   stack->placement_ = std::move(remains.placement);
   stack->plan_.channels = std::move(remains.channels);
-  WEIR_TRY(stack->change(std::move(plan)));
-  WEIR_TRY(stack->open_door());
+  WEIR_TRY(stack->start(std::move(plan), crew, options));
+  stack->owns_files_ = true;
   return stack;
 }
 
+Result<> MountedStack::start(Plan plan, Crew* crew, const StartOptions& options) {
+  crew_ = crew;
+  transition_ = options.transition;
+  if (options.has_run) surroundings_->images.expect_all();
+  surroundings_->images.set_stack_file(options.configured_by);
+  WEIR_TRY(change(std::move(plan)));
+  surroundings_->images.has_started();
+  if (options.before_door) options.before_door();
+  return open_door();
+}
+
 Result<> MountedStack::change(Plan plan) {
-  if (shape_ && std::tie(plan.has_vfs, plan.backing, plan.holds_files) !=
-                    std::tie(plan_.has_vfs, plan_.backing, plan_.holds_files)) {
+  const bool is_first = plan_.modules.empty();
+  if (!is_first && std::tie(plan.has_vfs, plan.backing, plan.holds_files) !=
+                       std::tie(plan_.has_vfs, plan_.backing, plan_.holds_files)) {
     return fail("`vfs`, `backing` and whether a stack holds files cannot change while it is mounted", Fault::bad_input);
   }
+  if (engine_ && !engine_->is_free_within(short_turn)) {
+    const Unlocked unlocked;
+    if (!engine_->is_free_within(longest_turn)) {
+      return fail("a module of the stack has not returned for " + to_text(longest_turn) + ", so nothing was changed");
+    }
+  }
   const auto has_faulted = [](const auto& entry) { return entry.second->has_faulted(); };
-  if (shape_ && (::lseek(state_.descriptor(), 0, SEEK_END) < placement_.state_size() ||
-                 std::ranges::any_of(guards_, has_faulted))) {
+  if (!is_first && (::lseek(state_.descriptor(), 0, SEEK_END) < placement_.state_size() ||
+                    std::ranges::any_of(guards_, has_faulted))) {
     return fail("one of its users has cut the stack's memory short; unmount it and mount it again");
   }
-  // Looking at a door's mount point would be a request to this very stack.
-  plan.resolved_path = door_ ? plan_.resolved_path : resolved_path_of(plan.mount);
+  // Looking at the path of a mounted stack could be a request to a FUSE door, even to its own.
+  if (!is_first) plan.resolved_path = plan_.resolved_path;
+  if (plan.resolved_path.empty()) plan.resolved_path = resolved_path_of(plan.mount);
   surroundings_->prepare_for(plan);
 
   Placement placement = placement_;
@@ -150,7 +213,10 @@ Result<> MountedStack::change(Plan plan) {
   view_ = {&shape_->as<Shape>(), state_.data(), {}};
   zero(placement_.take_reused());
   clear_new_channels(plan, placement);
-  plan_ = std::move(plan);
+  {
+    const auto lock = surroundings_->lock_out_links();
+    plan_ = std::move(plan);
+  }
   if (door_) door_->reads_data = plan_.reads_data;
   share_segment(state_, plan_.allowed, !engine_);
   share_segment(*shape_, plan_.allowed, false);
@@ -194,6 +260,7 @@ void MountedStack::compact() noexcept {
 void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
   if (channels.empty()) return;
   std::optional<Engine::Turn> turn;
+  if (engine_ && !engine_->is_free_within(short_turn)) return;
   if (engine_) turn.emplace(*engine_);
   view_.recall_leases();
   for (const ChannelId channel : channels) {
@@ -210,8 +277,10 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
 Result<> MountedStack::start_engine() {
   if (engine_) return {};
   if (crew_ == nullptr) return fail("a queued stack needs a runtime with workers");
-  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get());
+  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get(), transition_,
+                                         [surroundings = surroundings_.get()] { surroundings->cancel_links(); });
   WEIR_TRY(crew_->add(engine));
+  const auto lock = surroundings_->lock_out_links();
   engine_ = std::move(engine);
   return {};
 }
@@ -229,11 +298,16 @@ Result<> MountedStack::open_door() {
   return {};
 }
 
-std::unique_ptr<Entrance> MountedStack::enter(const std::string& at) const {
-  return std::make_unique<Inlet>(engine_, *crew_, at);
+std::unique_ptr<Entrance> MountedStack::enter(const std::string& at, std::shared_ptr<OpenInlets> group) const {
+  return std::make_unique<Inlet>(engine_, *crew_, at, std::move(group));
 }
 
-bool MountedStack::links_to(const MountedStack& other) const { return surroundings_->entered() == other.id_; }
+StackId MountedStack::linked_to() const { return surroundings_->entered(); }
+
+std::pair<Health, std::string> MountedStack::health() const {
+  std::string breakdown = engine_ ? engine_->breakdown() : "";
+  return breakdown.empty() ? surroundings_->health() : std::pair{Health::needs_restart, std::move(breakdown)};
+}
 
 size_t MountedStack::files_open_by_vfs() const { return door_ ? door_->open_files() : 0; }
 
@@ -242,7 +316,14 @@ std::vector<std::string> MountedStack::take_notes() const {
 }
 
 void MountedStack::stop_engine() {
-  if (engine_) std::exchange(engine_, {})->stop();
+  std::shared_ptr<Engine> engine;
+  {
+    const auto lock = surroundings_->lock_out_links();
+    engine.swap(engine_);
+  }
+  if (!engine) return;
+  const Unlocked unlocked;
+  engine->stop();
 }
 
 Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const Placement& placement) {

@@ -2,17 +2,19 @@
 #pragma once
 
 #include <optional>
+#include <weir/surroundings.hpp>
 
 #include "runtime/inline/stack_view.hpp"
 #include "runtime/memory/segment.hpp"
+#include "runtime/queued/transition.hpp"
 #include "runtime/stack/placement.hpp"
 
 namespace weir {
 
 class Crew;
 class Engine;
-class Entrance;
 class MappingGuard;
+class OpenInlets;
 class StackSurroundings;
 class VfsDoor;
 struct Neighbourhood;
@@ -20,23 +22,45 @@ struct Neighbourhood;
 /// The directory that a stack governs: its name's path, after symbolic links.
 std::string resolved_path_of(const MountName& mount);
 
+/// How a runtime starts a stack that it knows of beforehand.
+struct StartOptions {
+  /// None means a new one.
+  StackId id{};
+  std::shared_ptr<Transition> transition = std::make_shared<Transition>();
+  /// It has run before, so a missing image is an error.
+  bool has_run = false;
+  /// The file of the configuration folder that it comes from.
+  std::filesystem::path configured_by{};
+  /// Is called when the modules have started, just before a FUSE door opens.
+  std::function<void()> before_door{};
+};
+
 class MountedStack {
  public:
   /// A queued stack needs a `crew`.
   static Result<std::unique_ptr<MountedStack>> create(const std::filesystem::path& directory, Plan plan, uint32_t layer,
                                                       Clock& clock, Crew* crew = nullptr,
-                                                      const Neighbourhood* neighbourhood = nullptr);
+                                                      const Neighbourhood* neighbourhood = nullptr,
+                                                      const StartOptions& options = {});
   /// What a runtime that was killed knew of a stack.
   struct Remains {
     StackId id;
     uint32_t layer;
     Placement placement;
     ChannelIds channels;
+    /// The segments are those of `write_placeholder`.
+    bool is_placeholder = false;
   };
+  /// Makes the segments of a store that has no modules yet, so that clients keep out of the directory beneath it.
+  static Result<> write_placeholder(const std::filesystem::path& directory, StackId id, const std::string& path,
+                                    const Allowed& allowed);
+  [[nodiscard]] static bool has_sound_state(const std::filesystem::path& directory, const Remains& remains);
   /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
+  /// A failure leaves the files, for another try.
   static Result<std::unique_ptr<MountedStack>> take_up(const std::filesystem::path& directory, Remains remains,
                                                        Plan plan, Clock& clock, Crew* crew,
-                                                       const Neighbourhood* neighbourhood = nullptr);
+                                                       const Neighbourhood* neighbourhood = nullptr,
+                                                       const StartOptions& options = {});
   MountedStack(const MountedStack&) = delete;
   MountedStack& operator=(const MountedStack&) = delete;
   /// Removes the files. Clients that are attached go on as they were.
@@ -57,9 +81,13 @@ class MountedStack {
   [[nodiscard]] std::vector<std::string> take_notes() const;
   [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part) const;
   /// Of a queued stack: at its first module, or the one with that id.
-  [[nodiscard]] std::unique_ptr<Entrance> enter(const std::string& at = {}) const;
-  /// Whether it goes on into `other`.
-  [[nodiscard]] bool links_to(const MountedStack& other) const;
+  [[nodiscard]] std::unique_ptr<Entrance> enter(const std::string& at = {},
+                                                std::shared_ptr<OpenInlets> group = {}) const;
+  /// The stack that it goes on into, or none.
+  [[nodiscard]] StackId linked_to() const;
+  /// With the cause, unless it is good.
+  [[nodiscard]] std::pair<Health, std::string> health() const;
+  [[nodiscard]] const std::shared_ptr<Transition>& transition() const { return transition_; }
   /// How many files are open through the kernel.
   [[nodiscard]] size_t files_open_by_vfs() const;
 
@@ -76,6 +104,7 @@ class MountedStack {
   MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
                const Neighbourhood* neighbourhood);
 
+  Result<> start(Plan plan, Crew* crew, const StartOptions& options);
   Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
   Result<> start_engine();
   void stop_engine();
@@ -94,6 +123,8 @@ class MountedStack {
   std::optional<Segment> shape_;
   uint32_t epoch_ = 0;
   bool is_scattered_ = false;
+  bool owns_files_ = false;
+  std::shared_ptr<Transition> transition_;
   Placement placement_;
   Plan plan_;
   StackView view_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <mutex>
 #include <weir/surroundings.hpp>
 
 #include "runtime/stack/plan.hpp"
@@ -37,6 +38,10 @@ struct Neighbourhood {
   /// Only a daemon honours `vfs`.
   bool opens_doors = false;
   bool is_inspected = false;
+  /// From any thread: a stack's health has changed.
+  std::function<void()> notify{};
+  /// Modules start without the control lock. So this guards `find`, and the plan and engine of what it finds.
+  mutable std::mutex mutex{};
 };
 
 }  // namespace weir

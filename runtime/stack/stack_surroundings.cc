@@ -4,6 +4,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/random.hpp"
+#include "runtime/queued/inlet.hpp"
 #include "runtime/queued/queue_files.hpp"
 #include "runtime/stack/mounted_stack.hpp"
 #include "runtime/stack/registry.hpp"
@@ -34,7 +35,7 @@ void note_stack_id(StackId id) {
 
 StackSurroundings::StackSurroundings(const std::filesystem::path& runtime_directory, StackId id,
                                      const Neighbourhood* neighbourhood)
-    : id_{id}, neighbourhood_{neighbourhood} {
+    : id_{id}, neighbourhood_{neighbourhood}, inlets_{std::make_shared<OpenInlets>()} {
   directory = runtime_directory;
   kept_file = (runtime_directory / SegmentName{id, SegmentName::Part::state}.text()).string() + "-kept";
   is_inspected = neighbourhood != nullptr && neighbourhood->is_inspected;
@@ -50,6 +51,30 @@ void StackSurroundings::prepare_for(const Plan& plan) {
 
 bool StackSurroundings::has_queue(uint64_t id) const { return QueueFiles::exist(directory, id); }
 
+void StackSurroundings::report_health(Health health, const std::string& cause) {
+  {
+    const std::lock_guard lock{health_mutex_};
+    if (health_.first == health && health_.second == cause) return;
+    health_ = {health, cause};
+  }
+  if (neighbourhood_ != nullptr && neighbourhood_->notify) neighbourhood_->notify();
+}
+
+std::pair<Health, std::string> StackSurroundings::health() const {
+  const std::lock_guard lock{health_mutex_};
+  return health_;
+}
+
+void StackSurroundings::note_image(const std::string& image) {
+  if (!is_inspected) images.note(image);
+}
+
+std::unique_lock<std::mutex> StackSurroundings::lock_out_links() const {
+  return neighbourhood_ != nullptr ? std::unique_lock{neighbourhood_->mutex} : std::unique_lock<std::mutex>{};
+}
+
+void StackSurroundings::cancel_links() const { inlets_->cancel_requests(); }
+
 void StackSurroundings::remove_kept_files() const {
   std::error_code error;
   for (std::filesystem::directory_iterator entry{directory, error}, end; !error && entry != end;
@@ -60,11 +85,14 @@ void StackSurroundings::remove_kept_files() const {
 
 Result<std::unique_ptr<Entrance>> StackSurroundings::enter(const std::string& name, const std::string& at) {
   if (neighbourhood_ == nullptr) return fail("there is no other stack here");
+  const auto lock = lock_out_links();
   const MountedStack& other = *WEIR_TRY(neighbourhood_->find(name));
   // No two stacks then wait for each other's turn, and a restart knows which to take up first.
   if (other.id() >= id_) return fail("a stack can link only to one that was mounted before it");
   const Plan& plan = other.plan();
   if (plan.mount.kind == Kind::file && !plan.holds_files) return fail(in_quotes(name) + " holds no data of its own");
+
+  if (!other.engine()) return fail(in_quotes(name) + " runs inline, so nothing can link to it");
 
   Kind arriving = plan.mount.kind;
   std::vector<std::string> ids;
@@ -82,7 +110,7 @@ Result<std::unique_ptr<Entrance>> StackSurroundings::enter(const std::string& na
                 kinds_text(sent_) + " requests");
   }
   entered_ = other.id();
-  return other.enter(at);
+  return other.enter(at, inlets_);
 }
 
 }  // namespace weir

@@ -3,9 +3,12 @@
 
 #include <filesystem>
 
+#include "runtime/stack/known_images.hpp"
 #include "runtime/stack/neighbourhood.hpp"
 
 namespace weir {
+
+class OpenInlets;
 
 /// A stack is given an id that is larger than every earlier one, so ids tell the order of mounting.
 StackId new_stack_id();
@@ -19,6 +22,14 @@ class StackSurroundings final : public Surroundings {
   void prepare_for(const Plan& plan);
   Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) override;
   [[nodiscard]] bool has_queue(uint64_t id) const override;
+  void report_health(Health health, const std::string& cause) override;
+  Result<> check_may_create(const std::string& image) override { return images.check_may_create(image); }
+  void note_image(const std::string& image) override;
+  /// What was last reported.
+  [[nodiscard]] std::pair<Health, std::string> health() const;
+  /// Keeps other stacks from looking at this one.
+  [[nodiscard]] std::unique_lock<std::mutex> lock_out_links() const;
+  void cancel_links() const;
   /// When the stack is unmounted.
   void remove_kept_files() const;
 
@@ -26,11 +37,16 @@ class StackSurroundings final : public Surroundings {
   /// The stack that was entered last, or none.
   [[nodiscard]] StackId entered() const { return entered_; }
 
+  KnownImages images;
+
  private:
   StackId id_;
   const Neighbourhood* neighbourhood_;
   Kind sent_ = Kind::none;
-  StackId entered_{};
+  std::atomic<StackId> entered_{};
+  std::shared_ptr<OpenInlets> inlets_;
+  mutable std::mutex health_mutex_;
+  std::pair<Health, std::string> health_;
 };
 
 }  // namespace weir

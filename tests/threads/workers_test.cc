@@ -59,10 +59,12 @@ struct Client {
     end.ring();
     for (uint32_t count = 0; count < depth; ++count) {
       // One sleep as long as the patience, so that no timeout makes up for a wake-up that was lost.
-      const auto sleep = [](auto& word, uint32_t seen, Duration /*time*/) {
-        return ClientEnd::sleep_on(word, seen, patience);
+      bool has_run_out = false;
+      const auto sleep = [&](auto& word, uint32_t seen, Duration /*time*/) {
+        return has_run_out = ClientEnd::sleep_on(word, seen, patience);
       };
-      if (end.wait(1ns, Duration::max(), sleep) != ClientEnd::Wait::ready) return false;
+      while (!has_run_out && end.wait(1ns, Duration::max(), sleep) == ClientEnd::Wait::not_yet) continue;
+      if (has_run_out || !end.has_answer()) return false;
       const ClientEnd::Answer answer = end.pop();
       if (answer.result != static_cast<int64_t>(before + answer.slot + 1)) return false;
     }

@@ -46,27 +46,34 @@ Result<int> serve(const Arguments& arguments) {
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued));
-  for (const std::string& note : runtime->recovery_notes()) log(note);
+  for (const std::string& note : runtime->take_notes()) log(note);
   // Tidying up now would lose the stacks that were taken up, so the directory is left as a crash leaves it.
   const auto must = [&](auto result) {
-    if (!result && !runtime->recovery_notes().empty()) {
+    if (!result && runtime->has_recovered()) {
       report(result.error());
       std::_Exit(1);
     }
     return result;
   };
-  const auto server = WEIR_TRY(must(control::Server::create(
-      *runtime,
-      {.directory = directory, .abstract_name = runtime->abstract_name(), .log = log, .admin_group = admin_group})));
-  mount_configured_stacks(*runtime, stack_files, log);
+  const auto server = WEIR_TRY(must(control::Server::create(*runtime, {.directory = directory,
+                                                                       .abstract_name = runtime->abstract_name(),
+                                                                       .log = log,
+                                                                       .admin_group = admin_group,
+                                                                       .on_started = announce_readiness,
+                                                                       .stops_runtime = true})));
+  runtime->configure(stack_files);
+  for (const std::string& note : runtime->take_notes()) log(note);
   const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
   if (metrics) log("metrics are at " + metrics->url());
   const auto uplink = WEIR_TRY(must(start_uplink(
-      arguments, [&](std::string line) { return server->call(std::move(line)); }, log)));
+      arguments, [&](const std::string& line) { return server->call(line); }, log)));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
-  announce_readiness();
-  WEIR_TRY(server->run());
-  log("stopping");
+  if (const Result<> served = server->run(); !served) {
+    // Some thread may be stuck, so nothing can be destroyed.
+    log(served.error().text());
+    ::unlink((directory / socket_name).c_str());
+    std::_Exit(1);
+  }
   return 0;
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "runtime/base/fields.hpp"
 #include "runtime/control/client.hpp"
 #include "tools/weir/command.hpp"
@@ -30,13 +32,25 @@ Value list_runs() {
   return runs;
 }
 
-std::string stacks_table(const Value& stacks) {
-  if (stacks.items.empty()) return {};
+/// The last column is there only if some stack is not simply running.
+std::string stacks_table(const Value& listed) {
+  std::vector<Value> stacks = field_of(listed, "stacks").items;
+  std::ranges::copy(field_of(listed, "unavailable").items, std::back_inserter(stacks));
+  if (stacks.empty()) return {};
+  const bool shows_state =
+      std::ranges::any_of(stacks, [](const Value& stack) { return stack.find("state") != nullptr; });
   Table table;
-  table.add({"STACK", "EXECUTION", "MODULES"});
-  for (const Value& stack : stacks.items) {
-    table.add(
-        {field_of(stack, "mount").text, field_of(stack, "execution").text, modules_text(field_of(stack, "modules"))});
+  const auto add = [&](std::vector<std::string> row) {
+    if (!shows_state) row.pop_back();
+    table.add(std::move(row));
+  };
+  add({"STACK", "EXECUTION", "MODULES", "STATE"});
+  const auto or_else = [](const std::string& text, const char* other) { return text.empty() ? other : text; };
+  for (const Value& stack : stacks) {
+    const std::string& cause = field_of(stack, "cause").text;
+    add({field_of(stack, "mount").text, or_else(field_of(stack, "execution").text, "-"),
+         or_else(modules_text(field_of(stack, "modules")), "-"),
+         or_else(field_of(stack, "state").text, "running") + (cause.empty() ? "" : ": " + cause)});
   }
   return table.text();
 }
@@ -68,7 +82,7 @@ Result<int> list_stacks(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  const std::string mounted = stacks_table(field_of(answer, "stacks"));
+  const std::string mounted = stacks_table(answer);
   if (mounted.empty() && runs.items.empty()) say("no stack that you may use is mounted");
   print(mounted + (mounted.empty() || runs.items.empty() ? "" : "\n") + runs_table(runs));
   return 0;

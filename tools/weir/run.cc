@@ -117,10 +117,9 @@ class Run {
     if (!has_own_stacks_ && daemon_ && daemon_->stacks.items.empty()) {
       say("the daemon has no stack that you may use, so nothing is governed until one is mounted");
     }
-    if (!daemon_) warn_of_crashed_daemon();
     WEIR_TRY(open_statistics_file());
 
-    std::string links = daemon_ ? daemon_links(wanted) : "";
+    std::string links = daemon_ ? daemon_links(wanted) : links_to_crashed_daemons();
     // With no stack of its own, a private runtime still learns which paths were touched.
     if (has_own_stacks_ || !reach_.paths.empty() || !daemon_) {
       own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunNote::of_command(arguments_.values("CMD")),

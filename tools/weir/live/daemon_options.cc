@@ -4,7 +4,6 @@
 
 #include "runtime/base/files.hpp"
 #include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
 #include "runtime/metrics/stack_metrics.hpp"
 #include "runtime/stack/made_channels.hpp"
 
@@ -24,19 +23,6 @@ fs::path usual_folder() {
   if (::geteuid() == 0) return "/etc/weir/stacks.d";
   if (!path_in("XDG_CONFIG_HOME").empty()) return path_in("XDG_CONFIG_HOME") / "weir/stacks.d";
   return path_in("HOME").empty() ? fs::path{} : path_in("HOME") / ".config/weir/stacks.d";
-}
-
-Result<> mount_file(Runtime& runtime, const fs::path& file, const control::Log& log) {
-  const Value document = WEIR_TRY(load_yaml(file));
-  Plan plan = WEIR_TRY(plan_stack(document));
-  for (Error warning : plan.warnings) {
-    warning.file = file;
-    log(warning.text_as_warning());
-  }
-  const std::string name = plan.mount.text();
-  WEIR_TRY(runtime.mount(std::move(plan)));
-  log("mounted " + printable(name) + " from " + printable(file.native()));
-  return {};
 }
 
 }  // namespace
@@ -61,24 +47,19 @@ Result<std::vector<fs::path>> configured_stack_files(const Arguments& arguments)
   return files;
 }
 
-void mount_configured_stacks(Runtime& runtime, const std::vector<fs::path>& files, const control::Log& log) {
-  if (runtime.is_configured() || files.empty()) return;
-  for (const fs::path& file : files) {
-    const Result<> mounted = in_file(file.native(), mount_file(runtime, file, log));
-    if (!mounted) log("not mounted: " + mounted.error().text());
-  }
-  runtime.mark_configured();
-}
-
 Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& arguments, control::Server& server) {
   const std::optional<std::string> address = arguments.value(metrics_option.name);
   if (!address) return nullptr;
   return metrics::Endpoint::start(*address, [&server]() -> Result<std::string> {
-    const auto answer =
-        parse_json(server.call(R"({"jsonrpc":"2.0","id":1,"method":"activity","params":{"sample":false}})"));
-    const Value* result = answer ? answer->find("result") : nullptr;
-    if (result == nullptr) return fail("the daemon does not answer");
-    return metrics::stack_metrics(*result);
+    const auto result_of = [&server](const std::string& method, const std::string& params) {
+      const std::string line = R"({"jsonrpc":"2.0","id":1,"method":")" + method + R"(","params":)" + params + '}';
+      Result<Value> answer = parse_json(server.call(line));
+      return answer && answer->find("result") != nullptr ? std::move(*answer->find("result")) : Value{};
+    };
+    const Value activity = result_of("activity", R"({"sample":false})");
+    const Value listed = result_of("list", "{}");
+    if (activity.is_null() || listed.is_null()) return fail("the daemon does not answer");
+    return metrics::stack_metrics(activity) + metrics::state_metrics(listed);
   });
 }
 

@@ -16,9 +16,6 @@ Result<std::optional<uint32_t>> admin_group_in(const Arguments& arguments);
 
 /// In order of name. Without the option, and without WEIR_DIR, they are those of the system's or the user's folder.
 Result<std::vector<std::filesystem::path>> configured_stack_files(const Arguments& arguments);
-/// A bad file is logged and left out. After a crash nothing is mounted anew: the journal has what was changed since.
-void mount_configured_stacks(Runtime& runtime, const std::vector<std::filesystem::path>& files,
-                             const control::Log& log);
 
 /// Null if they were not asked for. The server must be run before this is destroyed.
 Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& arguments, control::Server& server);

@@ -26,18 +26,23 @@ Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& argume
 }
 
 Result<Value> call_controller(const Arguments& arguments, std::string_view method) {
-  // A reload may have a device to calibrate.
-  constexpr Duration patience = 2min;
-  const auto connect = [&](const std::filesystem::path& place) {
-    return control::Client::connect_socket(place / controller::controller_socket_name, patience);
+  const auto connect = [&](const std::filesystem::path& place) -> Result<control::Client> {
+    const std::filesystem::path socket = place / controller::controller_socket_name;
+    control::Client client =
+        WEIR_TRY(control::Client::connect_socket(socket, control::default_timeout(), "the controller"));
+    if (method != "reload") return client;
+    // A reload may have a device to calibrate, so it gets longer, once the controller is known to be alive.
+    WEIR_TRY(client.call("status"));
+    return control::Client::connect_socket(socket, 2min, "the controller");
   };
   if (const auto run = arguments.value(run_operand.name)) {
     Result<control::Client> hosted = connect(WEIR_TRY(find_run(*run)).directory);
-    return hosted ? hosted->call(method) : fail("that run has no --policy", Fault::not_found);
+    if (!hosted && hosted.error().fault == Fault::not_found) return fail("that run has no --policy", Fault::not_found);
+    return WEIR_TRY(std::move(hosted)).call(method);
   }
   const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
   Result<control::Client> client = connect(directory);
-  if (!client && std::getenv("WEIR_DIR") == nullptr) {
+  if (!client && client.error().fault == Fault::not_found && std::getenv("WEIR_DIR") == nullptr) {
     // Root's controller is there even on a machine with no daemon.
     if (Result<control::Client> systems = connect(system_directory)) client = std::move(systems);
   }

@@ -12,17 +12,40 @@
 #include "runtime/base/directory.hpp"
 #include "runtime/memory/layout.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/link_text.hpp"
 
 namespace weir::cli {
 namespace {
 
 /// By bare system calls, so that an enclosing run does not count Weir's looking.
-bool has_stacks_left(const std::filesystem::path& directory) {
-  const guest::BriefDescriptor file = guest::open_briefly((directory / namespace_file).c_str(), O_RDONLY | O_NONBLOCK);
+template <class Layout>
+bool read_segment(const std::filesystem::path& path, Layout& layout, struct stat& status) {
+  const guest::BriefDescriptor file = guest::open_briefly(path.c_str(), O_RDONLY | O_NONBLOCK);
+  return file && guest::status_of(file.get(), status) &&
+         system_call(SYS_read, file.get(), &layout, sizeof layout) == sizeof layout &&
+         layout.header.magic == segment_magic;
+}
+
+struct Remains {
+  bool has_stacks = false;
+  /// That this user may use.
+  bool has_stores = false;
+  uid_t owner = 0;
+};
+
+Remains remains_in(const std::filesystem::path& directory) {
   NamespaceSegment names{};
-  return file && system_call(SYS_read, file.get(), &names, sizeof names) == sizeof names &&
-         names.header.magic == segment_magic && names.is_stopped == 0 &&
-         std::ranges::any_of(names.stacks, [](StackId id) { return id != StackId{}; });
+  struct stat status {};
+  if (!read_segment(directory / namespace_file, names, status) || names.is_stopped != 0) return {};
+  Remains remains{.owner = status.st_uid};
+  for (const StackId id : names.stacks) {
+    if (id == StackId{}) continue;
+    Shape shape{};
+    remains.has_stacks = true;
+    remains.has_stores |=
+        read_segment(directory / SegmentName{id, SegmentName::Part::shape}.text(), shape, status) && shape.holds_files;
+  }
+  return remains;
 }
 
 bool is_inherited(const std::filesystem::path& directory) {
@@ -34,18 +57,24 @@ bool is_inherited(const std::filesystem::path& directory) {
 
 }  // namespace
 
-void warn_of_crashed_daemon() {
+std::string links_to_crashed_daemons() {
   std::vector<std::filesystem::path> directories;
   if (const auto found = find_runtime_directory()) directories.push_back(*found);
   // Clients pass over the system's directory while nothing answers there.
   if (const char* named = std::getenv("WEIR_DIR"); named == nullptr || *named == '\0') {
     directories.emplace_back("/run/weir");
   }
+  std::string links;
   for (const std::filesystem::path& directory : directories) {
-    if (!has_stacks_left(directory) || is_inherited(directory)) continue;
+    const Remains remains = remains_in(directory);
+    if (!remains.has_stacks || is_inherited(directory)) continue;
     say("warning: the daemon at " + printable(directory.native()) +
-        " has died, so its stacks do not govern this run; `weir daemon` brings them back for later runs");
+        " has died, so its stacks do not govern this run; `weir daemon` brings them back for later runs" +
+        (remains.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
+    // With every path excepted, only the stores count: nobody could lift a paused limit.
+    if (remains.has_stores) links += link_text({directory, "", "", std::to_string(remains.owner)}, {.excepted = {"/"}});
   }
+  return links;
 }
 
 }  // namespace weir::cli

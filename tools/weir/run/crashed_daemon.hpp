@@ -1,9 +1,11 @@
-// The stacks that a daemon leaves mounted when it is killed. A new run cannot join them.
 #pragma once
+
+#include <string>
 
 namespace weir::cli {
 
-/// For a run that has found no daemon. Silent about stacks that reach it through an enclosing run.
-void warn_of_crashed_daemon();
+/// For a run that finds no daemon: warns if a killed one has left stacks. Returns links that keep the run out of the
+/// directories beneath that daemon's stores.
+std::string links_to_crashed_daemons();
 
 }  // namespace weir::cli
