@@ -44,10 +44,17 @@ bool size_matches(const Classifier::Test& test, const Request& request, Context&
   return true;
 }
 
+/// One pass covers the reads or writes of one file, but the metadata calls on all the files of a directory. So an
+/// answer to a metadata call that depends on the path holds for no other request.
+void note_use_of(Key key, const Request& request, Context& context) {
+  if ((key == Key::path || key == Key::file_name) && is_metadata(request.op)) context.holds_for({1_B, 0_B});
+}
+
 bool passes(const Classifier::Test& test, const Request& request, Context& context) {
   const Caller& caller = *request.caller;
   const std::string_view pattern = context.text(test.pattern);
   const auto is_in_range = [&](uint64_t number) { return test.least <= number && number <= test.most; };
+  note_use_of(test.key, request, context);
   switch (test.key) {
     case Key::pid: return is_in_range(caller.pid);
     case Key::user: return is_in_range(caller.user);
@@ -82,6 +89,7 @@ class Search {
         look_up(Classifier::index_hash(probe.key, probe.key == Key::pid ? caller.pid : caller.user));
         continue;
       }
+      note_use_of(probe.key, request_, context_);
       look_up(probe, text_of(probe.key, request_));
       if (probe.key == Key::program) look_up(probe, caller.resolved_program);
     }

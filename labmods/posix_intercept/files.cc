@@ -7,8 +7,8 @@
 
 namespace weir::intercept {
 
-constinit std::array<File, files_per_chunk> detail::first_files{};
-constinit std::array<std::atomic<File*>, 1024> detail::later_files{};
+constinit detail::FileChunk detail::first_files{};
+constinit std::array<std::atomic<detail::FileChunk*>, 1024> detail::later_files{};
 
 namespace {
 
@@ -16,6 +16,7 @@ using State = File::State;
 
 constinit File working_directory{};
 constinit std::atomic<uint64_t> working_directory_slice{0};
+constinit std::atomic<uint32_t> working_directory_change_count{0};
 /// No entry at or above it is in use, which keeps closefrom from touching the whole table.
 constinit std::atomic<unsigned> files_end{0};
 
@@ -40,9 +41,14 @@ State state_of(const struct stat& status) {
   return S_ISDIR(status.st_mode) ? State::directory : State::other;
 }
 
+void set_routes(const File& file, RouteKey route) {
+  if (Routes* routes = file.routes.load(std::memory_order_relaxed)) {
+    for (std::atomic<RouteKey>& each : *routes) each.store(route, std::memory_order_relaxed);
+  }
+}
+
 void set_state(File& file, State from, State to) {
-  if (!file.state.compare_exchange_strong(from, to) || to != State::other) return;
-  for (auto& route : file.routes) route.store(route_free, std::memory_order_relaxed);
+  if (file.state.compare_exchange_strong(from, to) && to == State::other) set_routes(file, route_free);
 }
 
 /// With no /proc, only a stack that governs everything can be known to govern an inherited file.
@@ -69,21 +75,24 @@ File* writable_entry(int descriptor) {
     if (files_end.compare_exchange_weak(end, number + 1)) break;
   }
   if (file_entry(descriptor) == nullptr) {
-    constexpr size_t size = files_per_chunk * sizeof(File);
-    File* none = nullptr;
-    auto* chunk = reinterpret_cast<File*>(guest::allocate_pages(size));
+    constexpr size_t size = sizeof(detail::FileChunk);
+    detail::FileChunk* none = nullptr;
+    auto* chunk = reinterpret_cast<detail::FileChunk*>(guest::allocate_pages(size));
     if (chunk != nullptr && !detail::later_files[number / files_per_chunk].compare_exchange_strong(none, chunk)) {
       guest::unmap_memory(chunk, size);
     }
   }
-  return file_entry(descriptor);
+  File* file = file_entry(descriptor);
+  if (file != nullptr && file->routes.load(std::memory_order_relaxed) == nullptr) {
+    file->routes = &detail::chunk_of(number)->routes[number % files_per_chunk];
+  }
+  return file;
 }
 
 void File::reset(State new_state) {
   token.store(0, std::memory_order_relaxed);
   is_verified.store(false, std::memory_order_relaxed);
-  for (auto& route : routes)
-    route.store(new_state == State::other ? route_free : route_unknown, std::memory_order_relaxed);
+  set_routes(*this, new_state == State::other ? route_free : route_unknown);
   state.store(new_state, std::memory_order_release);
 }
 
@@ -185,7 +194,9 @@ bool FileLookup::verify() {
 }
 
 void FileLookup::set_route(Op op, RouteKey route) {
-  std::atomic<RouteKey>& kept = file_->routes[static_cast<size_t>(op)];
+  Routes* routes = file_->routes.load(std::memory_order_relaxed);
+  if (routes == nullptr) return;
+  std::atomic<RouteKey>& kept = (*routes)[static_cast<size_t>(op)];
   if (kept.load(std::memory_order_relaxed) != route && file_->state == State::holds_data) {
     kept.store(route, std::memory_order_relaxed);
   }
@@ -214,8 +225,12 @@ bool append_working_directory(guest::PathText& path, uint64_t time_slice) {
 }
 
 void forget_working_directory() {
-  if (!is_in_vfork_child()) working_directory.reset(State::unknown);
+  if (is_in_vfork_child()) return;
+  working_directory.reset(State::unknown);
+  ++working_directory_change_count;
 }
+
+uint32_t working_directory_changes() { return working_directory_change_count.load(std::memory_order_relaxed); }
 
 [[gnu::noinline]] void refresh_working_directory() {
   guest::PathText path;

@@ -13,6 +13,9 @@ inline constexpr RouteKey route_free = 1;
 /// Not governed until a daemon's namespace changes.
 constexpr RouteKey route_free_in_epoch(uint32_t epoch) { return RouteKey{epoch} + 2; }
 
+/// By Op::read and Op::write.
+using Routes = std::array<std::atomic<RouteKey>, 2>;
+
 struct alignas(64) File {
   enum class State : uint8_t {
     unknown,
@@ -23,7 +26,8 @@ struct alignas(64) File {
     other,
   };
 
-  std::array<std::atomic<RouteKey>, 2> routes;  ///< By Op::read and Op::write.
+  /// Null until the entry is first written, and in one that is not in the table.
+  std::atomic<Routes*> routes;
   std::atomic<State> state;
   /// The kernel has confirmed that it holds data.
   std::atomic<bool> is_verified;
@@ -45,19 +49,36 @@ struct alignas(64) File {
 inline constexpr unsigned files_per_chunk = 1024;
 
 namespace detail {
-extern constinit std::array<File, files_per_chunk> first_files;
-extern constinit std::array<std::atomic<File*>, 1024> later_files;
+struct FileChunk {
+  /// Apart from the entries, so that reading many files in turn needs few cache lines.
+  std::array<Routes, files_per_chunk> routes;
+  std::array<File, files_per_chunk> files;
+};
+
+extern constinit FileChunk first_files;
+extern constinit std::array<std::atomic<FileChunk*>, 1024> later_files;
+
+[[gnu::always_inline]] inline FileChunk* chunk_of(unsigned number) {
+  if (number < files_per_chunk) [[likely]] {
+    return &first_files;
+  }
+  if (number / files_per_chunk >= later_files.size()) return nullptr;
+  return later_files[number / files_per_chunk].load(std::memory_order_acquire);
+}
 }  // namespace detail
 
 /// Null where the table has no entry yet.
 [[gnu::always_inline]] inline File* file_entry(int descriptor) {
   const auto number = static_cast<unsigned>(descriptor);
-  if (number < files_per_chunk) [[likely]] {
-    return &detail::first_files[number];
-  }
-  if (number / files_per_chunk >= detail::later_files.size()) return nullptr;
-  File* chunk = detail::later_files[number / files_per_chunk].load(std::memory_order_acquire);
-  return chunk != nullptr ? chunk + number % files_per_chunk : nullptr;
+  detail::FileChunk* chunk = detail::chunk_of(number);
+  return chunk != nullptr ? &chunk->files[number % files_per_chunk] : nullptr;
+}
+
+[[gnu::always_inline]] inline RouteKey route_of(int descriptor, Op op) {
+  const auto number = static_cast<unsigned>(descriptor);
+  const detail::FileChunk* chunk = detail::chunk_of(number);
+  if (chunk == nullptr) return route_unknown;
+  return chunk->routes[number % files_per_chunk][static_cast<size_t>(op)].load(std::memory_order_relaxed);
 }
 
 /// The entry, made if need be; null if the table must be left alone.
@@ -105,6 +126,8 @@ class FileLookup {
 /// Appends the working directory. False if it has no path.
 bool append_working_directory(guest::PathText& path, uint64_t time_slice);
 void forget_working_directory();
+/// Goes up with each `forget_working_directory`.
+uint32_t working_directory_changes();
 void refresh_working_directory();
 
 }  // namespace weir::intercept

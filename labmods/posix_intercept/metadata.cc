@@ -5,6 +5,7 @@
 #include "governed_call.hpp"
 #include "paths.hpp"
 #include "pointers.hpp"
+#include "stat_route.hpp"
 #include "store_door.hpp"
 #include "upkeep.hpp"
 
@@ -18,10 +19,9 @@ constexpr int wrong_file_type = 134;
 constinit std::atomic<bool> may_use_openat2{false};
 constinit std::atomic<bool> may_ask_for_regular{true};
 
-/// Makes the call if some stack governs `path`, or in any case if `is_last_resort`.
-[[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
-                                                   bool is_last_resort = true, StopCheck stop = {}) {
-  CallOn<1> governed{{GovernedCall::Side{path, op}}, 0_B, stop};
+/// Makes the call if some stack governs it, or in any case if `is_last_resort`.
+[[gnu::always_inline]] inline std::optional<long> make_call(GovernedCall& governed, FunctionRef<long()> call,
+                                                            bool is_last_resort) {
   if (!governed.admit({.calls = 1}) && !is_last_resort) return std::nullopt;
   if (governed.refusal() != 0) {
     errno = governed.refusal();
@@ -32,12 +32,22 @@ constinit std::atomic<bool> may_ask_for_regular{true};
   return result;
 }
 
+[[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
+                                                   bool is_last_resort = true, StopCheck stop = {}) {
+  CallOn<1> governed{{GovernedCall::Side{path, op}}, 0_B, stop};
+  return make_call(governed, call, is_last_resort);
+}
+
 /// A call is charged where the name is: a link's target is not looked up for it.
 [[gnu::noinline]] std::optional<long> call_on_name(Op op, Target target, FunctionRef<long()> call,
                                                    bool is_last_resort) {
   guest::PathText path;
+  const uint64_t stamp = op == Op::stat ? route_stamp() : 0;
   resolve_path(target.descriptor, target.path, Follow::directories, path);
-  return call_on_path(op, path.view(), call, is_last_resort, target.stop);
+  CallOn<1> governed{{GovernedCall::Side{path.view(), op}}, 0_B, target.stop};
+  const std::optional<long> result = make_call(governed, call, is_last_resort);
+  if (op == Op::stat) note_stat(target, path.view(), stamp, governed);
+  return result;
 }
 
 std::optional<long> call_on_target(Op op, Target target, FunctionRef<long()> call, bool is_last_resort) {

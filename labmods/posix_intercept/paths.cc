@@ -19,7 +19,7 @@ constexpr unsigned trust_bits = 6;
 constexpr int most_links = 40;
 
 /// Hashes of directories that are no links, each mixed with the period of time in which that was seen.
-constinit std::array<std::atomic<uint64_t>, 128> known_directories{};
+constinit std::array<std::atomic<uint64_t>, 1024> known_directories{};
 constinit std::atomic<uint64_t> distrust_count{0};
 
 /// Does what realpath does, but goes on by the names alone from a component that is missing.

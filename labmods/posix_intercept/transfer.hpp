@@ -42,11 +42,6 @@ struct Copy {
 
 ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece);
 
-[[gnu::always_inline]] inline RouteKey route_of(int descriptor, Op op) {
-  const File* file = file_entry(descriptor);
-  return file != nullptr ? file->routes[static_cast<size_t>(op)].load(std::memory_order_relaxed) : route_unknown;
-}
-
 [[gnu::always_inline]] inline bool is_free(RouteKey route) {
   return route == route_free || ((route & route_bit) == 0 && route == route_free_in_epoch(stacks.epoch()));
 }

@@ -6,6 +6,7 @@
 #include "files.hpp"
 #include "metadata.hpp"
 #include "paths.hpp"
+#include "stat_route.hpp"
 #include "wrap.hpp"
 
 #define WEIR_UNPACK(...) __VA_ARGS__
@@ -13,6 +14,7 @@
 /// Wraps a function that is charged as `op` on `targets`, and is otherwise left as it is.
 #define WEIR_CHARGE(Returned, name, parameters, arguments, op, ...)             \
   WEIR_WRAP(Returned, name, WEIR_UNPACK parameters) {                           \
+    if (has_pass(Op::op, __VA_ARGS__)) return next_##name arguments;            \
     return static_cast<Returned>(charged(                                       \
         Op::op, [=]() -> long { return next_##name arguments; }, __VA_ARGS__)); \
   }
@@ -21,6 +23,11 @@ namespace weir::intercept {
 namespace {
 
 using Path = const char*;
+
+template <class... Targets>
+[[gnu::always_inline]] inline bool has_pass(Op op, Target target, Targets... /*others*/) {
+  return op == Op::stat && target.path != nullptr && spend_on_stat(target.descriptor, target.path);
+}
 
 template <class... Targets>
 long charged(Op op, FunctionRef<long()> call, Targets... targets) {

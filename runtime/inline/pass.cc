@@ -20,7 +20,7 @@ RouteKey key_of(std::span<const Passage> passages) {
   uint64_t key = 0;
   for (const Passage& passage : passages) {
     const uint64_t route = passage.route_key();
-    if (route == 0) return 0;
+    if (route == 0 || passage.sizes().least > passage.sizes().most) return 0;
     key = mix(key, route);
   }
   // The lowest bit keeps a file's reads and its writes in different places of the book.
@@ -32,7 +32,7 @@ RouteKey key_of(std::span<const Passage> passages) {
 RouteKey PassBook::renew(std::span<Passage> passages, Clock& clock, Cost* spent) {
   const RouteKey key = key_of(passages);
   if (key == 0 || is_renewing_) return key;
-  Pass& pass = passes_[key % pass_count];
+  Pass& pass = passes_[is_metadata(passages.front().request().op) ? metadata_pass : key % pass_count];
   const Bytes size = passages.front().request().size;
   const bool is_held = pass.key == key && pass.is_current();
   if (is_held && pass.calls_left > 0 && pass.bytes_left >= static_cast<int64_t>(size.count)) return key;

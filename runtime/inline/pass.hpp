@@ -71,6 +71,18 @@ class PassBook {
     for (size_t index = 1; __builtin_expect(index < pass.stack_count, 0); ++index) count(pass.stamps[index], op, moved);
   }
 
+  /// Pays for a metadata call, and counts it. False if the stacks must be asked.
+  [[gnu::always_inline]] bool spend_on_metadata(RouteKey key) {
+    Pass& pass = passes_[metadata_pass];
+    if (pass.key != key || pass.calls_left <= 0 || !pass.is_current()) return false;
+    --pass.calls_left;
+    for (const Pass::Stamp& stamp : std::span{pass.stamps}.first(pass.stack_count)) {
+      // The common lane is their first member.
+      reinterpret_cast<ChannelCounters*>(stamp.common)->metadata_calls.fetch_add(1, std::memory_order_relaxed);
+    }
+    return true;
+  }
+
   /// After a call that went through `passages` without waiting: leases for more like it. Returns its key, or 0.
   /// `spent` is set to what the pass that this replaces had covered.
   RouteKey renew(std::span<Passage> passages, Clock& clock, Cost* spent = nullptr);
@@ -80,6 +92,8 @@ class PassBook {
 
  private:
   static constexpr size_t pass_count = 8;
+  /// After the others, so that it never takes the place of a file's.
+  static constexpr size_t metadata_pass = pass_count;
 
   [[gnu::always_inline]] void count(const Pass::Stamp& stamp, Op op, uint64_t moved) const {
     if (stamp.lane->owner.load(std::memory_order_relaxed) == owner_) [[likely]] {
@@ -101,7 +115,7 @@ class PassBook {
   void issue(Pass& pass, RouteKey key, std::span<Passage> passages, Cost wanted, Clock& clock);
   Lane* claim_lane(std::span<Lane> lanes, Instant now) const;
 
-  std::array<Pass, pass_count> passes_{};
+  std::array<Pass, pass_count + 1> passes_{};
   uint64_t owner_ = 0;
   bool is_renewing_ = false;
 };

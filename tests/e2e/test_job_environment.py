@@ -33,11 +33,13 @@ def charged(box):
     return box.daemon_stats().by_channel("read_bytes")
 
 
-@pytest.mark.parametrize("submitter", ["env", "env env -i", "weir run --job etl --", "weir run --limit 1 --"])
+@pytest.mark.parametrize("submitter", ["env", "env env -i", "weir run --job etl --", "weir run --limit 1T --"])
 def test_a_job_is_not_charged_to_the_job_that_submitted_it(box, submitter):
     parent = job_environment(box, 1, SLURM_JOB_ACCOUNT="other")
     inherited = environment_seen_by(box, submitter, parent)
-    outcome = box.run(READ, env=job_environment(box, 2, inherited, SLURM_JOB_ACCOUNT="own"))
+    child = job_environment(box, 2, inherited, SLURM_JOB_ACCOUNT="own")
+    assert child["WEIR_RUNTIMES"].count("dir=") == 1
+    outcome = box.run(READ, env=child)
     assert (charged(box), outcome.stderr) == ({"jobs/2": KIB}, "")
 
 
