@@ -56,11 +56,11 @@ for _ in range(3):
 def test_a_new_limit_or_stack_acts_on_a_thread_that_has_a_pass(box, daemon):
     process = box.start(weir_run("", examiner("while True: stat('a/one'); print('done'); input()")))
     assert process.hear() == "done"
-    box.mount(COUNT_STATS, bucket(meta=1_000_000))
+    box.mount(COUNT_STATS, bucket(id="limit", meta=1_000_000))
     process.say("")
     assert process.hear() == "done"
     assert box.daemon_stats().by_channel("meta_ops") == {"stats": 100}
-    box.run(["weir", "set", box.mount_name, "token_bucket", "meta=paused"])
+    box.run(["weir", "set", box.mount_name, "limit", "meta=paused"])
     process.say("")
     assert process.outlasts(0.3)
     assert box.daemon_stats().by_channel("meta_ops") == {"stats": 100}
