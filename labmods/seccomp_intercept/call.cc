@@ -9,6 +9,7 @@
 #include "runtime/base/machine_clock.hpp"
 #include "signal_guard.hpp"
 #include "stop_requests.hpp"
+#include "stores.hpp"
 #include "upkeep.hpp"
 
 namespace weir::supervisor {
@@ -156,8 +157,11 @@ Reply serve_named(Call& call) {
   if (op == Op::open || op == Op::rename || op == Op::truncate) Task::distrust_known_files();
   std::string path =
       path_of(task, call.descriptor(shape.descriptor), shape.path != CallShape::none ? call.argument(shape.path) : 0);
-  if (shape.other_path != CallShape::none && !task.attachment().governs(path)) {
-    path = path_of(task, call.descriptor(shape.other_descriptor), call.argument(shape.other_path));
+  if (shape.path != CallShape::none && is_beneath_store(task, path)) return -ENOTCONN;
+  if (shape.other_path != CallShape::none) {
+    std::string other = path_of(task, call.descriptor(shape.other_descriptor), call.argument(shape.other_path));
+    if (is_beneath_store(task, other)) return -ENOTCONN;
+    if (!task.attachment().governs(path)) path = std::move(other);
   }
   if (call.first_unpaid_item() == 0) {
     if (const Reply reply = call.pay({path, op}, {.calls = 1})) return reply;
