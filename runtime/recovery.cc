@@ -115,7 +115,7 @@ void Runtime::Parts::recover() {
   for (const PendingStack& stack : pending) {
     note_stack_id(stack.id);
     all.push_back(stack.id);
-    if (stack.remains) listed.push_back(stack.id);
+    if (stack.remains || stack.unnamed) listed.push_back(stack.id);
   }
   names.keep_only(listed);
   queues->keep_waiting(listed);
@@ -165,11 +165,12 @@ Result<Draft::Planned> Runtime::Parts::plan_from_file(PendingStack& stack) {
 
   if (!outline.name.path.empty()) {
     WEIR_TRY(check_is_free(outline));
-    if (stack.remains && (outline.resolved_path != stack.resolved_path || !outline.holds_files)) {
+    if ((stack.remains || stack.unnamed) && (outline.resolved_path != stack.resolved_path || !outline.holds_files)) {
       // The file no longer means a store at that path.
       names.remove(stack.id);
       journal->remove_files_of(stack.id);
       stack.remains.reset();
+      stack.unnamed.reset();
     }
     stack.name = outline.name;
     stack.resolved_path = outline.resolved_path;

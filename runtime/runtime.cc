@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "runtime/base/control_lock.hpp"
+#include "runtime/base/files.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "runtime/live/upgrade.hpp"
 #include "runtime/memory/access.hpp"
@@ -117,6 +118,11 @@ const Descriptor& Runtime::news() const { return parts_->news; }
 void Runtime::pulse() { parts_->names.pulse(); }
 
 Result<Value> Runtime::upgrade(const std::string& library) {
+  const std::string bytes = WEIR_TRY([&] {
+    // The path may lead through a FUSE door.
+    const Unlocked unlocked;
+    return read_whole(library);
+  }());
   const auto is_quiet = [this] {
     parts_->end_attempts();
     return !parts_->is_upgrading && std::ranges::none_of(parts_->stacks, &LiveStack::is_changing) &&
@@ -128,7 +134,7 @@ Result<Value> Runtime::upgrade(const std::string& library) {
   parts_->forget_stopped();
   parts_->is_upgrading = true;
   const std::unique_ptr<bool, void (*)(bool*)> until_done{&parts_->is_upgrading, [](bool* flag) { *flag = false; }};
-  return weir::upgrade(stacks({.is_admin = true}), library, parts_->directory, parts_->stopping.empty());
+  return weir::upgrade(stacks({.is_admin = true}), library, bytes, parts_->directory, parts_->stopping.empty());
 }
 
 Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const {
@@ -249,7 +255,8 @@ Result<Value> Runtime::join(const Peer& peer) {
   Value stacks = describe_each(parts_->stacks, peer,
                                [&](const LiveStack& each) { return describe(each.plan().mount, each.id()); });
   for (const PendingStack& each : parts_->pending) {
-    if (each.remains && may_use(peer, each.allowed)) stacks.items.push_back(describe(each.name, each.id));
+    if ((each.remains || each.unnamed) && may_use(peer, each.allowed))
+      stacks.items.push_back(describe(each.name, each.id));
   }
   return Value::map({{"socket", abstract_name()},
                      {"token", parts_->tokens[credentials]},
@@ -287,6 +294,8 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
     for (const PendingStack& stack : parts_->pending) {
       if (name != SegmentName{stack.id, part}.text() || !stack.holds_files) continue;
       WEIR_TRY(check(stack.allowed));
+      if (stack.unnamed)
+        return (part == SegmentName::Part::state ? stack.unnamed->state : stack.unnamed->shape).reopen(false);
       return WEIR_TRY(Segment::open(parts_->directory / name)).reopen(false);
     }
   }

@@ -17,6 +17,7 @@
 #include "runtime/queued/queue_table.hpp"
 #include "runtime/runtime.hpp"
 #include "runtime/stack/neighbourhood.hpp"
+#include "runtime/stack/placeholder.hpp"
 #include "runtime/ungoverned.hpp"
 
 namespace weir {
@@ -39,7 +40,7 @@ struct PendingStack {
   };
 
   /// A store whose path no client could tell from the directory beneath.
-  [[nodiscard]] bool is_exposed() const { return holds_files && !remains; }
+  [[nodiscard]] bool is_exposed() const { return holds_files && !remains && !unnamed; }
 
   StackId id{};
   uint32_t layer = 0;
@@ -59,6 +60,8 @@ struct PendingStack {
   bool has_run = false;
   /// Of the segments that clients see meanwhile.
   std::optional<MountedStack::Remains> remains{};
+  /// In their place, while there is no room for them.
+  std::optional<Placeholder> unnamed{};
   /// A FUSE mount that fails every call.
   std::unique_ptr<VfsDoor> guard{};
   /// Empty until it has failed.

@@ -132,11 +132,16 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
 }
 
 Result<> Runtime::Parts::keep_clients_out(PendingStack& stack) {
-  if (!stack.is_exposed()) return {};
-  WEIR_TRY(MountedStack::write_placeholder(directory, stack.id, stack.resolved_path, stack.allowed));
-  stack.remains = {stack.id, stack.layer, {}, {}, true};
+  if (!stack.holds_files || stack.remains) return {};
+  Result<> published = Placeholder::publish(directory, stack.id, stack.resolved_path, stack.allowed);
+  if (published) {
+    stack.remains = {stack.id, stack.layer, {}, {}, true};
+    stack.unnamed.reset();
+  } else if (!stack.unnamed) {
+    stack.unnamed = WEIR_TRY(Placeholder::unnamed(stack.id, stack.resolved_path));
+  }
   names.add(stack.id);
-  return {};
+  return published;
 }
 
 void Runtime::Parts::try_again(PendingStack& stack) {

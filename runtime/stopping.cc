@@ -4,6 +4,7 @@
 #include "runtime/base/control_lock.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "runtime/live/upgrade.hpp"
+#include "runtime/memory/futex.hpp"
 #include "runtime/runtime_parts.hpp"
 
 namespace weir {
@@ -14,6 +15,16 @@ constexpr Duration stop_patience = 8s;
 constexpr Duration forced_stop_patience = 4s;
 /// However much progress it makes. A service manager waits for 90 s.
 constexpr Duration longest_stop = 80s;
+
+/// As MountedStack::release_clients, for a stack that is not running.
+void release_clients(const std::filesystem::path& directory, StackId id) {
+  const Result<Segment> state = Segment::open(directory / SegmentName{id, SegmentName::Part::state}.text());
+  if (!state || state->size() < sizeof(StateHeader)) return;
+  auto& header = state->as<StateHeader>();
+  header.epoch = 0;
+  ++header.generation;
+  futex_wake(header.generation);
+}
 
 }  // namespace
 
@@ -66,7 +77,10 @@ void Runtime::Parts::drop_pending(StackId id) {
   }
   if (journal) journal->remove(id);
   if (!stack->file.empty()) record();
-  if (!is_stopping) names.remove(id);
+  if (!is_stopping) {
+    names.remove(id);
+    release_clients(directory, id);
+  }
   queues->abandon_waiting(id);
   const auto stop = [this, stack] {
     stack->attempt.reset();

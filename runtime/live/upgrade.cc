@@ -85,9 +85,8 @@ void retire(std::shared_ptr<Library> library, const std::vector<LiveStack*>& sta
 
 }  // namespace
 
-Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& library, const fs::path& directory,
-                      bool may_unload) {
-  const std::string bytes = WEIR_TRY(read_whole(library));
+Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& library, const std::string& bytes,
+                      const fs::path& directory, bool may_unload) {
   const std::shared_ptr<Library> build = WEIR_TRY(Library::load(bytes, library));
   const std::string name = build->type().hooks.name;
   for (const ModuleType* linked : module_types()) {

@@ -1,6 +1,7 @@
 #include "runtime/memory/segment.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 
 #include <bit>
@@ -62,6 +63,17 @@ Result<Segment> Segment::create(const std::filesystem::path& path, size_t size) 
   parts->file = Descriptor{::open(parts->draft().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (!parts->file) return system_failure("cannot create " + in_quotes(path.string()));
   // Whatever the umask is.
+  ::fchmod(parts->file.get(), 0600);
+  Segment segment{std::move(parts)};
+  WEIR_TRY(segment.grow(size));
+  return segment;
+}
+
+Result<Segment> Segment::create_unnamed(size_t size) {
+  auto parts = std::make_unique<Parts>("", true);
+  parts->file = Descriptor{::memfd_create("weir", MFD_CLOEXEC)};
+  if (!parts->file) return system_failure("cannot make shared memory");
+  // Or whoever is given it to read could open it again through /proc, to write.
   ::fchmod(parts->file.get(), 0600);
   Segment segment{std::move(parts)};
   WEIR_TRY(segment.grow(size));

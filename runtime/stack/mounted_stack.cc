@@ -1,7 +1,6 @@
 #include "runtime/stack/mounted_stack.hpp"
 
 #include <malloc.h>
-#include <sys/stat.h>
 
 #include <cstring>
 #include <set>
@@ -23,13 +22,6 @@ constexpr size_t many_channels = 2000;
 /// Turns are far shorter than the first. After the second, a module has hung.
 constexpr Duration short_turn = 2ms;
 constexpr Duration longest_turn = 5s;
-
-Result<Segment> create_state(const std::filesystem::path& directory, StackId id, size_t size) {
-  Segment state = WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), size));
-  state.as<StateHeader>().header = {};
-  state.as<StateHeader>().generation = 1;
-  return state;
-}
 
 /// For a channel that is going, so that the stack's totals never go backwards.
 void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
@@ -81,37 +73,15 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
   // All at once, so that an error gives the whole size that is needed.
   Placement needed;
   needed.fit(plan);
-  Segment state = WEIR_TRY(create_state(directory, id, needed.state_size()));
+  Segment state =
+      WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), needed.state_size()));
+  state.as<StateHeader>().header = {};
+  state.as<StateHeader>().generation = 1;
   WEIR_TRY(state.publish());
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, neighbourhood}};
   stack->owns_files_ = true;
   WEIR_TRY(stack->start(std::move(plan), crew, options));
   return stack;
-}
-
-Result<> MountedStack::write_placeholder(const std::filesystem::path& directory, StackId id, const std::string& path,
-                                         const Allowed& allowed) {
-  Plan plan;
-  plan.resolved_path = path;
-  plan.execution = Execution::queued;
-  plan.holds_files = true;
-  const Placement placement;
-  const std::vector<std::byte> bytes = WEIR_TRY(placement.shape_of(plan));
-  Segment state = WEIR_TRY(create_state(directory, id, placement.state_size()));
-  Segment shape = WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::shape}.text(), bytes.size()));
-  std::memcpy(shape.data(), bytes.data(), bytes.size());
-  shape.as<Shape>().id = id;
-  shape.as<Shape>().state_size = static_cast<uint32_t>(state.mapped_size());
-  state.as<StateHeader>().epoch = shape.as<Shape>().epoch = 1;
-  // A client knows a store's descriptors by this directory.
-  constexpr mode_t read_only = 0555;
-  if (const auto tethers = directory / tethers_name; ::mkdir(tethers.c_str(), read_only) == 0) {
-    ::chmod(tethers.c_str(), read_only);
-  }
-  share_segment(state, allowed, false);
-  share_segment(shape, allowed, false);
-  WEIR_TRY(state.publish());
-  return shape.publish();
 }
 
 bool MountedStack::has_sound_state(const std::filesystem::path& directory, const Remains& remains) {

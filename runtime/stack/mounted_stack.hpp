@@ -48,12 +48,9 @@ class MountedStack {
     uint32_t layer;
     Placement placement;
     ChannelIds channels;
-    /// The segments are those of `write_placeholder`.
+    /// The segments are those of a Placeholder.
     bool is_placeholder = false;
   };
-  /// Makes the segments of a store that has no modules yet, so that clients keep out of the directory beneath it.
-  static Result<> write_placeholder(const std::filesystem::path& directory, StackId id, const std::string& path,
-                                    const Allowed& allowed);
   [[nodiscard]] static bool has_sound_state(const std::filesystem::path& directory, const Remains& remains);
   /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
   /// A failure leaves the files, for another try.

@@ -10,7 +10,7 @@ from harness.control import Control
 from harness.controller import Place, policy_file
 from harness.health import WatchedDaemon, await_state, states
 from harness.modules import bucket
-from harness.stores import KEYS, on_image, write_stack
+from harness.stores import KEYS, fuse_obstacle, key_stack, on_image, unmount_lazily, write_stack
 from harness.timing import AT_ONCE, wait_until
 
 NEVER = "1h"
@@ -90,6 +90,42 @@ def test_a_start_that_waits_for_a_device_is_listed_and_can_be_cancelled(box, end
     assert daemon.terminate() == 0
     mounting.finish(status=1)
     assert [path.name for path in box.weir_dir.iterdir()] == ["namespace"]
+
+
+@pytest.fixture
+def file_server(box):
+    """Serves the folder `served` through FUSE. Stopping it makes an image there hang, as on a dead NFS server."""
+    if obstacle := fuse_obstacle():
+        pytest.skip(obstacle)
+    for name in "source", "served":
+        (box.root / name).mkdir()
+    server = box.start(["bindfs", "-f", "--no-allow-other", box.root / "source", box.root / "served"])
+    wait_until((box.root / "served").is_mount, "it serves")
+    yield server
+    server.kill_group()
+    unmount_lazily(box.root / "served")
+
+
+def test_a_device_that_hangs_holds_up_no_other_stack_and_no_command(box, daemon, file_server):
+    def stack_on(image):
+        disk = {"type": "disk", "device": str(box.root / "served" / image), "size": "32MiB"}
+        return write_stack(box, image, f"kv::/{image}", [{"type": "labkvs"}, disk])
+
+    box.run(["weir", "mount", stack_on("old")])
+    file_server.send_signal(signal.SIGSTOP)
+    putting = start_put(box, "kv::/old")
+    mounting = box.start(["weir", "mount", stack_on("new")])
+    await_state(box, "kv::/new", "starting")
+    unmounting = [box.start(f"weir unmount --force kv::/{name}") for name in ("old", "new")]
+    box.run(["weir", "mount", key_stack(box)])
+    box.run(f"weir kv put {KEYS} colour", stdin="blue")
+    box.run("weir stats")
+    assert all("still waits for its device" in each.finish().stderr for each in unmounting)
+    assert states(box) == {KEYS: "running", "kv::/old": "stopping", "kv::/new": "stopping"}
+    assert "cancelled" in mounting.finish(status=1).stderr
+    putting.finish(status=1)
+    file_server.send_signal(signal.SIGCONT)
+    wait_until(lambda: states(box) == {KEYS: "running"}, "both have stopped")
 
 
 def test_a_change_that_drains_holds_up_only_the_next_change_of_its_stack(box, daemon):

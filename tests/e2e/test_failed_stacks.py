@@ -73,6 +73,7 @@ def assert_fails_visibly(box, daemon, cause):
     wait_until(lambda: cause in daemon.log(), "the log has the cause")
     assert daemon.is_failed_in_metrics(box.mount_name)
     assert in_store(box, "echo new > STORE/new && sync STORE/new", status=None).status != 0
+    in_store(box, "touch STORE/new", status=1, options="--intercept seccomp")
     assert list(box.work.iterdir()) == []
 
 
@@ -187,7 +188,7 @@ def test_a_failed_store_fails_through_fuse_too(box, store):
         assert "not connected" in box.run(["touch", point / "new"], status=1).stderr
         bring_disk_back(box)
         await_state(box, f"fs::{point}", "running")
-        assert box.run(["cat", point / "old"]).stdout == "precious\n"
+        assert box.run(weir_run("--intercept seccomp", ["cat", point / "old"])).stdout == "precious\n"
     finally:
         daemon.terminate()
     assert list(point.iterdir()) == []

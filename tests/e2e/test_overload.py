@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import socket
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -28,6 +29,23 @@ STAT_IN_THREADS = """
     for thread in threads:
         thread.join()
     print(len(done))
+"""
+
+FLUSH_IN_THREADS = """
+    import ctypes, resource, sys, threading
+    weir, stack = ctypes.CDLL(sys.argv[1]), ctypes.c_void_p()
+    assert weir.weir_open(None, b"blk::/disk", ctypes.byref(stack)) == 0
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    results, start = [], threading.Barrier(300)
+    def flush():
+        start.wait()
+        results.append(weir.weir_flush(stack))
+    threads = [threading.Thread(target=flush) for _ in range(300)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    print(results.count(0))
 """
 
 STAT_IN_PROCESSES = """
@@ -69,9 +87,19 @@ def test_threads_beyond_the_last_queue_wait_their_turn(box, options, threads, qu
     box.run(f"weir set fs::{store} limit meta=paused")
     program = box.start([*weir_run("", python(STAT_IN_THREADS)), store, threads])
     assert program.hear() == "started"
-    wait_until(lambda: queue_count(box) == queues, "every queue is in use")
+    while (count := queue_count(box)) < queues:
+        time.sleep(0.2)
+        wait_until(lambda earlier=count: queue_count(box) > earlier, "every queue is in use")
     box.run(f"weir set fs::{store} limit meta=unlimited")
     assert program.finish().stdout == f"{threads}\n"
+
+
+def test_threads_of_libweir_beyond_the_last_queue_wait_their_turn(box):
+    box.start_daemon("weir daemon --max-queues 4")
+    modules = [{"type": "fault", "delay": "5ms"}, {"type": "ram", "size": "1MiB"}]
+    box.run(["weir", "mount", write_stack(box, "disk", "blk::/disk", modules)])
+    (library,) = box.prefix.glob("lib*/**/libweir.so")
+    assert box.run([*python(FLUSH_IN_THREADS), library]).stdout == "300\n"
 
 
 def test_processes_beyond_the_last_place_wait_for_a_store(box):
