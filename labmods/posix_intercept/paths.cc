@@ -19,8 +19,19 @@ constexpr unsigned trust_bits = 6;
 constexpr int most_links = 40;
 
 /// Hashes of directories that are no links, each mixed with the period of time in which that was seen.
-constinit std::array<std::atomic<uint64_t>, 1024> known_directories{};
+/// Each hash has two places, so that two directories which are used in turn do not evict each other.
+constinit std::array<std::array<std::atomic<uint64_t>, 2>, 512> known_directories{};
 constinit std::atomic<uint64_t> distrust_count{0};
+
+bool is_known_directory(uint64_t hash) {
+  const auto& [newer, older] = known_directories[hash % known_directories.size()];
+  return newer.load(std::memory_order_relaxed) == hash || older.load(std::memory_order_relaxed) == hash;
+}
+
+void note_directory(uint64_t hash) {
+  auto& [newer, older] = known_directories[hash % known_directories.size()];
+  older.store(newer.exchange(hash, std::memory_order_relaxed), std::memory_order_relaxed);
+}
 
 /// Does what realpath does, but goes on by the names alone from a component that is missing.
 class Resolver {
@@ -34,11 +45,26 @@ class Resolver {
     }
     if (resolved_.size() == 1) resolved_.resize(0);
     hash_ = resolved_.size() == 0 ? period() : mix(period(), resolved_.view());
+
+    // Most paths are a plain name in a directory that needed no resolving a moment ago. Hashing it whole is quicker.
+    const std::string_view last_name = guest::base_name(path);
+    const bool has_plain_name = follow_ == Follow::directories && !std::string_view{".."}.starts_with(last_name);
+    const uint64_t whole_hash = mix(~hash_, std::string_view{path.data(), path.size() - last_name.size()});
+    const std::string_view separator = path.starts_with('/') ? "" : "/";
+    if (has_plain_name && is_known_directory(whole_hash)) {
+      resolved_ << separator << path;
+      return false;
+    }
+    const size_t plain_size = resolved_.size() + separator.size() + path.size();
     for (rest_ = path; !rest_.empty();) {
       const size_t length = std::min(rest_.find('/'), rest_.size());
       const std::string_view name{rest_.data(), length};
       rest_ = guest::tail_of(rest_, length + 1);
       step(name);
+    }
+    // With no link on the way, each `.`, `..` or doubled slash makes it shorter.
+    if (has_plain_name && looks_for_links_ && link_count_ == 0 && resolved_.size() == plain_size) {
+      note_directory(whole_hash);
     }
     if (resolved_.size() == 0) resolved_ << '/';
     return link_count_ > 0;
@@ -64,14 +90,13 @@ class Resolver {
     const bool is_last = rest_.empty();
     if (!looks_for_links_ || (is_last && follow_ == Follow::directories)) return;
 
-    std::atomic<uint64_t>& known = known_directories[hash_ % known_directories.size()];
-    if (!is_last && follow_ != Follow::all_afresh && known.load(std::memory_order_relaxed) == hash_) return;
+    if (!is_last && follow_ != Follow::all_afresh && is_known_directory(hash_)) return;
     // The links in /proc are not paths, and a store follows its own.
     looks_for_links_ =
         resolved_.view() != "/proc" && link_count_ < most_links && store::mount_of(resolved_.view()).empty();
     if (!looks_for_links_) return;
     const long error = follow_link(parent_size);
-    if (error == -EINVAL && !is_last) known.store(hash_, std::memory_order_relaxed);
+    if (error == -EINVAL && !is_last) note_directory(hash_);
     looks_for_links_ = error == 0 || error == -EINVAL;
   }
 
