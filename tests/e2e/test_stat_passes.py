@@ -16,7 +16,10 @@ def _files(box):
 
 
 def examiner(body):
-    return python("import os\ndef stat(*paths, **at):\n  for _ in range(100):\n    for path in paths: os.stat(path, **at)\n" + body)
+    return python(
+        "import os\ndef stat(*paths, **at):\n  for _ in range(100):\n    for path in paths: os.stat(path, **at)\n"
+        + body
+    )
 
 
 def stats_counted(box, body, modules=(COUNT_STATS,), options=""):
