@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "client/guest/fixed_text.hpp"
+#include "runtime/base/start_up.hpp"
 #include "runtime/base/system_call.hpp"
 
 namespace weir::guest {
@@ -55,7 +56,7 @@ enum class OptionalCall : uint8_t {
 };
 
 /// A bit for each OptionalCall that is known not to kill this process. The call may still fail.
-inline constinit std::atomic<uint32_t> safe_calls{0};
+extern constinit std::atomic<uint32_t> safe_calls;
 
 inline bool may_call(OptionalCall call) {
   return (safe_calls.load(std::memory_order_relaxed) >> static_cast<unsigned>(call) & 1U) != 0;

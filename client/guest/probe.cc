@@ -6,6 +6,9 @@
 #include <csignal>
 
 namespace weir::guest {
+
+WEIR_USED_AT_START constinit std::atomic<uint32_t> safe_calls{0};
+
 namespace {
 
 constexpr unsigned optional_call_count = static_cast<unsigned>(OptionalCall::timer_create) + 1;

@@ -16,7 +16,7 @@ namespace {
 constexpr uint64_t only_if_regular = 1ULL << 32U;
 constexpr int wrong_file_type = 134;
 
-constinit std::atomic<bool> may_use_openat2{false};
+WEIR_USED_AT_START constinit std::atomic<bool> may_use_openat2{false};
 constinit std::atomic<bool> may_ask_for_regular{true};
 
 /// Makes the call if some stack governs it, or in any case if `is_last_resort`.

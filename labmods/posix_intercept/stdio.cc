@@ -20,7 +20,7 @@ struct JumpTable {
 
 constexpr uintptr_t page_size = 4096;
 
-constinit Slots original{};
+WEIR_USED_AT_START constinit Slots original{};
 
 ssize_t read_stream(FILE* stream, void* buffer, ssize_t size) {
   return transfer<Op::read>(

@@ -18,7 +18,7 @@ struct Entry {
 };
 
 constinit std::array<Entry, 1024> entries;
-constinit std::atomic<bool> has_entries{false};
+WEIR_USED_AT_START constinit std::atomic<bool> has_entries{false};
 
 template <class Use>
 void with_entry(int descriptor, Use use) {

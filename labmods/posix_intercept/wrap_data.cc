@@ -11,7 +11,7 @@ namespace weir::intercept {
 namespace {
 
 /// Whether no library after this one wraps these four calls.
-constinit bool may_call_kernel = false;
+WEIR_USED_AT_START constinit bool may_call_kernel = false;
 
 /// The call that `Next` stands for, with its buffer and offset moved on by `done`.
 template <class Next, bool is_positional>

@@ -3,6 +3,8 @@
 #include <array>
 #include <atomic>
 
+#include "runtime/base/start_up.hpp"
+
 namespace weir {
 namespace {
 
@@ -15,7 +17,7 @@ struct Redirection {
 };
 
 constinit std::array<Redirection, 1024> redirections{};
-constinit std::atomic<size_t> redirection_count{0};
+WEIR_USED_AT_START constinit std::atomic<size_t> redirection_count{0};
 
 Elf64_Addr original_value(const Elf64_Sym& symbol) {
   const Elf64_Addr value = __atomic_load_n(&symbol.st_value, __ATOMIC_ACQUIRE);

@@ -1,5 +1,6 @@
 #include "runtime/base/symbols.hpp"
 
+#include "runtime/base/start_up.hpp"
 #include "runtime/base/symbol_table.hpp"
 
 namespace weir {
@@ -8,7 +9,7 @@ namespace {
 bool is_libc(const link_map& library) { return SymbolTable{library}.find("gnu_get_libc_version") != nullptr; }
 
 const link_map& libc() {
-  static const link_map* known = nullptr;
+  WEIR_USED_AT_START static const link_map* known = nullptr;
   const link_map* library = __atomic_load_n(&known, __ATOMIC_RELAXED);
   if (library != nullptr) return *library;
   for (library = _r_debug.r_map->l_next; !is_libc(*library);) library = library->l_next;

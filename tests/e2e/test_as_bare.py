@@ -1,4 +1,4 @@
-"""A governed program behaves as it does bare: with an older C library, with bad arguments, and towards a file server."""
+"""A governed program behaves as it does bare: with an older glibc, with bad arguments, and towards a file server."""
 
 import errno
 import re

@@ -19,7 +19,8 @@ def _stack(box, daemon):
 def job_environment(box, job, submitted_with=None, options="", **variables):
     environment = (submitted_with or {}) | {"SLURM_JOB_ID": str(job)} | variables
     lines = box.run(arguments([box.prefix / "share/weir/slurm-task-prolog"], options), env=environment).stdout
-    assert lines and all(line.startswith("export ") for line in lines.splitlines()), lines
+    assert lines
+    assert all(line.startswith("export ") for line in lines.splitlines()), lines
     return environment | dict(line.removeprefix("export ").split("=", 1) for line in lines.splitlines())
 
 

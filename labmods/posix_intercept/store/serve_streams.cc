@@ -14,7 +14,7 @@ namespace {
 constexpr const char* stand_in = "/dev/null";
 constexpr off64_t unknown_offset = -1;
 
-constinit StreamSlots libcs{};
+WEIR_USED_AT_START constinit StreamSlots libcs{};
 
 struct Mode {
   explicit Mode(std::string_view text) {

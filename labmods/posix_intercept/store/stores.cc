@@ -22,8 +22,8 @@ constexpr uint64_t tag_mask = 0x3fff;
 constexpr unsigned device_major = 240;
 
 constinit std::array<Store, max_stacks> table{};
-constinit size_t count = 0;
-constinit std::atomic<bool> is_decided{false};
+WEIR_USED_AT_START constinit size_t count = 0;
+WEIR_USED_AT_START constinit std::atomic<bool> is_decided{false};
 constinit std::atomic<uint32_t> mask{0};
 
 void add(guest::MappedStack& stack) {
