@@ -1,11 +1,12 @@
 """Once a handler for SIGINT, SIGTERM or SIGQUIT has run, the waiting call goes ahead: whole, counted and unpaid."""
 
 import signal
+from pathlib import Path
 
 import pytest
 
-from harness.bypass import require_filter
-from harness.commands import python, read_file, weir_run
+from harness.bypass import require, require_filter
+from harness.commands import NOBODY, as_user, python, read_file, weir_run
 from harness.modules import bucket, classifier, rule
 from harness.stores import file_stack, mount_point
 from harness.timing import AT_ONCE, wait_until
@@ -14,6 +15,7 @@ from harness.units import KIB, MIB
 SIZE = 6 * MIB
 RATE = "32K"
 """The call would take three minutes."""
+IO_SETUP, IO_SUBMIT = 206, 209
 PROGRAMS = {"interposer": "stoppable", "supervisor": "stoppable-static"}
 MOVED = {"read": (SIZE, 0), "read_in_thread": (SIZE, 0), "write": (0, SIZE), "copy": (SIZE, SIZE)}
 
@@ -117,8 +119,8 @@ def test_a_call_that_waits_for_a_place_or_for_a_stopped_daemon_goes_ahead(box):
     assert stop(second) == "1000\n"
 
 
-def test_a_write_to_a_limited_store_goes_ahead(box, daemon):
-    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs")])
+def store_writer(box):
+    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs", allow="all")])
     writer = python(f"""
         import os, signal
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -126,7 +128,52 @@ def test_a_write_to_a_limited_store_goes_ahead(box, daemon):
         print("ready")
         print(os.write(file, bytes({SIZE})), os.fstat(file).st_size)
     """)
-    assert stop(start_waiting(box, weir_run("", writer))) == f"{SIZE} {SIZE}\n"
+    return weir_run("", writer)
+
+
+def test_a_write_to_a_limited_store_goes_ahead(box, daemon):
+    assert stop(start_waiting(box, store_writer(box))) == f"{SIZE} {SIZE}\n"
+
+
+def test_a_store_still_enforces_its_limit_on_another_user(box, daemon):
+    process = start_waiting(box, as_user(NOBODY, store_writer(box)))
+    process.send_signal(signal.SIGINT)
+    assert process.outlasts(0.5)
+    assert box.daemon_stats().moved == (0, 0)
+
+
+def test_all_the_requests_of_one_submission_go_ahead(box, daemon):
+    require(box, "libaio")
+    box.mount(bucket(rate=RATE))
+    submitter = python(f"""
+        import ctypes, os, signal, struct
+        signal.signal(signal.SIGINT, lambda *_: None)
+        syscall, context, room = ctypes.CDLL(None).syscall, ctypes.c_long(), ctypes.create_string_buffer({MIB})
+        read = struct.pack("16xHhIQQ24x", 0, 0, os.open("data", os.O_RDONLY), ctypes.addressof(room), {MIB})
+        syscall({IO_SETUP}, 8, ctypes.byref(context))
+        print("ready")
+        print(syscall({IO_SUBMIT}, context, ctypes.c_long(6), (ctypes.c_char_p * 6)(*[read] * 6)))
+    """)
+    assert stop(start_waiting(box, weir_run("", submitter))) == "6\n"
+    assert box.daemon_stats().moved == (6 * MIB, 0)
+
+
+def test_a_process_that_pace_has_paused_can_be_stopped(box):
+    require(box, "ungoverned bytes and --pace")
+    writer = python("""
+        import mmap, os, time
+        print(os.getpid())
+        with open("mapped", "w+") as file:
+            file.truncate(8 << 20)
+            mapping = mmap.mmap(file.fileno(), 0)
+        mapping.write(bytes(8 << 20))
+        time.sleep(600)
+    """)
+    process = box.start(weir_run(f"--limit {RATE} --pace", writer))
+    status = Path(f"/proc/{process.hear()}/status")
+    wait_until(lambda: "State:\tT" in status.read_text(), "it is paused")
+    process.terminate()
+    assert process.wait(AT_ONCE) == -signal.SIGTERM
 
 
 @pytest.mark.parametrize("execution", ["inline", "queued"])

@@ -31,6 +31,7 @@ class Simulation final : public Clock {
       }
       bytes += moved.value_or(size);
       ++calls;
+      is_told_to_stop = false;
     }
 
     void rest(Duration time) { pause_until(now() + time, nullptr, 0); }
@@ -42,6 +43,8 @@ class Simulation final : public Clock {
     Duration oversleep{};
     /// As by SIGSTOP, or SIGKILL.
     bool is_stopped = false;
+    /// As after its handler for SIGINT has run, until its present call ends.
+    bool is_told_to_stop = false;
 
    private:
     friend Simulation;
@@ -61,6 +64,8 @@ class Simulation final : public Clock {
     void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override {
       pause_until(time + oversleep, &word, seen);
     }
+
+    bool is_hurried() override { return is_told_to_stop; }
 
     void pause_until(Instant time, const std::atomic<uint32_t>* word, uint32_t seen) {
       wakes_at_ = time;
