@@ -46,8 +46,8 @@ def test_a_path_and_a_rule_survive_a_restart_and_a_stack_file(box):
     daemon = WatchedDaemon(box)
     (box.work / LATIN).mkdir()
     name = f"fs::{box.work}/{LATIN}"
-    stack = {"mount": name, "modules": [classifier({"match": {"job": LATIN}, "channel": "it"}), {"type": "passthrough"}]}
-    Control(box).call("mount", stack=stack)
+    modules = [classifier({"match": {"job": LATIN}, "channel": "it"}), {"type": "passthrough"}]
+    Control(box).call("mount", stack={"mount": name, "modules": modules})
     daemon.kill()
     daemon.start()
     assert list(states(box)) == [f"fs::{box.work}/caf\uefe9"]

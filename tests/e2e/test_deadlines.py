@@ -129,7 +129,7 @@ def test_a_device_that_hangs_holds_up_no_other_stack_and_no_command(box, daemon,
 
 
 def test_a_change_that_drains_holds_up_only_the_next_change_of_its_stack(box, daemon):
-    modules = [{"type": "noop"}, {"type": "fault", "delay": NEVER}, {"type": "labkvs"}, {"type": "ram", "size": "16MiB"}]
+    modules = [{"type": "noop"}, {"type": "fault", "delay": NEVER}, {"type": "labkvs"}, {"type": "ram", "size": "8MiB"}]
     box.run(["weir", "mount", write_stack(box, "slow", KEYS, modules)])
     box.mount(bucket(id="limit"))
     putting = start_put(box, KEYS)
@@ -186,7 +186,7 @@ def test_every_command_gives_up_on_a_stopped_daemon_or_controller(box):
     controller = place.start_controller(policy_file(box, capacity="1G")).process
     for server in daemon, controller:
         server.send_signal(signal.SIGSTOP)
-    commands = ["status", "reload", "ls", "stats", "top", "env", "run -- true", f"kv get {KEYS} colour", "mount tenants"]
+    commands = ["status", "reload", "ls", "stats", "top", "env", "run -- true", f"kv get {KEYS} key", "mount tenants"]
     for waiting in [box.start(f"weir {command}", env={"WEIR_TIMEOUT": "2s"}) for command in commands]:
         outcome = waiting.finish(status=None)
         assert outcome.status != 0

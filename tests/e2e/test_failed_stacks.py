@@ -1,4 +1,4 @@
-"""A stack that should be there and is not, and a store whose device fails: no data goes elsewhere, and all can see it."""
+"""A stack that should be there and is not, and a store whose device fails: no data goes elsewhere in silence."""
 
 import json
 import shutil

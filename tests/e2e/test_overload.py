@@ -13,6 +13,7 @@ import pytest
 from harness.commands import python, weir_run
 from harness.control import Control
 from harness.controller import Place, policy_file
+from harness.modules import bucket
 from harness.stores import write_stack
 from harness.timing import AT_ONCE, wait_until
 from harness.units import MIB
@@ -60,7 +61,7 @@ STAT_IN_PROCESSES = """
 
 
 def mount_store(box):
-    modules = [{"id": "limit", "type": "token_bucket"}, {"type": "labfs"}, {"type": "labkvs"}, {"type": "ram", "size": "16MiB"}]
+    modules = [bucket(id="limit"), {"type": "labfs"}, {"type": "labkvs"}, {"type": "ram", "size": "16MiB"}]
     box.run(["weir", "mount", write_stack(box, "store", f"fs::{box.root}/lab", modules)])
     return box.root / "lab"
 
