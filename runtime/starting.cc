@@ -15,7 +15,7 @@ constexpr Duration pulse_interval = 200ms;
 /// Most stacks start within this, and are then running when the first call is answered.
 constexpr Duration usual_start = 1s;
 
-class FailingEntrance final : public Entrance {
+class FailingEntrance final : public DoorEntrance {
  public:
   void send(const Request& request, Reply reply, void* argument) override {
     Request ended = request;

@@ -24,7 +24,7 @@ constexpr mode_t privileges = S_ISUID | S_ISGID;
 
 class BackingDoor final : public Door {
  public:
-  BackingDoor(const Wish& wish, std::unique_ptr<Entrance> entrance, Descriptor backing)
+  BackingDoor(const Wish& wish, std::unique_ptr<DoorEntrance> entrance, Descriptor backing)
       : Door{wish, std::move(entrance)}, nodes{std::move(backing)} {}
   ~BackingDoor() override { unmount(); }
   using Door::mount;
@@ -479,7 +479,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
 
 }  // namespace
 
-Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance) {
+Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
   Descriptor backing{::open(wish.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
   if (!backing) return system_failure("cannot open the backing directory " + in_quotes(wish.backing));
   if (wish.path.starts_with(wish.backing + '/')) return fail("the mount point lies within its backing directory");

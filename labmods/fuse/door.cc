@@ -10,8 +10,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
-#include <sstream>
 #include <weir/text.hpp>
 
 #include "runtime/queued/threads.hpp"
@@ -31,6 +29,7 @@ constexpr Duration visitor_lifetime = 100ms;
 constexpr size_t most_visitors = 1024;
 
 thread_local std::string latest_complaint;
+thread_local std::shared_ptr<const Visitor> current;
 
 void keep_complaint(fuse_log_level /*level*/, const char* format, va_list arguments) {
   std::array<char, 256> text{};
@@ -50,29 +49,22 @@ void remove_dead_mount(const std::string& path) {
   }
 }
 
-void read_process(pid_t pid, Visitor& visitor) {
-  const std::string directory = "/proc/" + std::to_string(pid);
-  std::ifstream status{directory + "/status"};
-  for (std::string line; std::getline(status, line);) {
-    std::istringstream words{line.substr(line.find(':') + 1)};
-    if (line.starts_with("Tgid:")) words >> visitor.caller.pid;
-    if (!line.starts_with("Groups:")) continue;
-    for (uint32_t group = 0; words >> group;) visitor.groups.push_back(group);
-    break;
-  }
-  std::error_code unknown;
-  visitor.program = std::filesystem::read_symlink(directory + "/exe", unknown).filename();
-  visitor.caller.other_groups = visitor.groups;
-  visitor.caller.program = visitor.caller.resolved_program = visitor.program;
-}
-
 [[gnu::constructor]] void offer_door() {
-  VfsDoor::opener = [](const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance) {
+  VfsDoor::opener = [](const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
     return (wish.backing.empty() ? serve_store : serve_backing)(wish, std::move(entrance));
   };
 }
 
 }  // namespace
+
+Door::Door(const Wish& wish, std::unique_ptr<DoorEntrance> entrance)
+    : mount_point{wish.path}, stack{std::move(entrance)} {
+  stack->caller_state = [](const Caller& caller) {
+    // Not a request in the daemon's own name, nor one for a mapping's pages.
+    const bool has_thread = current && &caller == &current->caller && current->thread > 0;
+    return has_thread ? state_of(current->thread) : CallerState::waiting;
+  };
+}
 
 Door::Buffer::~Buffer() { std::free(mem); }
 
@@ -84,7 +76,6 @@ void Door::Buffer::give_back_pages() {
 }
 
 const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
-  thread_local std::shared_ptr<const Visitor> current;
   const Instant now = std::chrono::steady_clock::now();
   {
     const std::lock_guard lock{mutex_};
@@ -98,7 +89,8 @@ const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
   const auto found = std::make_shared<Visitor>();
   found->caller = {user, group, static_cast<uint32_t>(pid)};
   found->seen_at = now;
-  if (pid > 0) read_process(pid, *found);
+  found->thread = pid;
+  if (pid > 0) identify(*found);
   found->is_allowed = stack->allows(found->caller);
   const std::lock_guard lock{mutex_};
   current = visitors_[pid] = found;

@@ -7,22 +7,11 @@
 #include <mutex>
 #include <thread>
 
+#include "callers.hpp"
 #include "replies.hpp"
 #include "runtime/stack/neighbourhood.hpp"
 
 namespace weir::fuse_door {
-
-/// Who made a call, as far as /proc tells.
-struct Visitor {
-  Visitor() = default;
-  Visitor(const Visitor&) = delete;
-
-  Caller caller;
-  bool is_allowed = false;
-  std::vector<uint32_t> groups;
-  std::string program;
-  Instant seen_at{};
-};
 
 class Door : public VfsDoor {
  public:
@@ -36,11 +25,11 @@ class Door : public VfsDoor {
   void end_lock_wait();
 
   const std::string mount_point;
-  const std::unique_ptr<Entrance> stack;
+  const std::unique_ptr<DoorEntrance> stack;
   std::atomic<size_t> open_count = 0;
 
  protected:
-  Door(const Wish& wish, std::unique_ptr<Entrance> entrance) : mount_point{wish.path}, stack{std::move(entrance)} {}
+  Door(const Wish& wish, std::unique_ptr<DoorEntrance> entrance);
 
   Result<> mount(const Wish& wish, const char* more_options, const fuse_lowlevel_ops& operations);
   /// Before what the threads use is destroyed.
@@ -78,7 +67,7 @@ class Door : public VfsDoor {
   std::map<pid_t, std::shared_ptr<const Visitor>> visitors_;
 };
 
-Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance);
-Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance);
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance);
+Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance);
 
 }  // namespace weir::fuse_door

@@ -21,7 +21,7 @@ struct Listing {
 
 class StoreDoor final : public Door {
  public:
-  StoreDoor(const Wish& wish, std::unique_ptr<Entrance> entrance) : Door{wish, std::move(entrance)} {}
+  StoreDoor(const Wish& wish, std::unique_ptr<DoorEntrance> entrance) : Door{wish, std::move(entrance)} {}
   ~StoreDoor() override { unmount(); }
   using Door::mount;
 
@@ -424,7 +424,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
 
 }  // namespace
 
-Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<Entrance> entrance) {
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
   fuse_lowlevel_ops operations{};
   add_names(operations);
   add_attributes(operations);

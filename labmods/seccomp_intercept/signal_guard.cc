@@ -92,7 +92,7 @@ void restart_if_cut_off(pid_t thread) {
 void note_if_handled(pid_t thread, int stop_signal) {
   Task task{thread};
   task.look_in_silence();
-  if ((task.signals().handled_stops >> (stop_signal - 1) & 1U) != 0) {
+  if ((task.signals().handled_stops & signal_bit(stop_signal)) != 0) {
     note_stop_request(static_cast<pid_t>(task.caller().pid));
   }
 }

@@ -315,12 +315,10 @@ uint64_t Task::vector_size(uint64_t address, uint64_t count) {
 SignalState Task::signals() const {
   const std::string status = contents("status");
   const auto mask = [&](std::string_view name) { return number_in(field(status, name), 16); };
-  uint64_t stops = 0;
-  for (const int signal : stop_signals) stops |= 1ULL << (signal - 1);
   const uint64_t pending = (mask("SigPnd:") | mask("ShdPnd:")) & ~mask("SigBlk:");
   return {.pending = pending,
-          .handled_stops = stops & mask("SigCgt:"),
-          .heeded_stops = stops & ~mask("SigIgn:"),
+          .handled_stops = stop_signal_bits & mask("SigCgt:"),
+          .heeded_stops = stop_signal_bits & ~mask("SigIgn:"),
           .is_held_up = pending != 0 && field(status, "State:").starts_with('D'),
           .has_other_threads = number_in(field(status, "Threads:")) > 1};
 }

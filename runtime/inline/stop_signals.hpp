@@ -13,6 +13,10 @@ inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGQUIT};
 
 constexpr bool is_stop_signal(int signal) { return signal == SIGINT || signal == SIGTERM || signal == SIGQUIT; }
 
+/// As in the masks that /proc shows.
+constexpr uint64_t signal_bit(int signal) { return uint64_t{1} << static_cast<unsigned>(signal - 1); }
+inline constexpr uint64_t stop_signal_bits = signal_bit(SIGINT) | signal_bit(SIGTERM) | signal_bit(SIGQUIT);
+
 using SignalHandler = void (*)(int);
 
 /// A function to install in place of `handler`, with or without SA_SIGINFO: it calls `handler`, and counts the signal.

@@ -121,6 +121,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   void hurry(Job& job);
   /// Ends the origin's jobs as soon as may be.
   void cancel(const Origin& origin);
+  void cancel(Job& job);
   void forget(std::span<std::byte> buffers);
   void end_errand(Errand& errand);
   [[nodiscard]] Kind kind() const { return kind_; }

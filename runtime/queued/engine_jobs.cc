@@ -280,6 +280,11 @@ void Engine::recall(Job& job) {
   if (!interrupt(job)) job.is_held_by_module = false;
 }
 
+void Engine::cancel(Job& job) {
+  job.is_cancelled = true;
+  recall(job);
+}
+
 void Engine::cancel(const Origin& origin) {
   const auto is_its = [&](const Job& job) { return job.origin == &origin && job.state != State::free; };
   for (Job& job : jobs_) job.is_cancelled = job.is_cancelled || (is_its(job) && job.is_expendable);

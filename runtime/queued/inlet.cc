@@ -6,8 +6,15 @@
 namespace weir {
 namespace {
 
+/// Between two looks at a caller whose request waits.
+constexpr Duration look_interval = 100ms;
+
+bool waits_for_its_share(const Job& job) { return job.waiting_since != Instant{}; }
+
+}  // namespace
+
 /// A thread's wait for one answer. The answer is mostly there before the wait begins.
-struct Answer {
+struct Inlet::Answer {
   enum : uint32_t { pending, awaited, given };
 
   static void give(void* argument, const Request& request) {
@@ -18,17 +25,16 @@ struct Answer {
     if (answer.state.exchange(given) == awaited) futex_wake(answer.state);
   }
 
-  void await() {
-    if (uint32_t seen = pending; !state.compare_exchange_strong(seen, awaited)) return;
-    while (state != given) futex_wait(state, awaited, 1h);
+  bool arrives_within(Duration time) {
+    uint32_t seen = pending;
+    if (state.compare_exchange_strong(seen, awaited) || seen == awaited) futex_wait(state, awaited, time);
+    return state == given;
   }
 
   std::atomic<uint32_t> state = pending;
   int64_t result = 0;
   Job* granted = nullptr;
 };
-
-}  // namespace
 
 Inlet::Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at, std::shared_ptr<OpenInlets> group)
     : engine_{std::move(engine)}, crew_{crew}, at_{std::move(at)}, group_{std::move(group)} {
@@ -63,23 +69,54 @@ void OpenInlets::cancel_requests() {
   for (Inlet* inlet : inlets_) inlet->in_turn([inlet] { inlet->engine_->cancel(*inlet); });
 }
 
+Job& Inlet::start(const Request& request, Reply reply, void* argument) {
+  Job& job = engine_->new_job();
+  static_cast<Request&>(job) = request;
+  job.is_resumed = false;
+  job.channel = job.options_channel = default_channel;
+  job.total = {moves_data(job.op) ? job.size : 0_B, 1};
+  job.origin = this;
+  job.sending = {.reply = reply, .argument = argument};
+  engine_->start_at(job, at_);
+  return job;
+}
+
 void Inlet::send(const Request& request, Reply reply, void* argument) {
+  in_turn([&] { start(request, reply, argument); });
+}
+
+void Inlet::await_answer(const Request& request, Answer& answer) {
+  Job* job = nullptr;
+  Duration time = caller_state != nullptr ? look_interval : 1h;
   in_turn([&] {
-    Job& job = engine_->new_job();
-    static_cast<Request&>(job) = request;
-    job.is_resumed = false;
-    job.channel = job.options_channel = default_channel;
-    job.total = {moves_data(job.op) ? job.size : 0_B, 1};
-    job.origin = this;
-    job.sending = {.reply = reply, .argument = argument};
-    engine_->start_at(job, at_);
+    job = &start(request, Answer::give, &answer);
+    // The kernel cuts a large call into many requests, and each of them is to go ahead at once.
+    if (caller_state != nullptr && answer.state != Answer::given && waits_for_its_share(*job)) time = 0s;
   });
+  while (!answer.arrives_within(time)) {
+    if (caller_state == nullptr) continue;
+    time = look_interval;
+    const CallerState state = caller_state(*request.caller);
+    if (state == CallerState::waiting) continue;
+    // Once it is answered, the job may be another's.
+    in_turn([&] {
+      if (answer.state != Answer::given) heed(state, *job);
+    });
+  }
+}
+
+/// This door enforces its limits, so another user's signals must move no data past them.
+void Inlet::heed(CallerState state, Job& job) {
+  if (state == CallerState::dying && job.op != Op::close) {
+    if (waits_for_its_share(job)) engine_->cancel(job);
+  } else if (job.op == Op::close || may_skip_limits(job.caller->user)) {
+    engine_->hurry(job);
+  }
 }
 
 int64_t Inlet::call(const Request& request) {
   Answer answer;
-  send(request, Answer::give, &answer);
-  answer.await();
+  await_answer(request, answer);
   return answer.result;
 }
 
@@ -87,8 +124,7 @@ int64_t Inlet::ask(const Request& request, const std::function<int64_t()>& own_c
   Request asking = request;
   asking.asks_permission = true;
   Answer answer;
-  send(asking, Answer::give, &answer);
-  answer.await();
+  await_answer(asking, answer);
   if (answer.granted == nullptr) return answer.result;
   const int64_t result = own_call();
   in_turn([&] { engine_->report(*answer.granted, result); });

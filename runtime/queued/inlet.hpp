@@ -1,8 +1,7 @@
 // Requests that start in the runtime's own process. The thread that sends one takes the turn itself.
 #pragma once
 
-#include <weir/surroundings.hpp>
-
+#include "runtime/queued/door_entrance.hpp"
 #include "runtime/queued/engine.hpp"
 
 namespace weir {
@@ -21,7 +20,7 @@ class OpenInlets {
   std::set<Inlet*> inlets_;
 };
 
-class Inlet final : public Entrance, private Origin {
+class Inlet final : public DoorEntrance, private Origin {
  public:
   /// Requests start at the module with the id `at`; if that is empty, at the first.
   Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at = {}, std::shared_ptr<OpenInlets> group = {});
@@ -35,8 +34,13 @@ class Inlet final : public Entrance, private Origin {
  private:
   friend OpenInlets;
 
+  struct Answer;
+
   template <class Action>
   void in_turn(Action action);
+  Job& start(const Request& request, Reply reply, void* argument);
+  void await_answer(const Request& request, Answer& answer);
+  void heed(CallerState state, Job& job);
 
   void end(const Job& job, bool is_answered) override;
   void grant(const Job& job) override;

@@ -1,6 +1,8 @@
 // A request in a queued stack, with all that the engine keeps for it.
 #pragma once
 
+#include <unistd.h>
+
 #include <string>
 #include <weir/executor.hpp>
 
@@ -10,6 +12,9 @@ namespace weir {
 
 class Engine;
 struct Job;
+
+/// Whether a stack that enforces its limits lets this user's waiting request go ahead for a stop signal.
+inline bool may_skip_limits(uint32_t user) { return user == 0 || user == ::geteuid(); }
 
 /// Where a client's requests come from. The engine calls it during a turn.
 class Origin {

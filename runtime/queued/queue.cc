@@ -1,7 +1,5 @@
 #include "runtime/queued/queue.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <climits>
 #include <weir/completions.hpp>
@@ -87,7 +85,7 @@ void Queue::take(uint32_t most) {
       header().taken.store(number, std::memory_order_release);
       taken_.store(number, std::memory_order_relaxed);
       // Whoever only asks could skip the limits anyway. A stack that holds the data enforces them on other users.
-      if (job != nullptr && (job->asks_permission || owner_.user == 0 || owner_.user == ::geteuid())) {
+      if (job != nullptr && (job->asks_permission || may_skip_limits(owner_.user))) {
         engine_->hurry(*job);
       }
       continue;

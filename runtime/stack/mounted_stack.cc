@@ -263,7 +263,8 @@ Result<> MountedStack::open_door() {
   if (VfsDoor::opener == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
   const Allowed& allowed = plan_.allowed;
   const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
-  door_ = WEIR_TRY(VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared}, enter()));
+  door_ = WEIR_TRY(
+      VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared}, std::make_unique<Inlet>(engine_, *crew_)));
   door_->reads_data = plan_.reads_data;
   return {};
 }

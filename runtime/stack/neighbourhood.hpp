@@ -3,8 +3,8 @@
 
 #include <atomic>
 #include <mutex>
-#include <weir/surroundings.hpp>
 
+#include "runtime/queued/door_entrance.hpp"
 #include "runtime/stack/plan.hpp"
 
 namespace weir {
@@ -21,7 +21,7 @@ class VfsDoor {
     /// Whether other users may come in, so far as the stack allows them.
     bool is_shared;
   };
-  using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const Wish& wish, std::unique_ptr<Entrance> entrance);
+  using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const Wish& wish, std::unique_ptr<DoorEntrance> entrance);
 
   /// Set by the program that has such a door.
   static inline constinit Opener opener = nullptr;

@@ -8,7 +8,7 @@ import pytest
 from harness.bypass import require, require_filter
 from harness.commands import NOBODY, as_user, python, read_file, weir_run
 from harness.modules import bucket, classifier, rule
-from harness.stores import file_stack, mount_point
+from harness.stores import file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import AT_ONCE, wait_until
 from harness.units import KIB, MIB
 
@@ -120,7 +120,7 @@ def test_a_call_that_waits_for_a_place_or_for_a_stopped_daemon_goes_ahead(box):
 
 
 def store_writer(box):
-    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs", allow="all")])
+    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs", allow={"user": "*"})])
     writer = python(f"""
         import os, signal
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -196,3 +196,58 @@ def test_libweir_lets_a_permit_go_ahead_and_puts_the_handler_back(box, daemon, e
     """)
     assert stop(start_waiting(box, engine), signal.SIGTERM) == "0 True\n"
     assert box.daemon_stats().moved == (SIZE, 0)
+
+
+@pytest.fixture(params=["store", "backing"])
+def fuse_mount(request, box, daemon):
+    """A directory with the file `data`, in which reads and writes are limited."""
+    path = mount_point(box)
+    limit = bucket(id="limit", rate="1G")
+    if request.param == "store":
+        stack = file_stack(box, limit, "labfs", vfs=True, allow={"user": "*"})
+    else:
+        modules = [limit, {"type": "passthrough"}]
+        stack = write_stack(box, "front", f"fs::{path}", modules, vfs=True, backing=str(box.work), allow={"user": "*"})
+    with mounted_in_kernel(box, stack, path):
+        for name, size in {"data": SIZE, "copy": 0}.items():
+            (path / name).write_bytes(bytes(size))
+            (path / name).chmod(0o666)
+        box.run(["weir", "set", f"fs::{path}", "limit", f"rate={RATE}"])
+        yield path
+
+
+def within(directory, command):
+    return ["env", f"--chdir={directory}", *command]
+
+
+def moved_since(box, before):
+    return tuple(now - then for now, then in zip(box.daemon_stats().moved, before, strict=True))
+
+
+@pytest.mark.parametrize("call", ["read", "write"])
+def test_a_call_that_waits_in_a_fuse_mount_goes_ahead(box, fuse_mount, call):
+    before = box.daemon_stats().moved
+    process = start_waiting(box, within(fuse_mount, ["stoppable", call]))
+    process.send_signal(signal.SIGUSR1)
+    assert process.outlasts(0.4)
+    assert stop(process, signal.SIGTERM).split()[0] == str(SIZE)
+    assert moved_since(box, before) == MOVED[call]
+
+
+def test_a_fuse_mount_holds_another_user_to_its_limit_and_lets_it_be_killed(box, fuse_mount):
+    before = box.daemon_stats().moved
+    process = start_waiting(box, as_user(NOBODY, within(fuse_mount, ["stoppable", "write"])))
+    process.send_signal(signal.SIGINT)
+    assert process.outlasts(0.5)
+    process.kill()
+    assert process.wait(AT_ONCE) == -signal.SIGKILL
+    assert moved_since(box, before)[1] < MIB
+
+
+def test_a_program_with_no_handler_can_be_ended_in_a_paused_fuse_mount(box, fuse_mount):
+    box.run(["weir", "set", f"fs::{fuse_mount}", "limit", "rate=paused"])
+    process = box.start(["dd", "if=/dev/zero", f"of={fuse_mount}/copy", "bs=4k", "count=1", "conv=notrunc"])
+    assert process.outlasts(0.5)
+    process.terminate()
+    assert process.wait(AT_ONCE) == -signal.SIGTERM
+    assert (fuse_mount / "copy").stat().st_size == 0

@@ -1,0 +1,61 @@
+#include "callers.hpp"
+
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+
+#include "runtime/inline/stop_signals.hpp"
+
+namespace weir::fuse_door {
+namespace {
+
+std::string directory_of(pid_t thread) { return "/proc/" + std::to_string(thread); }
+
+/// Every field is empty if the thread has gone.
+class Status {
+ public:
+  explicit Status(pid_t thread) {
+    std::ifstream file{directory_of(thread) + "/status"};
+    std::getline(file, text_, '\0');
+  }
+
+  [[nodiscard]] std::istringstream field(const std::string& name) const {
+    const size_t line = text_.find('\n' + name + ':');
+    if (line == std::string::npos) return {};
+    const size_t start = line + name.size() + 2;
+    return std::istringstream{text_.substr(start, text_.find('\n', start) - start)};
+  }
+
+  [[nodiscard]] uint64_t signals(const std::string& name) const {
+    uint64_t mask = 0;
+    field(name) >> std::hex >> mask;
+    return mask;
+  }
+
+ private:
+  std::string text_;
+};
+
+}  // namespace
+
+void identify(Visitor& visitor) {
+  const Status status{visitor.thread};
+  status.field("Tgid") >> visitor.caller.pid;
+  std::istringstream groups = status.field("Groups");
+  for (uint32_t group = 0; groups >> group;) visitor.groups.push_back(group);
+  std::error_code unknown;
+  visitor.program = std::filesystem::read_symlink(directory_of(visitor.thread) + "/exe", unknown).filename();
+  visitor.caller.other_groups = visitor.groups;
+  visitor.caller.program = visitor.caller.resolved_program = visitor.program;
+}
+
+CallerState state_of(pid_t thread) {
+  const Status status{thread};
+  const uint64_t pending =
+      (status.signals("SigPnd") | status.signals("ShdPnd")) & ~status.signals("SigBlk") & ~status.signals("SigIgn");
+  const uint64_t handled = status.signals("SigCgt");
+  if ((pending & (signal_bit(SIGKILL) | (stop_signal_bits & ~handled))) != 0) return CallerState::dying;
+  return (pending & stop_signal_bits) != 0 ? CallerState::told_to_stop : CallerState::waiting;
+}
+
+}  // namespace weir::fuse_door

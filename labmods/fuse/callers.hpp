@@ -1,0 +1,29 @@
+// What /proc tells of the thread that made a call.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/queued/door_entrance.hpp"
+
+namespace weir::fuse_door {
+
+struct Visitor {
+  Visitor() = default;
+  Visitor(const Visitor&) = delete;
+
+  Caller caller;
+  pid_t thread = 0;
+  bool is_allowed = false;
+  std::vector<uint32_t> groups;
+  std::string program;
+  Instant seen_at{};
+};
+
+/// Fills in its process, its groups and its program.
+void identify(Visitor& visitor);
+
+/// The kernel runs no handler until the call has ended, so a stop signal counts while it is still pending.
+CallerState state_of(pid_t thread);
+
+}  // namespace weir::fuse_door
