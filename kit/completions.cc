@@ -42,6 +42,7 @@ Result<> CompletionTable::open(Surroundings& surroundings, const std::string& na
   const std::string path = surroundings.kept_file + "-completions-" + name;
   descriptor_ = ::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
   const off_t size = descriptor_ >= 0 ? ::lseek(descriptor_, 0, SEEK_END) : -1;
+  is_new_ = size == 0;
   int error = size < 0 ? -errno : add_chunk();
   while (error == 0 && chunks_.size() < static_cast<size_t>(size) / chunk_size) error = add_chunk();
   errno = -error;

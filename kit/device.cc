@@ -118,7 +118,13 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
   const bool is_new =
       descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.surroundings().is_inspected;
-  if (is_new) WEIR_TRY(executor.surroundings().check_may_create(path));
+  if (is_new || descriptor_ >= 0) {
+    Result<> checked = executor.surroundings().check_image(path, is_new);
+    if (!checked) {
+      close();
+      return checked;
+    }
+  }
   if (is_new && !options.size) return fail("the image " + in_quotes(path) + " is missing; give a `size` to create it");
   if (is_new) descriptor_ = ::open(path.c_str(), flags | O_CREAT, 0600);
   if (descriptor_ < 0) {

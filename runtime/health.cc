@@ -14,8 +14,21 @@ const char* state_of(Health health) { return health == Health::full ? "full" : "
 
 }  // namespace
 
-void Runtime::Parts::describe_health(const LiveStack& stack, Value& entry) {
-  const auto [health, cause] = stack.mounted().health();
+std::pair<Health, std::string> Runtime::Parts::health_of(const LiveStack& stack) const {
+  std::pair own = stack.mounted().health();
+  const StackId linked = stack.mounted().linked_to();
+  if (own.first != Health::good || linked == StackId{}) return own;
+  const LiveStack* other = find(linked);
+  if (other == nullptr)
+    return {Health::failed, "the stack that it links to is gone; unmount this one and mount it again"};
+  const auto [health, cause] = health_of(*other);
+  if (health == Health::good) return own;
+  return {health == Health::full ? health : Health::failed,
+          "in " + in_quotes(other->plan().mount.text()) + ": " + cause};
+}
+
+void Runtime::Parts::describe_health(const LiveStack& stack, Value& entry) const {
+  const auto [health, cause] = health_of(stack);
   const std::shared_ptr<Engine>& engine = stack.mounted().engine();
   const bool is_changing = engine && engine->is_changing();
   if (is_changing && stack.mounted().transition()->stalled_for(machine_clock().now()) > Transition::stuck_after) {
@@ -58,7 +71,7 @@ Failure Runtime::Parts::why_unavailable(const PendingStack& stack) {
 void Runtime::Parts::tend_health(const Moment& now) {
   LiveStack* to_restart = nullptr;
   for (const auto& stack : stacks) {
-    const auto [health, cause] = stack->mounted().health();
+    const auto [health, cause] = health_of(*stack);
     if (health == Health::good && !ailments.contains(stack->id())) continue;
     Ailment& ailment = ailments[stack->id()];
     const std::string news_of_it =

@@ -13,20 +13,25 @@
 namespace weir {
 namespace {
 
-/// Reads what it can of a stack's document, which may not be valid. A file stack is taken to hold its files unless it
-/// plainly passes calls on.
-void note_outline(PendingStack& stack, const Value& document) {
-  const Result<MountName> name = parse_mount_name(field_of(document, "mount").text);
-  if (!name) return;
-  stack.name = *name;
-  if (stack.resolved_path.empty()) stack.resolved_path = resolved_path_of(*name);
+/// A file stack is taken to hold its files unless it plainly passes calls on.
+bool holds_files(const MountName& name, const Value& document) {
   const auto passes_on = [](const Value& module) {
     const Result<const ModuleType*> type = module.is_map() ? type_of(module) : fail("");
     return type && (*type)->hooks.role == Role::driver && (*type)->runs_inline;
   };
-  const bool is_of_files = name->kind == Kind::file;
-  stack.holds_files = is_of_files && std::ranges::none_of(field_of(document, "modules").items, passes_on);
-  stack.has_vfs = is_of_files && field_of(document, "vfs").text == "true";
+  return name.kind == Kind::file && std::ranges::none_of(field_of(document, "modules").items, passes_on);
+}
+
+Result<MountName> name_in(const Value& document) { return parse_mount_name(field_of(document, "mount").text); }
+
+/// Reads what it can of a stack's document, which may not be valid.
+void note_outline(PendingStack& stack, const Value& document) {
+  const Result<MountName> name = name_in(document);
+  if (!name) return;
+  stack.name = *name;
+  if (stack.resolved_path.empty()) stack.resolved_path = resolved_path_of(*name);
+  stack.holds_files = holds_files(*name, document);
+  stack.has_vfs = name->kind == Kind::file && field_of(document, "vfs").text == "true";
   Warnings none;
   Result<AllowOptions> allow =
       document.find("allow") != nullptr ? Codec<AllowOptions>::read(*document.find("allow"), none) : AllowOptions{};
@@ -58,6 +63,21 @@ std::optional<std::string> store_path_in_shape(const std::filesystem::path& dire
 }
 
 }  // namespace
+
+StackFile StackFile::read(const std::filesystem::path& file, const MountName& known_name,
+                          const std::string& known_path) {
+  Result<Value> document = load_yaml(file);
+  Value outline = document ? *document : mount_line_of(file);
+  Result<MountName> name = name_in(outline);
+  if (document && name) {
+    note_configured_store(file, holds_files(*name, outline) ? outline : Value{});
+  } else if (Value last = last_configured_store(file); name_in(last) && (!name || *name == *name_in(last))) {
+    name = name_in(last);
+    outline = std::move(last);
+  }
+  std::string path = !name ? "" : (*name == known_name && !known_path.empty() ? known_path : resolved_path_of(*name));
+  return {std::move(document), std::move(outline), std::move(path)};
+}
 
 void Runtime::Parts::expect_from_journal(StackId id, Result<Journal::Entry> entry) {
   const std::optional<std::string> path = store_path_in_shape(directory, id);
@@ -117,21 +137,36 @@ void Runtime::Parts::recover() {
     all.push_back(stack.id);
     if (stack.remains || stack.unnamed) listed.push_back(stack.id);
   }
-  names.keep_only(listed);
   queues->keep_waiting(listed);
+  for (const StackId id : names.is_stopped() ? names.listed() : std::vector<StackId>{}) {
+    const std::optional<std::string> path = store_path_in_shape(directory, id);
+    if (!path || std::ranges::count(all, id) > 0) continue;
+    left_placeholders[id] = *path;
+    all.push_back(id);
+    listed.push_back(id);
+  }
+  names.keep_only(listed);
   journal->remove_all_but(all);
   record();
   start_expected();
 }
 
+void Runtime::Parts::remove_left_placeholders(std::string_view path) {
+  std::erase_if(left_placeholders, [&](const auto& left) {
+    if (!path.empty() && left.second != path) return false;
+    names.remove(left.first);
+    journal->remove_files_of(left.first);
+    return true;
+  });
+}
+
 void Runtime::configure(const std::vector<std::filesystem::path>& files) {
-  if (parts_->is_configured || files.empty()) return;
+  if (parts_->is_configured || files.empty()) return parts_->remove_left_placeholders();
   for (const std::filesystem::path& file : files) {
     std::error_code unknown;
     PendingStack stack{.id = new_stack_id(), .file = std::filesystem::absolute(file, unknown)};
     // The journal may have it from a daemon that was killed before it could note that it had come this far.
-    const Value document = load_yaml(file).value_or(Value{});
-    const Result<MountName> name = parse_mount_name(field_of(document, "mount").text);
+    const Result<MountName> name = name_in(load_yaml(file).value_or(Value{}));
     if (name && parts_->has_recovered && (parts_->find(*name) || parts_->find_pending(name->text()) != nullptr))
       continue;
     parts_->add_pending(std::move(stack));
@@ -139,6 +174,7 @@ void Runtime::configure(const std::vector<std::filesystem::path>& files) {
   parts_->is_configured = true;
   parts_->record();
   parts_->start_expected();
+  parts_->remove_left_placeholders();
 }
 
 Result<Draft::Planned> Runtime::Parts::plan_again(PendingStack& stack) {
@@ -153,14 +189,11 @@ Result<Draft::Planned> Runtime::Parts::plan_again(PendingStack& stack) {
 }
 
 Result<Draft::Planned> Runtime::Parts::plan_from_file(PendingStack& stack) {
-  const Result<Value> document = load_yaml(stack.file);
-  PendingStack outline{.id = stack.id};
-  if (parse_mount_name(field_of(document.value_or(Value{}), "mount").text).value_or(MountName{}) == stack.name) {
-    // A guard may be mounted there by now.
-    outline.resolved_path = stack.resolved_path;
-  }
-  note_outline(outline, document ? *document : mount_line_of(stack.file));
-  Result<Plan> plan = document.and_then([](const Value& each) { return plan_stack(each); });
+  const StackFile file =
+      stack.reading.valid() ? stack.reading.get() : StackFile::read(stack.file, stack.name, stack.resolved_path);
+  PendingStack outline{.id = stack.id, .resolved_path = file.resolved_path};
+  note_outline(outline, file.outline);
+  Result<Plan> plan = file.document.and_then([](const Value& each) { return plan_stack(each); });
   if (plan) std::tie(outline.holds_files, outline.has_vfs) = std::pair{plan->holds_files, plan->has_vfs};
 
   if (!outline.name.path.empty()) {
@@ -172,6 +205,7 @@ Result<Draft::Planned> Runtime::Parts::plan_from_file(PendingStack& stack) {
       stack.remains.reset();
       stack.unnamed.reset();
     }
+    if (outline.resolved_path != stack.resolved_path) stack.guard.reset();
     stack.name = outline.name;
     stack.resolved_path = outline.resolved_path;
     stack.allowed = outline.allowed;

@@ -197,7 +197,7 @@ std::vector<std::string> Runtime::keep_time(const Moment& now, bool was_clock_se
 }
 
 Value Runtime::list(const Peer& peer) const {
-  const auto describe = [](const LiveStack& stack) {
+  const auto describe = [this](const LiveStack& stack) {
     const Plan& plan = stack.plan();
     Value modules = Value::list();
     for (const PlannedModule& module : plan.modules) {
@@ -205,7 +205,7 @@ Value Runtime::list(const Peer& peer) const {
     }
     Value entry = Value::map(
         {{"mount", plan.mount.text()}, {"execution", Codec<Execution>::write(plan.execution)}, {"modules", modules}});
-    Parts::describe_health(stack, entry);
+    parts_->describe_health(stack, entry);
     return entry;
   };
   Value answer = Value::map({{"stacks", describe_each(parts_->stacks, peer, describe)}});

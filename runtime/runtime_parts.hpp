@@ -6,6 +6,7 @@
 //   health.cc    running stacks that fail, and the state of each stack
 #pragma once
 
+#include <future>
 #include <list>
 #include <weir/text.hpp>
 
@@ -24,6 +25,17 @@ namespace weir {
 
 /// How long to wait after one more failure.
 inline Duration next_back_off(Duration last) { return std::clamp<Duration>(2 * last, 250ms, 5s); }
+
+/// What a file of the configuration folder says. Reading it may wait for any file system, Weir's own included.
+struct StackFile {
+  /// The path is not resolved again if the file still has this name: a guard may be mounted there by now.
+  static StackFile read(const std::filesystem::path& file, const MountName& known_name, const std::string& known_path);
+
+  Result<Value> document;
+  /// The document, or as much as could be made of a bad one.
+  Value outline;
+  std::string resolved_path;
+};
 
 /// A stack that should be running and is not: it is starting, or it has failed and will be tried again.
 struct PendingStack {
@@ -68,6 +80,8 @@ struct PendingStack {
   std::string cause{};
   Duration back_off{};
   Instant next_try{};
+  /// For the next try. Nobody waits for its thread.
+  std::future<StackFile> reading{};
   std::unique_ptr<Attempt> attempt{};
 };
 
@@ -114,6 +128,8 @@ struct Runtime::Parts {
 
   // recovery.cc
   void recover();
+  /// Those at `path`; with none, all.
+  void remove_left_placeholders(std::string_view path = {});
   void expect_from_journal(StackId id, Result<Journal::Entry> entry);
   /// The stack's plan from its settings or its file. What the plan says of the stack is noted even if it is bad.
   Result<Draft::Planned> plan_again(PendingStack& stack);
@@ -125,6 +141,8 @@ struct Runtime::Parts {
   [[nodiscard]] Result<> check_is_free(const PendingStack& wanted) const;
   PendingStack& add_pending(PendingStack stack);
   Result<> keep_clients_out(PendingStack& stack);
+  /// Whether `try_again` would not have to wait for the stack's file. If not, that is being read.
+  static bool is_ready_to_try(PendingStack& stack);
   void try_again(PendingStack& stack);
   void begin_attempt(PendingStack& stack, Result<Draft::Planned> planned);
   void end_attempts();
@@ -137,6 +155,8 @@ struct Runtime::Parts {
 
   // stopping.cc
   [[nodiscard]] Result<> check_is_unused(const LiveStack& stack) const;
+  /// For the programs that start while the daemon is away.
+  void leave_placeholders();
   void begin_stop(StackId id);
   void drop_pending(StackId id);
   /// False if some of the stacks with these ids have made no progress for `patience`.
@@ -144,8 +164,10 @@ struct Runtime::Parts {
   void forget_stopped();
 
   // health.cc
+  /// With the cause. A stack that links to another is no better than that one.
+  [[nodiscard]] std::pair<Health, std::string> health_of(const LiveStack& stack) const;
   /// Adds "state" and "cause" to a running stack's entry, unless all is well.
-  static void describe_health(const LiveStack& stack, Value& entry);
+  void describe_health(const LiveStack& stack, Value& entry) const;
   [[nodiscard]] Value unavailable(const Peer& peer) const;
   [[nodiscard]] static Failure why_unavailable(const PendingStack& stack);
   void tend_health(const Moment& now);
@@ -163,6 +185,8 @@ struct Runtime::Parts {
   std::list<PendingStack> pending{};
   std::list<StoppingStack> stopping{};
   std::map<StackId, Ailment> ailments{};
+  /// The placeholders that a daemon leaves when it stops, with their paths.
+  std::map<StackId, std::string> left_placeholders{};
   UngovernedPrograms ungoverned{};
   DeclaredJobs declared_jobs{};
   /// One token for each set of credentials, however many runs it starts.

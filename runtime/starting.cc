@@ -141,7 +141,23 @@ Result<> Runtime::Parts::keep_clients_out(PendingStack& stack) {
     stack.unnamed = WEIR_TRY(Placeholder::unnamed(stack.id, stack.resolved_path));
   }
   names.add(stack.id);
+  remove_left_placeholders(stack.resolved_path);
   return published;
+}
+
+bool Runtime::Parts::is_ready_to_try(PendingStack& stack) {
+  if (stack.settings) return true;
+  if (!stack.reading.valid()) {
+    const auto task = std::make_shared<std::packaged_task<StackFile()>>(
+        std::bind_front(StackFile::read, stack.file, stack.name, stack.resolved_path));
+    try {
+      start_thread("weir-mount", [task] { (*task)(); }).detach();
+    } catch (const std::system_error&) {
+      return false;
+    }
+    stack.reading = task->get_future();
+  }
+  return stack.reading.wait_for(0s) == std::future_status::ready;
 }
 
 void Runtime::Parts::try_again(PendingStack& stack) {
@@ -165,8 +181,7 @@ void Runtime::Parts::begin_attempt(PendingStack& stack, Result<Draft::Planned> p
   } else {
     attempt.mounted = Failure{planned.error()};
   }
-  const StartOptions options{stack.id, attempt.transition, stack.has_run, stack.file,
-                             [&attempt] { attempt.guard.reset(); }};
+  const StartOptions options{stack.id, attempt.transition, stack.has_run, stack.file, &attempt.guard};
   const std::string guarded = stack.has_vfs && stack.is_expected ? stack.resolved_path : "";
   const auto start = [this, plan, options, remains = stack.remains, layer = stack.layer] {
     if (!remains) {
@@ -285,7 +300,8 @@ void Runtime::Parts::start_expected() {
 void Runtime::Parts::tend_pending(Instant now) {
   end_attempts();
   for (PendingStack& stack : pending) {
-    if (!stack.attempt && stack.next_try <= now && !is_upgrading && !is_stopping) try_again(stack);
+    const bool is_due = !stack.attempt && stack.next_try <= now && !is_upgrading && !is_stopping;
+    if (is_due && is_ready_to_try(stack)) try_again(stack);
     next_look = std::min(next_look, stack.attempt || stack.next_try <= now ? now + pulse_interval : stack.next_try);
     const bool is_stuck = stack.attempt && stack.attempt->transition->stalled_for(now) > Transition::stuck_after;
     if (is_stuck && stack.is_expected) {

@@ -6,6 +6,7 @@
 #include "runtime/live/upgrade.hpp"
 #include "runtime/memory/futex.hpp"
 #include "runtime/runtime_parts.hpp"
+#include "runtime/stack/stack_surroundings.hpp"
 
 namespace weir {
 namespace {
@@ -24,6 +25,12 @@ void release_clients(const std::filesystem::path& directory, StackId id) {
   header.epoch = 0;
   ++header.generation;
   futex_wake(header.generation);
+}
+
+std::string warning_of_stop(const MountName& name, const Transition& stop) {
+  if (stop.stop_failure.empty()) return "";
+  return in_quotes(name.text()) + " had failed when it stopped: " + stop.stop_failure +
+         ". Its latest writes may be only in /dev/shm, so mount it on a device that works before this machine reboots";
 }
 
 }  // namespace
@@ -46,6 +53,22 @@ Result<> Runtime::Parts::check_is_unused(const LiveStack& stack) const {
     return fail(in_quotes(other->plan().mount.text()) + " links to " + name + "; unmount that first");
   }
   return {};
+}
+
+void Runtime::Parts::leave_placeholders() {
+  const auto leave = [&](const std::string& path, const Allowed& allowed) {
+    const StackId id = new_stack_id();
+    if (Placeholder::publish(directory, id, path, allowed)) left_placeholders[id] = path;
+  };
+  for (const auto& stack : stacks) {
+    if (stack->plan().holds_files) leave(stack->plan().resolved_path, stack->plan().allowed);
+  }
+  for (const PendingStack& stack : pending) {
+    if (stack.holds_files) leave(stack.resolved_path, stack.allowed);
+  }
+  std::vector<StackId> ids;
+  for (const auto& [id, path] : left_placeholders) ids.push_back(id);
+  names.list_only(ids);
 }
 
 void Runtime::Parts::begin_stop(StackId id) {
@@ -93,7 +116,13 @@ void Runtime::Parts::drop_pending(StackId id) {
 }
 
 void Runtime::Parts::forget_stopped() {
-  stopping.remove_if([](const StoppingStack& stack) { return stack.thread->is_done(); });
+  stopping.remove_if([&](const StoppingStack& stack) {
+    if (!stack.thread->is_done()) return false;
+    if (std::string warning = warning_of_stop(stack.name, *stack.transition); !warning.empty()) {
+      notes.push_back(std::move(warning));
+    }
+    return true;
+  });
 }
 
 bool Runtime::Parts::await_stopped(const std::vector<StackId>& ids, Duration patience) {
@@ -125,6 +154,7 @@ Result<std::string> Runtime::unmount(const MountName& name, bool is_forced) {
   }
   parts.end_attempts();
   StackId id{};
+  std::shared_ptr<Transition> stop;
   if (const PendingStack* pending = parts.find_pending(name.text())) {
     id = pending->id;
     parts.drop_pending(id);
@@ -132,12 +162,13 @@ Result<std::string> Runtime::unmount(const MountName& name, bool is_forced) {
     LiveStack& stack = *WEIR_TRY(parts.find(name));
     if (!is_forced) WEIR_TRY(parts.check_is_unused(stack));
     id = stack.id();
+    stop = stack.mounted().transition();
     if (parts.journal) parts.journal->remove(id);
     parts.names.remove(id);
     stack.mounted().release_clients();
     parts.begin_stop(id);
   }
-  if (parts.await_stopped({id}, patience)) return "";
+  if (parts.await_stopped({id}, patience)) return stop ? warning_of_stop(name, *stop) : "";
   const std::string message = in_quotes(name.text()) + " has left the namespace, but still waits for its device or " +
                               "for a stack that it links to; `weir ls` lists it until it has stopped";
   if (is_forced) return message;
@@ -146,8 +177,8 @@ Result<std::string> Runtime::unmount(const MountName& name, bool is_forced) {
 
 Result<> Runtime::stop() {
   Parts& parts = *parts_;
-  parts.is_stopping = true;
   parts.names.mark_stopped();
+  if (!std::exchange(parts.is_stopping, true) && parts.journal) parts.leave_placeholders();
   for (const auto& stack : parts.stacks) stack->mounted().transition()->is_cancelled = stack->is_changing();
   while (!parts.pending.empty()) parts.drop_pending(parts.pending.back().id);
   if (parts.journal) {
@@ -174,7 +205,7 @@ Result<> Runtime::stop() {
   std::vector<StackId> left;
   for (const StoppingStack& stack : parts.stopping) left.push_back(stack.id);
   if (parts.await_stopped(left, stop_patience) && parts.stacks.empty()) {
-    ::rmdir((parts.directory / tethers_name).c_str());
+    if (parts.left_placeholders.empty()) ::rmdir((parts.directory / tethers_name).c_str());
     return {};
   }
   const MountName& stuck = parts.stacks.empty() ? parts.stopping.front().name : parts.stacks.back()->plan().mount;

@@ -137,20 +137,22 @@ GuestQueue* Queues::open_or_wait(MappedStack& stack, const Caller& caller, size_
   // Past this size, a refusal is of this one call, and says nothing of the others.
   const bool is_outsize = room > (2_MiB).count;
   const auto is_of_stack = [&](const GuestQueue& queue) { return queue.stack == uint64_t(stack.shape->id); };
-  // A call on a store cannot go on without a queue, so it waits for other processes to make room too.
-  Deadline for_room{stack.shape->holds_files && stack.given_up_until_ns == 0 ? patience_ : 0s};
+  // A call on a store or under --strict cannot go on without a queue, so it waits for other processes to make room too.
+  const bool needs_queue = stack.shape->holds_files || runtimes_.any(&Link::is_strict);
+  Deadline for_room{needs_queue && stack.given_up_until_ns == 0 ? patience_ : 0s};
   for (Duration pause = retry_interval;; pause = std::min(2 * pause, Deadline::longest_sleep)) {
     const uint32_t seen = vacancies;
     GuestQueue* queue = nullptr;
     const int error = open(stack, caller, room, queue);
     if (error == 0) return queue;
     if (!stack.is_current() && error != ENOBUFS && error != EAGAIN) return nullptr;
-    if (is_outsize && (error == EAGAIN || error == ENOMEM)) return nullptr;
+    if (is_outsize && (error == ENOMEM || (error == EAGAIN && for_room.has_passed()))) return nullptr;
     const bool may_wait =
         error == ENOBUFS ||
         (error == EAGAIN && (!for_room.has_passed() || static_cast<size_t>(std::ranges::count_if(table, is_of_stack)) >=
                                                            surely_of_other_threads));
     if (!may_wait) {
+      stack.refuses_calls = error == EAGAIN && needs_queue;
       give_up_on(stack, error == EACCES || error == EAGAIN
                             ? "it refused this process a queue; see its log for the reason"
                             : "it cannot be reached for a queue");
@@ -186,6 +188,7 @@ int Queues::open(MappedStack& stack, const Caller& caller, size_t room, GuestQue
   queue->end = ClientEnd{{{memory, queue->size}, 1}};
   queue->stack = uint64_t(stack.shape->id);
   stack.given_up_until_ns = 0;
+  stack.refuses_calls = false;
   announce_vacancy();
   return 0;
 }
@@ -210,11 +213,11 @@ void Queues::discard(GuestQueue& queue) {
 void Queues::give_up_on(MappedStack& stack, std::string_view cause) {
   stack.given_up_until_ns = now_ns() + time_given_up.count();
   announce_vacancy(INT_MAX);
-  if (!stack.shape->holds_files) return runtimes_.warn_of_loss(*stack.link, cause);
+  if (!stack.shape->holds_files && !stack.refuses_calls) return runtimes_.warn_of_loss(*stack.link, cause);
   if (has_warned_of_store_.exchange(true)) return;
   Message message;
   (message << "calls under ").append_escaped(stack.path()) << " fail, since the runtime at ";
-  say((message.append_escaped(stack.link->directory) << " does not serve that store: " << cause).view());
+  say((message.append_escaped(stack.link->directory) << " does not serve that stack: " << cause).view());
 }
 
 void Queues::forget_all() {

@@ -33,13 +33,17 @@ MappedStack* acquire(std::atomic<MappedStack*>& slot) {
   }
 }
 
-bool find_hooks(MappedStack& stack) {
+const Hooks* hooks_of(const ShapeModule& module) {
   const std::span known{__start_weir_hooks, __stop_weir_hooks};
+  const std::string_view type = module.type.data();
+  const auto found = std::ranges::find_if(known, [&](const Hooks* hooks) { return type == hooks->name; });
+  return found != known.end() ? *found : nullptr;
+}
+
+bool find_hooks(MappedStack& stack) {
   for (size_t index = 0; index < stack.shape->module_count; ++index) {
-    const std::string_view type = stack.shape->modules[index].type.data();
-    const auto found = std::ranges::find_if(known, [&](const Hooks* hooks) { return type == hooks->name; });
-    if (found == known.end()) return false;
-    stack.hooks[index] = *found;
+    stack.hooks[index] = hooks_of(stack.shape->modules[index]);
+    if (stack.hooks[index] == nullptr) return false;
   }
   return true;
 }
@@ -88,6 +92,7 @@ Loaded load(const Link& link, const NamespaceSegment* names, StackId id, const M
   stack->link = &link;
   stack->names = names;
   stack->given_up_until_ns = 0;
+  stack->refuses_calls = false;
   stack->users = 1;
   const Loaded loaded = fill(*stack, link, id, earlier);
   if (loaded.stack == nullptr) stack->release();
@@ -163,6 +168,13 @@ class Choice {
 
 }  // namespace
 
+bool MappedStack::has_classifier() const {
+  return std::ranges::any_of(std::span{shape->modules}.first(shape->module_count), [](const ShapeModule& module) {
+    const Hooks* known = hooks_of(module);
+    return known != nullptr && known->role == Role::classifies;
+  });
+}
+
 void MappedStack::release() {
   if (users.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
   if (shape != nullptr) unmap_memory(shape, shape_size);
@@ -176,12 +188,13 @@ bool Stacks::attach(std::string_view program, std::string_view resolved_program)
     if (runtimes_.segment(link) == nullptr || entry.exempts(program) || entry.exempts(resolved_program)) continue;
     attachments_[link].is_active = has_any = true;
     if (!entry.is_private) daemon_epochs_[daemon_count_++] = &runtimes_.segment(link)->epoch;
-    refresh(link);
+    // A daemon that has stopped lists only placeholders for its stores.
+    refresh(link, !entry.is_private);
   }
   return has_any;
 }
 
-void Stacks::refresh(size_t link) {
+void Stacks::refresh(size_t link, bool even_if_stopped) {
   Attachment& attachment = attachments_[link];
   const NamespaceSegment& segment = *runtimes_.segment(link);
   const int64_t retry_at_ns = attachment.retry_at_ns;
@@ -189,7 +202,7 @@ void Stacks::refresh(size_t link) {
 
   const uint32_t epoch = segment.epoch.load(std::memory_order_acquire);
   bool has_all = true;
-  for (uint32_t slot = 0; slot < max_stacks && segment.is_stopped == 0; ++slot) {
+  for (uint32_t slot = 0; slot < max_stacks && (even_if_stopped || segment.is_stopped == 0); ++slot) {
     if (slot >= attachment.slot_count && segment.stacks[slot] == StackId{}) continue;
     for (uint32_t count = attachment.slot_count; count <= slot;) {
       if (attachment.slot_count.compare_exchange_weak(count, slot + 1)) break;

@@ -19,9 +19,12 @@ struct MappedStack : StackView {
   const Link* link = nullptr;
   const NamespaceSegment* names = nullptr;
   std::atomic<int64_t> given_up_until_ns = 0;
+  /// The runtime had no room for a queue, and calls must not go on without one.
+  std::atomic<bool> refuses_calls = false;
   /// One more than the runtime's pulse when a call for a queue last timed out, or 0.
   std::atomic<uint64_t> unanswered_at_pulse = 0;
 
+  [[nodiscard]] bool has_classifier() const;
   /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
   void release();
 };
@@ -59,7 +62,7 @@ class Stacks {
     std::array<std::atomic<MappedStack*>, max_stacks> slots{};
   };
 
-  void refresh(size_t link);
+  void refresh(size_t link, bool even_if_stopped = false);
   /// False if it failed for a reason that may pass.
   bool refresh_slot(size_t link, size_t slot);
   MappedStack* acquire_current(size_t link, size_t slot);

@@ -25,6 +25,7 @@ struct Wish {
   const char* target = "";
   std::span<const std::byte> sent{};
   std::span<std::byte> room{};
+  uint32_t flags = 0;
 };
 
 int check_stack(const weir_stack* stack) {
@@ -54,7 +55,7 @@ int64_t carry_out(weir_stack* stack, Wish& wish) {
   std::string path = path_from(stack, wish.at, wish.path, wish.call.start);
   std::string target = has_two_paths ? path_from(stack, wish.at, wish.target, wish.call.target_start) : wish.target;
   const size_t payload_size = std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
-  const uint32_t flags = (wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0;
+  const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
 
   for (int links = 0; links < most_links; ++links) {
     Call answer;
@@ -93,6 +94,23 @@ int64_t carry_out(weir_stack* stack, Wish& wish) {
 
 int64_t call(weir_stack* stack, Wish wish) {
   return guarded([&] { return carry_out(stack, wish); }, stack, wish.target);
+}
+
+/// Rules are to see the path after symbolic links.
+int64_t learn_path(weir_stack* stack, weir_file file) {
+  std::string inner(files::longest_path, '\0');
+  Wish wish{.op = Op::readlink,
+            .at = file,
+            .path = nullptr,
+            .room = std::as_writable_bytes(std::span{inner}),
+            .flags = files::flag::whole_path};
+  const int64_t size = carry_out(stack, wish);
+  if (size < 0) return size;
+  inner.resize(static_cast<size_t>(size));
+  native::OpenedFile opened = stack->stack->file(file);
+  opened.path = std::filesystem::path{mount_point_of(stack) + inner}.lexically_normal();
+  stack->stack->note_file(file, std::move(opened));
+  return 0;
 }
 
 int status_of(weir_stack* stack, const Wish& wish) { return static_cast<int>(std::min<int64_t>(call(stack, wish), 0)); }
@@ -138,10 +156,16 @@ int64_t attribute(weir_stack* stack, weir_file at, const char* path, files::Attr
 weir_file weir_file_open(weir_stack* stack, weir_file at, const char* path, int flags, unsigned mode) {
   const int64_t tether = guarded([&] { return check_stack(stack) != 0 ? -EINVAL : stack->stack->tether(); }, stack);
   if (tether < 0) return tether;
-  return call(stack, {Op::open,
-                      at,
-                      path,
-                      {.tether = static_cast<uint64_t>(tether), .option = static_cast<uint32_t>(flags), .mode = mode}});
+  std::byte answer{};
+  const int64_t file = call(
+      stack, {.op = Op::open,
+              .at = at,
+              .path = path,
+              .call = {.tether = static_cast<uint64_t>(tether), .option = static_cast<uint32_t>(flags), .mode = mode},
+              .sent = {&answer, 1},
+              .room = {&answer, 1}});
+  if (file >= 0 && answer == files::opened_through_link) guarded([&] { return learn_path(stack, file); }, stack);
+  return file;
 }
 
 int weir_file_close(weir_stack* stack, weir_file file) { return status_of(stack, {Op::close, file, nullptr}); }

@@ -43,6 +43,8 @@ class CompletionTable {
   /// `name` tells it from the stack's other tables. With no name it is not kept, for data that a kill destroys anyway.
   Result<> open(Surroundings& surroundings, const std::string& name);
   [[nodiscard]] std::vector<Doubt> in_doubt() const;
+  /// Whether `open` has made the table. Any request that is replayed then comes from a daemon that kept none.
+  [[nodiscard]] bool is_new() const { return is_new_; }
 
   /// Null unless the request is replayed and had taken effect. An earlier module may send several requests under one
   /// id, so `fingerprint` is a hash of what this one asks for, and a record is found only once.
@@ -70,6 +72,7 @@ class CompletionTable {
 
   Surroundings* surroundings_ = nullptr;
   int descriptor_ = -1;
+  bool is_new_ = false;
   std::vector<Chunk*> chunks_;
   std::unordered_map<uint64_t, Slot> slots_;
   std::vector<Record*> free_;

@@ -48,6 +48,9 @@ constexpr uint64_t tether_from(uint64_t random) {
 /// request again on the same queue, and then locks the byte again.
 constexpr bool is_challenge(int64_t result) { return result < -static_cast<int64_t>(tether_size); }
 
+/// The first byte of an open's payload afterwards, if the path that rules should see is not the one that was sent.
+inline constexpr std::byte opened_through_link{1};
+
 /// As an offset: where the open file stands, which then moves on.
 inline constexpr uint64_t at_position = UINT64_MAX;
 /// As times, which are in nanoseconds since 1970.

@@ -49,9 +49,9 @@ class Surroundings {
   [[nodiscard]] virtual bool has_queue(uint64_t /*id*/) const { return true; }
   /// For `weir ls`, the log and the metrics. It holds until the next report.
   virtual void report_health(Health /*health*/, const std::string& /*cause*/) {}
-  /// Fails if an image that is missing is known to have existed, or lies on a file system that is not mounted.
+  /// Fails if the image's file system is not mounted, or if one that is missing is known to have existed.
   /// This and `note_image` may block, so they are for a lent thread.
-  virtual Result<> check_may_create(const std::string& /*image*/) { return {}; }
+  virtual Result<> check_image(const std::string& /*image*/, bool /*is_missing*/) { return {}; }
   /// The stack has opened this image.
   virtual void note_image(const std::string& /*image*/) {}
 

@@ -62,7 +62,9 @@ class Exchange {
         node_{node},
         name_{name} {}
 
-  [[nodiscard]] Credentials credentials() const { return {context.uid, context.gid, visitor.groups}; }
+  [[nodiscard]] Credentials credentials() const {
+    return {context.uid, context.gid, visitor.groups, visitor.capabilities};
+  }
 
   /// `data` is what a write brings.
   int64_t governed(Op op, const Call& call, size_t size = 0, const char* data = nullptr) const {
@@ -163,7 +165,7 @@ class Exchange {
 
 /// Each write says whether it appends, and the kernel brings buffers that O_DIRECT would refuse.
 int flags_behind(const fuse_file_info* file) {
-  return (file->flags & ~(O_APPEND | O_DIRECT | O_NOFOLLOW | to_execute)) | O_CLOEXEC | O_NONBLOCK;
+  return (file->flags & ~(O_APPEND | O_DIRECT | O_NOFOLLOW | to_execute)) | O_CLOEXEC;
 }
 
 void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
@@ -174,6 +176,10 @@ void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
     const bool executes = (info->flags & to_execute) != 0;
     if (executes && ::faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0) return -1;
     int descriptor = ::open(path.c_str(), flags_behind(info));
+    // An append-only file can be opened no other way, and cannot be mapped for writing.
+    if (descriptor < 0 && errno == EPERM && (info->flags & O_APPEND) != 0) {
+      descriptor = ::open(path.c_str(), flags_behind(info) | O_APPEND);
+    }
     // The kernel reads a program that its caller may only run.
     if (descriptor < 0 && executes && errno == EACCES) {
       rights.end();
@@ -190,7 +196,7 @@ void open_new(fuse_req_t request, Node parent, const char* name, mode_t mode, fu
   Descriptor opened;
   const int64_t result = exchange.make(Op::open, mode, [&](int directory, mode_t allowed, const Impersonation& rights) {
     // The kernel has checked no right to a file that has appeared since it looked. It looks again after ESTALE.
-    const int flags = flags_behind(info) | O_CREAT | O_NOFOLLOW | (rights.is_caller() ? 0 : O_EXCL);
+    const int flags = flags_behind(info) | O_CREAT | O_NOFOLLOW | O_NONBLOCK | (rights.is_caller() ? 0 : O_EXCL);
     opened = Descriptor{::openat(directory, name, flags, allowed)};
     if (!opened && errno == EEXIST && (info->flags & O_EXCL) == 0) errno = ESTALE;
     return opened.get();
@@ -488,7 +494,7 @@ Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::u
   add_attributes(operations);
   add_open_files(operations);
   auto door = std::make_unique<BackingDoor>(wish, std::move(entrance), std::move(backing));
-  WEIR_TRY(door->mount(wish, ",default_permissions", operations));
+  WEIR_TRY(door->mount(wish, {"default_permissions"}, operations));
   return door;
 }
 

@@ -26,10 +26,10 @@ class Status {
     return std::istringstream{text_.substr(start, text_.find('\n', start) - start)};
   }
 
-  [[nodiscard]] uint64_t signals(const std::string& name) const {
-    uint64_t mask = 0;
-    field(name) >> std::hex >> mask;
-    return mask;
+  [[nodiscard]] uint64_t mask(const std::string& name) const {
+    uint64_t bits = 0;
+    field(name) >> std::hex >> bits;
+    return bits;
   }
 
  private:
@@ -44,6 +44,11 @@ void identify(Visitor& visitor) {
   std::istringstream groups = status.field("Groups");
   for (uint32_t group = 0; groups >> group;) visitor.groups.push_back(group);
   std::error_code unknown;
+  const uint64_t capabilities = visitor.caller.user != 0 ? status.mask("CapEff") : 0;
+  if (capabilities != 0 &&
+      std::filesystem::equivalent(directory_of(visitor.thread) + "/ns/user", "/proc/self/ns/user", unknown)) {
+    visitor.capabilities = capabilities;
+  }
   visitor.program = std::filesystem::read_symlink(directory_of(visitor.thread) + "/exe", unknown).filename();
   visitor.caller.other_groups = visitor.groups;
   visitor.caller.program = visitor.caller.resolved_program = visitor.program;
@@ -52,8 +57,8 @@ void identify(Visitor& visitor) {
 CallerState state_of(pid_t thread) {
   const Status status{thread};
   const uint64_t pending =
-      (status.signals("SigPnd") | status.signals("ShdPnd")) & ~status.signals("SigBlk") & ~status.signals("SigIgn");
-  const uint64_t handled = status.signals("SigCgt");
+      (status.mask("SigPnd") | status.mask("ShdPnd")) & ~status.mask("SigBlk") & ~status.mask("SigIgn");
+  const uint64_t handled = status.mask("SigCgt");
   if ((pending & (signal_bit(SIGKILL) | (stop_signal_bits & ~handled))) != 0) return CallerState::dying;
   return (pending & stop_signal_bits) != 0 ? CallerState::told_to_stop : CallerState::waiting;
 }

@@ -16,11 +16,13 @@ struct Visitor {
   pid_t thread = 0;
   bool is_allowed = false;
   std::vector<uint32_t> groups;
+  /// The effective ones. None if it is in another user namespace, where anybody may have them all.
+  uint64_t capabilities = 0;
   std::string program;
   Instant seen_at{};
 };
 
-/// Fills in its process, its groups and its program.
+/// Fills in its process, its groups, its capabilities and its program.
 void identify(Visitor& visitor);
 
 /// The kernel runs no handler until the call has ended, so a stop signal counts while it is still pending.

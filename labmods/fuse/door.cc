@@ -1,15 +1,10 @@
 #include "door.hpp"
 
 #include <malloc.h>
-#include <spawn.h>
 #include <sys/mman.h>
-#include <sys/mount.h>
-#include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <weir/text.hpp>
 
 #include "runtime/queued/threads.hpp"
@@ -36,17 +31,6 @@ void keep_complaint(fuse_log_level /*level*/, const char* format, va_list argume
   std::vsnprintf(text.data(), text.size(), format, arguments);
   latest_complaint = text.data();
   if (latest_complaint.ends_with('\n')) latest_complaint.pop_back();
-}
-
-/// A daemon that was killed has left its mount behind, with nobody to answer.
-void remove_dead_mount(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) == 0 || errno != ENOTCONN || ::umount2(path.c_str(), MNT_DETACH) == 0) return;
-  const std::array<const char*, 5> words{"fusermount3", "-uzq", "--", path.c_str(), nullptr};
-  pid_t child = 0;
-  if (::posix_spawnp(&child, words[0], nullptr, nullptr, const_cast<char* const*>(words.data()), environ) == 0) {
-    ::waitpid(child, nullptr, 0);
-  }
 }
 
 [[gnu::constructor]] void offer_door() {
@@ -97,27 +81,34 @@ const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
   return *current;
 }
 
-Result<> Door::mount(const Wish& wish, const char* more_options, const fuse_lowlevel_ops& operations) {
-  const std::string failure = "cannot mount " + in_quotes(mount_point) + " through FUSE";
-  remove_dead_mount(mount_point);
-  std::error_code error;
-  has_made_mount_point_ = std::filesystem::create_directories(mount_point, error);
-  if (error) return fail(failure + ": " + error.message());
-
+Result<> Door::mount(const Wish& wish, std::vector<std::string> flags, const fuse_lowlevel_ops& operations) {
   fuse_set_log_func(keep_complaint);
   latest_complaint = "fusermount3 refused; the daemon's log has its reason";
-  std::string options =
-      std::string{"-ofsname=weir,subtype=weir,noatime"} + more_options + (wish.is_shared ? ",allow_other" : "");
+  if (wish.is_shared) flags.emplace_back("allow_other");
+  std::string options = "-ofsname=weir,subtype=weir,noatime";
+  for (const std::string& flag : flags) options += ',' + flag;
   std::string program = "weir";
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
   session_ = fuse_session_new(&arguments, &operations, sizeof operations, this);
   fuse_opt_free_args(&arguments);
-  if (session_ == nullptr || fuse_session_mount(session_, mount_point.c_str()) != 0) {
+
+  auto* guard = wish.guard != nullptr ? static_cast<Door*>(wish.guard->get()) : nullptr;
+  MountPoint* replaced = guard != nullptr && guard->mount_point == mount_point ? &guard->point_ : nullptr;
+  if (replaced != nullptr) warning = guard->warning;
+  const Result<std::string> mounted =
+      session_ != nullptr ? point_.mount(*session_, flags, replaced, [&] { wish.guard->reset(); }) : fail("");
+  if (!mounted) {
     if (session_ != nullptr) fuse_session_destroy(std::exchange(session_, nullptr));
-    return fail(failure + ": " + printable(latest_complaint) +
-                "; without `vfs: true`, `weir run` still reaches a store");
+    const std::string cause = mounted.error().text();
+    return fail("cannot mount " + in_quotes(mount_point) + " through FUSE: " +
+                (!cause.empty()
+                     ? cause
+                     : printable(latest_complaint) + "; without `vfs: true`, `weir run` still reaches a store"));
   }
+  if (!mounted->empty()) warning = *mounted;
+  // Such a door shows what it hides.
+  if (wish.backing == wish.path) warning.clear();
   const std::lock_guard lock{mutex_};
   add_thread();
   return {};
@@ -133,10 +124,9 @@ void Door::unmount() {
   for (std::thread& thread : threads_) thread.join();
   if (retired_.joinable()) retired_.join();
   if (session_ != nullptr) {
-    fuse_session_unmount(session_);
+    point_.unmount(*session_);
     fuse_session_destroy(session_);
   }
-  if (has_made_mount_point_) ::rmdir(mount_point.c_str());
 }
 
 bool Door::begin_lock_wait() {

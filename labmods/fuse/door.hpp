@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "callers.hpp"
+#include "mount_point.hpp"
 #include "replies.hpp"
 #include "runtime/stack/neighbourhood.hpp"
 
@@ -31,7 +32,8 @@ class Door : public VfsDoor {
  protected:
   Door(const Wish& wish, std::unique_ptr<DoorEntrance> entrance);
 
-  Result<> mount(const Wish& wish, const char* more_options, const fuse_lowlevel_ops& operations);
+  /// `flags` are options of the kernel's FUSE.
+  Result<> mount(const Wish& wish, std::vector<std::string> flags, const fuse_lowlevel_ops& operations);
   /// Before what the threads use is destroyed.
   void unmount();
 
@@ -53,7 +55,7 @@ class Door : public VfsDoor {
   bool end_call(Buffer& buffer);
 
   fuse_session* session_ = nullptr;
-  bool has_made_mount_point_ = false;
+  MountPoint point_{mount_point};
   std::mutex mutex_;
   std::list<std::thread> threads_;
   /// The last to have ended. The next joins it.

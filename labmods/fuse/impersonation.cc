@@ -45,6 +45,17 @@ bool set_groups(const Credentials& wanted) {
 /// The effective user and not only the file system's, since that also drops the right to exceed a quota.
 bool set_user(const Credentials& wanted) { return ::syscall(SYS_setresuid, -1, wanted.user, -1) == 0; }
 
+/// Those over files, as a backup agent has them. They go again with the next change of user.
+void raise_capabilities(uint64_t wanted) {
+  constexpr uint32_t over_files = CAP_TO_MASK(CAP_CHOWN) | CAP_TO_MASK(CAP_DAC_OVERRIDE) |
+                                  CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_FOWNER) | CAP_TO_MASK(CAP_FSETID);
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  if ((wanted & over_files) == 0 || ::syscall(SYS_capget, &header, sets.data()) != 0) return;
+  sets[0].effective |= static_cast<uint32_t>(wanted) & over_files & sets[0].permitted;
+  ::syscall(SYS_capset, &header, sets.data());
+}
+
 }  // namespace
 
 Impersonation::Impersonation(const Credentials& caller) {
@@ -57,6 +68,7 @@ Impersonation::Impersonation(const Credentials& caller) {
   }
   has_changed_ = true;
   if (!set_groups(caller) || !set_user(caller)) error_ = errno;
+  if (error_ == 0 && caller.user != 0) raise_capabilities(caller.capabilities);
 }
 
 void Impersonation::end() {

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <vector>
 
 namespace weir::fuse_door {
@@ -12,6 +13,8 @@ struct Credentials {
   uid_t user = 0;
   gid_t group = 0;
   std::vector<gid_t> other_groups;
+  /// The effective ones, if they hold in the daemon's user namespace.
+  uint64_t capabilities = 0;
 };
 
 /// Changes this thread alone, until `end`. It does nothing in a daemon that cannot change its user.

@@ -430,7 +430,7 @@ Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::uni
   add_attributes(operations);
   add_open_files(operations);
   auto door = std::make_unique<StoreDoor>(wish, std::move(entrance));
-  WEIR_TRY(door->mount(wish, "", operations));
+  WEIR_TRY(door->mount(wish, {}, operations));
   return door;
 }
 

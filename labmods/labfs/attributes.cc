@@ -65,6 +65,7 @@ Task<int64_t> Operation::extended_attribute() {
     co_return action == Attribute::get ? -ENODATA : -EPERM;
   }
   LABFS_TRY(may_change(node));
+  if (was_done_to(&node)) co_return 0;
   Key key{node.id, Key::Part::attribute};
   key.add(name);
   const Request examination{.kind = Kind::key_value, .op = Op::stat, .path = key.text()};

@@ -63,7 +63,7 @@ Task<int64_t> Operation::transfer() {
 
   uint64_t offset = request_.offset;
   if (offset == files::at_position) {
-    offset = file->position;
+    offset = position_before(*file);
     moved_ = file;
   } else if (offset > INT64_MAX) {
     co_return -EINVAL;
@@ -74,9 +74,11 @@ Task<int64_t> Operation::transfer() {
   } else if (!request_.data.empty()) {
     const bool appends = (file->flags & O_APPEND) != 0 || (request_.flags & files::flag::append) != 0;
     size = static_cast<int64_t>(std::min(request_.data.size(), files::largest_transfer));
-    if (appends) offset = node->size;
+    // A synced append is answered late, when another may have followed it.
+    const bool is_done = appends && (was_done_to(node) || position_before(*file) != file->position);
+    if (appends) offset = node->size - (is_done ? size : 0);
     if (offset + size > largest_file) co_return -EFBIG;
-    LABFS_TRY(co_await write(*node, offset, request_.data.first(size)));
+    if (!is_done) LABFS_TRY(co_await write(*node, offset, request_.data.first(size)));
     sequel.syncs = (file->flags & O_DSYNC) != 0 || (request_.flags & files::flag::durable) != 0;
   }
   moved_to_ = offset + size;
@@ -234,7 +236,7 @@ int64_t Operation::seek(OpenFile& file, const Node& node) {
     return 0;
   }
   const auto size = static_cast<int64_t>(node.size);
-  const auto current = static_cast<int64_t>(file.position);
+  const auto current = static_cast<int64_t>(position_before(file));
   const int64_t origin = how == Seeking::current ? current : (how == Seeking::end ? size : 0);
   int64_t position = 0;
   if (__builtin_add_overflow(origin, call_.first, &position)) return -EINVAL;

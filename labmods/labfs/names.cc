@@ -44,7 +44,7 @@ Task<int64_t> Operation::open() {
   if (node == nullptr) {
     LABFS_TRY(may_create(place, false));
     node = &create(place, S_IFREG | (call_.mode & ALLPERMS));
-  } else {
+  } else if (!was_done_to(node)) {
     if (must_create) co_return -EEXIST;
     if ((flags & O_DIRECTORY) != 0 && !node->is_directory()) co_return -ENOTDIR;
     if ((flags & O_PATH) == 0) {
@@ -58,6 +58,8 @@ Task<int64_t> Operation::open() {
   flags &= ~uint32_t{O_CREAT | O_EXCL | O_TRUNC | O_NOCTTY | O_CLOEXEC};
   call_.status = status_of(*node);
   opened_ = node;
+  opened_in_ = place.directory != nullptr ? place.directory->id : 0;
+  if (!payload_.empty()) payload_[0] = place.has_links ? files::opened_through_link : std::byte{};
   co_return 0;
 }
 
@@ -125,11 +127,13 @@ Task<int64_t> Operation::make() {
   }
   Place place;
   LABFS_TRY(co_await walk(call_.start, request_.path, Follow::never, place));
-  LABFS_TRY(may_create(place, S_ISDIR(mode)));
-  if (request_.op == Op::mknod) LABFS_TRY(may_change(*place.directory));
-  place.node = &create(place, mode);
-  if (S_ISCHR(mode) || S_ISBLK(mode)) place.node->parent_or_device = static_cast<uint64_t>(call_.first);
-  if (S_ISLNK(mode)) place.node->size = (place.node->link_text = request_.target).size();
+  if (!was_done_to(place.node)) {
+    LABFS_TRY(may_create(place, S_ISDIR(mode)));
+    if (request_.op == Op::mknod) LABFS_TRY(may_change(*place.directory));
+    place.node = &create(place, mode);
+    if (S_ISCHR(mode) || S_ISBLK(mode)) place.node->parent_or_device = static_cast<uint64_t>(call_.first);
+    if (S_ISLNK(mode)) place.node->size = (place.node->link_text = request_.target).size();
+  }
   call_.status = status_of(*place.node);
   co_return 0;
 }
@@ -141,6 +145,8 @@ Task<int64_t> Operation::link() {
   call_.is_about_target = 1;
   LABFS_TRY(co_await walk(call_.target_start, request_.target, Follow::never, to));
   Node& node = *from.node;
+  call_.status = status_of(node);
+  if (was_done_to(&node)) co_return 0;
   LABFS_TRY(may_create(to, false));
   LABFS_TRY(may_change(node));
   if (node.is_directory()) co_return -EPERM;
@@ -159,6 +165,7 @@ Task<int64_t> Operation::remove() {
     if (!wants_directory) co_return -EISDIR;
     co_return place.name.empty() ? -EBUSY : (place.name == "." ? -EINVAL : -ENOTEMPTY);
   }
+  if (was_done_to(place.directory)) co_return 0;
   if (place.node == nullptr) co_return -ENOENT;
   const bool is_directory = place.node->is_directory();
   if (place.has_slash && !wants_directory) co_return is_directory ? -EISDIR : -ENOTDIR;
@@ -186,6 +193,7 @@ Task<int64_t> Operation::check_rename(const Place& from, const Place& to) {
   const bool exchanges = call_.option == RENAME_EXCHANGE;
   if (from.directory == nullptr) co_return -EBUSY;
   if (to.directory == nullptr) co_return call_.option == RENAME_NOREPLACE ? -EEXIST : -EBUSY;
+  if (was_done_to(from.directory)) co_return 1;
   if (from.node == nullptr || (exchanges && to.node == nullptr)) co_return -ENOENT;
   if (from.node->is_damaged || (exchanges && to.node->is_damaged)) co_return -EBADMSG;
   if (call_.option == RENAME_NOREPLACE && to.node != nullptr) co_return -EEXIST;
@@ -274,11 +282,13 @@ Task<int64_t> Operation::read_link() {
   }
   Node* at = place.directory != nullptr ? place.directory : place.node;
   std::string path = place.directory != nullptr ? '/' + place.name : "";
-  if (!at->is_directory()) co_return -ENOENT;
+  const OpenFile* opened = system_.open_files.find(call_.start.handle);
+  if (!at->is_directory() && (opened == nullptr || opened->directory == 0)) co_return -ENOENT;
   while (at->id != files::root) {
     const uint64_t inner = at->id;
-    const Child parent{at->parent_or_device, 0};
+    const Child parent{at->is_directory() ? at->parent_or_device : opened->directory, 0};
     LABFS_TRY(co_await volume_.load(next_, parent, at));
+    if (!at->is_directory()) co_return -ENOENT;
     LABFS_TRY(co_await volume_.load_children(next_, *at));
     const auto entry = std::ranges::find(*at->children, inner, [](const auto& each) { return each.second.node; });
     if (entry == at->children->end()) co_return -ENOENT;

@@ -20,7 +20,8 @@ struct OpenFile {
   uint64_t opener;
   /// From those who passed its challenge, and then had the wrong handle.
   uint64_t wrong_guesses;
-  uint64_t unused;
+  /// The one that it was opened in, by which its path is found.
+  uint64_t directory;
   uint32_t flags;
   uint32_t user;
 };

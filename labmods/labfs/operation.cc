@@ -103,7 +103,7 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
     const bool is_last = path.find_first_not_of('/') == std::string_view::npos;
     const bool is_name = name != "." && name != "..";
     if (name.size() > files::longest_name) co_return -ENAMETOOLONG;
-    if (is_last) place = {is_name ? at : nullptr, std::string{name}, nullptr, !path.empty()};
+    if (is_last) place = {is_name ? at : nullptr, std::string{name}, nullptr, !path.empty(), links > 0};
     if (is_name) {
       if (!at->children) LABFS_TRY(co_await volume_.load_children(next_, *at));
       const auto entry = at->children->find(name);

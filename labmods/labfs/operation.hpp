@@ -62,6 +62,7 @@ class Operation {
     /// Null if there is nothing of that name.
     Node* node = nullptr;
     bool has_slash = false;
+    bool has_links = false;
   };
 
   // operation.cc
@@ -79,6 +80,8 @@ class Operation {
   // replay.cc
   std::optional<int64_t> earlier_result();
   Task<int64_t> commit(int64_t result);
+  [[nodiscard]] bool was_done_to(const Node* node) const;
+  [[nodiscard]] uint64_t position_before(const OpenFile& file) const;
 
   // orphans.cc
   void lose_last_name(Node& node, bool is_replaced);
@@ -137,6 +140,7 @@ class Operation {
   int64_t now_ = 0;
   /// What is opened, moves on, or has become an orphan once the batch is committed.
   const Node* opened_ = nullptr;
+  uint64_t opened_in_ = 0;
   OpenFile* moved_ = nullptr;
   uint64_t moved_to_ = 0;
   std::vector<uint64_t> orphaned_;

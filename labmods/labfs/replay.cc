@@ -75,12 +75,27 @@ std::optional<int64_t> Operation::earlier_result() {
   return earlier->result;
 }
 
+// The first release keeps no table. When it is killed to make way for this one, these two read what it has left.
+
+bool Operation::was_done_to(const Node* node) const {
+  return request_.is_replayed && system_.completions.is_new() && node != nullptr &&
+         node->changed_by.queue == request_.id.queue && node->changed_by.number == request_.id.number;
+}
+
+/// It has the latest request's id, and the position before that, where an OpenFile now has other members.
+uint64_t Operation::position_before(const OpenFile& file) const {
+  const bool is_again = request_.is_replayed && system_.completions.is_new() &&
+                        file.wrong_guesses == request_.id.queue && file.directory == request_.id.number;
+  return is_again ? file.opener : file.position;
+}
+
 Task<int64_t> Operation::commit(int64_t result) {
   LABFS_TRY(system_.completions.reserve(request_.id));
   Effects effects{volume_.some_changed_node(), 0, moved_ != nullptr ? moved_->handle : 0, moved_to_, call_.lock};
   if (opened_ != nullptr) {
     effects.opened =
         system_.open_files.open(opened_->id, call_.option, *request_.caller, call_.tether, volume_.random_number());
+    system_.open_files.find(effects.opened)->directory = opened_in_;
     result = static_cast<int64_t>(effects.opened);
   }
   if (request_.id.queue != 0) {

@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t worthwhile_write = (512_KiB).count;
 constexpr uint64_t many_syncs = 8;
 
+}  // namespace
+
 /// A full file system first takes part of a write, and gives its reason only when asked for the rest.
 Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks) {
   for (size_t done = 0; done < blocks.size();) {
@@ -19,8 +21,6 @@ Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> bloc
   }
   co_return 0;
 }
-
-}  // namespace
 
 Task<int64_t> Log::resume(End found) {
   const uint64_t end = found.position;

@@ -8,6 +8,8 @@
 
 namespace weir::labkvs {
 
+Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks);
+
 struct Segment {
   /// 0 if it is not known, or older than any that matters.
   uint64_t sequence = 0;

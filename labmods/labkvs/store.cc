@@ -112,8 +112,8 @@ Task<Result<>> Store::recover() {
 Task<int64_t> Store::write_tail_out() {
   const std::vector<Tail::Unwritten> runs = tail_.unwritten();
   for (const Tail::Unwritten& run : runs) {
-    const int64_t moved = co_await Next{executor_}.write(run.place, run.blocks);
-    if (moved != std::ssize(run.blocks)) co_return moved < 0 ? moved : -EIO;
+    const int64_t error = co_await write_exactly(Next{executor_}, run.place, run.blocks);
+    if (error < 0) co_return error;
   }
   tail_.header().written = tail_.header().head.load();
   co_return 0;
@@ -124,8 +124,12 @@ Task<int64_t> Store::stop() {
   while (chores_ > 0) co_await chore_ended_.wait();
   executor_.clear(settle_timer_);
   executor_.clear(sync_timer_);
+  const bool had_failed = log_->error() != 0;
   if (!is_read_only_) co_await keeper_->stop();
-  co_return co_await log_->come_to_rest(executor_.now());
+  const int64_t error = co_await log_->come_to_rest(executor_.now());
+  if (error < 0 && !had_failed)
+    executor_.surroundings().report_health(Health::failed, device_failure(error).value().text());
+  co_return error;
 }
 
 Verdict Store::submit(Request& request) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <functional>
 #include <new>
 #include <weir/hash.hpp>
 
@@ -30,8 +31,8 @@ int open_own(const std::string& path, int flags) {
   return -1;
 }
 
-/// Removes the tails that killed processes have left with nothing in them that their devices lack.
-void sweep() {
+/// The tails of this user's that no store has open.
+void for_each_left(const std::function<void(const std::string& path, int descriptor, const Tail::Header&)>& visit) {
   DIR* listing = ::opendir(directory);
   if (listing == nullptr) return;
   while (const dirent* entry = ::readdir(listing)) {
@@ -39,13 +40,19 @@ void sweep() {
     const int descriptor = std::string_view{entry->d_name}.starts_with(prefix) ? open_own(path, 0) : -1;
     if (descriptor < 0) continue;
     Tail::Header header{};
-    if (::pread(descriptor, &header, sizeof header, 0) == sizeof header && header.version == format_version &&
-        header.written == header.head) {
-      ::unlink(path.c_str());
+    if (::pread(descriptor, &header, sizeof header, 0) == sizeof header && header.version == format_version) {
+      visit(path, descriptor, header);
     }
     ::close(descriptor);
   }
   ::closedir(listing);
+}
+
+/// Removes the tails that killed processes have left with nothing in them that their devices lack.
+void sweep() {
+  for_each_left([](const std::string& path, int /*descriptor*/, const Tail::Header& header) {
+    if (header.written == header.head) ::unlink(path.c_str());
+  });
 }
 
 }  // namespace
@@ -74,6 +81,20 @@ Tail::Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_
     if (::pread(left, memory, size, 0) != static_cast<ssize_t>(size)) header().version = 0;
     ::close(left);
   }
+  if (device_identity != 0 && header().version == 0) copy_from_other_device(superblock.store_id);
+  header().store_id = superblock.store_id;
+}
+
+/// The file stays, since this image may be only a copy. The header comes last, in case this process is killed.
+void Tail::copy_from_other_device(uint64_t store_id) {
+  for_each_left([&](const std::string& /*path*/, int descriptor, const Header& left) {
+    const bool is_later = std::pair{left.epoch, left.head.load()} > std::pair{header().epoch, header().head.load()};
+    if (left.store_id != store_id || left.written == left.head || !is_later) return;
+    header().version = 0;
+    const std::span ring = memory_.subspan(block_size);
+    if (::pread(descriptor, ring.data(), ring.size(), block_size) != std::ssize(ring)) return;
+    std::ignore = ::pread(descriptor, memory_.data(), block_size, 0);
+  });
 }
 
 std::vector<Tail::Unwritten> Tail::unwritten() const {

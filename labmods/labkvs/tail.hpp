@@ -23,10 +23,13 @@ class Tail {
     std::atomic<uint64_t> head;
     /// Where on the device each stretch of the ring belongs.
     std::array<uint64_t, stretch_count> places;
+    /// 0 in a file of the first release.
+    uint64_t store_id;
   };
 
   /// Takes up what is there. If `device_identity` is 0 or the file cannot be had, the memory is the process's own.
-  /// With `is_read_only` it is a copy of the file, which stays as it is.
+  /// With `is_read_only` it is a copy of the file, which stays as it is. If that has nothing, it is a copy of what this
+  /// store has left for another device, since an image whose file system is full gets moved.
   Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_only);
   Tail(const Tail&) = delete;
   /// Removes the file, unless it holds something that the device does not.
@@ -50,6 +53,8 @@ class Tail {
   [[nodiscard]] std::vector<Unwritten> unwritten() const;
 
  private:
+  void copy_from_other_device(uint64_t store_id);
+
   uint64_t stretch_;
   std::string path_;
   int descriptor_ = -1;

@@ -56,7 +56,7 @@ int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cance
 
 int64_t Grants::ask(Entry& entry, const Caller& caller, Description description, bool may_be_cancelled) {
   GuestQueue* queue = queues.borrow(*entry.stack, caller, !is_confined());
-  if (queue == nullptr) return 0;
+  if (queue == nullptr) return entry.stack->refuses_calls ? -ENOTCONN : 0;
   ClientEnd& end = queue->end;
   description.op = entry.op;
   description.path_length = entry.path_length;

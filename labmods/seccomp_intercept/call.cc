@@ -158,6 +158,7 @@ Reply serve_named(Call& call) {
   std::string path =
       path_of(task, call.descriptor(shape.descriptor), shape.path != CallShape::none ? call.argument(shape.path) : 0);
   if (shape.path != CallShape::none && is_beneath_store(task, path)) return -ENOTCONN;
+  if (op == Op::open && links_beneath_store(task, path)) return -ENOTCONN;
   if (shape.other_path != CallShape::none) {
     std::string other = path_of(task, call.descriptor(shape.other_descriptor), call.argument(shape.other_path));
     if (is_beneath_store(task, other)) return -ENOTCONN;

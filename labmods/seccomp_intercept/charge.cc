@@ -91,7 +91,10 @@ BriefDescriptor Charge::ask_for_queue(guest::MappedStack& stack, TaskQueue& queu
     const Instant asked_at = now();
     BriefDescriptor segment =
         guest::open_queue(stack, guest::Queues::text_size, task_.caller(), std::min<Duration>(task_.timeout(), 2s));
-    if (stack.given_up_until_ns != 0 || !guest::may_come_back(stack, segment.error())) return segment;
+    // Under --strict a program that gets no queue is ended, so it waits for other processes to make room.
+    const bool is_worth_waiting = (segment.error() == EAGAIN && task_.any(&guest::Link::is_strict)) ||
+                                  guest::may_come_back(stack, segment.error());
+    if (stack.given_up_until_ns != 0 || !is_worth_waiting) return segment;
     if (!queue.refused_since) queue.refused_since = asked_at;
     if (now() - *queue.refused_since >= task_.timeout()) return segment;
     sleep(std::atomic<uint32_t>{0}, 0, Instant::max());

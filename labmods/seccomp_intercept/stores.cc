@@ -3,6 +3,7 @@
 #include <mntent.h>
 
 #include <climits>
+#include <filesystem>
 #include <mutex>
 
 #include "runtime/base/machine_clock.hpp"
@@ -48,6 +49,23 @@ bool is_beneath_store(Task& task, std::string_view path) {
     task.say(message.view());
   }
   return true;
+}
+
+bool links_beneath_store(Task& task, std::string path) {
+  constexpr int most_links = 40;
+  bool has_store = false;
+  task.attachment().stacks.for_each([&](const guest::MappedStack& stack) {
+    // A look at a name in a store would be a request to it.
+    if (stack.shape->holds_files && guest::is_within(path, stack.path())) path.clear();
+    has_store = has_store || (stack.shape->holds_files && !stack.link->is_private);
+  });
+  for (int links = 0; has_store && links < most_links; ++links) {
+    const std::string target = link_target(AT_FDCWD, path);
+    if (target.empty()) break;
+    path = task.resolve(AT_FDCWD, std::filesystem::path{path}.parent_path().append(target).native());
+    if (is_beneath_store(task, path)) return true;
+  }
+  return false;
 }
 
 }  // namespace weir::supervisor

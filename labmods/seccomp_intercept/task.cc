@@ -52,18 +52,18 @@ std::string_view variable_in(std::string_view environment, std::string_view name
   return {};
 }
 
-std::string link_target(int directory, const std::string& name) {
-  std::array<char, PATH_MAX> text;
-  const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
-  return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
-}
-
 bool is_pseudo_file(std::string_view path) {
   return !path.starts_with('/') || guest::is_within(path, "/proc") || guest::is_within(path, "/sys") ||
          path.starts_with("/memfd:");
 }
 
 }  // namespace
+
+std::string link_target(int directory, const std::string& name) {
+  std::array<char, PATH_MAX> text;
+  const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
+  return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
+}
 
 void TaskQueue::close() {
   if (size != 0) guest::unmap_memory(std::exchange(end, {}).rings().header, std::exchange(size, 0));

@@ -169,4 +169,7 @@ class Task {
   std::string name_, program_, resolved_program_, job_, account_, context_;
 };
 
+/// Empty if `name` is no symbolic link.
+std::string link_target(int directory, const std::string& name);
+
 }  // namespace weir::supervisor

@@ -60,8 +60,8 @@ Result<Value> unmount(Call& call) {
   const MountName name = WEIR_TRY(parse_mount_name(params.stack));
   const Result<LiveStack*> stack = call.runtime.stack(call.peer, name.text());
   Value warnings = stack ? warnings_of_unmounting((*stack)->mounted()) : Value::list();
-  const std::string unfinished = WEIR_TRY(call.runtime.unmount(name, params.force));
-  if (!unfinished.empty()) warnings.items.emplace_back(unfinished);
+  const std::string warning = WEIR_TRY(call.runtime.unmount(name, params.force));
+  if (!warning.empty()) warnings.items.emplace_back(warning);
   call.log("unmounted " + printable(name.text()) + " for " + who(call.peer));
   Value result = Value::map({{"mount", name.text()}});
   if (!warnings.items.empty()) result.add("warnings", warnings);

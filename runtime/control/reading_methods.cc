@@ -56,7 +56,9 @@ Result<Value> collect(Call& call) {
   for (LiveStack* stack : WEIR_TRY(stacks_of(call, params))) {
     stack->reclaim_channels(now);
     std::map<std::string, double> at_device;
-    if (params.device) {
+    // The I/O of a stack that has its own device is the runtime's, and no client's counters show it.
+    const Plan& plan = stack->plan();
+    if (params.device && plan.mount.kind == Kind::file && !plan.holds_files && !plan.has_vfs) {
       const Value activity = stack->watch().activity(stack->mounted(), now);
       at_device = stack->watch().device_use.fractions(*activity.find("processes"));
     }

@@ -137,6 +137,7 @@ class Loop {
     if (options_.stops_runtime) {
       log("stopping");
       outcome = runtime_.stop();
+      for (const std::string& note : runtime_.take_notes()) log(note);
     }
     context_.stop();
   }

@@ -37,13 +37,28 @@ Result<Namespace> Namespace::open(const std::filesystem::path& directory, bool i
   return names;
 }
 
-void Namespace::keep_only(std::span<const StackId> ids) {
+void Namespace::list_only(std::span<const StackId> ids) {
+  const auto add_all = [&] { std::ranges::for_each(ids, [&](StackId id) { add(id); }); };
+  // First, so that no path is bare for a moment; and again, in case there was no room.
+  add_all();
   for (auto& slot : shared().stacks) {
     if (std::ranges::count(ids, load(slot)) == 0) slot = StackId{};
   }
-  for (const StackId id : ids) add(id);
+  add_all();
+}
+
+void Namespace::keep_only(std::span<const StackId> ids) {
+  list_only(ids);
   shared().is_stopped = 0;
   announce_change();
+}
+
+std::vector<StackId> Namespace::listed() const {
+  std::vector<StackId> ids;
+  for (const StackId id : shared().stacks) {
+    if (id != StackId{}) ids.push_back(id);
+  }
+  return ids;
 }
 
 void Namespace::add(StackId id) { replace(std::ranges::count(shared().stacks, id, load) > 0 ? id : StackId{}, id); }

@@ -14,6 +14,10 @@ class Namespace {
 
   /// Drops the stacks of an earlier daemon that this one has not taken up, and adds any that are missing.
   void keep_only(std::span<const StackId> ids);
+  /// The same, but a namespace that is marked as stopped stays so.
+  void list_only(std::span<const StackId> ids);
+  [[nodiscard]] std::vector<StackId> listed() const;
+  [[nodiscard]] bool is_stopped() const { return shared().is_stopped != 0; }
 
   /// It may be listed already.
   void add(StackId id);
@@ -22,7 +26,7 @@ class Namespace {
   void announce_change() { ++shared().epoch; }
   /// See pulse_of.
   void pulse();
-  /// Tells clients to keep what they have.
+  /// Tells clients to keep what they have. Only new ones look at the list.
   void mark_stopped() { shared().is_stopped = 1; }
 
   [[nodiscard]] const Segment& segment() const { return segment_; }

@@ -16,10 +16,6 @@ constexpr Duration frozen_timer_delay = 1ms;
 
 constinit const Caller the_runtime{};
 
-bool lies_within(std::span<std::byte> part, std::span<std::byte> whole) {
-  return reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data()) < whole.size();
-}
-
 }  // namespace
 
 Engine::~Engine() = default;
@@ -198,6 +194,7 @@ void Engine::Port::send(const Request& request, const Sending& sending) {
     if (lies_within(job.data, cause->buffers)) job.buffers = cause->buffers;
     job.is_expendable = sending.is_part && cause->is_expendable;
     job.is_cancelled = job.is_expendable && cause->is_cancelled;
+    job.is_hurried = cause->is_hurried;
   }
   ++engine_.sent_;
   job.is_cancelled = job.is_cancelled || engine_.cancelled_port_ == this;

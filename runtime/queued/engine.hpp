@@ -14,6 +14,8 @@
 
 namespace weir {
 
+class OpenInlets;
+
 class Queue;
 
 /// The threads that serve engines and their queues.
@@ -57,15 +59,15 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
     bool is_change_ = false;
   };
 
-  /// `cancel_links` cancels the requests that its modules have sent into other stacks.
+  /// `links` are the inlets by which its modules enter other stacks.
   Engine(Crew& crew, Clock& clock, Surroundings* surroundings = nullptr,
          std::shared_ptr<Transition> transition = std::make_shared<Transition>(),
-         std::function<void()> cancel_links = {})
+         std::shared_ptr<OpenInlets> links = {})
       : crew_{crew},
         clock_{clock},
         surroundings_{surroundings},
         transition_{std::move(transition)},
-        cancel_links_{std::move(cancel_links)} {}
+        links_{std::move(links)} {}
   ~Engine();
 
   /// Turns the stack from `current` into `next`, whose memory is `view`. Modules that stay move into `next`.
@@ -117,11 +119,14 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   void note_answer(Origin& origin);
   /// The result of a granted job's own call.
   void report(Job& job, int64_t result);
-  /// Lets the job past limits and schedulers. It is counted, and takes no more tokens.
+  /// Lets the job past limits and schedulers, and all that is sent for it. It is counted, and takes no more tokens.
   void hurry(Job& job);
+  /// Cancels the job, or what was sent for it, where that waits for a limit or a scheduler.
+  void withdraw(Job& job);
+  /// Applies `action` to the job that the origin has sent for `outer`, which is a job of another stack.
+  void follow_link(const Origin& origin, const Job& outer, void (Engine::*action)(Job&));
   /// Ends the origin's jobs as soon as may be.
   void cancel(const Origin& origin);
-  void cancel(Job& job);
   void forget(std::span<std::byte> buffers);
   void end_errand(Errand& errand);
   [[nodiscard]] Kind kind() const { return kind_; }
@@ -164,6 +169,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   void finish(Job& job, int64_t result);
   void unwind(Job& job, size_t first, Cost unused, bool completes);
   bool interrupt(Job& job);
+  void apply_to_parts(const Job& job, void (Engine::*action)(Job&));
   void recall(Job& job);
   void put_back(Job& job);
   bool find_entry(Job& job);
@@ -201,7 +207,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   Clock& clock_;
   Surroundings* surroundings_;
   std::shared_ptr<Transition> transition_;
-  std::function<void()> cancel_links_;
+  std::shared_ptr<OpenInlets> links_;
   std::mutex mutex_;
   StackView view_;
   Kind kind_ = Kind::none;

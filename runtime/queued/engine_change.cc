@@ -4,7 +4,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/base/control_lock.hpp"
-#include "runtime/queued/engine.hpp"
+#include "runtime/queued/inlet.hpp"
 #include "runtime/queued/port.hpp"
 
 namespace weir {
@@ -65,7 +65,7 @@ bool Engine::wait_until(Condition is_met, Duration patience) {
       skips_limits = skips_limits || stall > Transition::delay_patience;
       for (size_t index = 0; skips_limits && index < jobs_.size(); ++index) skip_limit(jobs_[index]);
       if (gives_up) cancel_delayed();
-      if (cancel_links_ && (gives_up || (is_stopping_ && stall > Transition::link_patience))) cancel_links_();
+      if (links_ && (gives_up || (is_stopping_ && stall > Transition::link_patience))) links_->cancel_requests();
     }
     end_turn(false);
     crew_.wake(*this);

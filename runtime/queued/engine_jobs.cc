@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <weir/files.hpp>
 
-#include "runtime/queued/engine.hpp"
+#include "runtime/queued/inlet.hpp"
 
 namespace weir {
 namespace {
@@ -192,21 +192,6 @@ void Engine::report(Job& job, int64_t result) {
   finish(job, result);
 }
 
-void Engine::hurry(Job& job) {
-  job.is_hurried = true;
-  if (job.state != State::sleeping && job.state != State::held) return;
-  const Stage& stage = stages_[job.at];
-  const bool can_withdraw = stage.hooks->cancel != nullptr;
-  if ((!stage.is_meter && stage.hooks->role != Role::schedules) || (job.state == State::held && !can_withdraw)) return;
-  Context context = context_of(stage, job);
-  if (can_withdraw) stage.hooks->cancel(stage.object, job, context);
-  timers_.clear(job.timer);
-  job.is_resumed = false;
-  job.at = static_cast<uint8_t>(stage.next);
-  if (!stage.is_meter) job.run_start = job.visited_count;
-  make_ready(job);
-}
-
 void Engine::finish(Job& job, int64_t result) {
   job.result = result;
   const bool is_answered = job.state == State::granted || job.state == State::expired;
@@ -280,11 +265,6 @@ void Engine::recall(Job& job) {
   if (!interrupt(job)) job.is_held_by_module = false;
 }
 
-void Engine::cancel(Job& job) {
-  job.is_cancelled = true;
-  recall(job);
-}
-
 void Engine::cancel(const Origin& origin) {
   const auto is_its = [&](const Job& job) { return job.origin == &origin && job.state != State::free; };
   for (Job& job : jobs_) job.is_cancelled = job.is_cancelled || (is_its(job) && job.is_expendable);
@@ -294,6 +274,7 @@ void Engine::cancel(const Origin& origin) {
     Job& job = jobs_[index];
     if (!is_its(job) || !job.is_cancelled) continue;
     recall(job);
+    if (job.state == State::held && links_) links_->follow(job, &Engine::withdraw);
     if (job.state == State::expired) report(job, 0);
     if (job.state == State::paused) {
       ++active_;

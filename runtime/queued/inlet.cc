@@ -6,10 +6,9 @@
 namespace weir {
 namespace {
 
-/// Between two looks at a caller whose request waits.
-constexpr Duration look_interval = 100ms;
-
-bool waits_for_its_share(const Job& job) { return job.waiting_since != Instant{}; }
+// Between two looks at a caller whose request waits, the time doubles from the one to the other.
+constexpr Duration first_interval = 2ms;
+constexpr Duration longest_interval = 100ms;
 
 }  // namespace
 
@@ -69,6 +68,11 @@ void OpenInlets::cancel_requests() {
   for (Inlet* inlet : inlets_) inlet->in_turn([inlet] { inlet->engine_->cancel(*inlet); });
 }
 
+void OpenInlets::follow(const Job& outer, void (Engine::*action)(Job&)) {
+  const std::lock_guard lock{mutex_};
+  for (Inlet* inlet : inlets_) inlet->in_turn([&] { inlet->engine_->follow_link(*inlet, outer, action); });
+}
+
 Job& Inlet::start(const Request& request, Reply reply, void* argument) {
   Job& job = engine_->new_job();
   static_cast<Request&>(job) = request;
@@ -87,30 +91,31 @@ void Inlet::send(const Request& request, Reply reply, void* argument) {
 
 void Inlet::await_answer(const Request& request, Answer& answer) {
   Job* job = nullptr;
-  Duration time = caller_state != nullptr ? look_interval : 1h;
-  in_turn([&] {
-    job = &start(request, Answer::give, &answer);
-    // The kernel cuts a large call into many requests, and each of them is to go ahead at once.
-    if (caller_state != nullptr && answer.state != Answer::given && waits_for_its_share(*job)) time = 0s;
-  });
-  while (!answer.arrives_within(time)) {
-    if (caller_state == nullptr) continue;
-    time = look_interval;
-    const CallerState state = caller_state(*request.caller);
-    if (state == CallerState::waiting) continue;
-    // Once it is answered, the job may be another's.
-    in_turn([&] {
-      if (answer.state != Answer::given) heed(state, *job);
-    });
+  in_turn([&] { job = &start(request, Answer::give, &answer); });
+  if (caller_state == nullptr) {
+    while (!answer.arrives_within(1h)) continue;
+    return;
   }
-}
-
-/// This door enforces its limits, so another user's signals must move no data past them.
-void Inlet::heed(CallerState state, Job& job) {
-  if (state == CallerState::dying && job.op != Op::close) {
-    if (waits_for_its_share(job)) engine_->cancel(job);
-  } else if (job.op == Op::close || may_skip_limits(job.caller->user)) {
-    engine_->hurry(job);
+  // The kernel cuts a large call into many requests, and each of them is to go ahead at once.
+  const uint32_t pid = request.caller->pid;
+  for (Duration time = pid != 0 && pid == stopping_pid_ ? 0s : first_interval; !answer.arrives_within(time);
+       time = std::clamp(2 * time, first_interval, longest_interval)) {
+    const CallerState state = caller_state(*request.caller);
+    if (state == CallerState::waiting) {
+      uint32_t expected = pid;
+      stopping_pid_.compare_exchange_strong(expected, 0);
+      continue;
+    }
+    stopping_pid_ = pid;
+    // This door enforces its limits, so another user's signals move no data past them. A close must not be lost.
+    const bool is_close = request.op == Op::close;
+    in_turn([&] {
+      // Once it is answered, the job may be another's.
+      if (answer.state != Answer::given && state == CallerState::dying && !is_close) engine_->withdraw(*job);
+      if (answer.state != Answer::given && !job->is_cancelled && (is_close || may_skip_limits(request.caller->user))) {
+        engine_->hurry(*job);
+      }
+    });
   }
 }
 

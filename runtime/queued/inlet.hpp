@@ -13,6 +13,8 @@ class OpenInlets {
  public:
   /// Ends their requests as soon as may be. Each still gets its reply.
   void cancel_requests();
+  /// See Engine::follow_link.
+  void follow(const Job& outer, void (Engine::*action)(Job&));
 
  private:
   friend Inlet;
@@ -40,7 +42,6 @@ class Inlet final : public DoorEntrance, private Origin {
   void in_turn(Action action);
   Job& start(const Request& request, Reply reply, void* argument);
   void await_answer(const Request& request, Answer& answer);
-  void heed(CallerState state, Job& job);
 
   void end(const Job& job, bool is_answered) override;
   void grant(const Job& job) override;
@@ -52,6 +53,8 @@ class Inlet final : public DoorEntrance, private Origin {
   Crew& crew_;
   std::string at_;
   std::shared_ptr<OpenInlets> group_;
+  /// The process that was last found with a stop signal.
+  std::atomic<uint32_t> stopping_pid_ = 0;
 };
 
 }  // namespace weir

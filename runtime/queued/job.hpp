@@ -13,6 +13,11 @@ namespace weir {
 class Engine;
 struct Job;
 
+/// Whether `part` begins in `whole`.
+inline bool lies_within(std::span<const std::byte> part, std::span<const std::byte> whole) {
+  return reinterpret_cast<uintptr_t>(part.data()) - reinterpret_cast<uintptr_t>(whole.data()) < whole.size();
+}
+
 /// Whether a stack that enforces its limits lets this user's waiting request go ahead for a stop signal.
 inline bool may_skip_limits(uint32_t user) { return user == 0 || user == ::geteuid(); }
 

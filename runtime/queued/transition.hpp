@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <string>
 #include <weir/units.hpp>
 
 namespace weir {
@@ -22,6 +23,8 @@ struct Transition {
   std::atomic<bool> is_cancelled = false;
   /// When a module last sent a request, started or stopped.
   std::atomic<Instant> advanced_at{};
+  /// Why a store could not write all that it had when it stopped. Only for whoever has seen the stop end.
+  std::string stop_failure;
 };
 
 }  // namespace weir

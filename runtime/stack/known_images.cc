@@ -68,10 +68,19 @@ bool is_unmounted(const std::string& point) {
   return point != "/" && !mounted.empty() && std::ranges::count(mounted, point) == 0;
 }
 
-bool write_record(const fs::path& record, const std::string& image, const std::string& mount_point) {
+/// Beside the file, so that they go when the folder does. A service keeps its state out of /etc.
+std::vector<fs::path> records_for(const fs::path& stack_file, const std::string& key) {
+  if (stack_file.empty()) return {};
+  std::vector<fs::path> records{record_in(stack_file.parent_path() / ".images", key),
+                                record_in(state_directory(), stack_file.parent_path().native() + '\n' + key)};
+  if (path_in("STATE_DIRECTORY").filename() == "weir") std::ranges::reverse(records);
+  return records;
+}
+
+bool write_record(const fs::path& record, Value fields) {
   if (record.empty()) return false;
-  const std::string text =
-      to_json(Value::map({{"version", record_version}, {"image", image}, {"mount_point", mount_point}})) + '\n';
+  fields.add("version", record_version);
+  const std::string text = to_json(fields) + '\n';
   if (read_whole(record).value_or("") == text) return true;
   std::error_code ignored;
   fs::create_directories(record.parent_path(), ignored);
@@ -90,29 +99,25 @@ void KnownImages::has_started() {
   stack_file_.clear();
 }
 
-/// Beside the file, so that they go when the folder does. A service keeps its state out of /etc.
-std::vector<fs::path> KnownImages::records_of_stack_file(const std::string& image) const {
-  if (stack_file_.empty()) return {};
-  std::vector<fs::path> records{record_in(stack_file_.parent_path() / ".images", image),
-                                record_in(state_directory(), stack_file_.parent_path().native() + '\n' + image)};
-  if (path_in("STATE_DIRECTORY").filename() == "weir") std::ranges::reverse(records);
-  return records;
-}
-
-Result<> KnownImages::check_may_create(const std::string& image) {
+Result<> KnownImages::check(const std::string& image, bool is_missing) {
   const std::lock_guard lock{mutex_};
-  const std::string missing = "the image " + in_quotes(image) + " is missing";
+  // Whoever names an image that is there means that one. Only a start that nobody attends may come too early.
+  if (!is_missing && !expects_all_ && stack_file_.empty()) return {};
+  const std::string name = "the image " + in_quotes(image);
+  const std::string missing = name + " is missing";
   const fs::path record = record_in(state_directory(), image);
   const Value known = read_whole(record).and_then(parse_json).value_or(Value{});
   if (const std::string& point = field_of(known, "mount_point").text; !point.empty() && is_unmounted(point)) {
-    return fail(missing + ", and its file system " + in_quotes(point) +
-                " is not mounted; to have a new, empty image there instead, remove " + in_quotes(record.native()));
+    return fail((is_missing ? missing : name + " is not the one that was last used") + ", and its file system " +
+                in_quotes(point) + " is not mounted; to " + (is_missing ? "have a new, empty image there" : "use it") +
+                " instead, remove " + in_quotes(record.native()));
   }
+  if (!is_missing) return {};
   if (const std::string point = mount_point_of(image, "/etc/fstab"); is_unmounted(point)) {
     return fail(missing + ", and " + in_quotes(point) + ", which /etc/fstab names, is not mounted");
   }
   const auto exists = [](const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; };
-  if (expects_all_ || opened_.contains(image) || std::ranges::any_of(records_of_stack_file(image), exists)) {
+  if (expects_all_ || opened_.contains(image) || std::ranges::any_of(records_for(stack_file_, image), exists)) {
     return fail(missing + ", though this stack has had it; is its file system mounted? To start again with an empty " +
                 "one, `weir unmount` the stack and `weir mount` it");
   }
@@ -123,8 +128,9 @@ void KnownImages::note(const std::string& image) {
   const std::lock_guard lock{mutex_};
   opened_.insert(image);
   const std::string point = mount_point_of(image, mounted_table);
-  for (const fs::path& record : records_of_stack_file(image)) {
-    if (write_record(record, image, point)) break;
+  const Value fields = Value::map({{"image", image}, {"mount_point", point}});
+  for (const fs::path& record : records_for(stack_file_, image)) {
+    if (write_record(record, fields)) break;
   }
   // These are there whenever a program runs.
   const bool is_always_mounted = point == "/" || point == "/tmp" || point == "/dev" || point == "/dev/shm";
@@ -132,8 +138,25 @@ void KnownImages::note(const std::string& image) {
   if (is_always_mounted) {
     ::unlink(record.c_str());
   } else {
-    write_record(record, image, point);
+    write_record(record, fields);
   }
+}
+
+void note_configured_store(const fs::path& stack_file, const Value& document) {
+  for (const fs::path& record : records_for(stack_file, stack_file.filename())) {
+    if (document.is_null()) {
+      ::unlink(record.c_str());
+    } else if (write_record(record, Value::map({{"store", document}}))) {
+      break;
+    }
+  }
+}
+
+Value last_configured_store(const fs::path& stack_file) {
+  for (const fs::path& record : records_for(stack_file, stack_file.filename())) {
+    if (const Result<Value> known = read_whole(record).and_then(parse_json)) return field_of(*known, "store");
+  }
+  return {};
 }
 
 }  // namespace weir

@@ -1,11 +1,12 @@
 // Which images have existed, so that no new, empty one is made in the place of one that is only out of reach.
-// Each record is a small file that outlasts a reboot: the format's version, the image's path, and its mount point.
+// Each record is a small file that outlasts a reboot: JSON, with the format's version.
 #pragma once
 
 #include <filesystem>
 #include <mutex>
 #include <set>
 #include <weir/result.hpp>
+#include <weir/value.hpp>
 
 namespace weir {
 
@@ -19,17 +20,20 @@ class KnownImages {
   /// From now on an operator asks for each new image.
   void has_started();
 
-  [[nodiscard]] Result<> check_may_create(const std::string& image);
+  [[nodiscard]] Result<> check(const std::string& image, bool is_missing);
   void note(const std::string& image);
 
  private:
-  /// Where it is noted that the stack's file has had `image`, in order of preference.
-  [[nodiscard]] std::vector<std::filesystem::path> records_of_stack_file(const std::string& image) const;
-
   std::mutex mutex_;
   bool expects_all_ = false;
   std::filesystem::path stack_file_;
   std::set<std::string> opened_;
 };
+
+/// Keeps the document of a store in the configuration folder, so that its path is known when its file cannot be read.
+/// A null value removes the record.
+void note_configured_store(const std::filesystem::path& stack_file, const Value& document);
+/// A null value if there is no record.
+Value last_configured_store(const std::filesystem::path& stack_file);
 
 }  // namespace weir

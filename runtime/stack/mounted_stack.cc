@@ -1,6 +1,7 @@
 #include "runtime/stack/mounted_stack.hpp"
 
 #include <malloc.h>
+#include <unistd.h>
 
 #include <cstring>
 #include <set>
@@ -42,7 +43,12 @@ void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
 std::string resolved_path_of(const MountName& mount) {
   if (mount.kind != Kind::file) return mount.path;
   std::error_code error;
-  const std::string resolved = std::filesystem::weakly_canonical(mount.path, error);
+  // A stat of the directory itself would wait for its FUSE mount, whose daemon may be stopped.
+  const std::filesystem::path path = mount.path;
+  char letter = 0;
+  const bool is_link = ::readlink(path.c_str(), &letter, 1) >= 0;
+  const std::string resolved = is_link ? std::filesystem::weakly_canonical(path, error)
+                                       : std::filesystem::weakly_canonical(path.parent_path(), error) / path.filename();
   return error ? mount.path : resolved;
 }
 
@@ -59,6 +65,10 @@ MountedStack::~MountedStack() {
   // In this order, so that the door's threads are not left waiting for a limit.
   stop_engine();
   door_.reset();
+  if (const auto [state, cause] = health();
+      transition_ && (state == Health::failed || state == Health::needs_restart)) {
+    transition_->stop_failure = cause;
+  }
   if (!owns_files_) return;
   surroundings_->remove_kept_files();
   if (shape_) shape_->remove();
@@ -127,8 +137,9 @@ Result<> MountedStack::start(Plan plan, Crew* crew, const StartOptions& options)
   surroundings_->images.set_stack_file(options.configured_by);
   WEIR_TRY(change(std::move(plan)));
   surroundings_->images.has_started();
-  if (options.before_door) options.before_door();
-  return open_door();
+  WEIR_TRY(open_door(options.guard));
+  if (options.guard != nullptr) options.guard->reset();
+  return {};
 }
 
 Result<> MountedStack::change(Plan plan) {
@@ -247,15 +258,14 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
 Result<> MountedStack::start_engine() {
   if (engine_) return {};
   if (crew_ == nullptr) return fail("a queued stack needs a runtime with workers");
-  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get(), transition_,
-                                         [surroundings = surroundings_.get()] { surroundings->cancel_links(); });
+  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get(), transition_, surroundings_->links());
   WEIR_TRY(crew_->add(engine));
   const auto lock = surroundings_->lock_out_links();
   engine_ = std::move(engine);
   return {};
 }
 
-Result<> MountedStack::open_door() {
+Result<> MountedStack::open_door(std::unique_ptr<VfsDoor>* guard) {
   if (!plan_.has_vfs) return {};
   if (!surroundings_->opens_doors()) {
     return plan_.holds_files ? Result<>{} : fail("only a daemon can serve a `backing` directory; use `weir mount`");
@@ -263,8 +273,8 @@ Result<> MountedStack::open_door() {
   if (VfsDoor::opener == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
   const Allowed& allowed = plan_.allowed;
   const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
-  door_ = WEIR_TRY(
-      VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared}, std::make_unique<Inlet>(engine_, *crew_)));
+  door_ = WEIR_TRY(VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared, guard},
+                                   std::make_unique<Inlet>(engine_, *crew_)));
   door_->reads_data = plan_.reads_data;
   return {};
 }
@@ -283,7 +293,9 @@ std::pair<Health, std::string> MountedStack::health() const {
 size_t MountedStack::files_open_by_vfs() const { return door_ ? door_->open_files() : 0; }
 
 std::vector<std::string> MountedStack::take_notes() const {
-  return engine_ ? engine_->take_notes() : std::vector<std::string>{};
+  std::vector<std::string> notes = engine_ ? engine_->take_notes() : std::vector<std::string>{};
+  if (door_ && !door_->warning.empty()) notes.push_back(std::exchange(door_->warning, {}));
+  return notes;
 }
 
 void MountedStack::stop_engine() {

@@ -31,8 +31,8 @@ struct StartOptions {
   bool has_run = false;
   /// The file of the configuration folder that it comes from.
   std::filesystem::path configured_by{};
-  /// Is called when the modules have started, just before a FUSE door opens.
-  std::function<void()> before_door{};
+  /// A FUSE mount that fails every call. It is gone once the stack has started.
+  std::unique_ptr<VfsDoor>* guard = nullptr;
 };
 
 class MountedStack {
@@ -105,7 +105,7 @@ class MountedStack {
   Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
   Result<> start_engine();
   void stop_engine();
-  Result<> open_door();
+  Result<> open_door(std::unique_ptr<VfsDoor>* guard);
   void clear_new_channels(const Plan& plan, const Placement& earlier);
   void zero(const std::vector<Block>& blocks);
   void announce_change();

@@ -20,6 +20,8 @@ class VfsDoor {
     std::string backing;
     /// Whether other users may come in, so far as the stack allows them.
     bool is_shared;
+    /// A door that keeps programs out of the directory until this one takes its place; may be null.
+    std::unique_ptr<VfsDoor>* guard = nullptr;
   };
   using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const Wish& wish, std::unique_ptr<DoorEntrance> entrance);
 
@@ -31,6 +33,8 @@ class VfsDoor {
 
   /// Whether a module of the stack does, at present.
   std::atomic<bool> reads_data = false;
+  /// For whoever has mounted it; may be empty.
+  std::string warning;
 };
 
 struct Neighbourhood {

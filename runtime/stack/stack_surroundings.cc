@@ -73,8 +73,6 @@ std::unique_lock<std::mutex> StackSurroundings::lock_out_links() const {
   return neighbourhood_ != nullptr ? std::unique_lock{neighbourhood_->mutex} : std::unique_lock<std::mutex>{};
 }
 
-void StackSurroundings::cancel_links() const { inlets_->cancel_requests(); }
-
 void StackSurroundings::remove_kept_files() const {
   std::error_code error;
   for (std::filesystem::directory_iterator entry{directory, error}, end; !error && entry != end;

@@ -23,13 +23,13 @@ class StackSurroundings final : public Surroundings {
   Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) override;
   [[nodiscard]] bool has_queue(uint64_t id) const override;
   void report_health(Health health, const std::string& cause) override;
-  Result<> check_may_create(const std::string& image) override { return images.check_may_create(image); }
+  Result<> check_image(const std::string& image, bool is_missing) override { return images.check(image, is_missing); }
   void note_image(const std::string& image) override;
   /// What was last reported.
   [[nodiscard]] std::pair<Health, std::string> health() const;
   /// Keeps other stacks from looking at this one.
   [[nodiscard]] std::unique_lock<std::mutex> lock_out_links() const;
-  void cancel_links() const;
+  [[nodiscard]] const std::shared_ptr<OpenInlets>& links() const { return inlets_; }
   /// When the stack is unmounted.
   void remove_kept_files() const;
 

@@ -2,6 +2,7 @@
 
 import signal
 import time
+from pathlib import Path
 
 import pytest
 
@@ -10,7 +11,7 @@ from harness.control import Control
 from harness.controller import Place, policy_file
 from harness.health import WatchedDaemon, await_state, states
 from harness.modules import bucket
-from harness.stores import KEYS, fuse_obstacle, key_stack, on_image, unmount_lazily, write_stack
+from harness.stores import KEYS, file_stack, fuse_obstacle, key_stack, mount_point, mounted_in_kernel, on_image, unmount_lazily, write_stack
 from harness.timing import AT_ONCE, wait_until
 
 NEVER = "1h"
@@ -60,6 +61,17 @@ def test_a_stack_stops_though_its_request_waits_in_a_paused_one(box, ending):
     putting.finish(status=1)
 
 
+def test_a_request_that_waits_two_links_away_is_cancelled(box, daemon):
+    box.run(["weir", "mount", key_stack(box, bucket(id="limit", rate="paused"))])
+    for name, to in ("near", KEYS), ("far", "kv::/near"):
+        box.run(["weir", "mount", write_stack(box, name, f"kv::/{name}", [{"type": "link", "to": to}])])
+    putting = start_put(box, "kv::/far")
+    assert box.run("weir unmount --force kv::/far").stderr == ""
+    putting.finish(status=1)
+    box.run(f"weir set {KEYS} limit rate=unlimited")
+    assert box.run(f"weir kv list {KEYS}").stdout == ""
+
+
 def test_a_store_writes_its_log_out_past_a_paused_limit_when_it_stops(box, daemon):
     box.run(["weir", "mount", store_over(box, bucket(id="limit"), box.mount_name)])
     box.run(["weir", "set", box.mount_name, "limit", "rate=paused"])
@@ -104,6 +116,32 @@ def file_server(box):
     yield server
     server.kill_group()
     unmount_lazily(box.root / "served")
+
+
+def test_a_failed_stack_whose_file_cannot_be_read_for_a_while_holds_up_no_command(box, file_server):
+    (box.root / "stacks.d").mkdir()
+    (box.root / "stacks.d/stack.yaml").symlink_to(box.root / "served/stack.yaml")
+    (box.root / "source/stack.yaml").write_text("nonsense: [")
+    daemon = WatchedDaemon(box, f"--config {box.root}/stacks.d")
+    file_server.send_signal(signal.SIGSTOP)
+    tasks = Path(f"/proc/{daemon.process.pid}/task")
+    wait_until(lambda: any("request_wait" in (task / "wchan").read_text() for task in tasks.iterdir()), "it reads")
+    box.stack(name="source/stack.yaml")
+    assert list(states(box).values()) == ["failed"]
+    file_server.send_signal(signal.SIGCONT)
+    await_state(box, box.mount_name, "running")
+
+
+def test_fsck_does_not_wait_for_the_mount_of_a_stopped_daemon(box, daemon):
+    stack = file_stack(box, vfs=True)
+    with mounted_in_kernel(box, stack, mount_point(box)):
+        daemon.send_signal(signal.SIGSTOP)
+        checking = box.start(["weir", "fsck", stack])
+        try:
+            assert checking.wait(AT_ONCE) != 0
+        finally:
+            daemon.send_signal(signal.SIGCONT)
+        assert "in use" in checking.finish(status=None).stderr
 
 
 def test_a_device_that_hangs_holds_up_no_other_stack_and_no_command(box, daemon, file_server):

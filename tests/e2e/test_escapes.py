@@ -132,6 +132,21 @@ def test_openat2_opens_a_stores_file(box):
     assert box.run(weir_run(["--stack", file_stack(box)], opener)).stdout == "text\n"
 
 
+def test_charge_device_finds_no_cache_hits_in_a_store(box, daemon):
+    box.run(["weir", "mount", file_stack(box, bucket(rate="8M"), "labfs")])
+    box.start(weir_run("", f"dd if=/dev/zero of={mount_point(box)}/data bs=64K"))
+    moved = set()
+
+    def collect():
+        [stack] = json.loads(box.run(["weir", "rpc", "collect", '{"device": true}']).stdout)["stacks"]
+        [channel] = stack["channels"]
+        assert channel.get("device_fraction", 1) == 1
+        moved.add(channel["write_bytes"])
+        return len(moved) > 5
+
+    wait_until(collect, "it has been seen writing")
+
+
 def test_charge_device_finds_cache_hits_only_where_proc_counts_reads(box, daemon):
     if fuse_obstacle():
         pytest.skip(fuse_obstacle())

@@ -1,12 +1,13 @@
 """A stack that should be there and is not, and a store whose device fails: no data goes elsewhere in silence."""
 
 import json
+import os
 import shutil
 import subprocess
 
 import pytest
 
-from harness.commands import arguments, require_root, shell, weir_run
+from harness.commands import arguments, python, require_root, shell, weir_run
 from harness.health import WatchedDaemon, await_state, states
 from harness.stores import KEYS, fuse_obstacle, key_stack, unmount_lazily, write_stack
 from harness.timing import AT_ONCE, wait_until
@@ -122,6 +123,52 @@ def test_no_door_makes_a_new_image_while_its_file_system_is_not_mounted(box, sto
     assert list((box.root / "disk").iterdir()) == []
 
 
+def test_a_daemon_does_not_start_on_an_image_that_lies_beneath_its_stores_file_system(box, store, tmpfs):
+    in_store(box, "true", options=f"--stack {store}")
+    tmpfs(box.root / "disk", "8M")
+    daemon = configured(box)
+    daemon.kill()
+    unmount_lazily(box.root / "disk")
+    daemon.start()
+    assert_fails_visibly(box, daemon, "is not the one that was last used")
+
+
+@pytest.mark.parametrize("text", ["", '{"mount": "fs::', "modules: [[ # was passthrough"])
+def test_a_store_whose_file_no_longer_names_its_path_still_fails_there(box, store, text):
+    daemon = configured(box)
+    assert daemon.terminate() == 0
+    shutil.rmtree(box.weir_dir)
+    store.write_text(text)
+    daemon.start()
+    assert_fails_visibly(box, daemon, "store.yaml:")
+
+
+@pytest.mark.parametrize("door", ["preload", "seccomp"])
+def test_a_job_starts_no_program_beneath_a_store_while_the_daemon_is_restarted(box, store, door):
+    daemon = configured(box)
+    script = f"cd /; while read name; do touch {box.work}/$name 2>/dev/null; echo $?; done"
+    job = box.start(weir_run(f"--intercept {door}", shell(f"echo started; {script}")))
+    assert job.hear() == "started"
+    assert daemon.terminate() == 0
+    job.say("lost")
+    assert job.hear() == "1"
+    daemon.start()
+    if door == "preload":
+        job.say("kept")
+        assert job.hear() == "0"
+        assert in_store(box, "ls STORE").stdout == "kept\n"
+    assert list(box.work.iterdir()) == []
+    assert len(list(box.weir_dir.glob("stack-*.shape"))) == 1
+
+
+def test_a_filtered_program_follows_no_link_to_beneath_a_store(box, store):
+    configured(box)
+    (box.root / "first").symlink_to("second")
+    (box.root / "second").symlink_to(box.work / "log")
+    assert in_store(box, f"echo lost > {box.root}/first", status=None, options="--intercept seccomp").status != 0
+    assert list(box.work.iterdir()) == []
+
+
 @pytest.mark.parametrize("damage", [('"labkvs"', '"labkvz"'), ("modules: [", "modules: [[")])
 def test_a_store_whose_file_is_bad_fails_until_the_file_is_mended(box, store, damage):
     daemon = configured(box)
@@ -194,6 +241,59 @@ def test_a_failed_store_fails_through_fuse_too(box, store):
     assert list(point.iterdir()) == []
 
 
+CREATOR = """
+    import contextlib, itertools, select, sys
+    print("creating")
+    for number in itertools.takewhile(lambda _: not select.select([0], [], [], 0)[0], itertools.count()):
+        with contextlib.suppress(OSError):
+            open(f"{sys.argv[1]}/{number % 100}", "w").close()
+"""
+
+
+def test_the_directory_beneath_a_fuse_mount_never_shows_while_the_daemon_comes_back(box, store):
+    require_root()
+    if obstacle := fuse_obstacle():
+        pytest.skip(obstacle)
+    if [int(part) for part in os.uname().release.split(".")[:2]] < [6, 5]:
+        pytest.skip("before Linux 6.5, no mount can be put beneath another")
+    point = box.root / "point"
+    point.mkdir()
+    store.write_text(json.dumps(json.loads(store.read_text()) | {"mount": f"fs::{point}", "vfs": True}))
+    daemon = configured(box)
+    try:
+        if "built without it" in daemon.log():
+            pytest.skip("Weir was built without FUSE")
+        creator = box.start([*python(CREATOR), point])
+        assert creator.hear() == "creating"
+        for is_disk_away in False, False, True, False:
+            daemon.kill()
+            if is_disk_away:
+                take_disk_away(box)
+            daemon.start()
+            if is_disk_away:
+                bring_disk_back(box)
+            await_state(box, f"fs::{point}", "running")
+        creator.finish(stdin="\n")
+        box.run(["touch", point / "kept"])
+    finally:
+        daemon.terminate()
+    assert list(point.iterdir()) == []
+    (point / "stray").touch()
+    daemon.start()
+    assert daemon.terminate() == 0
+    assert 'hides what is in the directory beneath it, such as "stray"' in daemon.log()
+
+
+def test_a_stack_that_links_to_one_that_is_gone_has_failed(box):
+    daemon = WatchedDaemon(box)
+    box.run(["weir", "mount", key_stack(box)])
+    box.run(["weir", "mount", write_stack(box, "link", "kv::/link", [{"type": "link", "to": KEYS}])])
+    box.run(f"weir unmount --force {KEYS}")
+    assert states(box) == {"kv::/link": "failed"}
+    assert daemon.is_failed_in_metrics("kv::/link")
+    wait_until(lambda: "links to is gone" in daemon.log(), "the log says so")
+
+
 def test_a_failed_stack_of_keys_says_why_and_one_that_links_to_it_follows_it(box):
     daemon = WatchedDaemon(box)
     box.run(["weir", "mount", key_stack(box)])
@@ -236,6 +336,21 @@ def test_a_store_on_a_full_file_system_fails_keeps_what_it_acknowledged_and_reco
     last = written.split()[-1]
     assert in_store(box, f"wc -c < STORE/{last}").stdout == f"{256 * 1024}\n"
     wait_until(lambda: "has recovered" in daemon.log(), "the log says so")
+
+
+@pytest.mark.parametrize("ending", ["unmount", "SIGTERM"])
+def test_a_store_that_is_moved_off_a_full_file_system_keeps_what_it_acknowledged(box, store, tmpfs, ending):
+    tmpfs(box.root / "disk", "4M")
+    daemon = configured(box)
+    written = in_store(box, "for n in $(seq 99); do head -c 256K /dev/zero > STORE/$n || break; echo $n; done").stdout
+    if ending == "unmount":
+        assert "only in /dev/shm" in box.run(["weir", "unmount", box.mount_name]).stderr
+    assert daemon.terminate() == 0
+    assert "only in /dev/shm" in daemon.log()
+    shutil.copy(box.root / "disk/image", box.root / "roomy")
+    store.write_text(store.read_text().replace("disk/image", "roomy"))
+    sizes = in_store(box, f"cd STORE && stat -c %s {' '.join(written.split())}", options=f"--stack {store}").stdout
+    assert sizes.split() == [str(256 * 1024)] * len(written.split())
 
 
 @pytest.mark.parametrize("op", ["write", "sync"])

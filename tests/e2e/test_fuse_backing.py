@@ -106,6 +106,28 @@ def test_a_write_takes_the_set_user_id_bit_and_a_program_that_may_only_be_run_ru
     assert (box.work / "marked").stat().st_mode & 0o7777 == 0o777
 
 
+def test_a_caller_keeps_its_capabilities_but_not_those_of_a_namespace_of_its_own(box, front):
+    require_root()
+    (box.work / "secret").write_text("text")
+    (box.work / "secret").chmod(0o600)
+    agent = f"setpriv --reuid={NOBODY} --inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
+    assert box.run(f"{agent} cat {front}/secret").stdout == "text"
+    for prefix in "", "unshare --map-root-user":
+        assert box.run(as_user(NOBODY, f"{prefix} cat {front}/secret"), status=1).stdout == ""
+
+
+def test_an_append_only_file_takes_appends_and_nothing_else(box, front):
+    log = box.file("log", 0)
+    box.require("chattr")
+    if box.run(["chattr", "+a", log], status=None).status != 0:
+        pytest.skip("no file can be made append-only here")
+    try:
+        box.run(shell(f"echo one >> {front}/log && ! (echo two > {front}/log)"))
+    finally:
+        box.run(["chattr", "-a", log])
+    assert log.read_text() == "one\n"
+
+
 @pytest.mark.threads
 def test_appends_beside_those_made_directly_overwrite_nothing(box, front):
     program = python("""

@@ -109,6 +109,38 @@ def test_processes_beyond_the_last_place_wait_for_a_store(box):
     assert (outcome.stdout, outcome.stderr) == ("16\n", "")
 
 
+@pytest.mark.parametrize(("door", "status"), [("preload", 1), ("seccomp", -signal.SIGKILL)])
+def test_a_strict_program_beyond_the_last_place_waits_and_then_fails(box, door, status):
+    box.start_daemon("weir daemon --max-clients 1")
+    box.mount(bucket(), execution="queued")
+    box.file("data", 10)
+    holder = box.start(weir_run("", python("open('data').close(); print('holding'); input()")))
+    assert holder.hear() == "holding"
+    reader = weir_run(f"--strict --intercept {door}", "wc -c -l data")
+    assert "queue" in box.run(reader, status=status, env={"WEIR_TIMEOUT": "200ms"}).stderr
+    waiting = box.start(reader)
+    assert waiting.outlasts(0.3)
+    holder.finish(stdin="\n")
+    assert waiting.finish().stdout.split()[1] == "10"
+    assert box.daemon_stats().moved == (10, 0)
+
+
+def test_a_process_keeps_no_room_for_a_large_append(box, daemon):
+    appender = python(f"""
+        import os, sys
+        print(os.write(os.open(sys.argv[1] + "/log", os.O_CREAT | os.O_WRONLY | os.O_APPEND), bytes({5 * MIB})))
+        input()
+    """)
+    assert box.start([*weir_run("", appender), mount_store(box)]).hear() == str(5 * MIB)
+    wait_until(lambda: sum(size_of(path) for path in box.weir_dir.glob("queue-*")) < MIB, "its queue has gone")
+
+
+def size_of(path):
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
 def test_no_queue_is_made_for_a_caller_that_has_left(box):
     daemon = box.start_daemon("weir daemon --max-queues 1")
     params = {"stack": f"fs::{mount_store(box)}", "layout": 1}

@@ -8,7 +8,7 @@ import pytest
 from harness.bypass import require, require_filter
 from harness.commands import NOBODY, as_user, python, read_file, weir_run
 from harness.modules import bucket, classifier, rule
-from harness.stores import file_stack, mount_point, mounted_in_kernel, write_stack
+from harness.stores import KEYS, file_stack, key_stack, mount_point, mounted_in_kernel, on_image, write_stack
 from harness.timing import AT_ONCE, wait_until
 from harness.units import KIB, MIB
 
@@ -35,7 +35,12 @@ def program(request, box):
 def start_waiting(box, command):
     process = box.start(command)
     assert process.hear() == "ready"
-    wait_until(lambda: box.daemon_stats().total("wait_seconds") > 0.2, "the call has waited for a while")
+
+    def waited():
+        stats = box.daemon_stats()
+        return sum(stats.total("wait_seconds", mount) for mount in stats.mounts)
+
+    wait_until(lambda: waited() > 0.2, "the call has waited for a while")
     return process
 
 
@@ -119,8 +124,16 @@ def test_a_call_that_waits_for_a_place_or_for_a_stopped_daemon_goes_ahead(box):
     assert stop(second) == "1000\n"
 
 
-def store_writer(box):
-    box.run(["weir", "mount", file_stack(box, bucket(write=RATE), "labfs", allow={"user": "*"})])
+def store_writer(box, place="above labfs"):
+    limit = bucket(write=RATE)
+    if place == "in a linked stack":
+        box.run(["weir", "mount", key_stack(box, limit)])
+        stack = write_stack(box, "files", f"fs::{mount_point(box)}", [{"type": "labfs"}, {"type": "link", "to": KEYS}])
+    else:
+        modules = on_image(box, ["labfs"], "256MiB")
+        modules.insert(["above labfs", "below labfs", "below labkvs"].index(place), limit)
+        stack = write_stack(box, "files", f"fs::{mount_point(box)}", modules, allow={"user": "*"})
+    box.run(["weir", "mount", stack])
     writer = python(f"""
         import os, signal
         signal.signal(signal.SIGINT, lambda *_: None)
@@ -131,8 +144,9 @@ def store_writer(box):
     return weir_run("", writer)
 
 
-def test_a_write_to_a_limited_store_goes_ahead(box, daemon):
-    assert stop(start_waiting(box, store_writer(box))) == f"{SIZE} {SIZE}\n"
+@pytest.mark.parametrize("place", ["above labfs", "below labfs", "below labkvs", "in a linked stack"])
+def test_a_write_to_a_limited_store_goes_ahead(box, daemon, place):
+    assert stop(start_waiting(box, store_writer(box, place))) == f"{SIZE} {SIZE}\n"
 
 
 def test_a_store_still_enforces_its_limit_on_another_user(box, daemon):

@@ -199,6 +199,21 @@ def test_a_path_rule_sees_every_call_on_a_file_that_libweir_has_opened(box, daem
     assert [stats.by_channel(counter)["log"] for counter in ("write_bytes", "read_bytes", "meta_ops")] == [200, 20, 6]
 
 
+def test_a_path_rule_sees_a_file_that_came_through_exec_or_a_symbolic_link(box, daemon):
+    top = mount_point(box)
+    box.run(["weir", "mount", file_stack(box, classifier(rule("log", path=f"{top}/logs/*.log")), "labfs")])
+    script = f"""
+        cd {top} && mkdir logs && ln -s logs link && ln -s logs/c.log latest
+        head -c 1 /dev/zero > logs/a.log
+        dd if=/dev/zero of=link/b.log bs=10 count=1
+        dd if=/dev/zero of=latest bs=100 count=1
+        head -c 10000 /dev/zero > logs/other
+    """
+    box.run(weir_run("", ["sh", "-ec", script]))
+    box.run(native(box, """call("write", call("open", 0, b"latest", os.O_WRONLY, 0), bytes(1000), 1000, 0)"""))
+    assert box.daemon_stats().by_channel("write_bytes")["log"] == 1111
+
+
 REPLACER = """
     import os, select, sys
     print("replacing")

@@ -28,7 +28,7 @@ constexpr size_t text_room = 2 * 4096 + 320;
 constexpr size_t small_room = (68_KiB).count;
 constexpr size_t large_room = (1_MiB).count;
 /// An append goes in one request, however large. A queue that it needs beyond this size is closed afterwards.
-constexpr size_t largest_kept_room = (8_MiB).count;
+constexpr size_t largest_kept_room = (2_MiB).count;
 /// One for each of two descriptors, and again after the daemon has restarted.
 constexpr int most_challenges = 4;
 
@@ -128,7 +128,7 @@ class Borrowed {
   bool is_kept_;
 };
 
-/// The path by which the descriptor was opened, for rules to match.
+/// The path by which the descriptor was opened, for rules to match. The store's own, if this process does not know it.
 std::string_view known_path(Opened file) {
   const File* entry = file_entry(file.descriptor);
   const bool has_path = entry != nullptr && entry->state >= File::State::named && entry->state != File::State::other;
@@ -304,6 +304,24 @@ guest::BriefDescriptor open_tethers(const Store& store, int flags) {
   return opened;
 }
 
+/// For a file that came through exec or a symbolic link, so that it escapes no rule.
+[[gnu::noinline]] void learn_path(Opened file) {
+  if (!current_stack(*file.store).has_classifier() || is_in_vfork_child()) return;
+  PathText inner;
+  Wish wish{.op = Op::readlink,
+            .call = {.start = {.handle = file.handle, .skipped = file.store->path.size()}},
+            .at_flags = AT_SYMLINK_NOFOLLOW,
+            .room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size - file.store->path.size()},
+            .flags = files::flag::whole_path,
+            .descriptor = file.descriptor};
+  const int64_t size = std::clamp<int64_t>(send(*file.store, wish, file.store->path), 0, std::ssize(wish.room));
+  PathText whole;
+  // With only a slash after the store's path, a file that has no name is not asked for again.
+  whole << (file.store->path == "/" && size > 0 ? "" : file.store->path)
+        << (size > 0 ? std::string_view{inner.data(), static_cast<size_t>(size)} : "/");
+  note_path(file.descriptor, whole.view());
+}
+
 /// Copies `size` bytes between `flat` and the parts, after the first `skipped` of those.
 void copy_parts(Op op, std::span<const iovec> parts, size_t skipped, std::byte* flat, size_t size) {
   for (const iovec& part : parts) {
@@ -383,6 +401,7 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
   for (const iovec& part : parts) {
     if (__builtin_add_overflow(total, part.iov_len, &total) || total > SSIZE_MAX) return fail_with(EINVAL);
   }
+  if (known_path(file).size() == file.store->path.size()) learn_path(file);
   // Another's append must not land in the middle of this one.
   const bool stays_whole =
       op == Op::write && total > large_room &&
@@ -412,6 +431,8 @@ int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise o
   Wish wish{Op::open,
             {.option = static_cast<uint32_t>(flags), .mode = mode & ~creation_mask()},
             follows ? 0 : AT_SYMLINK_NOFOLLOW};
+  std::byte answer{};
+  wish.sent = wish.room = {&answer, 1};
   guest::BriefDescriptor placeholder{-1};
   const auto tether = [&](Store& store) -> int64_t {
     placeholder = guest::BriefDescriptor{-1};
@@ -432,7 +453,9 @@ int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise o
   const long token = static_cast<long>(wish.store->tag << files::handle_bits) | handle;
   if (system_call(SYS_lseek, placeholder.get(), token, SEEK_SET) != token)
     return static_cast<int>(fail_with(EOVERFLOW));
-  note_opened({wish.store, static_cast<uint64_t>(handle), placeholder.get()});
+  const Opened file{wish.store, static_cast<uint64_t>(handle), placeholder.get()};
+  note_opened(file);
+  if (answer == files::opened_through_link) learn_path(file);
   return placeholder.release();
 }
 

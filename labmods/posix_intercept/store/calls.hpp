@@ -40,6 +40,8 @@ struct Opened {
 
 Opened opened_as(int descriptor);
 void note_opened(Opened file);
+/// For a descriptor of a store's.
+void note_path(int descriptor, std::string_view path);
 
 /// One request that is not a read or a write.
 struct Wish {

@@ -114,12 +114,21 @@ void note_opened(Opened file) {
     entry->token = number << files::handle_bits | file.handle;
 }
 
-bool keeps_opened(int descriptor, std::string_view path) {
-  File* entry = is_open() ? writable_entry(descriptor) : nullptr;
-  const uint64_t token = entry != nullptr ? entry->token.load(std::memory_order_relaxed) : 0;
-  if (token <= foreign || mount_of(path).empty()) return false;
+void note_path(int descriptor, std::string_view path) {
+  File* entry = writable_entry(descriptor);
+  if (entry == nullptr) return;
+  const uint64_t token = entry->token.load(std::memory_order_relaxed);
   remember_file(descriptor, path, true);
   entry->token.store(token, std::memory_order_relaxed);
+}
+
+bool keeps_opened(int descriptor, std::string_view path) {
+  const File* entry = is_open() ? writable_entry(descriptor) : nullptr;
+  if (entry == nullptr || entry->token.load(std::memory_order_relaxed) <= foreign) return false;
+  // The store itself has said what the path is.
+  if (entry->state == File::State::holds_data) return true;
+  if (mount_of(path).empty()) return false;
+  note_path(descriptor, path);
   return true;
 }
 
