@@ -80,6 +80,7 @@ class Operation {
   // replay.cc
   std::optional<int64_t> earlier_result();
   Task<int64_t> commit(int64_t result);
+  [[nodiscard]] bool is_from_first_release(RequestId id) const;
   [[nodiscard]] bool was_done_to(const Node* node) const;
   [[nodiscard]] uint64_t position_before(const OpenFile& file) const;
 

@@ -75,18 +75,21 @@ std::optional<int64_t> Operation::earlier_result() {
   return earlier->result;
 }
 
-// The first release keeps no table. When it is killed to make way for this one, these two read what it has left.
+// The first release keeps no table. When it is killed to make way for this one, these read what it has left.
+
+bool Operation::is_from_first_release(RequestId id) const {
+  // Its ids have no slot in their numbers.
+  return request_.is_replayed && system_.completions.is_new() && id.queue == request_.id.queue &&
+         id.number == request_.id.number / slots_in_a_queue;
+}
 
 bool Operation::was_done_to(const Node* node) const {
-  return request_.is_replayed && system_.completions.is_new() && node != nullptr &&
-         node->changed_by.queue == request_.id.queue && node->changed_by.number == request_.id.number;
+  return node != nullptr && is_from_first_release(node->changed_by);
 }
 
 /// It has the latest request's id, and the position before that, where an OpenFile now has other members.
 uint64_t Operation::position_before(const OpenFile& file) const {
-  const bool is_again = request_.is_replayed && system_.completions.is_new() &&
-                        file.wrong_guesses == request_.id.queue && file.directory == request_.id.number;
-  return is_again ? file.opener : file.position;
+  return is_from_first_release({file.wrong_guesses, file.directory}) ? file.opener : file.position;
 }
 
 Task<int64_t> Operation::commit(int64_t result) {

@@ -223,28 +223,28 @@ TEST(Replay, TwoWritesThatAModuleSendsUnderOneIdAreBothMade) {
   EXPECT_EQ(rig.contents(), (Contents{{"key", "final"}, {"mirror", "final"}}));
 }
 
-TEST(Replay, WhatADaemonWithNoTableHasDoneIsKnownByItsInodes) {
+TEST(Replay, WhatTheFirstReleaseHasDoneIsKnownByItsInodes) {
   const std::string modules = "{type: labfs}, {type: labkvs}";
   Disk disk{4_MiB};
   disk.identity = std::random_device{}() | 1U;
   std::optional<Rig> rig{std::in_place, disk, modules, "fs::/lab"};
   ASSERT_EQ(rig->apply({{"from/a", ""}, {"gone/b", ""}}), 0);
-  const auto make_calls = [&] {
-    rig->id = {1, 1};
+  const auto make_calls = [&](uint64_t step) {
+    rig->id = {1, step};
     EXPECT_EQ(rig->on_path(Op::rename, "from/a", {}, "from/c"), 0);
-    rig->id = {1, 2};
+    rig->id = {1, 2 * step};
     EXPECT_EQ(rig->on_path(Op::unlink, "gone/b"), 0);
-    rig->id = {1, 3};
+    rig->id = {1, 3 * step};
     EXPECT_EQ(rig->on_path(Op::mkdir, "made"), 0);
   };
-  make_calls();
+  make_calls(1);
   ASSERT_EQ(rig->on_path(Op::sync, ""), 0);
   Disk left = disk.after_kill();
   rig.reset();
   left.kept.clear();
   rig.emplace(left, modules, "fs::/lab");
   rig->is_replaying = true;
-  make_calls();
+  make_calls(slots_in_a_queue);
   rig.reset();
 }
 
