@@ -1,7 +1,9 @@
 #include "deep_binding.hpp"
 
+#include "libraries.hpp"
 #include "process.hpp"
 #include "runtime/base/symbol_table.hpp"
+#include "runtime/base/symbols.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -9,13 +11,27 @@ namespace {
 /// The library has been loaded by the time that the program has opened so many files.
 constexpr int opens_to_check = 64;
 
-constinit std::atomic<bool> is_redirecting{false};
-constinit std::atomic<int> checks_left{0};
-constinit std::atomic<bool> has_redirected_liburing{false};
+WEIR_USED_AT_START constinit std::atomic<int> checks_left{0};
+constinit std::atomic<bool> has_redirected_first_libraries{false};
 
-bool is_named(const link_map& library, std::string_view name) {
-  const std::string_view file = guest::base_name(library.l_name);
+// Under the LibraryLock.
+constinit std::string_view first_obstacle;
+constinit std::string_view later_obstacle;
+constinit bool has_redirected_liburing = false;
+/// The loader's count of loads, when the libraries after the C library were last redirected.
+constinit uint64_t loads_seen = 0;
+
+bool is_named(const char* path, std::string_view name) {
+  const std::string_view file = guest::base_name(path);
   return file.starts_with(name) && guest::tail_of(file, name.size()).starts_with(".so");
+}
+
+bool is_named(const link_map& library, std::string_view name) { return is_named(library.l_name, name); }
+
+const link_map& own_library() {
+  const link_map* own = _r_debug.r_map;
+  while (own->l_ld != _DYNAMIC) own = own->l_next;
+  return *own;
 }
 
 /// Before glibc 2.34, its functions are spread over several libraries.
@@ -68,33 +84,76 @@ std::string_view redirect_symbols(const link_map& own, const link_map& library) 
   return obstacle;
 }
 
+/// Those up to the C library were loaded with the program and stay, so the loader's lock is not needed.
+void redirect_first_libraries() {
+  if (has_redirected_first_libraries) return;
+  const link_map& own = own_library();
+  for (const link_map* library = own.l_next; library != nullptr; library = library->l_next) {
+    if (!is_wrapped(*library)) continue;
+    if (const std::string_view found = redirect_symbols(own, *library); !found.empty()) first_obstacle = found;
+    if (is_named(*library, "liburing")) has_redirected_liburing = true;
+    if (is_named(*library, "libc")) break;
+  }
+  has_redirected_first_libraries = true;
+}
+
+void redirect_later_libraries(const LibraryLock& lock) {
+  lock.find([](const dl_phdr_info& first) {
+    if (std::exchange(loads_seen, first.dlpi_adds) == first.dlpi_adds) return true;
+    const link_map& own = own_library();
+    bool is_past_libc = false;
+    for (const link_map* library = own.l_next; library != nullptr; library = library->l_next) {
+      if (is_past_libc && is_wrapped(*library)) {
+        if (const std::string_view found = redirect_symbols(own, *library); !found.empty()) later_obstacle = found;
+        if (is_named(*library, "liburing") && checks_left <= 0) has_redirected_liburing = true;
+      }
+      is_past_libc = is_past_libc || is_named(*library, "libc");
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
-std::string_view redirect_symbols_to_wrappers(bool binds_deeply) {
-  while (is_redirecting.exchange(true)) system_call(SYS_sched_yield);
-  const link_map* own = _r_debug.r_map;
-  while (own->l_ld != _DYNAMIC) own = own->l_next;
-  std::string_view obstacle;
-  for (const link_map* library = own->l_next; library != nullptr; library = library->l_next) {
-    if (!is_wrapped(*library)) continue;
-    if (const std::string_view found = redirect_symbols(*own, *library); !found.empty()) obstacle = found;
-    if (is_named(*library, "liburing") && checks_left == 0) has_redirected_liburing = true;
-  }
-  if (binds_deeply && !has_redirected_liburing) checks_left = opens_to_check;
-  is_redirecting = false;
-  return obstacle;
+std::string_view prepare_for_deep_binding() {
+  const LibraryLock lock;
+  redirect_first_libraries();
+  redirect_later_libraries(lock);
+  if (!has_redirected_liburing) checks_left = opens_to_check;
+  return first_obstacle.empty() ? later_obstacle : first_obstacle;
+}
+
+void redirect_glibc() {
+  const bool is_one_library = symbol_in_libc("pthread_create") != nullptr;
+  if (is_one_library && has_redirected_first_libraries) return;
+  const LibraryLock lock;
+  redirect_first_libraries();
+  if (!is_one_library) redirect_later_libraries(lock);
+}
+
+void prepare_for_lookup(const void* handle, const char* name) {
+  // A handle is a link map. The program's own finds the wrappers first, and dlopen has decided for the C library's.
+  const auto* library = static_cast<const link_map*>(handle);
+  if (library == _r_debug.r_map || is_named(*library, "libc")) return;
+  if (SymbolTable{own_library()}.find(name) != nullptr) redirect_glibc();
 }
 
 void check_deep_bindings() {
   if (checks_left.load(std::memory_order_relaxed) <= 0) [[likely]] {
     return;
   }
-  --checks_left;
-  for (const link_map* library = _r_debug.r_map; library != nullptr; library = library->l_next) {
-    if (!is_named(*library, "liburing")) continue;
+  {
+    const LibraryLock lock{LibraryLock::Wait::no};
+    if (!lock.is_held()) return;
+    --checks_left;
+    if (!lock.find([](const dl_phdr_info& library) { return is_named(library.dlpi_name, "liburing"); })) return;
     checks_left = 0;
-    return report_obstacle("a library loaded with RTLD_DEEPBIND brings liburing; --intercept seccomp governs that");
   }
+  report_obstacle("a library loaded with RTLD_DEEPBIND brings liburing; --intercept seccomp governs that");
+}
+
+void end_deep_binding_checks() {
+  if (checks_left > 0) checks_left = 0;
 }
 
 }  // namespace weir::intercept

@@ -9,7 +9,9 @@
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
 #include "client/guest/probe.hpp"
+#include "deep_binding.hpp"
 #include "files.hpp"
+#include "libraries.hpp"
 #include "runtime/base/machine_clock.hpp"
 #include "stdio.hpp"
 #include "wrap.hpp"
@@ -116,7 +118,7 @@ void attach() {
   if (!is_confined()) guest::safe_calls = guest::safe_calls_without_probing(runtimes.links());
   read_identity();
   queues.set_patience(guest::find_variable(environ, patience_variable));
-  pthread_atfork(nullptr, nullptr, after_fork_in_child);
+  pthread_atfork(lock_libraries_for_fork, unlock_libraries_in_parent, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
   // Not linked to, since glibc has it only from 2.32 on. The program's own copy comes first, if it has one.
@@ -201,6 +203,8 @@ void after_fork_in_child() {
   // The parent goes on spending its leases.
   this_thread.passes.clear();
   queues.forget_all();
+  unlock_libraries_in_child();
+  end_deep_binding_checks();
   this_thread.may_be_vfork_child = false;
   identity.pid = static_cast<uint32_t>(system_call(SYS_getpid));
   if (!is_confined()) is_clock_checked = false;

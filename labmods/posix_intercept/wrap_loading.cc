@@ -1,4 +1,4 @@
-// dlopen and dlmopen, which can load a library so that its calls pass the wrappers by.
+// dlopen, dlmopen and dlsym, which can give a program functions that pass the wrappers by.
 #include <dlfcn.h>
 
 #include "client/guest/launch.hpp"
@@ -37,6 +37,8 @@ asm(R"(
   .endm
   weir_wrap_by_jump dlopen
   weir_wrap_by_jump dlmopen
+  weir_wrap_by_jump dlsym
+  weir_wrap_by_jump dlvsym
   .purgem weir_wrap_by_jump
 )");
 
@@ -52,6 +54,11 @@ struct NamespaceLoadArguments {
   LoadArguments load;
 };
 
+struct LookupArguments {
+  const void* handle;
+  const char* name;
+};
+
 namespace {
 
 /// Under `--strict`, the file becomes one that does not exist, so the load fails and dlerror says why.
@@ -64,10 +71,12 @@ void report_library(LoadArguments& load, std::string_view how, std::string_view 
 void before_loading(LoadArguments& load) {
   // Whoever gives RTLD_NOLOAD for the C library is after its own functions, as other interposers are.
   if (!is_governing() || load.file == nullptr || (load.flags & RTLD_NOLOAD) != 0) return;
-  const bool binds_deeply = (load.flags & RTLD_DEEPBIND) != 0;
-  if (!binds_deeply && guest::base_name(load.file) != "libc.so.6") return;
-  const std::string_view obstacle = redirect_symbols_to_wrappers(binds_deeply);
-  if (binds_deeply && !obstacle.empty()) report_library(load, "it is loaded with RTLD_DEEPBIND, and ", obstacle);
+  if ((load.flags & RTLD_DEEPBIND) != 0) {
+    const std::string_view obstacle = prepare_for_deep_binding();
+    if (!obstacle.empty()) report_library(load, "it is loaded with RTLD_DEEPBIND, and ", obstacle);
+  } else if (guest::base_name(load.file) == "libc.so.6") {
+    redirect_glibc();
+  }
 }
 
 void* loader_function(const char* name) {
@@ -77,7 +86,25 @@ void* loader_function(const char* name) {
   return found != nullptr ? found : reinterpret_cast<void*>(+[]() -> void* { return nullptr; });
 }
 
+template <SymbolName name>
+void* before_lookup(const LookupArguments& lookup) {
+  if (lookup.handle != RTLD_DEFAULT && lookup.handle != RTLD_NEXT && is_governing()) {
+    prepare_for_lookup(lookup.handle, lookup.name);
+  }
+  // A program may look up thousands of names.
+  static constinit std::atomic<void*> next{nullptr};
+  if (next == nullptr) next = next_symbol(name.letters.data());
+  return next != nullptr ? next.load() : loader_function(name.letters.data());
+}
+
 }  // namespace
+
+extern "C" [[gnu::used]] void* weir_before_dlsym(const LookupArguments& lookup) {
+  return before_lookup<"dlsym">(lookup);
+}
+extern "C" [[gnu::used]] void* weir_before_dlvsym(const LookupArguments& lookup) {
+  return before_lookup<"dlvsym">(lookup);
+}
 
 extern "C" [[gnu::used]] void* weir_before_dlopen(LoadArguments& arguments) {
   before_loading(arguments);

@@ -2,6 +2,7 @@
 
 import errno
 import re
+import shutil
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -166,3 +167,12 @@ def test_the_supervisor_takes_no_copy_of_a_descriptor_for_a_small_copy_to_a_serv
     lines = calls_of(box, "pidfd_getfd", "--limit 1T --intercept seccomp", copier)
     assert [line for line in lines if "/dev/shm" in line] == []
     assert box.govern(copier, "--limit 1T --intercept seccomp").stats.moved == (64 * KIB, 0)
+
+
+@pytest.mark.parametrize("library", ["libc.so.6", "./empty.so"])
+@pytest.mark.parametrize("beside", ["unload", "fork"])
+def test_a_library_can_be_loaded_while_another_thread_unloads_or_forks(box, beside, library):
+    box.run("gcc -shared -x c /dev/null -o empty.so")
+    parts = [shutil.copy(box.work / "empty.so", box.work / f"part{number}.so") for number in range(20)]
+    box.run(["gcc", "-shared", "-Wl,--no-as-needed", *parts, "-o", "many.so"])
+    assert box.run(weir_run("--limit 1T", ["loading", beside, library])).stderr == ""

@@ -40,10 +40,11 @@ def test_a_library_loaded_with_deepbind_is_governed_from_its_constructor_on(box,
     assert (outcome.stdout, outcome.stderr, outcome.stats.moved) == (f"{SIZE} {SIZE}\n", "", (3 * SIZE, 0))
 
 
-def test_functions_from_the_c_librarys_own_handle_are_governed(box):
+@pytest.mark.parametrize("library", ["libc.so.6", "libpthread.so.0", "libm.so.6"])
+def test_the_c_librarys_functions_are_governed_through_any_handle(box, library):
     host = python(f"""
         import ctypes
-        libc = ctypes.CDLL("libc.so.6")
+        libc = ctypes.CDLL("{library}")
         libc.read(libc.open(b"data", 0), ctypes.create_string_buffer({SIZE}), {SIZE})
     """)
     assert box.govern(host, STRICT).stats.moved == (SIZE, 0)

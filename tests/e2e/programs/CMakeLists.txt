@@ -65,7 +65,8 @@ target_link_libraries(e2e_hardened PRIVATE ${SECCOMP_LIBRARY})
 add_executable(e2e_old_versions old_versions.c)
 add_library(e2e_newer_glibc MODULE newer_glibc.c)
 add_library(e2e_plug_in MODULE plug_in.c)
-foreach(name stoppable stoppable-static hardened old_versions newer_glibc plug_in)
+add_executable(e2e_loading loading.c)
+foreach(name stoppable stoppable-static hardened old_versions newer_glibc plug_in loading)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} WEIR_GUEST ON
                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
