@@ -60,8 +60,13 @@ void Amendments::amend_runtimes(std::string_view inherited) {
 }
 
 void Amendments::hand_down(const LabelVariables& variables, Label label) {
-  if (label.name.empty() || find_variable(environment_, variables.own) != nullptr ||
-      value_of(variables.slurm) == label.name || !label.holds_in(value_of(slurm_job_variable))) {
+  const std::string_view slurm_job = value_of(slurm_job_variable);
+  // With no job's id beside it, a name that the submitting job left behind would hold again.
+  const bool is_stale = !label.slurm_job.empty() && slurm_job.empty() && !label_in(variables, [&](const char* name) {
+                                                                            return value_of(name);
+                                                                          }).holds_in(label.slurm_job);
+  if (!is_stale && (label.name.empty() || find_variable(environment_, variables.own) != nullptr ||
+                    value_of(variables.slurm) == label.name || !label.holds_in(slurm_job))) {
     return;
   }
   add(variables.own, {label.name});

@@ -5,6 +5,7 @@
 
 #include "client/guest/control_call.hpp"
 #include "client/guest/filter.hpp"
+#include "client/guest/trial_exec.hpp"
 
 namespace weir::guest {
 namespace {
@@ -32,20 +33,26 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
 // Apart, so that its buffers are off the stack again before the environment is built on it.
 [[gnu::noinline]] Prospect examine(const Runtimes& runtimes, const Heritage& heritage, Program program) {
   PathText path;
-  if (program.path == nullptr || (program.is_searched_for && !find_in_path(program.path, path))) return {};
-  const char* found = program.is_searched_for ? path.c_str() : program.path;
-  Inspection inspection = inspect_program(program.directory, found);
+  if (program.path == nullptr) return {};
+  Program found = program;
+  if (program.is_searched_for) {
+    if (!find_in_path(program.path, path, program.working_directory)) return {};
+    found.path = path.c_str();
+  }
+  Inspection inspection = inspect_program(found);
   const bool is_exempt =
       std::ranges::all_of(runtimes.links(), [&](const Link& link) { return link.exempts(program.path); });
+  if (!is_exempt) inspect_by_trial(found, inspection);
   Interception interception = runtimes.interception();
   if (is_exempt && interception == Interception::automatic) interception = Interception::preload;
   Heritage circumstances = heritage;
-  if (program.directory != AT_FDCWD && *found != '/') circumstances.obstacle_to_filter = "it is run from a descriptor";
+  if (program.directory != AT_FDCWD && *found.path != '/')
+    circumstances.obstacle_to_filter = "it is run from a descriptor";
 
   Message obstacle;
   const Door door = choose_door(inspection, interception, circumstances, obstacle);
   // Its caller is to hear why it cannot start, which the launcher could only print.
-  if (door == Door::filter && system_call(SYS_access, found, X_OK) != 0) return {};
+  if (door == Door::filter && !may_execute(found.base(), found.path)) return {};
   return {.is_allowed = obstacle.size() == 0 || is_exempt ||
                         tolerate_ungoverned(runtimes, inspection.culprit.view(), obstacle.view()),
           .door = door,
@@ -65,7 +72,7 @@ int start_announced(const Runtimes& runtimes, FunctionRef<int()> start) {
                                      Amendments& amendments, Start start) {
   PathText path;
   PathText launcher;
-  if (!program.is_searched_for || !find_in_path(program.path, path)) path << program.path;
+  if (!program.is_searched_for || !find_in_path(program.path, path, program.working_directory)) path << program.path;
   amendments.add(launch_variable, {path.view().find('/') == std::string_view::npos ? "./" : "", path.view()});
   append_supervisor_path(interposer, launcher);
   char* const* environment = amendments.apply(alloca(amendments.size()));

@@ -10,12 +10,6 @@
 
 namespace weir::guest {
 
-struct Program {
-  int directory = AT_FDCWD;
-  const char* path = nullptr;
-  bool is_searched_for = false;
-};
-
 /// How a program is reached.
 enum class Door : uint8_t { interposer, filter, none };
 

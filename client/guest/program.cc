@@ -92,6 +92,19 @@ std::string_view obstacle_in_rights(int file, const struct stat& status) {
   return false;
 }
 
+bool is_go(int file, const struct stat& status, const Head& head) {
+  constexpr std::string_view build_note{"\4\0\0\0Go\0\0", 8};
+  // Go's runtime alone is larger, so other small programs are spared the search.
+  constexpr off_t least_size = 512 << 10;
+  const auto header = head.read<Elf64_Ehdr>(0);
+  for (uint64_t index = 0; index < header.e_phnum; ++index) {
+    const auto part = head.read<Elf64_Phdr>(header.e_phoff + index * sizeof(Elf64_Phdr));
+    if (part.p_type != PT_NOTE) continue;
+    if (head.text(part.p_offset, part.p_filesz).find(build_note) != std::string_view::npos) return true;
+  }
+  return status.st_size >= least_size && has_go_build_information(file, head);
+}
+
 void inspect_elf(int file, const struct stat& status, const Head& head, Inspection& inspection) {
   const auto header = head.read<Elf64_Ehdr>(0);
   if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
@@ -100,13 +113,10 @@ void inspect_elf(int file, const struct stat& status, const Head& head, Inspecti
     inspection.rejects_interposer = inspection.is_foreign = true;
     return;
   }
-  constexpr std::string_view go_build_note{"\4\0\0\0Go\0\0", 8};
-  // Go's runtime alone is larger, so other small programs are spared the search.
-  constexpr off_t least_go_size = 512 << 10;
-  bool is_go = false;
   // The loader itself names no loader, and does preload.
-  bool is_dynamic =
-      base_name(inspection.culprit.view()).starts_with("ld-linux") || base_name(inspection.culprit.view()) == "ld.so";
+  const std::string_view name = base_name(inspection.culprit.view());
+  inspection.is_loader = name.starts_with("ld-linux") || name == "ld.so";
+  bool is_dynamic = inspection.is_loader;
   for (uint64_t index = 0; index < header.e_phnum; ++index) {
     const auto part = head.read<Elf64_Phdr>(header.e_phoff + index * sizeof(Elf64_Phdr));
     const std::string_view content = head.text(part.p_offset, part.p_filesz);
@@ -116,11 +126,10 @@ void inspect_elf(int file, const struct stat& status, const Head& head, Inspecti
       inspection.rejects_interposer = true;
       return;
     }
-    is_go = is_go || (part.p_type == PT_NOTE && content.find(go_build_note) != std::string_view::npos);
   }
   if (!is_dynamic) {
     inspection.obstacle = "it is statically linked";
-  } else if (is_go || (status.st_size >= least_go_size && has_go_build_information(file, head))) {
+  } else if (is_go(file, status, head)) {
     inspection.obstacle = "it is a Go program, which calls the kernel directly";
   }
 }
@@ -142,6 +151,7 @@ bool inspect_file(int directory, const char* path, Inspection& inspection) {
     inspection.culprit << take_until(line, " \t\n");
     return true;
   }
+  inspection.is_unreadable = head.text().empty() && status.st_size > 0;
   if (head.text().starts_with(ELFMAG)) inspect_elf(file, status, head, inspection);
   inspection.bypasses_libc = !inspection.obstacle.empty() && !inspection.is_foreign;
   inspection.rights = obstacle_in_rights(file, status);
@@ -149,20 +159,63 @@ bool inspect_file(int directory, const char* path, Inspection& inspection) {
   return false;
 }
 
+/// The program that ld.so will run, or null.
+const char* program_for_loader(char* const* arguments) {
+  constexpr std::array<std::string_view, 7> with_value{
+      "--library-path",         "--preload",          "--audit", "--argv0", "--inhibit-rpath",
+      "--glibc-hwcaps-prepend", "--glibc-hwcaps-mask"};
+  if (arguments == nullptr || *arguments == nullptr) return nullptr;
+  for (++arguments; *arguments != nullptr; ++arguments) {
+    const std::string_view word = *arguments;
+    if (!word.starts_with("--")) return *arguments;
+    if (word == "--inhibit-cache") continue;
+    // Any other option makes it print something and end.
+    if (std::ranges::count(with_value, word) == 0 || *++arguments == nullptr) break;
+  }
+  return nullptr;
+}
+
+/// The loader needs no right to execute the file, and gives it none of its own.
+[[gnu::noinline]] void inspect_loaded(const Program& loader, Inspection& inspection) {
+  const char* path = program_for_loader(loader.arguments);
+  if (path == nullptr) return;
+  const BriefDescriptor file = open_briefly(path, O_RDONLY | O_NONBLOCK, loader.working_directory);
+  struct stat status {};
+  if (!file || !status_of(file.get(), status) || !S_ISREG(status.st_mode)) return;
+  const Head head{file.get()};
+  if (!head.text().starts_with(ELFMAG)) return;
+  inspection.culprit.resize(0);
+  inspection.culprit << path;
+  inspect_elf(file.get(), status, head, inspection);
+  inspection.bypasses_libc = !inspection.obstacle.empty() && !inspection.is_foreign;
+}
+
 }  // namespace
 
-Inspection inspect_program(int directory, const char* path) {
+Inspection inspect_program(const Program& program) {
   Inspection inspection;
-  inspection.culprit << path;
-  bool is_script = inspect_file(directory, path, inspection);
+  inspection.culprit << program.path;
+  bool is_script = inspect_file(program.base(), program.path, inspection);
+  if (inspection.is_loader && inspection.obstacle.empty()) inspect_loaded(program, inspection);
   for (int depth = 0; is_script && depth < most_interpreters; ++depth) {
-    is_script = inspect_file(AT_FDCWD, inspection.culprit.c_str(), inspection);
+    is_script = inspect_file(program.working_directory, inspection.culprit.c_str(), inspection);
   }
   if (inspection.culprit.size() == 0) inspection.culprit << "a program run from a descriptor";
   return inspection;
 }
 
-bool find_in_path(const char* name, PathText& found) {
+bool has_go_runtime(const char* path) {
+  const BriefDescriptor file = open_briefly(path, O_RDONLY | O_NONBLOCK);
+  struct stat status {};
+  return file && status_of(file.get(), status) && is_go(file.get(), status, Head{file.get()});
+}
+
+bool may_execute(int directory, const char* path) {
+  if (directory == AT_FDCWD) return system_call(SYS_access, path, X_OK) == 0;
+  return system_call(SYS_faccessat, directory, path, X_OK) == 0;
+}
+
+bool find_in_path(const char* name, PathText& found, int working_directory) {
   if (std::strchr(name, '/') != nullptr) {
     found << name;
     return true;
@@ -174,8 +227,8 @@ bool find_in_path(const char* name, PathText& found) {
     found.resize(0);
     found << (directory.empty() ? "." : directory) << '/' << name;
     struct stat status {};
-    if (system_call(SYS_newfstatat, AT_FDCWD, found.c_str(), &status, 0) == 0 && S_ISREG(status.st_mode) &&
-        system_call(SYS_access, found.c_str(), X_OK) == 0) {
+    if (system_call(SYS_newfstatat, working_directory, found.c_str(), &status, 0) == 0 && S_ISREG(status.st_mode) &&
+        may_execute(working_directory, found.c_str())) {
       return true;
     }
     if (is_last) return false;

@@ -125,7 +125,7 @@ void charge(Op op, Target target) {
 }
 
 int govern_open(Target target, FunctionRef<int()> open) {
-  if (!is_governing()) return open();
+  if (!is_governing() && !attach_early()) return open();
   guest::PathText path;
   resolve_path(target.descriptor, target.path, store::is_open() ? Follow::all : Follow::directories, path);
   const auto descriptor = static_cast<int>(*call_on_path(Op::open, path.view(), open));
@@ -137,7 +137,7 @@ int govern_open(Target target, FunctionRef<int()> open) {
 }
 
 int govern_open(Target target, int flags, mode_t mode, FunctionRef<int()> open) {
-  if (!is_governing()) return open();
+  if (!is_governing() && !attach_early()) return open();
   check_deep_bindings();
   guest::PathText path;
   const bool has_links = resolve_path(target.descriptor, target.path, Follow::directories, path);

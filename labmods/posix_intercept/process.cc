@@ -74,6 +74,7 @@ struct Identity {
 };
 
 constinit Identity identity;
+constinit std::atomic<bool> has_begun_set_up{false};
 constinit std::atomic<bool> is_set_up{false};
 constinit std::atomic<bool> is_attached{false};
 constinit std::atomic<bool> is_clock_checked{false};
@@ -131,11 +132,23 @@ void attach() {
 }
 
 [[gnu::constructor(101)]] void set_up() {
+  if (has_begun_set_up.exchange(true)) return;
   attach();
   is_set_up = true;
 }
 
 }  // namespace
+
+bool attach_early() {
+  // With no environment yet, the C library itself is not ready. Only the first thread runs the interposer's
+  // constructor, which must not find another thread half way.
+  if (!has_begun_set_up && environ != nullptr && system_call(SYS_gettid) == system_call(SYS_getpid)) {
+    const int error = errno;
+    set_up();
+    errno = error;
+  }
+  return is_governing();
+}
 
 bool is_left_alone() { return is_set_up && !is_governing(); }
 
@@ -164,6 +177,7 @@ bool is_in_vfork_child() {
 }
 
 std::optional<guest::Heritage> heritage() {
+  attach_early();
   if (!is_attached) return std::nullopt;
   return guest::Heritage{interposer_path,       runtimes.text(), identity.job.label(),    identity.context.view(),
                          runtimes.has_warned(), is_confined(),   identity.account.label()};

@@ -35,6 +35,10 @@ extern constinit const char* is_single_threaded;
 /// False until the interposer is ready, and for ever in an exempt program: wrappers then make the plain call.
 inline bool is_governing() { return detail::is_governing.load(std::memory_order_acquire); }
 
+/// The constructors of the program's libraries run before the interposer's. One of them that is about to open a file,
+/// or to start a program, attaches the process with this. Returns `is_governing()`.
+bool attach_early();
+
 /// False also where the C library is too old to say.
 inline bool is_single_threaded() { return *detail::is_single_threaded != 0; }
 

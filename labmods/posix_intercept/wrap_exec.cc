@@ -12,6 +12,7 @@
 #include "paths.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
+#include "spawn_actions.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {
@@ -37,16 +38,19 @@ auto unless_stored(Plain plain, Door door) {
 }
 
 /// Returns 0 or an errno, as `start` does.
-int spawn(guest::Program program, Strings environment, guest::Start start) {
+int spawn(guest::Program program, Strings environment, guest::Start start, const void* actions = nullptr) {
   const std::optional<guest::Heritage> handed_down = heritage();
   if (!handed_down || !is_readable_text(program.path) || !is_readable_list(environment)) {
     return start(nullptr, environment);
   }
+  const guest::BriefDescriptor directory = working_directory_after(*program.path != '/' ? actions : nullptr);
+  if (directory) program.working_directory = directory.get();
   return guest::launch(runtimes, *handed_down, program, environment, start).value_or(EACCES);
 }
 
 template <class Exec>
 int exec(guest::Program program, Strings arguments, Strings environment, Exec call) {
+  program.arguments = arguments;
   errno = spawn(program, environment, [&](const char* launcher, Strings amended) {
     if (launcher != nullptr) return static_cast<int>(-system_call(SYS_execve, launcher, arguments, amended));
     call(amended);
@@ -157,9 +161,11 @@ int wrap_execle(const char* path, const char* first, ...) {
   WRAP(int, name, int* child, const char* path, const void* actions, const void* attributes, Strings arguments,   \
        Strings environment) {                                                                                     \
     return spawn(                                                                                                 \
-        {.path = path, .is_searched_for = searches}, environment, [=](const char* launcher, Strings amended) {    \
+        {.path = path, .is_searched_for = searches, .arguments = arguments}, environment,                         \
+        [=](const char* launcher, Strings amended) {                                                              \
           return function(child, launcher != nullptr ? launcher : path, actions, attributes, arguments, amended); \
-        });                                                                                                       \
+        },                                                                                                        \
+        actions);                                                                                                 \
   }
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -72,4 +72,11 @@ WEIR_WRAP(void*, mremap, void* address, size_t size, size_t new_size, int flags,
   return after_change(next_mremap(address, size, new_size, flags, new_address), address, size);
 }
 
+// None of these is told how much goes.
+WEIR_WRAP(int, shmdt, const void* address) { return after_change(next_shmdt(address), nullptr, SIZE_MAX); }
+WEIR_WRAP(int, brk, void* end) { return after_change(next_brk(end), nullptr, SIZE_MAX); }
+WEIR_WRAP(void*, sbrk, intptr_t growth) {
+  return growth < 0 ? after_change(next_sbrk(growth), nullptr, SIZE_MAX) : next_sbrk(growth);
+}
+
 }  // namespace weir::intercept

@@ -1,4 +1,5 @@
 // Calls that change who the caller is, or what it may do.
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -57,7 +58,8 @@ int start_in_new_process(void* start) {
 extern "C" [[gnu::used]] void* weir_before_vfork() {
   static constinit std::atomic<void*> next{nullptr};
   if (next == nullptr) next = next_symbol("vfork");
-  this_thread.may_be_vfork_child = is_governing();
+  // The child must not attach in its parent's memory.
+  this_thread.may_be_vfork_child = attach_early();
   return next;
 }
 
@@ -69,7 +71,7 @@ WEIR_WRAP(pid_t, _Fork) {
 }
 WEIR_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argument, pid_t* parent_tid, void* tls,
           pid_t* child_tid) {
-  if ((flags & CLONE_VFORK) != 0) this_thread.may_be_vfork_child = is_governing();
+  if ((flags & CLONE_VFORK) != 0) this_thread.may_be_vfork_child = attach_early();
   if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr) {
     return next_clone(function, stack, flags, argument, parent_tid, tls, child_tid);
   }
@@ -98,7 +100,7 @@ WEIR_WRAP(int, pthread_setname_np, pthread_t thread, const char* name) {
   return after_renaming_thread(next_pthread_setname_np(thread, name));
 }
 WEIR_WRAP(int, prctl, int option, long first, long second, long third, long fourth) {
-  if (option == PR_SET_SECCOMP) prepare_for_confinement();
+  if (option == PR_SET_SECCOMP && (first == SECCOMP_MODE_STRICT || second != 0)) prepare_for_confinement();
   const int result = next_prctl(option, first, second, third, fourth);
   return option == PR_SET_NAME ? after_renaming_thread(result) : result;
 }

@@ -1,5 +1,7 @@
 // Calls that install signal handlers. Those for the signals that stop a program are replaced by counting ones, which
 // the program never sees.
+#include "client/guest/launch.hpp"
+#include "libraries.hpp"
 #include "process.hpp"
 #include "runtime/inline/stop_signals.hpp"
 #include "wrap.hpp"
@@ -11,9 +13,35 @@ SignalHandler to_install(int signal, SignalHandler handler) {
   return is_stop_signal(signal) && !is_left_alone() ? counting_handler(handler) : handler;
 }
 
+bool holds(const dl_phdr_info& library, uintptr_t address) {
+  return std::ranges::any_of(std::span{library.dlpi_phdr, library.dlpi_phnum}, [&](const Elf64_Phdr& segment) {
+    return segment.p_type == PT_LOAD && address - library.dlpi_addr - segment.p_vaddr < segment.p_memsz;
+  });
+}
+
+/// Go's runtime installs a handler for SIGURG as it is loaded, before any of its code can reach a file.
+[[gnu::noinline]] void look_for_go_library(SignalHandler handler) {
+  constexpr int weirs_own_failure = 125;
+  const auto address = reinterpret_cast<uintptr_t>(handler);
+  if (handler == SIG_DFL || handler == SIG_IGN || !attach_early() || is_confined()) return;
+  const char* path = "";
+  LibraryLock{}.find([&](const dl_phdr_info& library) {
+    if (holds(library, address)) path = library.dlpi_name;
+    return holds(library, address);
+  });
+  // The program itself has no name here, and was examined before it started.
+  if (*path == '\0' || !guest::has_go_runtime(path)) return;
+  constexpr std::string_view obstacle =
+      "it is a Go library, which calls the kernel directly; --intercept seccomp governs it";
+  if (!guest::tolerate_ungoverned(runtimes, path, obstacle)) _exit(weirs_own_failure);
+}
+
 }  // namespace
 
 WEIR_WRAP(int, sigaction, int signal, const struct sigaction* action, struct sigaction* earlier) {
+  if (signal == SIGURG && action != nullptr && (action->sa_flags & SA_ONSTACK) != 0) {
+    look_for_go_library(action->sa_handler);
+  }
   struct sigaction counting {};
   if (action != nullptr && is_stop_signal(signal)) {
     counting = *action;

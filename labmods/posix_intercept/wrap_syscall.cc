@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
+#include <sys/shm.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -67,6 +68,13 @@ long with_errno(long result) {
   return std::max(result, -1L);
 }
 
+/// Programs learn what the kernel has from calls of seccomp that must fail: with no filter, or strict with a flag.
+bool would_confine(const Arguments& arguments) {
+  const auto operation = static_cast<unsigned>(arguments[0]);
+  if (operation == SECCOMP_SET_MODE_STRICT) return static_cast<unsigned>(arguments[1]) == 0;
+  return operation == SECCOMP_SET_MODE_FILTER && arguments[2] != 0;
+}
+
 /// This library is linked so that these names mean its own wrappers.
 std::optional<long> through_wrapper(long number, const Arguments& arguments) {
   const auto& [first, second, third, fourth, fifth, sixth] = arguments;
@@ -94,6 +102,7 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_close_range: return as_function(close_range, arguments);
     case SYS_munmap: return as_function(munmap, arguments);
     case SYS_mprotect: return as_function(mprotect, arguments);
+    case SYS_shmdt: return as_function(shmdt, arguments);
     case SYS_prctl: return prctl(static_cast<int>(first), second, third, fourth, fifth);
     default: return std::nullopt;
   }
@@ -118,7 +127,7 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
   }
   if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
   if (number == SYS_close) forget_file(care_before_close(static_cast<int>(arguments[0])));
-  if (number == SYS_seccomp && arguments[0] <= SECCOMP_SET_MODE_FILTER) prepare_for_confinement();
+  if (number == SYS_seccomp && would_confine(arguments)) prepare_for_confinement();
   const long result = call();
   if (result == 0 && (number == SYS_fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0)))
     after_fork_in_child();

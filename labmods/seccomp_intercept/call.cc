@@ -194,7 +194,7 @@ Reply serve_exec(Call& call) {
   const std::optional<std::string> name = task.read_text(call.argument(call.shape().path));
   if (!name) return proceed;
   const guest::Inspection inspection =
-      guest::inspect_program(AT_FDCWD, task.route_to(call.descriptor(call.shape().descriptor), *name).c_str());
+      guest::inspect_program({.path = task.route_to(call.descriptor(call.shape().descriptor), *name).c_str()});
   if (inspection.is_foreign && !task.tolerate(*name, inspection.obstacle)) return -EACCES;
   if (!inspection.rights.empty() && task.has_no_new_privs()) {
     guest::Message message;

@@ -11,6 +11,7 @@
 #include "client/guest/launch.hpp"
 #include "client/guest/pacing.hpp"
 #include "client/guest/probe.hpp"
+#include "client/guest/witness.hpp"
 #include "roles.hpp"
 #include "runtime/base/machine_clock.hpp"
 
@@ -102,9 +103,10 @@ int launch(const char* path, char** words) {
     return own_failure;
   }
   heritage.obstacle_to_filter = obstacle;
-  const std::optional<int> error = obstacle.empty()
-                                       ? exec(nullptr, environ)
-                                       : guest::launch(runtimes, heritage, {.path = program.c_str()}, environ, exec);
+  const std::optional<int> error =
+      obstacle.empty()
+          ? exec(nullptr, environ)
+          : guest::launch(runtimes, heritage, {.path = program.c_str(), .arguments = words}, environ, exec);
   if (!error) return own_failure;
   message << "cannot run \"";
   guest::say((message.append_escaped(program) << "\": " << std::strerror(*error)).view());
@@ -134,10 +136,11 @@ int pace() {
 
 int main(int count, char** words) {
   using namespace weir;
+  const char* program = guest::find_variable(environ, guest::launch_variable);
+  if (program == nullptr && count == 1 && std::string_view{words[0]} == guest::witness_name)
+    return supervisor::witness_signals();
   guest::safe_calls = guest::find_safe_calls();
-  if (const char* program = guest::find_variable(environ, guest::launch_variable)) {
-    return supervisor::launch(program, words);
-  }
+  if (program != nullptr) return supervisor::launch(program, words);
   const std::string_view role = count == 2 ? words[1] : "";
   if (role == "calls") return supervisor::supervise(guest::Filter::whole);
   if (role == "rings") return supervisor::supervise(guest::Filter::rings);

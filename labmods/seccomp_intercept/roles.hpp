@@ -17,4 +17,7 @@ int stand_by();
 /// Charges the bytes that `weir run --pace` finds, and keeps their processes stopped meanwhile.
 int pace();
 
+/// Becomes the two processes that tell `weir run` which signals they have received too.
+int witness_signals();
+
 }  // namespace weir::supervisor

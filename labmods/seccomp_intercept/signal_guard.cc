@@ -13,6 +13,7 @@
 #include "runtime/inline/stop_signals.hpp"
 #include "stop_requests.hpp"
 #include "turns.hpp"
+#include "woken_waits.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -97,10 +98,11 @@ void note_if_handled(pid_t thread, int stop_signal) {
   }
 }
 
-void resume(pid_t thread, int status) {
+void resume(pid_t thread, int status, WokenWaits& waits) {
   const int event = status >> 16;
   const int signal = WSTOPSIG(status);
   if (event == 0) restart_if_cut_off(thread);
+  if (event == 0) waits.restart_if_ignored(thread, signal);
   if (event == 0 && is_stop_signal(signal)) note_if_handled(thread, signal);
   long request = event == PTRACE_EVENT_EXEC ? PTRACE_DETACH : PTRACE_CONT;
   // Job control: it stays stopped until it is sent SIGCONT.
@@ -152,7 +154,7 @@ void SignalGuard::run() {
   sigemptyset(&only_children);
   sigaddset(&only_children, SIGCHLD);
   const BriefDescriptor signals{::signalfd(-1, &only_children, SFD_CLOEXEC | SFD_NONBLOCK)};
-  for (;;) {
+  for (WokenWaits waits;;) {
     std::array<pollfd, 2> sources{{{bell_.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}}};
     ::poll(sources.data(), sources.size(), -1);
     if (eventfd_t rings = 0; sources[0].revents != 0 && ::eventfd_read(bell_.get(), &rings) == 0) {
@@ -164,7 +166,7 @@ void SignalGuard::run() {
     std::ignore = ::read(signals.get(), &unused, sizeof unused);
     int status = 0;
     for (pid_t thread = 0; (thread = ::waitpid(-1, &status, WNOHANG | __WALL | __WNOTHREAD)) > 0;) {
-      if (WIFSTOPPED(status)) resume(thread, status);
+      WIFSTOPPED(status) ? resume(thread, status, waits) : waits.forget(thread);
     }
   }
 }

@@ -6,6 +6,7 @@
 
 #include <climits>
 #include <csignal>
+#include <filesystem>
 
 #include "client/guest/async_request.hpp"
 #include "client/guest/filter.hpp"
@@ -149,10 +150,17 @@ void Task::read_program() {
     const char* inherited = guest::find_variable(environ, name);
     return value.empty() && inherited != nullptr ? inherited : value;
   };
+  // Either may be empty.
+  const std::string_view first_slurm_job =
+      std::max(guest::own_label(guest::job_variables).slurm_job, guest::own_label(guest::account_variables).slurm_job);
   const auto name_in = [&](const guest::LabelVariables& variables) {
     const guest::Label own =
         guest::label_in(variables, [&](const char* name) { return variable_in(environment, name); });
     const guest::Label inherited = guest::own_label(variables);
+    // With no job's id beside it, a name that the submitting job left behind would hold again.
+    if (variable_in(environment, guest::slurm_job_variable).empty() && !own.holds_in(first_slurm_job)) {
+      return inherited.name;
+    }
     return own.name.empty() && inherited.holds_in(own.slurm_job) ? inherited.name : own.name;
   };
   caller_.job = job_ = name_in(guest::job_variables);
@@ -316,11 +324,28 @@ SignalState Task::signals() const {
   const std::string status = contents("status");
   const auto mask = [&](std::string_view name) { return number_in(field(status, name), 16); };
   const uint64_t pending = (mask("SigPnd:") | mask("ShdPnd:")) & ~mask("SigBlk:");
+  const uint64_t ignored_by_default = signal_bit(SIGCHLD) | signal_bit(SIGURG) | signal_bit(SIGWINCH);
+  const bool has_other_threads = number_in(field(status, "Threads:")) > 1;
+  const bool is_woken = field(status, "State:").starts_with('D');
   return {.pending = pending,
           .handled_stops = stop_signal_bits & mask("SigCgt:"),
           .heeded_stops = stop_signal_bits & ~mask("SigIgn:"),
-          .is_held_up = pending != 0 && field(status, "State:").starts_with('D'),
-          .has_other_threads = number_in(field(status, "Threads:")) > 1};
+          .ignored = mask("SigIgn:") | (ignored_by_default & ~mask("SigCgt:")),
+          .sleeps = number_in(field(status, "voluntary_ctxt_switches:")),
+          .is_held_up = is_woken && (pending != 0 || (has_other_threads && has_stopped_thread())),
+          .has_other_threads = has_other_threads};
+}
+
+/// The thread that takes a SIGTSTP stops, and wakes the others to do the same with no signal pending.
+bool Task::has_stopped_thread() const {
+  std::error_code error;
+  for (std::filesystem::directory_iterator each{"/proc/" + std::to_string(thread_) + "/task", error}, end;
+       !error && each != end; each.increment(error)) {
+    const std::string status = contents((each->path() / "status").c_str());
+    const std::string_view state = field(status, "State:");
+    if (state.starts_with('T') || state.starts_with('t')) return true;
+  }
+  return false;
 }
 
 void Task::say(std::string_view message) const {

@@ -55,7 +55,12 @@ struct SignalState {
   uint64_t handled_stops = 0;
   /// Of the same three, those that are not ignored.
   uint64_t heeded_stops = 0;
-  /// A signal has woken the thread from its wait for the supervisor, and is now held up by that wait.
+  /// Those that would have no effect.
+  uint64_t ignored = 0;
+  /// How often the thread has slept or stopped.
+  uint64_t sleeps = 0;
+  /// A signal, or a stop of its process, has woken the thread from its wait for the supervisor, and is now held up by
+  /// that wait.
   bool is_held_up = false;
   bool has_other_threads = false;
 };
@@ -151,6 +156,7 @@ class Task {
   [[nodiscard]] std::string contents(const char* name) const;
   /// Returns the bytes that moved, or a negated errno.
   long access_memory(Op op, uint64_t address, void* ours, size_t size) const;
+  [[nodiscard]] bool has_stopped_thread() const;
   bool read_credentials();
   void read_program();
 

@@ -1,9 +1,13 @@
 """A governed program behaves as it does bare: with an older glibc, with bad arguments, and towards a file server."""
 
 import errno
+import os
 import re
+import select
 import shutil
+import signal
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,7 +17,7 @@ from harness.bypass import require_filter
 from harness.commands import arguments, python, weir_run
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stores import file_stack, mount_point
-from harness.timing import wait_until
+from harness.timing import AT_ONCE, wait_until
 from harness.units import KIB
 
 OLDEST_GLIBC = (2, 17)
@@ -71,6 +75,22 @@ def test_a_bad_pointer_gives_efault(box):
     assert {line.split(": ")[-1] for line in bare.splitlines()} == {"EFAULT"}
     # So low a limit that the calls take the long way.
     assert box.govern(command, "--limit 100K --iops 2000").stdout == bare
+
+
+def test_a_pointer_beyond_a_lowered_break_gives_efault(box):
+    source = """
+        #include <errno.h>
+        #include <unistd.h>
+        int main(void) {
+          char* path = (char*)sbrk(1 << 16) + (1 << 15);
+          *path = '.';
+          if (access(path, F_OK) != 0) return 1;
+          sbrk(-(1 << 16));
+          return access(path, F_OK) != -1 || errno != EFAULT;
+        }
+    """
+    box.run("gcc -x c - -o lower", stdin=source)
+    box.govern("./lower")
 
 
 def test_a_bad_pointer_gives_efault_in_a_store(box):
@@ -176,3 +196,36 @@ def test_a_library_can_be_loaded_while_another_thread_unloads_or_forks(box, besi
     parts = [shutil.copy(box.work / "empty.so", box.work / f"part{number}.so") for number in range(20)]
     box.run(["gcc", "-shared", "-Wl,--no-as-needed", *parts, "-o", "many.so"])
     assert box.run(weir_run("--limit 1T", ["loading", beside, library])).stderr == ""
+
+
+def test_signals_that_a_traced_program_ignores_neither_fail_a_wait_nor_keep_it_from_ending(box):
+    require_filter(box)
+    box.file("data", 256 * KIB)
+    process = box.start(weir_run("--read 1M --path .", "waiting-static poll"))
+    pid = int(process.hear())
+    while not select.select([process.stdout], [], [], 0.02)[0]:
+        os.kill(pid, signal.SIGCHLD)
+        assert time.monotonic() - process.started < AT_ONCE
+    assert process.finish(stdin="\n").stdout == "0\n"
+
+
+@pytest.mark.parametrize("case", ["read", "read_with_handler"])
+def test_ctrl_z_stops_a_filtered_program_while_another_thread_waits(box, case):
+    require_filter(box)
+    box.file("data", 256 * KIB)
+    # A group that is a whole session is an orphan, for which the kernel drops a SIGTSTP.
+    terminal = python("""
+        import os, signal, subprocess, sys, time
+        job = subprocess.Popen(sys.argv[1:], stdout=subprocess.PIPE, preexec_fn=os.setpgrp)
+        try:
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
+            signal.alarm(15)
+            job.stdout.readline()
+            time.sleep(0.3)
+            os.killpg(job.pid, signal.SIGTSTP)
+            print(os.WSTOPSIG(os.waitpid(job.pid, os.WUNTRACED)[1]))
+        finally:
+            job.kill()
+    """)
+    outcome = box.run(arguments(terminal, weir_run("--read 1K", ["waiting-static", case])))
+    assert outcome.stdout == f"{signal.SIGTSTP:d}\n"

@@ -7,8 +7,9 @@ import struct
 import pytest
 
 from harness.bypass import require_filter
-from harness.commands import arguments, python, weir_run
+from harness.commands import NOBODY, arguments, as_user, python, weir_run
 from harness.modules import bucket, classifier, rule
+from harness.stats import Stats
 from harness.stores import file_stack, fuse_obstacle, mount_point, unmount_lazily
 from harness.timing import wait_until
 from harness.units import MIB
@@ -79,28 +80,108 @@ def test_liburing_behind_deepbind_is_named(box):
     assert "liburing" in warning
 
 
+GO_SOURCE = r"""
+    #include <signal.h>
+    __attribute__((used, aligned(16), section(".go.buildinfo"))) char information[32] = "\xff Go buildinf:";
+    const char runtime[1 << 20] = {1};
+    char buffer[1 << 20];
+    static long call(long number, long first, long second, long third) {
+      __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third) : "rcx", "r11", "memory");
+      return number;
+    }
+    static void preempt(int signal) {}
+    __attribute__((constructor)) static void start(void) {
+      sigaction(SIGURG, &(struct sigaction){.sa_handler = preempt, .sa_flags = SA_ONSTACK | SA_RESTART}, 0);
+    }
+    int main(void) { return call(0, call(2, (long)"data", 0, 0), (long)buffer, sizeof buffer) <= 0; }
+"""
+
+
+def build_like_go(box, name, options=""):
+    """It has what Go's linker leaves in every file, handles SIGURG, and makes its own system calls."""
+    box.run(arguments("gcc -x c -", options, ["-o", box.root / name]), stdin=GO_SOURCE)
+    return box.root / name
+
+
 @pytest.mark.parametrize("has_sections", [True, False])
 def test_a_dynamic_go_program_with_no_build_id_gets_the_filter(box, has_sections):
-    """It has what Go's linker leaves in every program, and makes its own system calls."""
     require_filter(box)
-    source = box.root / "go.c"
-    source.write_text(r"""
-        __attribute__((used, aligned(16), section(".go.buildinfo"))) char information[32] = "\xff Go buildinf:";
-        const char runtime[1 << 20] = {1};
-        char buffer[1 << 20];
-        static long call(long number, long first, long second, long third) {
-          __asm__ volatile("syscall" : "+a"(number) : "D"(first), "S"(second), "d"(third) : "rcx", "r11", "memory");
-          return number;
-        }
-        int main(void) { return call(0, call(2, (long)"data", 0, 0), (long)buffer, sizeof buffer) <= 0; }
-    """)
-    program = box.root / "go"
-    box.run(["gcc", source, "-o", program])
+    program = build_like_go(box, "go")
     if not has_sections:
         with open(program, "r+b") as file:
             file.seek(60)
             file.write(struct.pack("HH", 0, 0))
     assert box.govern([program], STRICT).stats.moved == (SIZE, 0)
+
+
+@pytest.mark.parametrize("starter", ["", "env"])
+def test_a_go_program_that_the_loader_is_told_to_run_gets_the_filter(box, starter):
+    require_filter(box)
+    command = arguments(starter, "/lib64/ld-linux-x86-64.so.2 --library-path /none", [build_like_go(box, "go")])
+    assert box.govern(command, STRICT).stats.moved == (SIZE, 0)
+
+
+@pytest.mark.parametrize("way", ["loaded", "linked"])
+def test_a_go_library_is_named_or_refused(box, way):
+    library = build_like_go(box, "libgo.so", "-shared -fPIC")
+    host = python(f"import ctypes; ctypes.CDLL('{library}').main()")
+    if way == "linked":
+        host = [box.root / "host"]
+        box.run(["gcc", library, "-o", *host])
+    [warning] = box.run(weir_run("--limit 1T", host)).warnings
+    assert "libgo.so is not governed" in warning
+    assert "--strict refuses it" in box.govern(host, STRICT, status=125).stderr
+
+
+def test_a_linked_library_is_governed_in_its_constructor(box):
+    source = "int main(void) { return 0; }"
+    box.run(["gcc", "-Wl,--no-as-needed", box.programs / "libplug_in.so", "-x", "c", "-", "-o", "../host"], stdin=source)
+    assert box.govern(["../host"], STRICT).stats.moved == (SIZE, 0)
+
+
+@pytest.mark.parametrize(
+    ("actions", "function", "name"),
+    [
+        ("addchdir_np(actions, b'..'); addchdir_np(actions, b'bin')", "posix_spawn", "./static"),
+        ("addfchdir_np(actions, os.open('../bin', os.O_RDONLY))", "posix_spawn", "static"),
+        ("addopen(actions, 8, b'../bin', 0, 0); adddup2(actions, 8, 9); addfchdir_np(actions, 9)", "posix_spawnp", "static"),
+    ],
+)
+def test_a_static_program_is_found_in_the_directory_that_posix_spawn_changes_to(box, actions, function, name):
+    require_filter(box)
+    (box.root / "bin").mkdir()
+    box.build_reader("bin/static", "gcc -static")
+    parent = python(f"""
+        import ctypes, os
+        libc, actions = ctypes.CDLL(None), ctypes.create_string_buffer(256)
+        os.environ["PATH"] = "/none:."
+        {actions.replace("add", "libc.posix_spawn_file_actions_add")}
+        words = (ctypes.c_char_p * 3)(b"static", b"{box.work}/data", None)
+        assert libc.{function}(ctypes.byref(ctypes.c_int()), b"{name}", actions, None, words, None) == 0
+        os.wait()
+    """)
+    assert box.govern(parent, STRICT).stats.moved == (SIZE, 0)
+
+
+def run_execute_only(box, compiler, options, status=0):
+    program = box.build_reader("hidden", compiler)
+    program.chmod(0o711)
+    box.give_to(NOBODY)
+    run = weir_run(arguments(options, ["--path", box.work, "--stats", box.stats_file]), ["env", program, "data"])
+    return box.run(as_user(NOBODY, run), status=status)
+
+
+@pytest.mark.parametrize("compiler", ["gcc -static", "gcc -static-pie"])
+def test_a_static_program_that_cannot_be_read_is_named_or_refused(box, compiler):
+    outcome = run_execute_only(box, compiler, "--limit 1T")
+    assert outcome.stdout == f"{SIZE}\n"
+    assert "hidden is not governed: it is statically linked" in outcome.stderr
+    assert run_execute_only(box, compiler, STRICT, status=126).stdout == ""
+
+
+def test_a_dynamic_program_that_cannot_be_read_is_governed(box):
+    outcome = run_execute_only(box, "gcc", STRICT)
+    assert (outcome.stdout, outcome.stderr, Stats(box.stats_file.read_text()).moved) == (f"{SIZE}\n", "", (SIZE, 0))
 
 
 @pytest.mark.parametrize(("function", "program"), [("pidfd_spawn", "/bin/cat"), ("pidfd_spawnp", "cat")])

@@ -89,6 +89,44 @@ def test_the_tasks_of_an_array_can_be_one_job(box):
     assert charged(box) == {"jobs/7": 2 * KIB, "jobs/10": KIB, "jobs/11": KIB}
 
 
+def test_a_plain_job_that_an_arrays_task_submits_is_not_part_of_the_array(box):
+    environment = job_environment(box, 8, options="--whole-array", SLURM_ARRAY_JOB_ID="7", SLURM_ARRAY_TASK_ID="1")
+    # A step of the task, a job that it submits, and a job which that one submits.
+    for job in 8, 20, 21:
+        environment = job_environment(box, job, environment_seen_by(box, "env", environment), "--whole-array")
+        box.run(READ, env=environment)
+    box.run(READ, env=job_environment(box, 31, environment, "--whole-array", SLURM_ARRAY_JOB_ID="30"))
+    assert charged(box) == {"jobs/7": KIB, "jobs/20": KIB, "jobs/21": KIB, "jobs/30": KIB}
+
+
+def test_a_name_that_the_user_gives_an_array_holds(box):
+    box.run(READ, env=job_environment(box, 8, options="--whole-array", SLURM_ARRAY_JOB_ID="7", WEIR_JOB="chosen"))
+    assert charged(box) == {"jobs/chosen": KIB}
+
+
+def test_a_name_from_outside_slurm_holds_in_the_jobs_that_are_submitted_under_it(box):
+    box.run(READ, env=job_environment(box, 1, environment_seen_by(box, "weir run --job campaign --", {})))
+    assert charged(box) == {"jobs/campaign": KIB}
+
+
+@pytest.mark.parametrize("door", ["auto", "seccomp"])
+def test_a_job_that_unsets_its_id_is_not_charged_to_its_submitter(box, door):
+    if door == "seccomp":
+        require_filter(box)
+    parent = job_environment(box, 1, SLURM_JOB_ACCOUNT="other")
+    inherited = environment_seen_by(box, "env -u SLURM_JOB_ID -u SLURM_JOB_ACCOUNT", parent)
+    box.run(weir_run(f"--intercept {door}", f"env -u SLURM_JOB_ID {READ}"), env=job_environment(box, 2, inherited))
+    assert charged(box) == {"jobs/2": KIB}
+
+
+def test_a_static_program_starts_with_another_c_library_in_its_path(box):
+    require_filter(box)
+    for name in "libc.so.6", "libseccomp.so.2":
+        box.run(["gcc", "-shared", "-nostdlib", "-x", "c", "/dev/null", "-o", box.root / name])
+    box.run(weir_run("--strict", ["env", f"LD_LIBRARY_PATH={box.root}", box.build_reader("static", "gcc -static"), "data"]))
+    assert charged(box) == {"default": KIB}
+
+
 def test_env_can_exempt_a_program_and_forbid_the_filter(box):
     static = shell("bypass-static exec /bin/grep Seccomp: /proc/self/status")
     bare = box.run(static).stdout

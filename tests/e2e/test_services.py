@@ -9,8 +9,9 @@ import struct
 import pytest
 
 from harness.bypass import SIZE, assert_copied_and_counted, require_filter
-from harness.commands import arguments, python, read_file, shell, weir_run
+from harness.commands import arguments, python, read_file, shell, unshared, weir_run
 from harness.stats import Stats
+from harness.stores import file_stack, mount_point
 from harness.timing import AT_ONCE, wait_until
 
 OPTIONAL_CALLS = "pidfd_getfd,pidfd_open,process_vm_readv,process_vm_writev,ptrace,statx,openat2,mincore,timer_create"
@@ -88,6 +89,20 @@ def test_notifications_come_from_the_main_process(box, options):
     assert receive() == ("FDSTORE=1", 1)
 
 
+def test_a_command_in_another_network_namespace_can_notify(box):
+    manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    manager.settimeout(AT_ONCE)
+    manager.bind(str(box.root / "notify"))
+    service = python("""
+        import os, socket
+        print(name := os.environ["NOTIFY_SOCKET"])
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"READY=1", name.replace("@", "\\0"))
+    """)
+    outcome = box.govern(unshared("--net", service), env={"NOTIFY_SOCKET": manager.getsockname()})
+    assert manager.recv(100) == b"READY=1"
+    assert not os.path.exists(outcome.stdout.strip())
+
+
 def test_activated_sockets_and_the_watchdog_are_the_commands(box):
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(box.root / "service"))
@@ -112,7 +127,9 @@ def test_activated_sockets_and_the_watchdog_are_the_commands(box):
 
 
 SIGNAL_COUNTER = python("""
-    import signal
+    import os, signal, sys
+    if sys.argv[1:]:
+        os.setpgid(0, 0)
     both = [signal.SIGTERM, signal.SIGRTMIN]
     signal.pthread_sigmask(signal.SIG_BLOCK, both)
     print("ready")
@@ -138,19 +155,82 @@ def test_a_signal_reaches_the_command_once_however_it_is_sent(box):
     process.finish(stdin="\n")
 
 
+def service_members(box, process):
+    """In the order in which systemd signals them: first the main process, and then each other one in the cgroup."""
+
+    def members():
+        return sorted(processes_with(f"HOME={box.root}"), key=lambda member: member != process.pid)
+
+    # weir, the runtime, the command and two witnesses.
+    wait_until(lambda: len(members()) == 5 and len(set(map(os.getpgid, members()))) >= 3, "all have started")
+    return members()
+
+
 def test_stopping_the_whole_service_signals_the_command_once_and_keeps_the_statistics(box):
     (box.work / "data").write_text("text")
     process = box.start(weir_run(["--limit", "1T", "--path", ".", "--stats", box.stats_file], SIGNAL_COUNTER))
     assert process.hear() == "ready"
     process.say("count")
-    # As systemd does: first the main process, and then each other one in the cgroup.
-    members = sorted(processes_with(f"HOME={box.root}"), key=lambda member: member != process.pid)
-    assert len(members) == 4
-    for member in members:
+    for member in service_members(box, process):
         os.kill(member, signal.SIGTERM)
     assert process.hear() == "1"
     process.finish(stdin="\n")
     assert Stats(box.stats_file.read_text()).moved == (4, 0)
+
+
+def test_a_command_with_a_process_group_of_its_own_gets_each_signal_once(box):
+    box.file("data", 0)
+    process = box.start(weir_run("--limit 1T --path .", [*SIGNAL_COUNTER, "own group"]))
+    assert process.hear() == "ready"
+    everyone = service_members(box, process)
+    group = [member for member in everyone if os.getpgid(member) == process.pid]
+    by_file = [member for member in everyone if os.path.samefile(f"/proc/{member}/exe", box.prefix / "bin/weir")]
+    for members in everyone, group, by_file:
+        process.say("count")
+        for member in members:
+            os.kill(member, signal.SIGRTMIN)
+        assert process.hear() == "1", members
+    process.finish(stdin="\n")
+
+
+def test_a_signal_to_all_that_run_weirs_file_reaches_the_command(box):
+    process = box.start(weir_run("--limit 1T --path .", shell("echo ready; exec sleep 100")))
+    assert process.hear() == "ready"
+    for member in service_members(box, process):
+        if os.path.samefile(f"/proc/{member}/exe", box.prefix / "bin/weir"):
+            os.kill(member, signal.SIGTERM)
+    process.finish(status=-signal.SIGTERM)
+
+
+def test_many_signals_are_passed_on_together(box):
+    box.file("data", 0)
+    process = box.start(weir_run("--limit 1T --path .", SIGNAL_COUNTER))
+    assert process.hear() == "ready"
+    process.say("count")
+    for _ in range(1000):
+        os.kill(process.pid, signal.SIGRTMIN)
+    assert process.hear() == "1000"
+    assert process.finish(stdin="\n").seconds < AT_ONCE
+
+
+def test_no_signal_to_the_whole_service_takes_the_commands_store_away(box):
+    numbers = [signal.SIGINT, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGRTMIN, signal.SIGRTMAX]
+    service = python(f"""
+        import signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, {list(map(int, numbers))})
+        print("ready")
+        input()
+        with open("{mount_point(box)}/last", "w") as file:
+            file.write("text")
+    """)
+    process = box.start(weir_run(["--stack", file_stack(box), "--stats", box.stats_file], service))
+    assert process.hear() == "ready"
+    for member in service_members(box, process):
+        for number in numbers:
+            os.kill(member, number)
+    assert process.outlasts(0.1)
+    process.finish(stdin="\n")
+    assert Stats(box.stats_file.read_text()).moved == (0, 4)
 
 
 def processes_with(variable):

@@ -10,6 +10,7 @@
 #include "client/guest/filter.hpp"
 #include "client/guest/launch.hpp"
 #include "client/guest/probe.hpp"
+#include "client/guest/trial_exec.hpp"
 #include "runtime/base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
@@ -149,7 +150,8 @@ Result<Value> examine(const std::string& name, guest::Interception interception,
   if (::access(path.c_str(), X_OK) != 0 || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
     return fail(in_quotes(name) + " is not a program that you can run", Fault::bad_input);
   }
-  guest::Inspection inspection = guest::inspect_program(AT_FDCWD, path.c_str());
+  guest::Inspection inspection = guest::inspect_program({.path = path.c_str()});
+  guest::inspect_by_trial({.path = path.c_str()}, inspection);
   const std::string no_filter = obstacle_to_filter(interposer);
   if (interception == guest::Interception::seccomp && !no_filter.empty()) {
     return fail("--intercept seccomp: " + no_filter);

@@ -21,12 +21,35 @@ std::string for_shell(const std::string& value) {
   return quoted + '\'';
 }
 
+/// Holds `ARRAY_TASK:JOB` for the job that is that task. Slurm leaves an array's variables in the jobs that it submits.
+constexpr const char* array_scope_variable = "WEIR_ARRAY_SCOPE";
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+struct ArrayTask {
+  std::string array;
+  std::string scope;
+};
+
+std::optional<ArrayTask> own_array_task() {
+  const std::string array = variable("SLURM_ARRAY_JOB_ID");
+  const std::string task = array + '_' + variable("SLURM_ARRAY_TASK_ID") + ':';
+  const std::string scope = task + variable(guest::slurm_job_variable);
+  const std::string inherited = variable(array_scope_variable);
+  if (array.empty() || (inherited.starts_with(task) && inherited != scope)) return std::nullopt;
+  return ArrayTask{array, scope};
+}
+
+/// Whether the job has a name other than its id.
+bool is_job_named() { return guest::own_label(guest::job_variables).name != variable(guest::slurm_job_variable); }
+
 Result<int> print_environment(const Arguments& arguments) {
   std::optional<std::string> job = arguments.value("--job");
-  if (const char* array = std::getenv("SLURM_ARRAY_JOB_ID");
-      !job && array != nullptr && arguments.has("--whole-array")) {
-    job = array;
-  }
+  const std::optional<ArrayTask> task = arguments.has("--whole-array") ? own_array_task() : std::nullopt;
+  if (task && !job && !is_job_named()) job = task->array;
   if (job) WEIR_TRY(set_job(*job));
   const Reach reach{.exempt = arguments.values("--exempt"),
                     .run = random_text(12),
@@ -49,6 +72,7 @@ Result<int> print_environment(const Arguments& arguments) {
   for (const char* name : {guest::job_variables.own, guest::job_variables.scope}) {
     if (const char* value = guest::find_variable(amended, name); job && value != nullptr) variables.add(name, value);
   }
+  if (task) variables.add(array_scope_variable, task->scope);
 
   // Only an interposer examines a program before it starts, and whoever takes these variables has none.
   say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
@@ -59,8 +83,8 @@ Result<int> print_environment(const Arguments& arguments) {
   }
   const bool is_raw = arguments.has("--raw");
   const char* prefix = is_raw || arguments.has("--plain") ? "" : "export ";
-  for (const Value& variable : variables.items)
-    print(prefix + variable.key + '=' + (is_raw ? variable.text : for_shell(variable.text)) + '\n');
+  for (const Value& each : variables.items)
+    print(prefix + each.key + '=' + (is_raw ? each.text : for_shell(each.text)) + '\n');
   return 0;
 }
 

@@ -69,12 +69,12 @@ class Run {
       if (yield) yield->update();
       if (progress && ++count % (Progress::interval / interval) == 0) progress->update();
     };
-    const int status =
-        WEIR_TRY(supervise([this] { return exec(); }, progress || yield ? tick : std::function<void()>{}, interval));
+    const int status = WEIR_TRY(supervise(
+        interposer_, [this] { return exec(); }, progress || yield ? tick : std::function<void()>{}, interval));
     if (progress) progress->finish();
     if (unseen_) unseen_->finish();
     const Result<> reported = report(status);
-    if (::getpid() == 1 && own_ && ::kill(own_->pid, SIGINT) == 0) ::waitpid(own_->pid, nullptr, 0);
+    if (::getpid() == 1 && own_) stop_private_runtime(*own_);
     WEIR_TRY(reported);
     return end_like(status);
   }
@@ -184,12 +184,12 @@ class Run {
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
     // Past the interposer of an enclosing run, which would do all this a second time.
     auto* const plain_exec = reinterpret_cast<decltype(&::execvpe)>(symbol_in_libc("execvpe"));
-    const std::optional<int> error =
-        guest::launch(*runtimes_, heritage(), {.path = pointers[0], .is_searched_for = true}, environ,
-                      [&](const char* launcher, char* const* environment) {
-                        plain_exec(launcher != nullptr ? launcher : pointers[0], pointers.data(), environment);
-                        return errno;
-                      });
+    const std::optional<int> error = guest::launch(
+        *runtimes_, heritage(), {.path = pointers[0], .is_searched_for = true, .arguments = pointers.data()}, environ,
+        [&](const char* launcher, char* const* environment) {
+          plain_exec(launcher != nullptr ? launcher : pointers[0], pointers.data(), environment);
+          return errno;
+        });
     if (!error) return own_failure;
     say("cannot run " + in_quotes(words[0]) + ": " + std::generic_category().message(*error));
     return *error == ENOENT ? not_found : cannot_execute;

@@ -8,9 +8,9 @@ import os
 import sys
 
 libc = ctypes.CDLL(None, use_errno=True)
-libc.mmap.restype = ctypes.c_void_p
+libc.mmap.restype = libc.shmat.restype = ctypes.c_void_p
 PAGE = mmap.PAGESIZE
-AT_FDCWD, IO_SETUP, IO_SUBMIT = -100, 206, 209
+AT_FDCWD, IO_SETUP, IO_SUBMIT, SECCOMP = -100, 206, 209, 317
 path = os.fsencode(sys.argv[1])
 file = os.open(path, os.O_RDWR)
 room = ctypes.create_string_buffer(PAGE)
@@ -43,11 +43,20 @@ def bad_pointers():
     unmapped = page_once_used()
     call("munmap", unmapped, PAGE)
     yield "unmapped", unmapped
+    segment = libc.shmget(0, PAGE, 0o600)
+    detached = libc.shmat(segment, None, 0)
+    libc.shmctl(segment, 0, None)
+    ctypes.memmove(detached, path, len(path))
+    assert call("stat", detached, detached + PAGE // 2) == 0
+    call("shmdt", detached)
+    yield "detached", detached
     cut_off = page_once_used()
     call("mprotect", cut_off + PAGE, PAGE, 0)
     yield "cut off", cut_off + PAGE - 4
 
 
+# As libseccomp asks what the kernel has. Neither installs a filter.
+assert (call("syscall", SECCOMP, 0, 1, 0), call("syscall", SECCOMP, 1, 0, 0)) == ("EINVAL", "EFAULT")
 context = ctypes.c_long()
 call("syscall", IO_SETUP, 1, ctypes.byref(context))
 for kind, bad in bad_pointers():

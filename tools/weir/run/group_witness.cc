@@ -1,16 +1,15 @@
 #include "tools/weir/run/group_witness.hpp"
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include <csignal>
-#include <cstring>
 #include <thread>
+#include <vector>
 #include <weir/units.hpp>
 
-#include "client/guest/kernel.hpp"
+#include "client/guest/filter.hpp"
+#include "client/guest/witness.hpp"
 
 namespace weir::cli {
 namespace {
@@ -18,73 +17,76 @@ namespace {
 constexpr Duration time_for_others = 30ms;
 /// It may have been stopped.
 constexpr int longest_answer_ms = 2000;
-constexpr pid_t nobody = -1;
 
-/// Returns its sender, or `nobody` if it is not pending.
-pid_t take_pending(int signal) {
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  siginfo_t information{};
-  constexpr timespec no_time{};
-  return ::sigtimedwait(&only, &information, &no_time) == signal ? information.si_pid : nobody;
+/// Returns the other end.
+Descriptor connect(Descriptor& ours) {
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return {};
+  ours = Descriptor{ends[0]};
+  const Descriptor theirs{ends[1]};
+  // Above the numbers that it is to take.
+  return Descriptor{::fcntl(theirs.get(), F_DUPFD_CLOEXEC, guest::outer_witness_socket + 1)};
 }
 
-/// `pkill weir` and `pkill -f` must not reach it, or the command would seem to have had the signal.
-void drop_name() {
-  constexpr const char* name = "signal-witness";
-  ::prctl(PR_SET_NAME, name);
-  const guest::BriefDescriptor words = guest::open_briefly("/proc/self/cmdline", O_RDONLY);
-  std::array<char, 4096> piece{};
-  size_t size = 0;
-  for (long length = 0; (length = system_call(SYS_read, words.get(), piece.data(), piece.size())) > 0;) size += length;
-  if (size > 0) std::strncpy(program_invocation_name, name, size - 1);
-}
-
-[[noreturn]] void answer_questions(int socket) {
-  drop_name();
-  ::dup2(socket, 0);
-  guest::close_from(1);
-  for (int signal = 0; ::recv(0, &signal, sizeof signal, 0) == sizeof signal;) {
-    const pid_t sender = take_pending(signal);
-    ::send(0, &sender, sizeof sender, MSG_NOSIGNAL);
+/// Whether the witness at `socket` has had the signal from the same sender. It then forgets it.
+bool take(Descriptor& socket, const siginfo_t& signal) {
+  pollfd answer{socket.get(), POLLIN, 0};
+  pid_t sender = guest::no_sender;
+  if (::send(socket.get(), &signal.si_signo, sizeof signal.si_signo, MSG_NOSIGNAL) < 0 ||
+      ::poll(&answer, 1, longest_answer_ms) <= 0 || ::recv(socket.get(), &sender, sizeof sender, 0) <= 0) {
+    socket = Descriptor{};
   }
-  ::_exit(0);
+  return sender == signal.si_pid;
 }
 
 }  // namespace
 
-GroupWitness::GroupWitness() {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return;
-  socket_ = Descriptor{ends[0]};
-  const Descriptor theirs{ends[1]};
+GroupWitness::GroupWitness(std::string_view interposer) {
+  const Descriptor inner = connect(inner_);
+  const Descriptor outer = connect(outer_);
+  // Another file than weir's, or `kill $(pidof /usr/bin/weir)` would seem to have reached the command.
+  guest::PathText path;
+  guest::append_supervisor_path(interposer, path);
+  const std::array<const char*, 2> words{guest::witness_name, nullptr};
+  std::vector<const char*> environment;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (!std::string_view{*entry}.starts_with("LD_")) environment.push_back(*entry);
+  }
+  environment.push_back(nullptr);
+
   const pid_t middle = ::fork();
   if (middle == 0) {
-    if (::fork() == 0) answer_questions(theirs.get());
+    if (::fork() == 0) {
+      ::dup2(inner.get(), guest::inner_witness_socket);
+      ::dup2(outer.get(), guest::outer_witness_socket);
+      guest::close_from(guest::outer_witness_socket + 1);
+      system_call(SYS_execve, path.c_str(), words.data(), environment.data());
+    }
     ::_exit(0);
   }
   if (middle > 0) ::waitpid(middle, nullptr, 0);
 }
 
-bool GroupWitness::take(int signal, pid_t sender) {
-  pollfd answer{socket_.get(), POLLIN, 0};
-  pid_t its_sender = nobody;
-  if (::send(socket_.get(), &signal, sizeof signal, MSG_NOSIGNAL) < 0 || ::poll(&answer, 1, longest_answer_ms) <= 0 ||
-      ::recv(socket_.get(), &its_sender, sizeof its_sender, 0) <= 0) {
-    socket_ = Descriptor{};
+bool GroupWitness::ask(std::span<ReceivedSignal> signals) {
+  bool is_settled = true;
+  for (auto& [information, has_reached_group, has_reached_others] : signals) {
+    if (!has_reached_group && take(inner_, information)) {
+      has_reached_group = true;
+      // Two in quick succession may have become one there, and still be two here.
+      const int number = information.si_signo;
+      while (number < SIGRTMIN && guest::take_pending(number) != guest::no_sender) take(inner_, information);
+    }
+    has_reached_others = has_reached_others || take(outer_, information);
+    is_settled = is_settled && (information.si_pid == 0 || (has_reached_group && has_reached_others));
   }
-  return its_sender == sender;
+  return is_settled;
 }
 
-bool GroupWitness::has_received(int signal, pid_t sender) {
-  if (!take(signal, sender)) {
-    if (socket_ && sender != 0) std::this_thread::sleep_for(time_for_others);
-    if (!take(signal, sender)) return false;
+void GroupWitness::compare(std::span<ReceivedSignal> signals) {
+  if (!ask(signals) && inner_) {
+    std::this_thread::sleep_for(time_for_others);
+    ask(signals);
   }
-  // Two in quick succession may have become one there, and still be two here.
-  while (signal < SIGRTMIN && take_pending(signal) != nobody) take(signal, sender);
-  return true;
 }
 
 }  // namespace weir::cli

@@ -64,15 +64,30 @@ void await_last_process(const Segment& names) {
   }
 }
 
+/// The one signal that stops the runtime, and only if process 1 has queued it.
+int stop_order() { return SIGRTMAX; }
+
+void await_stop_order() {
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, stop_order());
+  for (siginfo_t order{}; ::sigwaitinfo(&only, &order) < 0 || order.si_code != SI_QUEUE || order.si_pid != 1;) continue;
+}
+
 /// Holds no terminal, pipe or directory of the command's, and takes none of the signals meant for it.
 void detach(Descriptor& report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "weir-runtime");
-  for (const int signal : {SIGHUP, SIGPIPE, SIGXFSZ}) std::signal(signal, SIG_IGN);
+  for (const int signal : {SIGHUP, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGPIPE, SIGALRM, SIGSTKFLT, SIGXFSZ, SIGVTALRM,
+                           SIGPROF, SIGIO, SIGPWR}) {
+    std::signal(signal, SIG_IGN);
+  }
+  for (int signal = SIGRTMIN; signal < stop_order(); ++signal) std::signal(signal, SIG_IGN);
   sigset_t stopping;
   sigemptyset(&stopping);
   sigaddset(&stopping, SIGTERM);
   sigaddset(&stopping, SIGINT);
+  sigaddset(&stopping, stop_order());
   ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
 
   constexpr int report_number = 3;
@@ -91,7 +106,8 @@ void send(Descriptor report, const Value& message) {
   std::ignore = ::write(report.get(), text.data(), text.size());
 }
 
-Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion, Descriptor& report) {
+Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+               bool is_under_process_one, Descriptor& report) {
   PrivateDirectory own;
   const fs::path directory = WEIR_TRY(own.make());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
@@ -122,13 +138,19 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
     ready({});
   }
   std::thread{[&] {
-    // A service manager sends SIGTERM to all of a service's processes, and the command needs its stacks until it has
-    // ended. The call returns once the server has installed its own handler.
+    // A service manager signals all of a service's processes, and the command needs its stacks until it has ended.
+    // The call returns once the server has installed its own handlers.
     server->call(R"({"jsonrpc":"2.0","id":1,"method":"version"})");
-    std::signal(SIGTERM, SIG_IGN);
+    for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_IGN);
     await_last_process(runtime->namespace_segment());
     server->stop();
   }}.detach();
+  if (is_under_process_one) {
+    std::thread{[&] {
+      await_stop_order();
+      server->stop();
+    }}.detach();
+  }
   std::ignore = server->run();
 
   // The other threads may still be running, so nothing that they use is destroyed.
@@ -142,9 +164,9 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
 }
 
 [[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
-                                 Descriptor report) {
+                                 bool is_under_process_one, Descriptor report) {
   detach(report);
-  const Result<> served = serve(plans, note, companion, report);
+  const Result<> served = serve(plans, note, companion, is_under_process_one, report);
   if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
   ::_exit(1);
 }
@@ -157,11 +179,12 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
   const Descriptor reading{ends[0]};
   Descriptor writing{ends[1]};
+  const bool is_process_one = ::getpid() == 1;
   // Twice, so that a command which waits for all its children does not wait for the runtime.
   const pid_t middle = ::fork();
   if (middle < 0) return system_failure("cannot start a runtime");
   if (middle == 0) {
-    if (::fork() == 0) become_runtime(plans, note, companion, std::move(writing));
+    if (::fork() == 0) become_runtime(plans, note, companion, is_process_one, std::move(writing));
     ::_exit(0);
   }
   writing = Descriptor{};
@@ -176,6 +199,10 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
   return PrivateRuntime{{field_of(*report, "directory").text, field_of(*report, "socket").text,
                          field_of(*report, "token").text, std::to_string(::geteuid()), true},
                         std::stoi(field_of(*report, "pid").text)};
+}
+
+void stop_private_runtime(const PrivateRuntime& runtime) {
+  if (::sigqueue(runtime.pid, stop_order(), {}) == 0) ::waitpid(runtime.pid, nullptr, 0);
 }
 
 }  // namespace weir::cli

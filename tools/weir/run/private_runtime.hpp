@@ -30,4 +30,7 @@ struct PrivateRuntime {
 Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
                                              const Companion& companion);
 
+/// For process 1, whose end would kill the runtime: ends it though processes are attached, and waits for that.
+void stop_private_runtime(const PrivateRuntime& runtime);
+
 }  // namespace weir::cli

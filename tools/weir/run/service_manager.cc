@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 
 #include <cstring>
@@ -9,6 +10,8 @@
 #include <vector>
 
 #include "client/guest/fixed_text.hpp"
+#include "runtime/base/random.hpp"
+#include "tools/weir/live/target.hpp"
 #include "tools/weir/readiness.hpp"
 
 namespace weir::cli {
@@ -51,19 +54,47 @@ std::string with_main_process(std::string_view text, pid_t command, pid_t main_p
 
 Result<ServiceManagerLink> ServiceManagerLink::create() {
   ServiceManagerLink link;
-  if (const std::string name = variable(notify_variable); !name.starts_with('/') && !name.starts_with('@')) return link;
+  const std::string name = variable(notify_variable);
+  if (!name.starts_with('/') && !name.starts_with('@')) return link;
   link.socket_ = Descriptor{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
-  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  socklen_t size = sizeof address;
   const int on = 1;
-  // With no name given, the kernel chooses an abstract one.
+  // Of the same kind as the manager's: only a file can be reached from another network namespace.
   if (::setsockopt(link.socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
-      ::bind(link.socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address.sun_family) != 0 ||
-      ::getsockname(link.socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+      !((name.starts_with('/') && link.bind_to_file()) || link.bind_to_abstract_name())) {
     return system_failure("cannot make a socket for the command's notifications");
   }
-  link.socket_name_ = '@' + std::string{&address.sun_path[1]};
   return link;
+}
+
+void ServiceManagerLink::RemoveFile::operator()(const std::string* path) const {
+  ::unlink(path->c_str());
+  delete path;
+}
+
+bool ServiceManagerLink::bind_to_file() {
+  const std::string path = private_directories_parent() / ("weir-notify-" + random_text(16));
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  if (path.copy(address.sun_path, sizeof address.sun_path - 1) < path.size() ||
+      ::bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address) != 0) {
+    return false;
+  }
+  file_.reset(new std::string{path});
+  // The command may change user. `relay` checks each sender.
+  ::chmod(path.c_str(), 0666);
+  socket_name_ = path;
+  return true;
+}
+
+bool ServiceManagerLink::bind_to_abstract_name() {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  socklen_t size = sizeof address;
+  // With no name given, the kernel chooses one.
+  if (::bind(socket_.get(), reinterpret_cast<sockaddr*>(&address), sizeof address.sun_family) != 0 ||
+      ::getsockname(socket_.get(), reinterpret_cast<sockaddr*>(&address), &size) != 0) {
+    return false;
+  }
+  socket_name_ = '@' + std::string{&address.sun_path[1]};
+  return true;
 }
 
 bool ServiceManagerLink::names_main_process(const char* name) const {
@@ -104,7 +135,7 @@ void ServiceManagerLink::relay(pid_t command) const {
       descriptors.resize(size / sizeof(int));
       std::memcpy(descriptors.data(), CMSG_DATA(header), size);
     }
-    // Anybody can reach an abstract socket.
+    // Anybody can reach the socket.
     if (sender.uid == ::getuid() || sender.uid == 0 || is_descendant(sender.pid, command)) {
       const std::string_view received{text.data(), static_cast<size_t>(length)};
       notify_service_manager(with_main_process(received, command, main_process_), descriptors);

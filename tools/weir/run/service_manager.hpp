@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <memory>
 #include <string>
 #include <weir/result.hpp>
 
@@ -27,11 +28,18 @@ class ServiceManagerLink {
   void relay(pid_t command) const;
 
  private:
+  struct RemoveFile {
+    void operator()(const std::string* path) const;
+  };
+
+  bool bind_to_file();
+  bool bind_to_abstract_name();
   [[nodiscard]] bool names_main_process(const char* variable) const;
 
   pid_t main_process_ = ::getpid();
   Descriptor socket_;
   std::string socket_name_;
+  std::unique_ptr<const std::string, RemoveFile> file_;
 };
 
 }  // namespace weir::cli

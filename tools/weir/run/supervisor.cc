@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <vector>
 
 #include "tools/weir/run/group_witness.hpp"
 #include "tools/weir/run/service_manager.hpp"
@@ -34,16 +35,46 @@ void let_go_of_descriptors(std::initializer_list<int> own) {
   }
 }
 
-bool has_reached_command(const siginfo_t& signal, pid_t command, GroupWitness& witness) {
-  const bool was_for_group = witness.has_received(signal.si_signo, signal.si_pid);
+bool is_stop(int signal) { return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU; }
+
+bool is_pending(int signal) {
+  sigset_t pending;
+  return ::sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
+}
+
+/// Those that are meant for the command.
+std::vector<ReceivedSignal> take_signals(const sigset_t& all) {
+  constexpr size_t most_at_once = 1024;
+  constexpr timespec no_time{};
+  std::vector<ReceivedSignal> signals;
+  for (siginfo_t signal{}; signals.size() < most_at_once && ::sigtimedwait(&all, &signal, &no_time) > 0;) {
+    // A line of progress that nobody reads is no reason to end the command.
+    if (signal.si_signo == SIGCHLD || (signal.si_signo == SIGPIPE && signal.si_pid == ::getpid())) continue;
+    const auto is_same = [&](const ReceivedSignal& earlier) { return earlier.information.si_signo == signal.si_signo; };
+    if (signal.si_signo >= SIGRTMIN || std::ranges::none_of(signals, is_same)) signals.push_back({signal});
+  }
+  return signals;
+}
+
+bool has_reached_command(const ReceivedSignal& signal, pid_t command) {
   // What the terminal sends has reached the whole process group, but a hang-up goes to the session's leader alone.
-  if (signal.si_code == SI_KERNEL) return signal.si_signo != SIGHUP || ::getsid(0) != ::getpid();
-  return was_for_group && ::getpgid(command) == ::getpgrp();
+  if (signal.information.si_code == SI_KERNEL)
+    return signal.information.si_signo != SIGHUP || ::getsid(0) != ::getpid();
+  return signal.has_reached_group && (signal.has_reached_others || ::getpgid(command) == ::getpgrp());
+}
+
+void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
+  for (const ReceivedSignal& signal : signals) {
+    const int number = signal.information.si_signo;
+    // A later SIGCONT cancels a stop, for the witnesses too.
+    if (!has_reached_command(signal, command) && !(is_stop(number) && is_pending(SIGCONT))) ::kill(command, number);
+  }
 }
 
 }  // namespace
 
-Result<int> supervise(const std::function<int()>& start, const std::function<void()>& tick, Duration interval) {
+Result<int> supervise(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
+                      Duration interval) {
   sigset_t all;
   sigset_t inherited_mask;
   sigfillset(&all);
@@ -66,7 +97,7 @@ Result<int> supervise(const std::function<int()>& start, const std::function<voi
   }
   let_go_of_descriptors({signals.get(), manager.descriptor()});
   manager.close_activated_sockets();
-  GroupWitness witness;
+  GroupWitness witness{interposer};
 
   Instant next_tick = std::chrono::steady_clock::now() + interval;
   for (bool is_stopping = false;;) {
@@ -78,13 +109,10 @@ Result<int> supervise(const std::function<int()>& start, const std::function<voi
       next_tick = std::chrono::steady_clock::now() + interval;
     }
     manager.relay(child);
-    siginfo_t signal{};
-    if (constexpr timespec no_time{}; ::sigtimedwait(&all, &signal, &no_time) < 0) continue;
-    // A line of progress that nobody reads is no reason to end the command.
-    if (signal.si_signo == SIGPIPE && signal.si_pid == parent) continue;
-    const bool is_stop = signal.si_signo == SIGTSTP || signal.si_signo == SIGTTIN || signal.si_signo == SIGTTOU;
-    is_stopping = is_stopping || is_stop;
-    if (signal.si_signo != SIGCHLD && !has_reached_command(signal, child, witness)) ::kill(child, signal.si_signo);
+    std::vector<ReceivedSignal> received = take_signals(all);
+    for (const ReceivedSignal& signal : received) is_stopping = is_stopping || is_stop(signal.information.si_signo);
+    witness.compare(received);
+    pass_on(received, child);
     int status = 0;
     for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
       if (ended == child && !WIFSTOPPED(status)) {
