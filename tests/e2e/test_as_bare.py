@@ -195,7 +195,9 @@ def test_a_library_can_be_loaded_while_another_thread_unloads_or_forks(box, besi
     box.run("gcc -shared -x c /dev/null -o empty.so")
     parts = [shutil.copy(box.work / "empty.so", box.work / f"part{number}.so") for number in range(20)]
     box.run(["gcc", "-shared", "-Wl,--no-as-needed", *parts, "-o", "many.so"])
-    assert box.run(weir_run("--limit 1T", ["loading", beside, library])).stderr == ""
+    # What the loader frees is written over at once.
+    poison = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.perturb=165"}
+    assert box.run(weir_run("--limit 1T", ["loading", beside, library]), env=poison).stderr == ""
 
 
 def test_signals_that_a_traced_program_ignores_neither_fail_a_wait_nor_keep_it_from_ending(box):

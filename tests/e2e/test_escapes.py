@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from harness.bypass import require_filter
-from harness.commands import NOBODY, arguments, as_user, python, weir_run
+from harness.commands import NOBODY, arguments, as_user, python, shell, weir_run
 from harness.modules import bucket, classifier, rule
 from harness.stats import Stats
 from harness.stores import file_stack, fuse_obstacle, mount_point, unmount_lazily
@@ -135,8 +135,12 @@ def test_a_go_library_is_named_or_refused(box, way):
 
 def test_a_linked_library_is_governed_in_its_constructor(box):
     source = "int main(void) { return 0; }"
-    box.run(["gcc", "-Wl,--no-as-needed", box.programs / "libplug_in.so", "-x", "c", "-", "-o", "../host"], stdin=source)
+    box.run(
+        ["gcc", "-Wl,--no-as-needed", box.programs / "libplug_in.so", "-x", "c", "-", "-o", "../host"], stdin=source
+    )
     assert box.govern(["../host"], STRICT).stats.moved == (SIZE, 0)
+    in_store = shell(f"cd {mount_point(box)} && echo text >data && exec {box.root}/host")
+    assert box.measure(["--stack", file_stack(box)], in_store).stats.moved == (5, 5)
 
 
 @pytest.mark.parametrize(
@@ -144,7 +148,11 @@ def test_a_linked_library_is_governed_in_its_constructor(box):
     [
         ("addchdir_np(actions, b'..'); addchdir_np(actions, b'bin')", "posix_spawn", "./static"),
         ("addfchdir_np(actions, os.open('../bin', os.O_RDONLY))", "posix_spawn", "static"),
-        ("addopen(actions, 8, b'../bin', 0, 0); adddup2(actions, 8, 9); addfchdir_np(actions, 9)", "posix_spawnp", "static"),
+        (
+            "addopen(actions, 8, b'../bin', 0, 0); adddup2(actions, 8, 9); addfchdir_np(actions, 9)",
+            "posix_spawnp",
+            "static",
+        ),
     ],
 )
 def test_a_static_program_is_found_in_the_directory_that_posix_spawn_changes_to(box, actions, function, name):

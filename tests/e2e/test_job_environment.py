@@ -123,7 +123,9 @@ def test_a_static_program_starts_with_another_c_library_in_its_path(box):
     require_filter(box)
     for name in "libc.so.6", "libseccomp.so.2":
         box.run(["gcc", "-shared", "-nostdlib", "-x", "c", "/dev/null", "-o", box.root / name])
-    box.run(weir_run("--strict", ["env", f"LD_LIBRARY_PATH={box.root}", box.build_reader("static", "gcc -static"), "data"]))
+    box.run(
+        weir_run("--strict", ["env", f"LD_LIBRARY_PATH={box.root}", box.build_reader("static", "gcc -static"), "data"])
+    )
     assert charged(box) == {"default": KIB}
 
 

@@ -15,7 +15,7 @@ static atomic_bool is_over;
 
 static void load(void) {
   if (dlopen(file, strcmp(file, "libc.so.6") == 0 ? RTLD_NOW : RTLD_NOW | RTLD_DEEPBIND) == NULL) abort();
-  close(open("/dev/null", O_RDONLY));
+  for (int count = 0; count < 8; ++count) close(open("/dev/null", O_RDONLY));
 }
 
 static void* keep_loading(void* unused) {
@@ -24,7 +24,7 @@ static void* keep_loading(void* unused) {
 }
 
 static void unload_beside_it(void) {
-  for (int round = 0; round < 400; ++round) dlclose(dlopen("./many.so", RTLD_NOW));
+  for (int round = 0; round < 300; ++round) dlclose(dlopen("./many.so", RTLD_NOW));
 }
 
 static void fork_beside_it(void) {
