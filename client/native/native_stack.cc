@@ -36,19 +36,28 @@ Result<std::unique_ptr<NativeQueue>> NativeStack::borrow(size_t buffer_size) {
       ++borrowed_;
       return queue;
     }
+    // It counts already, since the runtime may refuse another thread for its sake before the answer is here.
+    ++borrowed_;
     lock.unlock();
     auto opened =
         NativeQueue::open(source_, 1, buffer_size == 0 ? 0 : std::bit_ceil(std::max(buffer_size, smallest_buffer)));
     lock.lock();
-    if (opened) ++borrowed_;
-    if (opened || opened.error().fault != Fault::failed) return opened;
-    // The deadline is for a thread whose own permits hold all the queues.
-    const Duration patience = std::min<Duration>(source_->patience, 24h);
-    for (uint64_t seen = returns_; pool_.empty(); seen = returns_) {
-      if (borrowed_ == 0) return opened;
-      if (returned_.wait_for(lock, patience) == std::cv_status::timeout && seen == returns_) return opened;
-    }
+    if (opened) return opened;
+    const Error refusal = opened.error();
+    if (--borrowed_ == 0) returned_.notify_all();
+    if (refusal.fault != Fault::failed || !await_return(lock)) return Failure{refusal};
   }
+}
+
+/// False if no queue is out, or none comes back in time.
+bool NativeStack::await_return(std::unique_lock<std::mutex>& lock) {
+  // The deadline is for a thread whose own permits hold all the queues.
+  const Duration patience = std::min<Duration>(source_->patience, 24h);
+  for (uint64_t seen = returns_; pool_.empty(); seen = returns_) {
+    if (borrowed_ == 0) return false;
+    if (returned_.wait_for(lock, patience) == std::cv_status::timeout && seen == returns_) return false;
+  }
+  return true;
 }
 
 /// One whose request never came back is of no more use.

@@ -62,6 +62,7 @@ class NativeStack {
   void report(Permit& permit, int64_t result);
 
  private:
+  bool await_return(std::unique_lock<std::mutex>& lock);
   Result<std::unique_ptr<NativeQueue>> borrow(size_t buffer_size);
   void give_back(std::unique_ptr<NativeQueue> queue);
   Result<std::shared_ptr<const MappedEpoch>> current_epoch();
