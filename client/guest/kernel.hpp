@@ -52,7 +52,9 @@ enum class OptionalCall : uint8_t {
   pidfd_getfd,
   process_vm,
   ptrace,
-  timer_create
+  timer_create,
+  /// With madvise.
+  preadv2
 };
 
 /// A bit for each OptionalCall that is known not to kill this process. The call may still fail.

@@ -11,7 +11,7 @@ WEIR_USED_AT_START constinit std::atomic<uint32_t> safe_calls{0};
 
 namespace {
 
-constexpr unsigned optional_call_count = static_cast<unsigned>(OptionalCall::timer_create) + 1;
+constexpr unsigned optional_call_count = static_cast<unsigned>(OptionalCall::preadv2) + 1;
 constexpr uint32_t all_calls = (1U << optional_call_count) - 1;
 
 /// By /proc where it can, since prctl may be forbidden too.
@@ -54,6 +54,7 @@ void try_optional(unsigned call) {
     case OptionalCall::process_vm: return try_calls({SYS_process_vm_readv, SYS_process_vm_writev});
     case OptionalCall::ptrace: return try_calls({SYS_ptrace, SYS_signalfd4});
     case OptionalCall::timer_create: return try_calls({SYS_timer_create, SYS_timer_settime, SYS_timer_delete});
+    case OptionalCall::preadv2: return try_calls({SYS_preadv2, SYS_madvise});
   }
 }
 

@@ -115,6 +115,10 @@ Instant GovernedCall::now() {
 /// A signal's handler runs at once, and the wait then goes on unless the call is hurried. Leaving by siglongjmp or by
 /// cancellation abandons one ticket and keeps one shape mapped, and that is all.
 void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
+  constexpr Duration time_to_spare = 1ms;
+  while (time - now() > time_to_spare && word == seen && work_ahead()) {
+    if (is_hurried()) return;
+  }
   const auto wait = [&] {
     futex_wait(word, seen, time - now());
     return 0;

@@ -51,6 +51,9 @@ class GovernedCall : public Waiter {
       : sides_{sides}, size_{size}, room_{room}, stop_{stop} {}
   ~GovernedCall() { unbind(); }
 
+  /// Does about a millisecond of work that the call would have to do later. False if there is none.
+  virtual bool work_ahead() { return false; }
+
   /// Set by expected_bytes when the file turns out to be one that is never governed.
   bool is_mistaken_ = false;
 

@@ -72,8 +72,28 @@ class TransferCall final : public CallOn<1> {
                       asked);
   }
 
+  /// Most of a large read's time goes on the first touch of its buffer. With that done, a program that is told to stop
+  /// does so sooner.
+  bool work_ahead() override {
+    constexpr size_t least_size = (32_MiB).count;
+    constexpr size_t step = (2_MiB).count;
+    constexpr int populate_write = 23;
+    if (transfer_.op != Op::read || transfer_.size < least_size || transfer_.parts.size() != 1) return false;
+    if (!guest::may_call(guest::OptionalCall::preadv2)) return false;
+    if (!untouched_) {
+      const auto start = reinterpret_cast<uintptr_t>(transfer_.parts[0].iov_base) + done;
+      untouched_ = {(start + step - 1) / step * step, start + expected_bytes(Bytes{transfer_.size - done}).count};
+    }
+    auto& [start, end] = *untouched_;
+    if (start + step > end) return false;
+    start = system_call(SYS_madvise, start, step, populate_write) == 0 ? start + step : end;
+    return true;
+  }
+
   const Transfer& transfer_;
   FileLookup& file_;
+  /// The addresses from the one to the other.
+  std::optional<std::pair<uintptr_t, uintptr_t>> untouched_;
 };
 
 class CopyCall final : public CallOn<2> {

@@ -23,10 +23,24 @@ ssize_t call_next(int descriptor, char* buffer, size_t size, off_t offset, size_
   }
 }
 
+/// For the rest of a read that skips its limits, which is not to push others' pages out of the cache as well. Negative
+/// if it has read nothing, as before Linux 6.14.
+ssize_t read_uncached(int descriptor, iovec room, off_t offset) {
+  constexpr int dont_cache = 0x80;
+  if (!may_call_kernel || !guest::may_call(guest::OptionalCall::preadv2)) return -1;
+  return system_call(SYS_preadv2, descriptor, &room, 1, offset, 0, dont_cache);
+}
+
 template <Op op, class Next, bool is_positional>
 [[gnu::noinline]] ssize_t ask_stacks(int descriptor, char* buffer, size_t size, off_t offset) {
   const iovec whole{buffer, size};
-  return transfer_through_stacks({op, descriptor, size, offset, false, {&whole, 1}}, [=](size_t done, size_t& part) {
+  const Transfer transfer{op, descriptor, size, offset, false, {&whole, 1}};
+  return transfer_through_stacks(transfer, [&](size_t done, size_t& part) {
+    if (op == Op::read && part > PassBook::largest_call.count && transfer.stop.is_requested() &&
+        (!is_positional || offset >= 0)) {
+      const off_t at = is_positional ? offset + static_cast<off_t>(done) : at_file_position;
+      if (const ssize_t moved = read_uncached(descriptor, {buffer + done, part}, at); moved >= 0) return moved;
+    }
     return call_next<Next, is_positional>(descriptor, buffer, part, offset, done);
   });
 }

@@ -1,5 +1,7 @@
 """Once a handler for SIGINT, SIGTERM or SIGQUIT has run, the waiting call goes ahead: whole, counted and unpaid."""
 
+import hashlib
+import re
 import signal
 from pathlib import Path
 
@@ -72,6 +74,30 @@ def test_other_signals_change_nothing_and_each_stop_signal_works(box, daemon, pr
     assert stop(first, signal.SIGTERM) == f"{SIZE} {signal.SIGTERM:d}\n"
     assert second.outlasts(0.1)
     assert stop(second, signal.SIGQUIT) == f"{SIZE} {signal.SIGQUIT:d}\n"
+
+
+@pytest.mark.parametrize("call", ["os.read(file, 1 << 30)", "os.pread(file, 1 << 30, 1000)"])
+def test_a_large_read_touches_only_what_it_will_fill_and_brings_the_right_bytes(box, daemon, call):
+    size = 48 * MIB
+    expected = hashlib.sha1(box.file("large", size).read_bytes()[1000:]).hexdigest()
+    box.mount(bucket(rate=RATE))
+    reader = python(f"""
+        import hashlib, os, signal
+        signal.signal(signal.SIGINT, lambda *_: None)
+        file = os.open("large", os.O_RDONLY)
+        os.lseek(file, 1000, os.SEEK_SET)
+        print("ready")
+        print(hashlib.sha1({call}).hexdigest())
+    """)
+    process = start_waiting(box, weir_run("", reader))
+
+    def memory():
+        return int(re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * KIB
+
+    wait_until(lambda: memory() > size, "it has touched its buffer")
+    assert process.outlasts(0.1)
+    assert memory() < 2 * size
+    assert stop(process) == f"{expected}\n"
 
 
 def test_a_call_that_begins_after_the_handler_is_limited_again(box, daemon):
