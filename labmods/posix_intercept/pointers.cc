@@ -50,7 +50,9 @@ size_t accessible_length(const void* start, size_t size, Access access) {
     if (detail::is_known(page, access)) continue;
     // A program's own filter may forbid even that.
     if (is_confined()) break;
-    if (end - page > most_single_probes * page_size && std::exchange(may_probe_all, false)) {
+    // One page that another has displaced from the table says nothing of the rest.
+    const uintptr_t later = page + most_single_probes * page_size;
+    if (later < end && !detail::is_known(later, access) && std::exchange(may_probe_all, false)) {
       has_probed_all = probe_all(page, end, access);
     }
     if (!has_probed_all && !probe(page, access)) return std::max(page, address) - address;

@@ -93,6 +93,23 @@ def test_a_pointer_beyond_a_lowered_break_gives_efault(box):
     box.govern("./lower")
 
 
+def test_a_read_in_a_store_touches_only_what_it_fills_and_stops_where_its_buffer_does(box):
+    reader = python(f"""
+        import ctypes, mmap, os
+        libc, page = ctypes.CDLL(None), mmap.PAGESIZE
+        file = os.open("{mount_point(box)}/data", os.O_CREAT | os.O_RDWR)
+        os.pwrite(file, bytes(3 * page), 0)
+        room = mmap.mmap(-1, 200 * page, mmap.MAP_PRIVATE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(room))
+        resident = ctypes.create_string_buffer(200)
+        assert os.preadv(file, [room], 0) == 3 * page
+        libc.mincore(ctypes.c_void_p(start), len(room), resident)
+        libc.mprotect(ctypes.c_void_p(start + page), page, 0)
+        print(sum(resident.raw), libc.read(file, ctypes.c_void_p(start), 3 * page) / page, os.lseek(file, 0, 1) / page)
+    """)
+    assert box.run(weir_run(["--stack", file_stack(box)], reader)).stdout == "3 1.0 1.0\n"
+
+
 def test_a_bad_pointer_gives_efault_in_a_store(box):
     script = f'echo some text to read >"$0" && exec {sys.executable} -I {PROGRAM_SOURCES}/bad_pointers.py "$0"'
     outcome = box.run(weir_run(["--stack", file_stack(box)], ["sh", "-c", script, mount_point(box) / "data"]))

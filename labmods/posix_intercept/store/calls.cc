@@ -412,15 +412,25 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
   for (size_t done = 0;;) {
     // As in the kernel, a bad address cuts the call short, and fails it only if nothing has moved.
     const size_t wanted = std::min(total - done, piece);
-    const size_t size = accessible_bytes(op, parts, done, wanted);
+    // A read's buffer is often far larger than the file, so only its first byte is checked beforehand.
+    size_t size = accessible_bytes(op, parts, done, op == Op::write ? wanted : std::min<size_t>(wanted, 1));
     if (size == 0 && wanted > 0) return done > 0 ? static_cast<ssize_t>(done) : fail_with(EFAULT);
+    if (op == Op::read) size = wanted;
     if (op == Op::write) copy_parts(op, parts, done, queue.data(), size);
     const uint64_t at = offset < 0 ? files::at_position : static_cast<uint64_t>(offset) + done;
     const int64_t moved =
         queue.exchange({.offset = at, .size = size, .argument = file.handle, .flags = flags, .op = op},
                        known_path(file), file.descriptor);
     if (moved < 0) return done > 0 ? static_cast<ssize_t>(done) : with_errno(moved);
-    if (op == Op::read) copy_parts(op, parts, done, queue.data(), std::min(size, static_cast<size_t>(moved)));
+    if (op == Op::read) {
+      const size_t arrived = std::min(size, static_cast<size_t>(moved));
+      const size_t fitting = accessible_bytes(op, parts, done, arrived);
+      copy_parts(op, parts, done, queue.data(), fitting);
+      if (fitting < arrived) {
+        if (offset < 0) seek(file, -static_cast<off_t>(arrived - fitting), files::Seeking::current);
+        return static_cast<ssize_t>(done + fitting);
+      }
+    }
     done += static_cast<size_t>(moved);
     if (done >= total || static_cast<size_t>(moved) < wanted) return static_cast<ssize_t>(done);
   }
