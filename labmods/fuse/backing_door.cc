@@ -9,159 +9,17 @@
 
 #include <weir/text.hpp>
 
-#include "backing_nodes.hpp"
-#include "door.hpp"
-#include "impersonation.hpp"
+#include "backing_exchange.hpp"
 
 namespace weir::fuse_door {
 namespace {
 
-using Node = fuse_ino_t;
+using namespace backing;
 
 /// The kernel adds it when it opens a file to run it.
 constexpr int to_execute = 0x20;
-constexpr mode_t privileges = S_ISUID | S_ISGID;
 
-class BackingDoor final : public Door {
- public:
-  BackingDoor(const Wish& wish, std::unique_ptr<DoorEntrance> entrance, Descriptor backing)
-      : Door{wish, std::move(entrance)}, nodes{std::move(backing)} {}
-  ~BackingDoor() override { unmount(); }
-  using Door::mount;
-
-  BackingNodes nodes;
-};
-
-struct OpenFile {
-  Descriptor descriptor;
-  /// For the pages of a mapping, which the kernel writes back in nobody's name.
-  Credentials opener;
-  std::vector<Listed> entries{};
-};
-
-BackingDoor& door_of(fuse_req_t request) { return static_cast<BackingDoor&>(Door::of(request)); }
-OpenFile& open_file_of(const fuse_file_info* file) { return *reinterpret_cast<OpenFile*>(file->fh); }
-int descriptor_of(const fuse_file_info* file) { return open_file_of(file).descriptor.get(); }
-int64_t or_errno(int64_t result) { return result < 0 ? -errno : result; }
-/// For the calls that take no descriptor that was opened with O_PATH. It leads to the file itself, even a link.
-std::string in_proc(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 bool is_access_list(std::string_view name) { return name.starts_with("system.posix_acl_"); }
-
-/// One call of the kernel's, about a file or a name in a directory. Its functions return a result or a negated errno.
-/// The calls that they are given return a negative number and set errno if they fail.
-class Exchange {
- public:
-  using Call = std::function<int64_t()>;
-  using CallOnFile = std::function<int64_t(int file, Impersonation& rights)>;
-
-  Exchange(fuse_req_t request, Node node, const char* name = nullptr)
-      : door{door_of(request)},
-        context{*fuse_req_ctx(request)},
-        visitor{door.visitor(context.uid, context.gid, context.pid)},
-        request_{request},
-        node_{node},
-        name_{name} {}
-
-  [[nodiscard]] Credentials credentials() const {
-    return {context.uid, context.gid, visitor.groups, visitor.capabilities};
-  }
-
-  /// `data` is what a write brings.
-  int64_t governed(Op op, const Call& call, size_t size = 0, const char* data = nullptr) const {
-    if (!visitor.is_allowed && !moves_data(op)) return -EACCES;
-    std::string path = door.mount_point + door.nodes.path_of(node_);
-    if (name_ != nullptr) path.append("/").append(name_);
-    const Request request{.op = op,
-                          .size = {size},
-                          .path = path,
-                          .caller = &visitor.caller,
-                          .data = {reinterpret_cast<std::byte*>(const_cast<char*>(data)), data != nullptr ? size : 0}};
-    return door.stack->ask(request, [&] { return or_errno(call()); });
-  }
-
-  /// `call` is given the node's file: for a name, its directory. That is held while the call waits for a limit.
-  int64_t as_caller(Op op, const CallOnFile& call) {
-    file = door.nodes.file_of(node_);
-    const int64_t result = governed(op, [&]() -> int64_t {
-      Impersonation rights{credentials()};
-      if ((errno = rights.error()) != 0) return -1;
-      // A server that squashes root may show the caller what it hides from the daemon.
-      if (!file) file = door.nodes.file_of(node_);
-      return file ? call(file->get(), rights) : -1;
-    });
-    door.nodes.use(node_, file);
-    return result;
-  }
-
-  /// Finds what the name stands for, or the file that was opened under it, for `answer_with_entry`.
-  int look_up(int directory, int opened = -1) {
-    found_ = std::make_shared<Descriptor>(opened >= 0 ? ::open(in_proc(opened).c_str(), O_PATH | O_CLOEXEC)
-                                                      : ::openat(directory, name_, O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    return *found_ ? ::fstat(found_->get(), &entry_.attr) : -1;
-  }
-
-  /// `create` is given the directory and the mode, and may return a descriptor of the new file.
-  int64_t make(Op op, mode_t mode, const std::function<int(int, mode_t, const Impersonation&)>& create) {
-    return as_caller(op, [&](int directory, Impersonation& rights) {
-      // A file that stays the daemon's must not run with its rights.
-      const mode_t allowed = rights.is_caller() ? mode : mode & ~privileges;
-      const int made = rights.set_umask(context.umask) ? create(directory, allowed, rights) : -1;
-      if (made < 0 || look_up(directory, op == Op::open ? made : -1) != 0) return -1;
-      if (!rights.is_caller()) give_away(directory);
-      return 0;
-    });
-  }
-
-  [[nodiscard]] bool has_failed(int64_t result) const { return fuse_door::has_failed(request_, result); }
-  void answer(int64_t result) const { fuse_door::answer(request_, result); }
-
-  void answer_with_entry(int64_t result) {
-    if (has_failed(result)) return;
-    entry_.ino = door.nodes.remember(node_, name_, found_, entry_.attr);
-    if (fuse_reply_entry(request_, &entry_) != 0) door.nodes.forget(entry_.ino, 1);
-  }
-
-  /// With a name, the file has just been made.
-  void answer_with_open_file(int64_t result, Descriptor opened, fuse_file_info& info) {
-    if (has_failed(result)) return;
-    const bool is_new = name_ != nullptr;
-    const Node node = entry_.ino = is_new ? door.nodes.remember(node_, name_, found_, entry_.attr) : node_;
-    door.nodes.use(node, is_new ? found_ : file, 1);
-    ++door.open_count;
-    info.fh = reinterpret_cast<uint64_t>(new OpenFile{std::move(opened), credentials()});
-    keep_appends_whole(info);
-    if ((is_new ? fuse_reply_create(request_, &entry_, &info) : fuse_reply_open(request_, &info)) == 0) return;
-    close(door, node, &info);
-    if (is_new) door.nodes.forget(node, 1);
-  }
-
-  static void close(BackingDoor& door, Node node, const fuse_file_info* info) {
-    delete &open_file_of(info);
-    door.nodes.use(node, nullptr, -1);
-    --door.open_count;
-  }
-
-  BackingDoor& door;
-  const fuse_ctx context;
-  const Visitor& visitor;
-  BackingNodes::File file;
-
- private:
-  /// For a daemon that may give files away but cannot change its user.
-  void give_away(int directory) {
-    struct stat status {};
-    const bool inherits = ::fstat(directory, &status) == 0 && (status.st_mode & S_ISGID) != 0;
-    if (::fchownat(found_->get(), "", context.uid, inherits ? gid_t(-1) : context.gid, AT_EMPTY_PATH) == 0) {
-      ::fstat(found_->get(), &entry_.attr);
-    }
-  }
-
-  fuse_req_t request_;
-  Node node_;
-  const char* name_;
-  BackingNodes::File found_;
-  fuse_entry_param entry_{};
-};
 
 /// Each write says whether it appends, and the kernel brings buffers that O_DIRECT would refuse.
 int flags_behind(const fuse_file_info* file) {
@@ -486,14 +344,14 @@ void add_open_files(fuse_lowlevel_ops& all) {
 }  // namespace
 
 Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
-  Descriptor backing{::open(wish.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
-  if (!backing) return system_failure("cannot open the backing directory " + in_quotes(wish.backing));
+  Descriptor directory{::open(wish.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  if (!directory) return system_failure("cannot open the backing directory " + in_quotes(wish.backing));
   if (wish.path.starts_with(wish.backing + '/')) return fail("the mount point lies within its backing directory");
   fuse_lowlevel_ops operations{};
   add_names(operations);
   add_attributes(operations);
   add_open_files(operations);
-  auto door = std::make_unique<BackingDoor>(wish, std::move(entrance), std::move(backing));
+  auto door = std::make_unique<BackingDoor>(wish, std::move(entrance), std::move(directory));
   WEIR_TRY(door->mount(wish, {"default_permissions"}, operations));
   return door;
 }

@@ -11,7 +11,17 @@ from harness.control import Control
 from harness.controller import Place, policy_file
 from harness.health import WatchedDaemon, await_state, states
 from harness.modules import bucket
-from harness.stores import KEYS, file_stack, fuse_obstacle, key_stack, mount_point, mounted_in_kernel, on_image, unmount_lazily, write_stack
+from harness.stores import (
+    KEYS,
+    file_stack,
+    fuse_obstacle,
+    key_stack,
+    mount_point,
+    mounted_in_kernel,
+    on_image,
+    unmount_lazily,
+    write_stack,
+)
 from harness.timing import AT_ONCE, wait_until
 
 NEVER = "1h"

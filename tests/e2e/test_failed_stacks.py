@@ -24,6 +24,17 @@ def store(box):
 
 
 @pytest.fixture
+def point(box, store):
+    """Where the store is mounted through FUSE, in place of `work`."""
+    if obstacle := fuse_obstacle():
+        pytest.skip(obstacle)
+    point = box.root / "point"
+    point.mkdir()
+    store.write_text(json.dumps(json.loads(store.read_text()) | {"mount": f"fs::{point}", "vfs": True}))
+    return point
+
+
+@pytest.fixture
 def tmpfs():
     """Mounts a small file system of the test's own."""
     require_root()
@@ -218,12 +229,7 @@ def test_a_fresh_start_with_no_room_for_shared_memory_lets_no_program_beneath_a_
     assert_comes_back(box, daemon)
 
 
-def test_a_failed_store_fails_through_fuse_too(box, store):
-    if obstacle := fuse_obstacle():
-        pytest.skip(obstacle)
-    point = box.root / "point"
-    point.mkdir()
-    store.write_text(json.dumps(json.loads(store.read_text()) | {"mount": f"fs::{point}", "vfs": True}))
+def test_a_failed_store_fails_through_fuse_too(box, point):
     daemon = configured(box)
     try:
         if "built without it" in daemon.log():
@@ -250,15 +256,10 @@ CREATOR = """
 """
 
 
-def test_the_directory_beneath_a_fuse_mount_never_shows_while_the_daemon_comes_back(box, store):
+def test_the_directory_beneath_a_fuse_mount_never_shows_while_the_daemon_comes_back(box, point):
     require_root()
-    if obstacle := fuse_obstacle():
-        pytest.skip(obstacle)
     if [int(part) for part in os.uname().release.split(".")[:2]] < [6, 5]:
         pytest.skip("before Linux 6.5, no mount can be put beneath another")
-    point = box.root / "point"
-    point.mkdir()
-    store.write_text(json.dumps(json.loads(store.read_text()) | {"mount": f"fs::{point}", "vfs": True}))
     daemon = configured(box)
     try:
         if "built without it" in daemon.log():
