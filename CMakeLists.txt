@@ -15,3 +15,7 @@ foreach(part IN LISTS parts)
 endforeach()
 
 include(cmake/Install.cmake)
+
+if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  include(cmake/PrecompiledHeaders.cmake)
+endif()
