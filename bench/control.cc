@@ -11,10 +11,10 @@
 
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/unix_socket.hpp"
-#include "runtime/control/client.hpp"
+#include "base/directory.hpp"
+#include "base/json.hpp"
+#include "base/unix_socket.hpp"
+#include "base/rpc_client.hpp"
 
 namespace weir::bench {
 namespace {

@@ -15,7 +15,7 @@
 
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
-#include "runtime/base/system_call.hpp"
+#include "guest/arch/system_call.hpp"
 
 namespace weir::bench {
 namespace {

@@ -11,7 +11,7 @@
 #include "bench/support/row.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/sim/exact.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/yaml.hpp"
 
 namespace weir::bench {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
-#include "runtime/base/machine_clock.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/inline/pass.hpp"
-#include "runtime/stack/mounted_stack.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "base/yaml.hpp"
+#include "guest/inline/lease.hpp"
+#include "runtime/mount/mounted_stack.hpp"
 
 namespace weir::bench {
 namespace {

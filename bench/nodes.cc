@@ -10,8 +10,8 @@
 #include "controller/cluster/uplink.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/sim/model_node.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/resource_limits.hpp"
+#include "base/json.hpp"
+#include "base/resource_limits.hpp"
 
 namespace weir::bench {
 namespace {

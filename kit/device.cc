@@ -12,7 +12,7 @@
 #include <weir/device.hpp>
 #include <weir/hash.hpp>
 #include <weir/quantity.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 #include <weir/text.hpp>
 
 namespace weir {

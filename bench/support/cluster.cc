@@ -3,7 +3,7 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 namespace weir::bench {
 

@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "runtime/control/client.hpp"
+#include "base/rpc_client.hpp"
 
 namespace weir::bench {
 

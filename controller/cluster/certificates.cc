@@ -7,8 +7,8 @@
 #include <weir/text.hpp>
 
 #include "controller/cluster/tls.hpp"
-#include "runtime/base/descriptor.hpp"
-#include "runtime/base/random.hpp"
+#include "base/descriptor.hpp"
+#include "base/random.hpp"
 
 namespace weir::controller {
 namespace {

@@ -1,7 +1,7 @@
 #include "controller/cluster/election.hpp"
 
 #include "controller/engine/fields.hpp"
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 namespace weir::controller {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "controller/cluster/address.hpp"
 #include "controller/cluster/tls.hpp"
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::controller {
 

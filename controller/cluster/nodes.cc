@@ -6,9 +6,9 @@
 
 #include "controller/cluster/uplink.hpp"
 #include "controller/engine/fields.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/unix_socket.hpp"
+#include "base/directory.hpp"
+#include "base/json.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weir::controller {
 namespace {

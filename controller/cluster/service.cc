@@ -8,12 +8,12 @@
 #include "controller/device/calibration.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/policy/admission.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/random.hpp"
-#include "runtime/base/unix_socket.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/control/protocol.hpp"
-#include "runtime/stack/plan.hpp"
+#include "base/json.hpp"
+#include "base/random.hpp"
+#include "base/unix_socket.hpp"
+#include "base/yaml.hpp"
+#include "base/json_rpc.hpp"
+#include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
 namespace {

@@ -4,8 +4,8 @@
 #include <weir/text.hpp>
 
 #include "controller/engine/fields.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/random.hpp"
+#include "base/json.hpp"
+#include "base/random.hpp"
 
 namespace weir::controller {
 namespace {

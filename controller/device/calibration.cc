@@ -12,7 +12,7 @@
 #include <weir/request.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::controller {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "controller/engine/controller.hpp"
 #include "controller/engine/fields.hpp"
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 namespace weir::controller {
 namespace {

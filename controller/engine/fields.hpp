@@ -4,7 +4,7 @@
 #include <charconv>
 #include <chrono>
 
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 
 namespace weir::controller {
 

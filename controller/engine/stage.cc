@@ -3,7 +3,7 @@
 #include <weir/text.hpp>
 
 #include "controller/engine/fields.hpp"
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 namespace weir::controller {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <weir/text.hpp>
 
-#include "runtime/stack/plan.hpp"
+#include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
 namespace {

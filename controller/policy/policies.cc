@@ -5,7 +5,7 @@
 
 #include "controller/policy/admission.hpp"
 #include "controller/policy/matches.hpp"
-#include "runtime/stack/plan.hpp"
+#include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
 namespace {

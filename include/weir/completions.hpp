@@ -15,7 +15,7 @@
 #include <memory>
 #include <unordered_map>
 #include <vector>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 namespace weir {
 

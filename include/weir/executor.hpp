@@ -92,7 +92,7 @@ class Executor {
   virtual Geometry device() = 0;
   /// A line for whoever mounts the stack, from `start`.
   virtual void say(std::string message) = 0;
-  /// See <weir/surroundings.hpp>.
+  /// See <weir/stack_environment.hpp>.
   virtual Surroundings& surroundings() = 0;
 
  protected:

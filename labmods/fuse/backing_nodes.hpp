@@ -18,7 +18,7 @@
 #include <unordered_map>
 #include <weir/units.hpp>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::fuse_door {
 

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "runtime/inline/stop_signals.hpp"
+#include "guest/door/stop_signals.hpp"
 
 namespace weir::fuse_door {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/queued/door_entrance.hpp"
+#include <weir/door.hpp>
 
 namespace weir::fuse_door {
 

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <weir/text.hpp>
 
-#include "runtime/queued/threads.hpp"
+#include "runtime/queues/threads.hpp"
 
 namespace weir::fuse_door {
 namespace {

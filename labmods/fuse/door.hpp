@@ -10,7 +10,7 @@
 #include "callers.hpp"
 #include "mount_point.hpp"
 #include "replies.hpp"
-#include "runtime/stack/neighbourhood.hpp"
+#include "runtime/mount/stack_lookup.hpp"
 
 namespace weir::fuse_door {
 

@@ -9,9 +9,9 @@
 
 #include <weir/text.hpp>
 
-#include "runtime/base/descriptor.hpp"
-#include "runtime/base/files.hpp"
-#include "runtime/base/system_call.hpp"
+#include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "guest/arch/system_call.hpp"
 
 namespace weir::fuse_door {
 namespace {

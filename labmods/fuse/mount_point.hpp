@@ -3,7 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
-#include "runtime/stack/neighbourhood.hpp"
+#include "runtime/mount/stack_lookup.hpp"
 
 namespace weir::fuse_door {
 

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 #include <weir/files.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 namespace weir::labfs {
 

@@ -1,6 +1,6 @@
 #include "health.hpp"
 
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 #include "recovery.hpp"
 

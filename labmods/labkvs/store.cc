@@ -2,7 +2,7 @@
 
 #include <set>
 #include <weir/hash.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 #include "recovery.hpp"
 

@@ -5,7 +5,7 @@
 #include <weir/key_value.hpp>
 
 #include "health.hpp"
-#include "keeper.hpp"
+#include "compactor.hpp"
 #include "reads.hpp"
 
 namespace weir::labkvs {

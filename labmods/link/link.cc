@@ -3,7 +3,7 @@
 
 #include <mutex>
 #include <weir/module.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 #include <weir/text.hpp>
 
 namespace weir::labmods {

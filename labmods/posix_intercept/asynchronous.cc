@@ -8,12 +8,12 @@
 #include <cerrno>
 #include <climits>
 
-#include "client/guest/filter.hpp"
-#include "client/guest/launch.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/attach/launch.hpp"
 #include "pointers.hpp"
-#include "runtime/base/symbols.hpp"
+#include "guest/shared/symbols.hpp"
 #include "transfer.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {

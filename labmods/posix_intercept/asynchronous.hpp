@@ -4,9 +4,9 @@
 
 #include <span>
 
-#include "client/guest/async_request.hpp"
-#include "runtime/base/function_ref.hpp"
-#include "runtime/inline/stop_signals.hpp"
+#include "guest/door/async_request.hpp"
+#include "base/function_ref.hpp"
+#include "guest/door/stop_signals.hpp"
 
 namespace weir::intercept {
 

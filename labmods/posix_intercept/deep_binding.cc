@@ -2,8 +2,8 @@
 
 #include "libraries.hpp"
 #include "process.hpp"
-#include "runtime/base/symbol_table.hpp"
-#include "runtime/base/symbols.hpp"
+#include "guest/shared/symbol_table.hpp"
+#include "guest/shared/symbols.hpp"
 
 namespace weir::intercept {
 namespace {

@@ -1,8 +1,8 @@
 // The table of open files: what each descriptor is, and the way that its reads and writes take.
 #pragma once
 
-#include "client/guest/kernel.hpp"
-#include "runtime/inline/pass.hpp"
+#include "guest/attach/kernel.hpp"
+#include "guest/inline/lease.hpp"
 
 namespace weir::intercept {
 

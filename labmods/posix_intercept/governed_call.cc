@@ -3,8 +3,8 @@
 #include <new>
 
 #include "files.hpp"
-#include "runtime/base/machine_clock.hpp"
-#include "runtime/memory/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "guest/shared/futex.hpp"
 
 namespace weir::intercept {
 namespace {

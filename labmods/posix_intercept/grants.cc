@@ -1,7 +1,7 @@
 #include "grants.hpp"
 
 #include "governed_call.hpp"
-#include "runtime/queued/hurrying.hpp"
+#include "guest/door/hurrying.hpp"
 
 namespace weir::intercept {
 

@@ -3,7 +3,7 @@
 
 #include <link.h>
 
-#include "runtime/base/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace weir::intercept {
 

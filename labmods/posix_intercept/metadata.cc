@@ -7,7 +7,7 @@
 #include "pointers.hpp"
 #include "stat_route.hpp"
 #include "store_door.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {

@@ -6,8 +6,8 @@
 
 #include <weir/request.hpp>
 
-#include "runtime/base/function_ref.hpp"
-#include "runtime/inline/stop_signals.hpp"
+#include "base/function_ref.hpp"
+#include "guest/door/stop_signals.hpp"
 
 namespace weir::intercept {
 

@@ -6,7 +6,7 @@
 #include "files.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
-#include "runtime/base/machine_clock.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "store_door.hpp"
 
 namespace weir::intercept {

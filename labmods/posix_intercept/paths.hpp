@@ -1,7 +1,7 @@
 // From the path that a program gives to the absolute one, without symbolic links, that stacks and rules go by.
 #pragma once
 
-#include "client/guest/fixed_text.hpp"
+#include "guest/attach/fixed_text.hpp"
 
 namespace weir::intercept {
 

@@ -6,13 +6,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "client/guest/filter.hpp"
-#include "client/guest/launch.hpp"
-#include "client/guest/probe.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/attach/probe.hpp"
 #include "deep_binding.hpp"
 #include "files.hpp"
 #include "libraries.hpp"
-#include "runtime/base/machine_clock.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "stdio.hpp"
 #include "wrap.hpp"
 

@@ -1,10 +1,10 @@
 // What the interposer knows of the process that it is a guest in, and of each of its threads.
 #pragma once
 
-#include "client/guest/environment.hpp"
-#include "client/guest/queues.hpp"
-#include "runtime/inline/pass.hpp"
-#include "runtime/inline/stop_signals.hpp"
+#include "guest/attach/environment.hpp"
+#include "guest/door/queues.hpp"
+#include "guest/inline/lease.hpp"
+#include "guest/door/stop_signals.hpp"
 
 namespace weir::intercept {
 

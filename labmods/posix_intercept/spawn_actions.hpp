@@ -1,7 +1,7 @@
 // What posix_spawn does in the child before it starts the program.
 #pragma once
 
-#include "client/guest/kernel.hpp"
+#include "guest/attach/kernel.hpp"
 
 namespace weir::intercept {
 

@@ -2,10 +2,10 @@
 
 #include <cstdio>
 
-#include "runtime/base/symbols.hpp"
+#include "guest/shared/symbols.hpp"
 #include "store_door.hpp"
 #include "transfer.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <cstdio>
 
-#include "client/guest/fixed_text.hpp"
+#include "guest/attach/fixed_text.hpp"
 
 namespace weir::intercept::store {
 

@@ -4,9 +4,9 @@
 
 #include "governed_call.hpp"
 #include "pointers.hpp"
-#include "showing.hpp"
+#include "content_scan.hpp"
 #include "store_door.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {

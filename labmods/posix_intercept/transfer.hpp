@@ -6,7 +6,7 @@
 
 #include "files.hpp"
 #include "process.hpp"
-#include "runtime/base/function_ref.hpp"
+#include "base/function_ref.hpp"
 
 namespace weir::intercept {
 

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <string_view>
 
-#include "client/guest/kernel.hpp"
+#include "guest/attach/kernel.hpp"
 
 namespace weir::intercept {
 namespace {

@@ -5,7 +5,7 @@
 #include <array>
 #include <atomic>
 
-#include "runtime/base/symbols.hpp"
+#include "guest/shared/symbols.hpp"
 #include "store_door.hpp"
 
 namespace weir::intercept {

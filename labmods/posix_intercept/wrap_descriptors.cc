@@ -6,7 +6,7 @@
 #include <cstdio>
 
 #include "files.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {

@@ -7,7 +7,7 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "client/guest/launch.hpp"
+#include "guest/attach/launch.hpp"
 #include "files.hpp"
 #include "paths.hpp"
 #include "pointers.hpp"

@@ -1,7 +1,7 @@
 // dlopen, dlmopen and dlsym, which can give a program functions that pass the wrappers by.
 #include <dlfcn.h>
 
-#include "client/guest/launch.hpp"
+#include "guest/attach/launch.hpp"
 #include "deep_binding.hpp"
 #include "process.hpp"
 #include "wrap.hpp"

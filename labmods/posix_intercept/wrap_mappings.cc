@@ -1,7 +1,7 @@
 // Calls on mappings. No door sees a page fault, so a large mapping of a limited file gets a warning.
 #include <sys/mman.h>
 
-#include "client/guest/control_call.hpp"
+#include "guest/attach/control_call.hpp"
 #include "files.hpp"
 #include "pointers.hpp"
 #include "process.hpp"

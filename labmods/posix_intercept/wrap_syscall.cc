@@ -12,11 +12,11 @@
 #include <cerrno>
 
 #include "asynchronous.hpp"
-#include "client/guest/newer_calls.hpp"
+#include "guest/arch/system_call_table.hpp"
 #include "files.hpp"
 #include "metadata.hpp"
 #include "process.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <string>
 
-#include "client/guest/environment.hpp"
-#include "runtime/base/machine_clock.hpp"
-#include "turns.hpp"
+#include "guest/attach/environment.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "leader_followers.hpp"
 
 namespace weir::supervisor {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "client/guest/stacks.hpp"
+#include "guest/attach/stacks.hpp"
 
 namespace weir::supervisor {
 

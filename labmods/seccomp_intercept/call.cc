@@ -5,12 +5,12 @@
 
 #include <weir/hash.hpp>
 
-#include "client/guest/program.hpp"
-#include "runtime/base/machine_clock.hpp"
+#include "guest/attach/program.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "signal_guard.hpp"
 #include "stop_requests.hpp"
 #include "stores.hpp"
-#include "upkeep.hpp"
+#include "page_cache.hpp"
 
 namespace weir::supervisor {
 namespace {

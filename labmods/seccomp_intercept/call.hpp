@@ -3,9 +3,9 @@
 
 #include <linux/seccomp.h>
 
-#include "calls.hpp"
-#include "charge.hpp"
-#include "client/guest/async_request.hpp"
+#include "filter_program.hpp"
+#include "admission.hpp"
+#include "guest/door/async_request.hpp"
 
 namespace weir::supervisor {
 

@@ -7,8 +7,8 @@
 #include <csignal>
 
 #include "call.hpp"
-#include "turns.hpp"
-#include "upkeep.hpp"
+#include "leader_followers.hpp"
+#include "page_cache.hpp"
 
 namespace weir::supervisor {
 namespace {

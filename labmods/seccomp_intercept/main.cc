@@ -6,14 +6,14 @@
 
 #include <csignal>
 
-#include "calls.hpp"
-#include "charge.hpp"
-#include "client/guest/launch.hpp"
-#include "client/guest/pacing.hpp"
-#include "client/guest/probe.hpp"
-#include "client/guest/witness.hpp"
+#include "filter_program.hpp"
+#include "admission.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/door/pacing.hpp"
+#include "guest/attach/probe.hpp"
+#include "guest/door/signal_probe.hpp"
 #include "roles.hpp"
-#include "runtime/base/machine_clock.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::supervisor {
 namespace {

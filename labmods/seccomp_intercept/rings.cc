@@ -1,7 +1,7 @@
 #include "rings.hpp"
 
-#include "client/guest/filter.hpp"
-#include "runtime/base/machine_clock.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::supervisor {
 namespace {

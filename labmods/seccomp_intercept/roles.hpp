@@ -1,7 +1,7 @@
 // What the executable can be started as. Each returns its exit status.
 #pragma once
 
-#include "client/guest/filter.hpp"
+#include "guest/attach/filter.hpp"
 
 namespace weir::supervisor {
 

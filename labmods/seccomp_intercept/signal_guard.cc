@@ -10,9 +10,9 @@
 
 #include <csignal>
 
-#include "runtime/inline/stop_signals.hpp"
+#include "guest/door/stop_signals.hpp"
 #include "stop_requests.hpp"
-#include "turns.hpp"
+#include "leader_followers.hpp"
 #include "woken_waits.hpp"
 
 namespace weir::supervisor {

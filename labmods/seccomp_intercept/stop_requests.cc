@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "runtime/base/machine_clock.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::supervisor {
 namespace {

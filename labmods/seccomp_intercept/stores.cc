@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <mutex>
 
-#include "runtime/base/machine_clock.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::supervisor {
 namespace {

@@ -11,11 +11,11 @@
 
 #include "rings.hpp"
 #include "roles.hpp"
-#include "runtime/base/machine_clock.hpp"
-#include "runtime/base/resource_limits.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "base/resource_limits.hpp"
 #include "signal_guard.hpp"
-#include "turns.hpp"
-#include "upkeep.hpp"
+#include "leader_followers.hpp"
+#include "page_cache.hpp"
 
 namespace weir::supervisor {
 namespace {

@@ -8,12 +8,12 @@
 #include <csignal>
 #include <filesystem>
 
-#include "client/guest/async_request.hpp"
-#include "client/guest/filter.hpp"
-#include "client/guest/launch.hpp"
-#include "client/guest/queues.hpp"
-#include "runtime/inline/stop_signals.hpp"
-#include "turns.hpp"
+#include "guest/door/async_request.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/door/queues.hpp"
+#include "guest/door/stop_signals.hpp"
+#include "leader_followers.hpp"
 
 namespace weir::supervisor {
 namespace {

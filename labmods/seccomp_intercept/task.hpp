@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "attachment.hpp"
-#include "runtime/queued/client_end.hpp"
+#include "guest/door/ring_client.hpp"
 
 namespace weir::supervisor {
 

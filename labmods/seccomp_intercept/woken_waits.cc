@@ -3,8 +3,8 @@
 #include <sys/ptrace.h>
 #include <sys/user.h>
 
-#include "runtime/base/machine_clock.hpp"
-#include "runtime/inline/stop_signals.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "guest/door/stop_signals.hpp"
 #include "task.hpp"
 
 namespace weir::supervisor {

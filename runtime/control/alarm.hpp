@@ -1,8 +1,8 @@
 // Becomes readable when something falls due, and never otherwise.
 #pragma once
 
-#include "runtime/base/descriptor.hpp"
-#include "runtime/live/settings.hpp"
+#include "base/descriptor.hpp"
+#include "runtime/mount/settings.hpp"
 
 namespace weir::control {
 

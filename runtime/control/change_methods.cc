@@ -1,6 +1,6 @@
 // Changes to a mounted stack: by an operator, and by a controller's overlay.
-#include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/json.hpp"
+#include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {

@@ -7,7 +7,7 @@
 #include <cerrno>
 #include <cstring>
 
-#include "runtime/base/unix_socket.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weir::control {
 namespace {

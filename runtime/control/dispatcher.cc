@@ -4,8 +4,8 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/json.hpp"
+#include "base/fields.hpp"
+#include "base/json.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/control/methods.hpp"
-#include "runtime/control/protocol.hpp"
+#include "base/json_rpc.hpp"
 
 namespace weir::control {
 

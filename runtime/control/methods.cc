@@ -3,8 +3,8 @@
 #include <climits>
 #include <weir/text.hpp>
 
-#include "runtime/base/processes.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/processes.hpp"
+#include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <span>
 
-#include "runtime/runtime.hpp"
+#include "runtime/mount/runtime.hpp"
 
 namespace weir {
 class Transaction;

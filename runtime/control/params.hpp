@@ -4,7 +4,7 @@
 #include <weir/text.hpp>
 
 #include "runtime/control/methods.hpp"
-#include "runtime/live/transaction.hpp"
+#include "runtime/mount/transaction.hpp"
 
 namespace weir::control {
 

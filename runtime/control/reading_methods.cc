@@ -1,9 +1,9 @@
 // The calls that tell of stacks and change nothing.
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "runtime/control/params.hpp"
-#include "runtime/live/declared_jobs.hpp"
-#include "runtime/queued/queue_table.hpp"
-#include "runtime/stack/statistics.hpp"
+#include "runtime/mount/declared_jobs.hpp"
+#include "runtime/queues/queue_table.hpp"
+#include "runtime/mount/statistics.hpp"
 
 namespace weir::control {
 namespace {

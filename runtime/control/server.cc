@@ -14,8 +14,8 @@
 #include <list>
 #include <unordered_map>
 
-#include "runtime/base/directory.hpp"
-#include "runtime/base/unix_socket.hpp"
+#include "base/directory.hpp"
+#include "base/unix_socket.hpp"
 #include "runtime/control/alarm.hpp"
 #include "runtime/control/connection.hpp"
 #include "runtime/control/mailbox.hpp"

@@ -1,7 +1,7 @@
 // What a client can send a runtime: lines of the control API, and the contents of its rings.
 #include <sstream>
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "runtime/control/dispatcher.hpp"
 #include "tests/fuzz/target.hpp"
 #include "tests/unit/queued_rig.hpp"

@@ -3,9 +3,9 @@
 
 #include "controller/policy/policies.hpp"
 #include "controller/sim/exact.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/base/yaml_writer.hpp"
-#include "runtime/stack/plan.hpp"
+#include "base/yaml.hpp"
+#include "base/yaml_writer.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tests/fuzz/target.hpp"
 
 namespace weir::test {

@@ -2,7 +2,7 @@
 #include <fstream>
 
 #include "labmods/labkvs/index.hpp"
-#include "runtime/stack/registry.hpp"
+#include "runtime/plan/registry.hpp"
 #include "tests/storage/rig.hpp"
 #include "tests/unit/support.hpp"
 

@@ -5,10 +5,10 @@
 
 #include <fstream>
 
-#include "runtime/base/yaml.hpp"
-#include "runtime/queued/engine.hpp"
-#include "runtime/stack/mounted_stack.hpp"
-#include "runtime/stack/neighbourhood.hpp"
+#include "base/yaml.hpp"
+#include "runtime/engine/engine.hpp"
+#include "runtime/mount/mounted_stack.hpp"
+#include "runtime/mount/stack_lookup.hpp"
 
 namespace weir::test {
 namespace {

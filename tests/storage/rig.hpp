@@ -8,9 +8,9 @@
 #include <random>
 #include <weir/files.hpp>
 #include <weir/key_value.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::test {
 

@@ -2,7 +2,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-add_executable(weir_thread_tests elbow_room_test.cc workers_test.cc)
+add_executable(weir_thread_tests core_migrator_test.cc workers_test.cc)
 target_link_libraries(weir_thread_tests PRIVATE GTest::gtest_main Threads::Threads)
 target_link_libraries(weir_thread_tests PRIVATE weir_runtime)
 target_compile_options(weir_thread_tests PRIVATE -O0)

@@ -3,9 +3,9 @@
 #include <list>
 #include <random>
 
-#include "runtime/queued/client_end.hpp"
-#include "runtime/queued/orchestrator.hpp"
-#include "runtime/stack/placement.hpp"
+#include "guest/door/ring_client.hpp"
+#include "runtime/queues/orchestrator.hpp"
+#include "runtime/mount/placement.hpp"
 
 namespace weir {
 namespace {

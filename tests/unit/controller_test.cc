@@ -7,7 +7,7 @@
 #include "controller/sim/exact.hpp"
 #include "controller/sim/model_cluster.hpp"
 #include "controller/sim/scripted.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/yaml.hpp"
 #include "support.hpp"
 
 namespace weir::test {

@@ -1,4 +1,4 @@
-#include "runtime/base/directory.hpp"
+#include "base/directory.hpp"
 
 #include <sys/stat.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/control/dispatcher.hpp"
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

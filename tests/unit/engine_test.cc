@@ -6,7 +6,7 @@
 #include <random>
 #include <weir/task.hpp>
 
-#include "runtime/queued/assignment.hpp"
+#include "runtime/queues/assignment.hpp"
 #include "tests/unit/queued_rig.hpp"
 
 namespace weir::test {

@@ -4,9 +4,9 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/base/yaml_writer.hpp"
+#include "base/json.hpp"
+#include "base/yaml.hpp"
+#include "base/yaml_writer.hpp"
 #include "tests/unit/support.hpp"
 
 // After GoogleTest, whose macros it uses.

@@ -1,4 +1,4 @@
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 #include <cmath>
 

@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "runtime/control/dispatcher.hpp"
-#include "runtime/live/live_stack.hpp"
-#include "runtime/stack/statistics.hpp"
+#include "runtime/mount/live_stack.hpp"
+#include "runtime/mount/statistics.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

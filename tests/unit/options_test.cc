@@ -1,7 +1,7 @@
 #include <weir/options.hpp>
 
-#include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/json.hpp"
+#include "base/yaml.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

@@ -1,8 +1,8 @@
-#include "runtime/stack/plan.hpp"
+#include "runtime/plan/plan.hpp"
 
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/install_tree.hpp"
+#include "base/json.hpp"
+#include "base/yaml.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

@@ -5,11 +5,11 @@
 #include <cstring>
 #include <list>
 
-#include "runtime/base/yaml.hpp"
-#include "runtime/queued/client_end.hpp"
-#include "runtime/queued/queue.hpp"
-#include "runtime/stack/mounted_stack.hpp"
-#include "runtime/stack/statistics.hpp"
+#include "base/yaml.hpp"
+#include "guest/door/ring_client.hpp"
+#include "runtime/queues/queue.hpp"
+#include "runtime/mount/mounted_stack.hpp"
+#include "runtime/mount/statistics.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

@@ -5,9 +5,9 @@
 
 #include <thread>
 
-#include "runtime/base/directory.hpp"
-#include "runtime/base/unix_socket.hpp"
-#include "runtime/control/client.hpp"
+#include "base/directory.hpp"
+#include "base/unix_socket.hpp"
+#include "base/rpc_client.hpp"
 #include "runtime/control/connection.hpp"
 #include "tests/unit/support.hpp"
 

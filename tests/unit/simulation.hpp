@@ -6,9 +6,9 @@
 #include <semaphore>
 #include <thread>
 
-#include "runtime/base/yaml.hpp"
-#include "runtime/inline/pass.hpp"
-#include "runtime/stack/statistics.hpp"
+#include "base/yaml.hpp"
+#include "guest/inline/lease.hpp"
+#include "runtime/mount/statistics.hpp"
 #include "support.hpp"
 
 namespace weir::test {

@@ -1,4 +1,4 @@
-#include "runtime/stack/timetable.hpp"
+#include "runtime/plan/timetable.hpp"
 
 #include <gtest/gtest.h>
 #include <rapidcheck/gtest.h>

@@ -1,6 +1,6 @@
-#include "runtime/base/yaml.hpp"
+#include "base/yaml.hpp"
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <weir/text.hpp>
 
-#include "runtime/base/install_tree.hpp"
+#include "base/install_tree.hpp"
 
 namespace {
 

@@ -1,9 +1,9 @@
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/stack/plan.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
+#include "base/yaml.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/live/change.hpp"
 #include "tools/weir/output.hpp"
 

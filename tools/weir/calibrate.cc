@@ -4,7 +4,7 @@
 #include <weir/quantity.hpp>
 
 #include "controller/device/calibration.hpp"
-#include "runtime/base/yaml_writer.hpp"
+#include "base/yaml_writer.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 

@@ -3,9 +3,9 @@
 #include <future>
 
 #include "controller/cluster/service.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/resource_limits.hpp"
-#include "runtime/metrics/endpoint.hpp"
+#include "base/directory.hpp"
+#include "base/resource_limits.hpp"
+#include "base/metrics_endpoint.hpp"
 #include "tools/weir/log.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/policy/files.hpp"

@@ -5,8 +5,8 @@
 #include <thread>
 #include <weir/text.hpp>
 
-#include "runtime/base/directory.hpp"
-#include "runtime/base/resource_limits.hpp"
+#include "base/directory.hpp"
+#include "base/resource_limits.hpp"
 #include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/daemon_options.hpp"

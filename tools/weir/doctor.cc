@@ -7,11 +7,11 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "client/guest/filter.hpp"
-#include "client/guest/launch.hpp"
-#include "client/guest/probe.hpp"
-#include "client/guest/trial_exec.hpp"
-#include "runtime/base/fields.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/attach/probe.hpp"
+#include "guest/attach/trial_exec.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

@@ -1,8 +1,8 @@
 #include <unistd.h>
 #include <algorithm>
 
-#include "client/guest/links.hpp"
-#include "runtime/base/random.hpp"
+#include "guest/attach/links.hpp"
+#include "base/random.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"

@@ -1,12 +1,12 @@
-#include "runtime/live/explain.hpp"
+#include "runtime/mount/explain.hpp"
 
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/stack/mounted_stack.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
+#include "base/json.hpp"
+#include "base/yaml.hpp"
+#include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

@@ -4,8 +4,8 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/install_tree.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"

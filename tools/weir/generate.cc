@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 #include "tools/weir/policy/files.hpp"
 #include "tools/weir/reference/reference.hpp"
 

@@ -3,10 +3,10 @@
 #include <weir/quantity.hpp>
 #include <weir/store.hpp>
 #include <weir/text.hpp>
-#include "runtime/base/yaml.hpp"
+#include "base/yaml.hpp"
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/control/client.hpp"
+#include "base/fields.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

@@ -1,5 +1,5 @@
-#include "runtime/base/json.hpp"
-#include "runtime/stack/registry.hpp"
+#include "base/json.hpp"
+#include "runtime/plan/registry.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"

@@ -1,11 +1,11 @@
 #include <cstdio>
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/control/client.hpp"
-#include "runtime/stack/plan.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
+#include "base/yaml.hpp"
+#include "base/rpc_client.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 

@@ -3,7 +3,7 @@
 #include <cstdio>
 #include <weir/text.hpp>
 
-#include "runtime/base/json.hpp"
+#include "base/json.hpp"
 
 namespace weir::cli {
 

@@ -7,7 +7,7 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/queued/mapping_guard.hpp"
+#include "runtime/queues/mapping_guard.hpp"
 
 namespace weir::cli {
 namespace {

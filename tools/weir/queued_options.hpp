@@ -1,7 +1,7 @@
 // The options of `weir daemon` that say how queued stacks are served.
 #pragma once
 
-#include "runtime/queued/options.hpp"
+#include "runtime/queues/options.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

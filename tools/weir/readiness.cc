@@ -9,7 +9,7 @@
 #include <cstring>
 #include <vector>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 #include "tools/weir/log.hpp"
 
 namespace weir::cli {

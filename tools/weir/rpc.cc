@@ -1,5 +1,5 @@
-#include "runtime/base/json.hpp"
-#include "runtime/control/client.hpp"
+#include "base/json.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 

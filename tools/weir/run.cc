@@ -5,12 +5,12 @@
 #include <cstring>
 #include <weir/text.hpp>
 
-#include "client/guest/launch.hpp"
-#include "client/guest/probe.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/random.hpp"
-#include "runtime/base/symbols.hpp"
-#include "runtime/control/client.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/attach/probe.hpp"
+#include "base/json.hpp"
+#include "base/random.hpp"
+#include "guest/shared/symbols.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/crashed_daemon.hpp"
 #include "tools/weir/run/progress.hpp"

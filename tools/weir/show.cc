@@ -1,5 +1,5 @@
-#include "runtime/base/fields.hpp"
-#include "runtime/base/yaml_writer.hpp"
+#include "base/fields.hpp"
+#include "base/yaml_writer.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

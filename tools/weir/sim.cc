@@ -5,7 +5,7 @@
 
 #include "controller/sim/exact.hpp"
 #include "controller/sim/scripted.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"

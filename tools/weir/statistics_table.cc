@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <weir/quantity.hpp>
 
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
 

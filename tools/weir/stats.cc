@@ -1,4 +1,4 @@
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

@@ -8,8 +8,8 @@
 #include <weir/options.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/json.hpp"
+#include "base/fields.hpp"
+#include "base/json.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/rates.hpp"
 #include "tools/weir/live/target.hpp"

@@ -1,8 +1,8 @@
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/control/client.hpp"
-#include "runtime/stack/plan.hpp"
+#include "base/fields.hpp"
+#include "base/rpc_client.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <weir/text.hpp>
 
-#include "runtime/live/live_stack.hpp"
-#include "runtime/runtime.hpp"
+#include "runtime/mount/live_stack.hpp"
+#include "runtime/mount/runtime.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 

@@ -1,9 +1,9 @@
 // Opens the store of a stack file in this process, only to read it.
 #pragma once
 
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
-#include "runtime/stack/plan.hpp"
+#include "runtime/plan/plan.hpp"
 
 namespace weir::cli {
 

@@ -1,6 +1,6 @@
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

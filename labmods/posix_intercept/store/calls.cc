@@ -4,10 +4,10 @@
 #include <sys/statfs.h>
 
 #include <weir/hash.hpp>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
-#include "borrowed.hpp"
-#include "client/guest/control_call.hpp"
+#include "transport.hpp"
+#include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/paths.hpp"
 #include "labmods/posix_intercept/pointers.hpp"

@@ -9,7 +9,7 @@
 
 #include <weir/posix_files.hpp>
 
-#include "client/guest/stacks.hpp"
+#include "guest/attach/stacks.hpp"
 #include "labmods/posix_intercept/store_door.hpp"
 #include "labmods/posix_intercept/wrap.hpp"
 

@@ -5,7 +5,7 @@
 
 #include "calls.hpp"
 #include "labmods/posix_intercept/files.hpp"
-#include "runtime/queued/spin.hpp"
+#include "guest/shared/spin.hpp"
 
 namespace weir::intercept::store {
 namespace {

@@ -1,10 +1,10 @@
 // Which stores a process has, and which of its descriptors are theirs.
 #include <sys/sysmacros.h>
 
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 #include "calls.hpp"
-#include "client/guest/control_call.hpp"
+#include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/process.hpp"
 

@@ -3,8 +3,8 @@
 #include <ctime>
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/fields.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -2,10 +2,10 @@
 
 #include <weir/text.hpp>
 
-#include "runtime/base/files.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/metrics/stack_metrics.hpp"
-#include "runtime/stack/made_channels.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "runtime/control/stack_metrics.hpp"
+#include "runtime/mount/made_channels.hpp"
 
 namespace weir::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/control/server.hpp"
-#include "runtime/metrics/endpoint.hpp"
+#include "base/metrics_endpoint.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

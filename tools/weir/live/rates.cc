@@ -5,7 +5,7 @@
 #include <map>
 #include <weir/quantity.hpp>
 
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -3,12 +3,12 @@
 #include <charconv>
 #include <weir/text.hpp>
 
-#include "client/guest/labels.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/fields.hpp"
-#include "runtime/base/files.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/stack/plan.hpp"
+#include "guest/attach/labels.hpp"
+#include "base/directory.hpp"
+#include "base/fields.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -3,8 +3,8 @@
 #include <weir/text.hpp>
 
 #include "controller/cluster/service.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/control/client.hpp"
+#include "base/directory.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/live/target.hpp"
 
 namespace weir::cli {

@@ -3,8 +3,8 @@
 #include <fstream>
 #include <weir/text.hpp>
 
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/install_tree.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

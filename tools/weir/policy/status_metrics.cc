@@ -2,7 +2,7 @@
 
 #include "controller/algorithms/max_min.hpp"
 #include "controller/engine/fields.hpp"
-#include "runtime/metrics/prometheus.hpp"
+#include "base/prometheus.hpp"
 
 namespace weir::cli {
 

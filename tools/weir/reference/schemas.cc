@@ -1,7 +1,7 @@
 #include "controller/policy/policies.hpp"
 #include "controller/sim/workload.hpp"
-#include "runtime/stack/plan.hpp"
-#include "runtime/stack/registry.hpp"
+#include "runtime/plan/plan.hpp"
+#include "runtime/plan/registry.hpp"
 #include "tools/weir/reference/reference.hpp"
 
 namespace weir::cli {

@@ -6,11 +6,11 @@
 #include <memory>
 #include <weir/text.hpp>
 
-#include "client/guest/environment.hpp"
-#include "client/guest/kernel.hpp"
-#include "client/guest/links.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/memory/layout.hpp"
+#include "guest/attach/environment.hpp"
+#include "guest/attach/kernel.hpp"
+#include "guest/attach/links.hpp"
+#include "base/directory.hpp"
+#include "guest/shared/layout.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
 

@@ -3,8 +3,8 @@
 #include <weir/text.hpp>
 
 #include "controller/cluster/service.hpp"
-#include "runtime/base/fields.hpp"
-#include "runtime/base/yaml.hpp"
+#include "base/fields.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
 

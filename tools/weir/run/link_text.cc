@@ -5,11 +5,11 @@
 #include <memory>
 #include <weir/text.hpp>
 
-#include "client/guest/links.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
-#include "runtime/control/client.hpp"
+#include "guest/attach/links.hpp"
+#include "base/directory.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -6,7 +6,7 @@
 #include <vector>
 #include <weir/value.hpp>
 
-#include "client/guest/environment.hpp"
+#include "guest/attach/environment.hpp"
 
 namespace weir::cli {
 

@@ -10,14 +10,14 @@
 #include <thread>
 #include <weir/text.hpp>
 
-#include "client/guest/kernel.hpp"
-#include "runtime/abandoned.hpp"
-#include "runtime/base/directory.hpp"
-#include "runtime/base/fields.hpp"
-#include "runtime/base/json.hpp"
-#include "runtime/base/random.hpp"
+#include "guest/attach/kernel.hpp"
+#include "runtime/mount/abandoned.hpp"
+#include "base/directory.hpp"
+#include "base/fields.hpp"
+#include "base/json.hpp"
+#include "base/random.hpp"
 #include "runtime/control/server.hpp"
-#include "runtime/memory/segment.hpp"
+#include "base/segment.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "runtime/stack/plan.hpp"
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/run/link_text.hpp"
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <weir/quantity.hpp>
 
-#include "runtime/base/fields.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/live/rates.hpp"
 #include "tools/weir/output.hpp"
 

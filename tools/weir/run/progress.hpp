@@ -4,7 +4,7 @@
 #include <chrono>
 #include <optional>
 
-#include "runtime/control/client.hpp"
+#include "base/rpc_client.hpp"
 
 namespace weir::cli {
 

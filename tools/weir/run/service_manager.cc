@@ -9,8 +9,8 @@
 #include <fstream>
 #include <vector>
 
-#include "client/guest/fixed_text.hpp"
-#include "runtime/base/random.hpp"
+#include "guest/attach/fixed_text.hpp"
+#include "base/random.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/readiness.hpp"
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <weir/result.hpp>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::cli {
 

@@ -5,10 +5,10 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/fields.hpp"
-#include "runtime/base/install_tree.hpp"
-#include "runtime/base/yaml.hpp"
-#include "runtime/stack/mounted_stack.hpp"
+#include "base/fields.hpp"
+#include "base/install_tree.hpp"
+#include "base/yaml.hpp"
+#include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/hosted_controller.hpp"
 #include "tools/weir/run/yield.hpp"

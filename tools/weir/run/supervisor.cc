@@ -11,7 +11,7 @@
 #include <csignal>
 #include <vector>
 
-#include "tools/weir/run/group_witness.hpp"
+#include "tools/weir/run/signal_probes.hpp"
 #include "tools/weir/run/service_manager.hpp"
 
 namespace weir::cli {

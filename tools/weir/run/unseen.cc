@@ -8,9 +8,9 @@
 #include <set>
 #include <weir/quantity.hpp>
 
-#include "client/guest/filter.hpp"
-#include "client/guest/pacing.hpp"
-#include "runtime/base/fields.hpp"
+#include "guest/attach/filter.hpp"
+#include "guest/door/pacing.hpp"
+#include "base/fields.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -8,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include "runtime/control/client.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/run/link_text.hpp"
 
 namespace weir::cli {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "controller/device/yielding.hpp"
-#include "runtime/control/client.hpp"
+#include "base/rpc_client.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

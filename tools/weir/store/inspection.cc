@@ -8,7 +8,7 @@
 #include <weir/posix_files.hpp>
 #include <weir/text.hpp>
 
-#include "runtime/base/descriptor.hpp"
+#include "base/descriptor.hpp"
 
 namespace weir::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <vector>
-#include <weir/surroundings.hpp>
+#include <weir/stack_environment.hpp>
 
 #include "tools/weir/store/archive.hpp"
 

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <weir/value.hpp>
+
+#include "base/function_ref.hpp"
+
+namespace weir {
+
+/// Refuses duplicate keys and deep nesting. The values have no positions, but a syntax error has one.
+Result<Value> parse_json(std::string_view text);
+
+/// How many values a text may have in memory at once.
+struct JsonLimits {
+  /// In each item if the text is a list, and else in all.
+  size_t values_in_item = SIZE_MAX;
+  size_t values = SIZE_MAX;
+};
+
+/// The same, but if the text is a list, each item is offered to `takes` as soon as it is read. The result lacks those
+/// that it took, so a long list need never be in memory at once.
+Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes, JsonLimits limits = {});
+
+enum class JsonStyle : uint8_t { compact, pretty };
+
+/// Always valid JSON, with no newline at the end: see byte_escapes.hpp for what is not UTF-8. Compact text is one line.
+std::string to_json(const Value& value, JsonStyle style = JsonStyle::compact);
+/// Appends compact text.
+void append_json(std::string& out, const Value& value);
+
+}  // namespace weir

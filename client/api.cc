@@ -1,0 +1,153 @@
+// The C API's functions: they check their arguments, and let no exception out.
+#include <weir/quantity.hpp>
+
+#include "client/handles.hpp"
+#include "base/directory.hpp"
+#include "base/rpc_client.hpp"
+
+struct weir_runtime {
+  std::filesystem::path directory;
+};
+
+struct weir_queue {
+  std::unique_ptr<weir::native::NativeQueue> queue;
+};
+
+struct weir_permit : weir::native::Permit {};
+
+namespace {
+
+using namespace weir;
+using native::guarded;
+using native::refuse;
+
+Duration duration_of(int64_t nanoseconds) { return nanoseconds < 0 ? Duration::max() : Duration{nanoseconds}; }
+
+Result<std::filesystem::path> reachable_directory(const char* named) {
+  const std::filesystem::path directory =
+      named != nullptr ? std::filesystem::absolute(named) : WEIR_TRY(find_runtime_directory());
+  WEIR_TRY(control::Client::connect(directory));
+  return directory;
+}
+
+Result<std::shared_ptr<native::Source>> source_of(const weir_runtime* runtime, const std::string& name) {
+  Duration patience = default_patience;
+  if (const char* text = std::getenv(patience_variable); text != nullptr && *text != '\0') {
+    const Result<Duration> parsed = parse_duration(text);
+    if (!parsed) return bad_input({}, std::string{patience_variable} + ": " + parsed.error().message);
+    patience = *parsed;
+  }
+  std::shared_ptr<native::Source> source;
+  if (name.find("::") < name.find('/')) {
+    const std::filesystem::path directory =
+        runtime != nullptr ? runtime->directory : WEIR_TRY(find_runtime_directory());
+    source = WEIR_TRY(native::daemon_source(directory, name));
+  } else {
+    source = WEIR_TRY(native::hosted_source(name));
+  }
+  source->patience = patience;
+  return source;
+}
+
+int64_t transfer(weir_stack* stack, weir_op op, const void* data, size_t size, uint64_t offset) {
+  auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
+  return guarded([&] { return stack->stack->transfer(op, bytes, size, offset); }, stack, size > 0 ? data : "");
+}
+
+int call_without_data(weir_stack* stack, weir_op op, uint64_t size, uint64_t offset) {
+  return guarded([&] { return static_cast<int>(stack->stack->call_without_data(op, size, offset)); }, stack);
+}
+
+}  // namespace
+
+int weir_connect(const char* directory, weir_runtime** runtime) {
+  const auto connect = [&] {
+    const Result<std::filesystem::path> found = reachable_directory(directory);
+    *runtime = found ? new weir_runtime{*found} : nullptr;
+    return found ? 0 : refuse(found.error());
+  };
+  return guarded(connect, runtime);
+}
+
+void weir_disconnect(weir_runtime* runtime) { delete runtime; }
+
+int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack) {
+  const auto open = [&] {
+    const auto source = source_of(runtime, name);
+    *stack = source ? new weir_stack{std::make_shared<native::NativeStack>(*source)} : nullptr;
+    return source ? 0 : refuse(source.error());
+  };
+  return guarded(open, name, stack);
+}
+
+void weir_close(weir_stack* stack) { delete stack; }
+
+uint64_t weir_size(const weir_stack* stack) { return stack->stack->source()->facts.size; }
+uint64_t weir_alignment(const weir_stack* stack) { return stack->stack->source()->facts.alignment; }
+uint32_t weir_device_queues(const weir_stack* stack) { return stack->stack->source()->facts.device_queues; }
+
+void weir_set_timeout(weir_stack* stack, int64_t nanoseconds) {
+  stack->stack->source()->patience = duration_of(nanoseconds);
+}
+
+int64_t weir_read(weir_stack* stack, void* data, size_t size, uint64_t offset) {
+  return transfer(stack, WEIR_READ, data, size, offset);
+}
+
+int64_t weir_write(weir_stack* stack, const void* data, size_t size, uint64_t offset) {
+  return transfer(stack, WEIR_WRITE, data, size, offset);
+}
+
+int weir_flush(weir_stack* stack) { return call_without_data(stack, WEIR_FLUSH, 0, 0); }
+
+int weir_discard(weir_stack* stack, uint64_t size, uint64_t offset) {
+  return call_without_data(stack, WEIR_DISCARD, size, offset);
+}
+
+int weir_queue_open(weir_stack* stack, uint32_t depth, size_t buffer_size, weir_queue** queue) {
+  const auto open = [&] {
+    auto opened = native::NativeQueue::open(stack->stack->source(), depth, buffer_size);
+    *queue = opened ? new weir_queue{std::move(*opened)} : nullptr;
+    return opened ? 0 : refuse(opened.error());
+  };
+  return guarded(open, stack, queue);
+}
+
+void weir_queue_close(weir_queue* queue) { delete queue; }
+
+void* weir_queue_buffer(const weir_queue* queue) { return queue->queue->buffer().data(); }
+
+int weir_submit(weir_queue* queue, const weir_request* requests, uint32_t count) {
+  return count == 0 ? 0 : guarded([&] { return queue->queue->submit({requests, count}); }, queue, requests);
+}
+
+int weir_reap(weir_queue* queue, weir_completion* completions, uint32_t least, uint32_t most,
+              int64_t timeout_nanoseconds) {
+  const auto reap = [&] { return queue->queue->reap({completions, most}, least, duration_of(timeout_nanoseconds)); };
+  return guarded(reap, queue, completions);
+}
+
+int weir_queue_descriptor(weir_queue* queue) {
+  return guarded([&] { return queue->queue->descriptor(); }, queue);
+}
+
+int weir_ask(weir_stack* stack, uint32_t op, const char* path, uint64_t size, weir_permit** permit) {
+  const auto ask = [&] {
+    *permit = nullptr;
+    if (op >= op_names.size()) return refuse(EINVAL, "no op has the number " + std::to_string(op));
+    std::unique_ptr<weir_permit> made{new weir_permit{{.stack = stack->stack}}};
+    const int error = stack->stack->ask(*made, static_cast<Op>(op), path != nullptr ? path : "", size);
+    if (error == 0) *permit = made.release();
+    return error;
+  };
+  return guarded(ask, stack, permit);
+}
+
+void weir_report(weir_permit* permit, int64_t result) {
+  const std::unique_ptr<weir_permit> owned{permit};
+  if (permit == nullptr) return;
+  guarded([&] {
+    permit->stack->report(*permit, result);
+    return 0;
+  });
+}

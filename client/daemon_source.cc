@@ -1,0 +1,127 @@
+#include <thread>
+#include <weir/stack_environment.hpp>
+
+#include "client/process.hpp"
+#include "client/source.hpp"
+#include "base/rpc_client.hpp"
+
+namespace weir::native {
+namespace {
+
+constexpr Duration retry_interval = 10ms;
+
+std::string encoded(std::string_view text) {
+  std::string escaped;
+  for (const unsigned char byte : text) {
+    const std::string_view digits = "0123456789ABCDEF";
+    escaped +=
+        byte == '%' || byte > '~' ? std::string{'%', digits[byte / 16], digits[byte % 16]} : std::string(1, char(byte));
+  }
+  return escaped;
+}
+
+/// Each call takes two of the program's descriptors, so thousands of threads must not all make one at once.
+class CallSlot {
+ public:
+  /// It waits for as long as other calls keep ending. After `patience` with none, it is one too many.
+  explicit CallSlot(Duration patience) {
+    if (forks.exchange(fork_count()) != fork_count()) taken = 0;
+    Instant deadline = std::chrono::steady_clock::now() + patience;
+    for (Duration pause = 200us; ++taken > most_at_once; pause = std::min<Duration>(2 * pause, 200ms)) {
+      has_timed_out = std::chrono::steady_clock::now() >= deadline;
+      if (has_timed_out) return;
+      --taken;
+      const uint32_t seen = answers;
+      std::this_thread::sleep_for(pause);
+      if (seen != answers) deadline = std::chrono::steady_clock::now() + patience;
+    }
+  }
+  CallSlot(const CallSlot&) = delete;
+  ~CallSlot() { --taken; }
+
+  static inline constinit std::atomic<uint32_t> answers = 0;
+  bool has_timed_out = false;
+
+ private:
+  static constexpr int most_at_once = 8;
+  static inline constinit std::atomic<int> taken = 0;
+  static inline constinit std::atomic<uint32_t> forks = 0;
+};
+
+/// It connects for each call, so it holds no descriptor and follows a daemon that is restarted.
+class DaemonSource final : public Source {
+ public:
+  explicit DaemonSource(std::filesystem::path directory) : directory_{std::move(directory)} {}
+
+  Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
+    const Names& names = process_names();
+    auto [answer, segment] =
+        WEIR_TRY(call("open_queue", Value::map({{"stack", facts.id},
+                                                {"layout", layout_version},
+                                                {"depth", depth},
+                                                {"buffers", buffers.count},
+                                                {"program", encoded(names.program)},
+                                                {"resolved_program", encoded(names.resolved_program)},
+                                                {"job", encoded(names.job)},
+                                                {"account", encoded(names.account)}})));
+    Warnings none;
+    const Value* id = answer.find("queue");
+    return OpenedQueue{WEIR_TRY(Codec<uint64_t>::read(id != nullptr ? *id : Value{}, none)), std::move(segment)};
+  }
+
+  Result<Descriptor> open_pipe(uint64_t queue) override {
+    return WEIR_TRY(call("open_queue_pipe", Value::map({{"queue", queue}}))).second;
+  }
+
+  Result<Descriptor> open_segment(SegmentName::Part part) override {
+    const SegmentName name{StackId{std::stoull(facts.id)}, part};
+    return WEIR_TRY(call("open_segment", Value::map({{"name", name.text()}}))).second;
+  }
+
+  Result<Descriptor> open_tethers() override {
+    return WEIR_TRY(call("open_segment", Value::map({{"name", tethers_name}}))).second;
+  }
+
+ private:
+  /// A daemon that was killed has left its socket, and one that stopped in good order has not.
+  Result<std::pair<Value, Descriptor>> call(std::string_view method, const Value& params) {
+    const Duration longest = std::clamp<Duration>(patience, 500ms, 24h * 365);
+    const CallSlot slot{longest};
+    const Duration timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;
+    for (Duration waited = slot.has_timed_out ? longest : 0s;;) {
+      Result<control::Client> client = control::Client::connect(directory_, timeout);
+      Result<Value> answer = client.and_then([&](control::Client& each) { return each.call(method, params); });
+      if (answer) {
+        ++CallSlot::answers;
+        Descriptor passed = client->take_passed();
+        if (!passed) return fail("no descriptor came from the daemon; has this process too many open?");
+        return std::pair{std::move(*answer), std::move(passed)};
+      }
+      std::error_code unknown;
+      const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory_ / "weir.sock", unknown);
+      if (!has_died || waited >= patience.load()) return Failure{answer.error()};
+      const Instant start = std::chrono::steady_clock::now();
+      std::this_thread::sleep_for(retry_interval);
+      // This process may have been stopped.
+      waited += std::min<Duration>(std::chrono::steady_clock::now() - start, 500ms);
+    }
+  }
+
+  std::filesystem::path directory_;
+};
+
+}  // namespace
+
+Result<std::shared_ptr<Source>> daemon_source(const std::filesystem::path& directory, const std::string& name) {
+  control::Client client = WEIR_TRY(control::Client::connect(directory));
+  Value answer = WEIR_TRY(client.call("open_stack", Value::map({{"stack", name}})));
+  // A later daemon may have more to say.
+  const Value known = Codec<StackFacts>::write({});
+  std::erase_if(answer.items, [&](const Value& entry) { return known.find(entry.key) == nullptr; });
+  auto source = std::make_shared<DaemonSource>(directory);
+  Warnings none;
+  source->facts = WEIR_TRY(Codec<StackFacts>::read(answer, none));
+  return source;
+}
+
+}  // namespace weir::native

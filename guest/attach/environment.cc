@@ -1,0 +1,118 @@
+#include "guest/attach/environment.hpp"
+
+#include "guest/attach/fixed_text.hpp"
+#include "guest/attach/links.hpp"
+
+namespace weir::guest {
+namespace {
+
+/// AddressSanitizer refuses to start behind a preloaded library, unless it is told this.
+constexpr std::string_view sanitizer_option = "verify_asan_link_order=0";
+
+bool defines(const char* entry, std::string_view name) {
+  return entry[0] == name[0] && std::strncmp(entry, name.data(), name.size()) == 0 && entry[name.size()] == '=';
+}
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
+
+}  // namespace
+
+const char* find_variable(char* const* environment, std::string_view name) {
+  for (; environment != nullptr && *environment != nullptr; ++environment) {
+    if (defines(*environment, name)) return *environment + name.size() + 1;
+  }
+  return nullptr;
+}
+
+Amendments::Amendments(char* const* environment, const Heritage& heritage, bool wants_interposer)
+    : environment_{environment} {
+  while (environment != nullptr && environment[entry_count_] != nullptr) ++entry_count_;
+  amend_preload(heritage.interposer, wants_interposer);
+
+  amend_runtimes(heritage.runtimes);
+  if (const std::string_view options = value_of(sanitizer_variable); !contains(options, sanitizer_option)) {
+    add(sanitizer_variable, {options, options.empty() ? "" : ":", sanitizer_option});
+  }
+  hand_down(job_variables, heritage.job);
+  hand_down(account_variables, heritage.account);
+  const auto add_if_unset = [&](std::string_view name, std::string_view value) {
+    if (!value.empty() && find_variable(environment, name) == nullptr) add(name, {value});
+  };
+  add_if_unset(context_variable, heritage.context);
+  add_if_unset(warned_variable, heritage.has_warned ? "1" : "");
+  add_if_unset(confined_variable, heritage.is_confined ? "1" : "");
+}
+
+/// A nested run has added to the links; a script may also bring back those from before it.
+void Amendments::amend_runtimes(std::string_view inherited) {
+  const std::string_view runtimes = value_of(runtimes_variable);
+  if (contains(runtimes, inherited)) return;
+  // What `weir env` prints replaces what it printed before.
+  bool is_replaced = contains(runtimes, environment_mark);
+  for (std::string_view rest = inherited; is_replaced && !rest.empty();) {
+    std::string_view link = take_until(rest, ":");
+    is_replaced = contains(link, environment_mark);
+    // As far as its directory.
+    link = {link.data(), std::min(link.size(), link.find(",owner=") + 1)};
+    is_replaced = is_replaced && contains(runtimes, link);
+  }
+  if (!is_replaced) add(runtimes_variable, {inherited, contains(inherited, runtimes) ? "" : runtimes});
+}
+
+void Amendments::hand_down(const LabelVariables& variables, Label label) {
+  const std::string_view slurm_job = value_of(slurm_job_variable);
+  // With no job's id beside it, a name that the submitting job left behind would hold again.
+  const bool is_stale = !label.slurm_job.empty() && slurm_job.empty() && !label_in(variables, [&](const char* name) {
+                                                                            return value_of(name);
+                                                                          }).holds_in(label.slurm_job);
+  if (!is_stale && (label.name.empty() || find_variable(environment_, variables.own) != nullptr ||
+                    value_of(variables.slurm) == label.name || !label.holds_in(slurm_job))) {
+    return;
+  }
+  add(variables.own, {label.name});
+  if (!label.slurm_job.empty()) add(variables.scope, {label.slurm_job, ":", label.name});
+}
+
+/// The interposer goes last, where it sees the calls that other preloaded libraries really make.
+/// One from another installation of Weir is left in its place: two would both charge.
+void Amendments::amend_preload(std::string_view interposer, bool is_wanted) {
+  const std::string_view preload = value_of(preload_variable);
+  for (std::string_view rest = preload; !rest.empty();) {
+    const std::string_view library = take_until(rest, ": ");
+    if (base_name(library) != base_name(interposer)) continue;
+    if (!is_wanted) add(preload_variable, {std::string_view{preload.data(), library.data()}, rest});
+    return;
+  }
+  if (is_wanted) add(preload_variable, {preload, preload.empty() ? "" : ":", interposer});
+}
+
+std::string_view Amendments::value_of(std::string_view name) const {
+  const char* value = find_variable(environment_, name);
+  return value != nullptr ? value : "";
+}
+
+size_t Amendments::size() const {
+  size_t size = (entry_count_ + count_ + 1) * sizeof(char*);
+  for (const auto& [name, value] : all()) size += name.size() + value[0].size() + value[1].size() + value[2].size() + 2;
+  return size;
+}
+
+char** Amendments::apply(void* room) const {
+  auto** const entries = static_cast<char**>(room);
+  char** entry = entries;
+  for (char* kept : std::span{environment_, entry_count_}) {
+    if (std::ranges::none_of(all(), [&](const Amendment& each) { return defines(kept, each.name); })) *entry++ = kept;
+  }
+  char* letter = reinterpret_cast<char*>(entries + entry_count_ + count_ + 1);
+  for (const auto& [name, value] : all()) {
+    *entry++ = letter;
+    for (const std::string_view piece : {name, std::string_view{"="}, value[0], value[1], value[2]}) {
+      letter = std::ranges::copy(piece, letter).out;
+    }
+    *letter++ = '\0';
+  }
+  *entry = nullptr;
+  return entries;
+}
+
+}  // namespace weir::guest

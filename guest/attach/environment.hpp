@@ -1,0 +1,67 @@
+// The variables that keep a new program governed, whatever its parent has done to the environment.
+#pragma once
+
+#include <array>
+#include <span>
+#include <string_view>
+
+#include "guest/attach/labels.hpp"
+
+namespace weir::guest {
+
+inline constexpr const char* preload_variable = "LD_PRELOAD";
+inline constexpr const char* sanitizer_variable = "ASAN_OPTIONS";
+inline constexpr const char* context_variable = "WEIR_CONTEXT";
+/// Set once a process has said that a runtime is lost, so that its descendants do not repeat it.
+inline constexpr const char* warned_variable = "WEIR_WARNED";
+/// Set beneath a process that has installed a seccomp filter.
+inline constexpr const char* confined_variable = "WEIR_CONFINED";
+
+/// The value of `name`, or null.
+const char* find_variable(char* const* environment, std::string_view name);
+
+/// What a process hands down. What is empty is left as the new environment has it.
+struct Heritage {
+  std::string_view interposer{};
+  std::string_view runtimes{};
+  Label job{};
+  std::string_view context{};
+  bool has_warned = false;
+  bool is_confined = false;
+  Label account{};
+  /// Why the supervisor has just failed to install its filter, so that it is not asked again.
+  std::string_view obstacle_to_filter{};
+};
+
+/// The changes that an environment needs. It allocates nothing, since it runs in vfork children.
+class Amendments {
+ public:
+  /// A variable's new value, in pieces.
+  struct Amendment {
+    std::string_view name;
+    std::array<std::string_view, 3> value;
+  };
+
+  Amendments(char* const* environment, const Heritage& heritage, bool wants_interposer);
+
+  void add(std::string_view name, std::array<std::string_view, 3> value) { amendments_[count_++] = {name, value}; }
+
+  [[nodiscard]] std::span<const Amendment> all() const { return {amendments_.data(), count_}; }
+  /// The room that `apply` needs.
+  [[nodiscard]] size_t size() const;
+  /// Builds the new environment in `room`, which is aligned for pointers.
+  char** apply(void* room) const;
+
+ private:
+  void amend_preload(std::string_view interposer, bool is_wanted);
+  void amend_runtimes(std::string_view inherited);
+  void hand_down(const LabelVariables& variables, Label label);
+  [[nodiscard]] std::string_view value_of(std::string_view name) const;
+
+  char* const* environment_;
+  size_t entry_count_ = 0;
+  size_t count_ = 0;
+  std::array<Amendment, 11> amendments_{};
+};
+
+}  // namespace weir::guest

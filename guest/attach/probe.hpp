@@ -1,0 +1,27 @@
+// Finds out which system calls a seccomp filter above Weir allows. Such a filter may kill the caller, as systemd's
+// SystemCallFilter does, so the calls are tried in a child.
+#pragma once
+
+#include <initializer_list>
+
+#include "guest/attach/kernel.hpp"
+#include "guest/attach/links.hpp"
+#include "base/function_ref.hpp"
+
+namespace weir::guest {
+
+/// After unshare(CLONE_NEWPID) the next child is process 1 of the namespace, and that must be the program's own.
+bool is_next_child_process_one();
+
+/// Whether this process could call `attempt` and live. With no filter above it, nothing is tried.
+bool survives(FunctionRef<void()> attempt);
+/// Makes each call with arguments that the kernel refuses.
+void try_calls(std::initializer_list<long> numbers);
+
+/// The value for `safe_calls`.
+uint32_t find_safe_calls();
+/// The same for a governed program, which must start no child: what the innermost `weir run` has found, or else none
+/// under a filter and all otherwise.
+uint32_t safe_calls_without_probing(std::span<const Link> links);
+
+}  // namespace weir::guest

@@ -1,0 +1,76 @@
+// The stacks that a process has mapped, kept current without a lock: any thread, in any signal handler, may find one
+// out of date and replace it.
+#pragma once
+
+#include "guest/attach/runtimes.hpp"
+#include "base/function_ref.hpp"
+#include "guest/shared/stack_view.hpp"
+
+namespace weir::guest {
+
+inline constexpr size_t max_stacks_of_a_file = 8;
+
+/// These live in a pool and are never freed, so a thread may count itself in first and check afterwards.
+struct MappedStack : StackView {
+  std::atomic<uint32_t> users = 0;
+  std::atomic<bool> is_taken = false;
+  uint32_t shape_size = 0;
+  // For a queued stack.
+  const Link* link = nullptr;
+  const NamespaceSegment* names = nullptr;
+  std::atomic<int64_t> given_up_until_ns = 0;
+  /// The runtime had no room for a queue, and calls must not go on without one.
+  std::atomic<bool> refuses_calls = false;
+  /// One more than the runtime's pulse when a call for a queue last timed out, or 0.
+  std::atomic<uint64_t> unanswered_at_pulse = 0;
+
+  [[nodiscard]] bool has_classifier() const;
+  /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
+  void release();
+};
+
+class Stacks {
+ public:
+  constexpr explicit Stacks(Runtimes& runtimes) : runtimes_{runtimes} {}
+
+  /// Maps the stacks of all links that do not exempt the program. False if there is no such link.
+  bool attach(std::string_view program, std::string_view resolved_program);
+
+  /// The stacks that govern `path`, outermost first; the caller releases each.
+  size_t find(std::string_view path, std::span<MappedStack*, max_stacks_of_a_file> found);
+
+  /// Changes when a daemon mounts or unmounts a stack.
+  [[nodiscard]] uint32_t epoch() const {
+    uint32_t sum = 0;
+    for (size_t index = 0; index < daemon_count_; ++index)
+      sum += daemon_epochs_[index]->load(std::memory_order_relaxed);
+    return sum;
+  }
+  [[nodiscard]] bool has_daemon() const { return daemon_count_ > 0; }
+
+  /// Voids the passes of stacks whose rules may now answer otherwise: all, or those that look at threads.
+  void recall_passes(bool only_by_thread);
+  void for_each(FunctionRef<void(MappedStack&)> visit);
+
+ private:
+  struct Attachment {
+    bool is_active = false;
+    std::atomic<uint32_t> seen_epoch = 0;
+    std::atomic<uint32_t> slot_count = 0;
+    /// After a failure to map, what is mapped serves until then.
+    std::atomic<int64_t> retry_at_ns = 0;
+    std::array<std::atomic<MappedStack*>, max_stacks> slots{};
+  };
+
+  void refresh(size_t link, bool even_if_stopped = false);
+  /// False if it failed for a reason that may pass.
+  bool refresh_slot(size_t link, size_t slot);
+  MappedStack* acquire_current(size_t link, size_t slot);
+
+  Runtimes& runtimes_;
+  size_t daemon_count_ = 0;
+  std::array<const std::atomic<uint32_t>*, max_links> daemon_epochs_{};
+  std::array<Attachment, max_links> attachments_{};
+};
+
+}  // namespace weir::guest

@@ -1,0 +1,126 @@
+#include "guest/inline/traversal.hpp"
+
+#include <algorithm>
+#include <weir/hash.hpp>
+
+namespace weir {
+
+template <class Call>
+auto Passage::with_context(Host& host, size_t module, Call call) {
+  const ModuleMemory memory = stack_->memory(module);
+  Context context{host, memory, scratch_.data() + stack_->shape->modules[module].scratch_offset, &sizes_};
+  return call(stack_->object(module), context);
+}
+
+template <class Hook, class Call>
+void Passage::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
+  StackHost host{*stack_, clock};
+  const std::pair channels{request_.channel, request_.options_channel};
+  for (size_t index = visited_count_; index-- > 0;) {
+    const Visit& visit = visited_[index];
+    if (const Hook function = stack_->hooks[visit.module]->*hook) {
+      request_.channel = visit.channel;
+      request_.options_channel = ChannelId{visit.options_channel};
+      with_context(host, visit.module, [&](void* object, Context& context) { call(function, object, context); });
+    }
+  }
+  std::tie(request_.channel, request_.options_channel) = channels;
+}
+
+void Passage::restart(Cost due, bool is_instalment) {
+  request_.due = due;
+  request_.channel = request_.options_channel = default_channel;
+  request_.is_resumed = false;
+  sizes_ = {};
+  at_ = ModuleIndex{0};
+  is_instalment_ = is_instalment;
+  skips_limits_ = false;
+  visited_count_ = 0;
+}
+
+Verdict Passage::advance(Clock& clock) {
+  StackHost host{*stack_, clock};
+  while (at_ != no_module) {
+    const auto module = static_cast<uint8_t>(at_);
+    const Hooks& hooks = *stack_->hooks[module];
+    at_ = stack_->shape->modules[module].next;
+    if (is_instalment_ && hooks.role != Role::classifies && hooks.role != Role::limits) continue;
+    if (skips_limits_ && hooks.role == Role::limits) continue;
+
+    const Verdict verdict = with_context(
+        host, module, [&](void* object, Context& context) { return hooks.submit(object, request_, context); });
+    request_.is_resumed = verdict.action == Verdict::Action::resume;
+    if (verdict.action == Verdict::Action::resume || verdict.action == Verdict::Action::divide) {
+      at_ = ModuleIndex{module};
+      return verdict;
+    }
+    visited_[visited_count_++] = {request_.channel, static_cast<uint16_t>(request_.options_channel), module};
+    if (verdict.action == Verdict::Action::grant) break;
+    if (verdict.next != no_module) at_ = verdict.next;
+  }
+  return grant();
+}
+
+void Passage::skip_limits(Cost due, Clock& clock) {
+  restart(due, false);
+  skips_limits_ = true;
+  // A classifier may hold a caller that matches no rule.
+  while (advance(clock).action != Verdict::Action::grant) {
+    at_ = stack_->shape->modules[static_cast<size_t>(at_)].next;
+    request_.is_resumed = false;
+  }
+}
+
+void Passage::withdraw(Clock& clock) {
+  if (const auto waited_at = static_cast<size_t>(at_); request_.is_resumed && stack_->hooks[waited_at]->cancel) {
+    StackHost host{*stack_, clock};
+    with_context(host, waited_at,
+                 [&](void* object, Context& context) { stack_->hooks[waited_at]->cancel(object, request_, context); });
+  }
+  refund(clock, request_.due, {});
+  request_.is_resumed = false;
+  visited_count_ = 0;
+}
+
+void Passage::finish(Clock& clock, int64_t result, Bytes unused) {
+  request_.result = result;
+  each_visited(clock, &Hooks::complete,
+               [&](auto complete, void* object, Context& context) { complete(object, request_, context); });
+  if (unused > 0_B) refund(clock, {.bytes = unused}, {});
+  stack_->count(request_, request_.due.calls);
+}
+
+void Passage::refund(Clock& clock, Cost unused, Cost lease) {
+  each_visited(clock, &Hooks::refund,
+               [&](auto hook, void* object, Context& context) { hook(object, request_, context, unused, lease); });
+}
+
+Cost Passage::spare(Clock& clock, Cost wanted) {
+  each_visited(clock, &Hooks::spare, [&](auto hook, void* object, Context& context) {
+    const Cost offer = hook(object, request_, context);
+    wanted = {std::min(wanted.bytes, offer.bytes), std::min(wanted.calls, offer.calls)};
+  });
+  return wanted;
+}
+
+void Passage::lend(Clock& clock, Cost lease) {
+  each_visited(clock, &Hooks::lend,
+               [&](auto hook, void* object, Context& context) { hook(object, request_, context, lease); });
+}
+
+uint64_t Passage::route_key() const {
+  const Shape& shape = *stack_->shape;
+  uint64_t key = uint64_t(shape.id) + shape.epoch;
+  for (size_t index = 0; index < visited_count_; ++index) {
+    const Visit& visit = visited_[index];
+    if (!stack_->hooks[visit.module]->repeatable) return 0;
+    key = mix(key, uint64_t{visit.module} << 32U | uint32_t(visit.channel));
+  }
+  const Caller& caller = *request_.caller;
+  key = mix(key + sizes_.least.count + (sizes_.most.count << 32U), uint64_t{caller.user} << 32U | caller.group);
+  key = mix(key, caller.pid);
+  if (shape.reads_thread) key = mix(mix(key, caller.thread), caller.context);
+  return key | 1U;
+}
+
+}  // namespace weir

@@ -1,0 +1,63 @@
+// One request's way through one inline stack. Freestanding; it never sleeps.
+#pragma once
+
+#include "guest/shared/stack_view.hpp"
+
+namespace weir {
+
+class Passage {
+ public:
+  void bind(const StackView& stack, const Request& request) {
+    stack_ = &stack;
+    request_ = request;
+    visited_count_ = 0;
+  }
+
+  /// Goes back to the first module, to pay `due`. An instalment visits only those that classify or limit.
+  void restart(Cost due, bool is_instalment);
+  /// Runs modules until the request is granted, or one of them says to resume or to divide.
+  Verdict advance(Clock& clock);
+  /// Instead of `restart` and `advance`: grants the request at once. It is classified, and takes nothing from a limit.
+  void skip_limits(Cost due, Clock& clock);
+  /// Undoes all since the restart.
+  void withdraw(Clock& clock);
+  /// Tells the modules the result, gives back the bytes that were paid for and did not move, and counts.
+  void finish(Clock& clock, int64_t result, Bytes unused);
+
+  // For a granted request only.
+  void refund(Clock& clock, Cost unused, Cost lease);
+  [[nodiscard]] Cost spare(Clock& clock, Cost wanted);
+  void lend(Clock& clock, Cost lease);
+  /// The same for two requests that went the same way, and that a lease could serve alike. 0 if none may.
+  [[nodiscard]] uint64_t route_key() const;
+  [[nodiscard]] SizeRange sizes() const { return sizes_; }
+
+  [[nodiscard]] const StackView& stack() const { return *stack_; }
+  [[nodiscard]] const Request& request() const { return request_; }
+
+ private:
+  /// A later classifier may change the channel, so each module's is kept as it saw it.
+  struct Visit {
+    ChannelId channel;
+    uint16_t options_channel;
+    uint8_t module;
+  };
+
+  /// Calls one hook of the modules that have let the request go on, last first.
+  template <class Hook, class Call>
+  void each_visited(Clock& clock, Hook Hooks::*hook, Call call);
+  template <class Call>
+  auto with_context(Host& host, size_t module, Call call);
+
+  const StackView* stack_;
+  Request request_;
+  SizeRange sizes_;
+  ModuleIndex at_;
+  bool is_instalment_;
+  bool skips_limits_;
+  uint8_t visited_count_;
+  std::array<Visit, max_modules> visited_;
+  alignas(8) std::array<std::byte, scratch_bytes> scratch_;
+};
+
+}  // namespace weir

@@ -1,0 +1,29 @@
+// The machine's monotonic clock, as every process that shares a bucket must see it. Freestanding.
+#pragma once
+
+#include "guest/shared/stack_view.hpp"
+
+namespace weir {
+
+/// Reads past whatever a preloaded library makes of the time, and takes off a time namespace's offset.
+class MachineClock : public Clock {
+ public:
+  Instant now() override;
+
+  /// Finds this process's offset in /proc.
+  static void calibrate();
+  /// Does so only if the clocks disagree with what a runtime published, which is rare. With no /proc, believes that.
+  static void calibrate(int64_t published_boot_time_ns);
+  /// The wall clock's reading at this clock's zero.
+  static int64_t boot_time_ns();
+
+ protected:
+  ~MachineClock() = default;
+};
+
+Clock& machine_clock();
+
+/// A monotonic time that is several milliseconds behind, and of this process alone, at a fifth of the price.
+Duration coarse_time();
+
+}  // namespace weir

@@ -1,0 +1,133 @@
+// The fixed layout of a queue's segment. Freestanding. The client can write all of it, so the runtime believes none.
+//
+// An entry is there when it bears the next number, so neither side reads a position of the other's, and a round trip
+// moves one cache line each way. A request owns a slot from its submission to its end, so no ring can overflow.
+#pragma once
+
+#include <span>
+
+#include "guest/shared/layout.hpp"
+
+namespace weir {
+
+inline constexpr uint32_t max_queue_depth = 1024;
+
+enum class Message : uint8_t {
+  request,
+  /// For permission. The client makes its own call, and then reports.
+  ask,
+  /// From a thread that may hold a place in a scheduler already, and so must not wait for another.
+  nested_ask,
+  /// For bytes that have moved already: only limits hear of it, and no report follows.
+  arrears,
+  /// Ends a granted ask, with its result in `argument`.
+  report,
+  /// Only in a record: an ask that has been answered.
+  granted,
+  /// The program has been told to stop: the slot's request, if it still waits, is to pass limits and schedulers.
+  hurry,
+};
+
+struct Description {
+  /// In an ask, where the call's data lies in the buffers, and in `argument` how much of it: none unless a module
+  /// reads.
+  uint64_t offset = 0;
+  uint64_t size = 0;
+  /// Where the data lies in the buffers. In an ask, the bytes to pay for now, of the call's `size`.
+  uint64_t data = 0;
+  uint64_t argument = 0;
+  /// Where the path or key, the target, the context and the thread's name lie in the buffers, one after another.
+  uint32_t text = 0;
+  uint32_t flags = 0;
+  uint16_t path_length = 0;
+  uint16_t target_length = 0;
+  uint8_t context_length = 0;
+  uint8_t thread_length = 0;
+  uint16_t slot = 0;
+  uint16_t device_queue = 0;
+  Message message = Message::request;
+  Op op = Op::read;
+  /// Not 0 for the later pieces of one call.
+  uint8_t is_sequel = 0;
+};
+
+struct alignas(64) Submission {
+  /// Counted from 1, and written last.
+  std::atomic<uint64_t> number;
+  Description description;
+};
+static_assert(sizeof(Submission) == 64);
+
+struct Completion {
+  /// Counted from 1, and written last.
+  std::atomic<uint32_t> number;
+  uint16_t slot;
+  uint16_t is_grant;
+  int64_t result;
+};
+
+/// The compiler's own would fetch the line only to be shared.
+inline void prefetch_to_write(const void* address) { asm("prefetchw (%0)" : : "r"(address)); }
+
+enum class QueueState : uint32_t { open, unmounted, dropped };
+
+/// The values of QueueHeader::listener and ::sleeper. Each side changes the word by an exchange before it looks at a
+/// ring or after it has written one, so one of the two always sees the other: no wake-up is lost.
+namespace bell {
+inline constexpr uint32_t nobody = 0;
+/// Wake whoever sleeps on the word itself.
+inline constexpr uint32_t thread = 1;
+/// For the runtime: add to `sentry_bell` and wake that. For the client: write to its pipe.
+inline constexpr uint32_t watcher = 2;
+}  // namespace bell
+
+struct QueueHeader {
+  SegmentHeader header;
+  uint32_t depth;
+  std::atomic<QueueState> state;
+
+  alignas(64) std::atomic<uint32_t> listener;
+  std::atomic<uint32_t> sentry_bell;
+  /// One more than the core from which the client last woke a worker; 0 if it has not said.
+  std::atomic<uint32_t> waking_cpu;
+
+  alignas(64) std::atomic<uint32_t> sleeper;
+  /// The runtime's positions, kept here for its successor.
+  std::atomic<uint32_t> completed;
+  std::atomic<uint64_t> taken;
+  /// Changes several times a second while a runtime serves the queue.
+  std::atomic<uint32_t> pulse;
+};
+
+struct Rings {
+  static constexpr size_t page = 4096;
+
+  /// `depth` is a power of two.
+  static constexpr size_t buffers_offset(uint32_t depth) {
+    const size_t bytes = sizeof(QueueHeader) + depth * (3 * sizeof(Submission) + sizeof(Completion));
+    return (bytes + page - 1) / page * page;
+  }
+
+  Rings() = default;
+  Rings(std::span<std::byte> memory, uint32_t slots)
+      : header{reinterpret_cast<QueueHeader*>(memory.data())},
+        submissions{reinterpret_cast<Submission*>(header + 1)},
+        records{submissions + size_t{2} * slots},
+        completions{reinterpret_cast<Completion*>(records + slots)},
+        buffers{memory.subspan(buffers_offset(slots))},
+        depth{slots} {}
+
+  /// A slot may have a report and its next request waiting, so this ring is twice the depth.
+  [[nodiscard]] Submission& submission(uint64_t number) const { return submissions[number & (2 * depth - 1)]; }
+  [[nodiscard]] Completion& completion(uint32_t number) const { return completions[number & (depth - 1)]; }
+
+  QueueHeader* header = nullptr;
+  Submission* submissions = nullptr;
+  /// By slot: what the runtime has taken and not finished, for its successor to take up.
+  Submission* records = nullptr;
+  Completion* completions = nullptr;
+  std::span<std::byte> buffers;
+  uint32_t depth = 0;
+};
+
+}  // namespace weir

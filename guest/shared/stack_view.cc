@@ -1,0 +1,77 @@
+#include "guest/shared/stack_view.hpp"
+
+#include <algorithm>
+#include <weir/hash.hpp>
+
+namespace weir {
+namespace {
+
+void write_name(MadeChannel& entry, ChannelId parent, Per per, uint32_t number, std::string_view job) {
+  entry.parent = parent;
+  entry.per = per;
+  entry.number = number;
+  entry.job_length = static_cast<uint8_t>(std::min(job.size(), entry.job.size()));
+  std::copy_n(job.begin(), entry.job_length, entry.job.begin());
+  entry.is_named.store(1, std::memory_order_release);
+}
+
+/// The entry with `key`, which is added if it is new and there is room.
+MadeChannel* find_or_add(std::span<MadeChannel> table, uint64_t key) {
+  for (;;) {
+    MadeChannel* vacancy = nullptr;
+    uint64_t vacancy_key = 0;
+    for (size_t probe = 0; probe < table.size(); ++probe) {
+      MadeChannel& entry = table[(key + probe) % max_made_channels];
+      const uint64_t found = entry.key.load(std::memory_order_acquire);
+      if (found == key) return &entry;
+      if (found <= MadeChannel::vacated && vacancy == nullptr) {
+        vacancy = &entry;
+        vacancy_key = found;
+      }
+      if (found == 0) break;
+    }
+    if (vacancy == nullptr || vacancy->key.compare_exchange_strong(vacancy_key, key)) return vacancy;
+  }
+}
+
+using JobName = decltype(MadeChannel::job);
+
+/// A controller finds a channel again by its name. So a job that is too long for one ends in a hash of the whole.
+std::string_view shortened(std::string_view job, JobName& room) {
+  constexpr size_t digits = 16;
+  size_t length = room.size() - digits - 1;
+  while (length > 0 && (static_cast<uint8_t>(job[length]) & 0xc0U) == 0x80) --length;
+  std::copy_n(job.begin(), length, room.begin());
+  room[length++] = '~';
+  const uint64_t hash = mix(0, job);
+  for (size_t digit = 0; digit < digits; ++digit) room[length++] = "0123456789abcdef"[hash >> 4 * digit & 15U];
+  return {room.data(), length};
+}
+
+}  // namespace
+
+ChannelId StackView::channel_for(ChannelId parent, Per per, const Caller& caller) const {
+  if (per == Per::job && caller.job.empty()) return parent;
+  std::string_view job = per == Per::job ? caller.job : std::string_view{};
+  JobName room;
+  if (job.size() > room.size()) job = shortened(job, room);
+  const uint32_t number = per == Per::job ? 0 : (per == Per::user ? caller.user : caller.group);
+  const uint64_t key = mix(mix(mix(uint64_t(parent), uint64_t(per) << 32U), number), job) | 1ULL << 63U;
+  MadeChannel* entry = find_or_add(made_channels(), key);
+  if (entry == nullptr) return parent;
+  if (entry->is_named.load(std::memory_order_acquire) == 0) write_name(*entry, parent, per, number, job);
+  return ChannelId{first_made_channel + static_cast<uint32_t>(entry - made_channels().data())};
+}
+
+void StackView::count(const Request& request, uint64_t calls) const {
+  ChannelCounters& channel = counters(request.channel);
+  if (!moves_data(request.op)) {
+    (is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls).fetch_add(calls, std::memory_order_relaxed);
+    return;
+  }
+  Lane::Direction& moved = channel.common.moved[static_cast<size_t>(request.op)];
+  moved.calls.fetch_add(calls, std::memory_order_relaxed);
+  if (request.result > 0) moved.bytes.fetch_add(static_cast<uint64_t>(request.result), std::memory_order_relaxed);
+}
+
+}  // namespace weir

@@ -1,0 +1,95 @@
+// One epoch of a stack, as mapped into this process. Freestanding.
+#pragma once
+
+#include <span>
+#include <weir/module.hpp>
+
+#include "guest/shared/layout.hpp"
+
+namespace weir {
+
+struct StackView {
+  const Shape* shape = nullptr;
+  std::byte* state = nullptr;
+  std::array<const Hooks*, max_modules> hooks{};
+
+  [[nodiscard]] StateHeader& header() const { return *reinterpret_cast<StateHeader*>(state); }
+  [[nodiscard]] bool is_unmounted() const { return header().epoch.load(std::memory_order_acquire) == 0; }
+  /// A shape is published just before the state names its epoch, so it may be ahead. 0 wraps round, and is never
+  /// current.
+  [[nodiscard]] bool is_current() const { return header().epoch.load(std::memory_order_acquire) - 1 < shape->epoch; }
+  [[nodiscard]] std::string_view path() const { return {in_shape<char>(shape->path.offset), shape->path.count}; }
+
+  /// An inline module's `submit` half is const, so its object may lie in read-only memory.
+  [[nodiscard]] void* object(size_t module) const {
+    return const_cast<std::byte*>(in_shape<std::byte>(shape->modules[module].object_offset));
+  }
+
+  [[nodiscard]] ModuleMemory memory(size_t module) const {
+    const ShapeModule& entry = shape->modules[module];
+    return {.data = in_shape<std::byte>(entry.data_offset),
+            .state = state,
+            .shared_offset = entry.shared_offset,
+            .channel_stride = entry.channel_stride,
+            .chunk_offsets = in_shape<uint32_t>(entry.chunk_table_offset)};
+  }
+
+  [[nodiscard]] ChannelCounters& counters(ChannelId channel) const {
+    const auto index = static_cast<uint32_t>(channel);
+    const uint32_t chunk = in_shape<uint32_t>(shape->counters_table_offset)[index / channels_per_chunk];
+    return *reinterpret_cast<ChannelCounters*>(state + chunk +
+                                               size_t{index % channels_per_chunk} * counters_stride(channel));
+  }
+
+  [[nodiscard]] std::span<Lane> lanes(ChannelId channel) const {
+    return {reinterpret_cast<Lane*>(&counters(channel) + 1), lanes_of(channel)};
+  }
+
+  [[nodiscard]] std::span<MadeChannel> made_channels() const {
+    return {reinterpret_cast<MadeChannel*>(state + shape->made_channels_offset),
+            shape->made_channels_offset == 0 ? 0 : max_made_channels};
+  }
+
+  /// See Host::channel_for.
+  [[nodiscard]] ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) const;
+  /// Adds a finished request to its channel's counters. `calls` is 0 for the later pieces of one call.
+  void count(const Request& request, uint64_t calls) const;
+  void recall_leases() const { header().generation.fetch_add(1, std::memory_order_release); }
+
+ private:
+  template <class T>
+  [[nodiscard]] const T* in_shape(uint32_t offset) const {
+    return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(shape) + offset);
+  }
+};
+
+class Clock {
+ public:
+  virtual Instant now() = 0;
+
+ protected:
+  ~Clock() = default;
+};
+
+/// Serves a stack's modules for one step, during which time stands still: the clock is read once at most.
+class StackHost final : public Host {
+ public:
+  StackHost(const StackView& stack, Clock& clock) : stack_{stack}, clock_{clock} {}
+
+  Instant now() override {
+    if (now_ == Instant::min()) now_ = clock_.now();
+    return now_;
+  }
+  ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) override {
+    return stack_.channel_for(parent, per, caller);
+  }
+  uint32_t lease_generation() override { return stack_.header().generation.load(std::memory_order_acquire); }
+  void recall_leases() override { stack_.recall_leases(); }
+
+ private:
+  const StackView& stack_;
+  Clock& clock_;
+  Instant now_ = Instant::min();
+};
+
+}  // namespace weir

@@ -1,0 +1,130 @@
+// The methods by which a client reaches a stack's data path. None of them opens a path that the client names.
+#include <charconv>
+
+#include "base/unix_socket.hpp"
+#include "runtime/control/params.hpp"
+#include "runtime/mount/declared_jobs.hpp"
+#include "runtime/mount/live_stack.hpp"
+#include "runtime/queues/queue_table.hpp"
+#include "runtime/mount/stack_facts.hpp"
+
+namespace weir::control {
+namespace {
+
+/// With the rights by which `open_segment` gives a stack's memory.
+Result<const MountedStack*> usable_stack(const Call& call, const std::string& name) {
+  Result<LiveStack*> stack = call.runtime.stack(call.peer.has_token ? Peer{} : call.peer, name);
+  if (!stack && call.peer.sponsor != nullptr) stack = call.runtime.stack(*call.peer.sponsor, name);
+  return &WEIR_TRY(stack)->mounted();
+}
+
+std::string decoded(std::string_view text) {
+  std::string plain;
+  for (size_t at = 0; at < text.size(); ++at) {
+    auto byte = static_cast<uint8_t>(text[at]);
+    if (byte == '%' && at + 2 < text.size() &&
+        std::from_chars(&text[at + 1], &text[at + 2] + 1, byte, 16).ec == std::errc{}) {
+      at += 2;
+    }
+    plain += static_cast<char>(byte);
+  }
+  return plain;
+}
+
+Result<Value> open_stack(Call& call) {
+  const StackParams params = WEIR_TRY(params_of<StackParams>(call));
+  return Codec<StackFacts>::write(facts_of(*WEIR_TRY(usable_stack(call, params.stack))));
+}
+
+struct QueueParams : StackParams {
+  uint32_t layout = 0;
+  uint32_t depth = 1;
+  uint64_t buffers = 0;
+  std::string program;
+  std::string resolved_program;
+  std::string job;
+  std::string account;
+
+  static constexpr auto fields = with<StackParams>(
+      required_field("layout", &QueueParams::layout, "The version of shared memory that it knows"),
+      field("depth", &QueueParams::depth, "How many requests may be in flight"),
+      field("buffers", &QueueParams::buffers, "The bytes of memory for their data"),
+      field("program", &QueueParams::program, "For rules to match, with any byte as %XX"),
+      field("resolved_program", &QueueParams::resolved_program, "Likewise"),
+      field("job", &QueueParams::job, "Likewise"), field("account", &QueueParams::account, "Likewise"));
+};
+
+/// Clients that are refused ask again, so only the first few refusals of each second are logged.
+void log_refusal(const Call& call, const Error& error) {
+  constexpr uint32_t most_a_second = 5;
+  static std::atomic<std::time_t> second;
+  static std::atomic<uint32_t> count;
+  if (const std::time_t now = std::time(nullptr); second.exchange(now) != now) count = 0;
+  if (++count <= most_a_second) call.log("refused a queue to " + who(call.peer) + ": " + error.message);
+}
+
+Result<Value> open_queue(Call& call) {
+  const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
+  if (params.layout != layout_version) {
+    return bad_input({}, "the runtime's shared memory is of version " + std::to_string(layout_version) +
+                             ", and the client's of " + std::to_string(params.layout) + "; use the same Weir for both");
+  }
+  const QueueWish wish{
+      params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
+      decoded(params.job), decoded(params.account)};
+  Result<const MountedStack*> usable = usable_stack(call, params.stack);
+  // Clients take a plain failure of this call for a lack of room, which is worth waiting out.
+  if (!usable && usable.error().fault == Fault::failed) usable.error().fault = Fault::not_found;
+  const MountedStack* stack = WEIR_TRY(std::move(usable));
+  // A queue is dear to make, and under load many who asked for one have left.
+  if (has_hung_up(call.socket)) return fail("the caller has left");
+  Result<OpenedQueue> made = call.runtime.queues().open(*stack, call.peer, wish);
+  if (!made) log_refusal(call, made.error());
+  OpenedQueue opened = WEIR_TRY(std::move(made));
+  call.passed = std::move(opened.segment);
+  return Value::map({{"queue", opened.id}});
+}
+
+struct DeclarationParams {
+  std::string job;
+  std::optional<Duration> period;
+  std::optional<bool> in_phase;
+
+  static constexpr auto fields =
+      std::tuple{required_field("job", &DeclarationParams::job, "The job's name"),
+                 field("period", &DeclarationParams::period, "The time of one of its iterations, when it runs alone"),
+                 field("in_phase", &DeclarationParams::in_phase, "The caller begins or ends an I/O phase")};
+};
+
+Result<Value> declare_job(Call& call) {
+  constexpr size_t longest_name = 256;
+  const auto params = WEIR_TRY(params_of<DeclarationParams>(call));
+  if (params.job.size() > longest_name) return bad_input({}, "a job's name has at most 256 bytes");
+  if (params.period && *params.period <= 0s) return bad_input({}, "a period is more than 0");
+  call.runtime.declared_jobs().declare(params.job, params.period, params.in_phase, call.peer.pid);
+  return Value::map();
+}
+
+struct PipeParams {
+  uint64_t queue = 0;
+  static constexpr auto fields = std::tuple{required_field("queue", &PipeParams::queue, "What open_queue answered")};
+};
+
+Result<Value> open_queue_pipe(Call& call) {
+  const PipeParams params = WEIR_TRY(params_of<PipeParams>(call));
+  call.passed = WEIR_TRY(call.runtime.queues().open_pipe(params.queue, call.peer));
+  return Value::map();
+}
+
+constexpr std::array table{
+    Method{"declare_job", Access::client, declare_job},
+    Method{"open_queue", Access::client, open_queue},
+    Method{"open_queue_pipe", Access::client, open_queue_pipe},
+    Method{"open_stack", Access::client, open_stack},
+};
+
+}  // namespace
+
+std::span<const Method> connector_methods() { return table; }
+
+}  // namespace weir::control

@@ -1,0 +1,99 @@
+#include "runtime/control/stack_metrics.hpp"
+
+#include <map>
+#include <span>
+
+#include "base/prometheus.hpp"
+
+namespace weir::metrics {
+namespace {
+
+/// A field of a channel or of its limits, and the label's value that stands for it.
+struct Series {
+  const char* field;
+  const char* label;
+};
+
+std::span<const Value> items_at(const Value& map, std::string_view key) {
+  const Value* list = map.find(key);
+  return list != nullptr ? std::span{list->items} : std::span<const Value>{};
+}
+
+double number_in(const Value& value) { return std::strtod(value.text.c_str(), nullptr); }
+
+template <class Visit>
+void each_channel(const Value& collected, Visit visit) {
+  for (const Value& stack : items_at(collected, "stacks")) {
+    for (const Value& channel : items_at(stack, "channels")) {
+      visit(stack.find("mount")->text, channel.find("name")->text, channel);
+    }
+  }
+}
+
+void write_counters(Writer& writer, const Value& collected, std::initializer_list<Series> all) {
+  each_channel(collected, [&](const std::string& stack, const std::string& name, const Value& channel) {
+    for (const auto& [field, op] : all) {
+      writer.sample({{"stack", stack}, {"channel", name}, {"op", op}}, number_in(*channel.find(field)));
+    }
+  });
+}
+
+void write_limits(Writer& writer, const Value& collected, std::initializer_list<Series> all) {
+  const auto write = [&](const std::string& stack, const std::string& channel, const Value& holder) {
+    const Value* limits = holder.find("limits");
+    for (const auto& [field, op] : all) {
+      const Value* limit = limits != nullptr ? limits->find(field) : nullptr;
+      if (limit != nullptr) writer.sample({{"stack", stack}, {"channel", channel}, {"op", op}}, number_in(*limit));
+    }
+  };
+  for (const Value& stack : items_at(collected, "stacks")) write(stack.find("mount")->text, "", stack);
+  each_channel(collected, write);
+}
+
+}  // namespace
+
+std::string stack_metrics(const Value& collected) {
+  using Type = Writer::Type;
+  Writer writer;
+  writer.family("weir_build_info", Type::gauge, "Always 1.");
+  writer.sample({{"version", WEIR_VERSION}}, 1);
+  writer.family("weir_stack_version", Type::gauge, "Goes up with each change of a stack's own settings.");
+  for (const Value& stack : items_at(collected, "stacks")) {
+    writer.sample({{"stack", stack.find("mount")->text}}, number_in(*stack.find("version")));
+  }
+  writer.family("weir_moved_bytes_total", Type::counter, "Bytes that really moved.");
+  write_counters(writer, collected, {{"read_bytes", "read"}, {"write_bytes", "write"}});
+  writer.family("weir_calls_total", Type::counter, "Calls that finished.");
+  write_counters(writer, collected,
+                 {{"read_ops", "read"}, {"write_ops", "write"}, {"sync_ops", "sync"}, {"meta_ops", "meta"}});
+  writer.family("weir_wait_seconds_total", Type::counter, "Time for which requests were held, added up.");
+  each_channel(collected, [&](const std::string& stack, const std::string& name, const Value& channel) {
+    writer.sample({{"stack", stack}, {"channel", name}}, number_in(*channel.find("wait_seconds")));
+  });
+  writer.family("weir_limit_bytes_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
+  write_limits(writer, collected, {{"rate", "all"}, {"read", "read"}, {"write", "write"}});
+  writer.family("weir_limit_calls_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
+  write_limits(writer, collected, {{"iops", "data"}, {"meta", "meta"}});
+  return writer.text();
+}
+
+std::string state_metrics(const Value& listed) {
+  // A name may be listed twice: as stopping, and as mounted again.
+  std::map<std::string, std::string> states;
+  for (const char* key : {"unavailable", "stacks"}) {
+    for (const Value& stack : items_at(listed, key)) {
+      const Value* state = stack.find("state");
+      states[stack.find("mount")->text] = state != nullptr ? state->text : "running";
+    }
+  }
+  Writer writer;
+  writer.family("weir_stack_failed", Writer::Type::gauge,
+                "1 if the stack could not start, or its store has failed or is full.");
+  for (const auto& [name, state] : states)
+    writer.sample({{"stack", name}}, state == "failed" || state == "full" ? 1 : 0);
+  writer.family("weir_stack_state", Writer::Type::gauge, "Always 1, for the state that the stack is in.");
+  for (const auto& [name, state] : states) writer.sample({{"stack", name}, {"state", state}}, 1);
+  return writer.text();
+}
+
+}  // namespace weir::metrics

@@ -1,0 +1,305 @@
+#include "runtime/mount/draft.hpp"
+
+#include <weir/text.hpp>
+
+#include "base/json.hpp"
+
+namespace weir {
+namespace {
+
+/// A name that the user chose may have dots in it, so only the last dot after one divides.
+Result<OptionPath> split_path(std::string_view key, const OptionInfo& options) {
+  OptionPath path;
+  const OptionInfo* info = &options;
+  for (std::string_view rest = key;;) {
+    size_t dot = rest.find('.');
+    if (info != nullptr && info->form == OptionInfo::Form::map) {
+      info = &info->within.front();
+      dot = info->form == OptionInfo::Form::record ? rest.rfind('.') : std::string_view::npos;
+    } else if (info != nullptr) {
+      const auto member = std::ranges::find(info->within, rest.substr(0, dot), &OptionInfo::name);
+      info = member == info->within.end() ? nullptr : &*member;
+    }
+    path.emplace_back(rest.substr(0, dot));
+    if (dot == std::string_view::npos) return path;
+    if (path.size() > 8 || (info != nullptr && (info->form == OptionInfo::Form::list || info->within.empty()))) {
+      return bad_input({}, in_quotes(key) + ": " + in_quotes(path.back()) + " can only be set as a whole");
+    }
+    rest.remove_prefix(dot + 1);
+  }
+}
+
+bool matches_all(const Value& rule) { return rule.find("match") == nullptr || rule.find("match")->items.empty(); }
+
+std::string channel_of(const Value& rule) {
+  return rule.find("channel") != nullptr ? text_at(rule, "channel") : "default";
+}
+
+/// The planner refuses this too, but its advice is for one who has a file at hand.
+Result<> check_can_run(const Value& document, const Value& module) {
+  const Result<const ModuleType*> type = type_of(module);
+  if (!type || (*type)->runs_inline || text_at(document, "execution") != "inline") return {};
+  return bad_input(
+      {}, in_quotes(text_at(module, "type")) + " cannot run inline, as " + in_quotes(text_at(document, "mount")) +
+              " does; save the stack with `weir show`, write `execution: queued` there, and `weir apply` it");
+}
+
+/// For a change that is sound by itself, and not beneath the overlay. The advice in `error` would be to undo it.
+Failure blame_overlay(const Overlay& overlay, const Error& error) {
+  return fail("the controller " + in_quotes(overlay.owner) + " is in charge, and could not go on after this change: " +
+                  error.message.substr(0, error.message.find(';')) + "; stop the controller first",
+              error.fault);
+}
+
+}  // namespace
+
+Draft::Draft(Settings settings, Moment now)
+    : settings_{std::move(settings)}, now_{now}, document_{parse_json(settings_.document).value()} {}
+
+void Draft::note_edit() {
+  is_edited_ = true;
+  indexes_.clear();
+}
+
+Result<> Draft::set_option(Value& module, Value& holder, const OptionPath& path, const Value& value) {
+  if (!holder.is_map() && !holder.is_null()) return detail::expected(holder, "a map");
+  const std::string id = text_at(module, "id");
+  std::erase_if(settings_.overrides, [&](const Override& each) {
+    return each.module == id && each.path.size() >= path.size() &&
+           std::equal(path.begin(), path.end(), each.path.begin());
+  });
+  const std::string& earlier = text_at(holder, path.back());
+  if (Timetable::looks_like(earlier) && value.is_scalar() && !Timetable::looks_like(value.text)) {
+    for (const auto unit : {Timetable::Unit::bytes, Timetable::Unit::calls}) {
+      if (const Result<Timetable> timetable = Timetable::parse(earlier, unit)) {
+        settings_.overrides.push_back({id, path, value.text, timetable->next_slot(now_.wall)});
+        return {};
+      }
+    }
+  }
+  if (value.is_null()) {
+    holder.erase(path.back());
+  } else {
+    holder.set(path.back(), value);
+  }
+  return {};
+}
+
+Result<> Draft::set(const std::string& id, const Value& options) {
+  if (!options.is_map() && !options.is_null()) return detail::expected(options, "a map of options");
+  Value& module = *WEIR_TRY(module_with_id(document_, id));
+  const OptionInfo info = WEIR_TRY(type_of(module))->describe();
+  note_edit();
+  for (const Value& option : options.items) {
+    const OptionPath path = WEIR_TRY(split_path(option.key, info));
+    WEIR_TRY(check_is_option(path.front()));
+    // A slip in the name of an option that is to be removed would otherwise pass.
+    if (path.front() != "next" && info.form == OptionInfo::Form::record &&
+        std::ranges::count(info.within, path.front(), &OptionInfo::name) == 0) {
+      Value unknown = option;
+      unknown.key = path.front();
+      return detail::unknown_key(unknown, info);
+    }
+    WEIR_TRY(set_option(module, option_at(module, {path.begin(), path.end() - 1}), path, option));
+  }
+  return {};
+}
+
+Result<> Draft::swap(const std::string& id, const std::string& type, const Value& options) {
+  Value& module = *WEIR_TRY(module_with_id(document_, id));
+  std::erase_if(module.items, [](const Value& entry) { return entry.key != "id" && entry.key != "next"; });
+  module.add("type", type);
+  WEIR_TRY(check_can_run(document_, module));
+  std::erase_if(settings_.overrides, [&](const Override& each) { return each.module == id; });
+  return set(id, options);
+}
+
+void Draft::replace(Value document) {
+  note_edit();
+  document_ = std::move(document);
+  settings_.leases.clear();
+  settings_.overrides.clear();
+}
+
+Result<> Draft::add_module(Value module, const ModuleId& before) {
+  if (!module.is_map()) return detail::expected(module, "a module such as {\"type\": \"noop\"}");
+  WEIR_TRY(check_can_run(document_, module));
+  std::vector<Value>& modules = modules_of(document_);
+  const Value* place = before ? WEIR_TRY(module_with_id(document_, *before)) : &modules.back();
+  if (module.find("id") == nullptr) module.add("id", text_at(module, "type"));
+  module.key.clear();
+  note_edit();
+  modules.insert(modules.begin() + (place - modules.data()), std::move(module));
+  return {};
+}
+
+Result<> Draft::remove_module(const std::string& id) {
+  const Value* module = WEIR_TRY(module_with_id(document_, id));
+  std::vector<Value>& modules = modules_of(document_);
+  if (modules.size() == 1) return bad_input({}, "a stack needs a module; unmount it instead");
+  note_edit();
+  modules.erase(modules.begin() + (module - modules.data()));
+  std::erase_if(settings_.overrides, [&](const Override& each) { return each.module == id; });
+  return {};
+}
+
+Result<> Draft::add_rule(Value rule, const RulePlace& place) {
+  Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, place.module));
+  const ModuleType& type = *WEIR_TRY(type_of(classifier));
+  std::vector<Value>& rules = rules_of(classifier);
+  if (place.position > rules.size()) {
+    return bad_input({}, "position: there are only " + std::to_string(rules.size()) + " rules");
+  }
+  is_edited_ = true;
+  const auto [entry, is_first_use] = indexes_.try_emplace(&classifier);
+  Index& index = entry->second;
+  for (size_t at = 0; is_first_use && at < rules.size(); ++at) index.emplace(rule_key(rules[at], type), at);
+
+  std::string key = rule_key(rule, type);
+  const auto same = index.find(key);
+  if (!place.lease) {
+    settings_.leases.erase(key);
+  } else if (same == index.end() || settings_.leases.contains(key)) {
+    // A lease never takes away a rule that was there for good.
+    settings_.leases[key] = now_.steady + *place.lease;
+  }
+  if (same != index.end() && !place.position) {
+    for (const Value& part : rule.items) rules[same->second].set(part.key, part);
+  } else if (place.position) {
+    if (same != index.end()) rules.erase(rules.begin() + static_cast<ptrdiff_t>(same->second));
+    rules.insert(rules.begin() + static_cast<ptrdiff_t>(std::min(*place.position, rules.size())), std::move(rule));
+    note_edit();
+  } else {
+    const bool has_default = !rules.empty() && matches_all(rules.back());
+    if (has_default && matches_all(rule)) {
+      rules.back() = std::move(rule);
+      note_edit();
+      return {};
+    }
+    if (has_default) index[rule_key(rules.back(), type)] = rules.size();
+    index.emplace(std::move(key), rules.size() - (has_default ? 1 : 0));
+    rules.insert(rules.end() - (has_default ? 1 : 0), std::move(rule));
+  }
+  return {};
+}
+
+template <class Predicate>
+size_t Draft::remove_rules_if(Value& classifier, Predicate is_removed) {
+  const ModuleType& type = *type_of(classifier).value();
+  const size_t count = std::erase_if(rules_of(classifier), [&](const Value& rule) {
+    if (!is_removed(rule, type)) return false;
+    settings_.leases.erase(rule_key(rule, type));
+    return true;
+  });
+  if (count > 0) note_edit();
+  return count;
+}
+
+Result<size_t> Draft::remove_rules(const std::string& channel, const Value& match, const ModuleId& id) {
+  Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, id));
+  const std::string key =
+      rule_key(Value::map({{"match", match}, {"channel", channel}}), *WEIR_TRY(type_of(classifier)));
+  const size_t count = remove_rules_if(classifier, [&](const Value& rule, const ModuleType& type) {
+    return text_at(rule, "channel") == channel && (match.is_null() || rule_key(rule, type) == key);
+  });
+  if (count > 0) return count;
+  return fail("no rule" + (match.is_null() ? "" : " with the match " + to_json(match)) + " feeds the channel " +
+                  in_quotes(channel),
+              Fault::not_found);
+}
+
+Result<> Draft::route(const std::string& channel, const ModuleId& next, const ModuleId& id) {
+  Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, id));
+  std::vector<Value>& rules = rules_of(classifier);
+  note_edit();
+  if (channel == "default" && (rules.empty() || !matches_all(rules.back()))) {
+    rules.push_back(Value::map({{"channel", channel}}));
+  }
+  bool has_any = false;
+  for (Value& rule : rules) {
+    if (channel_of(rule) != channel) continue;
+    has_any = true;
+    rule.set("channel", channel);
+    rule.erase("next");
+    if (next) rule.add("next", *next);
+  }
+  if (!has_any) return fail("no rule feeds the channel " + in_quotes(channel), Fault::not_found);
+  return {};
+}
+
+Result<> Draft::set_channel(Role role, const std::string& channel, const Value& options, const ModuleId& id) {
+  if (!options.is_map() && !options.is_null()) return detail::expected(options, "a map of options");
+  Value& module = *WEIR_TRY(module_with_role(document_, role, id));
+  Value& channels = option_at(module, {"channels"});
+  if (!channels.is_map() && !channels.is_null()) return detail::expected(channels, "a map");
+  is_edited_ = true;
+  const auto [entry, is_first_use] = indexes_.try_emplace(&module);
+  Index& index = entry->second;
+  for (size_t at = 0; is_first_use && at < channels.items.size(); ++at) index.emplace(channels.items[at].key, at);
+  const auto [place, is_new] = index.try_emplace(channel, channels.items.size());
+  if (is_new) channels.add(channel, Value::map());
+  for (const Value& option : options.items) {
+    WEIR_TRY(set_option(module, channels.items[place->second], {"channels", channel, option.key}, option));
+  }
+  return {};
+}
+
+void Draft::set_queue_size(const std::string& channel, uint64_t size) {
+  is_edited_ = true;
+  settings_.queue_sizes[channel] = size;
+  if (size == 0) settings_.queue_sizes.erase(channel);
+}
+
+Result<> Draft::remove_channel(const std::string& channel) {
+  if (channel == "default") return bad_input({}, "the channel default cannot be removed");
+  size_t removed = settings_.queue_sizes.erase(channel);
+  for (Value& module : modules_of(document_)) {
+    if (has_role(module, Role::classifies)) {
+      removed += remove_rules_if(
+          module, [&](const Value& rule, const ModuleType& /*type*/) { return text_at(rule, "channel") == channel; });
+    } else if (Value* channels = module.find("channels"); channels != nullptr && channels->is_map()) {
+      removed += std::erase_if(channels->items, [&](const Value& each) { return each.key == channel; });
+    }
+  }
+  std::erase_if(settings_.overrides,
+                [&](const Override& each) { return each.path.size() > 2 && each.path[1] == channel; });
+  if (removed == 0) return fail("there is no channel " + in_quotes(channel), Fault::not_found);
+  note_edit();
+  return {};
+}
+
+void Draft::expire() {
+  if (settings_.overlay && settings_.overlay->ends <= now_.steady) settings_.overlay.reset();
+  std::erase_if(settings_.overrides, [&](const Override& each) { return each.until <= now_.wall; });
+  const auto has_ended = [&](const auto& lease) { return lease.second <= now_.steady; };
+  if (std::ranges::none_of(settings_.leases, has_ended)) return;
+  for (Value& module : modules_of(document_)) {
+    if (!has_role(module, Role::classifies)) continue;
+    remove_rules_if(module, [&](const Value& rule, const ModuleType& type) {
+      const auto lease = settings_.leases.find(rule_key(rule, type));
+      return lease != settings_.leases.end() && has_ended(*lease);
+    });
+  }
+  std::erase_if(settings_.leases, has_ended);
+}
+
+Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
+  settings_.version = version();
+  indexes_.clear();
+  if (is_edited_) {
+    // On its own too, since it is what the stack falls back to.
+    const bool is_bare = !settings_.overlay && settings_.overrides.empty();
+    Plan own = WEIR_TRY(plan_stack(is_bare ? std::exchange(document_, {}) : document_, earlier, now_.wall));
+    settings_.document = to_json(own.document);
+    // Now, while it is in the cache, and so that the change can reuse its memory.
+    own.document = {};
+    if (is_bare) return Planned{std::move(settings_), std::move(own)};
+  }
+  Result<Plan> plan =
+      settings_.lay_over(document_).and_then([&] { return plan_stack(std::move(document_), earlier, now_.wall); });
+  if (!plan && is_edited_ && settings_.overlay) return blame_overlay(*settings_.overlay, plan.error());
+  Plan laid = WEIR_TRY(std::move(plan));
+  return Planned{std::move(settings_), std::move(laid)};
+}
+
+}  // namespace weir

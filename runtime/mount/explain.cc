@@ -1,0 +1,127 @@
+#include "runtime/mount/explain.hpp"
+
+#include <grp.h>
+#include <pwd.h>
+
+#include <weir/text.hpp>
+
+#include "runtime/mount/document.hpp"
+#include "runtime/mount/made_channels.hpp"
+
+namespace weir {
+namespace {
+
+class NoHost final : public Host {
+ public:
+  Instant now() override { return Instant{1h}; }
+  ChannelId channel_for(ChannelId parent, Per /*per*/, const Caller& /*caller*/) override { return parent; }
+  uint32_t lease_generation() override { return 1; }
+  void recall_leases() override {}
+};
+
+Result<uint32_t> account(Per per, const std::string& name) {
+  if (const std::optional<uint32_t> number = account_number(per, name)) return *number;
+  return bad_input({}, std::string{"this machine has no "} + (per == Per::user ? "user " : "group ") + in_quotes(name));
+}
+
+/// The first is the user's own.
+std::vector<uint32_t> groups_of(uint32_t user) {
+  const passwd* entry = ::getpwuid(user);  // NOLINT(concurrency-mt-unsafe): one thread calls the runtime.
+  if (entry == nullptr) return {user};
+  std::vector<uint32_t> groups(1024);
+  auto count = static_cast<int>(groups.size());
+  ::getgrouplist(entry->pw_name, entry->pw_gid, groups.data(), &count);
+  groups.resize(std::clamp<size_t>(static_cast<size_t>(count), 1, groups.size()));
+  return groups;
+}
+
+/// Gives each rule a channel named for its number, so that the module's answer tells which one matched.
+Result<Plan> plan_with_numbered_rules(Value document) {
+  for (Value& module : modules_of(document)) {
+    if (!has_role(module, Role::classifies)) continue;
+    module.erase("report_unmatched");
+    module.erase("hold_unmatched");
+    for (size_t number = 0; Value & rule : rules_of(module)) {
+      rule.erase("per");
+      rule.set("channel", std::to_string(number++));
+    }
+  }
+  return plan_stack(document);
+}
+
+std::string made_name(const Value& rule, const Caller& caller) {
+  const std::string& per = text_at(rule, "per");
+  if (per == "job") return std::string{caller.job};
+  if (per.empty()) return {};
+  return per == "user" ? account_name(Per::user, caller.user) : account_name(Per::group, caller.group);
+}
+
+void add_limits(Value& list, const Value& module, const Value* limits, const char* owner) {
+  if (limits == nullptr) return;
+  Value entry = Value::map({{"module", text_at(module, "id")}, {"of", owner}});
+  for (const char* key : limit_keys) {
+    if (const Value* limit = limits->find(key); limit != nullptr && limit->text != "unlimited") entry.add(key, *limit);
+  }
+  if (entry.items.size() > 2) list.items.push_back(std::move(entry));
+}
+
+}  // namespace
+
+size_t reach_of(const MountName& mount, const std::string& resolved_mount_path, const std::string& path) {
+  if (path == mount.text()) return path.size();
+  const std::string& top = resolved_mount_path;
+  const bool is_within = path.starts_with(top) && (top == "/" || path.size() == top.size() || path[top.size()] == '/');
+  return mount.kind == Kind::file && is_within ? top.size() : 0;
+}
+
+Result<Value> explain(const Value& document, const Question& question) {
+  const auto op = static_cast<Op>(WEIR_TRY(detail::read_choice(question.op, op_names)));
+  const uint32_t user = WEIR_TRY(account(Per::user, question.user.value_or("")));
+  const std::vector<uint32_t> groups =
+      question.group ? std::vector{WEIR_TRY(account(Per::group, *question.group))} : groups_of(user);
+  const Caller caller{
+      user,         groups.front(),  question.pid,     groups,          question.program, question.program,
+      question.job, question.thread, question.context, question.account};
+  const Plan plan = WEIR_TRY(plan_with_numbered_rules(document));
+  const std::string_view path = question.path.starts_with('/') ? std::string_view{question.path} : std::string_view{};
+
+  std::string parent = "default";
+  std::string channel = parent;
+  Value visited = Value::list();
+  Value rules = Value::list();
+  Value limits = Value::list();
+  for (ModuleIndex at{0}; at != no_module;) {
+    const PlannedModule& module = plan.modules.at(static_cast<size_t>(at));
+    const Value& written = document.find("modules")->items.at(static_cast<size_t>(at));
+    visited.items.emplace_back(module.id);
+    at = module.next;
+    if (module.type->hooks.role == Role::limits) {
+      const Value* channels = written.find("channels");
+      const Value* own = channels != nullptr ? channels->find(channel) : nullptr;
+      add_limits(limits, written, own != nullptr || channels == nullptr ? own : channels->find(parent), "channel");
+      add_limits(limits, written, &written, "stack");
+    }
+    // One that does not run inline may need what only a running stack has.
+    if (module.type->hooks.role != Role::classifies || !module.type->runs_inline) continue;
+
+    NoHost host;
+    const ModuleMemory memory{.data = module.data.data()};
+    Context context{host, memory};
+    Request request{.kind = plan.mount.kind, .op = op, .size = question.size, .path = path, .caller = &caller};
+    const Verdict verdict = module.type->hooks.submit(module.instance->object().data(), request, context);
+    if (verdict.next != no_module) at = verdict.next;
+    if (request.channel == default_channel) continue;
+    const size_t number =
+        std::stoul(std::ranges::find(plan.channels, request.channel, &ChannelIds::value_type::second)->first);
+    const Value& rule = written.find("rules")->items.at(number);
+    rules.items.push_back(Value::map({{"module", module.id}, {"number", number + 1}, {"rule", rule}}));
+    if (rule.find("channel") == nullptr && rule.find("per") == nullptr) continue;
+    parent = rule.find("channel") != nullptr ? text_at(rule, "channel") : "default";
+    const std::string value = made_name(rule, caller);
+    channel = value.empty() ? parent : parent + '/' + value;
+  }
+  return Value::map(
+      {{"mount", plan.mount.text()}, {"channel", channel}, {"modules", visited}, {"rules", rules}, {"limits", limits}});
+}
+
+}  // namespace weir

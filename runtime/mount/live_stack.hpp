@@ -1,0 +1,70 @@
+// A mounted stack, with the settings that it was made from.
+#pragma once
+
+#include <functional>
+
+#include "runtime/mount/draft.hpp"
+#include "runtime/mount/watch.hpp"
+
+namespace weir {
+
+class LiveStack {
+ public:
+  /// Is told of each change that a restart should know of.
+  using Recorder = std::function<Result<>(const LiveStack& stack)>;
+
+  /// Marks a stack as being changed. A change may let go of the control lock, and no other must begin meanwhile.
+  class Claim {
+   public:
+    explicit Claim(LiveStack& stack) : stack_{stack} { stack_.is_changing_ = true; }
+    Claim(const Claim&) = delete;
+    ~Claim() { stack_.is_changing_ = false; }
+
+   private:
+    LiveStack& stack_;
+  };
+
+  LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, Recorder recorder = {});
+
+  [[nodiscard]] Draft draft(const Moment& now) const { return {settings_, now}; }
+  [[nodiscard]] bool is_changing() const { return is_changing_; }
+  /// The caller has a Claim. A failure changes nothing. Returns the plan's warnings.
+  Result<Warnings> change(Draft::Planned planned);
+  [[nodiscard]] Result<> record() const { return recorder_ ? recorder_(*this) : Result<>{}; }
+
+  /// Stops and starts the modules of a store whose device has failed.
+  Result<> restart(const Moment& now);
+
+  /// When a lease ends or a timetable moves on.
+  [[nodiscard]] Due due() const { return {std::min(due_.steady, next_reclaim_), due_.wall}; }
+  /// Does what is due.
+  Result<> keep_time(const Moment& now, bool was_clock_set);
+  /// Clients make channels without telling the runtime, so it looks whenever it is awake anyway.
+  void reclaim_channels(Instant now) {
+    if (!is_changing_) next_reclaim_ = watch_.reclaim(*mounted_, settings_, now);
+  }
+  [[nodiscard]] Watch& watch() { return watch_; }
+
+  /// The document that governs now: with the overlay, and with each timetable's present rate.
+  [[nodiscard]] Result<Value> in_force(const Moment& now) const;
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] MountedStack& mounted() const { return *mounted_; }
+  [[nodiscard]] const Plan& plan() const { return mounted_->plan(); }
+  [[nodiscard]] const StackView& view() const { return mounted_->view(); }
+  [[nodiscard]] StackId id() const { return mounted_->id(); }
+  [[nodiscard]] uint32_t layer() const { return mounted_->layer(); }
+
+ private:
+  void find_due();
+
+  std::unique_ptr<MountedStack> mounted_;
+  Settings settings_;
+  Recorder recorder_;
+  Due due_;
+  Watch watch_;
+  Instant next_reclaim_ = Instant::max();
+  bool is_changing_ = false;
+};
+
+}  // namespace weir

@@ -1,0 +1,21 @@
+// The runtime's side of the channels that `per` rules make.
+#pragma once
+
+#include "guest/shared/stack_view.hpp"
+#include "runtime/plan/plan.hpp"
+
+namespace weir {
+
+/// Those that exist now, as "parent/value".
+std::vector<std::pair<std::string, ChannelId>> made_channels_of(const StackView& stack, const ChannelIds& named);
+
+/// The plan's named channels and the made ones. Any for which it has options are made now.
+ChannelIds channels_to_activate(const StackView& stack, const Plan& plan);
+
+/// A user's or group's name, or else the number. Answers are remembered, since each may cost a trip to a directory.
+const std::string& account_name(Per per, uint32_t number);
+
+/// The number of a user or group that is given by name or by number.
+std::optional<uint32_t> account_number(Per per, const std::string& name);
+
+}  // namespace weir

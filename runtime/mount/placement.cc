@@ -1,0 +1,116 @@
+#include "runtime/mount/placement.hpp"
+
+#include <cstring>
+
+namespace weir {
+namespace {
+
+constexpr uint32_t round_up(size_t size, uint32_t unit) {
+  return static_cast<uint32_t>((size + unit - 1) / unit * unit);
+}
+
+uint32_t append(std::vector<std::byte>& shape, std::span<const std::byte> bytes) {
+  const uint32_t offset = round_up(shape.size(), alignof(std::max_align_t));
+  shape.resize(offset);
+  shape.insert(shape.end(), bytes.begin(), bytes.end());
+  return offset;
+}
+
+uint32_t append_table(std::vector<std::byte>& shape, const std::map<uint32_t, Block>& chunks) {
+  std::vector<uint32_t> table(chunks.empty() ? 0 : chunks.rbegin()->first + 1);
+  for (const auto& [number, block] : chunks) table[number] = block.offset;
+  return append(shape, std::as_bytes(std::span{table}));
+}
+
+}  // namespace
+
+std::string Placement::key_of(const PlannedModule& module) {
+  const ModuleType& type = *module.type;
+  return std::string{type.hooks.name} + ' ' + std::to_string(type.shared_size) + ' ' +
+         std::to_string(type.channel_size) + ' ' + module.id;
+}
+
+void Placement::fit(const Plan& plan) {
+  const auto make_room = [&](ChannelId channel) {
+    Block& chunk = counters_[static_cast<uint32_t>(channel) / channels_per_chunk];
+    if (chunk.size == 0) chunk = arena_.allocate(counters_stride(channel) * channels_per_chunk);
+  };
+  for (const auto& [name, channel] : plan.channels) make_room(channel);
+  if (plan.makes_channels_on_demand && made_channels_.size == 0) {
+    made_channels_ = arena_.allocate(max_made_channels * sizeof(MadeChannel));
+    for (uint32_t index = 0; index < max_made_channels; ++index) make_room(ChannelId{first_made_channel + index});
+  }
+
+  std::map<std::string, ModulePlace> leaving = std::exchange(modules_, {});
+  for (const PlannedModule& module : plan.modules) {
+    const std::string key = key_of(module);
+    if (!modules_.insert(leaving.extract(key)).inserted) {
+      modules_[key] = {arena_.allocate(module.type->shared_size), round_up(module.type->channel_size, 64), {}};
+    }
+    ModulePlace& place = modules_[key];
+    for (const auto& [number, counters] : counters_) {
+      if (place.channel_stride == 0 || place.chunks.contains(number)) continue;
+      place.chunks[number] = arena_.allocate(place.channel_stride * channels_per_chunk);
+    }
+  }
+  for (const auto& [key, place] : leaving) {
+    arena_.release(place.shared);
+    for (const auto& [number, chunk] : place.chunks) arena_.release(chunk);
+  }
+}
+
+Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
+  std::vector<std::byte> bytes(sizeof(Shape));
+  Shape shape;
+  // Padding too, so that equal shapes have equal bytes.
+  std::memset(static_cast<void*>(&shape), 0, sizeof shape);
+  shape.header.magic = segment_magic;
+  shape.header.version = layout_version;
+  shape.kind = plan.mount.kind;
+  shape.reads_thread = plan.reads_thread;
+  shape.is_queued = plan.execution == Execution::queued;
+  shape.holds_files = plan.holds_files;
+  shape.is_behind_vfs = !plan.backing.empty();
+  shape.reads_data = plan.reads_data;
+  shape.path = {append(bytes, std::as_bytes(std::span{plan.resolved_path})),
+                static_cast<uint32_t>(plan.resolved_path.size())};
+  shape.counters_table_offset = append_table(bytes, counters_);
+  shape.made_channels_offset = made_channels_.offset;
+
+  uint32_t scratch_used = 0;
+  for (const PlannedModule& module : plan.modules) {
+    const ModulePlace& place = modules_.at(key_of(module));
+    ShapeModule& entry = shape.modules.at(shape.module_count++);
+    std::string_view{module.type->hooks.name}.copy(entry.type.data(), entry.type.size() - 1);
+    if (!shape.is_queued) entry.object_offset = append(bytes, module.instance->object());
+    shape.has_limits = shape.has_limits || module.type->hooks.role == Role::limits;
+    entry.data_offset = append(bytes, module.data);
+    entry.chunk_table_offset = append_table(bytes, place.chunks);
+    entry.shared_offset = place.shared.offset;
+    entry.channel_stride = place.channel_stride;
+    entry.scratch_offset = static_cast<uint16_t>(scratch_used);
+    entry.next = module.next;
+    scratch_used += round_up(module.type->scratch_size, 8);
+  }
+  if (scratch_used > scratch_bytes) {
+    return fail("the modules need " + std::to_string(scratch_used) + " bytes in each request, and there are " +
+                    std::to_string(scratch_bytes) + "; use fewer",
+                Fault::bad_input);
+  }
+  std::memcpy(bytes.data(), &shape, sizeof shape);
+  return bytes;
+}
+
+std::vector<Block> Placement::blocks_of(ChannelId channel) const {
+  const auto index = static_cast<uint32_t>(channel);
+  const auto within = [&](const Chunks& chunks, uint32_t stride) {
+    return Block{chunks.at(index / channels_per_chunk).offset + index % channels_per_chunk * stride, stride};
+  };
+  std::vector<Block> blocks{within(counters_, counters_stride(channel))};
+  for (const auto& [key, place] : modules_) {
+    if (place.channel_stride != 0) blocks.push_back(within(place.chunks, place.channel_stride));
+  }
+  return blocks;
+}
+
+}  // namespace weir

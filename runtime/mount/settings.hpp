@@ -1,0 +1,64 @@
+// All that has been asked of a mounted stack. What is in force follows from these and the time.
+#pragma once
+
+#include <optional>
+
+#include "runtime/plan/plan.hpp"
+
+namespace weir {
+
+/// The two clocks at one moment: leases run on the first, and timetables on the second.
+struct Moment {
+  Instant steady{};
+  std::time_t wall = 0;
+
+  static Moment now();
+};
+
+/// When something next falls due, by each clock.
+struct Due {
+  Instant steady = Instant::max();
+  std::time_t wall = never;
+
+  [[nodiscard]] bool has_come(const Moment& now) const { return steady <= now.steady || wall <= now.wall; }
+  void no_later_than(const Due& other) { *this = {std::min(steady, other.steady), std::min(wall, other.wall)}; }
+  friend bool operator==(const Due&, const Due&) = default;
+};
+
+/// What a controller lays over a stack's own settings. A null member leaves that part as it is.
+struct Overlay {
+  std::string owner;
+  Instant ends{};
+  Value rules{};
+  Value limits{};
+  Value channels{};
+  Value schedule{};
+};
+
+/// A rate that was set by hand where there is a timetable.
+struct Override {
+  std::string module;
+  OptionPath path;
+  std::string rate;
+  std::time_t until = 0;
+};
+
+struct Settings {
+  /// Goes up with each change of the stack's own settings.
+  uint64_t version = 1;
+  uint64_t highest_term = 0;
+  /// The stack's own file in its normal form, as JSON: a tree of ten thousand rules would be ten times the size.
+  std::string document{};
+  /// When each rule that has a lease ends, by its rule_key.
+  std::map<std::string, Instant> leases{};
+  std::vector<Override> overrides{};
+  /// By channel: the number of waiting requests past which it is reported.
+  std::map<std::string, uint64_t> queue_sizes{};
+  std::optional<Overlay> overlay{};
+
+  /// Lays the overrides and the overlay over the stack's own document.
+  [[nodiscard]] Result<> lay_over(Value& own) const;
+  [[nodiscard]] Due next_end() const;
+};
+
+}  // namespace weir

@@ -1,0 +1,28 @@
+// A stack's counters, read from memory that clients write.
+#pragma once
+
+#include "runtime/mount/mounted_stack.hpp"
+
+namespace weir {
+
+struct ChannelTotals {
+  uint64_t read_bytes = 0;
+  uint64_t write_bytes = 0;
+  uint64_t read_ops = 0;
+  uint64_t write_ops = 0;
+  uint64_t sync_ops = 0;
+  uint64_t meta_ops = 0;
+  Duration waited{};
+};
+
+ChannelTotals totals_of(const StackView& stack, ChannelId channel);
+
+/// Named channels and those that `per` rules have made: `default` first, and the rest by name.
+std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& stack);
+
+Value statistics_of_channel(const StackView& stack, const std::string& name, ChannelId channel);
+
+/// `{"mount", "channels": [...]}`.
+Value statistics_of(const MountedStack& stack);
+
+}  // namespace weir

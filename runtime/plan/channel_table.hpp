@@ -1,0 +1,50 @@
+// Numbers a stack's channels as its modules name them, and knows which module feeds which.
+#pragma once
+
+#include <unordered_map>
+
+#include "runtime/plan/graph.hpp"
+
+namespace weir {
+
+inline constexpr size_t max_channel_name_bytes = 200;
+
+class ChannelTable {
+ public:
+  /// `earlier` must outlive the table.
+  explicit ChannelTable(const ChannelIds& earlier);
+
+  /// Says that a `per` rule makes channels from `parent`.
+  void note_parent(const std::string& parent, Per per) { parents_.emplace(parent, per); }
+  /// Something if a `per` rule could make a channel of this name.
+  [[nodiscard]] std::optional<MadeFrom> origin_of(const std::string& name) const;
+
+  Result<ChannelId> feed(const Located<std::string>& name, size_t module);
+  Result<ChannelId> use(const Located<std::string>& name, size_t module);
+
+  /// `met` is what check_graph gave: a channel counts as fed only by a module that comes before the one that uses it.
+  void warn_of_unfed(std::span<const ModuleSet> met, Warnings& warnings) const;
+  [[nodiscard]] ChannelIds ids() const;
+
+ private:
+  struct Channel {
+    ChannelId id;
+    ModuleSet feeders{};
+  };
+  struct Use {
+    Located<std::string> name;
+    size_t module;
+  };
+
+  Result<Channel*> find_or_add(const Located<std::string>& name);
+  ChannelId unused_id();
+
+  const ChannelIds& earlier_;
+  std::vector<ChannelId> earlier_ids_;  ///< Sorted.
+  uint32_t last_new_id_ = 0;
+  std::unordered_map<std::string, Channel> channels_;
+  std::vector<Use> uses_;
+  std::map<std::string, Per> parents_;
+};
+
+}  // namespace weir

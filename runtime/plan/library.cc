@@ -1,0 +1,154 @@
+#include "runtime/plan/library.hpp"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <fcntl.h>
+#include <link.h>
+#include <sys/mman.h>
+
+#include <atomic>
+#include <charconv>
+#include <csignal>
+#include <cstring>
+#include <weir/text.hpp>
+
+#include "base/files.hpp"
+
+namespace weir {
+namespace {
+
+constexpr size_t longest_name = 40;
+
+/// Where a library's code lies. A signal handler reads these.
+struct Suspect {
+  std::atomic<const Library*> library;
+  uintptr_t begin;
+  uintptr_t end;
+  std::array<char, longest_name + 1> name;
+};
+
+std::array<Suspect, 128> suspects{};
+std::array<char, PATH_MAX> crash_file{};
+
+void record_crash(const Suspect& suspect) {
+  std::array<char, longest_name + 32> line{};
+  char* end = ::stpcpy(line.data(), suspect.name.data());
+  *end++ = ' ';
+  end = std::to_chars(end, line.end() - 1, ::time(nullptr)).ptr;
+  *end++ = '\n';
+  const Descriptor file{::open(crash_file.data(), O_WRONLY | O_APPEND | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600)};
+  write_all(file.get(), {line.data(), end});
+}
+
+void on_crash(int signal) {
+  std::array<void*, 64> frames{};
+  const auto count = static_cast<size_t>(::backtrace(frames.data(), frames.size()));
+  for (void* frame : std::span{frames}.first(count)) {
+    const auto address = reinterpret_cast<uintptr_t>(frame);
+    const auto* suspect = std::ranges::find_if(suspects, [&](const Suspect& each) {
+      return each.library != nullptr && each.begin <= address && address < each.end;
+    });
+    if (suspect == suspects.end()) continue;
+    record_crash(*suspect);
+    break;
+  }
+  std::raise(signal);
+}
+
+void watch_for_crashes() {
+  // The first call loads the unwinder, which a handler must not do.
+  std::array<void*, 1> frame{};
+  ::backtrace(frame.data(), 1);
+  struct sigaction action {};
+  action.sa_handler = on_crash;
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_ONSTACK);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) ::sigaction(signal, &action, nullptr);
+}
+
+void add_suspect(const Library& library) {
+  auto* suspect = std::ranges::find(suspects, nullptr, [](const Suspect& each) { return each.library.load(); });
+  if (suspect == suspects.end() || crash_file.front() == '\0') return;
+  suspect->begin = suspect->end = reinterpret_cast<uintptr_t>(library.type().hooks.submit);
+  const auto widen = [](dl_phdr_info* object, size_t /*size*/, void* argument) {
+    auto& found = *static_cast<Suspect*>(argument);
+    for (const auto& part : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
+      const uintptr_t begin = object->dlpi_addr + part.p_vaddr;
+      if (part.p_type != PT_LOAD || found.begin - begin >= part.p_memsz) continue;
+      found.begin = begin;
+      found.end = begin + part.p_memsz;
+      return 1;
+    }
+    return 0;
+  };
+  ::dl_iterate_phdr(widen, suspect);
+  suspect->name = {};
+  std::string_view{library.type().hooks.name}.copy(suspect->name.data(), longest_name);
+  suspect->library = &library;
+  watch_for_crashes();
+}
+
+/// The loader would map what is missing, and the process would die of touching it.
+bool is_cut_short(std::string_view bytes) {
+  ElfW(Ehdr) header{};
+  if (bytes.size() < sizeof header || !bytes.starts_with(ELFMAG)) return false;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  return header.e_shoff + size_t{header.e_shnum} * header.e_shentsize > bytes.size();
+}
+
+}  // namespace
+
+bool is_module_name(std::string_view name) {
+  return !name.empty() && name.size() <= longest_name &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos;
+}
+
+void blame_crashes_in(const std::filesystem::path& file) {
+  crash_file = {};
+  file.native().copy(crash_file.data(), crash_file.size() - 1);
+}
+
+std::string Library::path() const { return "/proc/self/fd/" + std::to_string(copy_.get()); }
+
+Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std::string& origin) {
+  const std::string subject = "cannot load " + in_quotes(origin);
+  if (is_cut_short(bytes)) return bad_input({}, subject + ": the file is cut short");
+  std::shared_ptr<Library> library{new Library};
+  library->copy_ = Descriptor{::memfd_create("weir-module", MFD_CLOEXEC)};
+  if (!library->copy_ || !write_all(library->copy_.get(), bytes)) return system_failure(subject);
+  const std::string path = library->path();
+  library->handle_ = ::dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library->handle_ == nullptr) {
+    std::string_view cause = ::dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread.
+    if (cause.starts_with(path + ": ")) cause.remove_prefix(path.size() + 2);
+    return bad_input({}, subject + ": " + printable(cause));
+  }
+  auto* const entry = reinterpret_cast<const ModuleType* (*)()>(::dlsym(library->handle_, "weir_module"));
+  const ModuleType* type = entry != nullptr ? entry() : nullptr;
+  if (type == nullptr) return bad_input({}, subject + ": it has no module; end its source with WEIR_MODULE(Name)");
+  if (type->version != kit_version || type->size != sizeof(ModuleType)) {
+    const std::string other =
+        type->version != kit_version ? "version " + std::to_string(type->version) : "another build";
+    return bad_input({}, subject + ": it was built for " + other + " of the module kit, and this Weir has version " +
+                             std::to_string(kit_version) + "; build it again");
+  }
+  if (!is_module_name(type->hooks.name)) {
+    return bad_input({}, subject + ": a module's name has 1 to 40 small letters, digits and underscores, unlike " +
+                             in_quotes(type->hooks.name));
+  }
+  library->type_ = *type;
+  library->type_.runs_inline = false;
+  add_suspect(*library);
+  return library;
+}
+
+Library::~Library() {
+  for (Suspect& suspect : suspects) {
+    if (suspect.library == this) suspect.library = nullptr;
+  }
+  if (handle_ == nullptr) return;
+  ::dlclose(handle_);
+  // The loader knows a library by its path. If it keeps this one, no other may get the descriptor's number.
+  if (::dlopen(path().c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) copy_.release();
+}
+
+}  // namespace weir

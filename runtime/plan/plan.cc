@@ -1,0 +1,318 @@
+#include "runtime/plan/plan.hpp"
+
+#include <weir/text.hpp>
+
+#include "runtime/plan/allow.hpp"
+#include "runtime/plan/channel_table.hpp"
+#include "runtime/plan/graph.hpp"
+#include "runtime/plan/registry.hpp"
+
+namespace weir {
+namespace {
+
+constexpr uint32_t file_version = 1;
+constexpr size_t max_id_bytes = 200;
+constexpr size_t most_warnings = 50;
+
+/// A stack file without its modules, which may be large and are read where they lie.
+struct Heading {
+  uint32_t version = file_version;
+  Located<std::string> mount;
+  std::optional<Located<Execution>> execution;
+  AllowOptions allow;
+  std::optional<Located<bool>> vfs;
+  std::optional<Located<std::string>> backing;
+  Value modules;
+
+  static constexpr auto fields = std::tuple{
+      field("version", &Heading::version, "The version of the file's format"),
+      required_field("mount", &Heading::mount, "Where the stack is in the namespace"),
+      field("execution", &Heading::execution, "Where its modules run"),
+      field("allow", &Heading::allow, "Who may use it besides the daemon's user and root"),
+      field("vfs", &Heading::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
+      field("backing", &Heading::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
+      required_field("modules", &Heading::modules, "The modules, in the order that a request visits them"),
+  };
+};
+
+Result<Heading> read_heading(const Value& document, Warnings& warnings) {
+  if (!document.is_map()) return detail::expected(document, R"(a stack, with the keys "mount" and "modules")");
+  // First, because a later version may have keys that this one does not know.
+  if (const Value* version = document.find("version")) {
+    if (WEIR_TRY(Codec<uint32_t>::read(*version, warnings)) != file_version) {
+      return bad_input(version->where, "this Weir reads stack files of version " + std::to_string(file_version) +
+                                           ", not " + printable(version->text));
+    }
+  }
+  Value heading = Value::map();
+  heading.where = document.where;
+  for (const Value& entry : document.items) heading.add(entry.key, entry.key == "modules" ? Value{} : entry);
+  return Codec<Heading>::read(heading, warnings);
+}
+
+/// The keys of a module that belong to its stack. The others are its options.
+bool is_placement_key(std::string_view key) { return key == "type" || key == "id" || key == "next"; }
+
+Result<Located<std::string>> read_name(const Value& value) {
+  Warnings none;
+  return Codec<Located<std::string>>::read(value, none);
+}
+
+Failure missing_type(const Value& module) {
+  const std::array<std::string, 1> type{"type"};
+  for (const Value& entry : module.items) {
+    if (closest_word(entry.key, type) != nullptr) {
+      return bad_input(entry.key_where, "unknown key " + in_quotes(entry.key) + suggestion(entry.key, type));
+    }
+  }
+  return detail::missing_key(module, "type");
+}
+
+Result<Vertex> read_vertex(const Value& module) {
+  if (!module.is_map()) return detail::expected(module, "a module such as {type: passthrough}");
+  const Value* type = module.find("type");
+  if (type == nullptr) return missing_type(module);
+  const Value* id = module.find("id");
+  Vertex vertex{.id = WEIR_TRY(read_name(id != nullptr ? *id : *type)), .where = module.where};
+  vertex.type = WEIR_TRY(read_name(*type).and_then(find_module_type));
+  if (vertex.id.value.empty() || vertex.id.value.size() > max_id_bytes) {
+    return bad_input(vertex.id.where, "an id has 1 to " + std::to_string(max_id_bytes) + " bytes");
+  }
+  return vertex;
+}
+
+Result<Graph> read_vertices(const Value& modules) {
+  if (!modules.is_list()) return detail::expected(modules, "a list of modules");
+  if (modules.items.empty()) return bad_input(modules.where, "a stack needs a module, such as {type: passthrough}");
+  if (modules.items.size() > max_modules) {
+    return bad_input(modules.items[max_modules].where,
+                     "a stack has at most " + std::to_string(max_modules) + " modules");
+  }
+  Graph graph;
+  for (const Value& module : modules.items) {
+    Vertex vertex = WEIR_TRY(read_vertex(module));
+    if (const auto first = find_vertex(graph, vertex.id)) {
+      const uint32_t line = graph[*first].id.where.line;
+      return bad_input(vertex.id.where, "duplicate id " + in_quotes(vertex.id.value) +
+                                            (line == 0 ? "" : ", first used on line " + std::to_string(line)) +
+                                            "; give each module an `id` of its own");
+    }
+    graph.push_back(std::move(vertex));
+  }
+  return graph;
+}
+
+/// Unknown keys are caught here, and not by the module, so that a slip for `id` or `next` gets its suggestion too.
+/// The options are moved out of `module`.
+Result<Value> options_of(Value& module, const ModuleType& type) {
+  OptionInfo known = type.describe();
+  for (const char* key : {"type", "id", "next"}) known.within.push_back({.name = key});
+  Value options = Value::map();
+  options.where = module.where;
+  for (Value& entry : module.items) {
+    const auto is_named = [&](const OptionInfo& option) { return option.name == entry.key; };
+    if (known.form == OptionInfo::Form::record && std::none_of(known.within.begin(), known.within.end(), is_named)) {
+      return detail::unknown_key(entry, known);
+    }
+    if (!is_placement_key(entry.key)) options.items.push_back(std::exchange(entry, {}));
+  }
+  return options;
+}
+
+/// Configures one module, and notes in the graph where it sends requests.
+class ModuleSetup final : public Setup {
+ public:
+  ModuleSetup(Plan& plan, Graph& graph, ChannelTable& channels, size_t index)
+      : plan_{plan}, graph_{graph}, channels_{channels}, index_{index}, vertex_{graph[index]} {}
+
+  Result<PlannedModule> configure(Value& module, std::time_t time) {
+    Value options = WEIR_TRY(options_of(module, *vertex_.type));
+    auto timetables = WEIR_TRY(resolve_timetables(options, vertex_.type->describe(), time));
+    for (const TimedOption& each : timetables)
+      plan_.next_slot = std::min(plan_.next_slot, each.timetable.next_slot(time));
+    auto instance = vertex_.type->configure(options, *this);
+    if (!instance) {
+      if (instance.error().where.line == 0) instance.error().where = module.where;
+      return Failure{std::move(instance.error())};
+    }
+    if (data_.size() > UINT32_MAX) return bad_input(module.where, "the module's options take more than 4 GiB");
+    const ModuleIndex next = WEIR_TRY(default_next(module.find("next")));
+    return PlannedModule{vertex_.id.value,      vertex_.type,       std::move(*instance), std::move(data_), next,
+                         std::move(timetables), remembers_the_rest_};
+  }
+
+  Result<ChannelId> feed_channel(const Located<std::string>& name) override { return channels_.feed(name, index_); }
+  Result<ChannelId> use_channel(const Located<std::string>& name) override {
+    const std::optional<MadeFrom> origin = channels_.origin_of(name.value);
+    if (!origin || vertex_.type->hooks.role != Role::limits) return channels_.use(name, index_);
+    plan_.made_with_options.emplace(name.value, *origin);
+    return channels_.use({origin->parent, name.where}, index_);
+  }
+  void make_channels_on_demand() override { plan_.makes_channels_on_demand = true; }
+  void never_falls_through() override { falls_through_ = false; }
+  void reads_thread() override { plan_.reads_thread = true; }
+  void reads_data() override { plan_.reads_data = true; }
+  void holds_files() override { plan_.holds_files = plan_.mount.kind == Kind::file; }
+  void remembers_the_rest() override { remembers_the_rest_ = true; }
+
+  Result<ModuleIndex> edge_to(const Located<std::string>& id) override {
+    return connect({.to = WEIR_TRY(find_vertex(graph_, id)), .where = id.where, .is_written = true});
+  }
+
+  void warn(Position where, std::string message) override {
+    plan_.warnings.push_back({std::move(message), Fault::bad_input, where.line == 0 ? vertex_.where : where});
+  }
+
+ private:
+  uint32_t store_bytes(std::span<const std::byte> bytes) override {
+    const size_t offset = (data_.size() + 7) / 8 * 8;
+    data_.resize(offset);
+    data_.insert(data_.end(), bytes.begin(), bytes.end());
+    return static_cast<uint32_t>(offset);
+  }
+
+  ModuleIndex connect(const Edge& edge) {
+    const auto is_same = [&](const Edge& other) { return other.to == edge.to; };
+    if (std::none_of(vertex_.edges.begin(), vertex_.edges.end(), is_same)) vertex_.edges.push_back(edge);
+    return static_cast<ModuleIndex>(edge.to);
+  }
+
+  Result<ModuleIndex> default_next(const Value* written) {
+    if (vertex_.type->hooks.role == Role::driver) {
+      if (written == nullptr) return no_module;
+      return bad_input(written->key_where, in_quotes(vertex_.id.value) + " is a driver, so it has no `next`");
+    }
+    Edge edge{.to = index_ + 1, .where = vertex_.where};
+    if (written != nullptr) {
+      const Located<std::string> id = WEIR_TRY(read_name(*written));
+      edge = {.to = WEIR_TRY(find_vertex(graph_, id)), .where = id.where, .is_written = true};
+    }
+    if (!falls_through_) return no_module;
+    if (edge.to < graph_.size()) return connect(edge);
+    return bad_input(vertex_.where, "the stack ends at " + in_quotes(vertex_.id.value) + ", which is not a driver" +
+                                        (plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : ""));
+  }
+
+  Plan& plan_;
+  const Graph& graph_;
+  ChannelTable& channels_;
+  size_t index_;
+  Vertex& vertex_;
+  std::vector<std::byte> data_;
+  bool falls_through_ = true;
+  bool remembers_the_rest_ = false;
+};
+
+Result<Execution> choose_execution(const std::optional<Located<Execution>>& written, const Graph& graph) {
+  const auto queued =
+      std::find_if(graph.begin(), graph.end(), [](const Vertex& each) { return !each.type->runs_inline; });
+  if (!written) return queued == graph.end() ? Execution::in_caller : Execution::queued;
+  if (written->value == Execution::in_caller && queued != graph.end()) {
+    return bad_input(written->where,
+                     "module " + in_quotes(queued->id.value) + " cannot run inline; write `execution: queued`");
+  }
+  return written->value;
+}
+
+/// Requests from the kernel arrive in the daemon, so such a stack is queued.
+Result<> plan_vfs(Plan& plan, Heading& heading) {
+  plan.has_vfs = heading.vfs && heading.vfs->value;
+  if (!plan.has_vfs) {
+    heading.vfs.reset();
+    return heading.backing ? bad_input(heading.backing->where, "`backing` needs `vfs: true`") : Result<>{};
+  }
+  const Position where = heading.vfs->where;
+  if (plan.mount.kind != Kind::file) return bad_input(where, "only an fs:: stack can have `vfs: true`");
+  if (heading.execution && heading.execution->value == Execution::in_caller) {
+    return bad_input(heading.execution->where, "a stack with `vfs: true` cannot run inline");
+  }
+  plan.execution = Execution::queued;
+  if (!heading.backing) {
+    return plan.holds_files ? Result<>{} : bad_input(where, "`vfs: true` needs `backing: DIR`, where the files are");
+  }
+  if (plan.holds_files) return bad_input(heading.backing->where, "this stack holds its files, so it has no `backing`");
+  plan.backing = heading.backing->value;
+  if (plan.backing.starts_with('/') && plan.backing.find('\0') == std::string::npos) return {};
+  return bad_input(heading.backing->where, "`backing` needs an absolute path, since a daemon opens it");
+}
+
+Value normal_form(const Plan& plan, Heading heading) {
+  heading.mount = {plan.mount.text()};
+  heading.execution = {plan.execution};
+  Value document = Codec<Heading>::write(heading);
+  if (heading.allow.user.empty() && heading.allow.group.empty()) document.erase("allow");
+  Value& modules = document.add("modules", Value::list());
+  for (const PlannedModule& module : plan.modules) {
+    // Counted from 1, its place is the index of the module that follows.
+    Value& entry = modules.items.emplace_back(Value::map({{"id", module.id}, {"type", module.type->hooks.name}}));
+    const auto next = static_cast<size_t>(module.next);
+    if (module.next != no_module && next != modules.items.size()) entry.add("next", plan.modules[next].id);
+    Value options = module.instance->options();
+    for (const auto& [path, timetable] : module.timetables) option_at(options, path).text = timetable.text();
+    std::move(options.items.begin(), options.items.end(), std::back_inserter(entry.items));
+  }
+  return document;
+}
+
+/// Before any module is configured, so that the order of rules and modules does not decide what a name means.
+void note_parents(const Value& modules, const Graph& graph, ChannelTable& channels) {
+  for (size_t index = 0; index < graph.size(); ++index) {
+    const Value* rules = modules.items[index].find("rules");
+    if (rules == nullptr || graph[index].type->hooks.role != Role::classifies) continue;
+    for (const Value& rule : rules->is_list() ? std::span{rules->items} : std::span{rules, 1}) {
+      if (rule.find("per") == nullptr) continue;
+      Warnings none;
+      const Value* channel = rule.find("channel");
+      if (const Result<Per> per = Codec<Per>::read(*rule.find("per"), none)) {
+        channels.note_parent(channel != nullptr ? channel->text : "default", *per);
+      }
+    }
+  }
+}
+
+void sort_and_shorten(Warnings& warnings) {
+  std::stable_sort(warnings.begin(), warnings.end(), [](const Error& left, const Error& right) {
+    return std::pair{left.where.line, left.where.column} < std::pair{right.where.line, right.where.column};
+  });
+  if (warnings.size() <= most_warnings + 1) return;
+  warnings[most_warnings].message = std::to_string(warnings.size() - most_warnings) + " more warnings from here on";
+  warnings.resize(most_warnings + 1);
+}
+
+}  // namespace
+
+OptionInfo describe_stack_file() { return Codec<Heading>::describe(); }
+
+Result<Value> normal_options(const ModuleType& type, const Value& options) {
+  Plan plan;
+  Graph graph{{.id = {type.hooks.name}, .type = &type}};
+  ChannelTable channels{plan.channels};
+  ModuleSetup setup{plan, graph, channels, 0};
+  return WEIR_TRY(type.configure(options, setup))->options();
+}
+
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {
+  Plan plan;
+  Heading heading = WEIR_TRY(read_heading(document, plan.warnings));
+  auto mount = parse_mount_name(heading.mount.value);
+  if (!mount) return bad_input(heading.mount.where, mount.error().message);
+  plan.mount = std::move(*mount);
+  plan.allowed = resolve_allowed(heading.allow, plan.warnings);
+
+  Value& modules = *document.find("modules");
+  Graph graph = WEIR_TRY(read_vertices(modules));
+  ChannelTable channels{earlier};
+  note_parents(modules, graph, channels);
+  for (size_t index = 0; index < graph.size(); ++index) {
+    plan.modules.push_back(WEIR_TRY(ModuleSetup{plan, graph, channels, index}.configure(modules.items[index], time)));
+  }
+  channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
+  plan.channels = channels.ids();
+  plan.execution = WEIR_TRY(choose_execution(heading.execution, graph));
+  WEIR_TRY(plan_vfs(plan, heading));
+  plan.document = normal_form(plan, std::move(heading));
+  sort_and_shorten(plan.warnings);
+  return plan;
+}
+
+}  // namespace weir

@@ -1,0 +1,92 @@
+// A stack file, read, checked and configured: all that can be known without mounting it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+#include <weir/module.hpp>
+
+#include "guest/shared/layout.hpp"
+#include "runtime/plan/timetable.hpp"
+
+namespace weir {
+
+inline constexpr size_t max_named_channels = first_made_channel;
+
+/// `fs::/data`, with the path in its lexically normal form.
+struct MountName {
+  Kind kind = Kind::file;
+  std::string path;
+
+  [[nodiscard]] std::string text() const;
+  friend bool operator==(const MountName&, const MountName&) = default;
+};
+
+Result<MountName> parse_mount_name(std::string_view text);
+
+enum class Execution : uint8_t { in_caller, queued };
+constexpr std::array<const char*, 2> option_names(Execution /*unused*/) { return {"inline", "queued"}; }
+
+/// Who may use a stack besides the runtime's user and root.
+struct Allowed {
+  bool everyone = false;
+  std::vector<uint32_t> users;
+  std::vector<uint32_t> groups;
+};
+
+struct PlannedModule {
+  std::string id;
+  const ModuleType* type = nullptr;
+  std::unique_ptr<Instance> instance;
+  std::vector<std::byte> data;  ///< What `configure` stored.
+  ModuleIndex next = no_module;
+  std::vector<TimedOption> timetables{};
+  bool remembers_the_rest = false;
+};
+
+/// A stack's named channels. The numbers are small, and `default` is 0.
+using ChannelIds = std::map<std::string, ChannelId>;
+
+/// Where a channel such as "bulk/alice" comes from.
+struct MadeFrom {
+  std::string parent;
+  Per per;
+};
+
+inline constexpr std::time_t never = std::numeric_limits<std::time_t>::max();
+
+struct Plan {
+  MountName mount;
+  std::string resolved_path;  ///< The mount's, after symbolic links. Mounting sets it.
+  Execution execution = Execution::in_caller;
+  Allowed allowed;
+  std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
+  ChannelIds channels;
+  bool makes_channels_on_demand = false;
+  /// Channels that `per` rules make, and for which a module has options of their own.
+  std::map<std::string, MadeFrom> made_with_options;
+  /// When a timetable moves on, and the plan is out of date.
+  std::time_t next_slot = never;
+  bool reads_thread = false;
+  bool reads_data = false;
+  bool holds_files = false;
+  bool has_vfs = false;
+  /// The directory that `vfs` serves, for a stack that holds no files itself.
+  std::string backing;
+  Warnings warnings;
+  /// The file in its normal form: the same for files that mean the same, and itself a valid stack file.
+  Value document;
+};
+
+/// Channels of `earlier` that stay keep their numbers, and a new one takes a number that `earlier` does not use.
+/// Timetables give the rates that are in force at `time`.
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
+
+/// All but the modules.
+OptionInfo describe_stack_file();
+
+/// The normal form of one module's options, outside any stack.
+Result<Value> normal_options(const ModuleType& type, const Value& options);
+
+}  // namespace weir

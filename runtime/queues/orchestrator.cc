@@ -1,0 +1,217 @@
+#include "runtime/queues/orchestrator.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace weir {
+namespace {
+
+constexpr Duration busy_interval = 20ms;
+constexpr Duration idle_interval = 200ms;
+/// Below this a load counts as none, so that a decaying one ends.
+constexpr double least_load = 0.001;
+
+uint32_t default_worker_count() {
+  cpu_set_t cpus;
+  const int count = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0 ? CPU_COUNT(&cpus) : 0;
+  return static_cast<uint32_t>(std::clamp(count, 2, 8));
+}
+
+/// Averages the share of `elapsed` by which `ticks` has moved past `seen` into `load`.
+void smooth(double& load, uint64_t& seen, uint64_t ticks, uint64_t elapsed) {
+  const double share = static_cast<double>(ticks - std::exchange(seen, ticks)) / static_cast<double>(elapsed);
+  load = (load + std::min(share, 1.0)) / 2;
+  if (load < least_load && share == 0) load = 0;
+}
+
+double rounded(double load) { return std::round(load * 1000) / 1000; }
+
+}  // namespace
+
+Orchestrator::Orchestrator(QueuedOptions options, Clock& clock, Chore chore)
+    : options_{std::move(options)}, clock_{clock}, chore_{std::move(chore)}, words_{options_.most_futex_words} {
+  if (options_.workers == 0) options_.workers = default_worker_count();
+}
+
+Orchestrator::~Orchestrator() { stop_threads(); }
+
+void Orchestrator::start_threads() {
+  words_ = std::min(words_, FutexSet::capacity());
+  for (auto index = static_cast<uint32_t>(workers_.size()); index < options_.workers; ++index) {
+    workers_.push_back(std::make_unique<Worker>(index, *this, clock_, words_));
+  }
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = false;
+    for (const auto& worker : workers_) worker_loads_.push_back({.busy_ticks = worker->busy_ticks()});
+  }
+  lent_.emplace(*this).start();
+  watch_.emplace([this](uint64_t workers) { wake_workers(workers); });
+  for (size_t index = 0; index < workers_.size(); ++index) {
+    const std::vector<uint32_t>& cpus = options_.cpus;
+    workers_[index]->start(cpus.empty() ? std::nullopt : std::optional{cpus[index % cpus.size()]});
+  }
+  housekeeper_ = start_thread("weir-orchestra", [this] { keep_house(); });
+}
+
+void Orchestrator::stop_threads() {
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = true;
+  }
+  has_news_.notify_all();
+  if (housekeeper_.joinable()) housekeeper_.join();
+  {
+    const std::lock_guard lock{mutex_};
+    sentries_.clear();
+    worker_loads_.clear();
+    queues_.clear();
+  }
+  for (const auto& worker : workers_) worker->stop();
+  lent_.reset();
+  watch_.reset();
+}
+
+Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
+  const std::lock_guard lock{engines_mutex_};
+  try {
+    if (engine_count_ == 0) start_threads();
+  } catch (const std::system_error& error) {
+    stop_threads();
+    return fail("cannot start the workers: " + error.code().message());
+  }
+  ++engine_count_;
+  engine->tenders = 1;
+  workers_.front()->post(std::move(engine));
+  return {};
+}
+
+void Orchestrator::remove(Engine& engine) {
+  if (chore_) chore_();
+  wake(engine);
+  const std::lock_guard lock{engines_mutex_};
+  if (--engine_count_ == 0) stop_threads();
+}
+
+Result<> Orchestrator::add(const std::shared_ptr<Queue>& queue) {
+  const std::lock_guard lock{mutex_};
+  try {
+    if (std::ranges::none_of(sentries_, [&](const auto& sentry) { return sentry->add(queue); })) {
+      sentries_.push_back(std::make_unique<Sentry>(*this, std::max<size_t>(words_ - 1, 1)));
+      sentries_.back()->add(queue);
+    }
+  } catch (const std::system_error& error) {
+    return fail("cannot start a thread for the queue: " + error.code().message());
+  }
+  const uint32_t worker = options_.policy == Policy::round_robin ? queues_added_++ % options_.workers : 0;
+  queue->assigned_worker = worker;
+  queues_.push_back({.queue = queue, .load = {.worker = worker}, .taken = queue->taken()});
+  if (queues_.size() == 1) has_news_.notify_all();
+  wake(*queue);
+  return {};
+}
+
+void Orchestrator::remove(const Queue& queue) {
+  const std::lock_guard lock{mutex_};
+  for (const auto& sentry : sentries_) sentry->remove(queue);
+  std::erase_if(queues_, [&](const Measured& each) { return each.queue.get() == &queue; });
+}
+
+/// The worker that has the queue lets go of it before the next gets it.
+void Orchestrator::move(Queue& queue, uint32_t worker) {
+  if (queue.assigned_worker.exchange(worker) != worker && queue.is_hot) workers_[queue.serving_worker]->wake();
+}
+
+void Orchestrator::wake(Queue& queue) {
+  if (queue.is_hot.exchange(true)) return workers_[queue.serving_worker]->wake();
+  workers_[queue.assigned_worker]->post(queue.shared_from_this());
+}
+
+void Orchestrator::wake_workers(uint64_t workers) {
+  for (; workers != 0; workers &= workers - 1) workers_[static_cast<size_t>(std::countr_zero(workers))]->wake();
+}
+
+void Orchestrator::pause() { std::this_thread::sleep_for(20us); }
+void Orchestrator::long_pause() { std::this_thread::sleep_for(2ms); }
+
+void Orchestrator::keep_house() {
+  Instant then = clock_.now();
+  uint64_t ticks_then = Spin::ticks();
+  bool is_busy = true;
+  for (std::unique_lock lock{mutex_}; !is_stopping_;) {
+    if (queues_.empty() && !is_busy) {
+      has_news_.wait(lock);
+    } else {
+      has_news_.wait_for(lock, is_busy ? busy_interval : idle_interval);
+    }
+    const Instant now = clock_.now();
+    const uint64_t ticks = Spin::ticks();
+    is_busy = measure(now - std::exchange(then, now), std::max<uint64_t>(ticks - std::exchange(ticks_then, ticks), 1));
+    if (is_busy && options_.policy == Policy::dynamic) rebalance();
+    lock.unlock();
+    if (chore_) chore_();
+    lock.lock();
+  }
+}
+
+/// True if there is any load.
+bool Orchestrator::measure(Duration elapsed, uint64_t elapsed_ticks) {
+  const double heavy_ticks = static_cast<double>(elapsed_ticks) * heavy_request_time / std::max(elapsed, 1ns);
+  bool is_busy = false;
+  for (Measured& each : queues_) {
+    const uint64_t busy_ticks = each.queue->busy_ticks.load(std::memory_order_relaxed);
+    const uint64_t taken = each.queue->taken();
+    const uint64_t requests = taken - std::exchange(each.taken, taken);
+    if (const auto spent = static_cast<double>(busy_ticks - each.busy_ticks); spent > 0) {
+      // A worker that was preempted makes a light queue look heavy, but only for that one reading.
+      const bool looks_heavy = spent / static_cast<double>(std::max<uint64_t>(requests, 1)) > heavy_ticks;
+      if (std::exchange(each.looked_heavy, looks_heavy) == looks_heavy) each.load.is_heavy = looks_heavy;
+    }
+    smooth(each.load.load, each.busy_ticks, busy_ticks, elapsed_ticks);
+    is_busy = is_busy || each.load.load > 0;
+  }
+  for (size_t index = 0; index < workers_.size(); ++index) {
+    WorkerLoad& each = worker_loads_[index];
+    smooth(each.load, each.busy_ticks, workers_[index]->busy_ticks(), elapsed_ticks);
+    is_busy = is_busy || each.load > 0;
+  }
+  return is_busy;
+}
+
+void Orchestrator::rebalance() {
+  std::vector<QueueLoad> loads;
+  for (const Measured& each : queues_) loads.push_back(each.load);
+  assign(loads, options_.workers);
+  for (size_t index = 0; index < loads.size(); ++index) {
+    queues_[index].load = loads[index];
+    move(*queues_[index].queue, loads[index].worker);
+  }
+}
+
+Value Orchestrator::statistics(const std::function<bool(const Queue&)>& is_shown) const {
+  const std::lock_guard lock{mutex_};
+  Value workers = Value::list();
+  for (uint32_t index = 0; index < worker_loads_.size(); ++index) {
+    Value queues = Value::list();
+    bool is_parked = worker_loads_[index].load == 0;
+    for (const Measured& each : queues_) {
+      const Queue& queue = *each.queue;
+      if (queue.assigned_worker != index) continue;
+      is_parked = is_parked && !queue.is_hot;
+      if (!is_shown(queue)) continue;
+      queues.items.push_back(Value::map({{"pid", queue.owner().pid},
+                                         {"program", queue.owner().program},
+                                         {"load", rounded(each.load.load)},
+                                         {"is_heavy", each.load.is_heavy},
+                                         {"messages", queue.taken()}}));
+    }
+    workers.items.push_back(Value::map(
+        {{"id", index}, {"load", rounded(worker_loads_[index].load)}, {"is_parked", is_parked}, {"queues", queues}}));
+  }
+  return workers;
+}
+
+}  // namespace weir

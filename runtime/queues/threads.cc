@@ -1,0 +1,166 @@
+#include "runtime/queues/threads.hpp"
+
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <system_error>
+
+#include "guest/shared/futex.hpp"
+#include "runtime/queues/futex_set.hpp"
+
+namespace weir {
+namespace {
+
+constexpr size_t most_lent_threads = 32;
+
+class SignalsBlocked {
+ public:
+  SignalsBlocked() {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGSYS}) sigdelset(&blocked, fault);
+    ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
+  }
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+
+ private:
+  sigset_t before_{};
+};
+
+}  // namespace
+
+std::thread start_thread(const char* name, std::function<void()> body) {
+  const SignalsBlocked inherited;
+  return std::thread{[name, run = std::move(body)] {
+    ::prctl(PR_SET_NAME, name);
+    run();
+  }};
+}
+
+Sentry::Sentry(Crew& crew, size_t room)
+    : crew_{crew}, room_{room}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
+
+Sentry::~Sentry() {
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = true;
+    interrupt();
+  }
+  thread_.join();
+}
+
+bool Sentry::add(const std::shared_ptr<Queue>& queue) {
+  const std::lock_guard lock{mutex_};
+  if (watched_.size() == room_) return false;
+  interrupt();
+  watched_.push_back({queue, queue->header().sentry_bell});
+  return true;
+}
+
+void Sentry::remove(const Queue& queue) {
+  const std::lock_guard lock{mutex_};
+  const auto is_it = [&](const Watched& each) { return each.queue.get() == &queue; };
+  if (std::ranges::none_of(watched_, is_it)) return;
+  interrupt();
+  std::erase_if(watched_, is_it);
+}
+
+void Sentry::interrupt() {
+  ++changes_;
+  futex_wake(changes_);
+  if (room_ > 1 || watched_.empty()) return;
+  std::atomic<uint32_t>& bell = watched_.front().queue->header().sentry_bell;
+  ++bell;
+  futex_wake(bell);
+}
+
+void Sentry::run() {
+  // With room for one word it sleeps on the client's alone, and the client could swallow an interruption.
+  const Duration longest_sleep = room_ > 1 ? Duration::max() : 1s;
+  for (FutexSet words;; words.wait(longest_sleep)) {
+    const std::lock_guard lock{mutex_};
+    if (is_stopping_) return;
+    words.clear();
+    if (room_ > 1 || watched_.empty()) words.add(changes_, changes_);
+    for (auto& [queue, seen] : watched_) {
+      const std::atomic<uint32_t>& bell = queue->header().sentry_bell;
+      if (const uint32_t rung = bell; std::exchange(seen, rung) != rung) crew_.wake(*queue);
+      words.add(bell, seen);
+    }
+  }
+}
+
+LentThreads::~LentThreads() {
+  {
+    const std::lock_guard lock{mutex_};
+    is_stopping_ = true;
+  }
+  has_errand_.notify_all();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void LentThreads::start() {
+  threads_.push_back(start_thread("weir-lent", [this] { run(); }));
+  ++idle_;
+}
+
+void LentThreads::lend(Engine& engine, Errand& errand) {
+  {
+    const std::lock_guard lock{mutex_};
+    errands_.emplace_back(engine.shared_from_this(), &errand);
+    try {
+      if (errands_.size() > idle_ && threads_.size() < most_lent_threads) start();
+    } catch (const std::system_error&) {
+      // The errand waits for one of those that there are.
+    }
+  }
+  has_errand_.notify_one();
+}
+
+void LentThreads::run() {
+  for (std::unique_lock lock{mutex_};; ++idle_) {
+    has_errand_.wait(lock, [this] { return is_stopping_ || !errands_.empty(); });
+    if (errands_.empty()) return;
+    const auto [engine, errand] = std::move(errands_.front());
+    errands_.pop_front();
+    --idle_;
+    lock.unlock();
+    errand->run(errand->argument);
+    {
+      const Engine::Turn turn{*engine};
+      engine->end_errand(*errand);
+    }
+    if (engine->needs_tending()) crew_.wake(*engine);
+    lock.lock();
+  }
+}
+
+DescriptorWatch::DescriptorWatch(std::function<void(uint64_t workers)> wake)
+    : epoll_{::epoll_create1(EPOLL_CLOEXEC)}, stop_{::eventfd(0, EFD_CLOEXEC)} {
+  if (!epoll_ || !stop_) throw std::system_error{errno, std::generic_category()};
+  watch(stop_.get(), 0);
+  thread_ = start_thread("weir-watch", [this, wake_workers = std::move(wake)] {
+    for (epoll_event event{};;) {
+      if (::epoll_wait(epoll_.get(), &event, 1, -1) != 1) continue;
+      if (event.data.u64 == 0) return;
+      wake_workers(event.data.u64);
+    }
+  });
+}
+
+DescriptorWatch::~DescriptorWatch() {
+  ::eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+void DescriptorWatch::watch(int descriptor, uint64_t workers) const {
+  epoll_event event{.events = EPOLLIN | EPOLLONESHOT, .data = {.u64 = workers}};
+  if (::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, descriptor, &event) != 0) {
+    ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event);
+  }
+}
+
+}  // namespace weir

@@ -1,0 +1,29 @@
+#include "runtime/queues/core_migrator.hpp"
+
+#include <gtest/gtest.h>
+#include <sched.h>
+
+#include "guest/shared/spin.hpp"
+
+namespace weir::test {
+namespace {
+
+TEST(ElbowRoom, LeavesTheCoreOfAClientThatKeepsWakingItAndMayStillRunAnywhere) {
+  cpu_set_t before;
+  ASSERT_EQ(::sched_getaffinity(0, sizeof before, &before), 0);
+  if (CPU_COUNT(&before) < 2) GTEST_SKIP() << "there is only one core";
+  ElbowRoom room;
+  const uint32_t clients = Spin::cpu();
+  bool has_left = false;
+  for (int wake = 0; wake < 10'000 && !has_left; ++wake) {
+    room.note_wake_from(clients);
+    has_left = Spin::cpu() != clients;
+  }
+  EXPECT_TRUE(has_left);
+  cpu_set_t after;
+  ASSERT_EQ(::sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
+}
+
+}  // namespace
+}  // namespace weir::test
