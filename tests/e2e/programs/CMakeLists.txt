@@ -73,3 +73,15 @@ foreach(name stoppable stoppable-static hardened old_versions newer_glibc plug_i
                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 endforeach()
+
+# One source for every door. The tests give the third the libweir of the tree that they test.
+foreach(name file_calls file_calls-static file_calls-libweir)
+  add_executable(e2e_${name} file_calls.c)
+  target_include_directories(e2e_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} SKIP_BUILD_RPATH ON
+                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endforeach()
+set_target_properties(e2e_file_calls e2e_file_calls-static PROPERTIES WEIR_GUEST ON)
+target_link_options(e2e_file_calls-static PRIVATE -static)
+target_compile_definitions(e2e_file_calls-libweir PRIVATE WITH_LIBWEIR)
+target_link_libraries(e2e_file_calls-libweir PRIVATE weir)
