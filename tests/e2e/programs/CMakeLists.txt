@@ -38,8 +38,8 @@ target_link_libraries(probe_module PRIVATE weir_kit)
 set_target_properties(probe_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 
 # The tests build these themselves, in several ways. This target gives clang-tidy their compile commands.
-add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c
-            ${PROJECT_SOURCE_DIR}/examples/engine/engine.c)
+add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c ../outside/old_client.c
+            ../outside/mirror.cc ../outside/layouts.cc ${PROJECT_SOURCE_DIR}/examples/engine/engine.c)
 target_include_directories(e2e_built_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
 add_executable(e2e_store_client store_client.cc)
