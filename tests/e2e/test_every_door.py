@@ -96,6 +96,17 @@ def test_each_metadata_call_counts_once_whether_or_not_it_fails(stack):
     assert added == {"meta_ops": 27}
 
 
+@every_door(Feature.SEES_EACH_CALL)
+def test_seeking_and_closing_count_as_nothing(stack):
+    stack.mount()
+    caller = stack.caller("open data rwc", "write 1000")
+    with stack.counting() as by_seek:
+        assert caller.call("seek 10") == [10]
+    with stack.counting() as by_close:
+        assert caller.call("close") == [0]
+    assert (by_seek, by_close) == ({}, {})
+
+
 @every_door()
 def test_a_large_call_moves_and_counts_each_byte_once(stack):
     stack.mount()
@@ -104,6 +115,15 @@ def test_a_large_call_moves_and_counts_each_byte_once(stack):
         results = caller.call(f"pwrite {LARGE} 3", f"pread {2 * LARGE} 3", "checksum", "stat data")
     assert results == [LARGE, LARGE, checksum(pattern(LARGE)), LARGE + 3]
     assert (added["write_bytes"], added["read_bytes"]) == (LARGE, LARGE)
+
+
+@every_door(Feature.SEES_EACH_CALL)
+def test_a_large_call_counts_as_one_call(stack):
+    stack.mount()
+    caller = stack.caller("open data rwc")
+    with stack.counting() as added:
+        assert caller.call(f"write {LARGE}", f"pread {LARGE} 0") == [LARGE, LARGE]
+    assert (added["write_ops"], added["read_ops"]) == (1, 1)
 
 
 @every_door(Feature.PAYS_AFTERWARDS)
@@ -165,6 +185,34 @@ def test_a_new_rate_reaches_a_call_that_waits(stack):
     assert added == {"write_bytes": MIB, "write_ops": 1}
 
 
+@every_door(Feature.KNOWS_THE_FILE)
+def test_a_short_read_waits_only_for_the_bytes_that_can_move(stack):
+    stack.mount()
+    caller = stack.caller("open data rwc", "write 100")
+    stack.limit(rate=SLOW)
+    caller.send(f"pread {MIB} 0")
+    # Time spent waiting for the limit, which a busy machine does not add to. 100 bytes are due 25 ms of it.
+    wait_until(lambda: caller.has_answered() or stack.waited() > 0.5, "the read ends or has waited too long")
+    assert caller.has_answered(), "it waits for bytes that the file does not have"
+    assert caller.results() == [100]
+
+
+@every_door(Feature.PAYS_AFTERWARDS)
+def test_bytes_beyond_those_asked_for_are_charged(stack):
+    stack.mount()
+    caller = stack.caller("open data wc")
+    stack.limit(rate="1M")
+    assert seconds_of(caller, ["splice 4096"] * 64, [4096] * 64) >= LEAST_SECONDS
+
+
+@every_door(Feature.PAYS_AFTERWARDS, Feature.RUNS_EVERY_MODULE)
+def test_paying_afterwards_is_no_second_request_to_other_modules(stack):
+    stack.mount(fault(op="write", error="EIO", after=2))
+    caller = stack.caller("open data wc")
+    stack.limit(rate="1G")
+    assert caller.call(*["splice 4096"] * 3) == [4096, 4096, "EIO"]
+
+
 # Rules
 
 
@@ -176,6 +224,15 @@ def test_rules_see_the_path(stack):
         for name, size in {"a.log": 1, "deep/er/b": 20, "deeper": 300, "deep/c.log": 4000}.items():
             caller.prepare(f"open {name} wc", f"write {size}")
     assert added == {"name": 4001, "tree": 20, "default": 300}
+
+
+@every_door(Feature.KNOWS_THE_FILE)
+def test_rules_see_the_path_after_symbolic_links(stack):
+    stack.mount(classifier(rule("target", path=f"{stack.path}/real/*")))
+    caller = stack.caller("mkdir real", "open real/a wc", "symlink real/a file", f"symlink {stack.path}/real directory")
+    with stack.counting("write_bytes") as added:
+        caller.prepare("open file w", "write 1", "open directory/a w", "write 20")
+    assert added == {"target": 21}
 
 
 @every_door()
@@ -198,6 +255,15 @@ def test_rules_see_the_size_of_each_call(stack):
     with stack.counting("write_bytes") as added:
         caller.prepare(*[f"write {size}" for size in [4095, 4096, 64 * KIB, 64 * KIB + 1]] * 2)
     assert added == {"small": 2 * 4095, "medium": 2 * 68 * KIB, "default": 2 * (64 * KIB + 1)}
+
+
+@every_door(Feature.SEES_EACH_CALL)
+def test_rules_see_the_whole_size_of_a_large_call(stack):
+    stack.mount(classifier(rule("whole", size=f">={LARGE}")))
+    caller = stack.caller("open data wc")
+    with stack.counting("write_bytes") as added:
+        caller.prepare(f"write {LARGE}")
+    assert added == {"whole": LARGE}
 
 
 @every_door()
@@ -305,6 +371,11 @@ def follow_chain(stack, directory):
 @every_door()
 def test_forty_relative_links_are_followed_and_no_more(stack):
     assert follow_chain(stack, "") == [5, "ELOOP"]
+
+
+@every_door()
+def test_forty_absolute_links_are_followed_and_no_more(stack):
+    assert follow_chain(stack, f"{stack.path}/") == [5, "ELOOP"]
 
 
 # Signals
