@@ -3,9 +3,11 @@ project(weir VERSION 0.1.0 DESCRIPTION "A userspace I/O runtime for Linux" LANGU
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
-include(cmake/Modules.cmake)
+include(cmake/PrecompiledHeaders.cmake)
+include(cmake/Layers.cmake)
 
-set(parts kit labmods runtime controller client stacks tools packaging)
+set(parts kit base guest/arch guest/shared guest/inline guest/attach guest/door runtime/plan runtime/engine runtime/queues
+          runtime/mount runtime/control client labmods controller stacks tools packaging)
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_testing()
   list(APPEND parts tests bench)
@@ -15,7 +17,3 @@ foreach(part IN LISTS parts)
 endforeach()
 
 include(cmake/Install.cmake)
-
-if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  include(cmake/PrecompiledHeaders.cmake)
-endif()

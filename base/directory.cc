@@ -1,6 +1,7 @@
 #include "base/directory.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -43,13 +44,14 @@ Result<fs::path> checked_as_private(const fs::path& directory) {
   struct stat status {};
   if (::lstat(directory.c_str(), &status) != 0) return directory;
   if (S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 077U) == 0) return directory;
-  return fail(printable(directory.native()) + " is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
+  return fail(fmt::format("{} is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
+                          printable(directory.native())),
               Fault::denied);
 }
 
 /// A directory that exists keeps its mode: that is how its owner says who may reach the daemon.
 Result<fs::path> make_directory(const fs::path& directory, mode_t mode) {
-  const std::string action = "cannot make the directory " + printable(directory.native());
+  const std::string action = fmt::format("cannot make the directory {}", printable(directory.native()));
   struct stat status {};
   if (directory.has_relative_path() && directory.has_parent_path() &&
       ::stat(directory.parent_path().c_str(), &status) != 0 && errno == ENOENT) {
@@ -74,7 +76,7 @@ Result<fs::path> make_runtime_directory() {
   if (const auto named = path_in_variable("WEIR_DIR")) return make_directory(*named, 0755);
   if (::geteuid() == 0) return make_directory(system_directory, 0755);
   if (system_daemon_runs()) {
-    return fail("a daemon already runs at " + std::string{system_directory} + "; set WEIR_DIR to run one of your own");
+    return fail(fmt::format("a daemon already runs at {}; set WEIR_DIR to run one of your own", system_directory));
   }
   return make_directory(users_directory(), 0700).and_then(checked_as_private);
 }
@@ -82,13 +84,14 @@ Result<fs::path> make_runtime_directory() {
 Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
   // A file, and not the directory itself, which anyone who may read it could lock.
   const fs::path path = directory / "weir.lock";
-  const std::string action = "cannot lock " + printable(path.native());
+  const std::string action = fmt::format("cannot lock {}", printable(path.native()));
   while (true) {
     Descriptor file{::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600)};
     if (!file) return system_failure(action);
     if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) return system_failure(action);
-      return fail("a daemon already runs at " + printable(directory.native()) + "; set WEIR_DIR to run another");
+      return fail(
+          fmt::format("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native())));
     }
     // The last holder may have removed the file between the two calls.
     struct stat status {};

@@ -1,5 +1,6 @@
 #include "base/json.hpp"
 
+#include <fmt/core.h>
 #include <rapidjson/error/en.h>
 #include <rapidjson/reader.h>
 
@@ -24,7 +25,7 @@ Position position_in(std::string_view text, size_t offset) {
 std::string cause_of(rapidjson::ParseErrorCode code, std::string_view rest) {
   if (code == rapidjson::kParseErrorValueInvalid || code == rapidjson::kParseErrorDocumentEmpty) {
     if (rest.empty()) return "unexpected end";
-    return "unexpected '" + printable(rest.substr(0, std::max<size_t>(character_length(rest), 1))) + "'";
+    return fmt::format("unexpected '{}'", printable(rest.substr(0, std::max<size_t>(character_length(rest), 1))));
   }
   if (code == rapidjson::kParseErrorNumberMissFraction || code == rapidjson::kParseErrorNumberMissExponent)
     return "a number lacks a digit here";
@@ -82,12 +83,12 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     const bool is_item_too_large = ++values_in_item_ > limits_.values_in_item;
     if (!is_item_too_large && values_before_item_ + values_in_item_ <= limits_.values) return true;
     const size_t most = is_item_too_large ? limits_.values_in_item : limits_.values;
-    return refuse(bad_input({}, "the JSON has more than " + std::to_string(most) + " values; send it in parts"));
+    return refuse(bad_input({}, fmt::format("the JSON has more than {} values; send it in parts", most)));
   }
 
   bool open(Value::Type type) {
     if (open_.size() == max_nesting) {
-      return refuse(bad_input({}, "JSON is nested more than " + std::to_string(max_nesting) + " deep"));
+      return refuse(bad_input({}, fmt::format("JSON is nested more than {} deep", max_nesting)));
     }
     if (!count_value()) return false;
     push(type);
@@ -237,7 +238,8 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
   const size_t offset = std::min(result.Offset(), text.size());
   if (result.Code() == rapidjson::kParseErrorTermination)
     return bad_input(position_in(text, offset), builder.take().error().message);
-  return bad_input(position_in(text, offset), "not valid JSON: " + cause_of(result.Code(), text.substr(offset)));
+  return bad_input(position_in(text, offset),
+                   fmt::format("not valid JSON: {}", cause_of(result.Code(), text.substr(offset))));
 }
 
 void append_json(std::string& out, const Value& value) { append_value(out, value, JsonStyle::compact, 0); }

@@ -1,6 +1,7 @@
 #include "base/metrics_endpoint.hpp"
 
 #include <arpa/inet.h>
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
@@ -42,16 +43,18 @@ Result<Address> parse_address(const std::string& text) {
   uint16_t port = 0;
   const auto [end, error] = std::from_chars(text.data() + (colon + 1), text.data() + text.size(), port);
   if (address.storage.ss_family == AF_UNSPEC || error != std::errc{} || end != text.data() + text.size()) {
-    return bad_input({}, in_quotes(text) + " is not a port or an address such as 9464, 0.0.0.0:9464 or [::1]:9464");
+    return bad_input(
+        {}, fmt::format("{} is not a port or an address such as 9464, 0.0.0.0:9464 or [::1]:9464", in_quotes(text)));
   }
   address.port() = htons(port);
   return address;
 }
 
 std::string response(std::string_view status, const std::string& body, bool has_body = true) {
-  return "HTTP/1.1 " + std::string{status} + "\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n" +
-         "X-Content-Type-Options: nosniff\r\nConnection: close\r\nContent-Length: " + std::to_string(body.size()) +
-         "\r\n\r\n" + (has_body ? body : "");
+  return fmt::format(
+      "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nX-Content-Type-Options: "
+      "nosniff\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{}",
+      status, body.size(), has_body ? body : "");
 }
 
 std::string respond(std::string_view request, const Endpoint::Render& render) {
@@ -105,7 +108,7 @@ Result<std::unique_ptr<Endpoint>> Endpoint::start(const std::string& address, Re
   if (!endpoint->stop_event_ || listener < 0 || ::setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
       ::bind(listener, local.any(), size) != 0 || ::listen(listener, SOMAXCONN) != 0 ||
       ::getsockname(listener, local.any(), &size) != 0) {
-    return system_failure("cannot serve metrics at " + printable(address));
+    return system_failure(fmt::format("cannot serve metrics at {}", printable(address)));
   }
   endpoint->url_ = "http://" + local.host + ':' + std::to_string(ntohs(local.port())) + "/metrics";
   endpoint->thread_ = std::thread{[self = endpoint.get()] { self->serve(); }};

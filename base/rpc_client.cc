@@ -1,5 +1,6 @@
 #include "base/rpc_client.hpp"
 
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 
@@ -11,8 +12,8 @@
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/json.hpp"
-#include "base/unix_socket.hpp"
 #include "base/json_rpc.hpp"
+#include "base/unix_socket.hpp"
 
 namespace weir::control {
 namespace {
@@ -57,7 +58,8 @@ Result<Client> Client::connect(const std::filesystem::path& directory, Duration 
     return client;
   }
   if (socket.error().fault != Fault::not_found) return Failure{socket.error()};
-  return fail("no daemon at " + printable(directory.native()) + "; start one with `weir daemon`", Fault::not_found);
+  return fail(fmt::format("no daemon at {}; start one with `weir daemon`", printable(directory.native())),
+              Fault::not_found);
 }
 
 Result<Client> Client::connect_socket(const std::filesystem::path& socket, Duration timeout, const char* server) {
@@ -82,7 +84,8 @@ Result<Value> Client::call(std::string_view method, Value params) {
     // The late answer to a call that timed out.
     if (answered != nullptr && !answered->is_null() && *answered != id) continue;
     if (answered != nullptr && answer->find("error") != nullptr) return failure_in(*answer->find("error"));
-    if (answered == nullptr || answer->find("result") == nullptr) return fail(server_ + "'s answer is not JSON-RPC");
+    if (answered == nullptr || answer->find("result") == nullptr)
+      return fail(fmt::format("{}'s answer is not JSON-RPC", server_));
     Value result = std::move(*answer->find("result"));
     result.key.clear();
     return result;
@@ -98,7 +101,8 @@ Result<> Client::send(std::string_view bytes) {
   while (!bytes.empty()) {
     WEIR_TRY(await(POLLOUT));
     const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot write to " + server_);
+    if (count < 0 && errno != EAGAIN && errno != EINTR)
+      return system_failure(fmt::format("cannot write to {}", server_));
     if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
   }
   return {};
@@ -108,7 +112,8 @@ Result<std::string> Client::receive_line() {
   size_t searched = 0;
   while (received_.find('\n', searched) == std::string::npos) {
     searched = received_.size();
-    if (searched > max_answer_bytes) return fail(server_ + "'s answer is over " + to_text(Bytes{max_answer_bytes}));
+    if (searched > max_answer_bytes)
+      return fail(fmt::format("{}'s answer is over {}", server_, to_text(Bytes{max_answer_bytes})));
     WEIR_TRY(await(POLLIN));
     std::array<char, 32768> block;
     iovec room{block.data(), block.size()};
@@ -118,8 +123,9 @@ Result<std::string> Client::receive_line() {
     if (const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
       passed_ = Descriptor{*reinterpret_cast<const int*>(CMSG_DATA(header))};
     }
-    if (count == 0) return fail(server_ + " closed the connection before it answered");
-    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from " + server_);
+    if (count == 0) return fail(fmt::format("{} closed the connection before it answered", server_));
+    if (count < 0 && errno != EAGAIN && errno != EINTR)
+      return system_failure(fmt::format("cannot read from {}", server_));
     if (count > 0) received_.append(block.data(), static_cast<size_t>(count));
   }
   std::string line = received_.substr(0, received_.find('\n', searched));
@@ -128,8 +134,8 @@ Result<std::string> Client::receive_line() {
 }
 
 /// Asks on a connection of its own.
-bool Client::is_in_transition(Duration patience) const {
-  Result<Client> other = connect_socket(path_, patience, "");
+bool Client::is_in_transition(Duration timeout) const {
+  Result<Client> other = connect_socket(path_, timeout, "");
   const Value listed = other ? other->call("list").value_or(Value{}) : Value{};
   const auto is_under_way = [](const Value& stack) {
     const std::string& state = field_of(stack, "state").text;
@@ -147,9 +153,9 @@ Result<> Client::await(short event) {
     // It looks once even when the time is up, because this process may be the one that was stopped.
     const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(time.count(), 0, INT32_MAX)));
     if (ready > 0) return {};
-    if (ready < 0 && errno != EINTR) return system_failure("cannot wait for " + server_);
+    if (ready < 0 && errno != EINTR) return system_failure(fmt::format("cannot wait for {}", server_));
     if (ready < 0) continue;
-    if (!may_ask) return fail(server_ + " did not answer within " + to_text(timeout_) + "; is it stopped?");
+    if (!may_ask) return fail(fmt::format("{} did not answer within {}; is it stopped?", server_, to_text(timeout_)));
     may_ask = is_in_transition(timeout_ / 2);
     if (may_ask) deadline_ = std::chrono::steady_clock::now() + timeout_;
   }

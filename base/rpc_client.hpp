@@ -36,7 +36,7 @@ class Client {
   Result<> send(std::string_view bytes);
   Result<std::string> receive_line();
   Result<> await(short event);
-  [[nodiscard]] bool is_in_transition(Duration patience) const;
+  [[nodiscard]] bool is_in_transition(Duration timeout) const;
 
   Descriptor socket_;
   Duration timeout_;

@@ -1,6 +1,7 @@
 #include "base/unix_socket.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -47,7 +48,7 @@ bool call_with_path(SocketCall call, const Descriptor& socket, const std::filesy
 }  // namespace
 
 Result<Descriptor> listen_at(const std::filesystem::path& path) {
-  const std::string action = "cannot listen at " + printable(path.native());
+  const std::string action = fmt::format("cannot listen at {}", printable(path.native()));
   Descriptor socket = WEIR_TRY(new_socket());
   if ((::unlink(path.c_str()) != 0 && errno != ENOENT) || !call_with_path(::bind, socket, path) ||
       ::chmod(path.c_str(), 0666) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
@@ -57,7 +58,7 @@ Result<Descriptor> listen_at(const std::filesystem::path& path) {
 }
 
 Result<Descriptor> listen_abstract(std::string_view name) {
-  const std::string action = "cannot listen at @" + printable(name);
+  const std::string action = fmt::format("cannot listen at @{}", printable(name));
   Descriptor socket = WEIR_TRY(new_socket());
   if (!call_with_address(::bind, socket, '\0' + std::string{name}) || ::listen(socket.get(), SOMAXCONN) != 0) {
     return system_failure(action);
@@ -73,16 +74,16 @@ bool has_hung_up(int socket) {
 Result<Descriptor> connect_abstract(std::string_view name) {
   Descriptor socket = WEIR_TRY(new_socket());
   if (call_with_address(::connect, socket, '\0' + std::string{name})) return socket;
-  return system_failure("cannot connect to @" + printable(name));
+  return system_failure(fmt::format("cannot connect to @{}", printable(name)));
 }
 
-Result<Descriptor> connect_to(const std::filesystem::path& path, Duration patience) {
-  const std::string action = "cannot connect to " + printable(path.native());
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+Result<Descriptor> connect_to(const std::filesystem::path& path, Duration timeout) {
+  const std::string action = fmt::format("cannot connect to {}", printable(path.native()));
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   Descriptor socket = WEIR_TRY(new_socket());
   while (!call_with_path(::connect, socket, path)) {
     if (errno == ENOENT || errno == ECONNREFUSED || errno == ENOTDIR) {
-      return fail("nothing listens at " + printable(path.native()), Fault::not_found);
+      return fail(fmt::format("nothing listens at {}", printable(path.native())), Fault::not_found);
     }
     // The kernel has no event for room in a listener's queue.
     if (errno != EAGAIN || std::chrono::steady_clock::now() >= deadline) return system_failure(action);

@@ -16,8 +16,8 @@ Result<Descriptor> listen_at(const std::filesystem::path& path);
 /// `name` is without the leading NUL, and the address ends where it does.
 Result<Descriptor> listen_abstract(std::string_view name);
 
-/// The fault is `not_found` if nothing listens there. `patience` is for a listener whose queue is full.
-Result<Descriptor> connect_to(const std::filesystem::path& path, Duration patience);
+/// The fault is `not_found` if nothing listens there. `timeout` is for a listener whose queue is full.
+Result<Descriptor> connect_to(const std::filesystem::path& path, Duration timeout);
 
 Result<Descriptor> connect_abstract(std::string_view name);
 

@@ -2,6 +2,7 @@
 #include "base/byte_escapes.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
@@ -29,7 +30,7 @@ constexpr std::string_view merge_key = "<<";
 Failure too_large() { return bad_input({1, 1}, "the file is larger than 1 MiB"); }
 
 Failure too_deep(Position where) {
-  return bad_input(where, "nesting is deeper than " + std::to_string(max_nesting) + " levels");
+  return bad_input(where, fmt::format("nesting is deeper than {} levels", max_nesting));
 }
 
 Position position_of(const YAML::Mark& mark) {
@@ -49,7 +50,7 @@ Result<std::string> clean_text(std::string_view text) {
     if (text.substr(index).starts_with("\r\n")) continue;
     const char byte = text[index] == '\r' ? '\n' : text[index];
     if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
-      return bad_input(at, "control character " + in_quotes({&byte, 1}) + "; the file must be UTF-8 text");
+      return bad_input(at, fmt::format("control character {}; the file must be UTF-8 text", in_quotes({&byte, 1})));
     }
     // The parser reads to the end of a bracket before it reports the start.
     if ((byte == '[' || byte == '{') && ++open_brackets > max_open_brackets) return too_deep(at);
@@ -106,7 +107,8 @@ class TreeBuilder final : public YAML::EventHandler {
     check_tag(mark, tag);
     // The file is most likely in another encoding. A name with such bytes is written with escapes.
     for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
-      if (character_length(rest) == 0) refuse(bad_input(position_of(mark), in_quotes(text) + " is not UTF-8"));
+      if (character_length(rest) == 0)
+        refuse(bad_input(position_of(mark), fmt::format("{} is not UTF-8", in_quotes(text))));
     }
     Node node{.value = with_bytes_unescaped(text), .anchor = anchor, .bytes = sizeof(Value) + text.size()};
     node.value.where = position_of(mark);
@@ -163,8 +165,8 @@ class TreeBuilder final : public YAML::EventHandler {
 
   static void check_tag(const YAML::Mark& mark, const std::string& tag) {
     if (tag.empty() || tag == "?" || tag == "!" || tag.starts_with("tag:yaml.org,2002:")) return;
-    refuse(
-        bad_input(position_of(mark), "unknown tag " + in_quotes(tag) + R"(; text that begins with "!" needs quotes)"));
+    refuse(bad_input(position_of(mark),
+                     fmt::format("unknown tag {}{}", in_quotes(tag), R"(; text that begins with "!" needs quotes)")));
   }
 
   Node copy(const Node& node, Position where) {
@@ -225,7 +227,7 @@ std::string explained(const std::string& message) {
       {YAML::ErrorMsg::END_OF_SEQ_FLOW, R"(; a "]" or a comma is missing)"},
       {YAML::ErrorMsg::MAP_VALUE, "; check the indentation"},
   }};
-  std::string text = "not valid YAML: " + printable(message);
+  std::string text = fmt::format("not valid YAML: {}", printable(message));
   for (const auto& [start, cause] : causes) {
     if (message.starts_with(start)) text += cause;
   }

@@ -1,5 +1,7 @@
 #include "base/yaml_writer.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -44,7 +46,7 @@ void append_block(std::string& out, const Value& container, size_t indent) {
     const bool lists_maps = item.is_list() && !item.items.empty() && item.items.front().is_map();
     out += lead;
     if (item.items.empty() || (!lists_maps && indent + lead.size() + line.size() < line_width)) {
-      out += ' ' + line + '\n';
+      out += fmt::format(" {}\n", line);
       continue;
     }
     out += container.is_map() ? '\n' + std::string(indent + 2, ' ') : " ";

@@ -9,12 +9,12 @@
 #include <sstream>
 #include <thread>
 
-#include "bench/support/process.hpp"
-#include "bench/support/row.hpp"
 #include "base/directory.hpp"
 #include "base/json.hpp"
-#include "base/unix_socket.hpp"
 #include "base/rpc_client.hpp"
+#include "base/unix_socket.hpp"
+#include "bench/support/process.hpp"
+#include "bench/support/row.hpp"
 
 namespace weir::bench {
 namespace {

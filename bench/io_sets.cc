@@ -7,11 +7,11 @@
 #include <sstream>
 #include <thread>
 
+#include "base/yaml.hpp"
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/sim/exact.hpp"
-#include "base/yaml.hpp"
 
 namespace weir::bench {
 namespace {

@@ -4,11 +4,11 @@
 #include <barrier>
 #include <thread>
 
+#include "base/yaml.hpp"
 #include "bench/support/process.hpp"
 #include "bench/support/row.hpp"
-#include "guest/shared/machine_clock.hpp"
-#include "base/yaml.hpp"
 #include "guest/inline/lease.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 
 namespace weir::bench {
@@ -48,21 +48,21 @@ class Client final : public Waiter {
   explicit Client(const Mounted& mounted) : stack_{mounted.stack->view()} {}
 
   void request() {
-    if (Pass* pass = passes_.spend(route_, request_size.count)) [[likely]] {
-      passes_.settle(*pass, route_, Op::read, request_size.count, request_size.count);
+    if (Lease* lease = leases_.spend(route_, request_size.count)) [[likely]] {
+      leases_.settle(*lease, route_, Op::read, request_size.count, request_size.count);
     } else {
-      Passage passage;
-      ask_modules(passage);
-      route_ = passes_.renew({&passage, 1}, *this);
+      InlineTraversal traversal;
+      ask_modules(traversal);
+      route_ = leases_.renew({&traversal, 1}, *this);
     }
   }
 
   /// The first request on a file, which no pass covers.
-  [[gnu::noinline]] void ask_modules(Passage& passage) {
-    passage.bind(stack_, {.size = request_size, .path = "/data/1999/table", .caller = &caller_});
-    Bill bill{.total = {request_size, 1}};
-    std::ignore = admit({&passage, 1}, bill, *this);
-    finish({&passage, 1}, bill, request_size.count, *this);
+  [[gnu::noinline]] void ask_modules(InlineTraversal& traversal) {
+    traversal.bind(stack_, {.size = request_size, .path = "/data/1999/table", .caller = &caller_});
+    Charge charge{.total = {request_size, 1}};
+    std::ignore = admit({&traversal, 1}, charge, *this);
+    finish({&traversal, 1}, charge, request_size.count, *this);
   }
 
  private:
@@ -73,7 +73,7 @@ class Client final : public Waiter {
 
   const StackView& stack_;
   Caller caller_{.job = "job1999"};
-  PassBook passes_;
+  LeaseCache leases_;
   RouteKey route_ = route_bit;
 };
 
@@ -82,8 +82,8 @@ double time_requests(Client& client, int count = batch) {
 }
 
 double time_first_requests(Client& client) {
-  Passage passage;
-  return nanoseconds_each(batch / 10, [&] { client.ask_modules(passage); });
+  InlineTraversal traversal;
+  return nanoseconds_each(batch / 10, [&] { client.ask_modules(traversal); });
 }
 
 Samples against_rocksdb(const std::function<double(Client&)>& time) {

@@ -5,13 +5,13 @@
 #include <random>
 #include <thread>
 
+#include "base/json.hpp"
+#include "base/resource_limits.hpp"
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
 #include "controller/cluster/uplink.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/sim/model_node.hpp"
-#include "base/json.hpp"
-#include "base/resource_limits.hpp"
 
 namespace weir::bench {
 namespace {

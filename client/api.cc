@@ -1,9 +1,11 @@
 // The C API's functions: they check their arguments, and let no exception out.
+#include <fmt/core.h>
+
 #include <weir/quantity.hpp>
 
-#include "client/handles.hpp"
 #include "base/directory.hpp"
 #include "base/rpc_client.hpp"
+#include "client/handles.hpp"
 
 struct weir_runtime {
   std::filesystem::path directory;
@@ -31,11 +33,11 @@ Result<std::filesystem::path> reachable_directory(const char* named) {
 }
 
 Result<std::shared_ptr<native::Source>> source_of(const weir_runtime* runtime, const std::string& name) {
-  Duration patience = default_patience;
-  if (const char* text = std::getenv(patience_variable); text != nullptr && *text != '\0') {
+  Duration timeout = default_timeout;
+  if (const char* text = std::getenv(timeout_variable); text != nullptr && *text != '\0') {
     const Result<Duration> parsed = parse_duration(text);
-    if (!parsed) return bad_input({}, std::string{patience_variable} + ": " + parsed.error().message);
-    patience = *parsed;
+    if (!parsed) return bad_input({}, fmt::format("{}: {}", timeout_variable, parsed.error().message));
+    timeout = *parsed;
   }
   std::shared_ptr<native::Source> source;
   if (name.find("::") < name.find('/')) {
@@ -45,7 +47,7 @@ Result<std::shared_ptr<native::Source>> source_of(const weir_runtime* runtime, c
   } else {
     source = WEIR_TRY(native::hosted_source(name));
   }
-  source->patience = patience;
+  source->timeout = timeout;
   return source;
 }
 
@@ -87,7 +89,7 @@ uint64_t weir_alignment(const weir_stack* stack) { return stack->stack->source()
 uint32_t weir_device_queues(const weir_stack* stack) { return stack->stack->source()->facts.device_queues; }
 
 void weir_set_timeout(weir_stack* stack, int64_t nanoseconds) {
-  stack->stack->source()->patience = duration_of(nanoseconds);
+  stack->stack->source()->timeout = duration_of(nanoseconds);
 }
 
 int64_t weir_read(weir_stack* stack, void* data, size_t size, uint64_t offset) {
@@ -134,7 +136,7 @@ int weir_queue_descriptor(weir_queue* queue) {
 int weir_ask(weir_stack* stack, uint32_t op, const char* path, uint64_t size, weir_permit** permit) {
   const auto ask = [&] {
     *permit = nullptr;
-    if (op >= op_names.size()) return refuse(EINVAL, "no op has the number " + std::to_string(op));
+    if (op >= op_names.size()) return refuse(EINVAL, fmt::format("no op has the number {}", op));
     std::unique_ptr<weir_permit> made{new weir_permit{{.stack = stack->stack}}};
     const int error = stack->stack->ask(*made, static_cast<Op>(op), path != nullptr ? path : "", size);
     if (error == 0) *permit = made.release();

@@ -1,9 +1,9 @@
 #include <thread>
 #include <weir/stack_environment.hpp>
 
+#include "base/rpc_client.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
-#include "base/rpc_client.hpp"
 
 namespace weir::native {
 namespace {
@@ -23,17 +23,17 @@ std::string encoded(std::string_view text) {
 /// Each call takes two of the program's descriptors, so thousands of threads must not all make one at once.
 class CallSlot {
  public:
-  /// It waits for as long as other calls keep ending. After `patience` with none, it is one too many.
-  explicit CallSlot(Duration patience) {
+  /// It waits for as long as other calls keep ending. After `timeout` with none, it is one too many.
+  explicit CallSlot(Duration timeout) {
     if (forks.exchange(fork_count()) != fork_count()) taken = 0;
-    Instant deadline = std::chrono::steady_clock::now() + patience;
+    Instant deadline = std::chrono::steady_clock::now() + timeout;
     for (Duration pause = 200us; ++taken > most_at_once; pause = std::min<Duration>(2 * pause, 200ms)) {
       has_timed_out = std::chrono::steady_clock::now() >= deadline;
       if (has_timed_out) return;
       --taken;
       const uint32_t seen = answers;
       std::this_thread::sleep_for(pause);
-      if (seen != answers) deadline = std::chrono::steady_clock::now() + patience;
+      if (seen != answers) deadline = std::chrono::steady_clock::now() + timeout;
     }
   }
   CallSlot(const CallSlot&) = delete;
@@ -78,18 +78,18 @@ class DaemonSource final : public Source {
     return WEIR_TRY(call("open_segment", Value::map({{"name", name.text()}}))).second;
   }
 
-  Result<Descriptor> open_tethers() override {
-    return WEIR_TRY(call("open_segment", Value::map({{"name", tethers_name}}))).second;
+  Result<Descriptor> open_liveness_directory() override {
+    return WEIR_TRY(call("open_segment", Value::map({{"name", liveness_directory_name}}))).second;
   }
 
  private:
   /// A daemon that was killed has left its socket, and one that stopped in good order has not.
   Result<std::pair<Value, Descriptor>> call(std::string_view method, const Value& params) {
-    const Duration longest = std::clamp<Duration>(patience, 500ms, 24h * 365);
+    const Duration longest = std::clamp<Duration>(timeout, 500ms, 24h * 365);
     const CallSlot slot{longest};
-    const Duration timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;
+    const Duration call_timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;
     for (Duration waited = slot.has_timed_out ? longest : 0s;;) {
-      Result<control::Client> client = control::Client::connect(directory_, timeout);
+      Result<control::Client> client = control::Client::connect(directory_, call_timeout);
       Result<Value> answer = client.and_then([&](control::Client& each) { return each.call(method, params); });
       if (answer) {
         ++CallSlot::answers;
@@ -99,7 +99,7 @@ class DaemonSource final : public Source {
       }
       std::error_code unknown;
       const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory_ / "weir.sock", unknown);
-      if (!has_died || waited >= patience.load()) return Failure{answer.error()};
+      if (!has_died || waited >= timeout.load()) return Failure{answer.error()};
       const Instant start = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(retry_interval);
       // This process may have been stopped.

@@ -1,4 +1,5 @@
 // The file functions of <weir/store.h>.
+#include <fmt/core.h>
 #include <weir/store.h>
 
 #include <weir/posix_files.hpp>
@@ -16,7 +17,7 @@ using native::refuse;
 constexpr size_t largest_piece = (4_MiB).count;
 constexpr int most_links = 40;
 
-struct Wish {
+struct FileCall {
   Op op;
   weir_file at;
   const char* path;
@@ -30,7 +31,7 @@ struct Wish {
 
 int check_stack(const weir_stack* stack) {
   const StackFacts& facts = stack->stack->source()->facts;
-  return facts.holds_files ? 0 : refuse(EINVAL, in_quotes(facts.mount) + " holds no files of its own");
+  return facts.holds_files ? 0 : refuse(EINVAL, fmt::format("{} holds no files of its own", in_quotes(facts.mount)));
 }
 
 std::string mount_point_of(const weir_stack* stack) {
@@ -46,65 +47,70 @@ std::string path_from(const weir_stack* stack, weir_file at, const char* path, f
   return whole.append(rest.empty() || rest.starts_with('/') ? "" : "/").append(rest);
 }
 
-int64_t carry_out(weir_stack* stack, Wish& wish) {
+int64_t carry_out(weir_stack* stack, FileCall& file_call) {
   if (const int error = check_stack(stack); error != 0) return error;
-  if (wish.at < 0) return refuse(EBADF, "that is no open file");
-  if (wish.path != nullptr && *wish.path == '\0') return refuse(ENOENT, "a path is empty");
+  if (file_call.at < 0) return refuse(EBADF, "that is no open file");
+  if (file_call.path != nullptr && *file_call.path == '\0') return refuse(ENOENT, "a path is empty");
   const std::string mount_point = mount_point_of(stack);
-  const bool has_two_paths = wish.op == Op::rename || wish.op == Op::link;
-  std::string path = path_from(stack, wish.at, wish.path, wish.call.start);
-  std::string target = has_two_paths ? path_from(stack, wish.at, wish.target, wish.call.target_start) : wish.target;
-  const size_t payload_size = std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
-  const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
+  const bool has_two_paths = file_call.op == Op::rename || file_call.op == Op::link;
+  std::string path = path_from(stack, file_call.at, file_call.path, file_call.call.start);
+  std::string target =
+      has_two_paths ? path_from(stack, file_call.at, file_call.target, file_call.call.target_start) : file_call.target;
+  const size_t payload_size = std::max({file_call.sent.size(), file_call.room.size(), files::longest_path + 1});
+  const uint32_t flags =
+      file_call.flags | ((file_call.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
 
   for (int links = 0; links < most_links; ++links) {
     Call answer;
     std::string outside;
     const auto send = [&](std::byte* data) {
-      std::memcpy(data, &wish.call, sizeof(Call));
-      std::copy_n(wish.sent.data(), wish.sent.size(), data + sizeof(Call));
+      std::memcpy(data, &file_call.call, sizeof(Call));
+      std::copy_n(file_call.sent.data(), file_call.sent.size(), data + sizeof(Call));
     };
     const auto take = [&](const std::byte* data, int64_t result) {
       std::memcpy(&answer, data, sizeof answer);
       if (result == files::leads_outside) outside = reinterpret_cast<const char*>(data) + sizeof answer;
-      std::copy_n(data + sizeof answer, std::clamp<int64_t>(result, 0, std::ssize(wish.room)), wish.room.begin());
+      std::copy_n(data + sizeof answer, std::clamp<int64_t>(result, 0, std::ssize(file_call.room)),
+                  file_call.room.begin());
     };
-    const int64_t result = stack->stack->exchange({op_names.at(size_t(wish.op)),
-                                                   {.size = sizeof(Call) + payload_size, .flags = flags, .op = wish.op},
-                                                   path,
-                                                   target},
-                                                  send, take);
+    const int64_t result =
+        stack->stack->exchange({op_names.at(size_t(file_call.op)),
+                                {.size = sizeof(Call) + payload_size, .flags = flags, .op = file_call.op},
+                                path,
+                                target},
+                               send, take);
     if (result != files::leads_outside) {
-      if (wish.op == Op::open && result >= 0) {
-        stack->stack->note_file(result,
-                                {{std::filesystem::path{path}.lexically_normal(), (wish.call.option & O_APPEND) != 0}});
+      if (file_call.op == Op::open && result >= 0) {
+        stack->stack->note_file(
+            result, {{std::filesystem::path{path}.lexically_normal(), (file_call.call.option & O_APPEND) != 0}});
       }
-      if (wish.op == Op::close && result >= 0) stack->stack->note_file(wish.at, std::nullopt);
-      wish.call = answer;
+      if (file_call.op == Op::close && result >= 0) stack->stack->note_file(file_call.at, std::nullopt);
+      file_call.call = answer;
       return result;
     }
     if (!(outside + '/').starts_with(mount_point + '/')) {
-      return refuse(EXDEV, in_quotes(path) + " leads out of the stack, to " + in_quotes(outside));
+      return refuse(EXDEV, fmt::format("{} leads out of the stack, to {}", in_quotes(path), in_quotes(outside)));
     }
-    (answer.is_about_target != 0 ? wish.call.target_start : wish.call.start) = {.skipped = mount_point.size()};
+    (answer.is_about_target != 0 ? file_call.call.target_start : file_call.call.start) = {.skipped =
+                                                                                              mount_point.size()};
     (answer.is_about_target != 0 ? target : path) = outside;
   }
-  return refuse(ELOOP, in_quotes(path) + " has too many symbolic links");
+  return refuse(ELOOP, fmt::format("{} has too many symbolic links", in_quotes(path)));
 }
 
-int64_t call(weir_stack* stack, Wish wish) {
-  return guarded([&] { return carry_out(stack, wish); }, stack, wish.target);
+int64_t call(weir_stack* stack, FileCall file_call) {
+  return guarded([&] { return carry_out(stack, file_call); }, stack, file_call.target);
 }
 
 /// Rules are to see the path after symbolic links.
 int64_t learn_path(weir_stack* stack, weir_file file) {
   std::string inner(files::longest_path, '\0');
-  Wish wish{.op = Op::readlink,
-            .at = file,
-            .path = nullptr,
-            .room = std::as_writable_bytes(std::span{inner}),
-            .flags = files::flag::whole_path};
-  const int64_t size = carry_out(stack, wish);
+  FileCall file_call{.op = Op::readlink,
+                     .at = file,
+                     .path = nullptr,
+                     .room = std::as_writable_bytes(std::span{inner}),
+                     .flags = files::flag::whole_path};
+  const int64_t size = carry_out(stack, file_call);
   if (size < 0) return size;
   inner.resize(static_cast<size_t>(size));
   native::OpenedFile opened = stack->stack->file(file);
@@ -113,14 +119,16 @@ int64_t learn_path(weir_stack* stack, weir_file file) {
   return 0;
 }
 
-int status_of(weir_stack* stack, const Wish& wish) { return static_cast<int>(std::min<int64_t>(call(stack, wish), 0)); }
+int status_of(weir_stack* stack, const FileCall& file_call) {
+  return static_cast<int>(std::min<int64_t>(call(stack, file_call), 0));
+}
 
 int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, size_t size, uint64_t offset) {
   if (const int error = check_stack(stack); error != 0) return error;
   const native::OpenedFile opened = stack->stack->file(file);
   // Another's append must not land in the middle of this one.
   const size_t largest = op == Op::write && opened.appends ? files::largest_transfer : largest_piece;
-  native::StopWatch stop;
+  native::StopSignalWatcher stop;
   for (size_t done = 0;;) {
     const size_t piece = std::min(size - done, largest);
     const auto send = [&](std::byte* data) { std::copy_n(bytes + done, op == Op::write ? piece : 0, data); };
@@ -154,16 +162,18 @@ int64_t attribute(weir_stack* stack, weir_file at, const char* path, files::Attr
 }  // namespace
 
 weir_file weir_file_open(weir_stack* stack, weir_file at, const char* path, int flags, unsigned mode) {
-  const int64_t tether = guarded([&] { return check_stack(stack) != 0 ? -EINVAL : stack->stack->tether(); }, stack);
-  if (tether < 0) return tether;
+  const int64_t liveness_lock =
+      guarded([&] { return check_stack(stack) != 0 ? -EINVAL : stack->stack->liveness_lock(); }, stack);
+  if (liveness_lock < 0) return liveness_lock;
   std::byte answer{};
   const int64_t file = call(
-      stack, {.op = Op::open,
-              .at = at,
-              .path = path,
-              .call = {.tether = static_cast<uint64_t>(tether), .option = static_cast<uint32_t>(flags), .mode = mode},
-              .sent = {&answer, 1},
-              .room = {&answer, 1}});
+      stack,
+      {.op = Op::open,
+       .at = at,
+       .path = path,
+       .call = {.tether = static_cast<uint64_t>(liveness_lock), .option = static_cast<uint32_t>(flags), .mode = mode},
+       .sent = {&answer, 1},
+       .room = {&answer, 1}});
   if (file >= 0 && answer == files::opened_through_link) guarded([&] { return learn_path(stack, file); }, stack);
   return file;
 }
@@ -191,11 +201,11 @@ int weir_file_lock(weir_stack* stack, weir_file file, int command, struct flock*
     const bool is_test = command == F_GETLK || command == F_OFD_GETLK;
     if (!is_of_process && !is_test && command != F_OFD_SETLK)
       return refuse(EINVAL, "that is no command that locks at once");
-    Wish wish{Op::lock, file, nullptr, {.option = is_test ? 1U : 0U}};
-    wish.call.lock =
+    FileCall file_call{Op::lock, file, nullptr, {.option = is_test ? 1U : 0U}};
+    file_call.call.lock =
         files::to_lock(*lock, is_of_process ? files::Lock::Family::process : files::Lock::Family::open_file);
-    const auto result = static_cast<int>(carry_out(stack, wish));
-    if (result == 0 && is_test) files::take_answer(*lock, wish.call.lock);
+    const auto result = static_cast<int>(carry_out(stack, file_call));
+    if (result == 0 && is_test) files::take_answer(*lock, file_call.call.lock);
     return result;
   };
   return guarded(apply, stack, lock);
@@ -205,8 +215,8 @@ int weir_file_list(weir_stack* stack, weir_file directory, weir_visit visit, voi
   const auto list = [&] {
     std::vector<std::byte> room((32_KiB).count);
     for (std::string after = "..";;) {
-      Wish wish{.op = Op::readdir, .at = directory, .path = nullptr, .target = after.c_str(), .room = room};
-      const int64_t size = carry_out(stack, wish);
+      FileCall file_call{.op = Op::readdir, .at = directory, .path = nullptr, .target = after.c_str(), .room = room};
+      const int64_t size = carry_out(stack, file_call);
       if (size <= 0) return static_cast<int>(size);
       std::span<const std::byte> page{room.data(), static_cast<size_t>(size)};
       files::DirectoryEntry entry{};
@@ -222,9 +232,9 @@ int weir_file_list(weir_stack* stack, weir_file directory, weir_visit visit, voi
 
 int weir_file_stat(weir_stack* stack, weir_file at, const char* path, struct stat* status, int flags) {
   const auto examine = [&] {
-    Wish wish{Op::stat, at, path, {}, flags};
-    const auto result = static_cast<int>(carry_out(stack, wish));
-    if (result == 0) *status = files::to_stat(wish.call.status);
+    FileCall file_call{Op::stat, at, path, {}, flags};
+    const auto result = static_cast<int>(carry_out(stack, file_call));
+    if (result == 0) *status = files::to_stat(file_call.call.status);
     return result;
   };
   return guarded(examine, stack, status);

@@ -1,4 +1,5 @@
 // A door, not a stage: the key-value functions of <weir/store.h>. It is built into libweir.
+#include <fmt/core.h>
 #include <weir/store.h>
 
 #include <weir/key_value.hpp>
@@ -27,17 +28,17 @@ const void* unless_empty(const void* bytes, size_t size) { return size > 0 ? byt
 
 int check_stack(const weir_stack* stack, unsigned flags = 0) {
   const std::string& mount = stack->stack->source()->facts.mount;
-  if (!mount.starts_with("kv::")) return refuse(EINVAL, in_quotes(mount) + " is not a key-value stack");
+  if (!mount.starts_with("kv::")) return refuse(EINVAL, fmt::format("{} is not a key-value stack", in_quotes(mount)));
   return (flags & ~WEIR_DURABLE) == 0 ? 0 : refuse(EINVAL, "the only flag is WEIR_DURABLE");
 }
 
 int check_sizes(size_t key_size, size_t value_size) {
   if (key_size == 0 || key_size > kv::longest_key) {
     return refuse(key_size == 0 ? EINVAL : ENAMETOOLONG,
-                  "a key has from 1 to 1024 bytes, not " + std::to_string(key_size));
+                  fmt::format("a key has from 1 to 1024 bytes, not {}", key_size));
   }
   if (value_size <= kv::largest_value) return 0;
-  return refuse(EFBIG, "a value has at most 64 MiB, and this one has " + std::to_string(value_size) + " bytes");
+  return refuse(EFBIG, fmt::format("a value has at most 64 MiB, and this one has {} bytes", value_size));
 }
 
 template <class Call>

@@ -1,5 +1,7 @@
 #include "client/native_queue.hpp"
 
+#include <fmt/core.h>
+
 #include <bit>
 #include <climits>
 #include <weir/quantity.hpp>
@@ -32,7 +34,7 @@ size_t text_size_of(const Source& source) {
 Result<std::unique_ptr<NativeQueue>> NativeQueue::open(std::shared_ptr<Source> source, uint32_t depth,
                                                        size_t buffer_size) {
   if (buffer_size > largest_buffer)
-    return bad_input({}, "a queue's buffer has at most " + to_text(Bytes{largest_buffer}));
+    return bad_input({}, fmt::format("a queue's buffer has at most {}", to_text(Bytes{largest_buffer})));
   const OpenedQueue opened = WEIR_TRY(source->open_queue(depth, Bytes{buffer_size + depth * text_size_of(*source)}));
   Mapping mapping = WEIR_TRY(Mapping::of(opened.segment, PROT_READ | PROT_WRITE));
   // The mapping is what keeps the queue open, and a child must not.
@@ -56,22 +58,25 @@ NativeQueue::~NativeQueue() {
   if (forks_ != fork_count()) mapping_.release();
 }
 
-int NativeQueue::failure(ClientEnd::Wait wait) const {
+int NativeQueue::failure(RingClient::Wait wait) const {
   if (forks_ != fork_count()) return refuse(EBADF, "a queue does not pass through fork");
   const std::string stack = in_quotes(source_->facts.mount);
-  if (wait == ClientEnd::Wait::runtime_gone) {
-    return refuse(ETIMEDOUT, "the daemon of " + stack + " has shown no sign of life for " + to_text(source_->patience));
+  if (wait == RingClient::Wait::runtime_gone) {
+    return refuse(ETIMEDOUT,
+                  fmt::format("the daemon of {} has shown no sign of life for {}", stack, to_text(source_->timeout)));
   }
-  if (end_.state() == QueueState::unmounted) return refuse(ESHUTDOWN, stack + " is no longer mounted");
-  return refuse(ECONNRESET, "the runtime has dropped this queue: its memory was damaged, or " + stack +
-                                " no longer allows this user");
+  if (end_.state() == QueueState::unmounted) return refuse(ESHUTDOWN, fmt::format("{} is no longer mounted", stack));
+  return refuse(
+      ECONNRESET,
+      fmt::format("the runtime has dropped this queue: its memory was damaged, or {} no longer allows this user",
+                  stack));
 }
 
 int NativeQueue::add_text(Description& description, std::string_view key, std::string_view context,
                           std::string_view thread, std::string_view target) {
   if (key.size() + target.size() > text_size_ - tags_size) {
     return refuse(ENAMETOOLONG,
-                  "a key or path on this stack has at most " + std::to_string(text_size_ - tags_size) + " bytes");
+                  fmt::format("a key or path on this stack has at most {} bytes", text_size_ - tags_size));
   }
   description.text = static_cast<uint32_t>(buffer_size_ + description.slot * text_size_);
   description.path_length = static_cast<uint16_t>(key.size());
@@ -84,7 +89,7 @@ int NativeQueue::add_text(Description& description, std::string_view key, std::s
 }
 
 int NativeQueue::submit(std::span<const weir_request> requests) {
-  if (!is_usable()) return failure(ClientEnd::Wait::closed);
+  if (!is_usable()) return failure(RingClient::Wait::closed);
   ThreadName room;
   const std::string_view context = thread_context();
   const std::string_view thread = source_->facts.reads_thread ? thread_name(room) : "";
@@ -123,27 +128,28 @@ int NativeQueue::submit(std::span<const weir_request> requests) {
 }
 
 int NativeQueue::reap(std::span<weir_completion> room, uint32_t least, Duration timeout) {
-  if (forks_ != fork_count()) return failure(ClientEnd::Wait::closed);
+  if (forks_ != fork_count()) return failure(RingClient::Wait::closed);
   const bool is_timed = timeout != Duration::max() && least > 0;
   const Instant start = is_timed ? std::chrono::steady_clock::now() : Instant{};
   // A look at the ring takes its cache line from the worker that is filling it, which stalls. So a caller that has
   // caught up with a long queue lets answers gather first.
   if (has_caught_up_ && least > 0 && tags_.size() - free_slots_.size() >= long_queue) Spin::idle_for(gathering_ticks);
   size_t count = 0;
-  for (ClientEnd::Wait wait = ClientEnd::Wait::ready; count < room.size() && !is_idle();) {
+  for (RingClient::Wait wait = RingClient::Wait::ready; count < room.size() && !is_idle();) {
     if (end_.has_answer()) {
-      const ClientEnd::Answer answer = end_.pop();
+      const RingClient::Answer answer = end_.pop();
       if (answer.slot >= tags_.size()) return refuse(EIO, "the queue's memory was damaged");
       room[count++] = {tags_[answer.slot], answer.result};
       free_slots_.push_back(answer.slot);
-    } else if (count >= least || wait == ClientEnd::Wait::not_yet) {
-      if (count == 0 && end_.state() != QueueState::open && !end_.has_answer()) return failure(ClientEnd::Wait::closed);
+    } else if (count >= least || wait == RingClient::Wait::not_yet) {
+      if (count == 0 && end_.state() != QueueState::open && !end_.has_answer())
+        return failure(RingClient::Wait::closed);
       break;
-    } else if (wait != ClientEnd::Wait::ready) {
+    } else if (wait != RingClient::Wait::ready) {
       if (count == 0) return failure(wait);
       break;
     } else {
-      wait = end_.wait(is_timed ? timeout - (std::chrono::steady_clock::now() - start) : timeout, source_->patience);
+      wait = end_.wait(is_timed ? timeout - (std::chrono::steady_clock::now() - start) : timeout, source_->timeout);
     }
   }
   has_caught_up_ = count < room.size();
@@ -155,13 +161,13 @@ int NativeQueue::reap(std::span<weir_completion> room, uint32_t least, Duration 
 void NativeQueue::rearm_pipe() {
   std::array<char, 64> bytes;
   std::ignore = ::read(pipe_.get(), bytes.data(), bytes.size());
-  if (!end_.listen(bell::watcher) || (end_.state() != QueueState::open && !is_idle())) {
+  if (!end_.listen(doorbell::watcher) || (end_.state() != QueueState::open && !is_idle())) {
     std::ignore = ::write(pipe_.get(), "", 1);
   }
 }
 
 int NativeQueue::descriptor() {
-  if (!is_usable()) return failure(ClientEnd::Wait::closed);
+  if (!is_usable()) return failure(RingClient::Wait::closed);
   if (!pipe_) {
     Result<Descriptor> pipe = source_->open_pipe(id_);
     if (!pipe) return refuse(pipe.error());
@@ -171,13 +177,13 @@ int NativeQueue::descriptor() {
   return pipe_.get();
 }
 
-ClientEnd::Wait NativeQueue::await_answer(bool is_ask, StopWatch& stop) {
-  const auto is_hurried = [&](bool has_waited) { return stop.is_requested(has_waited); };
-  return wait_or_hurry(end_, 0, is_ask, source_->patience, is_hurried, ClientEnd::sleep_on);
+RingClient::Wait NativeQueue::await_answer(bool is_ask, StopSignalWatcher& stop) {
+  const auto is_expedited = [&](bool has_waited) { return stop.is_requested(has_waited); };
+  return wait_or_hurry(end_, 0, is_ask, source_->timeout, is_expedited, RingClient::sleep_on);
 }
 
 int64_t NativeQueue::exchange(Description description, std::string_view path, std::string_view target,
-                              bool& is_answered, StopWatch& stop) {
+                              bool& is_answered, StopSignalWatcher& stop) {
   ThreadName room;
   const std::string_view thread = source_->facts.reads_thread ? thread_name(room) : "";
   description.slot = free_slots_.back();
@@ -185,8 +191,8 @@ int64_t NativeQueue::exchange(Description description, std::string_view path, st
   free_slots_.pop_back();
   end_.push(description);
   end_.ring();
-  const ClientEnd::Wait wait = await_answer(false, stop);
-  if (wait != ClientEnd::Wait::ready) return failure(wait);
+  const RingClient::Wait wait = await_answer(false, stop);
+  if (wait != RingClient::Wait::ready) return failure(wait);
   free_slots_.push_back(description.slot);
   is_answered = true;
   return end_.pop().result;
@@ -200,16 +206,17 @@ int NativeQueue::ask(Message message, Op op, std::string_view path, uint64_t siz
   free_slots_.pop_back();
   end_.push(description);
   end_.ring();
-  StopWatch stop;
-  const ClientEnd::Wait wait = await_answer(true, stop);
+  StopSignalWatcher stop;
+  const RingClient::Wait wait = await_answer(true, stop);
   // The runtime does not listen, and the program is stopping: it goes ahead with no grant to report on.
-  if (wait == ClientEnd::Wait::not_yet) return 0;
-  if (wait != ClientEnd::Wait::ready) return failure(wait);
-  const ClientEnd::Answer answer = end_.pop();
+  if (wait == RingClient::Wait::not_yet) return 0;
+  if (wait != RingClient::Wait::ready) return failure(wait);
+  const RingClient::Answer answer = end_.pop();
   free_slots_.push_back(description.slot);
   if (answer.is_grant || answer.result >= 0) return answer.is_grant ? 1 : 0;
   const auto error = static_cast<int>(-answer.result);
-  return refuse(error, in_quotes(source_->facts.mount) + " refused: " + std::generic_category().message(error));
+  return refuse(error,
+                fmt::format("{} refused: {}", in_quotes(source_->facts.mount), std::generic_category().message(error)));
 }
 
 void NativeQueue::report(int64_t result) {

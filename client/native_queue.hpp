@@ -29,9 +29,9 @@ class NativeQueue {
 
   /// One request, whose data is at the start of the buffer. It leaves a message only if `is_answered` stays false.
   int64_t exchange(Description description, std::string_view path, std::string_view target, bool& is_answered,
-                   StopWatch& stop);
+                   StopSignalWatcher& stop);
   /// For a queue with one slot: waits for the answer, which comes at once after `stop` is requested.
-  ClientEnd::Wait await_answer(bool is_ask, StopWatch& stop);
+  RingClient::Wait await_answer(bool is_ask, StopSignalWatcher& stop);
   /// 1 if it is granted, and 0 if it has ended without a grant.
   int ask(Message message, Op op, std::string_view path, uint64_t size);
   void report(int64_t result);
@@ -39,13 +39,13 @@ class NativeQueue {
  private:
   int add_text(Description& description, std::string_view key, std::string_view context, std::string_view thread,
                std::string_view target = {});
-  int failure(ClientEnd::Wait wait) const;
+  int failure(RingClient::Wait wait) const;
   void rearm_pipe();
 
   std::shared_ptr<Source> source_;
   uint64_t id_;
   Mapping mapping_;
-  ClientEnd end_;
+  RingClient end_;
   size_t buffer_size_;
   size_t text_size_;
   const uint32_t forks_ = fork_count();

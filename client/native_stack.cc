@@ -1,6 +1,7 @@
 #include "client/native_stack.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 
 #include <bit>
 #include <cstring>
@@ -19,9 +20,9 @@ constexpr size_t smallest_buffer = (64_KiB).count;
 /// One for each of two handles, and again after the daemon has restarted.
 constexpr int most_challenges = 4;
 
-int lock_bytes(const Descriptor& tethers, short type, int64_t start, int64_t size) {
+int lock_bytes(const Descriptor& liveness_directory, short type, int64_t start, int64_t size) {
   const struct flock range { type, SEEK_SET, start, size, 0 };
-  return ::fcntl(tethers.get(), F_OFD_SETLK, &range);
+  return ::fcntl(liveness_directory.get(), F_OFD_SETLK, &range);
 }
 
 }  // namespace
@@ -52,10 +53,10 @@ Result<std::unique_ptr<NativeQueue>> NativeStack::borrow(size_t buffer_size) {
 /// False if no queue is out, or none comes back in time.
 bool NativeStack::await_return(std::unique_lock<std::mutex>& lock) {
   // The deadline is for a thread whose own permits hold all the queues.
-  const Duration patience = std::min<Duration>(source_->patience, 24h);
+  const Duration timeout = std::min<Duration>(source_->timeout, 24h);
   for (uint64_t seen = returns_; pool_.empty(); seen = returns_) {
     if (borrowed_ == 0) return false;
-    if (returned_.wait_for(lock, patience) == std::cv_status::timeout && seen == returns_) return false;
+    if (returned_.wait_for(lock, timeout) == std::cv_status::timeout && seen == returns_) return false;
   }
   return true;
 }
@@ -68,16 +69,16 @@ void NativeStack::give_back(std::unique_ptr<NativeQueue> queue) {
   --borrowed_ == 0 ? returned_.notify_all() : returned_.notify_one();
 }
 
-int64_t NativeStack::call(NativeQueue& queue, const weir_request& request, StopWatch& stop) const {
+int64_t NativeStack::call(NativeQueue& queue, const weir_request& request, StopSignalWatcher& stop) const {
   weir_completion completion{};
   if (const int error = queue.submit({&request, 1}); error < 0) return error;
   queue.await_answer(false, stop);
   if (const int error = queue.reap({&completion, 1}, 1, Duration::max()); error < 0) return error;
   if (completion.result >= 0) return completion.result;
   const auto error = static_cast<int>(-completion.result);
-  return refuse(error, std::string{"cannot "} + op_names.at(request.op) + ' ' + std::to_string(request.size) +
-                           " bytes at " + std::to_string(request.offset) + " of " + in_quotes(source_->facts.mount) +
-                           ": " + std::generic_category().message(error));
+  return refuse(error,
+                fmt::format("cannot {} {} bytes at {} of {}: {}", op_names.at(request.op), request.size, request.offset,
+                            in_quotes(source_->facts.mount), std::generic_category().message(error)));
 }
 
 int64_t NativeStack::transfer(weir_op op, std::byte* data, size_t size, uint64_t offset) {
@@ -86,7 +87,7 @@ int64_t NativeStack::transfer(weir_op op, std::byte* data, size_t size, uint64_t
   std::byte* buffer = (*queue)->buffer().data();
   size_t done = 0;
   int64_t result = 0;
-  StopWatch stop;
+  StopSignalWatcher stop;
   do {
     const size_t piece = std::min(size - done, largest_piece);
     if (op == WEIR_WRITE) std::copy_n(data + done, piece, buffer);
@@ -112,7 +113,7 @@ int64_t NativeStack::call_without_data(weir_op op, uint64_t size, uint64_t offse
   request.op = op;
   request.offset = offset;
   request.size = size;
-  StopWatch stop;
+  StopSignalWatcher stop;
   const int64_t result = call(**queue, request, stop);
   give_back(std::move(*queue));
   return result;
@@ -126,8 +127,8 @@ int64_t NativeStack::exchange(const Exchange& request, FunctionRef<void(std::byt
     return queue.error().fault == Fault::not_found ? refuse(ESHUTDOWN, queue.error().text()) : refuse(queue.error());
   before((*queue)->buffer().data());
   bool is_answered = false;
-  StopWatch own_stop;
-  StopWatch& stop = request.stop != nullptr ? *request.stop : own_stop;
+  StopSignalWatcher own_stop;
+  StopSignalWatcher& stop = request.stop != nullptr ? *request.stop : own_stop;
   const auto send = [&] {
     is_answered = false;
     return (*queue)->exchange(request.description, request.path, request.target, is_answered, stop);
@@ -140,32 +141,33 @@ int64_t NativeStack::exchange(const Exchange& request, FunctionRef<void(std::byt
   give_back(std::move(*queue));
   if (result >= 0 || !is_answered) return result;
   const auto error = static_cast<int>(-result);
-  return refuse(error, std::string{"cannot "} + request.verb + ' ' +
-                           (request.path.empty() ? "" : in_quotes(request.path) + ' ') + "in " +
-                           in_quotes(source_->facts.mount) + ": " + kv::complaint_of(error));
+  return refuse(error, fmt::format("cannot {} {}in {}: {}", request.verb,
+                                   request.path.empty() ? "" : in_quotes(request.path) + ' ',
+                                   in_quotes(source_->facts.mount), kv::describe_error(error)));
 }
 
-int64_t NativeStack::tether() {
+int64_t NativeStack::liveness_lock() {
   const std::lock_guard lock{mutex_};
-  if (tethers_) return tether_;
-  Result<Descriptor> opened = source_->open_tethers();
+  if (liveness_directory_) return liveness_lock_;
+  Result<Descriptor> opened = source_->open_liveness_directory();
   if (!opened) return refuse(opened.error());
-  tether_ = static_cast<int64_t>(files::tether_from(random_number()));
-  if (lock_bytes(*opened, F_RDLCK, tether_, files::tether_size) != 0)
+  liveness_lock_ = static_cast<int64_t>(files::liveness_lock_from(random_number()));
+  if (lock_bytes(*opened, F_RDLCK, liveness_lock_, files::liveness_lock_size) != 0)
     return refuse(system_failure("cannot tether open files").value());
-  tethers_ = std::move(*opened);
-  return tether_;
+  liveness_directory_ = std::move(*opened);
+  return liveness_lock_;
 }
 
 /// A forked child, or a process that has changed its user, holds the descriptor that its files were opened with.
 int64_t NativeStack::meet_challenge(int64_t challenge, FunctionRef<int64_t()> send_again) {
   {
     const std::lock_guard lock{mutex_};
-    if (!tethers_ || static_cast<uint64_t>(-challenge - tether_) >= files::tether_size) return -EBADF;
+    if (!liveness_directory_ || static_cast<uint64_t>(-challenge - liveness_lock_) >= files::liveness_lock_size)
+      return -EBADF;
   }
-  lock_bytes(tethers_, F_UNLCK, -challenge, 1);
+  lock_bytes(liveness_directory_, F_UNLCK, -challenge, 1);
   const int64_t result = send_again();
-  lock_bytes(tethers_, F_RDLCK, -challenge, 1);
+  lock_bytes(liveness_directory_, F_RDLCK, -challenge, 1);
   return result;
 }
 

@@ -6,9 +6,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "client/permit.hpp"
-#include "client/native_queue.hpp"
 #include "base/function_ref.hpp"
+#include "client/native_queue.hpp"
+#include "client/permit.hpp"
 
 namespace weir::native {
 
@@ -31,7 +31,7 @@ struct Exchange {
   std::string_view path{};
   std::string_view target{};
   /// That of the whole call, if this is one piece of several.
-  StopWatch* stop = nullptr;
+  StopSignalWatcher* stop = nullptr;
 };
 
 struct OpenedFile {
@@ -53,7 +53,7 @@ class NativeStack {
   int64_t exchange(const Exchange& request, FunctionRef<void(std::byte*)> before,
                    FunctionRef<void(const std::byte*, int64_t)> after);
   /// The number by which a file stack knows that this process still has its files open, or a negated errno.
-  int64_t tether();
+  int64_t liveness_lock();
   /// Nothing forgets the file.
   void note_file(int64_t handle, std::optional<OpenedFile> file);
   /// Empty for a handle that this stack did not open.
@@ -67,7 +67,7 @@ class NativeStack {
   void give_back(std::unique_ptr<NativeQueue> queue);
   Result<std::shared_ptr<const MappedEpoch>> current_epoch();
   int64_t meet_challenge(int64_t challenge, FunctionRef<int64_t()> send_again);
-  int64_t call(NativeQueue& queue, const weir_request& request, StopWatch& stop) const;
+  int64_t call(NativeQueue& queue, const weir_request& request, StopSignalWatcher& stop) const;
 
   std::shared_ptr<Source> source_;
   std::mutex mutex_;
@@ -76,8 +76,8 @@ class NativeStack {
   uint64_t returns_ = 0;
   std::condition_variable returned_;
   std::shared_ptr<const MappedEpoch> epoch_;
-  Descriptor tethers_;
-  int64_t tether_ = 0;
+  Descriptor liveness_directory_;
+  int64_t liveness_lock_ = 0;
   std::unordered_map<int64_t, OpenedFile> files_;
 };
 

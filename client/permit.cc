@@ -1,7 +1,6 @@
 #include "client/permit.hpp"
 
 #include "guest/shared/machine_clock.hpp"
-#include "runtime/plan/registry.hpp"
 
 namespace weir::native {
 namespace {
@@ -37,7 +36,7 @@ Result<std::shared_ptr<const MappedEpoch>> MappedEpoch::of(Source& source) {
   Mapping state = WEIR_TRY(Mapping::of(state_file, PROT_READ | (shape->is_queued ? 0 : PROT_WRITE), shape->state_size));
   StackView view{shape, state.bytes().data(), {}};
   for (size_t index = 0; index < shape->module_count && !shape->is_queued; ++index) {
-    view.hooks.at(index) = &WEIR_TRY(find_module_type({shape->modules.at(index).type.data()}))->hooks;
+    view.hooks.at(index) = WEIR_TRY(find_hooks(shape->modules.at(index).type.data()));
   }
   return std::make_shared<const MappedEpoch>(MappedEpoch{std::move(shape_memory), std::move(state), view});
 }
@@ -49,22 +48,22 @@ InlinePermit::InlinePermit(Op op, std::string_view path, Bytes size)
   caller_ = {own.user,  own.group, own.pid,  groups_,      names.program, names.resolved_program,
              names.job, {},        context_, names.account};
   request_ = {.op = op, .size = size, .path = path_, .caller = &caller_};
-  bill_.total = {moves_data(op) ? size : 0_B, 1};
+  charge_.total = {moves_data(op) ? size : 0_B, 1};
 }
 
 bool InlinePermit::admit(std::shared_ptr<const MappedEpoch> epoch) {
   epoch_ = std::move(epoch);
   if (epoch_->view.shape->reads_thread) caller_.thread = thread_name(thread_name_);
-  passage_.bind(epoch_->view, request_);
-  const bool is_admitted = weir::admit({&passage_, 1}, bill_, *this);
+  traversal_.bind(epoch_->view, request_);
+  const bool is_admitted = weir::admit({&traversal_, 1}, charge_, *this);
   stop_.end_wait();
   return is_admitted;
 }
 
 /// Bytes that moved beyond those asked for are paid for now.
 void InlinePermit::report(int64_t result) {
-  const Bytes unpaid = finish({&passage_, 1}, bill_, result, *this);
-  bill_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
+  const Bytes unpaid = finish({&traversal_, 1}, charge_, result, *this);
+  charge_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
   if (unpaid > 0_B) admit(epoch_);
 }
 

@@ -29,7 +29,7 @@ class InlinePermit final : private Waiter {
  private:
   Instant now() override;
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
-  bool is_hurried() override { return stop_.is_requested(true); }
+  bool is_expedited() override { return stop_.is_requested(true); }
 
   std::string path_;
   std::string context_;
@@ -37,10 +37,10 @@ class InlinePermit final : private Waiter {
   std::vector<uint32_t> groups_;
   Caller caller_;
   Request request_;
-  Bill bill_;
-  StopWatch stop_;
+  Charge charge_;
+  StopSignalWatcher stop_;
   std::shared_ptr<const MappedEpoch> epoch_;
-  Passage passage_;
+  InlineTraversal traversal_;
 };
 
 }  // namespace weir::native

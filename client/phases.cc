@@ -3,8 +3,8 @@
 
 #include <weir/quantity.hpp>
 
-#include "client/process.hpp"
 #include "base/rpc_client.hpp"
+#include "client/process.hpp"
 
 namespace weir::native {
 namespace {

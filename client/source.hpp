@@ -3,10 +3,10 @@
 
 #include <atomic>
 #include <filesystem>
+#include <weir/module.hpp>
 
+#include "base/stack_facts.hpp"
 #include "guest/door/ring_client.hpp"
-#include "runtime/queues/queue_table.hpp"
-#include "runtime/mount/stack_facts.hpp"
 
 namespace weir::native {
 
@@ -17,13 +17,16 @@ class Source {
   virtual Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) = 0;
   virtual Result<Descriptor> open_pipe(uint64_t queue) = 0;
   virtual Result<Descriptor> open_segment(SegmentName::Part part) = 0;
-  virtual Result<Descriptor> open_tethers() = 0;
+  virtual Result<Descriptor> open_liveness_directory() = 0;
 
   StackFacts facts;
-  std::atomic<Duration> patience = default_patience;
+  std::atomic<Duration> timeout = default_timeout;
 };
 
 Result<std::shared_ptr<Source>> daemon_source(const std::filesystem::path& directory, const std::string& name);
+
+// These two need the runtime, and are defined in host/.
 Result<std::shared_ptr<Source>> hosted_source(const std::string& file);
+Result<const Hooks*> find_hooks(const std::string& module_type);
 
 }  // namespace weir::native

@@ -23,13 +23,13 @@ void replace_handlers(SignalHandler (*replacement_for)(SignalHandler)) {
 
 }  // namespace
 
-void StopWatch::wait() {
+void StopSignalWatcher::wait() {
   if (!std::exchange(is_waiting_, true)) ++waiting_calls;
   // Each time, since the program or a call that has just ended may have changed them.
   replace_handlers(counting_handler);
 }
 
-void StopWatch::end_wait() {
+void StopSignalWatcher::end_wait() {
   if (std::exchange(is_waiting_, false) && --waiting_calls == 0) replace_handlers(original_handler);
 }
 

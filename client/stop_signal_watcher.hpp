@@ -7,12 +7,12 @@ namespace weir::native {
 
 /// libweir does not see a program install its handlers. So it puts counting ones in their place while some call waits,
 /// and the program's own back afterwards.
-class StopWatch {
+class StopSignalWatcher {
  public:
-  StopWatch() = default;
-  StopWatch(const StopWatch&) = delete;
-  StopWatch& operator=(const StopWatch&) = delete;
-  ~StopWatch() {
+  StopSignalWatcher() = default;
+  StopSignalWatcher(const StopSignalWatcher&) = delete;
+  StopSignalWatcher& operator=(const StopSignalWatcher&) = delete;
+  ~StopSignalWatcher() {
     if (is_waiting_) end_wait();
   }
 

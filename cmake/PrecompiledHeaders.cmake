@@ -1,30 +1,47 @@
-# An unoptimized build spends most of its time reading the standard library, so the sanitized ones read it once.
-# The others do not, and so still find a missing #include.
-file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/precompiled.cc CONTENT "")
-add_library(weir_precompiled OBJECT ${PROJECT_BINARY_DIR}/precompiled.cc)
-target_precompile_headers(
-  weir_precompiled PRIVATE
-  <algorithm> <atomic> <chrono> <condition_variable> <coroutine> <deque> <filesystem> <fstream> <functional> <list> <map>
-  <memory> <mutex> <optional> <random> <ranges> <set> <span> <sstream> <string> <thread> <unordered_map> <variant> <vector>)
+# The two ways in which Weir's own code is compiled. Parsing the standard library and the kit would take over half of a
+# build, so each way has them precompiled. scripts/lint turns that off, and so still finds a missing #include.
 
-function(weir_reuse_precompiled_headers directory)
-  get_property(targets DIRECTORY ${directory} PROPERTY BUILDSYSTEM_TARGETS)
-  foreach(target IN LISTS targets)
-    get_target_property(type ${target} TYPE)
-    get_target_property(sources ${target} SOURCES)
-    get_target_property(options ${target} COMPILE_OPTIONS)
-    get_target_property(usual_options weir_precompiled COMPILE_OPTIONS)
-    # Freestanding code has flags of its own, with which the compiler would not take the header.
-    if(NOT type MATCHES "INTERFACE_LIBRARY|UTILITY" AND NOT sources MATCHES "\\.c(;|$)" AND options STREQUAL usual_options
-       AND NOT target STREQUAL weir_precompiled)
-      target_precompile_headers(${target} REUSE_FROM weir_precompiled)
-      # As the header was compiled. An executable would have -fPIE.
-      target_compile_options(${target} PRIVATE -fPIC)
-    endif()
-  endforeach()
-  get_property(children DIRECTORY ${directory} PROPERTY SUBDIRECTORIES)
-  foreach(child IN LISTS children)
-    weir_reuse_precompiled_headers(${child})
-  endforeach()
+function(weir_precompile target)
+  file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/${target}.cc CONTENT "")
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL ${PROJECT_BINARY_DIR}/${target}.cc)
+  target_precompile_headers(${target} PRIVATE ${ARGN})
 endfunction()
-weir_reuse_precompiled_headers(${PROJECT_SOURCE_DIR})
+
+function(weir_reuse_precompiled target precompiled)
+  # An executable would have -fPIE, with which the compiler does not take the header.
+  target_compile_options(${target} PRIVATE -fPIC)
+  if(NOT target STREQUAL precompiled)
+    target_precompile_headers(${target} REUSE_FROM ${precompiled})
+  endif()
+endfunction()
+
+# Code that has the C++ library and fmt. A second argument names another precompiled header.
+function(weir_hosted target)
+  target_compile_definitions(${target} PRIVATE WEIR_BUILD_BUILTIN)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(${target} PRIVATE fmt::fmt)
+  list(APPEND ARGN weir_hosted_headers)
+  list(GET ARGN 0 precompiled)
+  weir_reuse_precompiled(${target} ${precompiled})
+endfunction()
+
+# Code that runs inside other people's programs: no exceptions, no type information, no C++ library. A sanitized build
+# has no interposer, so there it is ordinary code.
+function(weir_freestanding target)
+  target_compile_definitions(${target} PRIVATE WEIR_BUILD_CLIENT_HALF)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  if(NOT WEIR_SANITIZE)
+    target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics
+                                             -fasynchronous-unwind-tables -ftls-model=initial-exec -U_FORTIFY_SOURCE)
+  endif()
+  weir_reuse_precompiled(${target} weir_freestanding_headers)
+endfunction()
+
+set(freestanding_headers <algorithm> <atomic> <bit> <charconv> <cstring> <optional> <weir/module.hpp>)
+weir_precompile(weir_freestanding_headers ${freestanding_headers})
+weir_freestanding(weir_freestanding_headers)
+
+set(hosted_headers ${freestanding_headers} <condition_variable> <deque> <filesystem> <fstream> <list> <memory_resource>
+                   <mutex> <ranges> <set> <thread> <unordered_map> <fmt/core.h> <weir/task.hpp>)
+weir_precompile(weir_hosted_headers ${hosted_headers})
+weir_hosted(weir_hosted_headers)

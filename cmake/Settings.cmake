@@ -1,7 +1,7 @@
 # How everything is compiled, and where it lands.
 
 option(WEIR_WERROR "Treat warnings as errors" OFF)
-set(WEIR_SANITIZE "" CACHE STRING "Sanitizers for everything but the interposer, such as address,undefined")
+set(WEIR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined. The interposer and the supervisor are then left out")
 set(WEIR_WITHOUT "" CACHE STRING "Optional parts to leave out even if their libraries are there: fuse;nbd;scanner")
 
 set(optional_parts fuse nbd scanner)
@@ -36,7 +36,7 @@ add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections $
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
 if(WEIR_SANITIZE)
-  # A target with WEIR_GUEST runs inside programs that have no sanitizer.
+  # A target with WEIR_GUEST stands for somebody else's program in a test, and has no sanitizer.
   set(sanitized $<NOT:$<BOOL:$<TARGET_PROPERTY:WEIR_GUEST>>>)
   add_compile_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}> $<${sanitized}:-fno-sanitize-recover=all>)
   add_link_options($<${sanitized}:-fsanitize=${WEIR_SANITIZE}>)
@@ -46,11 +46,4 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(tl-expected REQUIRED)
-
-# Code that runs inside other people's programs: no exceptions, no type information, no C++ library.
-function(weir_guest target)
-  set_target_properties(${target} PROPERTIES WEIR_GUEST ON)
-  target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics
-                                           -fasynchronous-unwind-tables -ftls-model=initial-exec -U_FORTIFY_SOURCE)
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
-endfunction()
+find_package(fmt 8 REQUIRED)

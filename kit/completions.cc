@@ -36,10 +36,10 @@ CompletionTable::~CompletionTable() {
   if (descriptor_ >= 0) ::close(descriptor_);
 }
 
-Result<> CompletionTable::open(Surroundings& surroundings, const std::string& name) {
-  surroundings_ = &surroundings;
+Result<> CompletionTable::open(StackEnvironment& environment, const std::string& name) {
+  environment_ = &environment;
   if (name.empty()) return {};
-  const std::string path = surroundings.kept_file + "-completions-" + name;
+  const std::string path = environment.kept_file + "-completions-" + name;
   descriptor_ = ::open(path.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
   const off_t size = descriptor_ >= 0 ? ::lseek(descriptor_, 0, SEEK_END) : -1;
   is_new_ = size == 0;
@@ -109,7 +109,7 @@ int CompletionTable::reserve(RequestId id) {
 
 void CompletionTable::free_ended_queues() {
   std::erase_if(slots_, [this](const auto& each) {
-    if (surroundings_->has_queue(each.first / slots_in_a_queue)) return false;
+    if (environment_->has_queue(each.first / slots_in_a_queue)) return false;
     each.second.record->state = State::empty;
     free_.push_back(each.second.record);
     return true;

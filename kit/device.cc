@@ -112,14 +112,14 @@ Result<> FileDevice::check(const Options& options) {
 Result<> FileDevice::open(const Options& options, Executor& executor) {
   const std::string& path = options.device.value;
   // On a block device, O_EXCL without O_CREAT refuses one that is mounted. On a file it does nothing.
-  const int flags = (executor.surroundings().is_inspected ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_EXCL | O_NOCTTY;
+  const int flags = (executor.environment().is_inspected ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_EXCL | O_NOCTTY;
   descriptor_ = ::open(path.c_str(), flags);
   // A slip in a device's name must not fill /dev with an image.
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
   const bool is_new =
-      descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.surroundings().is_inspected;
+      descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.environment().is_inspected;
   if (is_new || descriptor_ >= 0) {
-    Result<> checked = executor.surroundings().check_image(path, is_new);
+    Result<> checked = executor.environment().check_image(path, is_new);
     if (!checked) {
       close();
       return checked;
@@ -131,12 +131,12 @@ Result<> FileDevice::open(const Options& options, Executor& executor) {
     return errno == EBUSY ? fail(in_quotes(path) + " is in use: it is mounted, or another stack has it")
                           : system_failure((is_new ? "cannot create " : "cannot open ") + in_quotes(path));
   }
-  take_lock(descriptor_, executor.surroundings().is_daemon);
+  take_lock(descriptor_, executor.environment().is_daemon);
   Result<> examined = examine(options, is_new);
   if (!examined) close();
   if (!examined && is_new) ::unlink(path.c_str());
   if (examined && is_new) sync_name(path);
-  if (examined && !is_block_device_) executor.surroundings().note_image(path);
+  if (examined && !is_block_device_) executor.environment().note_image(path);
   if (examined && is_new) executor.say("created the image " + in_quotes(path) + ", of " + to_text(geometry_.size));
   return examined;
 }

@@ -8,7 +8,7 @@ constexpr size_t large_work = (128_KiB).count;
 
 }  // namespace
 
-const char* complaint_of(int error_number) {
+const char* describe_error(int error_number) {
   switch (error_number) {
     case EBADMSG: return "it is damaged: its checksum does not match";
     case EKEYREJECTED: return "what is stored was encrypted with another key";

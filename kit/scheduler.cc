@@ -26,7 +26,7 @@ Verdict Scheduler::submit(Request& request, Place& place, Priority priority, dou
   }
   if (awaited_ == &flow) {
     awaited_ = nullptr;
-    executor_->clear(patience_);
+    executor_->clear(timeout_);
   }
 
   if (waiting_count_ == 0 && outstanding_ + (awaited_ != nullptr ? 1 : 0) < settings_.depth) {
@@ -50,12 +50,12 @@ void Scheduler::complete(const Request& request) {
     flow.left_at = executor_->now();
     if (awaited_ == nullptr && flow.is_prompt && request.result != -ECANCELED && is_owed_a_place(flow)) {
       awaited_ = &flow;
-      patience_.argument = this;
-      patience_.fire = [](void* self) {
+      timeout_.argument = this;
+      timeout_.fire = [](void* self) {
         static_cast<Scheduler*>(self)->awaited_ = nullptr;
         static_cast<Scheduler*>(self)->dispatch();
       };
-      executor_->set(patience_, flow.left_at + settings_.anticipation);
+      executor_->set(timeout_, flow.left_at + settings_.anticipation);
     }
   }
   dispatch();

@@ -1,5 +1,16 @@
-add_subdirectory(unit)
-add_subdirectory(storage)
-add_subdirectory(threads)
-add_subdirectory(fuzz)
-add_subdirectory(e2e)
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# A test may include any file. It is not optimized: assertions are slow to optimize, and gain nothing from it.
+function(weir_test target)
+  weir_hosted(${target} weir_test_headers)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -O0)
+  target_link_libraries(${target} PRIVATE GTest::gmock)
+endfunction()
+weir_precompile(weir_test_headers ${hosted_headers} <gmock/gmock.h>)
+weir_test(weir_test_headers)
+
+foreach(part unit storage threads fuzz e2e)
+  add_subdirectory(${part})
+endforeach()

@@ -1,16 +1,18 @@
+#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <mutex>
 #include <weir/stack_environment.hpp>
 #include <weir/text.hpp>
 
+#include "base/directory.hpp"
+#include "base/yaml.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
 #include "runtime/mount/abandoned.hpp"
-#include "base/directory.hpp"
-#include "base/yaml.hpp"
 #include "runtime/mount/live_stack.hpp"
 #include "runtime/mount/runtime.hpp"
+#include "runtime/plan/registry.hpp"
 
 namespace weir::native {
 namespace {
@@ -45,21 +47,21 @@ class HostedSource final : public Source {
     remove_abandoned_runtimes(parent, directory_prefix);
     std::string name = (parent / directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
-      return system_failure("cannot make a directory in " + in_quotes(parent.native()));
+      return system_failure(fmt::format("cannot make a directory in {}", in_quotes(parent.native())));
     directory_ = name;
     lock_ = std::make_unique<DirectoryLock>(WEIR_TRY(DirectoryLock::take(directory_)));
     runtime_ = WEIR_TRY(Runtime::create(directory_, Runtime::Scope::one_run, {.guards_segments = false}));
     const std::string mount = plan.mount.text();
     WEIR_TRY(runtime_->mount(std::move(plan)));
     stack_ = &WEIR_TRY(runtime_->stack(this_process(), mount))->mounted();
-    facts = facts_of(*stack_);
+    facts = stack_->facts();
     return {};
   }
 
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
     const auto lock = WEIR_TRY(enter());
     const Names& names = process_names();
-    return runtime_->queues().open(*stack_, this_process(),
+    return runtime_->queues().open(stack_->for_queues(), this_process(),
                                    {depth, buffers, names.program, names.resolved_program, names.job, names.account});
   }
 
@@ -73,9 +75,9 @@ class HostedSource final : public Source {
     return stack_->open_segment(part);
   }
 
-  Result<Descriptor> open_tethers() override {
+  Result<Descriptor> open_liveness_directory() override {
     const auto lock = WEIR_TRY(enter());
-    return runtime_->open_segment(this_process(), tethers_name);
+    return runtime_->open_segment(this_process(), liveness_directory_name);
   }
 
  private:
@@ -93,6 +95,10 @@ class HostedSource final : public Source {
 };
 
 }  // namespace
+
+Result<const Hooks*> find_hooks(const std::string& module_type) {
+  return &WEIR_TRY(find_module_type({module_type}))->hooks;
+}
 
 Result<std::shared_ptr<Source>> hosted_source(const std::string& file) {
   const Value document = WEIR_TRY(load_yaml(file));

@@ -1,6 +1,7 @@
 #include "controller/cluster/address.hpp"
 
 #include <arpa/inet.h>
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
@@ -17,7 +18,7 @@ Result<Address> Address::parse(std::string_view text) {
   Address address{host == "localhost" ? "127.0.0.1" : std::string{host}};
   const auto [end, error] = std::from_chars(port.begin(), port.end(), address.port);
   if (host.empty() || error != std::errc{} || end != port.end()) {
-    return fail(in_quotes(text) + " is not an address; write HOST:PORT", Fault::bad_input);
+    return fail(fmt::format("{} is not an address; write HOST:PORT", in_quotes(text)), Fault::bad_input);
   }
   return address;
 }

@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
@@ -6,9 +7,9 @@
 #include <cstring>
 #include <weir/text.hpp>
 
-#include "controller/cluster/tls.hpp"
 #include "base/descriptor.hpp"
 #include "base/random.hpp"
+#include "controller/cluster/tls.hpp"
 
 namespace weir::controller {
 namespace {
@@ -47,7 +48,7 @@ Result<Identity> issue(const std::string& name, const Identity* authority, Exten
     X509_EXTENSION_free(extension);
   }
   if (!is_good || X509_sign(certificate, signer.key.get(), EVP_sha256()) <= 0) {
-    return fail("cannot make a certificate for " + in_quotes(name) + ": " + last_tls_error());
+    return fail(fmt::format("cannot make a certificate for {}: {}", in_quotes(name), last_tls_error()));
   }
   return made;
 }
@@ -57,7 +58,7 @@ Result<> write_new(const fs::path& path, mode_t mode, Write write) {
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)};
   if (file && write(Bio{BIO_new_fd(file.get(), BIO_NOCLOSE), BIO_free}.get()) == 1 && ::fsync(file.get()) == 0)
     return {};
-  return system_failure("cannot write " + printable(path.native()));
+  return system_failure(fmt::format("cannot write {}", printable(path.native())));
 }
 
 Result<> save_certificate(const Identity& identity, const fs::path& path) {
@@ -73,7 +74,7 @@ Result<> save_key(const Identity& identity, const fs::path& path) {
 Result<Identity> authority_in(const fs::path& directory) {
   std::error_code error;
   if (!fs::exists(directory / "ca.pem", error)) {
-    Identity made = WEIR_TRY(issue("Weir authority " + random_text(8), nullptr,
+    Identity made = WEIR_TRY(issue(fmt::format("Weir authority {}", random_text(8)), nullptr,
                                    {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                                     {NID_key_usage, "critical,keyCertSign"},
                                     {NID_subject_key_identifier, "hash"}}));
@@ -85,7 +86,7 @@ Result<Identity> authority_in(const fs::path& directory) {
   Identity found{{PEM_read_bio_PrivateKey(open("ca.key").get(), nullptr, nullptr, nullptr), EVP_PKEY_free},
                  {PEM_read_bio_X509(open("ca.pem").get(), nullptr, nullptr, nullptr), X509_free}};
   if (found.key && found.certificate) return found;
-  return fail("cannot read ca.pem and ca.key in " + printable(directory.native()) + ": " + last_tls_error());
+  return fail(fmt::format("cannot read ca.pem and ca.key in {}: {}", printable(directory.native()), last_tls_error()));
 }
 
 bool is_host_name(const std::string& name) {
@@ -100,7 +101,7 @@ bool is_host_name(const std::string& name) {
 Result<std::vector<std::string>> make_certificates(const fs::path& directory, std::vector<std::string> nodes) {
   for (const std::string& name : nodes) {
     if (is_host_name(name) && name != "controller" && !name.starts_with("ca.")) continue;
-    return fail(in_quotes(name) + " cannot name a node: use up to 64 letters, digits, dots and dashes",
+    return fail(fmt::format("{} cannot name a node: use up to 64 letters, digits, dots and dashes", in_quotes(name)),
                 Fault::bad_input);
   }
   std::error_code error;

@@ -1,7 +1,7 @@
 #include "controller/cluster/election.hpp"
 
-#include "controller/engine/fields.hpp"
 #include "base/json.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {

@@ -1,5 +1,6 @@
 #include "controller/cluster/etcd.hpp"
 
+#include <fmt/core.h>
 #include <openssl/evp.h>
 #include <openssl/ssl.h>
 
@@ -7,20 +8,20 @@
 #include <sstream>
 #include <weir/text.hpp>
 
-#include "controller/engine/fields.hpp"
 #include "base/json.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
 
-constexpr Duration patience = 1s;
+constexpr Duration timeout = 1s;
 constexpr size_t longest_answer = size_t{8} << 20U;
-constexpr size_t longest_complaint = 200;
+constexpr size_t longest_problem = 200;
 
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
 /// etcd 3.6 has only a `message`, earlier ones an `error` too, and a stream has the one within the other.
-const std::string& complaint_in(const Value& body) {
+const std::string& problem_in(const Value& body) {
   const Value& error = field_of(body, "error");
   return error.is_scalar() ? error.text : field_of(error.is_map() ? error : body, "message").text;
 }
@@ -31,13 +32,13 @@ Result<Value> body_of(const std::string& response, const std::string& reason) {
   Result<Value> body = parse_json(std::string_view{response}.substr(end_of_head));
   const std::string status = response.substr(0, response.find('\r'));
   if (body && status.find(" 200") != std::string::npos && body->find("error") == nullptr) return body;
-  if (body) return fail(printable(complaint_in(*body).empty() ? status : complaint_in(*body)));
+  if (body) return fail(printable(problem_in(*body).empty() ? status : problem_in(*body)));
   if (status.find(" 404") != std::string::npos) {
     return fail("it has no JSON gateway at /v3, which needs etcd 3.4 or later with `enable-grpc-gateway`");
   }
   // What etcd refuses before its gateway, it refuses in plain text.
-  const std::string text = response.substr(end_of_head + 4, longest_complaint);
-  return fail(printable(text.empty() ? status : status + ": " + text.substr(0, text.find('\n'))));
+  const std::string text = response.substr(end_of_head + 4, longest_problem);
+  return fail(printable(text.empty() ? status : fmt::format("{}: {}", status, text.substr(0, text.find('\n')))));
 }
 
 }  // namespace
@@ -54,13 +55,14 @@ Result<Etcd> Etcd::create(Loop& loop, const EtcdOptions& options) {
     std::istringstream list{urls};
     for (std::string url; std::getline(list, url, ',');) {
       const bool is_secure = url.starts_with("https://");
-      if (is_secure && !tls) return fail(in_quotes(url) + " needs --etcd-certificates", Fault::bad_input);
+      if (is_secure && !tls) return fail(fmt::format("{} needs --etcd-certificates", in_quotes(url)), Fault::bad_input);
       if (url.ends_with('/')) url.pop_back();
       if (is_secure || url.starts_with("http://")) url.erase(0, url.find('/') + 2);
       const Address address = WEIR_TRY(Address::parse(url));
       if (!is_secure && !address.is_loopback()) {
-        return fail("etcd at " + in_quotes(url) + " is not on loopback, so it needs https and --etcd-certificates",
-                    Fault::bad_input);
+        return fail(
+            fmt::format("etcd at {} is not on loopback, so it needs https and --etcd-certificates", in_quotes(url)),
+            Fault::bad_input);
       }
       etcd.members_.push_back({address, is_secure ? tls : std::nullopt});
     }
@@ -83,7 +85,7 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
     if (const auto open = weak.lock()) open->close();
     if (!result) {
       current_ = (tried + 1) % members_.size();
-      result = fail("etcd at " + members_[tried].address.text() + ": " + result.error().message);
+      result = fail(fmt::format("etcd at {}: {}", members_[tried].address.text(), result.error().message));
     }
     std::exchange(exchange->answer, nullptr)(std::move(result));
   };
@@ -93,13 +95,13 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
   connection->on_close = [exchange, end](const std::string& reason, std::string_view rest) {
     end(body_of(exchange->response.append(rest), reason));
   };
-  loop_->after(patience, [end] { end(fail("no answer within a second")); });
+  loop_->after(timeout, [end] { end(fail("no answer within a second")); });
 
   // HTTP/1.0 has no chunks: the answer is all that comes before the connection closes.
   const std::string body = to_json(request);
-  connection->send("POST /v3/" + path + " HTTP/1.0\r\nHost: " + member.address.text() +
-                   "\r\nContent-Type: application/json\r\nContent-Length: " + std::to_string(body.size()) + "\r\n\r\n" +
-                   body);
+  connection->send(
+      fmt::format("POST /v3/{} HTTP/1.0\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
+                  path, member.address.text(), body.size(), body));
 }
 
 void Etcd::get(const std::string& name, Answer answer) {

@@ -1,5 +1,6 @@
 #include "controller/cluster/loop.hpp"
 
+#include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
@@ -117,7 +118,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
         on_line(start.empty() ? bytes.substr(0, end) : std::string_view{start + std::string{bytes.substr(0, end)}});
     }
     received_ += bytes;
-    if (received_.size() > longest_line) end("it sent a line over " + to_text(Bytes{longest_line}));
+    if (received_.size() > longest_line) end(fmt::format("it sent a line over {}", to_text(Bytes{longest_line})));
   }
 
   void flush() {
@@ -238,7 +239,7 @@ Result<Address> Loop::listen(const Address& address, const std::function<void(De
     accept_from(Descriptor{acceptor.release()}, accept);
     return bound;
   } catch (const boost::system::system_error& error) {
-    return fail("cannot listen at " + printable(address.text()) + ": " + error.code().message());
+    return fail(fmt::format("cannot listen at {}: {}", printable(address.text()), error.code().message()));
   }
 }
 
@@ -277,7 +278,8 @@ std::shared_ptr<Connection> Loop::connect(const Address& address, const std::opt
 
 Result<> check_privacy(const Address& address, bool has_tls) {
   if (has_tls || address.is_loopback()) return {};
-  return fail(in_quotes(address.text()) + " is not loopback, so it needs certificates; `weir certificates` makes them",
+  return fail(fmt::format("{} is not loopback, so it needs certificates; `weir certificates` makes them",
+                          in_quotes(address.text())),
               Fault::bad_input);
 }
 

@@ -5,9 +5,9 @@
 #include <memory>
 #include <weir/units.hpp>
 
+#include "base/descriptor.hpp"
 #include "controller/cluster/address.hpp"
 #include "controller/cluster/tls.hpp"
-#include "base/descriptor.hpp"
 
 namespace weir::controller {
 

@@ -1,14 +1,15 @@
 #include "controller/cluster/nodes.hpp"
 
+#include <fmt/core.h>
 #include <poll.h>
 
 #include <weir/text.hpp>
 
-#include "controller/cluster/uplink.hpp"
-#include "controller/engine/fields.hpp"
 #include "base/directory.hpp"
 #include "base/json.hpp"
 #include "base/unix_socket.hpp"
+#include "controller/cluster/uplink.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -17,7 +18,7 @@ constexpr Duration retry_interval = 100ms;
 constexpr Duration longest_hello = 5s;
 constexpr size_t longest_greeting = 4096;
 /// A node that is refused dials five times a second.
-constexpr Duration complaint_interval = 10s;
+constexpr Duration problem_interval = 10s;
 
 bool has_hung_up(const Descriptor& socket) {
   pollfd state{socket.get(), POLLRDHUP, 0};
@@ -56,14 +57,14 @@ void Nodes::add_local(const std::filesystem::path& directory) {
   loop_.post([this, directory] { connect_local(directory, false); });
 }
 
-void Nodes::connect_local(const std::filesystem::path& directory, bool has_complained) {
+void Nodes::connect_local(const std::filesystem::path& directory, bool has_reported) {
   const auto retry = [this, directory](bool is_quiet) {
     loop_.after(retry_interval, [this, directory, is_quiet] { connect_local(directory, is_quiet); });
   };
-  if (controller_ == nullptr) return retry(has_complained);
+  if (controller_ == nullptr) return retry(has_reported);
   Result<Descriptor> socket = connect_to(directory / socket_name, {});
   if (socket) return attach(loop_.adopt(std::move(*socket)), directory, directory, [retry] { retry(true); });
-  if (!has_complained) log_("no daemon answers at " + printable(directory.native()) + " yet");
+  if (!has_reported) log_(fmt::format("no daemon answers at {} yet", printable(directory.native())));
   retry(true);
 }
 
@@ -95,7 +96,8 @@ void Nodes::admit_latest(const std::optional<Tls>& tls) {
     });
   };
   connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
-    complain("a node could not join: " + reason + (has_tls ? "; has it --certificates from the same authority?" : ""));
+    report_problem(fmt::format("a node could not join: {}{}", reason,
+                               has_tls ? "; has it --certificates from the same authority?" : ""));
   };
   loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
     if (const auto open = weak.lock(); open && !*has_greeted) open->close();
@@ -105,7 +107,7 @@ void Nodes::admit_latest(const std::optional<Tls>& tls) {
 void Nodes::greet(const std::shared_ptr<Connection>& connection, std::string_view line) {
   const Value hello = field_of(parse_json(line).value_or(Value{}), "params");
   if (number_in(hello, "version") != link_version) {
-    complain("a node could not join: it is no daemon of this version of Weir");
+    report_problem("a node could not join: it is no daemon of this version of Weir");
     return refuse(*connection, "it is another version of Weir");
   }
   if (controller_ == nullptr) return refuse(*connection, "it does not lead");
@@ -120,22 +122,22 @@ void Nodes::attach(const std::shared_ptr<Connection>& connection, const std::str
   attached_[identity] = {connection, on_lost};
   Node& node = controller_->connect(
       identity, name, [raw = connection.get()](const std::string& line) { raw->send(line); }, Loop::now());
-  log_("the node " + in_quotes(name) + " has joined");
+  log_(fmt::format("the node {} has joined", in_quotes(name)));
   connection->on_line = [this, &node](std::string_view line) {
     controller_->receive(node, line, Loop::now());
     advance();
   };
   connection->on_close = [this, &node](const std::string& reason, std::string_view /*rest*/) {
-    log_("the node " + in_quotes(node.name) + " has left: " + reason);
+    log_(fmt::format("the node {} has left: {}", in_quotes(node.name), reason));
     Controller::disconnect(node);
     attached_.extract(node.identity).mapped().on_lost();
   };
   advance();
 }
 
-void Nodes::complain(const std::string& message) {
-  if (Loop::now() - complained_at_ < complaint_interval) return;
-  complained_at_ = Loop::now();
+void Nodes::report_problem(const std::string& message) {
+  if (Loop::now() - reported_at_ < problem_interval) return;
+  reported_at_ = Loop::now();
   log_(message);
 }
 

@@ -22,12 +22,12 @@ class Nodes {
   void advance();
 
  private:
-  void connect_local(const std::filesystem::path& directory, bool has_complained);
+  void connect_local(const std::filesystem::path& directory, bool has_reported);
   void admit_latest(const std::optional<Tls>& tls);
   void greet(const std::shared_ptr<Connection>& connection, std::string_view line);
   void attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,
               const std::function<void()>& on_lost);
-  void complain(const std::string& message);
+  void report_problem(const std::string& message);
 
   struct Attached {
     std::shared_ptr<Connection> connection;
@@ -41,7 +41,7 @@ class Nodes {
   std::deque<Descriptor> arrivals_;
   std::map<std::string, Attached> attached_;
   Instant alarm_at_ = Instant::max();
-  Instant complained_at_{};
+  Instant reported_at_{};
 };
 
 }  // namespace weir::controller

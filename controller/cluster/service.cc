@@ -1,18 +1,19 @@
 #include "controller/cluster/service.hpp"
 
+#include <fmt/core.h>
 #include <sys/socket.h>
 
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "controller/device/calibration.hpp"
-#include "controller/engine/fields.hpp"
-#include "controller/policy/admission.hpp"
 #include "base/json.hpp"
+#include "base/json_rpc.hpp"
 #include "base/random.hpp"
 #include "base/unix_socket.hpp"
 #include "base/yaml.hpp"
-#include "base/json_rpc.hpp"
+#include "controller/device/calibration.hpp"
+#include "controller/engine/fields.hpp"
+#include "controller/policy/admission.hpp"
 #include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
@@ -50,13 +51,14 @@ Result<> calibrate_shares(Policies& policies, const Policies& earlier, const Nod
       continue;
     }
     const std::string directory = share.calibrate_in.value_or(parse_mount_name(share.stack.value)->path);
-    log("calibrating " + in_quotes(directory));
+    log(fmt::format("calibrating {}", in_quotes(directory)));
     const Result<Calibration> measured = calibrate({.directory = directory, .warn = log});
     if (!measured)
       return bad_input(share.written_capacity.where,
-                       measured.error().message + "; `calibrate_in` names another directory");
+                       fmt::format("{}; `calibrate_in` names another directory", measured.error().message));
     share.capacity[all_bytes] = measured->cost.read.bandwidth.per_second;
-    log("the capacity of " + in_quotes(share.name.value) + " is " + rounded_bytes(share.capacity[all_bytes]) + "/s");
+    log(fmt::format("the capacity of {} is {}/s", in_quotes(share.name.value),
+                    rounded_bytes(share.capacity[all_bytes])));
   }
   return check_admission(policies);
 }
@@ -74,8 +76,8 @@ Service::~Service() {
 Result<> Service::start(std::optional<Policies> policies) {
   if (options_.directory && options_.etcd.urls.empty() &&
       connect_to(*options_.directory / controller_socket_name, {})) {
-    return fail("a controller already runs at " + printable(options_.directory->native()) +
-                "; `weir reload` makes it read its file again");
+    return fail(fmt::format("a controller already runs at {}; `weir reload` makes it read its file again",
+                            printable(options_.directory->native())));
   }
   owner_ = host_name() + '-' + random_text(8);
   const std::string text = policies ? "" : WEIR_TRY(read_document(options_.file));
@@ -85,7 +87,7 @@ Result<> Service::start(std::optional<Policies> policies) {
     const std::optional<Tls> tls = WEIR_TRY(Tls::load_if_given(options_.certificates));
     const Address wanted = WEIR_TRY(Address::parse(*options_.listen));
     address_ = WEIR_TRY(nodes_.listen(wanted, tls));
-    options_.log("listening for daemons at " + printable(address_->text()));
+    options_.log(fmt::format("listening for daemons at {}", printable(address_->text())));
   }
   if (options_.etcd.urls.empty()) {
     lead(new_term());
@@ -107,7 +109,7 @@ Result<> Service::join_election(const std::string& text) {
   };
   const auto on_policies = [this](const std::string& stored) {
     Result<Policies> policies = read(stored, "etcd:" + options_.etcd.prefix + "/policies");
-    if (!policies) return options_.log(policies.error().text() + "; keeping the old policies");
+    if (!policies) return options_.log(fmt::format("{}; keeping the old policies", policies.error().text()));
     if (policies->document == policies_.document) return;
     options_.log("taking the policies that etcd holds; `weir reload` replaces them with a controller's file");
     adopt(std::move(*policies));
@@ -119,7 +121,7 @@ Result<> Service::join_election(const std::string& text) {
 }
 
 void Service::lead(uint64_t term) {
-  options_.log("leading, in term " + std::to_string(term));
+  options_.log(fmt::format("leading, in term {}", term));
   controller_.emplace(policies_, Controller::Settings{owner_, term, options_.log});
   nodes_.serve(&*controller_, [this] { return !election_ || election_->leads(); });
 }
@@ -143,8 +145,8 @@ void Service::adopt(Policies policies) {
 
 void Service::reload(const std::function<void(Result<>)>& done) {
   const auto end = [this, done](const Result<>& result) {
-    options_.log(result ? "reloaded " + printable(options_.file)
-                        : result.error().text() + "; keeping the old policies");
+    options_.log(result ? fmt::format("reloaded {}", printable(options_.file))
+                        : fmt::format("{}; keeping the old policies", result.error().text()));
     done(result);
   };
   const Result<std::string> text = read_document(options_.file);
@@ -178,8 +180,8 @@ void Service::open_socket() {
   const std::filesystem::path path = *options_.directory / controller_socket_name;
   Result<Descriptor> listener = connect_to(path, {}) ? fail("another controller answers there") : listen_at(path);
   if (!listener) {
-    return options_.log("`weir status` will not find this controller in " + printable(options_.directory->native()) +
-                        ": " + listener.error().message);
+    return options_.log(fmt::format("`weir status` will not find this controller in {}: {}",
+                                    printable(options_.directory->native()), listener.error().message));
   }
   socket_path_ = path;
   loop_.accept_from(std::move(*listener), [this](Descriptor socket) {

@@ -1,19 +1,21 @@
 #include "controller/cluster/uplink.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <weir/text.hpp>
 
-#include "controller/engine/fields.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
 
 constexpr Duration retry_interval = 200ms;
 /// A controller speaks at once, and then every second at least. One that does not is frozen, or cut off.
-constexpr Duration first_patience = 1500ms;
-constexpr Duration patience = 2s;
+constexpr Duration first_timeout = 1500ms;
+constexpr Duration timeout = 2s;
 
 /// A controller sets rates and rules. It cannot mount a stack or load a module.
 constexpr std::array<std::string_view, 4> allowed_methods{"stage_info", "collect", "set_overlay", "clear_overlay"};
@@ -58,40 +60,40 @@ void Uplink::find_controller() {
 }
 
 void Uplink::dial(const Address& address) {
-  peer_ = "the controller at " + printable(address.text());
+  peer_ = fmt::format("the controller at {}", printable(address.text()));
   connection_ = loop_.connect(address, tls_);
   connection_->on_line = [this](std::string_view line) { answer(line); };
   connection_->on_close = [this](const std::string& reason, std::string_view /*rest*/) {
-    give_up(peer_ + ": " + reason);
+    give_up(fmt::format("{}: {}", peer_, reason));
   };
   connection_->send(hello_line(options_.name, instance_));
-  deadline_ = Loop::now() + first_patience;
+  deadline_ = Loop::now() + first_timeout;
   watch(attempt_);
 }
 
 void Uplink::answer(std::string_view line) {
-  deadline_ = Loop::now() + patience;
+  deadline_ = Loop::now() + timeout;
   const Value request = parse_json(line).value_or(Value{});
   if (std::ranges::count(allowed_methods, field_of(request, "method").text) == 0) {
-    const std::string& complaint = field_of(field_of(request, "error"), "message").text;
-    return give_up(peer_ + ": " +
-                   (complaint.empty() ? "it asked for what a controller may not" : printable(complaint)));
+    const std::string& problem = field_of(field_of(request, "error"), "message").text;
+    return give_up(
+        fmt::format("{}: {}", peer_, problem.empty() ? "it asked for what a controller may not" : printable(problem)));
   }
   if (!std::exchange(has_heard_, true)) {
     last_failure_.clear();
-    options_.log("connected to " + peer_);
+    options_.log(fmt::format("connected to {}", peer_));
   }
   connection_->send(options_.call(std::string{line}));
 }
 
 void Uplink::watch(uint64_t attempt) {
   if (attempt != attempt_) return;
-  if (Loop::now() >= deadline_) return give_up(peer_ + " is silent");
+  if (Loop::now() >= deadline_) return give_up(fmt::format("{} is silent", peer_));
   loop_.after(deadline_ - Loop::now(), [this, attempt] { watch(attempt); });
 }
 
 void Uplink::give_up(const std::string& reason) {
-  if (std::exchange(last_failure_, reason) != reason) options_.log(reason + "; trying again");
+  if (std::exchange(last_failure_, reason) != reason) options_.log(fmt::format("{}; trying again", reason));
   if (connection_) std::exchange(connection_, nullptr)->close();
   has_heard_ = false;
   ++attempt_;

@@ -1,6 +1,7 @@
 #include "controller/device/calibration.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
@@ -37,13 +38,15 @@ std::vector<Block> noise(Bytes size) {
 Result<> examine_place(const CalibrationOptions& options) {
   const std::string place = in_quotes(options.directory.native());
   struct statfs space {};
-  if (::statfs(options.directory.c_str(), &space) != 0) return system_failure("cannot calibrate " + place);
+  if (::statfs(options.directory.c_str(), &space) != 0)
+    return system_failure(fmt::format("cannot calibrate {}", place));
   if (space.f_type == TMPFS_MAGIC || space.f_type == RAMFS_MAGIC) {
-    options.warn("warning: " + place + " is in memory, so there is no device to measure");
+    options.warn(fmt::format("warning: {} is in memory, so there is no device to measure", place));
   }
   // Some file systems, ramfs too, report no size at all.
   if (space.f_blocks > 0 && options.size.count > space.f_bavail * static_cast<uint64_t>(space.f_frsize) / 2) {
-    return fail("a scratch file of " + to_text(options.size) + " would take over half of the free space in " + place);
+    return fail(
+        fmt::format("a scratch file of {} would take over half of the free space in {}", to_text(options.size), place));
   }
   return {};
 }
@@ -53,18 +56,18 @@ Result<Descriptor> open_scratch(const CalibrationOptions& options) {
   std::string name = options.directory / ".weir-calibrate-XXXXXX";
   Descriptor file{::open(options.directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
   if (!file && errno == EOPNOTSUPP && (file = Descriptor{::mkostemp(name.data(), O_CLOEXEC)})) ::unlink(name.c_str());
-  if (!file) return system_failure("cannot make a scratch file in " + place);
+  if (!file) return system_failure(fmt::format("cannot make a scratch file in {}", place));
   if (::fcntl(file.get(), F_SETFL, O_DIRECT) != 0) {
-    return fail("the file system of " + place + " has no direct I/O, so only its cache could be measured");
+    return fail(fmt::format("the file system of {} has no direct I/O, so only its cache could be measured", place));
   }
 
   const std::vector<Block> piece = noise(1_MiB);
   for (Bytes at; at < options.size; at += 1_MiB) {
     if (::pwrite(file.get(), piece.data(), (1_MiB).count, static_cast<off_t>(at.count)) != (1_MiB).count) {
-      return system_failure("cannot fill the scratch file in " + place);
+      return system_failure(fmt::format("cannot fill the scratch file in {}", place));
     }
   }
-  if (::fdatasync(file.get()) != 0) return system_failure("cannot fill the scratch file in " + place);
+  if (::fdatasync(file.get()) != 0) return system_failure(fmt::format("cannot fill the scratch file in {}", place));
   return file;
 }
 
@@ -95,7 +98,7 @@ Result<double> measure(const Descriptor& file, const CalibrationOptions& options
                       std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count();
   for (std::jthread& thread : threads) thread.request_stop();
   threads.clear();
-  if (error != 0) return fail("the scratch file failed: " + std::generic_category().message(error));
+  if (error != 0) return fail(fmt::format("the scratch file failed: {}", std::generic_category().message(error)));
   return rate;
 }
 
@@ -140,11 +143,11 @@ Result<Calibration> calibrate(const CalibrationOptions& options) {
   auto next_step = [&, step = size_t{0}](const std::string& doing) mutable {
     options.progress(++step, 1 + depths.size() + 2 * sizes.size(), doing);
   };
-  next_step("writing " + to_text(options.size));
+  next_step(fmt::format("writing {}", to_text(options.size)));
   const Descriptor file = WEIR_TRY(open_scratch(options));
   Calibration result;
   for (const unsigned depth : depths) {
-    next_step("reading at depth " + std::to_string(depth));
+    next_step(fmt::format("reading at depth {}", depth));
     result.depths.push_back({depth, WEIR_TRY(measure(file, options, Op::read, size_for_depth, depth))});
   }
   result.depth = sufficient_depth(result.depths);

@@ -1,10 +1,12 @@
 // The controller's side of the control API: what it asks of nodes, and what it makes of their answers.
+#include <fmt/core.h>
+
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "base/json.hpp"
 #include "controller/engine/controller.hpp"
 #include "controller/engine/fields.hpp"
-#include "base/json.hpp"
 
 namespace weir::controller {
 namespace {
@@ -47,7 +49,7 @@ void Controller::adopt_policies(Node& node, Instant now) {
       stage.adopt(policies_, share->second);
       for (const std::string& problem : stage.problems()) {
         if (std::ranges::count(known, problem) == 0)
-          settings_.log(printable(node.name + ": " + stack) + ": " + problem);
+          settings_.log(fmt::format("{}: {}", printable(fmt::format("{}: {}", node.name, stack)), problem));
       }
       ++entry;
     } else {
@@ -175,7 +177,7 @@ void Controller::take_confirmation(Node& node, const Node::Call& call, const Val
   }
   const std::string message = printable(field_of(error, "message").text);
   if (std::exchange(stage.refusal, message) != message) {
-    settings_.log(printable(node.name + ": " + call.stack) + ": refused: " + message);
+    settings_.log(fmt::format("{}: refused: {}", printable(fmt::format("{}: {}", node.name, call.stack)), message));
   }
   if (is_last) stage.ordered_at = stage.confirmed_order_at;
   stage.has_new_rules = true;

@@ -1,9 +1,11 @@
 #include "controller/engine/stage.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
-#include "controller/engine/fields.hpp"
 #include "base/json.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -47,7 +49,8 @@ void Stage::adopt(const Policies& policies, size_t share) {
   problems_.clear();
   if (!can_enforce_) problems_.emplace_back("the stack needs a classifier and a token_bucket");
   const auto lacks = [&](const Policy& policy, const std::string& what) {
-    problems_.push_back("the policy " + in_quotes(policy.name.value) + " needs " + what + ", which the stack lacks");
+    problems_.push_back(
+        fmt::format("the policy {} needs {}, which the stack lacks", in_quotes(policy.name.value), what));
   };
 
   for (auto& [name, flow] : flows) flow.is_retired = flow.is_of_policy;
@@ -63,7 +66,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
     if (policy.route && has(modules_, "id", *policy.route)) {
       rule.add("next", *policy.route);
     } else if (policy.route) {
-      lacks(policy, "a module " + in_quotes(*policy.route));
+      lacks(policy, fmt::format("a module {}", in_quotes(*policy.route)));
     }
     if (policy.priority && (has(modules_, "type", "priority") || has(modules_, "type", "wfq"))) {
       schedule.add(name, Value::map({{"priority", Codec<Priority>::write(*policy.priority)}}));

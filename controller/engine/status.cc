@@ -1,4 +1,6 @@
 // What the controller says of itself.
+#include <fmt/core.h>
+
 #include <cmath>
 #include <weir/text.hpp>
 
@@ -78,13 +80,13 @@ Value Controller::status() {
   Value problems = Value::list();
   std::vector<size_t> node_counts(policies_.shares.size());
   std::vector<bool> is_troubled(policies_.shares.size());
-  std::vector<std::string> complaints;
+  std::vector<std::string> refusals;
   for (const Node& node : nodes_) {
     for (const auto& [stack, stage] : node.stages) {
       const size_t share = share_of_stack_.at(stack);
       std::vector<std::string> own = stage.problems();
-      complaints.insert(complaints.end(), own.begin(), own.end());
-      if (!stage.refusal.empty()) own.push_back("refused: " + stage.refusal);
+      refusals.insert(refusals.end(), own.begin(), own.end());
+      if (!stage.refusal.empty()) own.push_back(fmt::format("refused: {}", stage.refusal));
       if (own.empty() && !stage.is_responsive && stage.has_been_observed()) own.emplace_back("it does not answer");
       is_troubled[share] = is_troubled[share] || !stage.can_enforce() || !stage.refusal.empty();
       node_counts[share] += stage.is_responsive && stage.refusal.empty() ? 1 : 0;
@@ -126,10 +128,10 @@ Value Controller::status() {
   for (const Policy& policy : policies_.policies) {
     const Totals& totals = of_policy[&policy];
     const auto is_about_it = [&](const std::string& text) {
-      return text.starts_with("the policy " + in_quotes(policy.name.value));
+      return text.starts_with(fmt::format("the policy {}", in_quotes(policy.name.value)));
     };
     const bool is_enforced = std::ranges::none_of(policy.shares, [&](size_t share) { return is_troubled[share]; }) &&
-                             std::ranges::none_of(complaints, is_about_it);
+                             std::ranges::none_of(refusals, is_about_it);
     policies.items.push_back(Value::map({{"name", policy.name.value},
                                          {"matched", totals.has_traffic},
                                          {"met", is_enforced && is_met(policy, totals)},

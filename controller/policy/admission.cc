@@ -1,5 +1,7 @@
 #include "controller/policy/admission.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "controller/algorithms/tail_latency.hpp"
@@ -18,7 +20,8 @@ class Sum {
     total_ += policy.min[meter_];
     where_ = policy.written_min.where.line != 0 ? policy.written_min.where : policy.name.where;
     if (++count_ <= most_names) {
-      names_ += (count_ > 1 ? ", " : "") + in_quotes(policy.name.value) + ' ' + to_text(meter_, policy.min[meter_]);
+      names_ += fmt::format("{}{} {}", count_ > 1 ? ", " : "", in_quotes(policy.name.value),
+                            to_text(meter_, policy.min[meter_]));
     } else if (count_ == most_names + 1) {
       names_ += ", and others";
     }
@@ -31,8 +34,8 @@ class Sum {
     // Fractions of calls do not add up exactly.
     if (total_ <= most * (1 + 1e-12)) return {};
     const std::string kind = meter_ == all_bytes ? "" : std::string{" for `"} + meter_names[meter_] + '`';
-    return bad_input(where_, "the minimums" + kind + " add up to " + to_text(meter_, total_) + ", more than " + what +
-                                 ", " + to_text(meter_, most) + ": " + names_);
+    return bad_input(where_, fmt::format("the minimums{} add up to {}, more than {}, {}: {}", kind,
+                                         to_text(meter_, total_), what, to_text(meter_, most), names_));
   }
 
  private:
@@ -50,14 +53,15 @@ Result<> settle_minimums(Policies& policies, size_t root) {
   for (const size_t child : policy.children) WEIR_TRY(settle_minimums(policies, child));
   for (const Meter meter : all_meters) {
     if (policy.min[meter] > policy.limit[meter] || policy.min[meter] == unbounded) {
-      return bad_input(policy.written_min.where, "the minimum of " + in_quotes(policy.name.value) +
-                                                     " must be a figure, and no more than its limit");
+      return bad_input(
+          policy.written_min.where,
+          fmt::format("the minimum of {} must be a figure, and no more than its limit", in_quotes(policy.name.value)));
     }
     Sum sum{meter};
     for (const size_t child : policy.children) sum.add(policies.policies[child]);
-    WEIR_TRY(sum.check_within(policy.limit[meter], "the limit of " + in_quotes(policy.name.value)));
+    WEIR_TRY(sum.check_within(policy.limit[meter], fmt::format("the limit of {}", in_quotes(policy.name.value))));
     if (policy.min[meter] == 0) policy.min[meter] = sum.total();
-    WEIR_TRY(sum.check_within(policy.min[meter], "the minimum of " + in_quotes(policy.name.value)));
+    WEIR_TRY(sum.check_within(policy.min[meter], fmt::format("the minimum of {}", in_quotes(policy.name.value))));
   }
   return {};
 }
@@ -71,12 +75,13 @@ void warn_of_idle_settings(Policies& policies) {
     const Share& share = policies.shares[policy.shares.front()];
     if (policy.parent) continue;
     if (policy.weight.value != 1 && share.capacity == no_limits && !share.written_capacity.calibrates) {
-      warn(policy.weight.where, "a weight does nothing, since " + in_quotes(share.name.value) + " has no capacity");
+      warn(policy.weight.where,
+           fmt::format("a weight does nothing, since {} has no capacity", in_quotes(share.name.value)));
     }
     const std::string* meant = closest_word(policy.name.value, governed);
     if (share.algorithm == Algorithm::tail_latency && meant != nullptr && *meant != policy.name.value) {
-      warn(policy.name.where, "tail_latency takes " + in_quotes(policy.name.value) + " for foreground; did you mean " +
-                                  in_quotes(*meant) + '?');
+      warn(policy.name.where, fmt::format("tail_latency takes {} for foreground; did you mean {}?",
+                                          in_quotes(policy.name.value), in_quotes(*meant)));
     }
   }
 }
@@ -91,13 +96,16 @@ Result<> check_admission(const Policies& policies) {
       }
       if (sum.total() == 0) continue;
       if (share.algorithm != Algorithm::max_min) {
-        return bad_input(sum.where(), "a minimum needs `algorithm: max_min`, which " + name + " does not have");
+        return bad_input(sum.where(),
+                         fmt::format("a minimum needs `algorithm: max_min`, which {} does not have", name));
       }
       if (share.capacity[meter] == unbounded && !(share.written_capacity.calibrates && meter == all_bytes)) {
-        return bad_input(sum.where(), "a minimum needs a capacity to come out of; give the share " + name +
-                                          " `capacity: {" + meter_names[meter] + ": ...}`");
+        return bad_input(
+            sum.where(),
+            fmt::format("a minimum needs a capacity to come out of; give the share {} `capacity: {{{}: ...}}`", name,
+                        meter_names[meter]));
       }
-      WEIR_TRY(sum.check_within(share.capacity[meter], "the capacity of " + name));
+      WEIR_TRY(sum.check_within(share.capacity[meter], fmt::format("the capacity of {}", name)));
     }
     ++number;
   }

@@ -1,5 +1,7 @@
 #include "controller/policy/matches.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "runtime/plan/plan.hpp"
@@ -13,9 +15,11 @@ void warn_of_trust(const Policy& policy, Warnings& warnings) {
   if (!is_guarantee || has("user") || has("group")) return;
   for (const char* key : {"job", "account", "context", "thread", "program"}) {
     if (!has(key)) continue;
-    warnings.push_back({.message = "the guarantee of " + in_quotes(policy.name.value) + " rests on `" + key +
-                                   "` alone, which any program can claim; add `user` or `group` to its match",
-                        .where = policy.name.where});
+    warnings.push_back(
+        {.message = fmt::format(
+             "the guarantee of {} rests on `{}` alone, which any program can claim; add `user` or `group` to its match",
+             in_quotes(policy.name.value), key),
+         .where = policy.name.where});
     return;
   }
 }
@@ -85,8 +89,8 @@ void warn_of_unreachable(const std::vector<Policy>& policies, std::span<const si
     const Policy& later = policies[order[place]];
     for (const size_t number : order.first(std::min(place, most_compared))) {
       if (later.name.where.line == 0 || !takes_all_of(policies[number], later)) continue;
-      warnings.push_back({.message = "no request reaches " + in_quotes(later.name.value) + ", since " +
-                                     in_quotes(policies[number].name.value) + " comes first and matches them all",
+      warnings.push_back({.message = fmt::format("no request reaches {}, since {} comes first and matches them all",
+                                                 in_quotes(later.name.value), in_quotes(policies[number].name.value)),
                           .where = later.name.where});
       break;
     }

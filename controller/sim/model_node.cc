@@ -2,8 +2,8 @@
 
 #include <weir/quantity.hpp>
 
-#include "controller/engine/fields.hpp"
 #include "base/json.hpp"
+#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {

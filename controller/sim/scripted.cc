@@ -1,5 +1,7 @@
 #include "controller/sim/scripted.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <weir/text.hpp>
 
@@ -22,15 +24,16 @@ Result<size_t> share_of(const Demand& demand, const Policies& policies) {
     for (const Share& share : policies.shares) {
       if (known.emplace_back(share.name.value) == demand.share->value) return known.size() - 1;
     }
-    return bad_input(demand.share->where,
-                     "no share is named " + in_quotes(demand.share->value) + suggestion(demand.share->value, known));
+    return bad_input(demand.share->where, fmt::format("no share is named {}{}", in_quotes(demand.share->value),
+                                                      suggestion(demand.share->value, known)));
   }
   const std::string name = demand.channel.value.substr(0, demand.channel.value.find('/'));
   for (const Policy& policy : policies.policies) {
     if (known.emplace_back(policy.name.value) == name) return policy.shares.front();
   }
   if (known.emplace_back("default") == name) return 0;
-  return bad_input(demand.channel.where, "no policy is named " + in_quotes(name) + suggestion(name, known));
+  return bad_input(demand.channel.where,
+                   fmt::format("no policy is named {}{}", in_quotes(name), suggestion(name, known)));
 }
 
 /// Says what one load wants, step by step.

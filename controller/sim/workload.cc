@@ -1,5 +1,7 @@
 #include "controller/sim/workload.hpp"
 
+#include <fmt/core.h>
+
 #include <cmath>
 #include <numbers>
 #include <set>
@@ -15,7 +17,7 @@ Result<controller::Seconds> Codec<controller::Seconds>::read(const Value& value,
   if (const Result<Duration> time = parse_duration(value.text); !seconds && time)
     seconds = std::chrono::duration<double>{*time}.count();
   if (!seconds || !(*seconds >= 0 && *seconds <= longest)) {
-    return bad_input(value.where, "expected seconds from 0 to 1e9, not " + in_quotes(value.text));
+    return bad_input(value.where, fmt::format("expected seconds from 0 to 1e9, not {}", in_quotes(value.text)));
   }
   return controller::Seconds{*seconds + 0.0, value.where};
 }
@@ -101,7 +103,7 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings) {
   std::set<std::string_view> names;
   for (const PeriodicJob& job : workload.jobs) {
     if (!names.insert(job.name.value).second)
-      return bad_input(job.name.where, "there is already a job named " + in_quotes(job.name.value));
+      return bad_input(job.name.where, fmt::format("there is already a job named {}", in_quotes(job.name.value)));
     if (job.period() < shortest_period) return bad_input(job.io.where, "an iteration takes at least 1us");
     if (job.iterations.value == 0) return bad_input(job.iterations.where, "a job has at least one iteration");
   }
@@ -116,9 +118,9 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings) {
   for (const PeriodicJob& job : workload.jobs) {
     const double end = job.release.value + job.period() * static_cast<double>(job.iterations.value);
     if (job.release.value <= workload.begin() && end >= workload.end()) continue;
-    warnings.push_back(
-        {.message = in_quotes(job.name.value) + " may not run for the whole window; the rest counts as waiting",
-         .where = job.name.where});
+    warnings.push_back({.message = fmt::format("{} may not run for the whole window; the rest counts as waiting",
+                                               in_quotes(job.name.value)),
+                        .where = job.name.where});
   }
   return workload;
 }

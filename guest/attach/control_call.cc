@@ -13,7 +13,7 @@ namespace weir::guest {
 namespace {
 
 /// A runtime that is stopped must not hang the programs under it.
-constexpr Duration usual_patience = 2s;
+constexpr Duration usual_timeout = 2s;
 constexpr timeval one_sleep{0, Deadline::longest_sleep / 1us};
 
 using Line = FixedText<1536>;
@@ -36,11 +36,11 @@ bool is_trusted(const Link& link, uid_t user) {
   return system_call(SYS_newfstatat, AT_FDCWD, "/", &root, 0) == 0 && root.st_uid == user;
 }
 
-BriefDescriptor connect_to(const Link& link, std::string_view name, Deadline& deadline) {
+ScopedDescriptor connect_to(const Link& link, std::string_view name, Deadline& deadline) {
   sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
-  if (name.size() >= sizeof address.sun_path) return BriefDescriptor{-ENAMETOOLONG};
+  if (name.size() >= sizeof address.sun_path) return ScopedDescriptor{-ENAMETOOLONG};
   std::ranges::copy(name, address.sun_path);
-  BriefDescriptor socket{system_call(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  ScopedDescriptor socket{system_call(SYS_socket, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
   if (!socket) return socket;
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
     system_call(SYS_setsockopt, socket.get(), SOL_SOCKET, option, &one_sleep, sizeof one_sleep);
@@ -49,23 +49,23 @@ BriefDescriptor connect_to(const Link& link, std::string_view name, Deadline& de
   socklen_t size = sizeof peer;
   const long result =
       until(deadline, SYS_connect, socket.get(), &address, offsetof(sockaddr_un, sun_path) + name.size());
-  if (result == -ETIMEDOUT) return BriefDescriptor{result};
+  if (result == -ETIMEDOUT) return ScopedDescriptor{result};
   if (result != 0 || system_call(SYS_getsockopt, socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0 ||
       !is_trusted(link, peer.uid)) {
-    return BriefDescriptor{-ECONNREFUSED};
+    return ScopedDescriptor{-ECONNREFUSED};
   }
   return socket;
 }
 
-BriefDescriptor connect_to(const Link& link, Deadline& deadline) {
+ScopedDescriptor connect_to(const Link& link, Deadline& deadline) {
   FixedText<1024> name;
-  BriefDescriptor socket = connect_to(link, (name << '\0' << link.socket).view(), deadline);
+  ScopedDescriptor socket = connect_to(link, (name << '\0' << link.socket).view(), deadline);
   if (socket || socket.error() == ETIMEDOUT) return socket;
 
   // From another network namespace, or to a daemon that has been restarted.
   name.resize(0);
   name << link.directory;
-  const BriefDescriptor directory = open_briefly(name.c_str(), O_PATH | O_DIRECTORY);
+  const ScopedDescriptor directory = open_scoped(name.c_str(), O_PATH | O_DIRECTORY);
   if (name.size() > sizeof(sockaddr_un::sun_path) - sizeof "/weir.sock") {
     name.resize(0);
     name << "/proc/self/fd/" << long{directory.get()};
@@ -87,46 +87,47 @@ void add_parameter(Line& line, std::string_view name, std::string_view value) {
 }
 
 /// Sends `line` and replaces it with the answer. Returns the descriptor that came with that, or why there is none.
-BriefDescriptor finish_call(const Link& link, Line& line, Deadline deadline) {
+ScopedDescriptor finish_call(const Link& link, Line& line, Deadline deadline) {
   line << "}}\n";
-  BriefDescriptor socket = connect_to(link, deadline);
+  ScopedDescriptor socket = connect_to(link, deadline);
   const long sent =
       socket ? until(deadline, SYS_sendto, socket.get(), line.c_str(), line.size(), MSG_NOSIGNAL) : socket.get();
   line.resize(0);
-  if (sent < 0) return BriefDescriptor{sent == -ETIMEDOUT ? sent : -ECONNREFUSED};
+  if (sent < 0) return ScopedDescriptor{sent == -ETIMEDOUT ? sent : -ECONNREFUSED};
 
   iovec text{line.data(), Line::max_size};
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
   msghdr message{nullptr, 0, &text, 1, control.data(), control.size(), 0};
   const long received = until(deadline, SYS_recvmsg, socket.get(), &message, MSG_CMSG_CLOEXEC);
-  if (received == -ETIMEDOUT) return BriefDescriptor{received};
-  if (received <= 0 || (message.msg_flags & MSG_CTRUNC) != 0) return BriefDescriptor{-ECONNRESET};
+  if (received == -ETIMEDOUT) return ScopedDescriptor{received};
+  if (received <= 0 || (message.msg_flags & MSG_CTRUNC) != 0) return ScopedDescriptor{-ECONNRESET};
   line.resize(static_cast<size_t>(received));
   int descriptor = -EACCES;
   if (const cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr && header->cmsg_type == SCM_RIGHTS) {
     std::memcpy(&descriptor, CMSG_DATA(header), sizeof descriptor);
   }
-  return BriefDescriptor{descriptor};
+  return ScopedDescriptor{descriptor};
 }
 
 }  // namespace
 
-BriefDescriptor open_segment(const Link& link, std::string_view name, bool is_writable, const NamespaceSegment* names) {
+ScopedDescriptor open_segment(const Link& link, std::string_view name, bool is_writable,
+                              const NamespaceSegment* names) {
   FixedText<1024> path;
   path << link.directory << '/' << name;
-  BriefDescriptor file = open_briefly(path.c_str(), (is_writable ? O_RDWR : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK);
+  ScopedDescriptor file = open_scoped(path.c_str(), (is_writable ? O_RDWR : O_RDONLY) | O_NOFOLLOW | O_NONBLOCK);
   struct stat status {};
   if (file && status_of(file.get(), status) && status.st_size > 0 && is_trusted(link, status.st_uid)) return file;
 
   Line line = start_call(link, "open_segment");
   add_parameter(line, "name", name);
-  return finish_call(link, line, Deadline{usual_patience, names});
+  return finish_call(link, line, Deadline{usual_timeout, names});
 }
 
-BriefDescriptor open_queue(MappedStack& stack, size_t buffer_size, const Caller& caller, Duration patience) {
-  // A runtime that wakes up finds the last call waiting, and so shows a pulse. Until then there is no need to ask.
-  const auto pulse = [&] { return uint64_t{pulse_of(*stack.names)} + 1; };
-  if (stack.given_up_until_ns != 0 && stack.unanswered_at_pulse == pulse()) return BriefDescriptor{-ETIMEDOUT};
+ScopedDescriptor open_queue(MappedStack& stack, size_t buffer_size, const Caller& caller, Duration timeout) {
+  // A runtime that wakes up finds the last call waiting, and so shows a heartbeat. Until then there is no need to ask.
+  const auto heartbeat = [&] { return uint64_t{heartbeat_of(*stack.names)} + 1; };
+  if (stack.given_up_until_ns != 0 && stack.unanswered_at_heartbeat == heartbeat()) return ScopedDescriptor{-ETIMEDOUT};
   const Link& link = *stack.link;
   Line line = start_call(link, "open_queue");
   std::array<char, 20> digits{};
@@ -143,10 +144,10 @@ BriefDescriptor open_queue(MappedStack& stack, size_t buffer_size, const Caller&
     }
     line << '"';
   }
-  BriefDescriptor segment = finish_call(link, line, Deadline{std::max(patience, Deadline::longest_sleep), stack.names});
-  stack.unanswered_at_pulse = segment.error() == ETIMEDOUT ? pulse() : 0;
+  ScopedDescriptor segment = finish_call(link, line, Deadline{std::max(timeout, Deadline::longest_sleep), stack.names});
+  stack.unanswered_at_heartbeat = segment.error() == ETIMEDOUT ? heartbeat() : 0;
   const bool lacks_room = segment.error() == EACCES && line.view().find(R"("code":-32000)") != std::string_view::npos;
-  return lacks_room ? BriefDescriptor{-EAGAIN} : std::move(segment);
+  return lacks_room ? ScopedDescriptor{-EAGAIN} : std::move(segment);
 }
 
 bool report_ungoverned(const Link& link, std::string_view program, std::string_view reason) {
@@ -154,7 +155,7 @@ bool report_ungoverned(const Link& link, std::string_view program, std::string_v
   add_parameter(line, "run", link.run);
   add_parameter(line, "program", program);
   add_parameter(line, "reason", reason);
-  finish_call(link, line, Deadline{usual_patience});
+  finish_call(link, line, Deadline{usual_timeout});
   return line.view().find(R"("first":false)") == std::string_view::npos;
 }
 

@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "guest/shared/machine_clock.hpp"
 #include "guest/shared/heartbeat.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::guest {
 
@@ -13,26 +13,26 @@ class Deadline {
   /// A wait is cut into sleeps of at most this.
   static constexpr Duration longest_sleep = 500ms;
 
-  /// With `names`, the time starts again whenever that runtime's pulse changes.
-  explicit Deadline(Duration patience, const NamespaceSegment* names = nullptr)
-      : patience_{patience}, names_{names}, pulse_{pulse()}, looked_at_{machine_clock().now()} {}
+  /// With `names`, the time starts again whenever that runtime's heartbeat changes.
+  explicit Deadline(Duration timeout, const NamespaceSegment* names = nullptr)
+      : timeout_{timeout}, names_{names}, heartbeat_{heartbeat()}, looked_at_{machine_clock().now()} {}
 
   /// A long gap between two looks counts as one sleep, since this process may be the one that was stopped.
   bool has_passed() {
     const Instant now = machine_clock().now();
     silence_ += std::min<Duration>(now - std::exchange(looked_at_, now), longest_sleep + 100ms);
-    if (const uint32_t latest = pulse(); std::exchange(pulse_, latest) != latest) silence_ = 0s;
-    return silence_ >= patience_;
+    if (const uint32_t latest = heartbeat(); std::exchange(heartbeat_, latest) != latest) silence_ = 0s;
+    return silence_ >= timeout_;
   }
 
  private:
-  [[nodiscard]] uint32_t pulse() const {
-    return names_ != nullptr ? pulse_of(*names_).load(std::memory_order_relaxed) : 0;
+  [[nodiscard]] uint32_t heartbeat() const {
+    return names_ != nullptr ? heartbeat_of(*names_).load(std::memory_order_relaxed) : 0;
   }
 
-  Duration patience_;
+  Duration timeout_;
   const NamespaceSegment* names_;
-  uint32_t pulse_;
+  uint32_t heartbeat_;
   Instant looked_at_;
   Duration silence_{};
 };

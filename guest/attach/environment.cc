@@ -24,27 +24,27 @@ const char* find_variable(char* const* environment, std::string_view name) {
   return nullptr;
 }
 
-Amendments::Amendments(char* const* environment, const Heritage& heritage, bool wants_interposer)
+EnvironmentEdits::EnvironmentEdits(char* const* environment, const Inheritance& inheritance, bool wants_interposer)
     : environment_{environment} {
   while (environment != nullptr && environment[entry_count_] != nullptr) ++entry_count_;
-  amend_preload(heritage.interposer, wants_interposer);
+  edit_preload(inheritance.interposer, wants_interposer);
 
-  amend_runtimes(heritage.runtimes);
+  edit_runtimes(inheritance.runtimes);
   if (const std::string_view options = value_of(sanitizer_variable); !contains(options, sanitizer_option)) {
     add(sanitizer_variable, {options, options.empty() ? "" : ":", sanitizer_option});
   }
-  hand_down(job_variables, heritage.job);
-  hand_down(account_variables, heritage.account);
+  hand_down(job_variables, inheritance.job);
+  hand_down(account_variables, inheritance.account);
   const auto add_if_unset = [&](std::string_view name, std::string_view value) {
     if (!value.empty() && find_variable(environment, name) == nullptr) add(name, {value});
   };
-  add_if_unset(context_variable, heritage.context);
-  add_if_unset(warned_variable, heritage.has_warned ? "1" : "");
-  add_if_unset(confined_variable, heritage.is_confined ? "1" : "");
+  add_if_unset(context_variable, inheritance.context);
+  add_if_unset(warned_variable, inheritance.has_warned ? "1" : "");
+  add_if_unset(confined_variable, inheritance.is_confined ? "1" : "");
 }
 
 /// A nested run has added to the links; a script may also bring back those from before it.
-void Amendments::amend_runtimes(std::string_view inherited) {
+void EnvironmentEdits::edit_runtimes(std::string_view inherited) {
   const std::string_view runtimes = value_of(runtimes_variable);
   if (contains(runtimes, inherited)) return;
   // What `weir env` prints replaces what it printed before.
@@ -59,7 +59,7 @@ void Amendments::amend_runtimes(std::string_view inherited) {
   if (!is_replaced) add(runtimes_variable, {inherited, contains(inherited, runtimes) ? "" : runtimes});
 }
 
-void Amendments::hand_down(const LabelVariables& variables, Label label) {
+void EnvironmentEdits::hand_down(const LabelVariables& variables, Label label) {
   const std::string_view slurm_job = value_of(slurm_job_variable);
   // With no job's id beside it, a name that the submitting job left behind would hold again.
   const bool is_stale = !label.slurm_job.empty() && slurm_job.empty() && !label_in(variables, [&](const char* name) {
@@ -75,7 +75,7 @@ void Amendments::hand_down(const LabelVariables& variables, Label label) {
 
 /// The interposer goes last, where it sees the calls that other preloaded libraries really make.
 /// One from another installation of Weir is left in its place: two would both charge.
-void Amendments::amend_preload(std::string_view interposer, bool is_wanted) {
+void EnvironmentEdits::edit_preload(std::string_view interposer, bool is_wanted) {
   const std::string_view preload = value_of(preload_variable);
   for (std::string_view rest = preload; !rest.empty();) {
     const std::string_view library = take_until(rest, ": ");
@@ -86,22 +86,22 @@ void Amendments::amend_preload(std::string_view interposer, bool is_wanted) {
   if (is_wanted) add(preload_variable, {preload, preload.empty() ? "" : ":", interposer});
 }
 
-std::string_view Amendments::value_of(std::string_view name) const {
+std::string_view EnvironmentEdits::value_of(std::string_view name) const {
   const char* value = find_variable(environment_, name);
   return value != nullptr ? value : "";
 }
 
-size_t Amendments::size() const {
+size_t EnvironmentEdits::size() const {
   size_t size = (entry_count_ + count_ + 1) * sizeof(char*);
   for (const auto& [name, value] : all()) size += name.size() + value[0].size() + value[1].size() + value[2].size() + 2;
   return size;
 }
 
-char** Amendments::apply(void* room) const {
+char** EnvironmentEdits::apply(void* room) const {
   auto** const entries = static_cast<char**>(room);
   char** entry = entries;
   for (char* kept : std::span{environment_, entry_count_}) {
-    if (std::ranges::none_of(all(), [&](const Amendment& each) { return defines(kept, each.name); })) *entry++ = kept;
+    if (std::ranges::none_of(all(), [&](const Edit& each) { return defines(kept, each.name); })) *entry++ = kept;
   }
   char* letter = reinterpret_cast<char*>(entries + entry_count_ + count_ + 1);
   for (const auto& [name, value] : all()) {

@@ -21,7 +21,7 @@ inline constexpr const char* confined_variable = "WEIR_CONFINED";
 const char* find_variable(char* const* environment, std::string_view name);
 
 /// What a process hands down. What is empty is left as the new environment has it.
-struct Heritage {
+struct Inheritance {
   std::string_view interposer{};
   std::string_view runtimes{};
   Label job{};
@@ -34,34 +34,34 @@ struct Heritage {
 };
 
 /// The changes that an environment needs. It allocates nothing, since it runs in vfork children.
-class Amendments {
+class EnvironmentEdits {
  public:
   /// A variable's new value, in pieces.
-  struct Amendment {
+  struct Edit {
     std::string_view name;
     std::array<std::string_view, 3> value;
   };
 
-  Amendments(char* const* environment, const Heritage& heritage, bool wants_interposer);
+  EnvironmentEdits(char* const* environment, const Inheritance& inheritance, bool wants_interposer);
 
-  void add(std::string_view name, std::array<std::string_view, 3> value) { amendments_[count_++] = {name, value}; }
+  void add(std::string_view name, std::array<std::string_view, 3> value) { edits_[count_++] = {name, value}; }
 
-  [[nodiscard]] std::span<const Amendment> all() const { return {amendments_.data(), count_}; }
+  [[nodiscard]] std::span<const Edit> all() const { return {edits_.data(), count_}; }
   /// The room that `apply` needs.
   [[nodiscard]] size_t size() const;
   /// Builds the new environment in `room`, which is aligned for pointers.
   char** apply(void* room) const;
 
  private:
-  void amend_preload(std::string_view interposer, bool is_wanted);
-  void amend_runtimes(std::string_view inherited);
+  void edit_preload(std::string_view interposer, bool is_wanted);
+  void edit_runtimes(std::string_view inherited);
   void hand_down(const LabelVariables& variables, Label label);
   [[nodiscard]] std::string_view value_of(std::string_view name) const;
 
   char* const* environment_;
   size_t entry_count_ = 0;
   size_t count_ = 0;
-  std::array<Amendment, 11> amendments_{};
+  std::array<Edit, 11> edits_{};
 };
 
 }  // namespace weir::guest

@@ -64,18 +64,18 @@ void append_supervisor_path(std::string_view interposer, PathText& path) {
   path << interposer << "weir-supervisor";
 }
 
-BriefDescriptor start_service(const Heritage& heritage, const char* role) {
+ScopedDescriptor start_service(const Inheritance& inheritance, const char* role) {
   PathText path;
-  append_supervisor_path(heritage.interposer, path);
-  const Amendments amendments{nullptr, heritage, false};
-  char* const* environment = amendments.apply(alloca(amendments.size()));
+  append_supervisor_path(inheritance.interposer, path);
+  const EnvironmentEdits edits{nullptr, inheritance, false};
+  char* const* environment = edits.apply(alloca(edits.size()));
   std::array<int, 2> ends{};
   if (const long made = system_call(SYS_socketpair, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data());
       made != 0) {
-    return BriefDescriptor{made};
+    return ScopedDescriptor{made};
   }
-  BriefDescriptor ours{ends[0]};
-  const BriefDescriptor theirs{ends[1]};
+  ScopedDescriptor ours{ends[0]};
+  const ScopedDescriptor theirs{ends[1]};
 
   const uint64_t all_signals = UINT64_MAX;
   uint64_t mask = 0;
@@ -88,7 +88,7 @@ BriefDescriptor start_service(const Heritage& heritage, const char* role) {
   }
   if (middle > 0) uninterrupted(SYS_wait4, middle, nullptr, __WCLONE, nullptr);
   system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
-  return middle > 0 ? std::move(ours) : BriefDescriptor{middle};
+  return middle > 0 ? std::move(ours) : ScopedDescriptor{middle};
 }
 
 std::string_view obstacle_to_filtering() {
@@ -107,9 +107,9 @@ std::string_view obstacle_to_filtering() {
   return survives(try_supervisors_calls) ? "" : "a seccomp filter above Weir forbids calls that its supervisor needs";
 }
 
-std::string_view install_filter(const sock_fprog& program, Filter kind, const Heritage& heritage) {
+std::string_view install_filter(const sock_fprog& program, Filter kind, const Inheritance& inheritance) {
   if (const std::string_view obstacle = obstacle_to_filtering(); !obstacle.empty()) return obstacle;
-  const BriefDescriptor socket = start_service(heritage, kind == Filter::whole ? "calls" : "rings");
+  const ScopedDescriptor socket = start_service(inheritance, kind == Filter::whole ? "calls" : "rings");
   pid_t supervisor = 0;
   if (!socket || uninterrupted(SYS_recvfrom, socket.get(), &supervisor, sizeof supervisor, 0) != sizeof supervisor) {
     return "Weir's supervisor could not be started";
@@ -124,7 +124,7 @@ std::string_view install_filter(const sock_fprog& program, Filter kind, const He
   if (result == -EBUSY) return "another seccomp listener is in charge of it";
   if (result < 0) return "the kernel refused a seccomp filter";
 
-  const BriefDescriptor listener{result};
+  const ScopedDescriptor listener{result};
   const int number = listener.get();
   Envelope envelope;
   cmsghdr* header = CMSG_FIRSTHDR(&envelope.message);
@@ -136,8 +136,8 @@ std::string_view install_filter(const sock_fprog& program, Filter kind, const He
   return {};
 }
 
-BriefDescriptor await_listener() {
-  const BriefDescriptor socket{service_socket};
+ScopedDescriptor await_listener() {
+  const ScopedDescriptor socket{service_socket};
   const auto own = static_cast<pid_t>(system_call(SYS_getpid));
   system_call(SYS_sendto, socket.get(), &own, sizeof own, MSG_NOSIGNAL);
   Envelope envelope;
@@ -147,7 +147,7 @@ BriefDescriptor await_listener() {
       std::memcpy(&listener, CMSG_DATA(header), sizeof listener);
     }
   }
-  return BriefDescriptor{listener};
+  return ScopedDescriptor{listener};
 }
 
 }  // namespace weir::guest

@@ -41,15 +41,15 @@ void append_supervisor_path(std::string_view interposer, PathText& path);
 
 /// Starts the supervisor's executable in `role`, as nobody's child and with all signals blocked. Returns a socket to
 /// it.
-BriefDescriptor start_service(const Heritage& heritage, const char* role);
+ScopedDescriptor start_service(const Inheritance& inheritance, const char* role);
 
 /// Empty if this kernel, and any filter that is there already, let a process ask for notifications.
 std::string_view obstacle_to_filtering();
 
 /// Starts a supervisor, and installs `program` in every thread. Returns why it could not, or nothing.
-std::string_view install_filter(const sock_fprog& program, Filter kind, const Heritage& heritage);
+std::string_view install_filter(const sock_fprog& program, Filter kind, const Inheritance& inheritance);
 
 /// The receiving end of `install_filter`: says that it is ready, and waits for the listener.
-BriefDescriptor await_listener();
+ScopedDescriptor await_listener();
 
 }  // namespace weir::guest

@@ -10,23 +10,23 @@
 #include <cerrno>
 #include <utility>
 
+#include "guest/arch/system_call.hpp"
 #include "guest/attach/fixed_text.hpp"
 #include "guest/shared/start_up.hpp"
-#include "guest/arch/system_call.hpp"
 
 namespace weir::guest {
 
 /// A descriptor for the length of one call: a guest keeps none, since the program may close or reuse any number.
-class BriefDescriptor {
+class ScopedDescriptor {
  public:
   /// A descriptor, or a negated errno.
-  explicit BriefDescriptor(long result) : result_{static_cast<int>(result)} {}
-  BriefDescriptor(BriefDescriptor&& other) noexcept : result_{other.release()} {}
-  BriefDescriptor& operator=(BriefDescriptor&& other) noexcept {
+  explicit ScopedDescriptor(long result) : result_{static_cast<int>(result)} {}
+  ScopedDescriptor(ScopedDescriptor&& other) noexcept : result_{other.release()} {}
+  ScopedDescriptor& operator=(ScopedDescriptor&& other) noexcept {
     std::swap(result_, other.result_);
     return *this;
   }
-  ~BriefDescriptor() {
+  ~ScopedDescriptor() {
     if (result_ >= 0) system_call(SYS_close, result_);
   }
 
@@ -39,8 +39,8 @@ class BriefDescriptor {
   int result_;
 };
 
-inline BriefDescriptor open_briefly(const char* path, int flags, int directory = AT_FDCWD) {
-  return BriefDescriptor{system_call(SYS_openat, directory, path, flags | O_CLOEXEC)};
+inline ScopedDescriptor open_scoped(const char* path, int flags, int directory = AT_FDCWD) {
+  return ScopedDescriptor{system_call(SYS_openat, directory, path, flags | O_CLOEXEC)};
 }
 
 /// Calls that Weir can do without. A service's seccomp filter may kill whoever makes one.

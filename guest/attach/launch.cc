@@ -22,16 +22,17 @@ bool is_readable(std::string_view file) {
 }
 
 /// Why a program that needs the filter is not given it; empty if it is.
-std::string_view obstacle_to_filter(const Inspection& inspection, Interception interception, const Heritage& heritage) {
+std::string_view obstacle_to_filter(const Inspection& inspection, Interception interception,
+                                    const Inheritance& inheritance) {
   if (interception == Interception::preload) return "--intercept preload allows no filter";
-  if (!heritage.obstacle_to_filter.empty()) return heritage.obstacle_to_filter;
-  if (heritage.is_confined) return "it is under a seccomp filter of another's";
+  if (!inheritance.obstacle_to_filter.empty()) return inheritance.obstacle_to_filter;
+  if (inheritance.is_confined) return "it is under a seccomp filter of another's";
   if (current_filter() == Filter::rings) return "a filter for io_uring has the one listener that it may have";
   return inspection.rights.empty() ? "" : "a filter would take away its rights; --intercept seccomp does so";
 }
 
 // Apart, so that its buffers are off the stack again before the environment is built on it.
-[[gnu::noinline]] Prospect examine(const Runtimes& runtimes, const Heritage& heritage, Program program) {
+[[gnu::noinline]] Prospect examine(const Runtimes& runtimes, const Inheritance& inheritance, Program program) {
   PathText path;
   if (program.path == nullptr) return {};
   Program found = program;
@@ -45,7 +46,7 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
   if (!is_exempt) inspect_by_trial(found, inspection);
   Interception interception = runtimes.interception();
   if (is_exempt && interception == Interception::automatic) interception = Interception::preload;
-  Heritage circumstances = heritage;
+  Inheritance circumstances = inheritance;
   if (program.directory != AT_FDCWD && *found.path != '/')
     circumstances.obstacle_to_filter = "it is run from a descriptor";
 
@@ -69,20 +70,20 @@ int start_announced(const Runtimes& runtimes, FunctionRef<int()> start) {
 /// Only a process itself can install its filter, and posix_spawn runs no code of Weir's in the child. So the
 /// supervisor's executable is started in the program's place, and becomes the program.
 [[gnu::noinline]] int start_filtered(const Runtimes& runtimes, std::string_view interposer, Program program,
-                                     Amendments& amendments, Start start) {
+                                     EnvironmentEdits& edits, Start start) {
   PathText path;
   PathText launcher;
   if (!program.is_searched_for || !find_in_path(program.path, path, program.working_directory)) path << program.path;
-  amendments.add(launch_variable, {path.view().find('/') == std::string_view::npos ? "./" : "", path.view()});
+  edits.add(launch_variable, {path.view().find('/') == std::string_view::npos ? "./" : "", path.view()});
   append_supervisor_path(interposer, launcher);
-  char* const* environment = amendments.apply(alloca(amendments.size()));
+  char* const* environment = edits.apply(alloca(edits.size()));
   return start_announced(runtimes, [&] { return start(launcher.c_str(), environment); });
 }
 
 /// The descendants of a static program may be governed, so the runtimes must outlive it though it never attaches.
 int start_holding(const Runtimes& runtimes, size_t link, FunctionRef<int()> start) {
   if (link == runtimes.links().size()) return start();
-  const BriefDescriptor hold = runtimes.lend_hold(link);
+  const ScopedDescriptor hold = runtimes.lend_hold(link);
   return start_holding(runtimes, link + 1, start);
 }
 
@@ -107,34 +108,35 @@ bool tolerate_ungoverned(const Runtimes& runtimes, std::string_view program, std
   return !is_forbidden;
 }
 
-Door choose_door(Inspection& inspection, Interception interception, const Heritage& heritage, Message& obstacle) {
-  if (!is_readable(heritage.interposer)) {
+Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance, Message& obstacle) {
+  if (!is_readable(inheritance.interposer)) {
     if (inspection.obstacle.empty()) inspection.obstacle = "its user cannot read the interposer's file";
     inspection.rejects_interposer = true;
     obstacle << inspection.obstacle;
     return Door::none;
   }
-  if (interception == Interception::seccomp && heritage.obstacle_to_filter.empty()) {
+  if (interception == Interception::seccomp && inheritance.obstacle_to_filter.empty()) {
     if (inspection.is_foreign) obstacle << inspection.obstacle;
     return Door::filter;
   }
   if (inspection.obstacle.empty()) return Door::interposer;
-  const std::string_view cause = inspection.bypasses_libc ? obstacle_to_filter(inspection, interception, heritage) : "";
+  const std::string_view cause =
+      inspection.bypasses_libc ? obstacle_to_filter(inspection, interception, inheritance) : "";
   if (inspection.bypasses_libc && cause.empty()) return Door::filter;
   obstacle << inspection.obstacle << (cause.empty() ? "" : ", and ") << cause;
   return Door::none;
 }
 
-std::optional<int> launch(const Runtimes& runtimes, const Heritage& heritage, Program program, char* const* environment,
-                          Start start) {
+std::optional<int> launch(const Runtimes& runtimes, const Inheritance& inheritance, Program program,
+                          char* const* environment, Start start) {
   // Beneath the whole filter, the supervisor examines each program.
-  const bool is_filtered = !heritage.is_confined && current_filter() == Filter::whole;
+  const bool is_filtered = !inheritance.is_confined && current_filter() == Filter::whole;
   const Prospect prospect =
-      is_filtered ? Prospect{.door = Door::none, .wants_interposer = false} : examine(runtimes, heritage, program);
+      is_filtered ? Prospect{.door = Door::none, .wants_interposer = false} : examine(runtimes, inheritance, program);
   if (!prospect.is_allowed) return std::nullopt;
-  Amendments amendments{environment, heritage, prospect.wants_interposer};
-  if (prospect.door == Door::filter) return start_filtered(runtimes, heritage.interposer, program, amendments, start);
-  if (!amendments.all().empty()) environment = amendments.apply(alloca(amendments.size()));
+  EnvironmentEdits edits{environment, inheritance, prospect.wants_interposer};
+  if (prospect.door == Door::filter) return start_filtered(runtimes, inheritance.interposer, program, edits, start);
+  if (!edits.all().empty()) environment = edits.apply(alloca(edits.size()));
   const auto start_itself = [&] { return start(nullptr, environment); };
   if (prospect.door == Door::interposer) return start_announced(runtimes, start_itself);
   return prospect.wants_interposer || is_filtered ? start_holding(runtimes, 0, start_itself) : start_itself();

@@ -3,10 +3,10 @@
 
 #include <optional>
 
+#include "base/function_ref.hpp"
 #include "guest/attach/environment.hpp"
 #include "guest/attach/program.hpp"
 #include "guest/attach/runtimes.hpp"
-#include "base/function_ref.hpp"
 
 namespace weir::guest {
 
@@ -15,7 +15,7 @@ enum class Door : uint8_t { interposer, filter, none };
 
 /// The door for a program under `interception`. For `none`, `obstacle` says why. It does not ask the kernel whether a
 /// filter can be installed.
-Door choose_door(Inspection& inspection, Interception interception, const Heritage& heritage, Message& obstacle);
+Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance, Message& obstacle);
 
 /// Starts the program with `environment`, and returns 0 or an errno. If `launcher` is not null, it starts that instead,
 /// with the same arguments.
@@ -23,8 +23,8 @@ using Start = FunctionRef<int(const char* launcher, char* const* environment)>;
 
 /// Calls `start` with the environment that the program needs, and returns what that does.
 /// Returns nothing, having said why, if `--strict` forbids the program.
-std::optional<int> launch(const Runtimes& runtimes, const Heritage& heritage, Program program, char* const* environment,
-                          Start start);
+std::optional<int> launch(const Runtimes& runtimes, const Inheritance& inheritance, Program program,
+                          char* const* environment, Start start);
 
 /// Names `program` in a warning, once for each run, and in the statistics. False if `--strict` forbids it.
 bool tolerate_ungoverned(

@@ -18,7 +18,7 @@ constexpr uint32_t all_calls = (1U << optional_call_count) - 1;
 [[gnu::noinline]] bool is_under_a_filter() {
   constexpr std::string_view name = "\nSeccomp:\t";
   std::array<char, 4096> text;
-  const BriefDescriptor file = open_briefly("/proc/thread-self/status", O_RDONLY);
+  const ScopedDescriptor file = open_scoped("/proc/thread-self/status", O_RDONLY);
   const long length = file ? system_call(SYS_read, file.get(), text.data(), text.size()) : 0;
   const std::string_view status{text.data(), static_cast<size_t>(std::max(length, 0L))};
   const std::string_view line = tail_of(status, status.find(name));

@@ -4,9 +4,9 @@
 
 #include <initializer_list>
 
+#include "base/function_ref.hpp"
 #include "guest/attach/kernel.hpp"
 #include "guest/attach/links.hpp"
-#include "base/function_ref.hpp"
 
 namespace weir::guest {
 

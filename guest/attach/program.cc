@@ -141,7 +141,7 @@ bool inspect_file(int directory, const char* path, Inspection& inspection) {
       (status.st_mode & (S_IXUSR | S_IXGRP | S_IXOTH)) == 0) {
     return false;
   }
-  const BriefDescriptor opened = open_briefly(path, O_RDONLY | O_NONBLOCK, directory);
+  const ScopedDescriptor opened = open_scoped(path, O_RDONLY | O_NONBLOCK, directory);
   const int file = *path == '\0' ? directory : opened.get();
   const Head head{file};
   if (head.text().starts_with("#!")) {
@@ -179,7 +179,7 @@ const char* program_for_loader(char* const* arguments) {
 [[gnu::noinline]] void inspect_loaded(const Program& loader, Inspection& inspection) {
   const char* path = program_for_loader(loader.arguments);
   if (path == nullptr) return;
-  const BriefDescriptor file = open_briefly(path, O_RDONLY | O_NONBLOCK, loader.working_directory);
+  const ScopedDescriptor file = open_scoped(path, O_RDONLY | O_NONBLOCK, loader.working_directory);
   struct stat status {};
   if (!file || !status_of(file.get(), status) || !S_ISREG(status.st_mode)) return;
   const Head head{file.get()};
@@ -205,7 +205,7 @@ Inspection inspect_program(const Program& program) {
 }
 
 bool has_go_runtime(const char* path) {
-  const BriefDescriptor file = open_briefly(path, O_RDONLY | O_NONBLOCK);
+  const ScopedDescriptor file = open_scoped(path, O_RDONLY | O_NONBLOCK);
   struct stat status {};
   return file && status_of(file.get(), status) && is_go(file.get(), status, Head{file.get()});
 }

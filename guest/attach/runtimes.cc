@@ -12,7 +12,7 @@ namespace {
 constexpr std::string_view other_version = "it is another version of Weir";
 
 /// The runtime takes the lock for an instant to see whether anybody is left. It may be stopped just then.
-void hold(const BriefDescriptor& file) {
+void hold(const ScopedDescriptor& file) {
   constexpr timespec pause{0, 1'000'000};
   for (int tries = 0; tries < 200 && system_call(SYS_flock, file.get(), LOCK_SH | LOCK_NB) == -EWOULDBLOCK; ++tries) {
     system_call(SYS_nanosleep, &pause, nullptr);
@@ -21,7 +21,7 @@ void hold(const BriefDescriptor& file) {
 
 }  // namespace
 
-std::string_view complaint_about(const SegmentHeader& header) {
+std::string_view problem_with(const SegmentHeader& header) {
   if (header.magic != segment_magic) return "its shared memory is damaged";
   return header.version == layout_version ? std::string_view{} : other_version;
 }
@@ -37,14 +37,14 @@ NamespaceSegment* Runtimes::map_namespace(const Link& link) {
     warn_of_loss(link, other_version);
     return nullptr;
   }
-  const BriefDescriptor file = open_segment(link, namespace_file, link.is_private);
+  const ScopedDescriptor file = open_segment(link, namespace_file, link.is_private);
   if (file && link.is_private) hold(file);
   const int protection = link.is_private ? PROT_READ | PROT_WRITE : PROT_READ;
   auto* segment = reinterpret_cast<NamespaceSegment*>(
       file ? map_memory(sizeof(NamespaceSegment), protection, MAP_SHARED, file.get()) : nullptr);
-  const std::string_view complaint = segment == nullptr ? "it has gone" : complaint_about(segment->header);
-  if (complaint.empty()) return segment;
-  warn_of_loss(link, complaint);
+  const std::string_view problem = segment == nullptr ? "it has gone" : problem_with(segment->header);
+  if (problem.empty()) return segment;
+  warn_of_loss(link, problem);
   return nullptr;
 }
 
@@ -78,14 +78,14 @@ void Runtimes::cancel_arrival() const {
   }
 }
 
-BriefDescriptor Runtimes::lend_hold(size_t link) const {
+ScopedDescriptor Runtimes::lend_hold(size_t link) const {
   // Out of the way of the numbers that programs and scripts choose.
   constexpr int lowest_number = 100;
-  if (!links()[link].is_private || segments_[link] == nullptr) return BriefDescriptor{-ENOENT};
-  BriefDescriptor file = open_segment(links()[link], namespace_file, false);
+  if (!links()[link].is_private || segments_[link] == nullptr) return ScopedDescriptor{-ENOENT};
+  ScopedDescriptor file = open_segment(links()[link], namespace_file, false);
   if (!file) return file;
   hold(file);
-  return BriefDescriptor{system_call(SYS_fcntl, file.get(), F_DUPFD, lowest_number)};
+  return ScopedDescriptor{system_call(SYS_fcntl, file.get(), F_DUPFD, lowest_number)};
 }
 
 }  // namespace weir::guest

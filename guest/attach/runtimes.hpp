@@ -27,7 +27,7 @@ class Runtimes {
   void announce_arrival() const;
   void cancel_arrival() const;
   /// A descriptor that holds the runtime alive for a program that will not attach. It survives exec.
-  [[nodiscard]] BriefDescriptor lend_hold(size_t link) const;
+  [[nodiscard]] ScopedDescriptor lend_hold(size_t link) const;
 
   /// Says that some of this process's I/O is not governed, unless it or an ancestor has said so already.
   void warn_of_loss(const Link& link, std::string_view cause);
@@ -42,6 +42,6 @@ class Runtimes {
 };
 
 /// Why a segment with this header cannot be used; empty if it can.
-std::string_view complaint_about(const SegmentHeader& header);
+std::string_view problem_with(const SegmentHeader& header);
 
 }  // namespace weir::guest

@@ -51,43 +51,43 @@ bool find_hooks(MappedStack& stack) {
 struct Loaded {
   MappedStack* stack = nullptr;
   /// Empty also when the stack is simply not this user's to use.
-  std::string_view complaint{};
+  std::string_view problem{};
 };
 
 Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack* earlier) {
   constexpr std::string_view unreachable = "a stack's shared memory cannot be reached";
-  const BriefDescriptor shape =
+  const ScopedDescriptor shape =
       open_segment(link, SegmentName{id, SegmentName::Part::shape}.text(), false, stack.names);
   if (shape.error() == EACCES) return {};
   struct stat status {};
-  if (!shape || !status_of(shape.get(), status)) return {.complaint = unreachable};
+  if (!shape || !status_of(shape.get(), status)) return {.problem = unreachable};
   stack.shape_size = static_cast<uint32_t>(status.st_size);
   stack.shape = reinterpret_cast<const Shape*>(map_memory(stack.shape_size, PROT_READ, MAP_SHARED, shape.get()));
-  if (stack.shape == nullptr) return {.complaint = unreachable};
-  if (const auto complaint = complaint_about(stack.shape->header); !complaint.empty()) return {.complaint = complaint};
+  if (stack.shape == nullptr) return {.problem = unreachable};
+  if (const auto problem = problem_with(stack.shape->header); !problem.empty()) return {.problem = problem};
   const bool is_queued = stack.shape->is_queued;
-  if (!is_queued && !find_hooks(stack)) return {.complaint = "a stack has a module that this interposer lacks"};
+  if (!is_queued && !find_hooks(stack)) return {.problem = "a stack has a module that this interposer lacks"};
 
   if (earlier != nullptr && earlier->shape->state_size == stack.shape->state_size &&
       (is_queued || !earlier->shape->is_queued)) {
     stack.state = earlier->state;
   } else {
-    const BriefDescriptor state =
+    const ScopedDescriptor state =
         open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued, stack.names);
     // Any user of an inline stack can cut it short, and this program would die of a SIGBUS. A whole file is
     // over half the size of its mapping, which leaves it room to grow.
     if (struct stat file{}; state && status_of(state.get(), file) && file.st_size < stack.shape->state_size / 2) {
-      return {.complaint = "a stack's memory has been cut short; unmount it and mount it again"};
+      return {.problem = "a stack's memory has been cut short; unmount it and mount it again"};
     }
     stack.state =
         map_memory(stack.shape->state_size, PROT_READ | (is_queued ? 0 : PROT_WRITE), MAP_SHARED, state.get());
   }
-  return stack.state == nullptr ? Loaded{.complaint = unreachable} : Loaded{.stack = &stack};
+  return stack.state == nullptr ? Loaded{.problem = unreachable} : Loaded{.stack = &stack};
 }
 
 Loaded load(const Link& link, const NamespaceSegment* names, StackId id, const MappedStack* earlier) {
   MappedStack* stack = take_from_pool();
-  if (stack == nullptr) return {.complaint = "this process has too many stacks"};
+  if (stack == nullptr) return {.problem = "this process has too many stacks"};
   stack->shape = nullptr;
   stack->link = &link;
   stack->names = names;
@@ -224,7 +224,7 @@ bool Stacks::refresh_slot(size_t link, size_t slot) {
     if (id != StackId{})
       loaded = load(runtimes_.links()[link], runtimes_.segment(link), id, is_same_stack ? earlier : nullptr);
     MappedStack* expected = earlier;
-    const bool keeps_earlier = is_same_stack && !loaded.complaint.empty();
+    const bool keeps_earlier = is_same_stack && !loaded.problem.empty();
     if (keeps_earlier || !place.compare_exchange_strong(expected, loaded.stack)) {
       if (loaded.stack != nullptr) loaded.stack->release();
     } else if (earlier != nullptr) {
@@ -237,8 +237,8 @@ bool Stacks::refresh_slot(size_t link, size_t slot) {
     }
   }
   if (earlier != nullptr) earlier->release();
-  if (!loaded.complaint.empty() && listed == id) runtimes_.warn_of_loss(runtimes_.links()[link], loaded.complaint);
-  return loaded.complaint.empty();
+  if (!loaded.problem.empty() && listed == id) runtimes_.warn_of_loss(runtimes_.links()[link], loaded.problem);
+  return loaded.problem.empty();
 }
 
 MappedStack* Stacks::acquire_current(size_t link, size_t slot) {
@@ -275,7 +275,7 @@ size_t Stacks::find(std::string_view path, std::span<MappedStack*, max_stacks_of
   return choice.count();
 }
 
-void Stacks::recall_passes(bool only_by_thread) {
+void Stacks::recall_leases(bool only_by_thread) {
   for_each([&](const MappedStack& stack) {
     if (!stack.shape->is_queued && (!only_by_thread || stack.shape->reads_thread)) stack.recall_leases();
   });

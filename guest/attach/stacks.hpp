@@ -2,8 +2,8 @@
 // out of date and replace it.
 #pragma once
 
-#include "guest/attach/runtimes.hpp"
 #include "base/function_ref.hpp"
+#include "guest/attach/runtimes.hpp"
 #include "guest/shared/stack_view.hpp"
 
 namespace weir::guest {
@@ -21,8 +21,8 @@ struct MappedStack : StackView {
   std::atomic<int64_t> given_up_until_ns = 0;
   /// The runtime had no room for a queue, and calls must not go on without one.
   std::atomic<bool> refuses_calls = false;
-  /// One more than the runtime's pulse when a call for a queue last timed out, or 0.
-  std::atomic<uint64_t> unanswered_at_pulse = 0;
+  /// One more than the runtime's heartbeat when a call for a queue last timed out, or 0.
+  std::atomic<uint64_t> unanswered_at_heartbeat = 0;
 
   [[nodiscard]] bool has_classifier() const;
   /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
@@ -49,7 +49,7 @@ class Stacks {
   [[nodiscard]] bool has_daemon() const { return daemon_count_ > 0; }
 
   /// Voids the passes of stacks whose rules may now answer otherwise: all, or those that look at threads.
-  void recall_passes(bool only_by_thread);
+  void recall_leases(bool only_by_thread);
   void for_each(FunctionRef<void(MappedStack&)> visit);
 
  private:

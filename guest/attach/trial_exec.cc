@@ -40,7 +40,7 @@ Verdict verdict_on(long process) {
   constexpr std::string_view name = "\nVmLib:";
   constexpr unsigned least_loader_kib = 64;
   FixedText<32> path;
-  const BriefDescriptor file = open_briefly((path << "/proc/" << process << "/status").c_str(), O_RDONLY);
+  const ScopedDescriptor file = open_scoped((path << "/proc/" << process << "/status").c_str(), O_RDONLY);
   std::array<char, 4096> text;
   const long length = file ? system_call(SYS_read, file.get(), text.data(), text.size()) : 0;
   std::string_view rest{text.data(), static_cast<size_t>(std::max(length, 0L))};

@@ -12,12 +12,12 @@ constexpr uint64_t largest_folio = (2_MiB).count;
 
 }  // namespace
 
-void FileCare::Range::widen(Range other) {
+void PageCachePolicy::Range::widen(Range other) {
   *this = end == 0 ? other : Range{std::min(start, other.start), std::max(end, other.end)};
 }
 
-void FileCare::note(int descriptor, const struct stat& status, Op op, uint64_t offset, uint64_t size,
-                    bool drops_cache) {
+void PageCachePolicy::note(int descriptor, const struct stat& status, Op op, uint64_t offset, uint64_t size,
+                           bool drops_cache) {
   if (!S_ISREG(status.st_mode) || size == 0 || (op == Op::read && !drops_cache)) return;
   if (status.st_dev != device_ || status.st_ino != inode_) {
     forget();
@@ -40,7 +40,7 @@ void FileCare::note(int descriptor, const struct stat& status, Op op, uint64_t o
   all_.widen(reach);
 }
 
-void FileCare::finish(int descriptor) {
+void PageCachePolicy::finish(int descriptor) {
   struct stat status {};
   if (is_in_use() && status_of(descriptor, status) && status.st_dev == device_ && status.st_ino == inode_) {
     settle(descriptor, all_);
@@ -48,13 +48,13 @@ void FileCare::finish(int descriptor) {
   forget();
 }
 
-void FileCare::forget() {
+void PageCachePolicy::forget() {
   if (chunks_ != nullptr) unmap_memory(chunks_, chunk_bytes());
   *this = {};
 }
 
 /// Where the kernel will not say, as for a descriptor that cannot read, the pages count as cached and are left alone.
-[[gnu::noinline]] void FileCare::survey(int descriptor, Range range) {
+[[gnu::noinline]] void PageCachePolicy::survey(int descriptor, Range range) {
   constexpr uint64_t chunk_size = pages_per_chunk * page_size;
   const uint64_t end =
       chunks_ != nullptr && may_call(OptionalCall::mincore) ? std::min(range.end, old_pages_ * page_size) : 0;
@@ -74,7 +74,7 @@ void FileCare::forget() {
   }
 }
 
-void FileCare::settle(int descriptor, Range range) const {
+void PageCachePolicy::settle(int descriptor, Range range) const {
   // Only a clean page can be dropped.
   const unsigned waits = drops_cache_ ? SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WAIT_AFTER : 0;
   if (has_written_) {
@@ -83,7 +83,7 @@ void FileCare::settle(int descriptor, Range range) const {
   if (drops_cache_) drop(descriptor, range);
 }
 
-void FileCare::drop(int descriptor, Range range) const {
+void PageCachePolicy::drop(int descriptor, Range range) const {
   const uint64_t last = (range.end + page_size - 1) / page_size;
   uint64_t run_start = range.start / page_size;
   const auto end_run = [&](uint64_t end, uint64_t next_start) {

@@ -7,7 +7,7 @@
 
 namespace weir::guest {
 
-class FileCare {
+class PageCachePolicy {
  public:
   /// Before a call that moves `size` bytes at `offset`. Every so often, it deals with the calls before that one.
   void note(int descriptor, const struct stat& status, Op op, uint64_t offset, uint64_t size, bool drops_cache);

@@ -53,9 +53,9 @@ bool is_given_up(const MappedStack& stack) {
   return until_ns != 0 && now_ns() < until_ns;
 }
 
-BriefDescriptor ask_for_queue(MappedStack& stack, const Caller& caller, size_t room, Duration patience) {
-  for (Deadline deadline{patience};;) {
-    BriefDescriptor segment = open_queue(stack, room, caller, patience);
+ScopedDescriptor ask_for_queue(MappedStack& stack, const Caller& caller, size_t room, Duration timeout) {
+  for (Deadline deadline{timeout};;) {
+    ScopedDescriptor segment = open_queue(stack, room, caller, timeout);
     if (segment.error() == ETIMEDOUT || !may_come_back(stack, segment.error()) || deadline.has_passed()) return segment;
     futex_wait(std::atomic<uint32_t>{0}, 0, retry_interval);
   }
@@ -69,8 +69,8 @@ bool GuestQueue::is_asking() const {
 }
 
 /// The full reader of quantities needs the C++ library, so this one knows whole numbers only.
-std::optional<Duration> patience_in(std::string_view text) {
-  if (text.empty()) return default_patience;
+std::optional<Duration> timeout_in(std::string_view text) {
+  if (text.empty()) return default_timeout;
   uint32_t count = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), count);
   constexpr std::array<std::pair<std::string_view, Duration>, 4> units{
@@ -88,10 +88,10 @@ bool may_come_back(const MappedStack& stack, int error) {
   return (is_down || error == ECONNRESET || error == ETIMEDOUT) && stack.is_current();
 }
 
-void Queues::set_patience(const char* text) {
-  const std::optional<Duration> patience = patience_in(text != nullptr ? text : "");
-  if (!patience) say(bad_patience);
-  patience_ = patience.value_or(default_patience);
+void Queues::set_timeout(const char* text) {
+  const std::optional<Duration> timeout = timeout_in(text != nullptr ? text : "");
+  if (!timeout) say(bad_timeout);
+  timeout_ = timeout.value_or(default_timeout);
 }
 
 inline GuestQueue* Queues::claim_idle(const MappedStack& stack, bool may_open, size_t room) {
@@ -139,7 +139,7 @@ GuestQueue* Queues::open_or_wait(MappedStack& stack, const Caller& caller, size_
   const auto is_of_stack = [&](const GuestQueue& queue) { return queue.stack == uint64_t(stack.shape->id); };
   // A call on a store or under --strict cannot go on without a queue, so it waits for other processes to make room too.
   const bool needs_queue = stack.shape->holds_files || runtimes_.any(&Link::is_strict);
-  Deadline for_room{needs_queue && stack.given_up_until_ns == 0 ? patience_ : 0s};
+  Deadline for_room{needs_queue && stack.given_up_until_ns == 0 ? timeout_ : 0s};
   for (Duration pause = retry_interval;; pause = std::min(2 * pause, Deadline::longest_sleep)) {
     const uint32_t seen = vacancies;
     GuestQueue* queue = nullptr;
@@ -175,7 +175,7 @@ int Queues::open(MappedStack& stack, const Caller& caller, size_t room, GuestQue
   }
   queue->credentials = credentials_;
   queue->size = Rings::buffers_offset(1) + room;
-  const BriefDescriptor segment = ask_for_queue(stack, caller, room, stack.given_up_until_ns == 0 ? patience_ : 0s);
+  const ScopedDescriptor segment = ask_for_queue(stack, caller, room, stack.given_up_until_ns == 0 ? timeout_ : 0s);
   std::byte* memory = segment ? map_memory(queue->size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
   // It is 0 already in a child that a signal handler forked meanwhile.
   for (uint32_t count = opening; count > 0 && !opening.compare_exchange_weak(count, count - 1);) continue;
@@ -185,7 +185,7 @@ int Queues::open(MappedStack& stack, const Caller& caller, size_t room, GuestQue
   }
   // The mapping is what keeps the queue open, and a child must not.
   system_call(SYS_madvise, memory, queue->size, MADV_DONTFORK);
-  queue->end = ClientEnd{{{memory, queue->size}, 1}};
+  queue->end = RingClient{{{memory, queue->size}, 1}};
   queue->stack = uint64_t(stack.shape->id);
   stack.given_up_until_ns = 0;
   stack.refuses_calls = false;

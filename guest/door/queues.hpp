@@ -16,7 +16,7 @@ struct GuestQueue {
   std::atomic<uint64_t> stack = 0;
   uint32_t credentials = 0;
   uint32_t size = 0;
-  ClientEnd end;
+  RingClient end;
 
   /// No stack has an even id.
   static constexpr uint64_t busy = 2;
@@ -27,11 +27,11 @@ struct GuestQueue {
   [[nodiscard]] bool is_asking() const;
 };
 
-inline constexpr std::string_view bad_patience =
+inline constexpr std::string_view bad_timeout =
     "WEIR_TIMEOUT is ignored: write a whole number of ms, s, m or h, such as 30s";
 
 /// What a value of WEIR_TIMEOUT means; nothing if it is a bad one.
-std::optional<Duration> patience_in(std::string_view text);
+std::optional<Duration> timeout_in(std::string_view text);
 /// Whether it is worth asking again after open_queue has failed with this errno.
 bool may_come_back(const MappedStack& stack, int error);
 
@@ -43,8 +43,8 @@ class Queues {
   constexpr explicit Queues(Runtimes& runtimes) : runtimes_{runtimes} {}
 
   /// Reads WEIR_TIMEOUT.
-  void set_patience(const char* text);
-  [[nodiscard]] Duration patience() const { return patience_; }
+  void set_timeout(const char* text);
+  [[nodiscard]] Duration timeout() const { return timeout_; }
 
   /// Null, after a warning, if there is none to be had. Its buffers have at least `room` bytes. Where there is no room
   /// for another, it waits for one that other threads are using.
@@ -69,7 +69,7 @@ class Queues {
   GuestQueue* claim_room();
 
   Runtimes& runtimes_;
-  Duration patience_ = default_patience;
+  Duration timeout_ = default_timeout;
   std::atomic<uint32_t> credentials_ = 0;
   std::atomic<uint32_t> used_ = 0;
   std::atomic<bool> has_warned_of_store_ = false;

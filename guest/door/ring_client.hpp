@@ -4,18 +4,18 @@
 #include <algorithm>
 #include <cerrno>
 
-#include "guest/shared/machine_clock.hpp"
 #include "guest/shared/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "guest/shared/rings.hpp"
 #include "guest/shared/spin.hpp"
 
 namespace weir {
 
 /// How long a client waits for a runtime that shows no sign of life, unless WEIR_TIMEOUT says otherwise.
-inline constexpr Duration default_patience = 10s;
-inline constexpr const char* patience_variable = "WEIR_TIMEOUT";
+inline constexpr Duration default_timeout = 10s;
+inline constexpr const char* timeout_variable = "WEIR_TIMEOUT";
 
-class ClientEnd {
+class RingClient {
  public:
   struct Answer {
     uint16_t slot;
@@ -25,8 +25,8 @@ class ClientEnd {
 
   enum class Wait : uint8_t { ready, not_yet, closed, runtime_gone };
 
-  ClientEnd() = default;
-  explicit ClientEnd(const Rings& rings) : rings_{rings} {}
+  RingClient() = default;
+  explicit RingClient(const Rings& rings) : rings_{rings} {}
 
   [[nodiscard]] const Rings& rings() const { return rings_; }
   [[nodiscard]] uint64_t pushed() const { return pushed_; }
@@ -47,14 +47,14 @@ class ClientEnd {
 
   void ring() const {
     QueueHeader& header = *rings_.header;
-    const uint32_t listener = header.listener.exchange(bell::nobody);
-    if (listener == bell::thread) {
+    const uint32_t listener = header.listener.exchange(doorbell::nobody);
+    if (listener == doorbell::thread) {
       header.waking_cpu.store(Spin::cpu() + 1, std::memory_order_relaxed);
       futex_wake(header.listener);
     }
-    if (listener == bell::watcher) {
-      ++header.sentry_bell;
-      futex_wake(header.sentry_bell);
+    if (listener == doorbell::watcher) {
+      ++header.watcher_doorbell;
+      futex_wake(header.watcher_doorbell);
     }
   }
 
@@ -77,38 +77,38 @@ class ClientEnd {
   /// Spins, and then has `sleep(word, seen, time)` sleep, for up to `timeout` in all. It says whether `time` ran out.
   /// No sleep counts for more than was asked, so a client that was stopped does not take the runtime for dead.
   template <class Sleep>
-  Wait wait(Duration timeout, Duration patience, Sleep sleep) {
-    if (has_answer() || (timeout > 0s && spin_.until([this] { return has_answer(); }))) return Wait::ready;
+  Wait wait(Duration longest_wait, Duration timeout, Sleep sleep) {
+    if (has_answer() || (longest_wait > 0s && spin_.until([this] { return has_answer(); }))) return Wait::ready;
     const QueueHeader& header = *rings_.header;
     for (;;) {
-      if (!listen(bell::thread)) return Wait::ready;
+      if (!listen(doorbell::thread)) return Wait::ready;
       if (state() != QueueState::open) return has_answer() ? Wait::ready : Wait::closed;
-      if (const uint32_t pulse = header.pulse.load(std::memory_order_relaxed); pulse != pulse_) {
-        pulse_ = pulse;
+      if (const uint32_t heartbeat = header.heartbeat.load(std::memory_order_relaxed); heartbeat != heartbeat_) {
+        heartbeat_ = heartbeat;
         silence_ = 0s;
       }
-      if (silence_ >= std::max(patience, longest_sleep)) return Wait::runtime_gone;
-      if (timeout <= 0s) return Wait::not_yet;
-      const Duration time = std::min(timeout, longest_sleep);
+      if (silence_ >= std::max(timeout, longest_sleep)) return Wait::runtime_gone;
+      if (longest_wait <= 0s) return Wait::not_yet;
+      const Duration time = std::min(longest_wait, longest_sleep);
       const Duration start = monotonic_time();
-      const bool has_run_out = sleep(header.sleeper, bell::thread, time);
+      const bool has_run_out = sleep(header.sleeper, doorbell::thread, time);
       if (has_answer()) return Wait::ready;
       // A signal cuts a sleep short, and must not start the wait again.
       const Duration slept = has_run_out ? time : std::clamp(monotonic_time() - start, Duration{}, time);
       silence_ += slept;
-      timeout -= slept;
+      longest_wait -= slept;
     }
   }
 
-  Wait wait(Duration timeout, Duration patience) { return wait(timeout, patience, sleep_on); }
+  Wait wait(Duration longest_wait, Duration timeout) { return wait(longest_wait, timeout, sleep_on); }
 
   static bool sleep_on(const std::atomic<uint32_t>& word, uint32_t seen, Duration time) {
-    const timespec timeout{time / 1s, (time % 1s).count()};
-    return system_call(SYS_futex, &word, FUTEX_WAIT, seen, &timeout) == -ETIMEDOUT;
+    const timespec longest_wait{time / 1s, (time % 1s).count()};
+    return system_call(SYS_futex, &word, FUTEX_WAIT, seen, &longest_wait) == -ETIMEDOUT;
   }
 
  private:
-  /// Longer than the time between two pulses.
+  /// Longer than the time between two heartbeats.
   static constexpr Duration longest_sleep = 500ms;
 
   /// Past whatever a preloaded library makes of the time.
@@ -117,7 +117,7 @@ class ClientEnd {
   Rings rings_;
   uint64_t pushed_ = 0;
   uint32_t popped_ = 0;
-  uint32_t pulse_ = 0;
+  uint32_t heartbeat_ = 0;
   Duration silence_{};
   Spin spin_;
 };

@@ -11,18 +11,19 @@ constexpr Duration longest_pause = 250ms;
 /// A wait is counted when a sleep ends, and that is how a controller learns that a channel wants more.
 constexpr Duration longest_sleep = 25ms;
 
-/// One instalment on its way through all the passages.
+/// One instalment on its way through all the traversals.
 class Round {
  public:
   enum class End : uint8_t { granted, redo, stale };
 
-  Round(Bill& bill, Waiter& waiter, Bytes& instalment) : bill_{bill}, waiter_{waiter}, instalment_{instalment} {}
+  Round(Charge& charge, Waiter& waiter, Bytes& instalment)
+      : charge_{charge}, waiter_{waiter}, instalment_{instalment} {}
 
-  End run(std::span<Passage> passages, Cost due, bool is_instalment) {
-    for (size_t index = 0; index < passages.size(); ++index) {
-      passages[index].restart(due, is_instalment);
-      if (const End end = cross(passages[index]); end != End::granted) {
-        for (Passage& passage : passages.first(index + 1)) passage.withdraw(waiter_);
+  End run(std::span<InlineTraversal> traversals, Cost due, bool is_instalment) {
+    for (size_t index = 0; index < traversals.size(); ++index) {
+      traversals[index].restart(due, is_instalment);
+      if (const End end = cross(traversals[index]); end != End::granted) {
+        for (InlineTraversal& traversal : traversals.first(index + 1)) traversal.withdraw(waiter_);
         return end;
       }
     }
@@ -32,47 +33,47 @@ class Round {
   }
 
  private:
-  End cross(Passage& passage) {
-    const StackView& stack = passage.stack();
+  End cross(InlineTraversal& traversal) {
+    const StackView& stack = traversal.stack();
     for (;;) {
       // Read before the module looks at its rates, so that a change in between cuts the sleep short.
       const uint32_t generation = stack.header().generation.load(std::memory_order_acquire);
-      if (passage.request().resumed() && (!stack.is_current() || waiter_.namespace_changed())) return End::stale;
-      const Verdict verdict = passage.advance(waiter_);
+      if (traversal.request().resumed() && (!stack.is_current() || waiter_.namespace_changed())) return End::stale;
+      const Verdict verdict = traversal.advance(waiter_);
       if (verdict.action == Verdict::Action::grant) return End::granted;
-      if (waiter_.is_hurried()) {
-        bill_.is_waived = bill_.has_waited = true;
+      if (waiter_.is_expedited()) {
+        charge_.is_waived = charge_.has_waited = true;
         return End::redo;
       }
 
-      const bool has_shrunk = shrink_bill();
+      const bool has_shrunk = shrink_charge();
       if (verdict.action == Verdict::Action::divide) instalment_ = std::max(1_B, Bytes{verdict.argument});
       if (verdict.action == Verdict::Action::divide || has_shrunk) return End::redo;
-      sleep(passage, generation, Instant{Duration{verdict.argument}});
+      sleep(traversal, generation, Instant{Duration{verdict.argument}});
     }
   }
 
   /// A call waits only for the bytes that it can move.
-  bool shrink_bill() {
-    if (std::exchange(bill_.has_waited, true) || bill_.is_in_arrears || bill_.total.bytes == 0_B) return false;
-    const Bytes expected = std::max(bill_.paid, waiter_.expected_bytes(bill_.total.bytes));
-    if (expected >= bill_.total.bytes) return false;
-    bill_.total.bytes = expected;
+  bool shrink_charge() {
+    if (std::exchange(charge_.has_waited, true) || charge_.is_in_arrears || charge_.total.bytes == 0_B) return false;
+    const Bytes expected = std::max(charge_.paid, waiter_.expected_bytes(charge_.total.bytes));
+    if (expected >= charge_.total.bytes) return false;
+    charge_.total.bytes = expected;
     return true;
   }
 
-  void sleep(const Passage& passage, uint32_t generation, Instant until) {
+  void sleep(const InlineTraversal& traversal, uint32_t generation, Instant until) {
     const Instant start = waiter_.now();
     has_slept_ = true;
-    std::atomic<uint64_t>& wait_ns = passage.stack().counters(passage.request().channel).wait_ns;
+    std::atomic<uint64_t>& wait_ns = traversal.stack().counters(traversal.request().channel).wait_ns;
     // So that a controller sees at once that somebody waits.
     wait_ns.fetch_add(1, std::memory_order_relaxed);
-    waiter_.sleep(passage.stack().header().generation, generation,
+    waiter_.sleep(traversal.stack().header().generation, generation,
                   until == Instant::max() ? start + longest_pause : std::min(until, start + longest_sleep));
     wait_ns.fetch_add(static_cast<uint64_t>((waiter_.now() - start).count()) - 1, std::memory_order_relaxed);
   }
 
-  Bill& bill_;
+  Charge& charge_;
   Waiter& waiter_;
   Bytes& instalment_;
   bool has_slept_ = false;
@@ -80,32 +81,32 @@ class Round {
 
 }  // namespace
 
-bool admit(std::span<Passage> passages, Bill& bill, Waiter& waiter) {
-  Bytes instalment = bill.total.bytes;
-  while (!bill.is_waived) {
-    const Bytes owed = bill.total.bytes - bill.paid;
+bool admit(std::span<InlineTraversal> traversals, Charge& charge, Waiter& waiter) {
+  Bytes instalment = charge.total.bytes;
+  while (!charge.is_waived) {
+    const Bytes owed = charge.total.bytes - charge.paid;
     const bool is_last = instalment >= owed;
-    const Cost due = is_last ? Cost{owed, bill.total.calls} : Cost{instalment, 0};
-    const Round::End end = Round{bill, waiter, instalment}.run(passages, due, !is_last || bill.is_in_arrears);
+    const Cost due = is_last ? Cost{owed, charge.total.calls} : Cost{instalment, 0};
+    const Round::End end = Round{charge, waiter, instalment}.run(traversals, due, !is_last || charge.is_in_arrears);
     if (end == Round::End::stale) return false;
     if (end == Round::End::granted) {
-      bill.paid += due.bytes;
+      charge.paid += due.bytes;
       if (is_last) return true;
     }
   }
-  for (Passage& passage : passages.first(bill.is_in_arrears ? 0 : passages.size())) {
-    passage.skip_limits({bill.total.bytes - bill.paid, bill.total.calls}, waiter);
+  for (InlineTraversal& traversal : traversals.first(charge.is_in_arrears ? 0 : traversals.size())) {
+    traversal.skip_limits({charge.total.bytes - charge.paid, charge.total.calls}, waiter);
   }
   return true;
 }
 
-Bytes finish(std::span<Passage> passages, const Bill& bill, int64_t result, Clock& clock) {
-  if (passages.empty()) return 0_B;
-  const bool has_moved = result > 0 && moves_data(passages.front().request().op);
+Bytes finish(std::span<InlineTraversal> traversals, const Charge& charge, int64_t result, Clock& clock) {
+  if (traversals.empty()) return 0_B;
+  const bool has_moved = result > 0 && moves_data(traversals.front().request().op);
   const Bytes moved{has_moved ? static_cast<uint64_t>(result) : 0};
-  const Bytes covered = std::min(moved, bill.paid);
-  for (Passage& passage : passages) passage.finish(clock, result, bill.paid - covered);
-  return bill.is_waived ? 0_B : moved - covered;
+  const Bytes covered = std::min(moved, charge.paid);
+  for (InlineTraversal& traversal : traversals) traversal.finish(clock, result, charge.paid - covered);
+  return charge.is_waived ? 0_B : moved - covered;
 }
 
 }  // namespace weir

@@ -11,13 +11,13 @@ namespace weir {
 using RouteKey = uint64_t;
 inline constexpr RouteKey route_bit = 1ULL << 63U;
 
-struct alignas(64) Pass {
+struct alignas(64) Lease {
   static constexpr size_t max_stacks = 3;
 
   struct Stamp {
     const std::atomic<uint32_t>* generation = nullptr;
-    Lane* lane = nullptr;
-    Lane* common = nullptr;
+    CounterShard* shard = nullptr;
+    CounterShard* common = nullptr;
     uint32_t seen = 0;
 
     [[nodiscard]] bool holds() const { return generation->load(std::memory_order_relaxed) == seen; }
@@ -30,7 +30,7 @@ struct alignas(64) Pass {
   uint32_t size_span = 0;
   uint32_t stack_count = 0;
   std::array<Stamp, max_stacks> stamps{};
-  Cost lease{};
+  Cost amount{};
 
   [[nodiscard]] bool is_current() const {
     if (!stamps[0].holds()) return false;
@@ -42,66 +42,67 @@ struct alignas(64) Pass {
 };
 
 /// One thread's passes.
-class PassBook {
+class LeaseCache {
  public:
   /// The largest call that a pass covers.
   static constexpr Bytes largest_call = 1_MiB;
 
   /// Pays for a call from the pass for `key`, which must have `route_bit`; null if the stacks must be asked.
-  [[gnu::always_inline]] Pass* spend(RouteKey key, uint64_t size) {
-    Pass& pass = passes_[key % pass_count];
-    if (pass.key != key || size - pass.least_size > pass.size_span || static_cast<int64_t>(size) > pass.bytes_left ||
-        pass.calls_left <= 0 || !pass.is_current()) [[unlikely]] {
+  [[gnu::always_inline]] Lease* spend(RouteKey key, uint64_t size) {
+    Lease& lease = leases_[key % lease_count];
+    if (lease.key != key || size - lease.least_size > lease.size_span ||
+        static_cast<int64_t>(size) > lease.bytes_left || lease.calls_left <= 0 || !lease.is_current()) [[unlikely]] {
       return nullptr;
     }
-    pass.bytes_left -= static_cast<int64_t>(size);
-    --pass.calls_left;
-    return &pass;
+    lease.bytes_left -= static_cast<int64_t>(size);
+    --lease.calls_left;
+    return &lease;
   }
 
   /// Counts the call that `spend` paid for.
-  [[gnu::always_inline]] void settle(Pass& pass, RouteKey key, Op op, uint64_t size, int64_t result) {
+  [[gnu::always_inline]] void settle(Lease& lease, RouteKey key, Op op, uint64_t size, int64_t result) {
     std::atomic_signal_fence(std::memory_order_seq_cst);
     const uint64_t moved = result > 0 ? static_cast<uint64_t>(result) : 0;
-    if (pass.key == key) [[likely]] {
-      pass.bytes_left += static_cast<int64_t>(size - moved);
+    if (lease.key == key) [[likely]] {
+      lease.bytes_left += static_cast<int64_t>(size - moved);
     }
     // Had a signal handler replaced the pass during the call, the count would go to the handler's channel.
-    count(pass.stamps[0], op, moved);
-    for (size_t index = 1; __builtin_expect(index < pass.stack_count, 0); ++index) count(pass.stamps[index], op, moved);
+    count(lease.stamps[0], op, moved);
+    for (size_t index = 1; __builtin_expect(index < lease.stack_count, 0); ++index)
+      count(lease.stamps[index], op, moved);
   }
 
   /// Pays for a metadata call, and counts it. False if the stacks must be asked.
   [[gnu::always_inline]] bool spend_on_metadata(RouteKey key) {
-    Pass& pass = passes_[metadata_pass];
-    if (pass.key != key || pass.calls_left <= 0 || !pass.is_current()) return false;
-    --pass.calls_left;
-    for (const Pass::Stamp& stamp : std::span{pass.stamps}.first(pass.stack_count)) {
-      // The common lane is their first member.
+    Lease& lease = leases_[metadata_lease];
+    if (lease.key != key || lease.calls_left <= 0 || !lease.is_current()) return false;
+    --lease.calls_left;
+    for (const Lease::Stamp& stamp : std::span{lease.stamps}.first(lease.stack_count)) {
+      // The common shard is their first member.
       reinterpret_cast<ChannelCounters*>(stamp.common)->metadata_calls.fetch_add(1, std::memory_order_relaxed);
     }
     return true;
   }
 
-  /// After a call that went through `passages` without waiting: leases for more like it. Returns its key, or 0.
+  /// After a call that went through `traversals` without waiting: leases for more like it. Returns its key, or 0.
   /// `spent` is set to what the pass that this replaces had covered.
-  RouteKey renew(std::span<Passage> passages, Clock& clock, Cost* spent = nullptr);
+  RouteKey renew(std::span<InlineTraversal> traversals, Clock& clock, Cost* spent = nullptr);
 
   /// Gives up all passes. For a new process or a new context; the limits write the leases off by themselves.
   void clear();
 
  private:
-  static constexpr size_t pass_count = 8;
+  static constexpr size_t lease_count = 8;
   /// After the others, so that it never takes the place of a file's.
-  static constexpr size_t metadata_pass = pass_count;
+  static constexpr size_t metadata_lease = lease_count;
 
-  [[gnu::always_inline]] void count(const Pass::Stamp& stamp, Op op, uint64_t moved) const {
-    if (stamp.lane->owner.load(std::memory_order_relaxed) == owner_) [[likely]] {
-      Lane::Direction& own = stamp.lane->moved[static_cast<size_t>(op)];
+  [[gnu::always_inline]] void count(const Lease::Stamp& stamp, Op op, uint64_t moved) const {
+    if (stamp.shard->owner.load(std::memory_order_relaxed) == owner_) [[likely]] {
+      CounterShard::Direction& own = stamp.shard->moved[static_cast<size_t>(op)];
       add_as_owner(own.calls, 1);
       add_as_owner(own.bytes, moved);
     } else {
-      Lane::Direction& common = stamp.common->moved[static_cast<size_t>(op)];
+      CounterShard::Direction& common = stamp.common->moved[static_cast<size_t>(op)];
       common.calls.fetch_add(1, std::memory_order_relaxed);
       common.bytes.fetch_add(moved, std::memory_order_relaxed);
     }
@@ -112,10 +113,10 @@ class PassBook {
     asm volatile("addq %1, %0" : "+m"(counter) : "er"(amount));
   }
 
-  void issue(Pass& pass, RouteKey key, std::span<Passage> passages, Cost wanted, Clock& clock);
-  Lane* claim_lane(std::span<Lane> lanes, Instant now) const;
+  void issue(Lease& lease, RouteKey key, std::span<InlineTraversal> traversals, Cost wanted, Clock& clock);
+  CounterShard* claim_shard(std::span<CounterShard> shards, Instant now) const;
 
-  std::array<Pass, pass_count + 1> passes_{};
+  std::array<Lease, lease_count + 1> leases_{};
   uint64_t owner_ = 0;
   bool is_renewing_ = false;
 };

@@ -6,14 +6,14 @@
 namespace weir {
 
 template <class Call>
-auto Passage::with_context(Host& host, size_t module, Call call) {
+auto InlineTraversal::with_context(Host& host, size_t module, Call call) {
   const ModuleMemory memory = stack_->memory(module);
   Context context{host, memory, scratch_.data() + stack_->shape->modules[module].scratch_offset, &sizes_};
   return call(stack_->object(module), context);
 }
 
 template <class Hook, class Call>
-void Passage::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
+void InlineTraversal::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
   StackHost host{*stack_, clock};
   const std::pair channels{request_.channel, request_.options_channel};
   for (size_t index = visited_count_; index-- > 0;) {
@@ -27,7 +27,7 @@ void Passage::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
   std::tie(request_.channel, request_.options_channel) = channels;
 }
 
-void Passage::restart(Cost due, bool is_instalment) {
+void InlineTraversal::restart(Cost due, bool is_instalment) {
   request_.due = due;
   request_.channel = request_.options_channel = default_channel;
   request_.is_resumed = false;
@@ -38,7 +38,7 @@ void Passage::restart(Cost due, bool is_instalment) {
   visited_count_ = 0;
 }
 
-Verdict Passage::advance(Clock& clock) {
+Verdict InlineTraversal::advance(Clock& clock) {
   StackHost host{*stack_, clock};
   while (at_ != no_module) {
     const auto module = static_cast<uint8_t>(at_);
@@ -61,7 +61,7 @@ Verdict Passage::advance(Clock& clock) {
   return grant();
 }
 
-void Passage::skip_limits(Cost due, Clock& clock) {
+void InlineTraversal::skip_limits(Cost due, Clock& clock) {
   restart(due, false);
   skips_limits_ = true;
   // A classifier may hold a caller that matches no rule.
@@ -71,7 +71,7 @@ void Passage::skip_limits(Cost due, Clock& clock) {
   }
 }
 
-void Passage::withdraw(Clock& clock) {
+void InlineTraversal::withdraw(Clock& clock) {
   if (const auto waited_at = static_cast<size_t>(at_); request_.is_resumed && stack_->hooks[waited_at]->cancel) {
     StackHost host{*stack_, clock};
     with_context(host, waited_at,
@@ -82,7 +82,7 @@ void Passage::withdraw(Clock& clock) {
   visited_count_ = 0;
 }
 
-void Passage::finish(Clock& clock, int64_t result, Bytes unused) {
+void InlineTraversal::finish(Clock& clock, int64_t result, Bytes unused) {
   request_.result = result;
   each_visited(clock, &Hooks::complete,
                [&](auto complete, void* object, Context& context) { complete(object, request_, context); });
@@ -90,12 +90,12 @@ void Passage::finish(Clock& clock, int64_t result, Bytes unused) {
   stack_->count(request_, request_.due.calls);
 }
 
-void Passage::refund(Clock& clock, Cost unused, Cost lease) {
+void InlineTraversal::refund(Clock& clock, Cost unused, Cost lease) {
   each_visited(clock, &Hooks::refund,
                [&](auto hook, void* object, Context& context) { hook(object, request_, context, unused, lease); });
 }
 
-Cost Passage::spare(Clock& clock, Cost wanted) {
+Cost InlineTraversal::spare(Clock& clock, Cost wanted) {
   each_visited(clock, &Hooks::spare, [&](auto hook, void* object, Context& context) {
     const Cost offer = hook(object, request_, context);
     wanted = {std::min(wanted.bytes, offer.bytes), std::min(wanted.calls, offer.calls)};
@@ -103,12 +103,12 @@ Cost Passage::spare(Clock& clock, Cost wanted) {
   return wanted;
 }
 
-void Passage::lend(Clock& clock, Cost lease) {
+void InlineTraversal::lend(Clock& clock, Cost lease) {
   each_visited(clock, &Hooks::lend,
                [&](auto hook, void* object, Context& context) { hook(object, request_, context, lease); });
 }
 
-uint64_t Passage::route_key() const {
+uint64_t InlineTraversal::route_key() const {
   const Shape& shape = *stack_->shape;
   uint64_t key = uint64_t(shape.id) + shape.epoch;
   for (size_t index = 0; index < visited_count_; ++index) {

@@ -5,7 +5,7 @@
 
 namespace weir {
 
-class Passage {
+class InlineTraversal {
  public:
   void bind(const StackView& stack, const Request& request) {
     stack_ = &stack;

@@ -6,14 +6,14 @@
 namespace weir {
 
 /// Within the namespace's page, past the NamespaceSegment. The page of an earlier version has zeroes there.
-inline constexpr size_t pulse_offset = 2048;
-inline constexpr size_t namespace_size = pulse_offset + sizeof(uint32_t);
-static_assert(sizeof(NamespaceSegment) <= pulse_offset);
+inline constexpr size_t heartbeat_offset = 2048;
+inline constexpr size_t namespace_size = heartbeat_offset + sizeof(uint32_t);
+static_assert(sizeof(NamespaceSegment) <= heartbeat_offset);
 
 /// Changes whenever the runtime serves a call, and several times a second while calls wait for a stack.
-inline std::atomic<uint32_t>& pulse_of(const NamespaceSegment& names) {
+inline std::atomic<uint32_t>& heartbeat_of(const NamespaceSegment& names) {
   auto* page = reinterpret_cast<std::byte*>(const_cast<NamespaceSegment*>(&names));
-  return *reinterpret_cast<std::atomic<uint32_t>*>(page + pulse_offset);
+  return *reinterpret_cast<std::atomic<uint32_t>*>(page + heartbeat_offset);
 }
 
 }  // namespace weir

@@ -56,8 +56,8 @@ struct StateHeader {
   Activity activity;
 };
 
-/// One shard of a channel's counters. Its owner adds without a bus lock; all others add to the common lane.
-struct alignas(64) Lane {
+/// One shard of a channel's counters. Its owner adds without a bus lock; all others add to the common shard.
+struct alignas(64) CounterShard {
   struct Direction {
     std::atomic<uint64_t> calls;
     std::atomic<uint64_t> bytes;
@@ -68,9 +68,9 @@ struct alignas(64) Lane {
   std::array<Direction, 2> moved;  ///< By Op::read and Op::write.
 };
 
-/// Followed by lanes_of(channel) lanes.
+/// Followed by shards_of(channel) shards.
 struct alignas(64) ChannelCounters {
-  Lane common;
+  CounterShard common;
   std::atomic<uint64_t> sync_calls;
   std::atomic<uint64_t> metadata_calls;
   std::atomic<uint64_t> wait_ns;
@@ -81,13 +81,13 @@ inline constexpr uint32_t first_made_channel = 65536;
 inline constexpr uint32_t max_made_channels = 1024;
 
 /// The first channels are nearly always the busy ones; the rest must stay small enough to have thousands.
-constexpr uint32_t lanes_of(ChannelId channel) {
+constexpr uint32_t shards_of(ChannelId channel) {
   const auto index = static_cast<uint32_t>(channel);
   if (index < channels_per_chunk) return 64;
   return index < 256 || index >= first_made_channel ? 4 : 1;
 }
 constexpr uint32_t counters_stride(ChannelId channel) {
-  return sizeof(ChannelCounters) + lanes_of(channel) * sizeof(Lane);
+  return sizeof(ChannelCounters) + shards_of(channel) * sizeof(CounterShard);
 }
 
 /// An entry of an open-addressed table. Whoever finds its key without `is_named` writes the same name again,

@@ -6,8 +6,8 @@
 #include <ctime>
 #include <optional>
 
-#include "guest/shared/symbols.hpp"
 #include "guest/arch/system_call.hpp"
+#include "guest/shared/symbols.hpp"
 
 namespace weir {
 namespace {

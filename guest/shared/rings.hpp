@@ -25,7 +25,7 @@ enum class Message : uint8_t {
   /// Only in a record: an ask that has been answered.
   granted,
   /// The program has been told to stop: the slot's request, if it still waits, is to pass limits and schedulers.
-  hurry,
+  expedite,
 };
 
 struct Description {
@@ -48,7 +48,7 @@ struct Description {
   Message message = Message::request;
   Op op = Op::read;
   /// Not 0 for the later pieces of one call.
-  uint8_t is_sequel = 0;
+  uint8_t is_continuation = 0;
 };
 
 struct alignas(64) Submission {
@@ -73,13 +73,13 @@ enum class QueueState : uint32_t { open, unmounted, dropped };
 
 /// The values of QueueHeader::listener and ::sleeper. Each side changes the word by an exchange before it looks at a
 /// ring or after it has written one, so one of the two always sees the other: no wake-up is lost.
-namespace bell {
+namespace doorbell {
 inline constexpr uint32_t nobody = 0;
 /// Wake whoever sleeps on the word itself.
 inline constexpr uint32_t thread = 1;
-/// For the runtime: add to `sentry_bell` and wake that. For the client: write to its pipe.
+/// For the runtime: add to `watcher_doorbell` and wake that. For the client: write to its pipe.
 inline constexpr uint32_t watcher = 2;
-}  // namespace bell
+}  // namespace doorbell
 
 struct QueueHeader {
   SegmentHeader header;
@@ -87,7 +87,7 @@ struct QueueHeader {
   std::atomic<QueueState> state;
 
   alignas(64) std::atomic<uint32_t> listener;
-  std::atomic<uint32_t> sentry_bell;
+  std::atomic<uint32_t> watcher_doorbell;
   /// One more than the core from which the client last woke a worker; 0 if it has not said.
   std::atomic<uint32_t> waking_cpu;
 
@@ -96,7 +96,7 @@ struct QueueHeader {
   std::atomic<uint32_t> completed;
   std::atomic<uint64_t> taken;
   /// Changes several times a second while a runtime serves the queue.
-  std::atomic<uint32_t> pulse;
+  std::atomic<uint32_t> heartbeat;
 };
 
 struct Rings {

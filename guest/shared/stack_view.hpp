@@ -41,8 +41,8 @@ struct StackView {
                                                size_t{index % channels_per_chunk} * counters_stride(channel));
   }
 
-  [[nodiscard]] std::span<Lane> lanes(ChannelId channel) const {
-    return {reinterpret_cast<Lane*>(&counters(channel) + 1), lanes_of(channel)};
+  [[nodiscard]] std::span<CounterShard> shards(ChannelId channel) const {
+    return {reinterpret_cast<CounterShard*>(&counters(channel) + 1), shards_of(channel)};
   }
 
   [[nodiscard]] std::span<MadeChannel> made_channels() const {

@@ -41,7 +41,7 @@ class CompletionTable {
   ~CompletionTable();
 
   /// `name` tells it from the stack's other tables. With no name it is not kept, for data that a kill destroys anyway.
-  Result<> open(Surroundings& surroundings, const std::string& name);
+  Result<> open(StackEnvironment& environment, const std::string& name);
   [[nodiscard]] std::vector<Doubt> in_doubt() const;
   /// Whether `open` has made the table. Any request that is replayed then comes from a daemon that kept none.
   [[nodiscard]] bool is_new() const { return is_new_; }
@@ -70,7 +70,7 @@ class CompletionTable {
   int add_chunk();
   void free_ended_queues();
 
-  Surroundings* surroundings_ = nullptr;
+  StackEnvironment* environment_ = nullptr;
   int descriptor_ = -1;
   bool is_new_ = false;
   std::vector<Chunk*> chunks_;

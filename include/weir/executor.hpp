@@ -1,5 +1,5 @@
 // What a module of a queued stack may ask of the runtime. One thread at a time runs a stack's modules, so they need no
-// locks; only a `work` hook and an Errand's `run` overlap with them.
+// locks; only a `work` hook and an OffloadedWork's `run` overlap with them.
 #pragma once
 
 #include <cerrno>
@@ -36,7 +36,7 @@ struct Geometry {
 };
 
 class Executor;
-class Surroundings;
+class StackEnvironment;
 
 /// Lives in its module, and must not move while it is set.
 struct Timer {
@@ -52,11 +52,15 @@ struct Timer {
 };
 
 /// Something slow. `run` overlaps with the stack's modules, and `then` does not.
-struct Errand {
+struct OffloadedWork {
   void (*run)(void* argument) = nullptr;
   void (*then)(void* argument) = nullptr;
   void* argument = nullptr;
 };
+
+// Released names.
+using Errand = OffloadedWork;
+using Surroundings = StackEnvironment;
 
 /// How a module sends a request of its own.
 struct Sending {
@@ -81,9 +85,9 @@ class Executor {
 
   virtual void set(Timer& timer, Instant time) = 0;
   virtual void clear(Timer& timer) = 0;
-  /// Runs `errand` on the worker of the queue that `cause` came by; with no cause, on a lent thread.
-  virtual void compute(Errand& errand, const Request* cause) = 0;
-  virtual void block(Errand& errand) = 0;
+  /// Runs `offload` on the worker of the queue that `cause` came by; with no cause, on a lent thread.
+  virtual void compute(OffloadedWork& offload, const Request* cause) = 0;
+  virtual void block(OffloadedWork& offload) = 0;
 
   /// Has the module's `poll` called after this batch of requests, and then for as long as it answers true.
   /// A worker that tires of polling sleeps until `descriptor` is readable.
@@ -93,7 +97,9 @@ class Executor {
   /// A line for whoever mounts the stack, from `start`.
   virtual void say(std::string message) = 0;
   /// See <weir/stack_environment.hpp>.
-  virtual Surroundings& surroundings() = 0;
+  StackEnvironment& environment() { return surroundings(); }
+  /// The released name of `environment`.
+  virtual StackEnvironment& surroundings() = 0;
 
  protected:
   ~Executor() = default;

@@ -37,16 +37,20 @@ inline constexpr int64_t largest_file = int64_t{1} << 50U;
 inline constexpr size_t largest_transfer = (128_MiB).count;
 inline constexpr unsigned handle_bits = 48;
 
-/// A tether is a multiple of this, and its descriptor locks so many bytes from there on.
-inline constexpr uint64_t tether_size = uint64_t{1} << 20U;
-constexpr uint64_t tether_from(uint64_t random) {
-  return std::max<uint64_t>((random >> 2U) / tether_size, 1) * tether_size;
+/// A liveness lock is a multiple of this, and its descriptor locks so many bytes from there on.
+inline constexpr uint64_t liveness_lock_size = uint64_t{1} << 20U;
+constexpr uint64_t liveness_lock_from(uint64_t random) {
+  return std::max<uint64_t>((random >> 2U) / liveness_lock_size, 1) * liveness_lock_size;
 }
 
+// Their released names.
+inline constexpr uint64_t tether_size = liveness_lock_size;
+constexpr uint64_t tether_from(uint64_t random) { return liveness_lock_from(random); }
+
 /// A handle is only for processes that hold the file's descriptor. One that did not open the file gets a challenge in
-/// place of a result: a byte of the tether, negated. It unlocks that byte, which only that descriptor can do, sends the
-/// request again on the same queue, and then locks the byte again.
-constexpr bool is_challenge(int64_t result) { return result < -static_cast<int64_t>(tether_size); }
+/// place of a result: a byte of the liveness lock, negated. It unlocks that byte, which only that descriptor can do,
+/// sends the request again on the same queue, and then locks the byte again.
+constexpr bool is_challenge(int64_t result) { return result < -static_cast<int64_t>(liveness_lock_size); }
 
 /// The first byte of an open's payload afterwards, if the path that rules should see is not the one that was sent.
 inline constexpr std::byte opened_through_link{1};
@@ -125,7 +129,7 @@ struct Start {
 struct Call {
   Start start{};
   Start target_start{};
-  /// The open file lasts until it is closed, or nobody holds a lock on this byte of the runtime's tethers.
+  /// The open file lasts until it is closed, or nobody holds a lock on this byte of the runtime's liveness directory.
   uint64_t tether = 0;
   int64_t first = 0;
   int64_t second = 0;

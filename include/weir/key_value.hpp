@@ -30,7 +30,9 @@ inline constexpr uint32_t batch = 2;
 }  // namespace flag
 
 /// What an errno from a store says about the key or file that met it, to follow its name.
-const char* complaint_of(int error_number);
+const char* describe_error(int error_number);
+/// Its released name.
+inline const char* complaint_of(int error_number) { return describe_error(error_number); }
 
 /// The numbers are stored. A module from outside takes one from 8 to 15.
 enum class Transform : uint8_t { none, compress, encrypt, checksum };

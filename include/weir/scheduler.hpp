@@ -72,7 +72,7 @@ class Scheduler {
   std::unordered_map<ChannelId, Flow> flows_;
   /// The channel for which a place is kept, until the timer fires.
   const Flow* awaited_ = nullptr;
-  Timer patience_;
+  Timer timeout_;
 };
 
 }  // namespace weir

@@ -11,11 +11,11 @@ namespace weir {
 
 /// A way into a stack from within its runtime's process, with no ring between. Any thread may use it, but none that is
 /// running that stack's modules. No request may be in flight when it is destroyed.
-class Entrance {
+class LocalPort {
  public:
   using Reply = void (*)(void* argument, const Request& ended);
 
-  virtual ~Entrance() = default;
+  virtual ~LocalPort() = default;
   /// `reply` is called during a turn of the stack that was entered, perhaps before this returns.
   virtual void send(const Request& request, Reply reply, void* argument) = 0;
   /// Waits for the request's result.
@@ -28,7 +28,7 @@ class Entrance {
 
 /// A directory of the runtime's that stays empty. A descriptor of it stands for an open file of a stack, and holds a
 /// lock on some bytes: the kernel lets go of that at the last close, wherever the descriptor has gone.
-inline constexpr const char* tethers_name = "tethers";
+inline constexpr const char* liveness_directory_name = "tethers";
 
 /// Of the data that a stack keeps.
 enum class Health : uint8_t {
@@ -41,10 +41,10 @@ enum class Health : uint8_t {
   needs_restart,
 };
 
-class Surroundings {
+class StackEnvironment {
  public:
   /// Enters a stack that was mounted before this one, at its first module or the one with the id `at`.
-  virtual Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) = 0;
+  virtual Result<std::unique_ptr<LocalPort>> enter(const std::string& name, const std::string& at) = 0;
   /// Whether the queue with this id still exists, so that its requests could be replayed.
   [[nodiscard]] virtual bool has_queue(uint64_t /*id*/) const { return true; }
   /// For `weir ls`, the log and the metrics. It holds until the next report.
@@ -65,7 +65,7 @@ class Surroundings {
   bool is_daemon = false;
 
  protected:
-  ~Surroundings() = default;
+  ~StackEnvironment() = default;
 };
 
 }  // namespace weir

@@ -150,14 +150,14 @@ class Next {
     Executor& executor;
     const Request* cause;
     Work work;
-    Errand errand{};
+    OffloadedWork offload{};
     std::coroutine_handle<> awaiter{};
 
     void await_suspend(std::coroutine_handle<> coroutine) {
       awaiter = coroutine;
-      errand = {[](void* self) { static_cast<Worked*>(self)->work(); },
-                [](void* self) { static_cast<Worked*>(self)->awaiter.resume(); }, this};
-      executor.compute(errand, cause);
+      offload = {[](void* self) { static_cast<Worked*>(self)->work(); },
+                 [](void* self) { static_cast<Worked*>(self)->awaiter.resume(); }, this};
+      executor.compute(offload, cause);
     }
   };
 

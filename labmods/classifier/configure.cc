@@ -1,4 +1,5 @@
 // The runtime's half of classifier: from rules as they are written to flat tests and their index.
+#include <fmt/core.h>
 #include <grp.h>
 #include <pwd.h>
 
@@ -104,8 +105,8 @@ Alternatives accounts(Key key, const AnyOf<std::string>& written, Setup& setup) 
     } else if (const auto numbers = accounts_matching(key, name); !numbers.empty()) {
       for (const uint32_t each : numbers) alternatives.push_back({key, {}, each, each});
     } else {
-      setup.warn(where, std::string{"this machine has no "} + (key == Key::user ? "user " : "group ") +
-                            in_quotes(name) + ", so nothing matches it");
+      setup.warn(where, fmt::format("this machine has no {}{}, so nothing matches it",
+                                    key == Key::user ? "user " : "group ", in_quotes(name)));
       alternatives.push_back({key, {}, UINT64_MAX, UINT64_MAX});
     }
   }

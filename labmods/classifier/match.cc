@@ -1,5 +1,7 @@
 #include "match.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
@@ -50,7 +52,9 @@ Result<labmods::OpName> Codec<labmods::OpName>::read(const Value& value, Warning
   for (size_t op = 0; op < op_names.size(); ++op) {
     if (name == op_names.at(op) || (name == "meta" && is_metadata(static_cast<Op>(op)))) bits |= 1U << op;
   }
-  if (bits == 0) return bad_input(value.where, "unknown op " + in_quotes(name) + suggestion(name, describe().choices));
+  if (bits == 0)
+    return bad_input(value.where,
+                     fmt::format("unknown op {}{}", in_quotes(name), suggestion(name, describe().choices)));
   return labmods::OpName{name, bits};
 }
 
@@ -63,7 +67,7 @@ OptionInfo Codec<labmods::OpName>::describe() {
 Result<SizeRange> Codec<SizeRange>::read(const Value& value, Warnings& warnings) {
   const auto range = parse_size_range(WEIR_TRY(Codec<std::string>::read(value, warnings)));
   if (!range) return bad_input(value.where, range.error().message);
-  if (range->least > range->most) return bad_input(value.where, "no size is in " + in_quotes(value.text));
+  if (range->least > range->most) return bad_input(value.where, fmt::format("no size is in {}", in_quotes(value.text)));
   return range;
 }
 

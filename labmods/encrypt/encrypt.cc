@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sodium.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -50,16 +51,17 @@ struct Encrypt final : kv::Transformer {
   static Result<> configure(const Options& wanted, Setup& /*setup*/) {
     const auto& [path, where] = wanted.key_file;
     if (path.starts_with('/') && path.find('\0') == std::string::npos) return {};
-    return bad_input(where, "the key file " + in_quotes(path) + " needs an absolute path, since a daemon opens it");
+    return bad_input(where,
+                     fmt::format("the key file {} needs an absolute path, since a daemon opens it", in_quotes(path)));
   }
 
   Result<> start(Executor& given) {
     executor = &given;
     fit = options.sole_key ? Fit::unknown : Fit::right;
     if (sodium_init() < 0) return fail("libsodium cannot start");
-    const std::string file = "the key file " + in_quotes(options.key_file.value);
+    const std::string file = fmt::format("the key file {}", in_quotes(options.key_file.value));
     const int descriptor = ::open(options.key_file.value.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) return system_failure("cannot open " + file);
+    if (descriptor < 0) return system_failure(fmt::format("cannot open {}", file));
     struct stat status {};
     std::array<uint8_t, most_secret + 1> secret{};
     const bool is_file = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
@@ -68,8 +70,9 @@ struct Encrypt final : kv::Transformer {
     const bool is_usable = size >= ssize_t{least_secret} && size <= ssize_t{most_secret};
     if (is_usable) derive_from({secret.data(), static_cast<size_t>(size)});
     sodium_memzero(secret.data(), secret.size());
-    if (!is_usable) return fail(file + " needs from 32 to 4096 bytes; make one with `head -c 32 /dev/urandom`");
-    if ((status.st_mode & S_IROTH) != 0) given.say(file + " can be read by every user");
+    if (!is_usable)
+      return fail(fmt::format("{} needs from 32 to 4096 bytes; make one with `head -c 32 /dev/urandom`", file));
+    if ((status.st_mode & S_IROTH) != 0) given.say(fmt::format("{} can be read by every user", file));
     return {};
   }
   void stop() { sodium_memzero(key.data(), key.size()); }

@@ -1,4 +1,4 @@
-# A door, not a stage: how the daemon mounts a stack in the kernel's file system.
+# How the daemon mounts a stack in the kernel's file system.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(fuse3 IMPORTED_TARGET GLOBAL fuse3>=3.10)
 if(NOT fuse3_FOUND)
@@ -6,6 +6,7 @@ if(NOT fuse3_FOUND)
   return()
 endif()
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_library(weir_fuse OBJECT ${sources})
-target_compile_definitions(weir_fuse PRIVATE FUSE_USE_VERSION=35)
-target_link_libraries(weir_fuse PUBLIC weir_runtime PkgConfig::fuse3)
+add_library(weir_fuse STATIC ${sources})
+weir_door(weir_fuse)
+target_compile_definitions(weir_fuse PUBLIC WEIR_WITH_FUSE PRIVATE FUSE_USE_VERSION=35)
+target_link_libraries(weir_fuse PRIVATE PkgConfig::fuse3)

@@ -3,6 +3,7 @@
 // The kernel checks modes and access lists at the door, a daemon that is root makes each call as its caller, and no
 // symbolic link is ever followed here. So a caller gains none of the daemon's rights.
 #include <dirent.h>
+#include <fmt/core.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
@@ -202,7 +203,7 @@ void get_attribute(fuse_req_t request, Node node, const char* name, size_t size)
   int64_t result = -EACCES;
   if (name == nullptr || !is_access_list(name)) {
     result = exchange.as_caller(Op::xattr, [&](int file, Impersonation& /*rights*/) { return get(file); });
-  } else if (exchange.visitor.is_allowed) {
+  } else if (exchange.caller_info.is_allowed) {
     // The kernel asks for its own checks, so no limit is charged. It would fail them where there can be no list.
     const BackingNodes::File file = exchange.door.nodes.file_of(node);
     result = or_errno(file ? get(file->get()) : -1);
@@ -343,16 +344,17 @@ void add_open_files(fuse_lowlevel_ops& all) {
 
 }  // namespace
 
-Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
-  Descriptor directory{::open(wish.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
-  if (!directory) return system_failure("cannot open the backing directory " + in_quotes(wish.backing));
-  if (wish.path.starts_with(wish.backing + '/')) return fail("the mount point lies within its backing directory");
+Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::MountOptions& options, std::unique_ptr<DoorPort> port) {
+  Descriptor directory{::open(options.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
+  if (!directory)
+    return system_failure(fmt::format("cannot open the backing directory {}", in_quotes(options.backing)));
+  if (options.path.starts_with(options.backing + '/')) return fail("the mount point lies within its backing directory");
   fuse_lowlevel_ops operations{};
   add_names(operations);
   add_attributes(operations);
   add_open_files(operations);
-  auto door = std::make_unique<BackingDoor>(wish, std::move(entrance), std::move(directory));
-  WEIR_TRY(door->mount(wish, {"default_permissions"}, operations));
+  auto door = std::make_unique<BackingDoor>(options, std::move(port), std::move(directory));
+  WEIR_TRY(door->mount(options, {"default_permissions"}, operations));
   return door;
 }
 

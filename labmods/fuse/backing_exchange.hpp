@@ -13,8 +13,8 @@ inline constexpr mode_t privileges = S_ISUID | S_ISGID;
 
 class BackingDoor final : public Door {
  public:
-  BackingDoor(const Wish& wish, std::unique_ptr<DoorEntrance> entrance, Descriptor backing)
-      : Door{wish, std::move(entrance)}, nodes{std::move(backing)} {}
+  BackingDoor(const MountOptions& options, std::unique_ptr<DoorPort> port, Descriptor backing)
+      : Door{options, std::move(port)}, nodes{std::move(backing)} {}
   ~BackingDoor() override { unmount(); }
   using Door::mount;
 
@@ -45,24 +45,24 @@ class Exchange {
   Exchange(fuse_req_t request, Node node, const char* name = nullptr)
       : door{door_of(request)},
         context{*fuse_req_ctx(request)},
-        visitor{door.visitor(context.uid, context.gid, context.pid)},
+        caller_info{door.caller_info(context.uid, context.gid, context.pid)},
         request_{request},
         node_{node},
         name_{name} {}
 
   [[nodiscard]] Credentials credentials() const {
-    return {context.uid, context.gid, visitor.groups, visitor.capabilities};
+    return {context.uid, context.gid, caller_info.groups, caller_info.capabilities};
   }
 
   /// `data` is what a write brings.
   int64_t governed(Op op, const Call& call, size_t size = 0, const char* data = nullptr) const {
-    if (!visitor.is_allowed && !moves_data(op)) return -EACCES;
+    if (!caller_info.is_allowed && !moves_data(op)) return -EACCES;
     std::string path = door.mount_point + door.nodes.path_of(node_);
     if (name_ != nullptr) path.append("/").append(name_);
     const Request request{.op = op,
                           .size = {size},
                           .path = path,
-                          .caller = &visitor.caller,
+                          .caller = &caller_info.caller,
                           .data = {reinterpret_cast<std::byte*>(const_cast<char*>(data)), data != nullptr ? size : 0}};
     return door.stack->ask(request, [&] { return or_errno(call()); });
   }
@@ -131,7 +131,7 @@ class Exchange {
 
   BackingDoor& door;
   const fuse_ctx context;
-  const Visitor& visitor;
+  const CallerInfo& caller_info;
   BackingNodes::File file;
 
  private:

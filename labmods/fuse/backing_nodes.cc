@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "runtime/queues/threads.hpp"
+#include "base/threads.hpp"
 
 namespace weir::fuse_door {
 namespace {

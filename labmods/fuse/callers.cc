@@ -38,20 +38,20 @@ class Status {
 
 }  // namespace
 
-void identify(Visitor& visitor) {
-  const Status status{visitor.thread};
-  status.field("Tgid") >> visitor.caller.pid;
+void identify(CallerInfo& caller_info) {
+  const Status status{caller_info.thread};
+  status.field("Tgid") >> caller_info.caller.pid;
   std::istringstream groups = status.field("Groups");
-  for (uint32_t group = 0; groups >> group;) visitor.groups.push_back(group);
+  for (uint32_t group = 0; groups >> group;) caller_info.groups.push_back(group);
   std::error_code unknown;
-  const uint64_t capabilities = visitor.caller.user != 0 ? status.mask("CapEff") : 0;
+  const uint64_t capabilities = caller_info.caller.user != 0 ? status.mask("CapEff") : 0;
   if (capabilities != 0 &&
-      std::filesystem::equivalent(directory_of(visitor.thread) + "/ns/user", "/proc/self/ns/user", unknown)) {
-    visitor.capabilities = capabilities;
+      std::filesystem::equivalent(directory_of(caller_info.thread) + "/ns/user", "/proc/self/ns/user", unknown)) {
+    caller_info.capabilities = capabilities;
   }
-  visitor.program = std::filesystem::read_symlink(directory_of(visitor.thread) + "/exe", unknown).filename();
-  visitor.caller.other_groups = visitor.groups;
-  visitor.caller.program = visitor.caller.resolved_program = visitor.program;
+  caller_info.program = std::filesystem::read_symlink(directory_of(caller_info.thread) + "/exe", unknown).filename();
+  caller_info.caller.other_groups = caller_info.groups;
+  caller_info.caller.program = caller_info.caller.resolved_program = caller_info.program;
 }
 
 CallerState state_of(pid_t thread) {

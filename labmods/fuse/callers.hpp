@@ -8,9 +8,9 @@
 
 namespace weir::fuse_door {
 
-struct Visitor {
-  Visitor() = default;
-  Visitor(const Visitor&) = delete;
+struct CallerInfo {
+  CallerInfo() = default;
+  CallerInfo(const CallerInfo&) = delete;
 
   Caller caller;
   pid_t thread = 0;
@@ -23,7 +23,7 @@ struct Visitor {
 };
 
 /// Fills in its process, its groups, its capabilities and its program.
-void identify(Visitor& visitor);
+void identify(CallerInfo& caller_info);
 
 /// The kernel runs no handler until the call has ended, so a stop signal counts while it is still pending.
 CallerState state_of(pid_t thread);

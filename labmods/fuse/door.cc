@@ -1,5 +1,6 @@
 #include "door.hpp"
 
+#include <fmt/core.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -7,7 +8,8 @@
 #include <algorithm>
 #include <weir/text.hpp>
 
-#include "runtime/queues/threads.hpp"
+#include "base/threads.hpp"
+#include "fuse.hpp"
 
 namespace weir::fuse_door {
 namespace {
@@ -20,29 +22,23 @@ constexpr size_t most_lock_waiters = 1024;
 constexpr size_t spare_threads = 3;
 constexpr Duration surplus_lifetime = 1s;
 /// A process may change its groups or its program at any time, and asking costs more than a request.
-constexpr Duration visitor_lifetime = 100ms;
-constexpr size_t most_visitors = 1024;
+constexpr Duration caller_info_lifetime = 100ms;
+constexpr size_t most_known_callers = 1024;
 
-thread_local std::string latest_complaint;
-thread_local std::shared_ptr<const Visitor> current;
+thread_local std::string latest_problem;
+thread_local std::shared_ptr<const CallerInfo> current;
 
-void keep_complaint(fuse_log_level /*level*/, const char* format, va_list arguments) {
+void keep_problem(fuse_log_level /*level*/, const char* format, va_list arguments) {
   std::array<char, 256> text{};
   std::vsnprintf(text.data(), text.size(), format, arguments);
-  latest_complaint = text.data();
-  if (latest_complaint.ends_with('\n')) latest_complaint.pop_back();
-}
-
-[[gnu::constructor]] void offer_door() {
-  VfsDoor::opener = [](const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
-    return (wish.backing.empty() ? serve_store : serve_backing)(wish, std::move(entrance));
-  };
+  latest_problem = text.data();
+  if (latest_problem.ends_with('\n')) latest_problem.pop_back();
 }
 
 }  // namespace
 
-Door::Door(const Wish& wish, std::unique_ptr<DoorEntrance> entrance)
-    : mount_point{wish.path}, stack{std::move(entrance)} {
+Door::Door(const MountOptions& options, std::unique_ptr<DoorPort> port)
+    : mount_point{options.path}, stack{std::move(port)} {
   stack->caller_state = [](const Caller& caller) {
     // Not a request in the daemon's own name, nor one for a mapping's pages.
     const bool has_thread = current && &caller == &current->caller && current->thread > 0;
@@ -59,56 +55,56 @@ void Door::Buffer::give_back_pages() {
   if (std::align(page, page, start, room) != nullptr) ::madvise(start, room / page * page, MADV_DONTNEED);
 }
 
-const Visitor& Door::visitor(uint32_t user, uint32_t group, pid_t pid) {
+const CallerInfo& Door::caller_info(uint32_t user, uint32_t group, pid_t pid) {
   const Instant now = std::chrono::steady_clock::now();
   {
     const std::lock_guard lock{mutex_};
-    if (visitors_.size() > most_visitors) visitors_.clear();
-    current = visitors_[pid];
+    if (callers_.size() > most_known_callers) callers_.clear();
+    current = callers_[pid];
   }
   if (current && current->caller.user == user && current->caller.group == group &&
-      now - current->seen_at < visitor_lifetime) {
+      now - current->seen_at < caller_info_lifetime) {
     return *current;
   }
-  const auto found = std::make_shared<Visitor>();
+  const auto found = std::make_shared<CallerInfo>();
   found->caller = {user, group, static_cast<uint32_t>(pid)};
   found->seen_at = now;
   found->thread = pid;
   if (pid > 0) identify(*found);
   found->is_allowed = stack->allows(found->caller);
   const std::lock_guard lock{mutex_};
-  current = visitors_[pid] = found;
+  current = callers_[pid] = found;
   return *current;
 }
 
-Result<> Door::mount(const Wish& wish, std::vector<std::string> flags, const fuse_lowlevel_ops& operations) {
-  fuse_set_log_func(keep_complaint);
-  latest_complaint = "fusermount3 refused; the daemon's log has its reason";
-  if (wish.is_shared) flags.emplace_back("allow_other");
-  std::string options = "-ofsname=weir,subtype=weir,noatime";
-  for (const std::string& flag : flags) options += ',' + flag;
+Result<> Door::mount(const MountOptions& options, std::vector<std::string> flags, const fuse_lowlevel_ops& operations) {
+  fuse_set_log_func(keep_problem);
+  latest_problem = "fusermount3 refused; the daemon's log has its reason";
+  if (options.is_shared) flags.emplace_back("allow_other");
+  std::string text = "-ofsname=weir,subtype=weir,noatime";
+  for (const std::string& flag : flags) text += ',' + flag;
   std::string program = "weir";
-  std::array words{program.data(), options.data()};
+  std::array words{program.data(), text.data()};
   fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
   session_ = fuse_session_new(&arguments, &operations, sizeof operations, this);
   fuse_opt_free_args(&arguments);
 
-  auto* guard = wish.guard != nullptr ? static_cast<Door*>(wish.guard->get()) : nullptr;
+  auto* guard = options.guard != nullptr ? static_cast<Door*>(options.guard->get()) : nullptr;
   MountPoint* replaced = guard != nullptr && guard->mount_point == mount_point ? &guard->point_ : nullptr;
   if (replaced != nullptr) warning = guard->warning;
   const Result<std::string> mounted =
-      session_ != nullptr ? point_.mount(*session_, flags, replaced, [&] { wish.guard->reset(); }) : fail("");
+      session_ != nullptr ? point_.mount(*session_, flags, replaced, [&] { options.guard->reset(); }) : fail("");
   if (!mounted) {
     if (session_ != nullptr) fuse_session_destroy(std::exchange(session_, nullptr));
     const std::string cause = mounted.error().text();
-    return fail("cannot mount " + in_quotes(mount_point) + " through FUSE: " +
-                (!cause.empty()
-                     ? cause
-                     : printable(latest_complaint) + "; without `vfs: true`, `weir run` still reaches a store"));
+    return fail(fmt::format("cannot mount {} through FUSE: {}", in_quotes(mount_point),
+                            !cause.empty() ? cause
+                                           : fmt::format("{}; without `vfs: true`, `weir run` still reaches a store",
+                                                         printable(latest_problem))));
   }
   if (!mounted->empty()) warning = *mounted;
   // Such a door shows what it hides.
-  if (wish.backing == wish.path) warning.clear();
+  if (options.backing == options.path) warning.clear();
   const std::lock_guard lock{mutex_};
   add_thread();
   return {};
@@ -195,3 +191,8 @@ bool Door::end_call(Buffer& buffer) {
 }
 
 }  // namespace weir::fuse_door
+
+weir::Result<std::unique_ptr<weir::VfsDoor>> weir::open_fuse_door(const VfsDoor::MountOptions& options,
+                                                                  std::unique_ptr<DoorPort> port) {
+  return (options.backing.empty() ? fuse_door::serve_store : fuse_door::serve_backing)(options, std::move(port));
+}

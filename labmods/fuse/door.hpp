@@ -10,7 +10,6 @@
 #include "callers.hpp"
 #include "mount_point.hpp"
 #include "replies.hpp"
-#include "runtime/mount/stack_lookup.hpp"
 
 namespace weir::fuse_door {
 
@@ -20,20 +19,20 @@ class Door : public VfsDoor {
 
   [[nodiscard]] size_t open_files() const override { return open_count; }
   /// It holds until this thread's next call.
-  const Visitor& visitor(uint32_t user, uint32_t group, pid_t pid);
+  const CallerInfo& caller_info(uint32_t user, uint32_t group, pid_t pid);
   /// False if this thread cannot be spared to wait for a file's lock.
   bool begin_lock_wait();
   void end_lock_wait();
 
   const std::string mount_point;
-  const std::unique_ptr<DoorEntrance> stack;
+  const std::unique_ptr<DoorPort> stack;
   std::atomic<size_t> open_count = 0;
 
  protected:
-  Door(const Wish& wish, std::unique_ptr<DoorEntrance> entrance);
+  Door(const MountOptions& options, std::unique_ptr<DoorPort> port);
 
   /// `flags` are options of the kernel's FUSE.
-  Result<> mount(const Wish& wish, std::vector<std::string> flags, const fuse_lowlevel_ops& operations);
+  Result<> mount(const MountOptions& options, std::vector<std::string> flags, const fuse_lowlevel_ops& operations);
   /// Before what the threads use is destroyed.
   void unmount();
 
@@ -66,10 +65,10 @@ class Door : public VfsDoor {
   Instant short_of_spares_at_{};
   size_t lock_waiters_ = 0;
   bool is_stopping_ = false;
-  std::map<pid_t, std::shared_ptr<const Visitor>> visitors_;
+  std::map<pid_t, std::shared_ptr<const CallerInfo>> callers_;
 };
 
-Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance);
-Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance);
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::MountOptions& options, std::unique_ptr<DoorPort> port);
+Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::MountOptions& options, std::unique_ptr<DoorPort> port);
 
 }  // namespace weir::fuse_door

@@ -1,5 +1,6 @@
 #include "mount_point.hpp"
 
+#include <fmt/core.h>
 #include <linux/mount.h>
 #include <poll.h>
 #include <spawn.h>
@@ -91,7 +92,7 @@ Result<std::string> MountPoint::mount(fuse_session& session, const std::vector<s
   if (fuse_session_mount(&session, path.c_str()) != 0) return fail("");
   const std::vector<std::string> hidden = names_in("/proc/self/fd/" + std::to_string(beneath.get()));
   if (hidden.empty()) return "";
-  return "the mount hides what is in the directory beneath it, such as " + in_quotes(hidden.front());
+  return fmt::format("the mount hides what is in the directory beneath it, such as {}", in_quotes(hidden.front()));
 }
 
 void MountPoint::unmount(fuse_session& session) const {

@@ -3,7 +3,7 @@
 
 #include <fuse_lowlevel.h>
 
-#include "runtime/mount/stack_lookup.hpp"
+#include <weir/door.hpp>
 
 namespace weir::fuse_door {
 

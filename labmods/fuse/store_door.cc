@@ -21,7 +21,7 @@ struct Listing {
 
 class StoreDoor final : public Door {
  public:
-  StoreDoor(const Wish& wish, std::unique_ptr<DoorEntrance> entrance) : Door{wish, std::move(entrance)} {}
+  StoreDoor(const MountOptions& options, std::unique_ptr<DoorPort> port) : Door{options, std::move(port)} {}
   ~StoreDoor() override { unmount(); }
   using Door::mount;
 
@@ -102,9 +102,9 @@ class Exchange {
   /// What is done to an open file was allowed when it was opened.
   int64_t submit(Request request) {
     const fuse_ctx& context = *fuse_req_ctx(request_);
-    const Visitor& visitor = door.visitor(context.uid, context.gid, context.pid);
-    if (!visitor.is_allowed && call.start.handle == 0) return -EACCES;
-    request.caller = &visitor.caller;
+    const CallerInfo& caller_info = door.caller_info(context.uid, context.gid, context.pid);
+    if (!caller_info.is_allowed && call.start.handle == 0) return -EACCES;
+    request.caller = &caller_info.caller;
     request.path = path_;
     request.size = {request.data.size()};
     return door.stack->call(request);
@@ -424,13 +424,13 @@ void add_open_files(fuse_lowlevel_ops& all) {
 
 }  // namespace
 
-Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::Wish& wish, std::unique_ptr<DoorEntrance> entrance) {
+Result<std::unique_ptr<VfsDoor>> serve_store(const VfsDoor::MountOptions& options, std::unique_ptr<DoorPort> port) {
   fuse_lowlevel_ops operations{};
   add_names(operations);
   add_attributes(operations);
   add_open_files(operations);
-  auto door = std::make_unique<StoreDoor>(wish, std::move(entrance));
-  WEIR_TRY(door->mount(wish, {}, operations));
+  auto door = std::make_unique<StoreDoor>(options, std::move(port));
+  WEIR_TRY(door->mount(options, {}, operations));
   return door;
 }
 

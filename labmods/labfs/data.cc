@@ -52,7 +52,7 @@ Task<int64_t> Operation::transfer() {
   OpenFile* file = nullptr;
   LABFS_TRY(system_.open_files.find_for(request_, request_.argument, file));
   // The kernel reads a page of a file that is open only to write, to fill in the rest of it.
-  if (!(request_.op == Op::read ? may_read(*file) || file->tether == 0 : may_write(*file))) {
+  if (!(request_.op == Op::read ? may_read(*file) || file->liveness_lock == 0 : may_write(*file))) {
     co_return -EBADF;
   }
   Node* node = volume_.find(file->node);

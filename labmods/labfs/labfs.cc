@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <bit>
@@ -46,7 +47,7 @@ class Claim {
 };
 
 Failure store_failure(int64_t error) {
-  return fail(std::string{"labfs cannot use its store: "} + kv::complaint_of(static_cast<int>(-error)));
+  return fail(std::string{"labfs cannot use its store: "} + kv::describe_error(static_cast<int>(-error)));
 }
 
 }  // namespace
@@ -78,9 +79,9 @@ struct Labfs {
   Task<Result<>> start(Executor& given) {
     executor = &given;
     timer = {[](void* self) { static_cast<Labfs*>(self)->sweep().then([](int64_t /*unused*/) {}); }, this};
-    system.emplace().is_inspected = given.surroundings().is_inspected;
-    Result<> started = system->open_files.start(given.surroundings());
-    if (started) started = system->completions.open(given.surroundings(), name);
+    system.emplace().is_inspected = given.environment().is_inspected;
+    Result<> started = system->open_files.start(given.environment());
+    if (started) started = system->completions.open(given.environment(), name);
     if (started) started = co_await open_store();
     if (started) {
       plan_sweep();
@@ -113,8 +114,8 @@ struct Labfs {
       co_return store_failure(result);
     }
     if (format.version != Format::own_version || !Format::is_block_size(format.block_size)) {
-      co_return fail("the file system is of version " + std::to_string(format.version) +
-                     ", and this Weir reads version " + std::to_string(Format::own_version));
+      co_return fail(fmt::format("the file system is of version {}, and this Weir reads version {}", format.version,
+                                 Format::own_version));
     }
     system->volume.block_size = format.block_size;
     const labfs::Volume::Visit note_orphan = [this](std::string_view key) {
@@ -186,7 +187,7 @@ struct Labfs {
   }
 
   void plan_sweep() {
-    const bool is_needed = system->open_files.has_tethered() || !system->orphans.empty();
+    const bool is_needed = system->open_files.has_locked() || !system->orphans.empty();
     if (timer.place == Timer::unset && is_needed && !system->is_inspected) {
       executor->set(timer, executor->now() + sweep_interval);
     }

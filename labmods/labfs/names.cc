@@ -29,7 +29,7 @@ Task<int64_t> Operation::open() {
   const bool creates = (flags & O_CREAT) != 0;
   const bool must_create = creates && (flags & O_EXCL) != 0;
   if (creates && (flags & O_DIRECTORY) != 0) co_return -EINVAL;
-  if ((call_.tether == 0) != (request_.id.queue == 0) || call_.tether > INT64_MAX - files::tether_size)
+  if ((call_.tether == 0) != (request_.id.queue == 0) || call_.tether > INT64_MAX - files::liveness_lock_size)
     co_return -EINVAL;
 
   Place place;

@@ -1,6 +1,7 @@
 #include "open_files.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/stat.h>
@@ -39,30 +40,30 @@ uint64_t this_process() {
 
 OpenFiles::~OpenFiles() {
   if (table_ != nullptr) ::munmap(table_, sizeof(Table));
-  if (tethers_ >= 0) ::close(tethers_);
+  if (liveness_directory_ >= 0) ::close(liveness_directory_);
 }
 
-Result<> OpenFiles::start(const Surroundings& surroundings) {
-  const std::string path = surroundings.directory + '/' + tethers_name;
+Result<> OpenFiles::start(const StackEnvironment& environment) {
+  const std::string path = environment.directory + '/' + liveness_directory_name;
   constexpr mode_t read_only = 0555;
   if (::mkdir(path.c_str(), read_only) == 0) ::chmod(path.c_str(), read_only);
-  tethers_ = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-  if (tethers_ < 0) return system_failure("cannot open " + in_quotes(path));
+  liveness_directory_ = ::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+  if (liveness_directory_ < 0) return system_failure(fmt::format("cannot open {}", in_quotes(path)));
 
-  const int file = ::open(surroundings.kept_file.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
+  const int file = ::open(environment.kept_file.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
   void* memory = MAP_FAILED;
   if (file >= 0 && (errno = ::posix_fallocate(file, 0, sizeof(Table))) == 0) {
     memory = ::mmap(nullptr, sizeof(Table), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
   }
-  const Failure failure = system_failure("cannot keep open files in " + in_quotes(surroundings.kept_file));
+  const Failure failure = system_failure(fmt::format("cannot keep open files in {}", in_quotes(environment.kept_file)));
   if (file >= 0) ::close(file);
   if (memory == MAP_FAILED) return failure;
   table_ = static_cast<Table*>(memory);
-  take_up();
+  recover();
   return {};
 }
 
-void OpenFiles::take_up() {
+void OpenFiles::recover() {
   if (table_->version != table_version && table_->version != 0)
     std::memset(static_cast<void*>(table_), 0, sizeof(Table));
   table_->version = table_version;
@@ -75,22 +76,22 @@ void OpenFiles::take_up() {
       continue;
     }
     handles_by_node_.emplace(file.node, file.handle);
-    if (file.tether != 0) tethered_.push_back(file.handle);
-    if (file.tether == 0 && is_new_process) close(file);
+    if (file.liveness_lock != 0) locked_.push_back(file.handle);
+    if (file.liveness_lock == 0 && is_new_process) close(file);
   }
 }
 
 bool OpenFiles::make_room() {
-  sweep(free_.empty() ? tethered_.size() : 2);
+  sweep(free_.empty() ? locked_.size() : 2);
   return !free_.empty();
 }
 
-uint64_t OpenFiles::open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t tether, uint64_t secret) {
+uint64_t OpenFiles::open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t liveness_lock, uint64_t secret) {
   const uint64_t handle = ((secret | 1U) * most_files + free_.back()) % (uint64_t{1} << files::handle_bits);
   free_.pop_back();
   handles_by_node_.emplace(node, handle);
-  if (tether != 0) tethered_.push_back(handle);
-  slot_of(handle) = {0, node, tether, 0, identity_of(caller), 0, 0, flags, caller.user};
+  if (liveness_lock != 0) locked_.push_back(handle);
+  slot_of(handle) = {0, node, liveness_lock, 0, identity_of(caller), 0, 0, flags, caller.user};
   keep_order();
   return slot_of(handle).handle = handle;
 }
@@ -110,16 +111,18 @@ int64_t OpenFiles::find_for(const Request& request, uint64_t handle, OpenFile*& 
 int64_t OpenFiles::check_holder(const Request& request, uint64_t handle) {
   OpenFile& file = slot_of(handle);
   const Caller& caller = *request.caller;
-  if (file.handle == 0 || file.tether == 0) return -EBADF;
+  if (file.handle == 0 || file.liveness_lock == 0) return -EBADF;
   // A program that started under an earlier release locks one byte, and cannot answer a challenge.
-  if (file.tether % files::tether_size != 0) return file.user == caller.user || caller.user == 0 ? 0 : -EBADF;
+  if (file.liveness_lock % files::liveness_lock_size != 0)
+    return file.user == caller.user || caller.user == 0 ? 0 : -EBADF;
   const std::pair holder{handle, identity_of(caller)};
   if (file.opener == holder.second || holders_.contains(holder)) return 0;
 
-  const uint64_t byte = file.tether + 1 + mix(0, request.id.queue) % (files::tether_size - 1);
+  const uint64_t byte = file.liveness_lock + 1 + mix(0, request.id.queue) % (files::liveness_lock_size - 1);
   if (is_locked(byte)) return -static_cast<int64_t>(byte);
   if (close_if_abandoned(file) || file.wrong_guesses >= most_wrong_guesses) return -EBADF;
-  // Anybody can lock a tether, and so outlast its owner. Such a process still needs the handle, and gets few tries.
+  // Anybody can lock a liveness lock, and so outlast its owner. Such a process still needs the handle, and gets few
+  // tries.
   if (file.handle != handle) {
     ++file.wrong_guesses;
     return -EBADF;
@@ -165,11 +168,11 @@ bool OpenFiles::is_locked(uint64_t byte) const {
   probe.l_type = F_WRLCK;
   probe.l_start = static_cast<off_t>(byte);
   probe.l_len = 1;
-  return ::fcntl(tethers_, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+  return ::fcntl(liveness_directory_, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
 }
 
 bool OpenFiles::close_if_abandoned(OpenFile& file) {
-  if (file.tether == 0 || is_locked(file.tether)) return false;
+  if (file.liveness_lock == 0 || is_locked(file.liveness_lock)) return false;
   close(file);
   return true;
 }
@@ -183,10 +186,10 @@ bool OpenFiles::is_open(uint64_t node) {
 }
 
 void OpenFiles::sweep(size_t count) {
-  for (count = std::min(count, tethered_.size()); count > 0; --count) {
-    const uint64_t handle = tethered_.front();
-    tethered_.pop_front();
-    if (slot_of(handle).handle == handle && !close_if_abandoned(slot_of(handle))) tethered_.push_back(handle);
+  for (count = std::min(count, locked_.size()); count > 0; --count) {
+    const uint64_t handle = locked_.front();
+    locked_.pop_front();
+    if (slot_of(handle).handle == handle && !close_if_abandoned(slot_of(handle))) locked_.push_back(handle);
   }
 }
 
@@ -204,7 +207,7 @@ const OpenFiles::Held* OpenFiles::in_the_way_of(const Held& wanted) {
       unlock_where([&](const Held& other) { return other.handle == held.handle; });
     } else if (!close_if_abandoned(file)) {
       // A child may keep the file open after the process that locked it has ended.
-      const bool has_ended = held.family == Family::process && file.tether != 0 && held.pid != 0 &&
+      const bool has_ended = held.family == Family::process && file.liveness_lock != 0 && held.pid != 0 &&
                              ::kill(static_cast<pid_t>(held.pid), 0) != 0 && errno == ESRCH;
       if (!has_ended) return &*found;
       unlock_process(held.node, held.owner);

@@ -18,35 +18,35 @@ constexpr size_t keys_in_one_look = 16384;
 
 }  // namespace
 
-uint64_t Keeper::capacity() const {
+uint64_t Compactor::capacity() const {
   return (superblock_.segment_count - reserved_segments) * (superblock_.segment_size / 100 * 89);
 }
 
 /// Writers leave more than the least, so that each search of the index frees many segments.
-uint64_t Keeper::writers_floor() const {
+uint64_t Compactor::writers_floor() const {
   return checkpoint_size() + claimed_ + 2 * superblock_.segment_size + std::min(superblock_.size() / 32, spare() / 4);
 }
 
 /// What emptying it would surely gain.
-uint64_t Keeper::garbage_in(const Segment& segment) const {
+uint64_t Compactor::garbage_in(const Segment& segment) const {
   const uint64_t cost = segment.live + segment.live / 12;
   return segment.is_free ? 0 : superblock_.segment_size - std::min(cost, superblock_.segment_size);
 }
 
-bool Keeper::is_pinned(const Segment& segment) const {
+bool Compactor::is_pinned(const Segment& segment) const {
   return segment.sequence >= superblock_.checkpoint / superblock_.segment_size;
 }
 
-bool Keeper::is_short_of_room() const {
+bool Compactor::is_short_of_room() const {
   const uint64_t headroom = std::min(superblock_.size() / 16, spare() / 4);
   return log_.room() < writers_floor() + std::max(wanted_, headroom);
 }
 
-bool Keeper::is_checkpoint_due() const {
+bool Compactor::is_checkpoint_due() const {
   return log_.head() - superblock_.checkpoint > std::max(longest_replay, replay_factor * checkpoint_size());
 }
 
-bool Keeper::would_checkpoint_free_much() const {
+bool Compactor::would_checkpoint_free_much() const {
   uint64_t pinned = 0;
   uint64_t unpinned = 0;
   for (const Segment& segment : std::span{contents_.segments}.subspan(1)) {
@@ -56,7 +56,7 @@ bool Keeper::would_checkpoint_free_much() const {
   return pinned > contents_.entry_bytes + unpinned + superblock_.segment_size / 8;
 }
 
-Task<int64_t> Keeper::await_room(uint64_t bytes, bool frees_space) {
+Task<int64_t> Compactor::await_room(uint64_t bytes, bool frees_space) {
   wanted_ = with_waste(bytes);
   rests_until_ = 0;
   look();
@@ -67,17 +67,17 @@ Task<int64_t> Keeper::await_room(uint64_t bytes, bool frees_space) {
   co_return log_.room() >= with_waste(bytes) + checkpoint_size() + to_move ? 0 : -ENOSPC;
 }
 
-void Keeper::begin_batch(uint64_t bytes) {
+void Compactor::begin_batch(uint64_t bytes) {
   batch_start_ = log_.head();
   promised_ = with_waste(bytes);
 }
 
-void Keeper::end_batch() {
+void Compactor::end_batch() {
   batch_start_ = promised_ = 0;
   look();
 }
 
-void Keeper::look() {
+void Compactor::look() {
   if (is_working_ || is_stopping_ || log_.head() < rests_until_ || log_.error() != 0) return;
   if (!is_short_of_room() && !is_checkpoint_due()) return;
   is_working_ = true;
@@ -87,7 +87,7 @@ void Keeper::look() {
   });
 }
 
-Task<int64_t> Keeper::work() {
+Task<int64_t> Compactor::work() {
   for (int in_vain = 0; !is_stopping_ && log_.error() == 0 && (is_short_of_room() || is_checkpoint_due());) {
     const int64_t gained = co_await reclaim();
     in_vain = gained > 0 ? 0 : in_vain + 1;
@@ -103,7 +103,7 @@ Task<int64_t> Keeper::work() {
 }
 
 /// One round. Positive if it freed more than it wrote.
-Task<int64_t> Keeper::reclaim() {
+Task<int64_t> Compactor::reclaim() {
   int64_t gained = 0;
   const bool is_wanted = cursor_.start != 0 || is_checkpoint_due() || would_checkpoint_free_much();
   if (is_wanted && log_.room() + cursor_.bytes >= promised_ + checkpoint_size()) {
@@ -129,7 +129,7 @@ Task<int64_t> Keeper::reclaim() {
 }
 
 /// The emptiest segments, as many as there is room to move.
-std::vector<uint32_t> Keeper::choose_victims() {
+std::vector<uint32_t> Compactor::choose_victims() {
   const std::vector<Segment>& segments = contents_.segments;
   std::vector<uint32_t> victims;
   for (uint32_t index = 1; index < segments.size(); ++index) {
@@ -151,7 +151,7 @@ std::vector<uint32_t> Keeper::choose_victims() {
 }
 
 /// The index says what is alive, so a damaged record does not keep its segment from being emptied.
-Task<int64_t> Keeper::empty(const std::vector<uint32_t>& victims) {
+Task<int64_t> Compactor::empty(const std::vector<uint32_t>& victims) {
   if (claimed_ == 0) co_return 0;
   std::vector<bool> is_victim(contents_.segments.size());
   for (const uint32_t victim : victims) is_victim[victim] = true;
@@ -193,7 +193,7 @@ Task<int64_t> Keeper::empty(const std::vector<uint32_t>& victims) {
   co_return 0;
 }
 
-Task<int64_t> Keeper::move_stretch(std::span<const Move> moves, const std::string& keys, const Blocks& blocks) {
+Task<int64_t> Compactor::move_stretch(std::span<const Move> moves, const std::string& keys, const Blocks& blocks) {
   const uint64_t start = round_down(moves[0].place, superblock_.stretch());
   int64_t error = co_await read_exactly(next_, start, blocks.bytes());
   for (size_t index = 0; error == 0 && index < moves.size();) {
@@ -225,7 +225,7 @@ Task<int64_t> Keeper::move_stretch(std::span<const Move> moves, const std::strin
 }
 
 /// Writes go on meanwhile. Each entry is true at its place in the log, so recovery treats it as any other.
-Task<int64_t> Keeper::checkpoint() {
+Task<int64_t> Compactor::checkpoint() {
   uint16_t flags = Head::in_checkpoint | (cursor_.start == 0 ? Head::begins_checkpoint : 0);
   if (cursor_.start == 0) cursor_ = {batch_start_ != 0 ? batch_start_ : log_.head(), log_.epoch()};
   std::string& from = cursor_.key;
@@ -261,13 +261,13 @@ Task<int64_t> Keeper::checkpoint() {
   co_return error;
 }
 
-Task<int64_t> Keeper::renew_checkpoint() {
+Task<int64_t> Compactor::renew_checkpoint() {
   if (log_.room() < 2 * checkpoint_size() + superblock_.segment_size) co_return 0;
   cursor_ = {};
   co_return co_await checkpoint();
 }
 
-Task<int64_t> Keeper::stop() {
+Task<int64_t> Compactor::stop() {
   is_stopping_ = true;
   while (is_working_) co_await progress_.wait();
   const bool is_worth_it = log_.head() - superblock_.checkpoint > 3 * checkpoint_size() + (16_MiB).count;

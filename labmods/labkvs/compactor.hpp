@@ -7,9 +7,9 @@ namespace weir::labkvs {
 
 /// Segments from the checkpoint on are needed for recovery. An older one is free once its live pieces have been
 /// appended again, and that is durable.
-class Keeper {
+class Compactor {
  public:
-  Keeper(Executor& executor, Superblock& superblock, Contents& contents, Log& log, CheckpointCursor latest)
+  Compactor(Executor& executor, Superblock& superblock, Contents& contents, Log& log, CheckpointCursor latest)
       : executor_{executor},
         next_{executor},
         superblock_{superblock},

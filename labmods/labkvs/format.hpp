@@ -52,7 +52,7 @@ struct Head {
   static constexpr uint32_t largest_directory = 4096;
   /// A batch goes on in a later record; this record is not its first.
   static constexpr uint16_t continues = 1;
-  static constexpr uint16_t is_sequel = 2;
+  static constexpr uint16_t is_continuation = 2;
   /// It is a record of a checkpoint; the first.
   static constexpr uint16_t in_checkpoint = 4;
   static constexpr uint16_t begins_checkpoint = 8;

@@ -1,5 +1,7 @@
 #include "health.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/stack_environment.hpp>
 
 #include "recovery.hpp"
@@ -30,16 +32,17 @@ void HealthMonitor::note_no_room(uint64_t growth) {
 
 void HealthMonitor::report() {
   if (is_stopping_) return;
-  Surroundings& runtime = executor_.surroundings();
-  const std::string cannot_write = "labkvs cannot write to its device: " + text_of(log_.error());
+  StackEnvironment& runtime = executor_.environment();
+  const std::string cannot_write = fmt::format("labkvs cannot write to its device: {}", text_of(log_.error()));
   bool needs_probe = false;
   if (log_.error() != 0 && !log_.can_write_again()) {
-    runtime.report_health(Health::failed, cannot_write + "; writes may be lost, so unmount it and run `weir fsck`");
+    runtime.report_health(Health::failed,
+                          fmt::format("{}; writes may be lost, so unmount it and run `weir fsck`", cannot_write));
   } else if (log_.error() != 0) {
     runtime.report_health(is_written_again_ ? Health::needs_restart : Health::failed, cannot_write);
     needs_probe = !is_written_again_;
   } else if (read_error_ != 0) {
-    runtime.report_health(Health::failed, "labkvs cannot read from its device: " + text_of(read_error_));
+    runtime.report_health(Health::failed, fmt::format("labkvs cannot read from its device: {}", text_of(read_error_)));
     needs_probe = true;
   } else {
     runtime.report_health(refused_growth_ != 0 ? Health::full : Health::good,
@@ -72,7 +75,7 @@ Task<int64_t> HealthMonitor::stop() {
   executor_.clear(timer_);
   while (is_probing_) co_await probe_ended_.wait();
   // The next store that opens reports afresh.
-  if (log_.error() == 0) executor_.surroundings().report_health(Health::good, "");
+  if (log_.error() == 0) executor_.environment().report_health(Health::good, "");
   co_return 0;
 }
 

@@ -1,6 +1,8 @@
 // A record that cannot be read is a torn end if no later one says that the log was durable past it, and else damage.
 #include "recovery.hpp"
 
+#include <fmt/core.h>
+
 namespace weir::labkvs {
 namespace {
 
@@ -145,8 +147,8 @@ void Replay::take(const Head& head) {
   durable_ = std::max(durable_, head.synced);
   std::span<const std::byte> directory = rest().subspan(sizeof head + head.body_size, head.directory_size);
   if ((head.flags & Head::begins_checkpoint) != 0) latest_checkpoint = {batch_start_ != 0 ? batch_start_ : end, epoch};
-  if ((head.flags & (Head::continues | Head::is_sequel)) != 0) {
-    if ((head.flags & Head::is_sequel) == 0) {
+  if ((head.flags & (Head::continues | Head::is_continuation)) != 0) {
+    if ((head.flags & Head::is_continuation) == 0) {
       batch_.clear();
       batch_start_ = end;
     }
@@ -192,8 +194,8 @@ Task<Result<>> Replay::run() {
     if (!steps_over_damage_) {
       const std::string where = place_of(end) == lost_place
                                     ? "a segment of its log is missing"
-                                    : "its log cannot be read at byte " + std::to_string(place_of(end));
-      co_return fail("the store is damaged: " + where + "; `weir fsck --export` saves what it still holds");
+                                    : fmt::format("its log cannot be read at byte {}", place_of(end));
+      co_return fail(fmt::format("the store is damaged: {}; `weir fsck --export` saves what it still holds", where));
     }
     ++lost_stretches;
     batch_start_ = 0;

@@ -1,5 +1,7 @@
 #include "store.hpp"
 
+#include <fmt/core.h>
+
 #include <set>
 #include <weir/hash.hpp>
 #include <weir/stack_environment.hpp>
@@ -29,7 +31,7 @@ Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& 
       superblock_{superblock},
       findings_{findings},
       device_{executor.device()},
-      is_read_only_{executor.surroundings().is_inspected},
+      is_read_only_{executor.environment().is_inspected},
       tail_{superblock, device_.identity, is_read_only_} {
   static constexpr auto start_chore = [](Store& store, Task<int64_t> chore) {
     ++store.chores_;
@@ -46,7 +48,7 @@ Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& 
 Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_format) {
   kv::Usage findings;
   const Result<Superblock> superblock =
-      co_await find_superblock(executor, may_format && !executor.surroundings().is_inspected, findings);
+      co_await find_superblock(executor, may_format && !executor.environment().is_inspected, findings);
   if (!superblock) co_return Failure{superblock.error()};
   auto store = std::make_unique<Store>(executor, *superblock, findings);
   const Result<> recovered = co_await store->recover();
@@ -76,11 +78,11 @@ Task<Result<>> Store::recover() {
   findings_.repaired_bits += replay->repaired_bits;
   findings_.lost_stretches = replay->lost_stretches;
   log_.emplace(executor_, superblock_, tail_, contents_->segments);
-  keeper_.emplace(executor_, superblock_, *contents_, *log_, replay->latest_checkpoint);
+  compactor_.emplace(executor_, superblock_, *contents_, *log_, replay->latest_checkpoint);
   if (is_read_only_) co_return Result<>{};
 
   const std::string table_name = device_.identity != 0 ? std::to_string(superblock_.store_id) : "";
-  const Result<> opened = completions_.open(executor_.surroundings(), table_name);
+  const Result<> opened = completions_.open(executor_.environment(), table_name);
   if (!opened) co_return opened;
   for (const auto& [id, outcome] : completions_.in_doubt()) {
     replay->has_record(outcome.details[0], outcome.details[1]) ? completions_.confirm(id) : completions_.abandon(id);
@@ -94,8 +96,8 @@ Task<Result<>> Store::recover() {
   int64_t error = co_await Next{executor_}.sync();
   if (error == 0) error = co_await log_->resume(replay->log_end());
   if (error == 0 && findings_.repaired_bits > 0) {
-    executor_.say("labkvs put right " + std::to_string(findings_.repaired_bits) + " flipped bits; run `weir fsck`");
-    error = co_await keeper_->renew_checkpoint();
+    executor_.say(fmt::format("labkvs put right {} flipped bits; run `weir fsck`", findings_.repaired_bits));
+    error = co_await compactor_->renew_checkpoint();
   }
   if (error < 0) {
     co_await log_->come_to_rest(executor_.now());
@@ -125,10 +127,10 @@ Task<int64_t> Store::stop() {
   executor_.clear(settle_timer_);
   executor_.clear(sync_timer_);
   const bool had_failed = log_->error() != 0;
-  if (!is_read_only_) co_await keeper_->stop();
+  if (!is_read_only_) co_await compactor_->stop();
   const int64_t error = co_await log_->come_to_rest(executor_.now());
   if (error < 0 && !had_failed)
-    executor_.surroundings().report_health(Health::failed, device_failure(error).value().text());
+    executor_.environment().report_health(Health::failed, device_failure(error).value().text());
   co_return error;
 }
 
@@ -235,8 +237,8 @@ int64_t Store::list(const Request& request) const {
 
 int64_t Store::report(const Request& request) const {
   kv::Usage usage = findings_;
-  usage.capacity = keeper_->capacity();
-  usage.used = keeper_->used();
+  usage.capacity = compactor_->capacity();
+  usage.used = compactor_->used();
   usage.keys = contents_->index.size();
   usage.identity = reinterpret_cast<uintptr_t>(this);
   usage.index_memory = contents_->index.memory();
@@ -267,16 +269,17 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   int64_t error = log_->error();
   const Demand demand = demand_of(changes);
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
-  if (error == 0 && !keeper_->has_room(demand.bytes)) error = co_await keeper_->await_room(demand.bytes, demand.erases);
+  if (error == 0 && !compactor_->has_room(demand.bytes))
+    error = co_await compactor_->await_room(demand.bytes, demand.erases);
   // One change that is too large for any store does not make this one full.
-  if (error == -ENOSPC && log_->error() == 0 && keeper_->used() >= keeper_->capacity() / 2) {
-    health_->note_no_room(std::min(demand.most_growth, keeper_->capacity() / 16));
+  if (error == -ENOSPC && log_->error() == 0 && compactor_->used() >= compactor_->capacity() / 2) {
+    health_->note_no_room(std::min(demand.most_growth, compactor_->capacity() / 16));
   }
   if (error < 0) co_return error;
-  keeper_->begin_batch(demand.bytes);
+  compactor_->begin_batch(demand.bytes);
   error = co_await append(request, changes);
-  keeper_->end_batch();
-  health_->note_room(keeper_->capacity() - std::min(keeper_->used(), keeper_->capacity()));
+  compactor_->end_batch();
+  health_->note_room(compactor_->capacity() - std::min(compactor_->used(), compactor_->capacity()));
   note_activity();
   co_return error;
 }
@@ -294,8 +297,8 @@ Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
 
 /// A full store still takes what makes it no fuller, and a little more in a batch that erases something.
 bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) const {
-  const uint64_t capacity = keeper_->capacity() + (demand.erases ? superblock_.segment_size / 4 : 0);
-  if (keeper_->used() + demand.most_growth <= capacity) return true;
+  const uint64_t capacity = compactor_->capacity() + (demand.erases ? superblock_.segment_size / 4 : 0);
+  if (compactor_->used() + demand.most_growth <= capacity) return true;
   uint64_t freed = 0;
   std::set<const Item*> replaced;
   for (const kv::Change& change : changes) {
@@ -303,7 +306,7 @@ bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) cons
     if (item == nullptr || !replaced.insert(item).second) continue;
     freed += item->size + 3 * contents_->entry_bytes_of(item->key_size, item->size);
   }
-  return demand.most_growth <= freed || keeper_->used() + demand.most_growth <= capacity + freed;
+  return demand.most_growth <= freed || compactor_->used() + demand.most_growth <= capacity + freed;
 }
 
 /// The index changes only when the last record is closed, so readers see a batch whole or not at all.
@@ -317,7 +320,7 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
     for (size_t piece = 0; piece < contents_->piece_count(size); ++piece) {
       const auto bytes = change.value.subspan(piece * superblock_.piece_size(), contents_->size_of_piece(size, piece));
       if (!log_->has_room(bytes.size(), change.key.size())) {
-        if (log_->close(sequel | Head::continues)) sequel = Head::is_sequel;
+        if (log_->close(sequel | Head::continues)) sequel = Head::is_continuation;
         const int64_t error = co_await log_->make_room(bytes.size(), change.key.size());
         if (error < 0) co_return error;
       }

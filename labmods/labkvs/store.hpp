@@ -4,8 +4,8 @@
 #include <weir/completions.hpp>
 #include <weir/key_value.hpp>
 
-#include "health.hpp"
 #include "compactor.hpp"
+#include "health.hpp"
 #include "reads.hpp"
 
 namespace weir::labkvs {
@@ -61,7 +61,7 @@ class Store {
   Reads reads_{executor_};
   std::optional<Contents> contents_;
   std::optional<Log> log_;
-  std::optional<Keeper> keeper_;
+  std::optional<Compactor> compactor_;
   /// Unless it is read-only.
   std::optional<HealthMonitor> health_;
 

@@ -1,4 +1,6 @@
 // Finding a store on a device, and making one.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <weir/quantity.hpp>
 
@@ -51,7 +53,8 @@ Task<Result<Superblock>> format(Executor& executor, bool may_format) {
   if (!may_format) co_return fail("the device is empty: it holds no store");
   const int64_t error = co_await write_superblocks(next, made);
   if (error < 0) co_return device_failure(error);
-  if (executor.device().identity != 0) executor.say("made a new store, of " + to_text(Bytes{made.size()}));
+  if (executor.device().identity != 0)
+    executor.say(fmt::format("made a new store, of {}", to_text(Bytes{made.size()})));
   co_return made;
 }
 
@@ -79,8 +82,8 @@ Task<int64_t> write_superblocks(Next next, Superblock& superblock) {
 Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv::Usage& findings) {
   const Geometry device = executor.device();
   if (device.size.count < smallest_device) {
-    co_return fail("labkvs needs a device of at least " + to_text(Bytes{smallest_device}) + ", and this one has " +
-                   to_text(device.size));
+    co_return fail(fmt::format("labkvs needs a device of at least {}, and this one has {}",
+                               to_text(Bytes{smallest_device}), to_text(device.size)));
   }
   if (device.alignment.count > block_size || device.largest_request < 1_MiB) {
     co_return fail("labkvs needs a device that takes requests of 1 MiB, aligned to 4 KiB");
@@ -101,12 +104,13 @@ Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv
   }
   if (!has_magic && !newest) co_return co_await format(executor, may_format);
   if (newest && newest->version != format_version) {
-    co_return fail("the store is of version " + std::to_string(newest->version) + ", and this Weir reads version " +
-                   std::to_string(format_version));
+    co_return fail(
+        fmt::format("the store is of version {}, and this Weir reads version {}", newest->version, format_version));
   }
   if (!newest || !newest->is_sane()) co_return fail("the store is damaged: neither of its superblocks can be read");
   if (newest->size() > device.size.count) {
-    co_return fail("the store has " + to_text(Bytes{newest->size()}) + ", but its device only " + to_text(device.size));
+    co_return fail(
+        fmt::format("the store has {}, but its device only {}", to_text(Bytes{newest->size()}), to_text(device.size)));
   }
   co_return *newest;
 }

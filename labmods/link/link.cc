@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -34,18 +35,19 @@ struct Link {
     const auto& [to, where] = wanted.to;
     if (to.starts_with("fs::/")) setup.holds_files();
     if (to.starts_with("fs::/") || to.starts_with("kv::/")) return {};
-    return bad_input(where, in_quotes(to) + " is not the name of a file or key-value stack, such as kv::/lab");
+    return bad_input(where,
+                     fmt::format("{} is not the name of a file or key-value stack, such as kv::/lab", in_quotes(to)));
   }
 
   Result<> start(Executor& given) {
     executor = &given;
-    entrance = WEIR_TRY(given.surroundings().enter(options.to.value, options.at.value_or("")));
-    bell = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return bell >= 0 ? Result<>{} : system_failure("cannot make a link");
+    port = WEIR_TRY(given.environment().enter(options.to.value, options.at.value_or("")));
+    doorbell = ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return doorbell >= 0 ? Result<>{} : system_failure("cannot make a link");
   }
   void stop() {
-    entrance.reset();
-    ::close(bell);
+    port.reset();
+    ::close(doorbell);
   }
 
   Verdict submit(Request& request, Context& context) {
@@ -56,8 +58,8 @@ struct Link {
     sent.buffers = {};
     ++in_flight;
     expect_poll();
-    entrance->send(sent, on_reply, &scratch);
-    executor->poll_until_idle(bell);
+    port->send(sent, on_reply, &scratch);
+    executor->poll_until_idle(doorbell);
     return hold();
   }
 
@@ -65,7 +67,7 @@ struct Link {
     const auto [link, request] = *static_cast<Scratch*>(argument);
     const std::lock_guard lock{link->mutex};
     link->answers.emplace_back(request, ended.result);
-    if (!link->is_about_to_look && !std::exchange(link->has_rung, true)) ::eventfd_write(link->bell, 1);
+    if (!link->is_about_to_look && !std::exchange(link->has_rung, true)) ::eventfd_write(link->doorbell, 1);
   }
 
   /// An answer that comes before then needs no bell.
@@ -77,7 +79,7 @@ struct Link {
   bool poll() {
     const std::lock_guard lock{mutex};
     is_about_to_look = false;
-    if (eventfd_t rings = 0; std::exchange(has_rung, false)) ::eventfd_read(bell, &rings);
+    if (eventfd_t rings = 0; std::exchange(has_rung, false)) ::eventfd_read(doorbell, &rings);
     for (const auto& [request, result] : answers) executor->release(*request, done(result));
     in_flight -= answers.size();
     answers.clear();
@@ -86,9 +88,9 @@ struct Link {
 
   Options options;
   Executor* executor = nullptr;
-  std::unique_ptr<Entrance> entrance;
+  std::unique_ptr<LocalPort> port;
   size_t in_flight = 0;
-  int bell = -1;
+  int doorbell = -1;
 
   std::mutex mutex;
   std::vector<std::pair<Request*, int64_t>> answers;

@@ -1,8 +1,7 @@
-# A door, not a stage: the library that `weir run` preloads. It links the C library and nothing else.
+# The library that `weir run` preloads. It links the C library and nothing else.
 file(GLOB sources CONFIGURE_DEPENDS *.cc store/*.cc)
 add_library(weir_intercept MODULE ${sources})
-weir_guest(weir_intercept)
-target_link_libraries(weir_intercept PRIVATE weir_guest_client weir_client_modules)
+weir_door(weir_intercept FREESTANDING)
 set_target_properties(weir_intercept PROPERTIES LINKER_LANGUAGE C
                                                 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir)
 # Every segment is a mapping and some page faults at each exec, so there are as few as may be.

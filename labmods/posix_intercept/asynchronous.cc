@@ -10,10 +10,10 @@
 
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
-#include "pointers.hpp"
 #include "guest/shared/symbols.hpp"
-#include "transfer.hpp"
 #include "page_cache.hpp"
+#include "pointers.hpp"
+#include "transfer.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -38,7 +38,7 @@ struct Ring {
 constinit std::array<Ring, 1024> rings{};
 /// By descriptor. A read that ends within it needs no fstat; it is asked again whenever a pass runs out.
 constinit std::array<std::atomic<int64_t>, 1024> known_sizes{};
-constinit std::atomic<bool> has_complained{false};
+constinit std::atomic<bool> has_reported{false};
 
 /// The entries that this thread has paid for and the kernel has not taken, which the program will offer again.
 constinit __thread const iocb* first_unsent = nullptr;
@@ -48,7 +48,7 @@ Ring& ring_entry(int descriptor) { return rings[static_cast<unsigned>(descriptor
 
 /// False if `--strict` forbids it.
 bool tolerate(std::string_view obstacle) {
-  if (has_complained.exchange(true) && !runtimes.any(&guest::Link::is_strict)) return true;
+  if (has_reported.exchange(true) && !runtimes.any(&guest::Link::is_strict)) return true;
   ThreadName unused;
   return guest::tolerate_ungoverned(runtimes, current_caller(false, unused).program, obstacle);
 }
@@ -90,7 +90,7 @@ uint64_t size_of(const guest::AsyncRequest& request) {
   const auto index = static_cast<unsigned>(request.descriptor);
   RegisteredFile* file = ring.descriptor == descriptor && index < ring.file_count ? ring.files + index : nullptr;
   if (file == nullptr || file->state == RegisteredFile::State::unknown) {
-    if (!has_complained) tolerate(guest::unknown_registered_file);
+    if (!has_reported) tolerate(guest::unknown_registered_file);
     return;
   }
   if (file->state == RegisteredFile::State::other) return;
@@ -127,7 +127,7 @@ std::string_view install_ring_filter() {
       answer(SECCOMP_RET_USER_NOTIF),
       answer(SECCOMP_RET_ALLOW),
   };
-  return guest::install_filter({program.size(), program.data()}, guest::Filter::rings, *heritage());
+  return guest::install_filter({program.size(), program.data()}, guest::Filter::rings, *inheritance());
 }
 
 /// Why the supervisor will not see this process's rings; empty once it does.
@@ -156,12 +156,12 @@ void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring
   const bool moves_all = request.op == Op::write ||
                          (request.offset >= 0 &&
                           request.offset <= known_size.load(std::memory_order_relaxed) - static_cast<int64_t>(size));
-  PassBook& passes = this_thread.passes;
-  Pass* pass = moves_all && (route & route_bit) != 0 ? passes.spend(route, size) : nullptr;
-  if (pass == nullptr) [[unlikely]] {
+  LeaseCache& leases = this_thread.leases;
+  Lease* lease = moves_all && (route & route_bit) != 0 ? leases.spend(route, size) : nullptr;
+  if (lease == nullptr) [[unlikely]] {
     return charge_through_stacks(request, size, stop);
   }
-  passes.settle(*pass, route, request.op, size, static_cast<int64_t>(size));
+  leases.settle(*lease, route, request.op, size, static_cast<int64_t>(size));
 }
 
 /// An int, so that the wrapper can jump here: a return is dear just after a system call.

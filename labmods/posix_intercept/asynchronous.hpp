@@ -4,8 +4,8 @@
 
 #include <span>
 
-#include "guest/door/async_request.hpp"
 #include "base/function_ref.hpp"
+#include "guest/door/async_request.hpp"
 #include "guest/door/stop_signals.hpp"
 
 namespace weir::intercept {

@@ -1,7 +1,7 @@
 #include "content_scan.hpp"
 
-#include "pointers.hpp"
 #include "guest/door/hurrying.hpp"
+#include "pointers.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -28,7 +28,7 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
   const Caller caller = current_caller(stack.shape->reads_thread, thread_name);
   guest::GuestQueue* queue = queues.borrow(stack, caller, !is_confined(), text_size + window);
   if (queue == nullptr) return 0;
-  ClientEnd& end = queue->end;
+  RingClient& end = queue->end;
   const Description description{.offset = text_size,
                                 .size = transfer.size,
                                 .argument = size,
@@ -37,7 +37,7 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
                                 .thread_length = static_cast<uint8_t>(caller.thread.size()),
                                 .message = Message::nested_ask,
                                 .op = transfer.op,
-                                .is_sequel = 1};
+                                .is_continuation = 1};
   char* text = std::copy_n(path.begin(), description.path_length, reinterpret_cast<char*>(end.rings().buffers.data()));
   std::ranges::copy(caller.thread, std::copy_n(caller.context.begin(), description.context_length, text));
   std::byte* data = &end.rings().buffers[text_size];
@@ -46,18 +46,18 @@ int show_to(guest::MappedStack& stack, std::string_view path, const Transfer& tr
   end.push(description);
   end.ring();
   // It is never given up, or data would go by unseen.
-  const auto is_hurried = [&](bool /*has_waited*/) { return transfer.stop.is_requested(); };
-  const ClientEnd::Wait wait = wait_or_hurry(end, 0, false, queues.patience(), is_hurried, ClientEnd::sleep_on);
-  if (wait != ClientEnd::Wait::ready) {
+  const auto is_expedited = [&](bool /*has_waited*/) { return transfer.stop.is_requested(); };
+  const RingClient::Wait wait = wait_or_hurry(end, 0, false, queues.timeout(), is_expedited, RingClient::sleep_on);
+  if (wait != RingClient::Wait::ready) {
     guest::Queues::discard(*queue);
     return 0;
   }
-  const ClientEnd::Answer answer = end.pop();
+  const RingClient::Answer answer = end.pop();
   if (answer.is_grant) {
     end.push({.message = Message::report});
     end.ring();
   }
-  // The ring may be full: it may still hold a message that hurried the ask.
+  // The ring may be full: it may still hold a message that expedited the ask.
   transfer.stop.is_requested() ? guest::Queues::discard(*queue) : guest::Queues::give_back(*queue, stack);
   return answer.result == -ESHUTDOWN || answer.result == -ECANCELED ? 0 : static_cast<int>(-answer.result);
 }

@@ -1,9 +1,9 @@
 #include "deep_binding.hpp"
 
-#include "libraries.hpp"
-#include "process.hpp"
 #include "guest/shared/symbol_table.hpp"
 #include "guest/shared/symbols.hpp"
+#include "libraries.hpp"
+#include "process.hpp"
 
 namespace weir::intercept {
 namespace {

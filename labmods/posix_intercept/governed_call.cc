@@ -3,8 +3,8 @@
 #include <new>
 
 #include "files.hpp"
-#include "guest/shared/machine_clock.hpp"
 #include "guest/shared/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -19,11 +19,13 @@ bool is_governable(const GovernedCall::Side& side) {
 }  // namespace
 
 bool GovernedCall::admit(Cost cost) {
-  bill_ = {.total = cost};
+  charge_ = {.total = cost};
   unbind();
   bind();
-  const auto is_watched = [](const Passage& passage) { return passage.stack().header().activity.is_watched(); };
-  watched_since_ = std::ranges::any_of(passages(), is_watched) ? now() : Instant{};
+  const auto is_watched = [](const InlineTraversal& traversal) {
+    return traversal.stack().header().activity.is_watched();
+  };
+  watched_since_ = std::ranges::any_of(traversals(), is_watched) ? now() : Instant{};
   const bool has_paid = pay();
   if (grants_.empty()) return has_paid;
   obtain_grants();
@@ -32,23 +34,23 @@ bool GovernedCall::admit(Cost cost) {
 
 /// After the inline limits, so that no place in a scheduler is held while one of those makes the call wait.
 void GovernedCall::obtain_grants() {
-  Cost due = bill_.total;
-  if (due.bytes > 0_B && !bill_.has_waited && grants_.has_limits())
+  Cost due = charge_.total;
+  if (due.bytes > 0_B && !charge_.has_waited && grants_.has_limits())
     due.bytes = std::min(due.bytes, expected_bytes(due.bytes));
   refusal_ = grants_.obtain(caller_, size_, due, may_be_cancelled(), stop_);
-  if (refusal_ != 0) weir::finish(passages(), bill_, -refusal_, *this);
+  if (refusal_ != 0) weir::finish(traversals(), charge_, -refusal_, *this);
 }
 
 void GovernedCall::report_activity(Cost moved) {
-  for (const Passage& passage : passages()) {
-    Activity& activity = passage.stack().header().activity;
+  for (const InlineTraversal& traversal : traversals()) {
+    Activity& activity = traversal.stack().header().activity;
     if (!activity.is_watched()) continue;
-    activity.note(passage.request(), moved, latency_, watched_since_ + latency_);
+    activity.note(traversal.request(), moved, latency_, watched_since_ + latency_);
   }
 }
 
 bool GovernedCall::pay() {
-  while (count_ > 0 && !weir::admit(passages(), bill_, *this)) {
+  while (count_ > 0 && !weir::admit(traversals(), charge_, *this)) {
     unbind();
     bind();
   }
@@ -60,20 +62,20 @@ void GovernedCall::finish(int64_t result) {
   if (watched_since_ != Instant{}) [[unlikely]] {
     latency_ = now() - watched_since_;
     const bool has_moved = result > 0 && moves_data(sides_.front().op);
-    report_activity({Bytes{has_moved ? static_cast<uint64_t>(result) : 0}, bill_.total.calls});
+    report_activity({Bytes{has_moved ? static_cast<uint64_t>(result) : 0}, charge_.total.calls});
   }
-  const Bytes unpaid = weir::finish(passages(), bill_, is_mistaken_ ? 0 : result, *this);
+  const Bytes unpaid = weir::finish(traversals(), charge_, is_mistaken_ ? 0 : result, *this);
   if (unpaid == 0_B) return;
-  bill_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
+  charge_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
   pay();
 }
 
 RouteKey GovernedCall::route() {
   if (!grants_.empty()) return route_unknown;
   if (count_ == 0) return stacks.has_daemon() ? route_free_in_epoch(epoch_) : route_free;
-  if (bill_.has_waited || size_ > PassBook::largest_call || this_thread.may_be_vfork_child) return route_unknown;
+  if (charge_.has_waited || size_ > LeaseCache::largest_call || this_thread.may_be_vfork_child) return route_unknown;
   Cost spent;
-  const RouteKey key = this_thread.passes.renew(passages(), *this, &spent);
+  const RouteKey key = this_thread.leases.renew(traversals(), *this, &spent);
   if (watched_since_ != Instant{} && spent.calls > 0) report_activity(spent);
   return key;
 }
@@ -90,16 +92,16 @@ void GovernedCall::bind() {
         grants_.add(*stack, side.op, side.path);
         continue;
       }
-      auto* passage = new (room_.data() + count_++ * sizeof(Passage)) Passage;
-      passage->bind(*stack, {.op = side.op, .size = size_, .path = side.path, .caller = &caller_});
+      auto* traversal = new (room_.data() + count_++ * sizeof(InlineTraversal)) InlineTraversal;
+      traversal->bind(*stack, {.op = side.op, .size = size_, .path = side.path, .caller = &caller_});
     }
   }
   if (count_ > 0 || !grants_.empty()) caller_ = current_caller(wants_thread, thread_name_);
 }
 
 void GovernedCall::unbind() {
-  for (const Passage& passage : passages()) {
-    const_cast<guest::MappedStack&>(static_cast<const guest::MappedStack&>(passage.stack())).release();
+  for (const InlineTraversal& traversal : traversals()) {
+    const_cast<guest::MappedStack&>(static_cast<const guest::MappedStack&>(traversal.stack())).release();
   }
   count_ = 0;
   if (!grants_.empty()) grants_.clear();
@@ -112,12 +114,12 @@ Instant GovernedCall::now() {
   return machine_clock().now();
 }
 
-/// A signal's handler runs at once, and the wait then goes on unless the call is hurried. Leaving by siglongjmp or by
+/// A signal's handler runs at once, and the wait then goes on unless the call is expedited. Leaving by siglongjmp or by
 /// cancellation abandons one ticket and keeps one shape mapped, and that is all.
 void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
   constexpr Duration time_to_spare = 1ms;
   while (time - now() > time_to_spare && word == seen && work_ahead()) {
-    if (is_hurried()) return;
+    if (is_expedited()) return;
   }
   const auto wait = [&] {
     futex_wait(word, seen, time - now());

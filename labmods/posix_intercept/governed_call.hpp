@@ -43,7 +43,7 @@ class GovernedCall : public Waiter {
   void finish(int64_t result);
   /// After `finish`: the route that later calls on this file may take without coming here.
   RouteKey route();
-  bool is_hurried() final { return stop_.is_requested(); }
+  bool is_expedited() final { return stop_.is_requested(); }
 
  protected:
   /// `size` is that of the whole call, which may be made in pieces.
@@ -69,7 +69,9 @@ class GovernedCall : public Waiter {
   [[nodiscard]] bool may_be_cancelled() const;
   void bind();
   void unbind();
-  [[nodiscard]] std::span<Passage> passages() const { return {reinterpret_cast<Passage*>(room_.data()), count_}; }
+  [[nodiscard]] std::span<InlineTraversal> traversals() const {
+    return {reinterpret_cast<InlineTraversal*>(room_.data()), count_};
+  }
 
   std::span<const Side> sides_;
   Bytes size_;
@@ -78,7 +80,7 @@ class GovernedCall : public Waiter {
   size_t count_ = 0;
   uint32_t epoch_ = 0;
   int refusal_ = 0;
-  Bill bill_;
+  Charge charge_;
   Grants grants_;
   /// Zero unless somebody watches one of the stacks.
   Instant watched_since_{};
@@ -92,11 +94,12 @@ template <size_t side_count>
 class CallOn : public GovernedCall {
  public:
   explicit CallOn(const std::array<Side, side_count>& sides, Bytes size = 0_B, StopCheck stop = {})
-      : GovernedCall{own_sides_, size, stop, room_for_passages_}, own_sides_{sides} {}
+      : GovernedCall{own_sides_, size, stop, room_for_traversals_}, own_sides_{sides} {}
 
  private:
   std::array<Side, side_count> own_sides_;
-  alignas(Passage) std::array<std::byte, sizeof(Passage) * side_count * guest::max_stacks_of_a_file> room_for_passages_;
+  alignas(InlineTraversal)
+      std::array<std::byte, sizeof(InlineTraversal) * side_count * guest::max_stacks_of_a_file> room_for_traversals_;
 };
 
 }  // namespace weir::intercept

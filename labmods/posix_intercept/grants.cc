@@ -45,7 +45,7 @@ int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cance
     const Description description{.size = size_,
                                   .data = paid_,
                                   .message = is_nested ? Message::nested_ask : Message::ask,
-                                  .is_sequel = due.calls == 0};
+                                  .is_continuation = due.calls == 0};
     if (const int64_t answer = ask(entry, caller, description, may_be_cancelled); answer < 0) {
       report_all(answer);
       return static_cast<int>(-answer);
@@ -57,7 +57,7 @@ int Grants::obtain(const Caller& caller, Bytes size, Cost due, bool may_be_cance
 int64_t Grants::ask(Entry& entry, const Caller& caller, Description description, bool may_be_cancelled) {
   GuestQueue* queue = queues.borrow(*entry.stack, caller, !is_confined());
   if (queue == nullptr) return entry.stack->refuses_calls ? -ENOTCONN : 0;
-  ClientEnd& end = queue->end;
+  RingClient& end = queue->end;
   description.op = entry.op;
   description.path_length = entry.path_length;
   description.context_length = static_cast<uint8_t>(std::min<size_t>(caller.context.size(), 240));
@@ -71,24 +71,24 @@ int64_t Grants::ask(Entry& entry, const Caller& caller, Description description,
   end.push(description);
   end.ring();
 
-  const auto is_hurried = [&](bool /*has_waited*/) { return stop_.is_requested(); };
-  const ClientEnd::Wait wait =
-      wait_or_hurry(end, 0, true, queues.patience(), is_hurried, [&](auto& word, uint32_t seen, Duration time) {
-        const auto sleep = [&] { return ClientEnd::sleep_on(word, seen, time); };
+  const auto is_expedited = [&](bool /*has_waited*/) { return stop_.is_requested(); };
+  const RingClient::Wait wait =
+      wait_or_hurry(end, 0, true, queues.timeout(), is_expedited, [&](auto& word, uint32_t seen, Duration time) {
+        const auto sleep = [&] { return RingClient::sleep_on(word, seen, time); };
         return may_be_cancelled ? cancellably(sleep) : sleep();
       });
-  const ClientEnd::Answer answer = wait == ClientEnd::Wait::ready ? end.pop() : ClientEnd::Answer{};
+  const RingClient::Answer answer = wait == RingClient::Wait::ready ? end.pop() : RingClient::Answer{};
   if (answer.is_grant) {
     entry.queue = queue;
     return 0;
   }
   this_thread.asking_queue = earlier;
-  if (wait == ClientEnd::Wait::ready) {
+  if (wait == RingClient::Wait::ready) {
     Queues::give_back(*queue, *entry.stack);
   } else {
     Queues::discard(*queue);
   }
-  if (wait == ClientEnd::Wait::runtime_gone) queues.give_up_on(*entry.stack, "it has stopped answering");
+  if (wait == RingClient::Wait::runtime_gone) queues.give_up_on(*entry.stack, "it has stopped answering");
   // These say that the stack is going, or cannot grant. They are no errors of the program's call.
   return answer.result == -ESHUTDOWN || answer.result == -ECANCELED || answer.result == -EOPNOTSUPP ? 0 : answer.result;
 }
@@ -108,7 +108,7 @@ void Grants::report(const Caller& caller, int64_t result) {
   report_all(result);
   if (result <= 0 || static_cast<uint64_t>(result) <= paid_) return;
   const Description arrears{
-      .size = size_, .data = static_cast<uint64_t>(result) - paid_, .message = Message::arrears, .is_sequel = 1};
+      .size = size_, .data = static_cast<uint64_t>(result) - paid_, .message = Message::arrears, .is_continuation = 1};
   for (Entry& entry : entries()) {
     if (moves_data(entry.op) && entry.stack->shape->has_limits) ask(entry, caller, arrears, false);
   }

@@ -3,11 +3,11 @@
 #include "deep_binding.hpp"
 #include "files.hpp"
 #include "governed_call.hpp"
+#include "page_cache.hpp"
 #include "paths.hpp"
 #include "pointers.hpp"
 #include "stat_route.hpp"
 #include "store_door.hpp"
-#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <unistd.h>
 
-#include "guest/door/page_cache_policy.hpp"
 #include "files.hpp"
 #include "governed_call.hpp"
+#include "guest/door/page_cache_policy.hpp"
 #include "paths.hpp"
 
 namespace weir::intercept {
@@ -14,7 +14,7 @@ struct Entry {
   /// Nobody waits for it: a call that finds it taken goes without, and the end of the file's use makes up for that.
   std::atomic<bool> is_taken = false;
   int descriptor = 0;
-  guest::FileCare care;
+  guest::PageCachePolicy policy;
 };
 
 constinit std::array<Entry, 1024> entries;
@@ -28,10 +28,10 @@ void with_entry(int descriptor, Use use) {
   entry.is_taken.store(false, std::memory_order_release);
 }
 
-[[gnu::destructor]] void care_before_exit() {
+[[gnu::destructor]] void manage_cache_before_exit() {
   if (!has_entries) return;
   for (const Entry& entry : entries) {
-    if (entry.care.is_in_use()) care_before_close(entry.descriptor);
+    if (entry.policy.is_in_use()) manage_cache_before_close(entry.descriptor);
   }
 }
 
@@ -48,26 +48,26 @@ uint64_t bytes_held(Op op, Target target) {
 
 }  // namespace
 
-bool cares_for_files() { return runtimes.any(&guest::Link::writes_back) || runtimes.any(&guest::Link::drops_cache); }
+bool manages_page_cache() { return runtimes.any(&guest::Link::writes_back) || runtimes.any(&guest::Link::drops_cache); }
 
-void care_before_transfer(int descriptor, Op op, off_t offset, size_t size) {
+void manage_cache_before_transfer(int descriptor, Op op, off_t offset, size_t size) {
   with_entry(descriptor, [&](Entry& entry) {
     struct stat status {};
     if (!guest::status_of(descriptor, status)) return;
     if (op == Op::write && (system_call(SYS_fcntl, descriptor, F_GETFL) & O_APPEND) != 0) offset = status.st_size;
     if (offset < 0) offset = system_call(SYS_lseek, descriptor, 0, SEEK_CUR);
     if (offset < 0) return;
-    if (entry.descriptor != descriptor) entry.care.finish(std::exchange(entry.descriptor, descriptor));
+    if (entry.descriptor != descriptor) entry.policy.finish(std::exchange(entry.descriptor, descriptor));
     has_entries = true;
-    entry.care.note(descriptor, status, op, static_cast<uint64_t>(offset), size,
-                    runtimes.any(&guest::Link::drops_cache));
+    entry.policy.note(descriptor, status, op, static_cast<uint64_t>(offset), size,
+                      runtimes.any(&guest::Link::drops_cache));
   });
 }
 
-int care_before_close(int descriptor) {
+int manage_cache_before_close(int descriptor) {
   if (!has_entries.load(std::memory_order_relaxed)) return descriptor;
   with_entry(descriptor, [&](Entry& entry) {
-    if (entry.descriptor == descriptor) entry.care.finish(descriptor);
+    if (entry.descriptor == descriptor) entry.policy.finish(descriptor);
   });
   return descriptor;
 }

@@ -6,13 +6,13 @@
 
 namespace weir::intercept {
 
-/// Whether every read and write of a governed file must come by `care_before_transfer`, and so never by a pass.
-bool cares_for_files();
+/// Whether every read and write of a governed file must come by `manage_cache_before_transfer`, and so never by a pass.
+bool manages_page_cache();
 
 /// `offset` is negative for the file's position.
-void care_before_transfer(int descriptor, Op op, off_t offset, size_t size);
+void manage_cache_before_transfer(int descriptor, Op op, off_t offset, size_t size);
 /// Returns `descriptor`.
-int care_before_close(int descriptor);
+int manage_cache_before_close(int descriptor);
 
 /// Makes `call`, which unlinks or truncates `target`, and then charges the bytes that it has freed as a write.
 long charge_freed_bytes(Op op, Target target, FunctionRef<long()> call);

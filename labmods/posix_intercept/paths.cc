@@ -4,9 +4,9 @@
 #include <weir/hash.hpp>
 
 #include "files.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
-#include "guest/shared/machine_clock.hpp"
 #include "store_door.hpp"
 
 namespace weir::intercept {

@@ -6,13 +6,13 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "deep_binding.hpp"
+#include "files.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
-#include "deep_binding.hpp"
-#include "files.hpp"
-#include "libraries.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "libraries.hpp"
 #include "stdio.hpp"
 #include "wrap.hpp"
 
@@ -118,7 +118,7 @@ void attach() {
   runtimes.cancel_arrival();
   if (!is_confined()) guest::safe_calls = guest::safe_calls_without_probing(runtimes.links());
   read_identity();
-  queues.set_patience(guest::find_variable(environ, patience_variable));
+  queues.set_timeout(guest::find_variable(environ, timeout_variable));
   pthread_atfork(lock_libraries_for_fork, unlock_libraries_in_parent, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
@@ -176,11 +176,11 @@ bool is_in_vfork_child() {
   return this_thread.may_be_vfork_child;
 }
 
-std::optional<guest::Heritage> heritage() {
+std::optional<guest::Inheritance> inheritance() {
   attach_early();
   if (!is_attached) return std::nullopt;
-  return guest::Heritage{interposer_path,       runtimes.text(), identity.job.label(),    identity.context.view(),
-                         runtimes.has_warned(), is_confined(),   identity.account.label()};
+  return guest::Inheritance{interposer_path,       runtimes.text(), identity.job.label(),    identity.context.view(),
+                            runtimes.has_warned(), is_confined(),   identity.account.label()};
 }
 
 Caller current_caller(bool wants_thread, ThreadName& name) {
@@ -215,7 +215,7 @@ void report_obstacle(std::string_view obstacle) {
 
 void after_fork_in_child() {
   // The parent goes on spending its leases.
-  this_thread.passes.clear();
+  this_thread.leases.clear();
   queues.forget_all();
   unlock_libraries_in_child();
   end_deep_binding_checks();
@@ -228,7 +228,7 @@ void after_change_of_user() {
   if (!is_governing() || is_in_vfork_child()) return;
   read_user();
   queues.note_new_credentials();
-  stacks.recall_passes(false);
+  stacks.recall_leases(false);
 }
 
 /// libweir calls this, if it is there, from weir_set_context.
@@ -241,7 +241,7 @@ void wrap_weir_intercept_set_context(const char* tag) {
   thread.has_context = tag != nullptr;
   thread.context_length = static_cast<uint8_t>(text.size());
   std::ranges::copy(text, thread.context.begin());
-  thread.passes.clear();
+  thread.leases.clear();
 }
 
 }  // namespace weir::intercept

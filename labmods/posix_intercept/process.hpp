@@ -3,15 +3,15 @@
 
 #include "guest/attach/environment.hpp"
 #include "guest/door/queues.hpp"
-#include "guest/inline/lease.hpp"
 #include "guest/door/stop_signals.hpp"
+#include "guest/inline/lease.hpp"
 
 namespace weir::intercept {
 
 using ThreadName = std::array<char, 16>;
 
 struct Thread {
-  PassBook passes;
+  LeaseCache leases;
   /// Set by vfork, whose child runs on this thread's memory, and cleared once the parent is seen running again.
   bool may_be_vfork_child;
   bool has_context;
@@ -54,7 +54,7 @@ void prepare_for_confinement();
 bool is_in_vfork_child();
 
 /// What a new program needs; nothing if there is no runtime to hand down.
-std::optional<guest::Heritage> heritage();
+std::optional<guest::Inheritance> inheritance();
 
 /// Who is calling. It asks for the thread's name, which `name` then holds, only if `wants_thread`.
 Caller current_caller(bool wants_thread, ThreadName& name);

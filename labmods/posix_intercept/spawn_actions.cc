@@ -7,7 +7,7 @@
 namespace weir::intercept {
 namespace {
 
-using guest::BriefDescriptor;
+using guest::ScopedDescriptor;
 
 /// glibc's __spawn_action, to which later versions have only added kinds.
 struct Action {
@@ -34,14 +34,14 @@ struct Action {
 
 using Actions = std::span<const Action>;
 
-BriefDescriptor directory_after(Actions actions);
+ScopedDescriptor directory_after(Actions actions);
 
-BriefDescriptor open_after(Actions actions, const char* path) {
-  const BriefDescriptor base = directory_after(actions);
-  return guest::open_briefly(path, O_PATH | O_DIRECTORY, base ? base.get() : AT_FDCWD);
+ScopedDescriptor open_after(Actions actions, const char* path) {
+  const ScopedDescriptor base = directory_after(actions);
+  return guest::open_scoped(path, O_PATH | O_DIRECTORY, base ? base.get() : AT_FDCWD);
 }
 
-BriefDescriptor descriptor_after(Actions actions, int descriptor) {
+ScopedDescriptor descriptor_after(Actions actions, int descriptor) {
   for (size_t index = actions.size(); index-- > 0;) {
     const Action& action = actions[index];
     if (action.kind == Action::Kind::dup2 && action.dup2.to == descriptor) descriptor = action.dup2.from;
@@ -49,22 +49,22 @@ BriefDescriptor descriptor_after(Actions actions, int descriptor) {
       return open_after(actions.first(index), action.open.path);
     }
   }
-  return guest::open_briefly(".", O_PATH | O_DIRECTORY, descriptor);
+  return guest::open_scoped(".", O_PATH | O_DIRECTORY, descriptor);
 }
 
-BriefDescriptor directory_after(Actions actions) {
+ScopedDescriptor directory_after(Actions actions) {
   for (size_t index = actions.size(); index-- > 0;) {
     const Action& action = actions[index];
     if (action.kind == Action::Kind::chdir) return open_after(actions.first(index), action.chdir);
     if (action.kind == Action::Kind::fchdir) return descriptor_after(actions.first(index), action.fchdir);
   }
-  return BriefDescriptor{-ENOENT};
+  return ScopedDescriptor{-ENOENT};
 }
 
 }  // namespace
 
-BriefDescriptor working_directory_after(const void* actions) {
-  if (actions == nullptr) return BriefDescriptor{-ENOENT};
+ScopedDescriptor working_directory_after(const void* actions) {
+  if (actions == nullptr) return ScopedDescriptor{-ENOENT};
   const auto& list = *static_cast<const posix_spawn_file_actions_t*>(actions);
   return directory_after({reinterpret_cast<const Action*>(list.__actions), static_cast<size_t>(list.__used)});
 }

@@ -6,6 +6,6 @@
 namespace weir::intercept {
 
 /// The directory that `actions`, a posix_spawn_file_actions_t or null, change to. Not open if there is none.
-guest::BriefDescriptor working_directory_after(const void* actions);
+guest::ScopedDescriptor working_directory_after(const void* actions);
 
 }  // namespace weir::intercept

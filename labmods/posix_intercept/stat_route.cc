@@ -63,7 +63,7 @@ bool spend_on_stat(int directory, const char* path) {
       !is_in_last_directory(directory, path) || last.stamp != route_stamp()) {
     return false;
   }
-  return is_free(route) || this_thread.passes.spend_on_metadata(route);
+  return is_free(route) || this_thread.leases.spend_on_metadata(route);
 }
 
 void note_stat(Target target, std::string_view resolved, uint64_t stamp, GovernedCall& call) {

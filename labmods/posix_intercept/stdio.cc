@@ -3,9 +3,9 @@
 #include <cstdio>
 
 #include "guest/shared/symbols.hpp"
+#include "page_cache.hpp"
 #include "store_door.hpp"
 #include "transfer.hpp"
-#include "page_cache.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -48,7 +48,7 @@ ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
 }
 
 int close_stream(FILE* stream) {
-  forget_file(care_before_close(stream->_fileno));
+  forget_file(manage_cache_before_close(stream->_fileno));
   return original.close(stream);
 }
 

@@ -2,17 +2,17 @@
 
 #include <unistd.h>
 
-#include "governed_call.hpp"
-#include "pointers.hpp"
 #include "content_scan.hpp"
-#include "store_door.hpp"
+#include "governed_call.hpp"
 #include "page_cache.hpp"
+#include "pointers.hpp"
+#include "store_door.hpp"
 
 namespace weir::intercept {
 namespace {
 
 /// A multiple of every block size, so the pieces of a direct call stay aligned.
-constexpr size_t piece_size = PassBook::largest_call.count;
+constexpr size_t piece_size = LeaseCache::largest_call.count;
 /// The kernel moves no more in one call.
 constexpr size_t largest_transfer = 0x7ffff000;
 
@@ -37,11 +37,11 @@ class TransferCall final : public CallOn<1> {
         file_{file} {}
 
   void before_piece(size_t size) {
-    if (!cares_for_files()) return;
-    is_cared_for = true;
-    care_before_transfer(transfer_.descriptor, transfer_.op,
-                         transfer_.offset + (transfer_.offset != at_file_position ? static_cast<off_t>(done) : 0),
-                         size);
+    if (!manages_page_cache()) return;
+    is_cache_managed = true;
+    manage_cache_before_transfer(
+        transfer_.descriptor, transfer_.op,
+        transfer_.offset + (transfer_.offset != at_file_position ? static_cast<off_t>(done) : 0), size);
   }
 
   [[gnu::noinline]] ssize_t make_shown(size_t& size, Piece piece) {
@@ -57,7 +57,7 @@ class TransferCall final : public CallOn<1> {
   }
 
   size_t done = 0;
-  bool is_cared_for = false;
+  bool is_cache_managed = false;
 
  private:
   /// Too low an answer is safe: what moves beyond it is paid for afterwards.
@@ -107,10 +107,11 @@ class CopyCall final : public CallOn<2> {
         to_{to} {}
 
   void before_piece(size_t size) const {
-    if (!cares_for_files()) return;
-    care_before_transfer(copy_.from, Op::read, copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position,
-                         size);
-    care_before_transfer(copy_.to, Op::write, copy_.to_offset != nullptr ? *copy_.to_offset : at_file_position, size);
+    if (!manages_page_cache()) return;
+    manage_cache_before_transfer(copy_.from, Op::read,
+                                 copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position, size);
+    manage_cache_before_transfer(copy_.to, Op::write, copy_.to_offset != nullptr ? *copy_.to_offset : at_file_position,
+                                 size);
   }
 
   /// The data of a copy never leaves the kernel. Programs take this error to mean that they should read and write.
@@ -143,7 +144,7 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   for (;;) {
     size_t size = std::min(total - call.done, largest_piece);
     const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U});
-    if (!is_governed || call.is_hurried()) size = total - call.done;
+    if (!is_governed || call.is_expedited()) size = total - call.done;
     if (call.refusal() != 0) {
       errno = call.done == 0 ? call.refusal() : saved_errno;
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
@@ -180,7 +181,7 @@ ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
   const bool splits = size > piece_size && may_split(transfer);
   const ssize_t result =
       in_pieces(call, splits ? std::min(size, largest_transfer) : size, splits ? piece_size : size, piece);
-  file.set_route(transfer.op, call.is_cared_for ? route_unknown : call.route());
+  file.set_route(transfer.op, call.is_cache_managed ? route_unknown : call.route());
   return result;
 }
 
@@ -190,7 +191,7 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   FileLookup from{copy.from};
   FileLookup to{copy.to};
   CopyCall call{copy, from, to};
-  // A whole one is billed for a piece at first: its size says little about what it will move.
+  // A whole one is charged for a piece at first: its size says little about what it will move.
   const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
   return in_pieces(call, total, piece_size,
                    [&](size_t /*done*/, size_t& size) { return piece(copy.must_stay_whole ? copy.size : size); });

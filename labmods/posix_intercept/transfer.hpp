@@ -4,9 +4,9 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
+#include "base/function_ref.hpp"
 #include "files.hpp"
 #include "process.hpp"
-#include "base/function_ref.hpp"
 
 namespace weir::intercept {
 
@@ -48,14 +48,14 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
 
 /// `whole` makes the call as the program asked for it; `ask` goes the long way round.
 template <Op op, class Whole, class Ask>
-[[gnu::always_inline]] inline ssize_t by_pass_or(RouteKey route, size_t size, Whole whole, Ask ask) {
-  PassBook& passes = this_thread.passes;
-  Pass* pass = (route & route_bit) != 0 ? passes.spend(route, size) : nullptr;
-  if (pass == nullptr) [[unlikely]] {
+[[gnu::always_inline]] inline ssize_t by_lease_or(RouteKey route, size_t size, Whole whole, Ask ask) {
+  LeaseCache& leases = this_thread.leases;
+  Lease* lease = (route & route_bit) != 0 ? leases.spend(route, size) : nullptr;
+  if (lease == nullptr) [[unlikely]] {
     return ask();
   }
   const ssize_t result = whole();
-  passes.settle(*pass, route, op, size, result);
+  leases.settle(*lease, route, op, size, result);
   return result;
 }
 
@@ -65,7 +65,7 @@ template <Op op, class Call>
                                                Call call) {
   const RouteKey route = route_of(descriptor, op);
   if (is_free(route)) return call(0, size);
-  return by_pass_or<op>(
+  return by_lease_or<op>(
       route, size, [&] { return call(0, size); },
       [&] {
         const iovec part{const_cast<void*>(buffer), size};

@@ -36,7 +36,7 @@ template <Op op, class Next, bool is_positional>
   const iovec whole{buffer, size};
   const Transfer transfer{op, descriptor, size, offset, false, {&whole, 1}};
   return transfer_through_stacks(transfer, [&](size_t done, size_t& part) {
-    if (op == Op::read && part > PassBook::largest_call.count && transfer.stop.is_requested() &&
+    if (op == Op::read && part > LeaseCache::largest_call.count && transfer.stop.is_requested() &&
         (!is_positional || offset >= 0)) {
       const off_t at = is_positional ? offset + static_cast<off_t>(done) : at_file_position;
       if (const ssize_t moved = read_uncached(descriptor, {buffer + done, part}, at); moved >= 0) return moved;
@@ -50,7 +50,7 @@ template <Op op, class Next, bool is_positional>
 template <Op op, class Next, long number>
 [[gnu::noinline]] ssize_t governed(int descriptor, char* buffer, size_t size, off_t offset, RouteKey route) {
   constexpr bool is_positional = number == SYS_pread64 || number == SYS_pwrite64;
-  return by_pass_or<op>(
+  return by_lease_or<op>(
       route, size,
       [&]() -> ssize_t {
         if (!may_call_kernel) [[unlikely]] {

@@ -7,8 +7,8 @@
 #include <cstdarg>
 #include <cstdio>
 
-#include "guest/attach/launch.hpp"
 #include "files.hpp"
+#include "guest/attach/launch.hpp"
 #include "paths.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
@@ -39,11 +39,11 @@ auto unless_stored(Plain plain, Door door) {
 
 /// Returns 0 or an errno, as `start` does.
 int spawn(guest::Program program, Strings environment, guest::Start start, const void* actions = nullptr) {
-  const std::optional<guest::Heritage> handed_down = heritage();
+  const std::optional<guest::Inheritance> handed_down = inheritance();
   if (!handed_down || !is_readable_text(program.path) || !is_readable_list(environment)) {
     return start(nullptr, environment);
   }
-  const guest::BriefDescriptor directory = working_directory_after(*program.path != '/' ? actions : nullptr);
+  const guest::ScopedDescriptor directory = working_directory_after(*program.path != '/' ? actions : nullptr);
   if (directory) program.working_directory = directory.get();
   return guest::launch(runtimes, *handed_down, program, environment, start).value_or(EACCES);
 }
@@ -83,11 +83,11 @@ void write_quoted(std::string_view text, Write write) {
 /// system and popen take the environment as it is, and other threads may be reading it. So when it lacks something,
 /// the command becomes one that sets the variables and starts a second shell. `run` returns whether a shell started.
 void with_shell_command(const char* command, FunctionRef<bool(const char*)> run) {
-  const std::optional<guest::Heritage> handed_down = heritage();
+  const std::optional<guest::Inheritance> handed_down = inheritance();
   if (!handed_down || command == nullptr) return static_cast<void>(run(command));
-  const guest::Amendments amendments{environ, *handed_down, true};
+  const guest::EnvironmentEdits edits{environ, *handed_down, true};
   const auto compose = [&](auto write) {
-    for (const auto& [name, value] : amendments.all()) {
+    for (const auto& [name, value] : edits.all()) {
       write("export ");
       write(name);
       write("=");
@@ -99,7 +99,7 @@ void with_shell_command(const char* command, FunctionRef<bool(const char*)> run)
     write(" sh");
   };
   size_t size = 1;
-  if (!amendments.all().empty()) compose([&](std::string_view text) { size += text.size(); });
+  if (!edits.all().empty()) compose([&](std::string_view text) { size += text.size(); });
   auto* composed = reinterpret_cast<char*>(size > 1 ? guest::allocate_pages(size) : nullptr);
   if (char* end = composed) compose([&](std::string_view text) { end = std::ranges::copy(text, end).out; });
 

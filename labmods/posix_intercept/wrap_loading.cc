@@ -1,8 +1,8 @@
 // dlopen, dlmopen and dlsym, which can give a program functions that pass the wrappers by.
 #include <dlfcn.h>
 
-#include "guest/attach/launch.hpp"
 #include "deep_binding.hpp"
+#include "guest/attach/launch.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 

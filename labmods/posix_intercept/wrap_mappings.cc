@@ -1,8 +1,8 @@
 // Calls on mappings. No door sees a page fault, so a large mapping of a limited file gets a warning.
 #include <sys/mman.h>
 
-#include "guest/attach/control_call.hpp"
 #include "files.hpp"
+#include "guest/attach/control_call.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
 #include "wrap.hpp"

@@ -39,7 +39,7 @@ int after_setting_ids(int result) {
 
 /// The thread may be another, whose passes this one cannot reach.
 int after_renaming_thread(int result) {
-  if (result == 0 && is_governing()) stacks.recall_passes(true);
+  if (result == 0 && is_governing()) stacks.recall_leases(true);
   return result;
 }
 

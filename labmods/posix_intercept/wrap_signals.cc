@@ -1,9 +1,9 @@
 // Calls that install signal handlers. Those for the signals that stop a program are replaced by counting ones, which
 // the program never sees.
 #include "guest/attach/launch.hpp"
+#include "guest/door/stop_signals.hpp"
 #include "libraries.hpp"
 #include "process.hpp"
-#include "guest/door/stop_signals.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {

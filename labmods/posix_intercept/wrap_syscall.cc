@@ -12,11 +12,11 @@
 #include <cerrno>
 
 #include "asynchronous.hpp"
-#include "guest/arch/system_call_table.hpp"
 #include "files.hpp"
+#include "guest/arch/system_call_table.hpp"
 #include "metadata.hpp"
-#include "process.hpp"
 #include "page_cache.hpp"
+#include "process.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {
@@ -126,7 +126,7 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
                           open);
   }
   if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
-  if (number == SYS_close) forget_file(care_before_close(static_cast<int>(arguments[0])));
+  if (number == SYS_close) forget_file(manage_cache_before_close(static_cast<int>(arguments[0])));
   if (number == SYS_seccomp && would_confine(arguments)) prepare_for_confinement();
   const long result = call();
   if (result == 0 && (number == SYS_fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0)))

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <yara.h>
 
 #include <weir/key_value.hpp>
@@ -24,7 +25,8 @@ struct Scanner {
     setup.reads_data();
     for (const auto& [path, where] : wanted.rules) {
       if (path.starts_with('/') && path.find('\0') == std::string::npos) continue;
-      return bad_input(where, "the rules " + in_quotes(path) + " need an absolute path, since a daemon opens them");
+      return bad_input(where,
+                       fmt::format("the rules {} need an absolute path, since a daemon opens them", in_quotes(path)));
     }
     return wanted.rules.empty() ? bad_input({}, "a scanner needs a file of `rules`") : Result<>{};
   }
@@ -35,18 +37,18 @@ struct Scanner {
     YR_COMPILER* made = nullptr;
     if (readiness != ERROR_SUCCESS || yr_compiler_create(&made) != ERROR_SUCCESS) return fail("YARA cannot start");
     const std::unique_ptr<YR_COMPILER, decltype(&yr_compiler_destroy)> compiler{made, yr_compiler_destroy};
-    std::string complaint;
+    std::string problem;
     const auto note = [](int level, const char* file, int line, const YR_RULE* /*rule*/, const char* message,
                          void* first) {
       auto& text = *static_cast<std::string*>(first);
       if (level != YARA_ERROR_LEVEL_ERROR || !text.empty()) return;
-      text = printable(std::string{file != nullptr ? file : ""} + ':' + std::to_string(line) + ": " + message);
+      text = printable(fmt::format("{}:{}: {}", file != nullptr ? file : "", line, message));
     };
-    yr_compiler_set_callback(made, note, &complaint);
+    yr_compiler_set_callback(made, note, &problem);
     for (const auto& [path, where] : options.rules) {
       const std::unique_ptr<FILE, int (*)(FILE*)> file{std::fopen(path.c_str(), "re"), std::fclose};
-      if (!file) return system_failure("cannot open the rules " + in_quotes(path));
-      if (yr_compiler_add_file(made, file.get(), nullptr, path.c_str()) != 0) return fail(complaint, Fault::bad_input);
+      if (!file) return system_failure(fmt::format("cannot open the rules {}", in_quotes(path)));
+      if (yr_compiler_add_file(made, file.get(), nullptr, path.c_str()) != 0) return fail(problem, Fault::bad_input);
     }
     YR_RULES* compiled = nullptr;
     if (yr_compiler_get_rules(made, &compiled) != ERROR_SUCCESS) return fail("YARA has no memory for the rules");

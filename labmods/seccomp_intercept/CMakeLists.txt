@@ -1,9 +1,9 @@
-# A door, not a stage: the program that answers the seccomp notifications of those that the interposer cannot reach.
+# The program that answers the seccomp notifications of those that the interposer cannot reach.
 find_library(SECCOMP_LIBRARY seccomp REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
 add_executable(weir_supervisor ${sources})
-weir_guest(weir_supervisor)
-target_link_libraries(weir_supervisor PRIVATE weir_guest_client weir_client_modules ${SECCOMP_LIBRARY} Threads::Threads)
+weir_door(weir_supervisor FREESTANDING)
+target_link_libraries(weir_supervisor PRIVATE ${SECCOMP_LIBRARY} Threads::Threads)
 # It starts three times for each static program, and loading the C++ library would be most of that.
 target_link_options(weir_supervisor PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(weir_supervisor PROPERTIES OUTPUT_NAME weir-supervisor

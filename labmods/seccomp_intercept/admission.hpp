@@ -12,7 +12,7 @@ class Patience {
   /// Asked whenever the charge has to wait, and then at least every 25 ms.
   virtual bool has_run_out() = 0;
   /// Whether the program has been told to stop, so that the charge is to go ahead unpaid.
-  virtual bool is_hurried() = 0;
+  virtual bool is_expedited() = 0;
 
  protected:
   ~Patience() = default;
@@ -23,21 +23,21 @@ struct Side {
   Op op;
 };
 
-class Charge final : public Waiter {
+class SupervisedAdmission final : public Waiter {
  public:
   /// `size` is that of the whole call.
-  Charge(Task& task, Patience& patience, std::span<const Side> sides, Bytes size);
-  Charge(const Charge&) = delete;
-  Charge& operator=(const Charge&) = delete;
-  ~Charge() { unbind(); }
+  SupervisedAdmission(Task& task, Patience& timeout, std::span<const Side> sides, Bytes size);
+  SupervisedAdmission(const SupervisedAdmission&) = delete;
+  SupervisedAdmission& operator=(const SupervisedAdmission&) = delete;
+  ~SupervisedAdmission() { unbind(); }
 
-  [[nodiscard]] bool is_governed() const { return passage_count_ + grant_count_ > 0; }
-  /// False if patience ran out first. `bill` then says how far it had got.
-  bool admit(Bill& bill);
+  [[nodiscard]] bool is_governed() const { return traversal_count_ + grant_count_ > 0; }
+  /// False if timeout ran out first. `charge` then says how far it had got.
+  bool admit(Charge& charge);
   /// After `admit`: the errno with which a module has failed the call, which is then neither made nor reported; or 0.
   [[nodiscard]] int refusal() const { return refusal_; }
   /// Reports the result, and waits for any bytes that moved beyond those paid for.
-  void finish(const Bill& bill, int64_t result);
+  void finish(const Charge& charge, int64_t result);
 
  private:
   struct Grant {
@@ -48,34 +48,36 @@ class Charge final : public Waiter {
   Instant now() override;
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
   bool namespace_changed() override { return has_given_up_ || task_.attachment().stacks.epoch() != epoch_; }
-  bool is_hurried() override { return patience_.is_hurried(); }
+  bool is_expedited() override { return timeout_.is_expedited(); }
 
   void bind();
   void unbind();
-  bool pay(Bill& bill);
+  bool pay(Charge& charge);
   TaskQueue* queue_to(guest::MappedStack& stack);
   /// Waits for a daemon that may come back, unless some thread has waited for it in vain.
-  BriefDescriptor ask_for_queue(guest::MappedStack& stack, TaskQueue& queue);
+  ScopedDescriptor ask_for_queue(guest::MappedStack& stack, TaskQueue& queue);
   void give_up_on(guest::MappedStack& stack, TaskQueue& queue);
   /// Returns 0, or the negated errno with which the stack has failed the request.
   int64_t ask(const Grant& grant, Cost due);
-  [[nodiscard]] std::span<Passage> passages() { return {reinterpret_cast<Passage*>(room_.data()), passage_count_}; }
+  [[nodiscard]] std::span<InlineTraversal> traversals() {
+    return {reinterpret_cast<InlineTraversal*>(room_.data()), traversal_count_};
+  }
   [[nodiscard]] std::span<Grant> grants() { return {grants_.data(), grant_count_}; }
 
   static constexpr size_t most_stacks = 2 * guest::max_stacks_of_a_file;
 
   Task& task_;
-  Patience& patience_;
+  Patience& timeout_;
   std::span<const Side> sides_;
   Bytes size_;
   Instant began_at_ = now();
   uint32_t epoch_ = 0;
   int refusal_ = 0;
   bool has_given_up_ = false;
-  size_t passage_count_ = 0;
+  size_t traversal_count_ = 0;
   size_t grant_count_ = 0;
   std::array<Grant, most_stacks> grants_;
-  alignas(Passage) std::array<std::byte, sizeof(Passage) * most_stacks> room_;
+  alignas(InlineTraversal) std::array<std::byte, sizeof(InlineTraversal) * most_stacks> room_;
 };
 
 }  // namespace weir::supervisor

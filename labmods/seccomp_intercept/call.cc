@@ -7,10 +7,10 @@
 
 #include "guest/attach/program.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "page_cache.hpp"
 #include "signal_guard.hpp"
 #include "stop_requests.hpp"
 #include "stores.hpp"
-#include "page_cache.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -91,29 +91,29 @@ bool Call::must_make_way() {
   return is_restartable_ && signals.is_held_up && (is_stopping || now >= patient_until_);
 }
 
-/// A copy that is under way cannot be restarted, so a hurried one is finished before the handler runs.
-bool Call::has_run_out() { return must_make_way() && (slot_.moved == 0 || !is_hurried() || is_abandoned()); }
+/// A copy that is under way cannot be restarted, so a expedited one is finished before the handler runs.
+bool Call::has_run_out() { return must_make_way() && (slot_.moved == 0 || !is_expedited() || is_abandoned()); }
 
-bool Call::is_hurried() { return has_stop_request_since(static_cast<pid_t>(task_.caller().pid), began_at_); }
+bool Call::is_expedited() { return has_stop_request_since(static_cast<pid_t>(task_.caller().pid), began_at_); }
 
-Reply Call::admit(Charge& charge, Bill& bill, uint64_t item) {
+Reply Call::admit(SupervisedAdmission& admission, Charge& charge, uint64_t item) {
   // A handler's own calls come between the two tries, and leave the credit alone.
   const bool is_resumed = task_.credit.call == key_ && task_.credit.item == item;
   const Credit earlier = is_resumed ? std::exchange(task_.credit, {}) : Credit{};
-  bill.paid = std::min(earlier.paid, bill.total.bytes);
-  if (!charge.admit(bill)) {
-    task_.credit = {key_, item, bill.paid, bill.paid > earlier.paid ? 0 : earlier.idle_restarts + 1, began_at_};
+  charge.paid = std::min(earlier.paid, charge.total.bytes);
+  if (!admission.admit(charge)) {
+    task_.credit = {key_, item, charge.paid, charge.paid > earlier.paid ? 0 : earlier.idle_restarts + 1, began_at_};
     return -restart;
   }
-  return charge.refusal() != 0 ? Reply{-charge.refusal()} : proceed;
+  return admission.refusal() != 0 ? Reply{-admission.refusal()} : proceed;
 }
 
 Reply Call::pay(Side side, Cost cost, uint64_t item) {
-  Charge charge{task_, *this, {&side, 1}, cost.bytes};
-  if (!charge.is_governed()) return proceed;
-  Bill bill{.total = cost};
-  if (const Reply reply = admit(charge, bill, item)) return reply;
-  charge.finish(bill, static_cast<int64_t>(cost.bytes.count));
+  SupervisedAdmission admission{task_, *this, {&side, 1}, cost.bytes};
+  if (!admission.is_governed()) return proceed;
+  Charge charge{.total = cost};
+  if (const Reply reply = admit(admission, charge, item)) return reply;
+  admission.finish(charge, static_cast<int64_t>(cost.bytes.count));
   return proceed;
 }
 
@@ -136,7 +136,7 @@ Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t ite
     size = guest::bytes_within(file.status.st_size, offset, size);
   }
   const Reply reply = call.pay({file.path, request.op}, {Bytes{size}, 1}, item);
-  if (!reply) care_before_transfer(task, request.descriptor, request.op, request.offset, size);
+  if (!reply) manage_cache_before_transfer(task, request.descriptor, request.op, request.offset, size);
   return reply;
 }
 

@@ -3,8 +3,8 @@
 
 #include <linux/seccomp.h>
 
-#include "filter_program.hpp"
 #include "admission.hpp"
+#include "filter_program.hpp"
 #include "guest/door/async_request.hpp"
 
 namespace weir::supervisor {
@@ -44,14 +44,14 @@ class Call final : public Patience {
   /// Whether the call is to end, or to be restarted, so that a signal can be delivered.
   bool must_make_way();
   bool has_run_out() override;
-  bool is_hurried() override;
+  bool is_expedited() override;
   /// From here on the call cannot be restarted, or can again, so it waits whatever signals come.
   void set_restartable(bool is_restartable) { is_restartable_ = is_restartable; }
 
   /// The first of its requests that an earlier try has not paid for.
   [[nodiscard]] uint64_t first_unpaid_item() const { return task_.credit.call == key_ ? task_.credit.item : 0; }
   /// Waits for `charge`. Anything but `proceed` is the call's answer: a refusal, or a restart to let a signal in.
-  Reply admit(Charge& charge, Bill& bill, uint64_t item = 0);
+  Reply admit(SupervisedAdmission& admission, Charge& charge, uint64_t item = 0);
   /// Waits for a request that is taken to move all of `cost`, and counts it.
   Reply pay(Side side, Cost cost, uint64_t item = 0);
 

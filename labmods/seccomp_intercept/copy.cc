@@ -52,7 +52,7 @@ struct End {
   OpenFile file{};
   std::string path{};
   int64_t offset = -1;
-  BriefDescriptor borrowed{-EBADF};
+  ScopedDescriptor borrowed{-EBADF};
 
   bool look_up(Task& task) {
     const std::optional<OpenFile> found = task.file(descriptor);
@@ -124,11 +124,11 @@ class Copy {
 
   /// For a copy that the thread makes itself.
   Reply pay(uint64_t estimate) {
-    Bill bill{.total = {Bytes{estimate}, 1}};
-    Charge charge{task_, call_, sides_, Bytes{total_}};
-    if (const Reply reply = call_.admit(charge, bill)) return reply;
-    care_before_piece(estimate);
-    charge.finish(bill, static_cast<int64_t>(estimate));
+    Charge charge{.total = {Bytes{estimate}, 1}};
+    SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
+    if (const Reply reply = call_.admit(admission, charge)) return reply;
+    manage_cache_before_piece(estimate);
+    admission.finish(charge, static_cast<int64_t>(estimate));
     return proceed;
   }
 
@@ -139,15 +139,15 @@ class Copy {
     for (uint64_t done = 0;;) {
       const uint64_t size = std::min(total_ - done, is_between_files() ? file_piece : stream_piece);
       const uint64_t prepaid = is_between_files() ? std::min(size, expected_ - std::min(expected_, done)) : 0;
-      Bill bill{.total = {Bytes{prepaid}, done == 0 ? 1U : 0U}};
-      Charge charge{task_, call_, sides_, Bytes{total_}};
+      Charge charge{.total = {Bytes{prepaid}, done == 0 ? 1U : 0U}};
+      SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
       call_.set_restartable(true);
-      if (const Reply reply = call_.admit(charge, bill)) return done > 0 ? Reply{done} : reply;
+      if (const Reply reply = call_.admit(admission, charge)) return done > 0 ? Reply{done} : reply;
 
       const int64_t result = move(size);
       if (result > 0) call_.slot().moved = static_cast<int64_t>(done += static_cast<uint64_t>(result));
       call_.set_restartable(false);
-      charge.finish(bill, result);
+      admission.finish(charge, result);
       // With EPIPE comes a signal, which only the thread's own call can raise.
       if (result < 0 && done == 0) return result == -EPIPE ? proceed : Reply{result};
       const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && has_alarm_rung == 0);
@@ -158,13 +158,13 @@ class Copy {
     }
   }
 
-  void care_before_piece(uint64_t size) {
-    care_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
-    care_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
+  void manage_cache_before_piece(uint64_t size) {
+    manage_cache_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
+    manage_cache_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
   }
 
   int64_t move(uint64_t size) {
-    care_before_piece(size);
+    manage_cache_before_piece(size);
     const int from = from_.borrowed.get();
     const int to = to_.borrowed.get();
     for (;;) {

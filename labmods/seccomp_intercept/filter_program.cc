@@ -3,8 +3,8 @@
 #include <seccomp.h>
 #include <unistd.h>
 
-#include "guest/attach/filter.hpp"
 #include "guest/arch/system_call_table.hpp"
+#include "guest/attach/filter.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -94,8 +94,8 @@ const CallShape* shape_of(long number) {
 std::vector<sock_filter> whole_filter() {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return {};
-  const guest::BriefDescriptor reading{ends[0]};
-  const guest::BriefDescriptor writing{ends[1]};
+  const guest::ScopedDescriptor reading{ends[0]};
+  const guest::ScopedDescriptor writing{ends[1]};
   scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
   const bool is_made = filter != nullptr && add_rules(filter) && seccomp_export_bpf(filter, writing.get()) == 0;
   seccomp_release(filter);

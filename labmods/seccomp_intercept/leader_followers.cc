@@ -10,7 +10,7 @@ namespace {
 constexpr Duration time_wary = 2s;
 
 struct Serving {
-  Turns* turns = nullptr;
+  LeaderFollowers* turns = nullptr;
   uint64_t call = 0;
 };
 
@@ -30,43 +30,44 @@ bool start_thread(void* (*function)(void*), void* argument) {
   return has_started;
 }
 
-Turns::Turns(std::function<void()> work, size_t most_threads) : work_{std::move(work)}, most_threads_{most_threads} {
+LeaderFollowers::LeaderFollowers(std::function<void()> work, size_t most_threads)
+    : work_{std::move(work)}, most_threads_{most_threads} {
   ::sem_init(&lead_, 0, 0);
 }
 
-void Turns::await_lead() {
+void LeaderFollowers::await_lead() {
   while (::sem_wait(&lead_) != 0) continue;
 }
 
-void Turns::begin_call(Instant now) {
+void LeaderFollowers::begin_call(Instant now) {
   serving = {this, ++call_count_};
   leaders_call_ = serving.call;
   if (now < wary_until_.load()) pass_on(serving.call);
 }
 
-bool Turns::end_call() {
+bool LeaderFollowers::end_call() {
   if (uint64_t call = std::exchange(serving, {}).call; leaders_call_.compare_exchange_strong(call, 0)) return true;
   ++spare_count_;
   return false;
 }
 
-void Turns::look_for_stall(Instant now) {
+void LeaderFollowers::look_for_stall(Instant now) {
   const uint64_t count = call_count_;
   has_calls_ = std::exchange(count_at_last_look_, count) != count;
   const uint64_t call = leaders_call_;
   if (std::exchange(call_at_last_look_, call) == call && pass_on(call)) wary_until_ = now + time_wary;
 }
 
-bool Turns::pass_on(uint64_t call) {
+bool LeaderFollowers::pass_on(uint64_t call) {
   if (call == 0 || !leaders_call_.compare_exchange_strong(call, 0)) return false;
   wake_another();
   return true;
 }
 
 /// Where no thread can be made, the lead waits for the first that finishes its call.
-void Turns::wake_another() {
+void LeaderFollowers::wake_another() {
   const auto work = [](void* turns) -> void* {
-    static_cast<Turns*>(turns)->work_();
+    static_cast<LeaderFollowers*>(turns)->work_();
     return nullptr;
   };
   if (spare_count_-- <= 0 && thread_count_ < most_threads_ && start_thread(work, this)) {

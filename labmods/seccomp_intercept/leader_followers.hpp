@@ -10,10 +10,10 @@
 
 namespace weir::supervisor {
 
-class Turns {
+class LeaderFollowers {
  public:
   /// Each thread runs `work`, which begins with `await_lead`.
-  Turns(std::function<void()> work, size_t most_threads);
+  LeaderFollowers(std::function<void()> work, size_t most_threads);
 
   /// Starts the first thread.
   void begin() { wake_another(); }

@@ -6,14 +6,14 @@
 
 #include <csignal>
 
-#include "filter_program.hpp"
 #include "admission.hpp"
+#include "filter_program.hpp"
 #include "guest/attach/launch.hpp"
-#include "guest/door/pacing.hpp"
 #include "guest/attach/probe.hpp"
+#include "guest/door/pacing.hpp"
 #include "guest/door/signal_probe.hpp"
-#include "roles.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "roles.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -55,7 +55,7 @@ class Pause final : public Patience {
   }
 
   /// A stopped process acts on no signal but SIGKILL, with a handler or without.
-  bool is_hurried() override {
+  bool is_expedited() override {
     const SignalState signals = has_stopped_ ? task_.signals() : SignalState{};
     return (signals.pending & signals.heeded_stops) != 0;
   }
@@ -79,19 +79,19 @@ int launch(const char* path, char** words) {
   runtimes.attach(variable(guest::runtimes_variable), !variable(guest::warned_variable).empty());
   runtimes.cancel_arrival();
   const std::string interposer = interposer_path();
-  guest::Heritage heritage{.interposer = interposer,
-                           .runtimes = runtimes.text(),
-                           .job = guest::own_label(guest::job_variables),
-                           .context = variable(guest::context_variable),
-                           .has_warned = runtimes.has_warned(),
-                           .account = guest::own_label(guest::account_variables)};
+  guest::Inheritance inheritance{.interposer = interposer,
+                                 .runtimes = runtimes.text(),
+                                 .job = guest::own_label(guest::job_variables),
+                                 .context = variable(guest::context_variable),
+                                 .has_warned = runtimes.has_warned(),
+                                 .account = guest::own_label(guest::account_variables)};
 
   std::string_view obstacle = guest::obstacle_to_filtering();
   if (obstacle.empty()) {
     std::vector<sock_filter> filter = whole_filter();
     obstacle = filter.empty() ? "libseccomp could not make a filter"
                               : guest::install_filter({static_cast<uint16_t>(filter.size()), filter.data()},
-                                                      guest::Filter::whole, heritage);
+                                                      guest::Filter::whole, inheritance);
   }
   const auto exec = [&](const char* /*launcher*/, char* const* environment) {
     ::execvpe(program.c_str(), words, environment);
@@ -102,11 +102,11 @@ int launch(const char* path, char** words) {
     guest::say((message << "--intercept seccomp: " << obstacle).view());
     return own_failure;
   }
-  heritage.obstacle_to_filter = obstacle;
+  inheritance.obstacle_to_filter = obstacle;
   const std::optional<int> error =
       obstacle.empty()
           ? exec(nullptr, environ)
-          : guest::launch(runtimes, heritage, {.path = program.c_str(), .arguments = words}, environ, exec);
+          : guest::launch(runtimes, inheritance, {.path = program.c_str(), .arguments = words}, environ, exec);
   if (!error) return own_failure;
   message << "cannot run \"";
   guest::say((message.append_escaped(program) << "\": " << std::strerror(*error)).view());
@@ -123,9 +123,10 @@ int pace() {
     const Side side{{order.path.data(), ::strnlen(order.path.data(), order.path.size())}, order.op};
     {
       Pause pause{task, order.processes};
-      Charge charge{task, pause, {&side, 1}, order.bytes};
-      Bill bill{.total = {.bytes = order.bytes}};
-      if (charge.admit(bill) && charge.refusal() == 0) charge.finish(bill, static_cast<int64_t>(order.bytes.count));
+      SupervisedAdmission admission{task, pause, {&side, 1}, order.bytes};
+      Charge charge{.total = {.bytes = order.bytes}};
+      if (admission.admit(charge) && admission.refusal() == 0)
+        admission.finish(charge, static_cast<int64_t>(order.bytes.count));
     }
     ::send(guest::service_socket, "", 1, MSG_NOSIGNAL);
   }
@@ -137,8 +138,8 @@ int pace() {
 int main(int count, char** words) {
   using namespace weir;
   const char* program = guest::find_variable(environ, guest::launch_variable);
-  if (program == nullptr && count == 1 && std::string_view{words[0]} == guest::witness_name)
-    return supervisor::witness_signals();
+  if (program == nullptr && count == 1 && std::string_view{words[0]} == guest::signal_probe_name)
+    return supervisor::probe_signals();
   guest::safe_calls = guest::find_safe_calls();
   if (program != nullptr) return supervisor::launch(program, words);
   const std::string_view role = count == 2 ? words[1] : "";

@@ -10,39 +10,39 @@ namespace {
 /// Each holds a descriptor, and a backup goes through many small files in a moment.
 constexpr size_t most_files = 256;
 
-struct CaredFile {
-  CaredFile() = default;
-  CaredFile(const CaredFile&) = delete;
-  CaredFile& operator=(const CaredFile&) = delete;
-  ~CaredFile() { care.finish(descriptor.get()); }
+struct TrackedFile {
+  TrackedFile() = default;
+  TrackedFile(const TrackedFile&) = delete;
+  TrackedFile& operator=(const TrackedFile&) = delete;
+  ~TrackedFile() { policy.finish(descriptor.get()); }
 
   Instant used_at{};
   std::mutex mutex;
-  BriefDescriptor descriptor{-EBADF};
-  guest::FileCare care;
+  ScopedDescriptor descriptor{-EBADF};
+  guest::PageCachePolicy policy;
 };
 
-using Files = std::map<std::pair<dev_t, ino_t>, std::shared_ptr<CaredFile>>;
+using Files = std::map<std::pair<dev_t, ino_t>, std::shared_ptr<TrackedFile>>;
 
 std::mutex files_mutex;
 Files files;
 
-std::shared_ptr<CaredFile> entry_for(const struct stat& status) {
+std::shared_ptr<TrackedFile> entry_for(const struct stat& status) {
   // Finished when it goes, which is after the lock.
   Files::node_type oldest;
   const std::scoped_lock lock{files_mutex};
   if (files.size() >= most_files) {
     oldest = files.extract(std::ranges::min_element(files, {}, [](const auto& each) { return each.second->used_at; }));
   }
-  std::shared_ptr<CaredFile>& entry = files[{status.st_dev, status.st_ino}];
-  if (entry == nullptr) entry = std::make_shared<CaredFile>();
+  std::shared_ptr<TrackedFile>& entry = files[{status.st_dev, status.st_ino}];
+  if (entry == nullptr) entry = std::make_shared<TrackedFile>();
   entry->used_at = machine_clock().now();
   return entry;
 }
 
 }  // namespace
 
-void care_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size) {
+void manage_cache_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size) {
   const bool drops_cache = task.any(&guest::Link::drops_cache);
   const bool is_wanted = drops_cache || (op == Op::write && task.any(&guest::Link::writes_back));
   if (!is_wanted || size == 0) return;
@@ -53,13 +53,13 @@ void care_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uin
   if (offset < 0) offset = position.offset;
 
   before_blocking();
-  const std::shared_ptr<CaredFile> entry = entry_for(file.status);
+  const std::shared_ptr<TrackedFile> entry = entry_for(file.status);
   const std::scoped_lock lock{entry->mutex};
   // Opened anew: a copy would keep the program's flock, and its file busy for exec.
   if (!entry->descriptor) {
-    entry->descriptor = guest::open_briefly(task.route_to(descriptor, "").c_str(), O_RDONLY | O_NONBLOCK);
+    entry->descriptor = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY | O_NONBLOCK);
   }
-  entry->care.note(entry->descriptor.get(), file.status, op, static_cast<uint64_t>(offset), size, drops_cache);
+  entry->policy.note(entry->descriptor.get(), file.status, op, static_cast<uint64_t>(offset), size, drops_cache);
 }
 
 void finish_files_idle_since(Instant time) {

@@ -6,7 +6,7 @@
 namespace weir::supervisor {
 
 /// `offset` is negative for the file's position.
-void care_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size);
+void manage_cache_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size);
 
 /// The supervisor sees no close, so it is done with a file that has not been used since `time`.
 void finish_files_idle_since(Instant time);

@@ -58,7 +58,7 @@ struct Pending {
 
 Reply serve_registered(Call& call, const Pending& pending) {
   const auto& [number, request, file] = pending;
-  if (!file) call.task().complain(guest::unknown_registered_file);
+  if (!file) call.task().report_problem(guest::unknown_registered_file);
   if (!file || file->path.empty()) return proceed;
   uint64_t size = request.vector != 0 ? call.task().vector_size(request.vector, request.size) : request.size;
   struct stat status {};
@@ -75,7 +75,7 @@ std::optional<io_uring_params> layout_of_twin(uint32_t entries, uint32_t complet
   io_uring_params parameters{};
   parameters.cq_entries = completions;
   parameters.flags = flags & layout_flags;
-  const BriefDescriptor twin{system_call(SYS_io_uring_setup, entries, &parameters)};
+  const ScopedDescriptor twin{system_call(SYS_io_uring_setup, entries, &parameters)};
   parameters.flags = flags;
   return twin ? std::optional{parameters} : std::nullopt;
 }
@@ -91,7 +91,7 @@ struct RingTable::Ring {
 
   bool map(Task& task, int descriptor) {
     if (header && entries) return true;
-    const BriefDescriptor ring = task.borrow(descriptor);
+    const ScopedDescriptor ring = task.borrow(descriptor);
     const size_t array_end = parameters->sq_off.array + parameters->sq_entries * sizeof(uint32_t);
     header.emplace(ring.get(), (parameters->flags & has_no_index_array) != 0 ? page_size : array_end,
                    IORING_OFF_SQ_RING);
@@ -211,7 +211,7 @@ std::shared_ptr<RingTable::Ring> RingTable::find(Task& task, int descriptor, boo
     descriptor = registered != task.registered_rings.end() ? registered->second : -1;
   }
   const std::optional<OpenFile> file = task.file(descriptor);
-  if (!file && is_index && sees_every_ring_) task.complain("its io_uring ring has no descriptor");
+  if (!file && is_index && sees_every_ring_) task.report_problem("its io_uring ring has no descriptor");
   if (!file) return nullptr;
   std::shared_ptr<Ring> ring;
   {
@@ -228,7 +228,7 @@ std::shared_ptr<RingTable::Ring> RingTable::find(Task& task, int descriptor, boo
   // A polled ring was reported when it was set up.
   if (ring->parameters && !guest::obstacle_in_ring(ring->parameters->flags).empty()) return nullptr;
   if (ring->parameters && ring->map(task, descriptor)) return ring;
-  if (ring->parameters || sees_every_ring_) task.complain("Weir's supervisor cannot read its io_uring ring");
+  if (ring->parameters || sees_every_ring_) task.report_problem("Weir's supervisor cannot read its io_uring ring");
   return nullptr;
 }
 

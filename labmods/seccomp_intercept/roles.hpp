@@ -18,6 +18,6 @@ int stand_by();
 int pace();
 
 /// Becomes the two processes that tell `weir run` which signals they have received too.
-int witness_signals();
+int probe_signals();
 
 }  // namespace weir::supervisor

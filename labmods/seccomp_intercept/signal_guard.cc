@@ -11,8 +11,8 @@
 #include <csignal>
 
 #include "guest/door/stop_signals.hpp"
-#include "stop_requests.hpp"
 #include "leader_followers.hpp"
+#include "stop_requests.hpp"
 #include "woken_waits.hpp"
 
 namespace weir::supervisor {
@@ -47,7 +47,7 @@ bool would_block(Task& task, int descriptor, Op op) {
   const std::optional<OpenFile> file = task.file(descriptor);
   if (!file || file->is_regular() || S_ISBLK(file->status.st_mode)) return false;
   if ((task.position(descriptor).flags & O_NONBLOCK) != 0) return false;
-  const BriefDescriptor copy = task.borrow(descriptor);
+  const ScopedDescriptor copy = task.borrow(descriptor);
   pollfd readiness{copy.get(), op == Op::read ? short{POLLIN} : short{POLLOUT}, 0};
   return ::poll(&readiness, 1, 0) <= 0;
 }
@@ -153,7 +153,7 @@ void SignalGuard::run() {
   sigset_t only_children;
   sigemptyset(&only_children);
   sigaddset(&only_children, SIGCHLD);
-  const BriefDescriptor signals{::signalfd(-1, &only_children, SFD_CLOEXEC | SFD_NONBLOCK)};
+  const ScopedDescriptor signals{::signalfd(-1, &only_children, SFD_CLOEXEC | SFD_NONBLOCK)};
   for (WokenWaits waits;;) {
     std::array<pollfd, 2> sources{{{bell_.get(), POLLIN, 0}, {signals.get(), POLLIN, 0}}};
     ::poll(sources.data(), sources.size(), -1);

@@ -35,7 +35,7 @@ class SignalGuard {
   void run();
 
   Record& record_;
-  BriefDescriptor bell_;
+  ScopedDescriptor bell_;
   std::mutex mutex_;
   std::condition_variable is_served_;
   std::vector<pid_t> wanted_;

@@ -8,12 +8,12 @@
 
 namespace weir::supervisor {
 
-int witness_signals() {
-  ::prctl(PR_SET_NAME, guest::witness_name);
+int probe_signals() {
+  ::prctl(PR_SET_NAME, guest::signal_probe_name);
   const bool is_outer = ::fork() == 0;
   if (is_outer) ::setpgid(0, 0);
-  const int socket = is_outer ? guest::outer_witness_socket : guest::inner_witness_socket;
-  ::close(is_outer ? guest::inner_witness_socket : guest::outer_witness_socket);
+  const int socket = is_outer ? guest::outer_probe_socket : guest::inner_probe_socket;
+  ::close(is_outer ? guest::inner_probe_socket : guest::outer_probe_socket);
   for (int signal = 0; ::recv(socket, &signal, sizeof signal, 0) == sizeof signal;) {
     const pid_t sender = guest::take_pending(signal);
     ::send(socket, &sender, sizeof sender, MSG_NOSIGNAL);

@@ -9,13 +9,13 @@
 #include <csignal>
 #include <unordered_map>
 
-#include "rings.hpp"
-#include "roles.hpp"
-#include "guest/shared/machine_clock.hpp"
 #include "base/resource_limits.hpp"
-#include "signal_guard.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "leader_followers.hpp"
 #include "page_cache.hpp"
+#include "rings.hpp"
+#include "roles.hpp"
+#include "signal_guard.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -79,16 +79,16 @@ class Supervisor {
     for (std::atomic<pid_t>& process : journal_.guarded) {
       if (process != 0) guard_.protect(process);
     }
-    turns_.begin();
+    threads_pool_.begin();
     for (Instant tidied_at{};;) {
       if (!lifeline_) start_standby();
       std::array<pollfd, 2> ends{{{listener_, 0, 0}, {lifeline_.get(), 0, 0}}};
       ::poll(ends.data(), ends.size(),
-             static_cast<int>(turns_.has_calls() ? stall_interval / 1ms : tidy_interval / 1ms));
+             static_cast<int>(threads_pool_.has_calls() ? stall_interval / 1ms : tidy_interval / 1ms));
       if (is_hang_up(ends[0])) break;
       if (ends[1].revents != 0) bury_standby();
       const Instant now = machine_clock().now();
-      turns_.look_for_stall(now);
+      threads_pool_.look_for_stall(now);
       if (now - tidied_at >= tidy_interval) tidy(std::exchange(tidied_at, now));
     }
     finish_files_idle_since(Instant::max());
@@ -98,7 +98,7 @@ class Supervisor {
  private:
   [[noreturn]] void receive() {
     Slot& slot = journal_.slots[journal_.slot_count++];
-    turns_.await_lead();
+    threads_pool_.await_lead();
     for (;;) {
       slot.notification = {};
       slot.moved = 0;
@@ -108,11 +108,11 @@ class Supervisor {
         continue;
       }
       const Instant now = machine_clock().now();
-      turns_.begin_call(now);
+      threads_pool_.begin_call(now);
       const Reply reply = serve(slot, now);
-      const bool leads = turns_.end_call();
+      const bool leads = threads_pool_.end_call();
       answer(listener_, slot.notification.id, reply);
-      if (!leads) turns_.await_lead();
+      if (!leads) threads_pool_.await_lead();
     }
   }
 
@@ -162,12 +162,12 @@ class Supervisor {
   void start_standby() {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC) != 0) return;
-    BriefDescriptor ours{ends[1]};
-    const BriefDescriptor theirs{ends[0]};
+    ScopedDescriptor ours{ends[1]};
+    const ScopedDescriptor theirs{ends[0]};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     // By way of higher numbers, so that none is written over before it is copied.
-    std::vector<BriefDescriptor> copies;
+    std::vector<ScopedDescriptor> copies;
     for (int number = inherited_listener; const int descriptor : {listener_, journal_file_, theirs.get()}) {
       copies.emplace_back(::fcntl(descriptor, F_DUPFD_CLOEXEC, inherited_lifeline + 1));
       posix_spawn_file_actions_adddup2(&actions, copies.back().get(), number++);
@@ -180,7 +180,7 @@ class Supervisor {
   }
 
   void bury_standby() {
-    lifeline_ = BriefDescriptor{-EBADF};
+    lifeline_ = ScopedDescriptor{-EBADF};
     ::waitpid(standby_, nullptr, 0);
     // One that cannot start must not be started over and over at full speed.
     has_hung_up(listener_, 10);
@@ -189,9 +189,9 @@ class Supervisor {
   int listener_;
   int journal_file_;
   Journal& journal_;
-  BriefDescriptor lifeline_{-EBADF};
+  ScopedDescriptor lifeline_{-EBADF};
   pid_t standby_ = 0;
-  Turns turns_{[this] { receive(); }, journal_.slots.size()};
+  LeaderFollowers threads_pool_{[this] { receive(); }, journal_.slots.size()};
   std::mutex tasks_mutex_;
   std::unordered_map<pid_t, std::shared_ptr<Task>> tasks_;
   RingTable rings_;
@@ -210,11 +210,11 @@ int supervise(guest::Filter kind) {
   shed_inheritance();
   // It keeps the private runtimes alive for programs that never attach.
   const std::shared_ptr<Attachment> hold = Attachment::of("");
-  const BriefDescriptor file{::memfd_create("weir-journal", MFD_CLOEXEC)};
+  const ScopedDescriptor file{::memfd_create("weir-journal", MFD_CLOEXEC)};
   Journal* journal = file && ::ftruncate(file.get(), sizeof(Journal)) == 0 ? map_journal(file.get()) : nullptr;
   if (journal == nullptr) return 1;
   journal->kind = kind;
-  const BriefDescriptor listener = guest::await_listener();
+  const ScopedDescriptor listener = guest::await_listener();
   if (!listener) return 1;
   Supervisor{listener.get(), file.get(), *journal}.run();
 }

@@ -8,9 +8,9 @@
 #include <csignal>
 #include <filesystem>
 
-#include "guest/door/async_request.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
+#include "guest/door/async_request.hpp"
 #include "guest/door/queues.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "leader_followers.hpp"
@@ -73,7 +73,7 @@ void TaskQueue::close() {
 Task::Task(pid_t thread) : thread_{thread} {}
 
 std::string Task::contents(const char* name) const {
-  const BriefDescriptor file = guest::open_briefly(name, O_RDONLY, directory_.get());
+  const ScopedDescriptor file = guest::open_scoped(name, O_RDONLY, directory_.get());
   std::string text;
   std::array<char, 8192> piece;
   for (ssize_t length = 0; file && (length = ::read(file.get(), piece.data(), piece.size())) > 0;) {
@@ -99,18 +99,18 @@ void Task::refresh(Instant now) {
   registered_rings.clear();
   is_guarded = false;
   read_program();
-  has_complained_ = false;
-  if (!descriptors_ && ::kill(thread_, 0) == 0) complain("Weir's supervisor cannot open its directory in /proc");
+  has_reported_ = false;
+  if (!descriptors_ && ::kill(thread_, 0) == 0) report_problem("Weir's supervisor cannot open its directory in /proc");
   for (size_t link = 0; link < attachment_->runtimes.links().size(); ++link) {
-    if (attachment_->runtimes.segment(link) == nullptr) complain("one of its runtimes has gone");
+    if (attachment_->runtimes.segment(link) == nullptr) report_problem("one of its runtimes has gone");
   }
 }
 
 void Task::look_in_silence() {
-  directory_ = guest::open_briefly(("/proc/" + std::to_string(thread_)).c_str(), O_PATH | O_DIRECTORY);
-  descriptors_ = guest::open_briefly("fd", O_PATH | O_DIRECTORY, directory_.get());
+  directory_ = guest::open_scoped(("/proc/" + std::to_string(thread_)).c_str(), O_PATH | O_DIRECTORY);
+  descriptors_ = guest::open_scoped("fd", O_PATH | O_DIRECTORY, directory_.get());
   // Nobody can be told of anything until the runtimes are known.
-  has_complained_ = true;
+  has_reported_ = true;
   read_credentials();
 }
 
@@ -166,13 +166,13 @@ void Task::read_program() {
   caller_.job = job_ = name_in(guest::job_variables);
   caller_.account = account_ = name_in(guest::account_variables);
   caller_.context = context_ = value_of(guest::context_variable);
-  const std::optional<Duration> timeout = guest::patience_in(value_of(patience_variable));
+  const std::optional<Duration> timeout = guest::timeout_in(value_of(timeout_variable));
   // Once for each program: not for its other threads, nor for the launcher that is about to become it.
   if (!timeout && caller_.pid == static_cast<uint32_t>(thread_) &&
       variable_in(environment, guest::launch_variable).empty()) {
-    say(guest::bad_patience);
+    say(guest::bad_timeout);
   }
-  timeout_ = timeout.value_or(default_patience);
+  timeout_ = timeout.value_or(default_timeout);
   attachment_ = Attachment::of(variable_in(environment, guest::runtimes_variable), program_, resolved_program_);
 }
 
@@ -182,7 +182,7 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
   const std::string number = std::to_string(descriptor);
   if (!guest::status_at(descriptors_.get(), number.c_str(), file.status, freshness)) {
     if (::fstatat(descriptors_.get(), number.c_str(), &file.status, 0) != 0 && errno == EACCES) {
-      complain("the kernel does not let Weir's supervisor inspect it");
+      report_problem("the kernel does not let Weir's supervisor inspect it");
     }
     return std::nullopt;
   }
@@ -211,7 +211,7 @@ FilePosition Task::position(int descriptor) {
   // It stands for the number, whatever is open there when it is read.
   if (!known.information) {
     known.information =
-        guest::open_briefly(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
+        guest::open_scoped(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
   }
   std::array<char, 112> text;
   const ssize_t length = ::pread(known.information.get(), text.data(), text.size(), 0);
@@ -250,8 +250,8 @@ std::string Task::resolve(int directory, std::string_view name) const {
   if (guest::base_name(name) == "." || guest::base_name(name) == "..") parent_size = name.size();
   // From a directory that is missing, it goes on by the names alone.
   for (;;) {
-    const BriefDescriptor parent =
-        guest::open_briefly(route_to(directory, name.substr(0, parent_size)).c_str(), O_PATH);
+    const ScopedDescriptor parent =
+        guest::open_scoped(route_to(directory, name.substr(0, parent_size)).c_str(), O_PATH);
     if (parent) {
       std::string path = link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(parent.get()));
       if (parent_size < name.size()) path.append(path == "/" ? "" : "/").append(name.substr(parent_size));
@@ -262,13 +262,13 @@ std::string Task::resolve(int directory, std::string_view name) const {
   }
 }
 
-BriefDescriptor Task::borrow(int descriptor) const {
-  if (!guest::may_call(guest::OptionalCall::pidfd_getfd)) return BriefDescriptor{-EPERM};
+ScopedDescriptor Task::borrow(int descriptor) const {
+  if (!guest::may_call(guest::OptionalCall::pidfd_getfd)) return ScopedDescriptor{-EPERM};
   // PIDFD_THREAD, from Linux 6.9 on. Before that the process's first thread stands in.
   constexpr int of_thread = O_EXCL;
-  BriefDescriptor handle{system_call(SYS_pidfd_open, thread_, of_thread)};
-  if (!handle) handle = BriefDescriptor{system_call(SYS_pidfd_open, caller_.pid, 0)};
-  return BriefDescriptor{system_call(SYS_pidfd_getfd, handle.get(), descriptor, 0)};
+  ScopedDescriptor handle{system_call(SYS_pidfd_open, thread_, of_thread)};
+  if (!handle) handle = ScopedDescriptor{system_call(SYS_pidfd_open, caller_.pid, 0)};
+  return ScopedDescriptor{system_call(SYS_pidfd_getfd, handle.get(), descriptor, 0)};
 }
 
 long Task::access_memory(Op op, uint64_t address, void* ours, size_t size) const {
@@ -279,7 +279,7 @@ long Task::access_memory(Op op, uint64_t address, void* ours, size_t size) const
       guest::may_call(guest::OptionalCall::process_vm) ? system_call(number, thread_, &here, 1, &there, 1, 0) : -ENOSYS;
   if (result >= 0 || result == -EFAULT || result == -ESRCH) return result;
   // A seccomp filter may forbid those two calls. This way needs the same rights, and is slower.
-  const BriefDescriptor memory = guest::open_briefly("mem", op == Op::read ? O_RDONLY : O_WRONLY, directory_.get());
+  const ScopedDescriptor memory = guest::open_scoped("mem", op == Op::read ? O_RDONLY : O_WRONLY, directory_.get());
   if (!memory) return memory.get();
   return system_call(op == Op::read ? SYS_pread64 : SYS_pwrite64, memory.get(), ours, size, address);
 }
@@ -287,7 +287,7 @@ long Task::access_memory(Op op, uint64_t address, void* ours, size_t size) const
 bool Task::read(uint64_t address, void* into, size_t size) {
   const long length = access_memory(Op::read, address, into, size);
   if (length == -EACCES || length == -EPERM) {
-    complain("the kernel does not let Weir's supervisor read its memory, so only plain reads and writes count");
+    report_problem("the kernel does not let Weir's supervisor read its memory, so only plain reads and writes count");
   }
   return length == static_cast<long>(size);
 }
@@ -350,8 +350,8 @@ bool Task::has_stopped_thread() const {
 
 void Task::say(std::string_view message) const {
   before_blocking();
-  BriefDescriptor stream = borrow(STDERR_FILENO);
-  if (!stream) stream = guest::open_briefly("2", O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK, descriptors_.get());
+  ScopedDescriptor stream = borrow(STDERR_FILENO);
+  if (!stream) stream = guest::open_scoped("2", O_WRONLY | O_APPEND | O_NOCTTY | O_NONBLOCK, descriptors_.get());
   const std::string line = "weir: " + std::string{message} + '\n';
   std::ignore = ::write(stream.get(), line.data(), line.size());
 }
@@ -363,8 +363,8 @@ bool Task::tolerate(std::string_view program, std::string_view obstacle) const {
 }
 
 /// Under `--strict` it ends the program, as the interposer does one that turns out to be beyond it.
-void Task::complain(std::string_view obstacle) {
-  if (!std::exchange(has_complained_, true) && !tolerate(program_, obstacle)) system_call(SYS_tkill, thread_, SIGKILL);
+void Task::report_problem(std::string_view obstacle) {
+  if (!std::exchange(has_reported_, true) && !tolerate(program_, obstacle)) system_call(SYS_tkill, thread_, SIGKILL);
 }
 
 }  // namespace weir::supervisor

@@ -12,7 +12,7 @@
 
 namespace weir::supervisor {
 
-using guest::BriefDescriptor;
+using guest::ScopedDescriptor;
 
 /// What one descriptor refers to at this moment.
 struct OpenFile {
@@ -73,7 +73,7 @@ struct TaskQueue {
   ~TaskQueue() { close(); }
   void close();
 
-  ClientEnd end;
+  RingClient end;
   size_t size = 0;
   Instant given_up_until{};
   /// Since when the daemon has given no queue. It is kept here, so that a call restarted by a signal does not wait
@@ -113,7 +113,7 @@ class Task {
   /// The absolute path, with the links among its directories resolved; empty if there is none.
   [[nodiscard]] std::string resolve(int directory, std::string_view name) const;
   /// The supervisor's own copy of a descriptor, which shares its position.
-  [[nodiscard]] BriefDescriptor borrow(int descriptor) const;
+  [[nodiscard]] ScopedDescriptor borrow(int descriptor) const;
 
   bool read(uint64_t address, void* into, size_t size);
   [[nodiscard]] bool write(uint64_t address, const void* from, size_t size) const;
@@ -133,7 +133,7 @@ class Task {
   /// Names `program` in a warning and in the statistics. False if `--strict` forbids it.
   [[nodiscard]] bool tolerate(std::string_view program, std::string_view obstacle) const;
   /// The same for this program, where nothing can be refused; once.
-  void complain(std::string_view obstacle);
+  void report_problem(std::string_view obstacle);
 
   /// Held while one of its calls is served.
   std::mutex mutex;
@@ -148,7 +148,7 @@ class Task {
     struct stat status {};
     uint64_t epoch = 0;
     std::string path;
-    BriefDescriptor information{-EBADF};
+    ScopedDescriptor information{-EBADF};
     /// 0 until its position has been read.
     uint64_t mount = 0;
   };
@@ -161,13 +161,13 @@ class Task {
   void read_program();
 
   pid_t thread_;
-  BriefDescriptor directory_{-EBADF};
-  BriefDescriptor descriptors_{-EBADF};
+  ScopedDescriptor directory_{-EBADF};
+  ScopedDescriptor descriptors_{-EBADF};
   std::atomic<bool> expects_exec_ = true;
-  bool has_complained_ = false;
+  bool has_reported_ = false;
   bool has_no_new_privs_ = false;
   Instant refreshed_at_{};
-  Duration timeout_ = default_patience;
+  Duration timeout_ = default_timeout;
   std::map<int, KnownFile> files_;
   std::shared_ptr<Attachment> attachment_;
   Caller caller_;

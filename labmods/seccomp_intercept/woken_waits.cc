@@ -3,8 +3,8 @@
 #include <sys/ptrace.h>
 #include <sys/user.h>
 
-#include "guest/shared/machine_clock.hpp"
 #include "guest/door/stop_signals.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "task.hpp"
 
 namespace weir::supervisor {

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <weir/device.hpp>
 #include <weir/module.hpp>
 
@@ -32,7 +34,7 @@ struct SimDisk {
     if (wanted.bandwidth.value.is_paused()) return bad_input(wanted.bandwidth.where, "a disk cannot be paused");
     if (wanted.latency.value > 1h) return bad_input(wanted.latency.where, "a latency is at most 1h");
     if (wanted.queues.value == 0 || wanted.queues.value > most_queues) {
-      return bad_input(wanted.queues.where, "a disk has 1 to " + std::to_string(most_queues) + " queues");
+      return bad_input(wanted.queues.where, fmt::format("a disk has 1 to {} queues", most_queues));
     }
     busy_until.resize(wanted.queues.value);
     return MemoryDevice::check_size(wanted.size);

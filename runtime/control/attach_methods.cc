@@ -1,12 +1,14 @@
 // The methods by which a client reaches a stack's data path. None of them opens a path that the client names.
+#include <fmt/core.h>
+
 #include <charconv>
 
+#include "base/stack_facts.hpp"
 #include "base/unix_socket.hpp"
 #include "runtime/control/params.hpp"
 #include "runtime/mount/declared_jobs.hpp"
 #include "runtime/mount/live_stack.hpp"
 #include "runtime/queues/queue_table.hpp"
-#include "runtime/mount/stack_facts.hpp"
 
 namespace weir::control {
 namespace {
@@ -33,7 +35,7 @@ std::string decoded(std::string_view text) {
 
 Result<Value> open_stack(Call& call) {
   const StackParams params = WEIR_TRY(params_of<StackParams>(call));
-  return Codec<StackFacts>::write(facts_of(*WEIR_TRY(usable_stack(call, params.stack))));
+  return Codec<StackFacts>::write(WEIR_TRY(usable_stack(call, params.stack))->facts());
 }
 
 struct QueueParams : StackParams {
@@ -60,16 +62,18 @@ void log_refusal(const Call& call, const Error& error) {
   static std::atomic<std::time_t> second;
   static std::atomic<uint32_t> count;
   if (const std::time_t now = std::time(nullptr); second.exchange(now) != now) count = 0;
-  if (++count <= most_a_second) call.log("refused a queue to " + who(call.peer) + ": " + error.message);
+  if (++count <= most_a_second) call.log(fmt::format("refused a queue to {}: {}", who(call.peer), error.message));
 }
 
 Result<Value> open_queue(Call& call) {
   const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
   if (params.layout != layout_version) {
-    return bad_input({}, "the runtime's shared memory is of version " + std::to_string(layout_version) +
-                             ", and the client's of " + std::to_string(params.layout) + "; use the same Weir for both");
+    return bad_input(
+        {},
+        fmt::format("the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
+                    layout_version, params.layout));
   }
-  const QueueWish wish{
+  const QueueSpec spec{
       params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
       decoded(params.job), decoded(params.account)};
   Result<const MountedStack*> usable = usable_stack(call, params.stack);
@@ -78,7 +82,7 @@ Result<Value> open_queue(Call& call) {
   const MountedStack* stack = WEIR_TRY(std::move(usable));
   // A queue is dear to make, and under load many who asked for one have left.
   if (has_hung_up(call.socket)) return fail("the caller has left");
-  Result<OpenedQueue> made = call.runtime.queues().open(*stack, call.peer, wish);
+  Result<OpenedQueue> made = call.runtime.queues().open(stack->for_queues(), call.peer, spec);
   if (!made) log_refusal(call, made.error());
   OpenedQueue opened = WEIR_TRY(std::move(made));
   call.passed = std::move(opened.segment);

@@ -1,4 +1,6 @@
 // Changes to a mounted stack: by an operator, and by a controller's overlay.
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
@@ -93,8 +95,8 @@ struct TermParams : StackParams {
 Result<Draft*> draft_in_term(Call& call, const TermParams& params) {
   Draft* draft = WEIR_TRY(draft_of(call, {params, std::nullopt}));
   if (const uint64_t highest = draft->settings().highest_term; params.term < highest) {
-    return fail("stale term: " + in_quotes(params.owner) + " has term " + std::to_string(params.term) + ", and " +
-                in_quotes(text_at(draft->document(), "mount")) + " has seen " + std::to_string(highest));
+    return fail(fmt::format("stale term: {} has term {}, and {} has seen {}", in_quotes(params.owner), params.term,
+                            in_quotes(text_at(draft->document(), "mount")), highest));
   }
   return draft;
 }

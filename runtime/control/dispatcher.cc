@@ -1,5 +1,7 @@
 #include "runtime/control/dispatcher.hpp"
 
+#include <fmt/core.h>
+
 #include <deque>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
@@ -53,7 +55,8 @@ const Method* find_method(const Value& request) {
 std::string unknown_method(const Value& id, const std::string& name) {
   std::vector<std::string> known;
   for (const Method& method : methods()) known.emplace_back(method.name);
-  return refusal(id, ErrorCode::unknown_method, "unknown method " + in_quotes(name) + suggestion(name, known));
+  return refusal(id, ErrorCode::unknown_method,
+                 fmt::format("unknown method {}{}", in_quotes(name), suggestion(name, known)));
 }
 
 bool is_text(const Value* value) { return value != nullptr && value->type == Value::Type::text; }
@@ -122,7 +125,7 @@ class Dispatcher::Exchange {
   std::string answer_batch(std::vector<Value>& requests) {
     size_t change_count = replies_.size();
     if (const size_t count = change_count + requests.size(); count == 0 || count > most_calls()) {
-      return refusal({}, ErrorCode::invalid_request, "a batch has 1 to " + std::to_string(most_calls()) + " calls");
+      return refusal({}, ErrorCode::invalid_request, fmt::format("a batch has 1 to {} calls", most_calls()));
     }
     const Method* irrevocable = nullptr;
     for (const Value& request : requests) {
@@ -133,7 +136,7 @@ class Dispatcher::Exchange {
     if (irrevocable != nullptr && change_count > 1) {
       return refusal(
           {}, ErrorCode::invalid_request,
-          std::string{irrevocable->name} + " cannot be undone, so it cannot share a batch with other changes");
+          fmt::format("{} cannot be undone, so it cannot share a batch with other changes", irrevocable->name));
     }
     is_batch_ = true;
     for (Value& request : requests) take(request, nullptr);
@@ -186,7 +189,7 @@ class Dispatcher::Exchange {
 
   [[nodiscard]] bool may_defer() const { return !has_acted_ && delivery_.waited < longest_deferral; }
 
-  /// A program waits for its stack however long that takes to recover, and watches the runtime's pulse meanwhile.
+  /// A program waits for its stack however long that takes to recover, and watches the runtime's heartbeat meanwhile.
   [[nodiscard]] bool waits_for_start(const Method& method, const Value* params) const {
     const Value* stack = params != nullptr ? params->find("stack") : nullptr;
     if (stack == nullptr || stack->text.empty() || method.access == Access::owner) return false;
@@ -195,7 +198,7 @@ class Dispatcher::Exchange {
   }
 
   void note_failure(const Error& error) {
-    if (!failure_) failure_ = Error{"call " + std::to_string(replies_.size()) + " failed: " + error.text()};
+    if (!failure_) failure_ = Error{fmt::format("call {} failed: {}", replies_.size(), error.text())};
   }
 
   /// One call that runs out of memory must not take every stack with it.
@@ -204,7 +207,7 @@ class Dispatcher::Exchange {
     try {
       return work();
     } catch (const std::exception& error) {
-      const std::string message = "internal error: " + printable(error.what());
+      const std::string message = fmt::format("internal error: {}", printable(error.what()));
       dispatcher_.log_(message);
       return fail(message);
     }
@@ -221,7 +224,8 @@ class Dispatcher::Exchange {
       }
       return;
     }
-    for (const std::string& stack : outcome->changed) dispatcher_.log_("changed " + stack + " for " + who(peer_));
+    for (const std::string& stack : outcome->changed)
+      dispatcher_.log_(fmt::format("changed {} for {}", stack, who(peer_)));
     const auto& [reply, id] = pending_.back();
     if (outcome->warnings.empty() || id.empty() || !field_of(last_edits_result_, "warnings").items.empty()) return;
     Value& warnings = last_edits_result_.set("warnings", Value::list());
@@ -271,7 +275,7 @@ void Dispatcher::compact_stacks(const Peer& peer) const {
 
 Answer Dispatcher::refuse_long_line(const Peer& peer) const {
   const std::string limit = to_text(Bytes{allowance_of(peer).line_bytes});
-  return {refusal({}, ErrorCode::invalid_request, "the line is longer than " + limit) + '\n'};
+  return {refusal({}, ErrorCode::invalid_request, fmt::format("the line is longer than {}", limit)) + '\n'};
 }
 
 Answer Dispatcher::refuse_for_memory() {
@@ -303,8 +307,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   }
   if (method.access >= Access::owner && !is_owner(peer)) {
     const std::string others = admin_group_ ? ", root or its admin group" : " or root";
-    return fail("permission denied: only the daemon's user" + others + " may " + std::string{method.name},
-                Fault::denied);
+    return fail(fmt::format("permission denied: only the daemon's user{} may {}", others, method.name), Fault::denied);
   }
   if (method.access == Access::client && !is_owner(peer) && !token_.empty() && !peer.has_token) {
     return fail("permission denied: this runtime serves another `weir run`", Fault::denied);
@@ -313,7 +316,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   Result<Value> result = method.answer(details);
   written = std::move(details.written);
   if (result && details.passed) {
-    if (passed == nullptr) return fail(std::string{method.name} + " passes a descriptor, so it cannot be in a batch");
+    if (passed == nullptr) return fail(fmt::format("{} passes a descriptor, so it cannot be in a batch", method.name));
     *passed = std::move(details.passed);
   }
   return result;

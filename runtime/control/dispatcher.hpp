@@ -1,8 +1,8 @@
 // JSON-RPC 2.0: from a line of text to its answer. It knows nothing of sockets.
 #pragma once
 
-#include "runtime/control/methods.hpp"
 #include "base/json_rpc.hpp"
+#include "runtime/control/methods.hpp"
 
 namespace weir::control {
 

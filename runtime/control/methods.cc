@@ -1,5 +1,7 @@
 #include "runtime/control/methods.hpp"
 
+#include <fmt/core.h>
+
 #include <climits>
 #include <weir/text.hpp>
 
@@ -28,7 +30,7 @@ Result<Value> mount(Call& call) {
   const std::string name = plan.mount.text();
   Value warnings = warnings_of(plan, params.file);
   WEIR_TRY(call.runtime.mount(std::move(plan)));
-  call.log("mounted " + printable(name) + " for " + who(call.peer));
+  call.log(fmt::format("mounted {} for {}", printable(name), who(call.peer)));
   const LiveStack* mounted = WEIR_TRY(call.runtime.stack(call.peer, name));
   for (const std::string& note : mounted->mounted().take_notes()) warnings.items.emplace_back(note);
   return Value::map({{"mount", name}, {"warnings", warnings}});
@@ -45,12 +47,12 @@ Value warnings_of_unmounting(const MountedStack& stack) {
   if (!stack.plan().has_vfs) return warnings;
   const std::string& path = stack.plan().resolved_path;
   if (stack.files_open_by_vfs() > 0) {
-    warnings.items.emplace_back("files were open under " + in_quotes(path) + ", and calls on them now fail");
+    warnings.items.emplace_back(fmt::format("files were open under {}, and calls on them now fail", in_quotes(path)));
   }
   if (const std::vector<std::string> pids = processes_working_in(path); !pids.empty()) {
-    const std::string others = pids.size() > 1 ? " and " + std::to_string(pids.size() - 1) + " more" : "";
-    warnings.items.emplace_back(in_quotes(path) + " held the working directory of process " + pids.front() + others +
-                                ", whose calls there now fail");
+    const std::string others = pids.size() > 1 ? fmt::format(" and {} more", pids.size() - 1) : "";
+    warnings.items.emplace_back(fmt::format("{} held the working directory of process {}{}, whose calls there now fail",
+                                            in_quotes(path), pids.front(), others));
   }
   return warnings;
 }
@@ -62,7 +64,7 @@ Result<Value> unmount(Call& call) {
   Value warnings = stack ? warnings_of_unmounting((*stack)->mounted()) : Value::list();
   const std::string warning = WEIR_TRY(call.runtime.unmount(name, params.force));
   if (!warning.empty()) warnings.items.emplace_back(warning);
-  call.log("unmounted " + printable(name.text()) + " for " + who(call.peer));
+  call.log(fmt::format("unmounted {} for {}", printable(name.text()), who(call.peer)));
   Value result = Value::map({{"mount", name.text()}});
   if (!warnings.items.empty()) result.add("warnings", warnings);
   return result;
@@ -77,7 +79,7 @@ Result<Value> upgrade(Call& call) {
   const UpgradeParams params = WEIR_TRY(params_of<UpgradeParams>(call));
   if (!params.library.starts_with('/')) return bad_input({}, "library: give an absolute path");
   Value answer = WEIR_TRY(call.runtime.upgrade(params.library));
-  call.log("upgraded " + text_at(answer, "type") + " to " + printable(params.library) + " for " + who(call.peer));
+  call.log(fmt::format("upgraded {} to {} for {}", text_at(answer, "type"), printable(params.library), who(call.peer)));
   return answer;
 }
 
@@ -133,7 +135,7 @@ struct UngovernedParams {
 Result<Value> report_ungoverned(Call& call) {
   const auto [run, program, reason] = WEIR_TRY(params_of<UngovernedParams>(call));
   if (std::max({run.size(), program.size(), reason.size()}) > PATH_MAX) {
-    return bad_input({}, "run, program and reason have at most " + std::to_string(PATH_MAX) + " bytes each");
+    return bad_input({}, fmt::format("run, program and reason have at most {} bytes each", PATH_MAX));
   }
   return Value::map({{"first", call.runtime.note_ungoverned(run, program, reason)}});
 }
@@ -168,7 +170,7 @@ Value warnings_of(const Plan& plan, const std::string& file) {
   return warnings;
 }
 
-std::string who(const Peer& peer) { return "user " + std::to_string(peer.user) + ", pid " + std::to_string(peer.pid); }
+std::string who(const Peer& peer) { return fmt::format("user {}, pid {}", peer.user, peer.pid); }
 
 std::span<const Method> methods() {
   static const std::vector<Method> all = [] {

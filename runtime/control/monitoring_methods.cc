@@ -3,8 +3,8 @@
 
 #include "runtime/control/params.hpp"
 #include "runtime/mount/explain.hpp"
-#include "runtime/queues/queue_table.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/queues/queue_table.hpp"
 
 namespace weir::control {
 namespace {

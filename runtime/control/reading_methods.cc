@@ -1,9 +1,11 @@
 // The calls that tell of stacks and change nothing.
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "runtime/control/params.hpp"
 #include "runtime/mount/declared_jobs.hpp"
-#include "runtime/queues/queue_table.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/queues/queue_table.hpp"
 
 namespace weir::control {
 namespace {
@@ -142,7 +144,8 @@ Result<Value> get_queue_stats(Call& call) {
     if (name == params.queue) return statistics_of_channel(stack.view(), name, channel);
     known.push_back(std::move(name));
   }
-  return fail(in_quotes(params.stack) + " has no channel " + in_quotes(params.queue) + suggestion(params.queue, known),
+  return fail(fmt::format("{} has no channel {}{}", in_quotes(params.stack), in_quotes(params.queue),
+                          suggestion(params.queue, known)),
               Fault::not_found);
 }
 

@@ -31,7 +31,7 @@ using Watched = asio::posix::stream_descriptor;
 /// For the lines and answers of all clients together. A few of the longest fit.
 constexpr size_t most_held_bytes = size_t{96} << 20U;
 /// For calls that still wait when the server stops.
-constexpr Duration last_call_patience = 2s;
+constexpr Duration last_call_timeout = 2s;
 
 /// Half the descriptors are left for the runtime's segments.
 size_t most_clients() {
@@ -73,7 +73,7 @@ class Loop {
     watch(stop_event).async_wait(Watched::wait_read, handler([this] { stop(); }));
     signals_.async_wait(handler([this] { stop(); }));
     const StopSignalsUnblocked unblocked;
-    return threads_.run(last_call_patience);
+    return threads_.run(last_call_timeout);
   }
 
   Result<> outcome;
@@ -111,10 +111,10 @@ class Loop {
   }
 
   void end_handler() {
-    runtime_.pulse();
+    runtime_.heartbeat();
     if (ServingThreads::has_waited()) resume_deferred();
     Due due = runtime_.due();
-    // So that they see the pulse, and their deadlines are kept.
+    // So that they see the heartbeat, and their deadlines are kept.
     if (!deferred_.empty()) due.no_later_than({.steady = deferred_at_ + 200ms});
     alarm_.set(due);
   }

@@ -29,13 +29,13 @@ class ServingThreads final : private ControlLock {
   /// Whether the handler that runs on this thread has let others run.
   [[nodiscard]] static bool has_waited() { return is_replaced; }
 
-  /// Returns when the loop has stopped. False if some handler still waits after `patience`: it then never goes on, and
+  /// Returns when the loop has stopped. False if some handler still waits after `timeout`: it then never goes on, and
   /// nothing that it uses may be destroyed. Throws if no thread can be started.
-  bool run(Duration patience) {
+  bool run(Duration timeout) {
     std::unique_lock lock{mutex_};
     add_thread();
     changed_.wait(lock, [this] { return has_stopped_; });
-    if (changed_.wait_for(lock, patience, [this] { return count_ == 0; })) {
+    if (changed_.wait_for(lock, timeout, [this] { return count_ == 0; })) {
       last_ended_.join();
       return true;
     }

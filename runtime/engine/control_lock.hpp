@@ -38,13 +38,13 @@ class Unlocked {
   ControlLock* lock_;
 };
 
-/// Polls `is_met` under the lock, and sleeps without it. False if `patience` ran out.
+/// Polls `is_met` under the lock, and sleeps without it. False if `timeout` ran out.
 template <class Condition>
-bool wait_unlocked(Condition is_met, Duration patience = Duration::max()) {
+bool wait_unlocked(Condition is_met, Duration timeout = Duration::max()) {
   const Instant start = std::chrono::steady_clock::now();
   while (!is_met()) {
     const Duration waited = std::chrono::steady_clock::now() - start;
-    if (waited >= patience) return false;
+    if (waited >= timeout) return false;
     const Unlocked unlocked;
     std::this_thread::sleep_for(std::clamp<Duration>(waited / 8, 50us, 10ms));
   }

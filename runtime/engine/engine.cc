@@ -30,14 +30,14 @@ void Engine::lock() {
   now_ = Instant::min();
 }
 
-bool Engine::is_free_within(Duration patience) {
+bool Engine::is_free_within(Duration timeout) {
   for (const Instant start = std::chrono::steady_clock::now();;) {
     if (mutex_.try_lock()) {
       mutex_.unlock();
       return true;
     }
     const Duration waited = std::chrono::steady_clock::now() - start;
-    if (waited > patience) return false;
+    if (waited > timeout) return false;
     if (waited > 50us) std::this_thread::sleep_for(waited / 8);
   }
 }
@@ -71,14 +71,14 @@ void Engine::end_turn(bool is_change) {
   mutex_.unlock();
   // Should the queue have been unmapped by now, the kernel says so and nothing happens.
   for (const auto* sleeper : std::span{sleepers}.first(sleeper_count)) futex_wake(*sleeper);
-  if (is_change) crew_.wake(*this);
+  if (is_change) pool_.wake(*this);
 }
 
 void Engine::run() {
   int steps = 0;
   do {
     for (; first_ready_ != nullptr && steps < most_steps_a_turn; ++steps) {
-      Job& job = *std::exchange(first_ready_, first_ready_->next);
+      RequestState& job = *std::exchange(first_ready_, first_ready_->next);
       now_ = Instant::min();
       advance(job);
     }
@@ -121,26 +121,26 @@ Instant Engine::prepare_to_sleep() {
   if (is_polling_) {
     const std::lock_guard lock{mutex_};
     for (const Stage& stage : stages_) {
-      if (stage.port->is_polled) crew_.watch(*this, stage.port->descriptor);
+      if (stage.port->is_polled) pool_.watch(*this, stage.port->descriptor);
     }
   }
   return due_at_;
 }
 
-Job& Engine::new_job() {
+RequestState& Engine::new_job() {
   if (free_ == nullptr) {
     free_ = &jobs_.emplace_back();
     free_->engine = this;
     free_->timer = {.fire = on_timer, .argument = free_};
   }
-  Job& job = *std::exchange(free_, free_->next);
+  RequestState& job = *std::exchange(free_, free_->next);
   static_cast<Progress&>(job) = {};
   ++active_;
   return job;
 }
 
-void Engine::make_ready(Job& job) {
-  job.state = Job::State::ready;
+void Engine::make_ready(RequestState& job) {
+  job.state = RequestState::State::ready;
   job.next = nullptr;
   (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &job;
   last_ready_ = &job;
@@ -150,18 +150,18 @@ void Engine::note_answer(Origin& origin) {
   if (!std::exchange(origin.has_answers, true)) answered_.push_back(&origin);
 }
 
-void Engine::compute(Errand& errand, Origin* origin) {
+void Engine::compute(OffloadedWork& offload, Origin* origin) {
   ++active_;
   if (origin != nullptr) {
-    origin->compute(errand);
+    origin->compute(offload);
   } else {
-    crew_.lend(*this, errand);
+    pool_.lend(*this, offload);
   }
 }
 
-void Engine::end_errand(Errand& errand) {
+void Engine::end_offload(OffloadedWork& offload) {
   --active_;
-  errand.then(errand.argument);
+  offload.then(offload.argument);
 }
 
 void Engine::forget(std::span<std::byte> buffers) {
@@ -171,21 +171,21 @@ void Engine::forget(std::span<std::byte> buffers) {
 }
 
 void Engine::Port::release(Request& request, Verdict verdict) {
-  Job& job = static_cast<Job&>(request);
+  RequestState& job = static_cast<RequestState&>(request);
   job.verdict = verdict;
   job.has_verdict = true;
   engine_.make_ready(job);
 }
 
 void Engine::Port::send(const Request& request, const Sending& sending) {
-  Job& job = engine_.new_job();
+  RequestState& job = engine_.new_job();
   static_cast<Request&>(job) = request;
   job.sending = sending;
   job.is_resumed = job.is_root = job.can_restart = false;
   job.caller = &the_runtime;
   job.due = job.total = {moves_data(job.op) ? job.size : 0_B, 1};
   job.is_expendable = sending.is_part;
-  if (const auto* cause = static_cast<const Job*>(sending.cause)) {
+  if (const auto* cause = static_cast<const RequestState*>(sending.cause)) {
     job.caller = cause->caller;
     job.channel = cause->channel;
     job.options_channel = cause->options_channel;
@@ -194,7 +194,7 @@ void Engine::Port::send(const Request& request, const Sending& sending) {
     if (lies_within(job.data, cause->buffers)) job.buffers = cause->buffers;
     job.is_expendable = sending.is_part && cause->is_expendable;
     job.is_cancelled = job.is_expendable && cause->is_cancelled;
-    job.is_hurried = cause->is_hurried;
+    job.is_expedited = cause->is_expedited;
   }
   ++engine_.sent_;
   job.is_cancelled = job.is_cancelled || engine_.cancelled_port_ == this;

@@ -14,12 +14,12 @@
 
 namespace weir {
 
-class OpenInlets;
+class PortGroup;
 
 class Queue;
 
 /// The threads that serve engines and their queues.
-class Crew {
+class WorkerPool {
  public:
   virtual Result<> add(std::shared_ptr<Engine> engine) = 0;
   /// The engine has stopped.
@@ -29,8 +29,8 @@ class Crew {
   virtual void wake(Queue& queue) = 0;
   /// Wakes the engine's workers once, when `descriptor` is readable.
   virtual void watch(Engine& engine, int descriptor) = 0;
-  /// Runs the errand on a thread that may block, and then Engine::end_errand.
-  virtual void lend(Engine& engine, Errand& errand) = 0;
+  /// Runs the offloaded work on a thread that may block, and then Engine::end_offload.
+  virtual void lend(Engine& engine, OffloadedWork& offload) = 0;
   /// Lets a little time pass, for a thread that waits on an engine.
   virtual void pause() = 0;
   /// A longer pause, once the wait has gone on for a while.
@@ -39,7 +39,7 @@ class Crew {
   [[nodiscard]] virtual Duration grant_deadline() const = 0;
 
  protected:
-  ~Crew() = default;
+  ~WorkerPool() = default;
 };
 
 class Engine final : public std::enable_shared_from_this<Engine>, private Host {
@@ -59,13 +59,12 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
     bool is_change_ = false;
   };
 
-  /// `links` are the inlets by which its modules enter other stacks.
-  Engine(Crew& crew, Clock& clock, Surroundings* surroundings = nullptr,
-         std::shared_ptr<Transition> transition = std::make_shared<Transition>(),
-         std::shared_ptr<OpenInlets> links = {})
-      : crew_{crew},
+  /// `links` are the ports by which its modules enter other stacks.
+  Engine(WorkerPool& pool, Clock& clock, StackEnvironment* environment = nullptr,
+         std::shared_ptr<Transition> transition = std::make_shared<Transition>(), std::shared_ptr<PortGroup> links = {})
+      : pool_{pool},
         clock_{clock},
-        surroundings_{surroundings},
+        environment_{environment},
         transition_{std::move(transition)},
         links_{std::move(links)} {}
   ~Engine();
@@ -81,7 +80,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   /// Why its modules could not be started again after a change; empty if they run. Each change then tries again.
   std::string breakdown();
   /// Whether a turn can be had soon. A thread that must not wait for the data path asks this first.
-  bool is_free_within(Duration patience);
+  bool is_free_within(Duration timeout);
   /// Whether modules are starting or stopping, whose turns may be long.
   [[nodiscard]] bool is_changing() const { return is_changing_; }
   /// Whether it has been stopping for so long, with no progress, that its clients should not wait for answers.
@@ -109,26 +108,26 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   // During a turn.
 
   /// The caller fills in the request, the origin and the slot.
-  Job& new_job();
-  void start(Job& job);
+  RequestState& new_job();
+  void start(RequestState& job);
   /// Likewise, at the module with that id, unless it is empty.
-  void start_at(Job& job, const std::string& id);
+  void start_at(RequestState& job, const std::string& id);
   /// Instead of `start`, for a request that makes no sense.
-  void refuse(Job& job, int error);
+  void refuse(RequestState& job, int error);
   /// Has the origin flushed when the turn ends.
   void note_answer(Origin& origin);
   /// The result of a granted job's own call.
-  void report(Job& job, int64_t result);
+  void report(RequestState& job, int64_t result);
   /// Lets the job past limits and schedulers, and all that is sent for it. It is counted, and takes no more tokens.
-  void hurry(Job& job);
+  void expedite(RequestState& job);
   /// Cancels the job, or what was sent for it, where that waits for a limit or a scheduler.
-  void withdraw(Job& job);
+  void withdraw(RequestState& job);
   /// Applies `action` to the job that the origin has sent for `outer`, which is a job of another stack.
-  void follow_link(const Origin& origin, const Job& outer, void (Engine::*action)(Job&));
+  void follow_link(const Origin& origin, const RequestState& outer, void (Engine::*action)(RequestState&));
   /// Ends the origin's jobs as soon as may be.
   void cancel(const Origin& origin);
   void forget(std::span<std::byte> buffers);
-  void end_errand(Errand& errand);
+  void end_offload(OffloadedWork& offload);
   [[nodiscard]] Kind kind() const { return kind_; }
 
  private:
@@ -154,28 +153,30 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   void run();
   void fire_timers();
   void poll_drivers();
-  void make_ready(Job& job);
-  void compute(Errand& errand, Origin* origin);
+  void make_ready(RequestState& job);
+  void compute(OffloadedWork& offload, Origin* origin);
 
   // engine_jobs.cc: one job's way.
-  void advance(Job& job);
-  bool obey(Job& job, Verdict verdict);
-  void pass(Job& job, ModuleIndex next);
-  void divide(Job& job, Bytes instalment);
-  bool has_more_instalments(Job& job);
-  void rewind_run(Job& job);
-  void grant(Job& job);
-  void expire(Job& job);
-  void finish(Job& job, int64_t result);
-  void unwind(Job& job, size_t first, Cost unused, bool completes);
-  bool interrupt(Job& job);
-  void apply_to_parts(const Job& job, void (Engine::*action)(Job&));
-  void recall(Job& job);
-  void put_back(Job& job);
-  bool find_entry(Job& job);
-  void count(const Job& job);
-  void note_wait(Job& job);
-  Context context_of(const Stage& stage, Job& job) { return {*this, stage.memory, &job.scratch[stage.scratch_offset]}; }
+  void advance(RequestState& job);
+  bool obey(RequestState& job, Verdict verdict);
+  void pass(RequestState& job, ModuleIndex next);
+  void divide(RequestState& job, Bytes instalment);
+  bool has_more_instalments(RequestState& job);
+  void rewind_run(RequestState& job);
+  void grant(RequestState& job);
+  void expire(RequestState& job);
+  void finish(RequestState& job, int64_t result);
+  void unwind(RequestState& job, size_t first, Cost unused, bool completes);
+  bool interrupt(RequestState& job);
+  void apply_to_parts(const RequestState& job, void (Engine::*action)(RequestState&));
+  void recall(RequestState& job);
+  void put_back(RequestState& job);
+  bool find_entry(RequestState& job);
+  void count(const RequestState& job);
+  void note_wait(RequestState& job);
+  Context context_of(const Stage& stage, RequestState& job) {
+    return {*this, stage.memory, &job.scratch[stage.scratch_offset]};
+  }
   static void on_timer(void* job);
 
   // engine_change.cc: starting, changing and stopping.
@@ -184,16 +185,16 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   Result<> replace(std::vector<Stage> stages, const StackView& view, bool restarts,
                    const std::function<Result<>()>& hand_over);
   Result<> start_module(const Stage& stage);
-  void skip_limit(Job& job);
+  void skip_limit(RequestState& job);
   void cancel_delayed();
   void note_progress();
   [[nodiscard]] Duration stalled_for() const { return transition_->stalled_for(clock_.now()); }
   Result<> start_modules();
   void stop_modules_but(const std::vector<Stage>& staying);
-  bool drain(Duration patience);
+  bool drain(Duration timeout);
   void resume();
   template <class Condition>
-  bool wait_until(Condition is_met, Duration patience);
+  bool wait_until(Condition is_met, Duration timeout);
   Geometry geometry_from(ModuleIndex first);
 
   Instant now() override;
@@ -203,20 +204,20 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   uint32_t lease_generation() override { return view_.header().generation.load(std::memory_order_relaxed); }
   void recall_leases() override {}
 
-  Crew& crew_;
+  WorkerPool& pool_;
   Clock& clock_;
-  Surroundings* surroundings_;
+  StackEnvironment* environment_;
   std::shared_ptr<Transition> transition_;
-  std::shared_ptr<OpenInlets> links_;
+  std::shared_ptr<PortGroup> links_;
   std::mutex mutex_;
   StackView view_;
   Kind kind_ = Kind::none;
   std::vector<Stage> stages_;
-  std::deque<Job> jobs_;
-  Job* free_ = nullptr;
-  Job* first_ready_ = nullptr;
-  Job* last_ready_ = nullptr;
-  std::vector<Job*> paused_;
+  std::deque<RequestState> jobs_;
+  RequestState* free_ = nullptr;
+  RequestState* first_ready_ = nullptr;
+  RequestState* last_ready_ = nullptr;
+  std::vector<RequestState*> paused_;
   std::vector<Origin*> answered_;
   Timers timers_;
   /// Processes that let a grant expire and have not been heard from since. They are most likely stopped.
@@ -229,7 +230,7 @@ class Engine final : public std::enable_shared_from_this<Engine>, private Host {
   Geometry geometry_;
   Instant now_ = Instant::min();
   uint64_t arrivals_ = 0;
-  /// Jobs and errands that a drain waits for.
+  /// Jobs and offloaded work that a drain waits for.
   size_t active_ = 0;
   size_t polling_count_ = 0;
   /// While modules start or stop, the timers of those above this one wait.

@@ -1,4 +1,6 @@
 // Starting, changing and stopping the modules of a queued stack.
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
@@ -11,7 +13,7 @@ namespace weir {
 namespace {
 
 /// Less than a control call's timeout.
-constexpr Duration drain_patience = 5s;
+constexpr Duration drain_timeout = 5s;
 constexpr Duration for_ever = Duration::max();
 constexpr Duration short_wait = 20ms;
 constexpr Duration stuck_stopping_after = 5s;
@@ -36,7 +38,8 @@ Result<> hand_over_states(const Plan& current, const Plan& next) {
     }
     const std::optional<SavedState> state = earlier->instance->service().save();
     if (const Result<> restored = state ? module.instance->service().restore(*state) : Result<>{}; !restored) {
-      return fail("the new " + in_quotes(module.id) + " refuses the state of the old: " + restored.error().message);
+      return fail(
+          fmt::format("the new {} refuses the state of the old: {}", in_quotes(module.id), restored.error().message));
     }
   }
   return {};
@@ -49,27 +52,27 @@ void Engine::note_progress() { transition_->advanced_at = clock_.now(); }
 /// Lets others have turns meanwhile. A wait `for_ever` is one that must end before anything can be freed, so it removes
 /// what holds it up instead, step by step as it stalls. Whoever asked for it watches the Transition, and can leave.
 template <class Condition>
-bool Engine::wait_until(Condition is_met, Duration patience) {
+bool Engine::wait_until(Condition is_met, Duration timeout) {
   const Instant start = clock_.now();
   note_progress();
   uint64_t sent = sent_;
   bool skips_limits = is_stopping_;
   for (run(); !is_met(); run()) {
     const Duration waited = clock_.now() - start;
-    if (waited > patience || (patience != for_ever && transition_->is_cancelled)) return false;
+    if (waited > timeout || (timeout != for_ever && transition_->is_cancelled)) return false;
     if (std::exchange(sent, sent_) != sent_) note_progress();
-    if (patience == for_ever) {
+    if (timeout == for_ever) {
       const Duration stall = stalled_for();
-      const bool gives_up = cancelled_port_ != nullptr ||
-                            stall > (is_stopping_ ? Transition::delay_patience : Transition::start_patience);
-      skips_limits = skips_limits || stall > Transition::delay_patience;
+      const bool gives_up =
+          cancelled_port_ != nullptr || stall > (is_stopping_ ? Transition::delay_timeout : Transition::start_timeout);
+      skips_limits = skips_limits || stall > Transition::delay_timeout;
       for (size_t index = 0; skips_limits && index < jobs_.size(); ++index) skip_limit(jobs_[index]);
       if (gives_up) cancel_delayed();
-      if (links_ && (gives_up || (is_stopping_ && stall > Transition::link_patience))) links_->cancel_requests();
+      if (links_ && (gives_up || (is_stopping_ && stall > Transition::link_timeout))) links_->cancel_requests();
     }
     end_turn(false);
-    crew_.wake(*this);
-    waited < short_wait ? crew_.pause() : crew_.long_pause();
+    pool_.wake(*this);
+    waited < short_wait ? pool_.pause() : pool_.long_pause();
     lock();
   }
   note_progress();
@@ -77,8 +80,8 @@ bool Engine::wait_until(Condition is_met, Duration patience) {
 }
 
 /// For a module's own request that waits for a limit. A store must be able to write its log out past a paused one.
-void Engine::skip_limit(Job& job) {
-  if (job.state != Job::State::sleeping || job.is_expendable || !stages_[job.at].is_meter) return;
+void Engine::skip_limit(RequestState& job) {
+  if (job.state != RequestState::State::sleeping || job.is_expendable || !stages_[job.at].is_meter) return;
   const Stage& stage = stages_[job.at];
   if (stage.next == no_module) return;
   Context context = context_of(stage, job);
@@ -94,9 +97,9 @@ void Engine::skip_limit(Job& job) {
 void Engine::cancel_delayed() {
   // By index, since a reply may send more.
   for (size_t index = 0; index < jobs_.size(); ++index) {  // NOLINT(modernize-loop-convert)
-    Job& job = jobs_[index];
-    const bool can_be_recalled = job.state == Job::State::held && stages_[job.at].hooks->cancel != nullptr;
-    if (job.state != Job::State::sleeping && !can_be_recalled) continue;
+    RequestState& job = jobs_[index];
+    const bool can_be_recalled = job.state == RequestState::State::held && stages_[job.at].hooks->cancel != nullptr;
+    if (job.state != RequestState::State::sleeping && !can_be_recalled) continue;
     job.is_cancelled = true;
     recall(job);
   }
@@ -150,13 +153,14 @@ Result<Engine::Turn> Engine::change(Plan& current, Plan& next, const StackView& 
     is_changing_ = true;
     {
       const Unlocked unlocked;
-      if (drain(drain_patience)) {
+      if (drain(drain_timeout)) {
         replaced = replace(std::move(stages), view, restarts, hand_over);
       } else if (transition_->is_cancelled) {
         replaced = fail("the change was cancelled");
       } else {
-        replaced = fail("requests in " + in_quotes(current.mount.text()) + " did not finish within " +
-                        to_text(drain_patience) + ", so nothing was changed; is a limit paused?");
+        replaced =
+            fail(fmt::format("requests in {} did not finish within {}, so nothing was changed; is a limit paused?",
+                             in_quotes(current.mount.text()), to_text(drain_timeout)));
       }
       // The control lock is always taken before a turn. The stack stays paused in between.
       end_turn(false);
@@ -216,7 +220,7 @@ Result<> Engine::replace(std::vector<Stage> stages, const StackView& view, bool 
     if (const Result<> back = restarts ? started : start_modules(); !back) {
       breakdown = back.error().message;
       stop_modules_but({});
-      if (!restarts) started.error().message += "; and the stack cannot go on as it was: " + breakdown;
+      if (!restarts) started.error().message += fmt::format("; and the stack cannot go on as it was: {}", breakdown);
     }
   }
   // With no module started, every request must fail.
@@ -241,8 +245,8 @@ Result<> Engine::start_module(const Stage& stage) {
   const auto has_ended = [&] {
     if (outcome || !reason.empty()) return outcome.has_value();
     if (transition_->is_cancelled) reason = " was cancelled";
-    if (stalled_for() > Transition::start_patience) {
-      reason = " made no progress for " + to_text(Transition::start_patience);
+    if (stalled_for() > Transition::start_timeout) {
+      reason = fmt::format(" made no progress for {}", to_text(Transition::start_timeout));
     }
     if (!reason.empty()) cancelled_port_ = stage.port.get();
     return false;
@@ -252,7 +256,7 @@ Result<> Engine::start_module(const Stage& stage) {
   stage.port->is_started = outcome->has_value();
   if (*outcome) return {};
   timers_.clear_all_of(*stage.port);
-  return reason.empty() ? *outcome : fail("the start of " + in_quotes(stage.id) + reason);
+  return reason.empty() ? *outcome : fail(fmt::format("the start of {}{}", in_quotes(stage.id), reason));
 }
 
 void Engine::stop_modules_but(const std::vector<Stage>& staying) {
@@ -269,32 +273,32 @@ void Engine::stop_modules_but(const std::vector<Stage>& staying) {
 }
 
 /// Requests that only wait are put back, and granted ones are not waited for: a client may be stopped.
-bool Engine::drain(Duration patience) {
+bool Engine::drain(Duration timeout) {
   is_paused_ = true;
   const auto is_drained = [this] {
     for (size_t index = 0; index < jobs_.size() && active_ > 0; ++index) {
-      Job& job = jobs_[index];
+      RequestState& job = jobs_[index];
       // Nothing will lift a limit on a stack that is going.
-      const bool is_limited = job.state == Job::State::sleeping && stages_[job.at].is_meter;
+      const bool is_limited = job.state == RequestState::State::sleeping && stages_[job.at].is_meter;
       if (is_stopping_ && is_limited && job.is_expendable) job.is_cancelled = true;
       recall(job);
     }
     return active_ == 0;
   };
-  return wait_until(is_drained, patience);
+  return wait_until(is_drained, timeout);
 }
 
 void Engine::resume() {
   is_paused_ = is_stopping_;
   first_awake_ = 0;
-  std::vector<Job*> waiting = std::exchange(paused_, {});
+  std::vector<RequestState*> waiting = std::exchange(paused_, {});
   active_ += waiting.size();
-  for (Job* job : waiting) job->is_cancelled = job->is_cancelled || !find_entry(*job);
-  for (Job& job : jobs_) {
-    if (job.state == Job::State::sleeping) waiting.push_back(&job);
+  for (RequestState* job : waiting) job->is_cancelled = job->is_cancelled || !find_entry(*job);
+  for (RequestState& job : jobs_) {
+    if (job.state == RequestState::State::sleeping) waiting.push_back(&job);
   }
-  std::ranges::stable_sort(waiting, {}, &Job::arrival);
-  for (Job* job : waiting) {
+  std::ranges::stable_sort(waiting, {}, &RequestState::arrival);
+  for (RequestState* job : waiting) {
     timers_.clear(job->timer);
     make_ready(*job);
   }
@@ -314,7 +318,7 @@ void Engine::stop() {
     is_stopped_ = true;
     is_changing_ = false;
   }
-  crew_.remove(*this);
+  pool_.remove(*this);
 }
 
 bool Engine::is_stuck_stopping() const { return has_begun_to_stop_ && stalled_for() > stuck_stopping_after; }

@@ -8,7 +8,7 @@ namespace weir {
 namespace {
 
 using Action = Verdict::Action;
-using State = Job::State;
+using State = RequestState::State;
 
 /// Long enough for a process that is running again to be heard from.
 constexpr Duration stalled_deadline = 1ms;
@@ -18,14 +18,14 @@ void add(std::atomic<uint64_t>& counter, uint64_t amount) {
   counter.store(counter.load(std::memory_order_relaxed) + amount, std::memory_order_relaxed);
 }
 
-void set_due(Job& job) {
+void set_due(RequestState& job) {
   const Bytes owed = job.total.bytes - job.paid;
   job.due = job.instalment == 0_B || job.instalment >= owed ? Cost{owed, job.total.calls} : Cost{job.instalment, 0};
 }
 
 }  // namespace
 
-void Engine::start(Job& job) {
+void Engine::start(RequestState& job) {
   // The stack's memory is gone.
   if (is_stopped()) [[unlikely]]
     return refuse(job, -ESHUTDOWN);
@@ -37,24 +37,24 @@ void Engine::start(Job& job) {
   advance(job);
 }
 
-void Engine::start_at(Job& job, const std::string& id) {
+void Engine::start_at(RequestState& job, const std::string& id) {
   if (!id.empty()) job.entry = &id;
   find_entry(job) ? start(job) : refuse(job, -ESHUTDOWN);
 }
 
-bool Engine::find_entry(Job& job) {
+bool Engine::find_entry(RequestState& job) {
   if (job.entry == nullptr) return true;
   const auto found = std::ranges::find(stages_, *job.entry, &Stage::id);
   if (found != stages_.end()) job.at = static_cast<uint8_t>(found - stages_.begin());
   return found != stages_.end();
 }
 
-void Engine::refuse(Job& job, int error) {
+void Engine::refuse(RequestState& job, int error) {
   job.is_cancelled = true;
   finish(job, error);
 }
 
-void Engine::advance(Job& job) {
+void Engine::advance(RequestState& job) {
   if (job.waiting_since != Instant{}) note_wait(job);
   if (std::exchange(job.has_verdict, false) && !obey(job, job.verdict)) return;
   for (;;) {
@@ -62,14 +62,14 @@ void Engine::advance(Job& job) {
       if (interrupt(job)) return;
     }
     const Stage& stage = stages_[job.at];
-    if (job.is_hurried && stage.hooks->role == Role::limits && !job.is_resumed) [[unlikely]] {
+    if (job.is_expedited && stage.hooks->role == Role::limits && !job.is_resumed) [[unlikely]] {
       job.at = static_cast<uint8_t>(stage.next);
       continue;
     }
     if (!stage.is_meter) {
       if (job.instalment != 0_B && has_more_instalments(job)) continue;
       if (job.is_in_arrears) return finish(job, static_cast<int64_t>(job.total.bytes.count));
-      if ((job.is_nested || job.is_hurried) && stage.hooks->role == Role::schedules) {
+      if ((job.is_nested || job.is_expedited) && stage.hooks->role == Role::schedules) {
         job.at = static_cast<uint8_t>(stage.next);
         job.run_start = job.visited_count;
         continue;
@@ -83,7 +83,7 @@ void Engine::advance(Job& job) {
 }
 
 /// True if the job goes straight on.
-bool Engine::obey(Job& job, Verdict verdict) {
+bool Engine::obey(RequestState& job, Verdict verdict) {
   job.is_resumed = verdict.action == Action::resume;
   const Role role = stages_[job.at].hooks->role;
   switch (verdict.action) {
@@ -109,26 +109,26 @@ bool Engine::obey(Job& job, Verdict verdict) {
     case Action::compute:
     case Action::block:
       job.state = State::working;
-      job.errand = {[](void* argument) {
-                      Job& own = *static_cast<Job*>(argument);
-                      own.verdict = own.service->work(own, own.work_scratch);
-                    },
-                    [](void* argument) {
-                      Job& own = *static_cast<Job*>(argument);
-                      own.has_verdict = true;
-                      own.engine->make_ready(own);
-                    },
-                    &job};
+      job.offload = {[](void* argument) {
+                       RequestState& own = *static_cast<RequestState*>(argument);
+                       own.verdict = own.service->work(own, own.work_scratch);
+                     },
+                     [](void* argument) {
+                       RequestState& own = *static_cast<RequestState*>(argument);
+                       own.has_verdict = true;
+                       own.engine->make_ready(own);
+                     },
+                     &job};
       job.service = stages_[job.at].service;
       job.work_scratch = &job.scratch[stages_[job.at].scratch_offset];
-      compute(job.errand, verdict.action == Action::compute ? job.origin : nullptr);
+      compute(job.offload, verdict.action == Action::compute ? job.origin : nullptr);
       return false;
   }
   finish(job, -EOPNOTSUPP);
   return false;
 }
 
-void Engine::pass(Job& job, ModuleIndex next) {
+void Engine::pass(RequestState& job, ModuleIndex next) {
   const Stage& stage = stages_[job.at];
   job.visited[job.visited_count++] = {job.channel, job.options_channel, job.at};
   if (!stage.is_meter) job.run_start = job.visited_count;
@@ -136,13 +136,13 @@ void Engine::pass(Job& job, ModuleIndex next) {
 }
 
 /// Each instalment passes the whole run of limits before the next starts, so that their waits do not add up.
-void Engine::divide(Job& job, Bytes instalment) {
+void Engine::divide(RequestState& job, Bytes instalment) {
   unwind(job, job.run_start, job.due, false);
   job.instalment = std::max(instalment, 1_B);
   rewind_run(job);
 }
 
-bool Engine::has_more_instalments(Job& job) {
+bool Engine::has_more_instalments(RequestState& job) {
   job.paid += job.due.bytes;
   if (job.paid < job.total.bytes) {
     // The rate may have been raised. If not, the limit divides it again.
@@ -155,21 +155,21 @@ bool Engine::has_more_instalments(Job& job) {
   return false;
 }
 
-void Engine::rewind_run(Job& job) {
+void Engine::rewind_run(RequestState& job) {
   if (job.visited_count > job.run_start) job.at = job.visited[job.run_start].module;
   job.visited_count = job.run_start;
   set_due(job);
 }
 
-void Engine::grant(Job& job) {
+void Engine::grant(RequestState& job) {
   job.state = State::granted;
   job.origin->grant(job);
   note_answer(*job.origin);
-  timers_.set(job.timer, now() + (stalled_.contains(job.caller->pid) ? stalled_deadline : crew_.grant_deadline()));
+  timers_.set(job.timer, now() + (stalled_.contains(job.caller->pid) ? stalled_deadline : pool_.grant_deadline()));
 }
 
 /// The modules are done with the job. It stays only to be counted.
-void Engine::expire(Job& job) {
+void Engine::expire(RequestState& job) {
   timers_.clear(job.timer);
   job.result = static_cast<int64_t>(job.total.bytes.count);
   unwind(job, 0, {}, true);
@@ -180,19 +180,19 @@ void Engine::expire(Job& job) {
 }
 
 void Engine::on_timer(void* argument) {
-  Job& job = *static_cast<Job*>(argument);
+  RequestState& job = *static_cast<RequestState*>(argument);
   if (job.state != State::granted) return job.engine->make_ready(job);
   job.engine->stalled_.insert(job.caller->pid);
   job.engine->expire(job);
 }
 
-void Engine::report(Job& job, int64_t result) {
+void Engine::report(RequestState& job, int64_t result) {
   if (!stalled_.empty()) stalled_.erase(job.caller->pid);
   timers_.clear(job.timer);
   finish(job, result);
 }
 
-void Engine::finish(Job& job, int64_t result) {
+void Engine::finish(RequestState& job, int64_t result) {
   job.result = result;
   const bool is_answered = job.state == State::granted || job.state == State::expired;
   const Bytes moved{moves_data(job.op) && result > 0 ? static_cast<uint64_t>(result) : 0};
@@ -210,10 +210,10 @@ void Engine::finish(Job& job, int64_t result) {
 }
 
 /// Tells the modules that the job has passed, last first, each with the channel that it saw.
-void Engine::unwind(Job& job, size_t first, Cost unused, bool completes) {
+void Engine::unwind(RequestState& job, size_t first, Cost unused, bool completes) {
   const std::pair channels{job.channel, job.options_channel};
   for (size_t index = job.visited_count; index-- > first;) {
-    const Job::Visit& visit = job.visited[index];
+    const RequestState::Visit& visit = job.visited[index];
     const Stage& stage = stages_[visit.module];
     job.channel = visit.channel;
     job.options_channel = visit.options_channel;
@@ -225,7 +225,7 @@ void Engine::unwind(Job& job, size_t first, Cost unused, bool completes) {
 }
 
 /// Takes the job out of the stack if it is cancelled, or must make way for a change. False if it has to go on.
-bool Engine::interrupt(Job& job) {
+bool Engine::interrupt(RequestState& job) {
   const bool ends = job.is_cancelled || (is_stopping_ && job.is_expendable && job.can_restart);
   if (!ends && !(is_paused_ && job.can_restart)) return false;
   if (job.is_resumed || job.is_held_by_module) {
@@ -246,7 +246,7 @@ bool Engine::interrupt(Job& job) {
 }
 
 /// It keeps the instalments that it has paid.
-void Engine::put_back(Job& job) {
+void Engine::put_back(RequestState& job) {
   job.result = -ECANCELED;
   unwind(job, 0, job.due, true);
   job.at = job.visited_count = job.run_start = 0;
@@ -257,7 +257,7 @@ void Engine::put_back(Job& job) {
 }
 
 /// For a job at rest. One that is on the move meets `interrupt` by itself.
-void Engine::recall(Job& job) {
+void Engine::recall(RequestState& job) {
   if (job.state == State::granted) return expire(job);
   const bool is_held = job.state == State::held && stages_[job.at].hooks->cancel != nullptr;
   if (!is_held && job.state != State::sleeping) return;
@@ -266,12 +266,12 @@ void Engine::recall(Job& job) {
 }
 
 void Engine::cancel(const Origin& origin) {
-  const auto is_its = [&](const Job& job) { return job.origin == &origin && job.state != State::free; };
-  for (Job& job : jobs_) job.is_cancelled = job.is_cancelled || (is_its(job) && job.is_expendable);
-  std::erase_if(paused_, [&](const Job* job) { return is_its(*job); });
+  const auto is_its = [&](const RequestState& job) { return job.origin == &origin && job.state != State::free; };
+  for (RequestState& job : jobs_) job.is_cancelled = job.is_cancelled || (is_its(job) && job.is_expendable);
+  std::erase_if(paused_, [&](const RequestState* job) { return is_its(*job); });
   // By index, since a reply may send more.
   for (size_t index = 0; index < jobs_.size(); ++index) {  // NOLINT(modernize-loop-convert)
-    Job& job = jobs_[index];
+    RequestState& job = jobs_[index];
     if (!is_its(job) || !job.is_cancelled) continue;
     recall(job);
     if (job.state == State::held && links_) links_->follow(job, &Engine::withdraw);
@@ -283,7 +283,7 @@ void Engine::cancel(const Origin& origin) {
   }
 }
 
-void Engine::count(const Job& job) {
+void Engine::count(const RequestState& job) {
   // The call comes again, and is counted then.
   if (files::is_challenge(job.result)) return;
   if (job.watched_since != Instant{}) [[unlikely]] {
@@ -294,12 +294,12 @@ void Engine::count(const Job& job) {
   ChannelCounters& channel = view_.counters(job.channel);
   if (!moves_data(job.op))
     return add(is_metadata(job.op) ? channel.metadata_calls : channel.sync_calls, job.total.calls);
-  Lane::Direction& moved = channel.common.moved[static_cast<size_t>(job.op)];
+  CounterShard::Direction& moved = channel.common.moved[static_cast<size_t>(job.op)];
   add(moved.calls, job.total.calls);
   if (job.result > 0) add(moved.bytes, static_cast<uint64_t>(job.result));
 }
 
-void Engine::note_wait(Job& job) {
+void Engine::note_wait(RequestState& job) {
   const Duration waited = now() - std::exchange(job.waiting_since, {});
   add(view_.counters(job.channel).wait_ns, static_cast<uint64_t>(waited.count()));
 }

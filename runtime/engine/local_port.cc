@@ -1,7 +1,7 @@
 #include "runtime/engine/local_port.hpp"
 
-#include "runtime/queues/segment_access.hpp"
 #include "guest/shared/futex.hpp"
+#include "runtime/plan/allow.hpp"
 
 namespace weir {
 namespace {
@@ -13,14 +13,14 @@ constexpr Duration longest_interval = 100ms;
 }  // namespace
 
 /// A thread's wait for one answer. The answer is mostly there before the wait begins.
-struct Inlet::Answer {
+struct EnginePort::Answer {
   enum : uint32_t { pending, awaited, given };
 
   static void give(void* argument, const Request& request) {
     Answer& answer = *static_cast<Answer*>(argument);
-    const Job& job = static_cast<const Job&>(request);
+    const RequestState& job = static_cast<const RequestState&>(request);
     answer.result = job.result;
-    if (job.state == Job::State::granted) answer.granted = const_cast<Job*>(&job);
+    if (job.state == RequestState::State::granted) answer.granted = const_cast<RequestState*>(&job);
     if (answer.state.exchange(given) == awaited) futex_wake(answer.state);
   }
 
@@ -32,20 +32,21 @@ struct Inlet::Answer {
 
   std::atomic<uint32_t> state = pending;
   int64_t result = 0;
-  Job* granted = nullptr;
+  RequestState* granted = nullptr;
 };
 
-Inlet::Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at, std::shared_ptr<OpenInlets> group)
-    : engine_{std::move(engine)}, crew_{crew}, at_{std::move(at)}, group_{std::move(group)} {
+EnginePort::EnginePort(std::shared_ptr<Engine> engine, WorkerPool& pool, std::string at,
+                       std::shared_ptr<PortGroup> group)
+    : engine_{std::move(engine)}, pool_{pool}, at_{std::move(at)}, group_{std::move(group)} {
   if (!group_) return;
   const std::lock_guard lock{group_->mutex_};
-  group_->inlets_.insert(this);
+  group_->local_ports_.insert(this);
 }
 
-Inlet::~Inlet() {
+EnginePort::~EnginePort() {
   if (group_) {
     const std::lock_guard lock{group_->mutex_};
-    group_->inlets_.erase(this);
+    group_->local_ports_.erase(this);
   }
   // The turn that gave the last answer may still be using this.
   const Engine::Turn turn{*engine_};
@@ -53,28 +54,30 @@ Inlet::~Inlet() {
 
 /// Workers are woken only for what they do not know of yet.
 template <class Action>
-void Inlet::in_turn(Action action) {
+void EnginePort::in_turn(Action action) {
   Instant known;
   {
     const Engine::Turn turn{*engine_};
     known = engine_->due_at();
     action();
   }
-  if (engine_->is_polling() || engine_->due_at() < known) crew_.wake(*engine_);
+  if (engine_->is_polling() || engine_->due_at() < known) pool_.wake(*engine_);
 }
 
-void OpenInlets::cancel_requests() {
+void PortGroup::cancel_requests() {
   const std::lock_guard lock{mutex_};
-  for (Inlet* inlet : inlets_) inlet->in_turn([inlet] { inlet->engine_->cancel(*inlet); });
+  for (EnginePort* local_port : local_ports_)
+    local_port->in_turn([local_port] { local_port->engine_->cancel(*local_port); });
 }
 
-void OpenInlets::follow(const Job& outer, void (Engine::*action)(Job&)) {
+void PortGroup::follow(const RequestState& outer, void (Engine::*action)(RequestState&)) {
   const std::lock_guard lock{mutex_};
-  for (Inlet* inlet : inlets_) inlet->in_turn([&] { inlet->engine_->follow_link(*inlet, outer, action); });
+  for (EnginePort* local_port : local_ports_)
+    local_port->in_turn([&] { local_port->engine_->follow_link(*local_port, outer, action); });
 }
 
-Job& Inlet::start(const Request& request, Reply reply, void* argument) {
-  Job& job = engine_->new_job();
+RequestState& EnginePort::start(const Request& request, Reply reply, void* argument) {
+  RequestState& job = engine_->new_job();
   static_cast<Request&>(job) = request;
   job.is_resumed = false;
   job.channel = job.options_channel = default_channel;
@@ -85,12 +88,12 @@ Job& Inlet::start(const Request& request, Reply reply, void* argument) {
   return job;
 }
 
-void Inlet::send(const Request& request, Reply reply, void* argument) {
+void EnginePort::send(const Request& request, Reply reply, void* argument) {
   in_turn([&] { start(request, reply, argument); });
 }
 
-void Inlet::await_answer(const Request& request, Answer& answer) {
-  Job* job = nullptr;
+void EnginePort::await_answer(const Request& request, Answer& answer) {
+  RequestState* job = nullptr;
   in_turn([&] { job = &start(request, Answer::give, &answer); });
   if (caller_state == nullptr) {
     while (!answer.arrives_within(1h)) continue;
@@ -113,19 +116,19 @@ void Inlet::await_answer(const Request& request, Answer& answer) {
       // Once it is answered, the job may be another's.
       if (answer.state != Answer::given && state == CallerState::dying && !is_close) engine_->withdraw(*job);
       if (answer.state != Answer::given && !job->is_cancelled && (is_close || may_skip_limits(request.caller->user))) {
-        engine_->hurry(*job);
+        engine_->expedite(*job);
       }
     });
   }
 }
 
-int64_t Inlet::call(const Request& request) {
+int64_t EnginePort::call(const Request& request) {
   Answer answer;
   await_answer(request, answer);
   return answer.result;
 }
 
-int64_t Inlet::ask(const Request& request, const std::function<int64_t()>& own_call) {
+int64_t EnginePort::ask(const Request& request, const std::function<int64_t()>& own_call) {
   Request asking = request;
   asking.asks_permission = true;
   Answer answer;
@@ -136,15 +139,15 @@ int64_t Inlet::ask(const Request& request, const std::function<int64_t()>& own_c
   return result;
 }
 
-bool Inlet::allows(const Caller& caller) {
+bool EnginePort::allows(const Caller& caller) {
   return may_use({caller.user, caller.group, caller.pid, {caller.other_groups.begin(), caller.other_groups.end()}},
                  engine_->allowed());
 }
 
-void Inlet::end(const Job& job, bool is_answered) {
+void EnginePort::end(const RequestState& job, bool is_answered) {
   if (!is_answered) job.sending.reply(job.sending.argument, job);
 }
 
-void Inlet::grant(const Job& job) { job.sending.reply(job.sending.argument, job); }
+void EnginePort::grant(const RequestState& job) { job.sending.reply(job.sending.argument, job); }
 
 }  // namespace weir

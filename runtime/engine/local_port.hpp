@@ -6,27 +6,28 @@
 
 namespace weir {
 
-class Inlet;
+class EnginePort;
 
-/// The inlets by which one stack's modules have entered others.
-class OpenInlets {
+/// The ports by which one stack's modules have entered others.
+class PortGroup {
  public:
   /// Ends their requests as soon as may be. Each still gets its reply.
   void cancel_requests();
   /// See Engine::follow_link.
-  void follow(const Job& outer, void (Engine::*action)(Job&));
+  void follow(const RequestState& outer, void (Engine::*action)(RequestState&));
 
  private:
-  friend Inlet;
+  friend EnginePort;
   std::mutex mutex_;
-  std::set<Inlet*> inlets_;
+  std::set<EnginePort*> local_ports_;
 };
 
-class Inlet final : public DoorEntrance, private Origin {
+class EnginePort final : public DoorPort, private Origin {
  public:
   /// Requests start at the module with the id `at`; if that is empty, at the first.
-  Inlet(std::shared_ptr<Engine> engine, Crew& crew, std::string at = {}, std::shared_ptr<OpenInlets> group = {});
-  ~Inlet() override;
+  EnginePort(std::shared_ptr<Engine> engine, WorkerPool& pool, std::string at = {},
+             std::shared_ptr<PortGroup> group = {});
+  ~EnginePort() override;
 
   void send(const Request& request, Reply reply, void* argument) override;
   int64_t call(const Request& request) override;
@@ -34,25 +35,25 @@ class Inlet final : public DoorEntrance, private Origin {
   bool allows(const Caller& caller) override;
 
  private:
-  friend OpenInlets;
+  friend PortGroup;
 
   struct Answer;
 
   template <class Action>
   void in_turn(Action action);
-  Job& start(const Request& request, Reply reply, void* argument);
+  RequestState& start(const Request& request, Reply reply, void* argument);
   void await_answer(const Request& request, Answer& answer);
 
-  void end(const Job& job, bool is_answered) override;
-  void grant(const Job& job) override;
-  void expire(const Job& /*job*/) override {}
-  void compute(Errand& errand) override { crew_.lend(*engine_, errand); }
+  void end(const RequestState& job, bool is_answered) override;
+  void grant(const RequestState& job) override;
+  void expire(const RequestState& /*job*/) override {}
+  void compute(OffloadedWork& offload) override { pool_.lend(*engine_, offload); }
   const std::atomic<uint32_t>* flush() override { return nullptr; }
 
   std::shared_ptr<Engine> engine_;
-  Crew& crew_;
+  WorkerPool& pool_;
   std::string at_;
-  std::shared_ptr<OpenInlets> group_;
+  std::shared_ptr<PortGroup> group_;
   /// The process that was last found with a stop signal.
   std::atomic<uint32_t> stopping_pid_ = 0;
 };

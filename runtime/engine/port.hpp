@@ -17,10 +17,10 @@ class Engine::Port final : public Executor {
     engine_.timers_.set(timer, time);
   }
   void clear(Timer& timer) override { engine_.timers_.clear(timer); }
-  void compute(Errand& errand, const Request* cause) override {
-    engine_.compute(errand, cause != nullptr ? static_cast<const Job*>(cause)->origin : nullptr);
+  void compute(OffloadedWork& offload, const Request* cause) override {
+    engine_.compute(offload, cause != nullptr ? static_cast<const RequestState*>(cause)->origin : nullptr);
   }
-  void block(Errand& errand) override { engine_.compute(errand, nullptr); }
+  void block(OffloadedWork& offload) override { engine_.compute(offload, nullptr); }
   void poll_until_idle(int readable) override {
     descriptor = readable;
     if (!std::exchange(is_polled, true)) ++engine_.polling_count_;
@@ -30,7 +30,7 @@ class Engine::Port final : public Executor {
     const std::lock_guard lock{engine_.notes_mutex_};
     engine_.notes_.push_back(std::move(message));
   }
-  Surroundings& surroundings() override { return *engine_.surroundings_; }
+  StackEnvironment& surroundings() override { return *engine_.environment_; }
 
   void stop_polling() {
     if (std::exchange(is_polled, false)) --engine_.polling_count_;

@@ -11,7 +11,7 @@
 namespace weir {
 
 class Engine;
-struct Job;
+struct RequestState;
 
 /// Whether `part` begins in `whole`.
 inline bool lies_within(std::span<const std::byte> part, std::span<const std::byte> whole) {
@@ -25,12 +25,12 @@ inline bool may_skip_limits(uint32_t user) { return user == 0 || user == ::geteu
 class Origin {
  public:
   /// The job has ended, and is the engine's again. `is_answered` if it was granted before.
-  virtual void end(const Job& job, bool is_answered) = 0;
-  virtual void grant(const Job& job) = 0;
+  virtual void end(const RequestState& job, bool is_answered) = 0;
+  virtual void grant(const RequestState& job) = 0;
   /// The job's grant has passed its deadline.
-  virtual void expire(const Job& job) = 0;
-  /// Has its worker run the errand, and then Engine::end_errand.
-  virtual void compute(Errand& errand) = 0;
+  virtual void expire(const RequestState& job) = 0;
+  /// Has its worker run the offloaded work, and then Engine::end_offload.
+  virtual void compute(OffloadedWork& offload) = 0;
   /// Once a turn, after any answers. Returns a word on which the client sleeps, or null.
   virtual const std::atomic<uint32_t>* flush() = 0;
 
@@ -69,11 +69,11 @@ struct Progress {
   bool can_restart = true;
   bool is_held_by_module = false;
   bool is_nested = false;
-  bool is_hurried = false;
+  bool is_expedited = false;
   bool is_in_arrears = false;
 };
 
-struct Job : Request, Progress {
+struct RequestState : Request, Progress {
   struct Visit {
     ChannelId channel;
     ChannelId options_channel;
@@ -81,12 +81,12 @@ struct Job : Request, Progress {
   };
 
   Engine* engine = nullptr;
-  Job* next = nullptr;
+  RequestState* next = nullptr;
   uint64_t arrival = 0;
   std::array<Visit, max_modules> visited{};
   alignas(8) std::array<std::byte, scratch_bytes> scratch{};
   Timer timer;
-  Errand errand;
+  OffloadedWork offload;
   Service* service = nullptr;
   std::byte* work_scratch = nullptr;
   Sending sending;

@@ -10,13 +10,13 @@ namespace weir {
 /// Deadlines count from the last progress, so a large store may take as long as it needs to recover.
 struct Transition {
   /// Then requests that wait in a linked stack are cancelled.
-  static constexpr Duration link_patience = 1s;
+  static constexpr Duration link_timeout = 1s;
   /// Then the modules' own requests skip limits, and a stack that stops cancels every request that is delayed.
-  static constexpr Duration delay_patience = 3s;
+  static constexpr Duration delay_timeout = 3s;
   /// Then a start or a change is cancelled.
-  static constexpr Duration start_patience = 30s;
+  static constexpr Duration start_timeout = 30s;
   /// Then even cancelling has not helped: a device or a module hangs.
-  static constexpr Duration stuck_after = start_patience + 2s;
+  static constexpr Duration stuck_after = start_timeout + 2s;
 
   [[nodiscard]] Duration stalled_for(Instant now) const { return now - advanced_at.load(); }
 

@@ -1,5 +1,7 @@
 #include "runtime/mount/document.hpp"
 
+#include <fmt/core.h>
+
 #include <set>
 #include <weir/text.hpp>
 
@@ -52,7 +54,7 @@ class Comparison {
     if (both(Value::Type::list)) return compare_lists(path, before ? *before : nothing, after ? *after : nothing);
     if (before != nullptr && after != nullptr && both(Value::Type::map))
       return compare_maps(path + '.', *before, *after);
-    lines.push_back("change " + path + ": " + shown(before) + " -> " + shown(after));
+    lines.push_back(fmt::format("change {}: {} -> {}", path, shown(before), shown(after)));
   }
 
   void compare_maps(const std::string& prefix, const Value& before, const Value& after) {
@@ -77,7 +79,7 @@ class Comparison {
       if (find(after, module) != nullptr) {
         old_order += ' ' + text_at(module, "id");
       } else {
-        lines.push_back("remove " + text_at(module, "id") + " (" + text_at(module, "type") + ")");
+        lines.push_back(fmt::format("remove {} ({})", text_at(module, "id"), text_at(module, "type")));
       }
     }
     for (const Value& module : after.items) {
@@ -85,14 +87,14 @@ class Comparison {
       const Value* earlier = find(before, module);
       if (earlier != nullptr) new_order += ' ' + id;
       if (earlier == nullptr) {
-        lines.push_back("add " + id + " (" + text_at(module, "type") + ")");
+        lines.push_back(fmt::format("add {} ({})", id, text_at(module, "type")));
       } else if (text_at(*earlier, "type") != text_at(module, "type")) {
-        lines.push_back("swap " + id + ": " + text_at(*earlier, "type") + " -> " + text_at(module, "type"));
+        lines.push_back(fmt::format("swap {}: {} -> {}", id, text_at(*earlier, "type"), text_at(module, "type")));
       } else {
         compare_maps(id + '.', *earlier, module);
       }
     }
-    if (old_order != new_order) lines.push_back("reorder modules:" + old_order + " ->" + new_order);
+    if (old_order != new_order) lines.push_back(fmt::format("reorder modules:{} ->{}", old_order, new_order));
   }
 
   std::vector<std::string> lines;
@@ -104,12 +106,12 @@ class Comparison {
       std::set<std::string> known;
       for (const Value& item : others.items) known.insert(shown(&item));
       for (const Value& item : from.items) {
-        if (!known.contains(shown(&item))) lines.push_back(verb + path + ": " + shown(&item));
+        if (!known.contains(shown(&item))) lines.push_back(fmt::format("{}{}: {}", verb, path, shown(&item)));
       }
     };
     report_missing(before, after, "remove from ");
     report_missing(after, before, "add to ");
-    if (lines.size() == earlier_lines) lines.push_back("reorder " + path);
+    if (lines.size() == earlier_lines) lines.push_back(fmt::format("reorder {}", path));
   }
 };
 
@@ -135,15 +137,16 @@ Result<Value*> module_with_id(Value& document, const std::string& id) {
   for (Value& module : modules_of(document)) {
     if (known.emplace_back(text_at(module, "id")) == id) return &module;
   }
-  return fail(in_quotes(text_at(document, "mount")) + " has no module " + in_quotes(id) + suggestion(id, known),
-              Fault::not_found);
+  return fail(
+      fmt::format("{} has no module {}{}", in_quotes(text_at(document, "mount")), in_quotes(id), suggestion(id, known)),
+      Fault::not_found);
 }
 
 Result<Value*> module_with_role(Value& document, Role role, const std::optional<std::string>& id) {
   if (id) {
     Value* module = WEIR_TRY(module_with_id(document, *id));
     if (has_role(*module, role)) return module;
-    return bad_input({}, in_quotes(*id) + " is not a module that " + verb_of(role));
+    return bad_input({}, fmt::format("{} is not a module that {}", in_quotes(*id), verb_of(role)));
   }
   for (Value& module : modules_of(document)) {
     if (has_role(module, role)) return &module;
@@ -152,12 +155,13 @@ Result<Value*> module_with_role(Value& document, Role role, const std::optional<
   for (const ModuleType* type : module_types()) {
     if (type->hooks.role == role) advice.append(advice.empty() ? "; add a " : " or ").append(type->hooks.name);
   }
-  return fail(in_quotes(text_at(document, "mount")) + " has no module that " + verb_of(role) + advice);
+  return fail(fmt::format("{} has no module that {}{}", in_quotes(text_at(document, "mount")), verb_of(role), advice));
 }
 
 Result<> check_is_option(std::string_view key) {
   if (key != "id" && key != "type") return {};
-  return bad_input({}, in_quotes(key) + " is not an option; `weir swap` and `weir apply` replace modules");
+  return bad_input({},
+                   fmt::format("{} is not an option; `weir swap` and `weir apply` replace modules", in_quotes(key)));
 }
 
 std::vector<Value>& rules_of(Value& classifier) {
@@ -185,7 +189,7 @@ std::vector<std::string> differences(const Value& before, const Value& after) {
   comparison.compare_modules(*before.find("modules"), *after.find("modules"));
   if (const size_t count = comparison.lines.size(); count > most_differences + 1) {
     comparison.lines.resize(most_differences);
-    comparison.lines.push_back("and " + std::to_string(count - most_differences) + " more");
+    comparison.lines.push_back(fmt::format("and {} more", count - most_differences));
   }
   return std::move(comparison.lines);
 }

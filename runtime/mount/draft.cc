@@ -1,5 +1,7 @@
 #include "runtime/mount/draft.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/json.hpp"
@@ -23,7 +25,7 @@ Result<OptionPath> split_path(std::string_view key, const OptionInfo& options) {
     path.emplace_back(rest.substr(0, dot));
     if (dot == std::string_view::npos) return path;
     if (path.size() > 8 || (info != nullptr && (info->form == OptionInfo::Form::list || info->within.empty()))) {
-      return bad_input({}, in_quotes(key) + ": " + in_quotes(path.back()) + " can only be set as a whole");
+      return bad_input({}, fmt::format("{}: {} can only be set as a whole", in_quotes(key), in_quotes(path.back())));
     }
     rest.remove_prefix(dot + 1);
   }
@@ -39,16 +41,18 @@ std::string channel_of(const Value& rule) {
 Result<> check_can_run(const Value& document, const Value& module) {
   const Result<const ModuleType*> type = type_of(module);
   if (!type || (*type)->runs_inline || text_at(document, "execution") != "inline") return {};
-  return bad_input(
-      {}, in_quotes(text_at(module, "type")) + " cannot run inline, as " + in_quotes(text_at(document, "mount")) +
-              " does; save the stack with `weir show`, write `execution: queued` there, and `weir apply` it");
+  return bad_input({}, fmt::format("{} cannot run inline, as {} does; save the stack with `weir show`, write "
+                                   "`execution: queued` there, and `weir apply` it",
+                                   in_quotes(text_at(module, "type")), in_quotes(text_at(document, "mount"))));
 }
 
 /// For a change that is sound by itself, and not beneath the overlay. The advice in `error` would be to undo it.
 Failure blame_overlay(const Overlay& overlay, const Error& error) {
-  return fail("the controller " + in_quotes(overlay.owner) + " is in charge, and could not go on after this change: " +
-                  error.message.substr(0, error.message.find(';')) + "; stop the controller first",
-              error.fault);
+  return fail(
+      fmt::format(
+          "the controller {} is in charge, and could not go on after this change: {}; stop the controller first",
+          in_quotes(overlay.owner), error.message.substr(0, error.message.find(';'))),
+      error.fault);
 }
 
 }  // namespace
@@ -148,7 +152,7 @@ Result<> Draft::add_rule(Value rule, const RulePlace& place) {
   const ModuleType& type = *WEIR_TRY(type_of(classifier));
   std::vector<Value>& rules = rules_of(classifier);
   if (place.position > rules.size()) {
-    return bad_input({}, "position: there are only " + std::to_string(rules.size()) + " rules");
+    return bad_input({}, fmt::format("position: there are only {} rules", rules.size()));
   }
   is_edited_ = true;
   const auto [entry, is_first_use] = indexes_.try_emplace(&classifier);
@@ -203,8 +207,8 @@ Result<size_t> Draft::remove_rules(const std::string& channel, const Value& matc
     return text_at(rule, "channel") == channel && (match.is_null() || rule_key(rule, type) == key);
   });
   if (count > 0) return count;
-  return fail("no rule" + (match.is_null() ? "" : " with the match " + to_json(match)) + " feeds the channel " +
-                  in_quotes(channel),
+  return fail(fmt::format("no rule{} feeds the channel {}",
+                          match.is_null() ? "" : fmt::format(" with the match {}", to_json(match)), in_quotes(channel)),
               Fault::not_found);
 }
 
@@ -223,7 +227,7 @@ Result<> Draft::route(const std::string& channel, const ModuleId& next, const Mo
     rule.erase("next");
     if (next) rule.add("next", *next);
   }
-  if (!has_any) return fail("no rule feeds the channel " + in_quotes(channel), Fault::not_found);
+  if (!has_any) return fail(fmt::format("no rule feeds the channel {}", in_quotes(channel)), Fault::not_found);
   return {};
 }
 
@@ -263,7 +267,7 @@ Result<> Draft::remove_channel(const std::string& channel) {
   }
   std::erase_if(settings_.overrides,
                 [&](const Override& each) { return each.path.size() > 2 && each.path[1] == channel; });
-  if (removed == 0) return fail("there is no channel " + in_quotes(channel), Fault::not_found);
+  if (removed == 0) return fail(fmt::format("there is no channel {}", in_quotes(channel)), Fault::not_found);
   note_edit();
   return {};
 }

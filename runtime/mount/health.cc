@@ -1,7 +1,9 @@
 // The state of each stack, for `weir ls`, the metrics and the log; and restarting a store whose device works again.
+#include <fmt/core.h>
+
 #include "guest/shared/machine_clock.hpp"
-#include "runtime/queues/segment_access.hpp"
 #include "runtime/mount/runtime_parts.hpp"
+#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
@@ -24,7 +26,7 @@ std::pair<Health, std::string> Runtime::Parts::health_of(const LiveStack& stack)
   const auto [health, cause] = health_of(*other);
   if (health == Health::good) return own;
   return {health == Health::full ? health : Health::failed,
-          "in " + in_quotes(other->plan().mount.text()) + ": " + cause};
+          fmt::format("in {}: {}", in_quotes(other->plan().mount.text()), cause)};
 }
 
 void Runtime::Parts::describe_health(const LiveStack& stack, Value& entry) const {
@@ -65,7 +67,8 @@ Value Runtime::Parts::unavailable(const Peer& peer) const {
 
 Failure Runtime::Parts::why_unavailable(const PendingStack& stack) {
   const std::string name = in_quotes(stack.name.text());
-  return fail(stack.cause.empty() ? name + " is still starting" : name + " has failed: " + stack.cause);
+  return fail(stack.cause.empty() ? fmt::format("{} is still starting", name)
+                                  : fmt::format("{} has failed: {}", name, stack.cause));
 }
 
 void Runtime::Parts::tend_health(const Moment& now) {
@@ -77,8 +80,8 @@ void Runtime::Parts::tend_health(const Moment& now) {
     const std::string news_of_it =
         health == Health::good ? "" : (health == Health::full ? "is full: " : "has failed: ") + cause;
     if (news_of_it != ailment.logged && now.steady >= ailment.logged_at + log_interval) {
-      notes.push_back(printable(stack->plan().mount.text()) + ' ' +
-                      (news_of_it.empty() ? "has recovered" : news_of_it));
+      notes.push_back(fmt::format("{} {}", printable(stack->plan().mount.text()),
+                                  news_of_it.empty() ? "has recovered" : news_of_it));
       ailment.logged = news_of_it;
       ailment.logged_at = now.steady;
     }

@@ -1,6 +1,7 @@
 #include "runtime/mount/known_images.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <mntent.h>
 
 #include <algorithm>
@@ -103,23 +104,26 @@ Result<> KnownImages::check(const std::string& image, bool is_missing) {
   const std::lock_guard lock{mutex_};
   // Whoever names an image that is there means that one. Only a start that nobody attends may come too early.
   if (!is_missing && !expects_all_ && stack_file_.empty()) return {};
-  const std::string name = "the image " + in_quotes(image);
-  const std::string missing = name + " is missing";
+  const std::string name = fmt::format("the image {}", in_quotes(image));
+  const std::string missing = fmt::format("{} is missing", name);
   const fs::path record = record_in(state_directory(), image);
   const Value known = read_whole(record).and_then(parse_json).value_or(Value{});
   if (const std::string& point = field_of(known, "mount_point").text; !point.empty() && is_unmounted(point)) {
-    return fail((is_missing ? missing : name + " is not the one that was last used") + ", and its file system " +
-                in_quotes(point) + " is not mounted; to " + (is_missing ? "have a new, empty image there" : "use it") +
-                " instead, remove " + in_quotes(record.native()));
+    return fail(fmt::format("{}, and its file system {} is not mounted; to {} instead, remove {}",
+                            is_missing ? missing : fmt::format("{} is not the one that was last used", name),
+                            in_quotes(point), is_missing ? "have a new, empty image there" : "use it",
+                            in_quotes(record.native())));
   }
   if (!is_missing) return {};
   if (const std::string point = mount_point_of(image, "/etc/fstab"); is_unmounted(point)) {
-    return fail(missing + ", and " + in_quotes(point) + ", which /etc/fstab names, is not mounted");
+    return fail(fmt::format("{}, and {}, which /etc/fstab names, is not mounted", missing, in_quotes(point)));
   }
   const auto exists = [](const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; };
   if (expects_all_ || opened_.contains(image) || std::ranges::any_of(records_for(stack_file_, image), exists)) {
-    return fail(missing + ", though this stack has had it; is its file system mounted? To start again with an empty " +
-                "one, `weir unmount` the stack and `weir mount` it");
+    return fail(
+        fmt::format("{}, though this stack has had it; is its file system mounted? To start again with an empty one, "
+                    "`weir unmount` the stack and `weir mount` it",
+                    missing));
   }
   return {};
 }

@@ -1,5 +1,7 @@
 #include "runtime/mount/live_stack.hpp"
 
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "runtime/engine/engine.hpp"
 
@@ -35,7 +37,8 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   for (std::string& note : mounted_->take_notes()) warnings.push_back({std::move(note)});
   if (!is_news && view().shape->epoch == epoch) return warnings;
   if (const Result<> recorded = record(); !recorded) {
-    warnings.push_back({"the change is made, but a restart would forget it: " + recorded.error().message});
+    warnings.push_back(
+        {fmt::format("the change is made, but a restart would forget it: {}", recorded.error().message)});
   }
   return warnings;
 }

@@ -1,5 +1,6 @@
 #include "runtime/mount/mounted_stack.hpp"
 
+#include <fmt/core.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -7,14 +8,14 @@
 #include <set>
 #include <weir/quantity.hpp>
 
-#include "runtime/engine/control_lock.hpp"
-#include "runtime/queues/segment_access.hpp"
 #include "guest/shared/futex.hpp"
+#include "runtime/engine/control_lock.hpp"
 #include "runtime/engine/local_port.hpp"
-#include "runtime/queues/mapping_guard.hpp"
 #include "runtime/mount/made_channels.hpp"
 #include "runtime/mount/stack_environment.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/queues/mapping_guard.hpp"
+#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
@@ -53,13 +54,13 @@ std::string resolved_path_of(const MountName& mount) {
 }
 
 MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
-                           const Neighbourhood* neighbourhood)
+                           const StackLookup* lookup)
     : directory_{std::move(directory)},
       id_{id},
       layer_{layer},
       clock_{clock},
       state_{std::move(state)},
-      surroundings_{std::make_unique<StackSurroundings>(directory_, id, neighbourhood)} {}
+      environment_{std::make_unique<RuntimeEnvironment>(directory_, id, lookup)} {}
 
 MountedStack::~MountedStack() {
   // In this order, so that the door's threads are not left waiting for a limit.
@@ -70,15 +71,14 @@ MountedStack::~MountedStack() {
     transition_->stop_failure = cause;
   }
   if (!owns_files_) return;
-  surroundings_->remove_kept_files();
+  environment_->remove_kept_files();
   if (shape_) shape_->remove();
   state_.remove();
 }
 
 Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem::path& directory, Plan plan,
-                                                           uint32_t layer, Clock& clock, Crew* crew,
-                                                           const Neighbourhood* neighbourhood,
-                                                           const StartOptions& options) {
+                                                           uint32_t layer, Clock& clock, WorkerPool* pool,
+                                                           const StackLookup* lookup, const StartOptions& options) {
   const StackId id = options.id != StackId{} ? options.id : new_stack_id();
   // All at once, so that an error gives the whole size that is needed.
   Placement needed;
@@ -88,9 +88,9 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
   state.as<StateHeader>().header = {};
   state.as<StateHeader>().generation = 1;
   WEIR_TRY(state.publish());
-  std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, neighbourhood}};
+  std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, lookup}};
   stack->owns_files_ = true;
-  WEIR_TRY(stack->start(std::move(plan), crew, options));
+  WEIR_TRY(stack->start(std::move(plan), pool, options));
   return stack;
 }
 
@@ -100,10 +100,9 @@ bool MountedStack::has_sound_state(const std::filesystem::path& directory, const
          state->as<StateHeader>().header.magic == segment_magic;
 }
 
-Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesystem::path& directory, Remains remains,
-                                                            Plan plan, Clock& clock, Crew* crew,
-                                                            const Neighbourhood* neighbourhood,
-                                                            const StartOptions& options) {
+Result<std::unique_ptr<MountedStack>> MountedStack::recover(const std::filesystem::path& directory, Remains remains,
+                                                            Plan plan, Clock& clock, WorkerPool* pool,
+                                                            const StackLookup* lookup, const StartOptions& options) {
   const auto path_of = [&](SegmentName::Part part) { return directory / SegmentName{remains.id, part}.text(); };
   Segment state = WEIR_TRY(Segment::open(path_of(SegmentName::Part::state)));
   if (!has_sound_state(directory, remains)) return fail("its shared memory is damaged");
@@ -116,7 +115,7 @@ Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesyste
     remains.placement.skip_to(static_cast<uint32_t>(state.size()));
   }
   std::unique_ptr<MountedStack> stack{
-      new MountedStack{directory, remains.id, remains.layer, std::move(state), clock, neighbourhood}};
+      new MountedStack{directory, remains.id, remains.layer, std::move(state), clock, lookup}};
   stack->epoch_ = stack->state_.as<StateHeader>().epoch;
   // If the shape is still right it stays, so the stack comes back even where there is no room for another.
   if (auto shape = Segment::open(path_of(SegmentName::Part::shape)); shape && shape->size() >= sizeof(Shape)) {
@@ -125,18 +124,18 @@ Result<std::unique_ptr<MountedStack>> MountedStack::take_up(const std::filesyste
   }
   stack->placement_ = std::move(remains.placement);
   stack->plan_.channels = std::move(remains.channels);
-  WEIR_TRY(stack->start(std::move(plan), crew, options));
+  WEIR_TRY(stack->start(std::move(plan), pool, options));
   stack->owns_files_ = true;
   return stack;
 }
 
-Result<> MountedStack::start(Plan plan, Crew* crew, const StartOptions& options) {
-  crew_ = crew;
+Result<> MountedStack::start(Plan plan, WorkerPool* pool, const StartOptions& options) {
+  pool_ = pool;
   transition_ = options.transition;
-  if (options.has_run) surroundings_->images.expect_all();
-  surroundings_->images.set_stack_file(options.configured_by);
+  if (options.has_run) environment_->images.expect_all();
+  environment_->images.set_stack_file(options.configured_by);
   WEIR_TRY(change(std::move(plan)));
-  surroundings_->images.has_started();
+  environment_->images.has_started();
   WEIR_TRY(open_door(options.guard));
   if (options.guard != nullptr) options.guard->reset();
   return {};
@@ -151,7 +150,8 @@ Result<> MountedStack::change(Plan plan) {
   if (engine_ && !engine_->is_free_within(short_turn)) {
     const Unlocked unlocked;
     if (!engine_->is_free_within(longest_turn)) {
-      return fail("a module of the stack has not returned for " + to_text(longest_turn) + ", so nothing was changed");
+      return fail(
+          fmt::format("a module of the stack has not returned for {}, so nothing was changed", to_text(longest_turn)));
     }
   }
   const auto has_faulted = [](const auto& entry) { return entry.second->has_faulted(); };
@@ -162,13 +162,13 @@ Result<> MountedStack::change(Plan plan) {
   // Looking at the path of a mounted stack could be a request to a FUSE door, even to its own.
   if (!is_first) plan.resolved_path = plan_.resolved_path;
   if (plan.resolved_path.empty()) plan.resolved_path = resolved_path_of(plan.mount);
-  surroundings_->prepare_for(plan);
+  environment_->prepare_for(plan);
 
   Placement placement = placement_;
   placement.fit(plan);
   WEIR_TRY(state_.grow(placement.state_size()));
   // A process that only hosts a stack keeps its own handling of signals.
-  if (surroundings_->is_daemon && !guards_.contains(state_.data())) {
+  if (environment_->is_daemon && !guards_.contains(state_.data())) {
     guards_[state_.data()] = std::make_unique<MappingGuard>(std::span{state_.data(), state_.mapped_size()});
   }
   std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
@@ -195,7 +195,7 @@ Result<> MountedStack::change(Plan plan) {
   zero(placement_.take_reused());
   clear_new_channels(plan, placement);
   {
-    const auto lock = surroundings_->lock_out_links();
+    const auto lock = environment_->lock_out_links();
     plan_ = std::move(plan);
   }
   if (door_) door_->reads_data = plan_.reads_data;
@@ -257,37 +257,51 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
 
 Result<> MountedStack::start_engine() {
   if (engine_) return {};
-  if (crew_ == nullptr) return fail("a queued stack needs a runtime with workers");
-  auto engine = std::make_shared<Engine>(*crew_, clock_, surroundings_.get(), transition_, surroundings_->links());
-  WEIR_TRY(crew_->add(engine));
-  const auto lock = surroundings_->lock_out_links();
+  if (pool_ == nullptr) return fail("a queued stack needs a runtime with workers");
+  auto engine = std::make_shared<Engine>(*pool_, clock_, environment_.get(), transition_, environment_->links());
+  WEIR_TRY(pool_->add(engine));
+  const auto lock = environment_->lock_out_links();
   engine_ = std::move(engine);
   return {};
 }
 
 Result<> MountedStack::open_door(std::unique_ptr<VfsDoor>* guard) {
   if (!plan_.has_vfs) return {};
-  if (!surroundings_->opens_doors()) {
+  if (!environment_->opens_doors()) {
     return plan_.holds_files ? Result<>{} : fail("only a daemon can serve a `backing` directory; use `weir mount`");
   }
-  if (VfsDoor::opener == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
+  const VfsDoor::Opener open = environment_->vfs_door_opener();
+  if (open == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
   const Allowed& allowed = plan_.allowed;
   const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
-  door_ = WEIR_TRY(VfsDoor::opener({plan_.resolved_path, plan_.backing, is_shared, guard},
-                                   std::make_unique<Inlet>(engine_, *crew_)));
+  door_ = WEIR_TRY(
+      open({plan_.resolved_path, plan_.backing, is_shared, guard}, std::make_unique<EnginePort>(engine_, *pool_)));
   door_->reads_data = plan_.reads_data;
   return {};
 }
 
-std::unique_ptr<Entrance> MountedStack::enter(const std::string& at, std::shared_ptr<OpenInlets> group) const {
-  return std::make_unique<Inlet>(engine_, *crew_, at, std::move(group));
+std::unique_ptr<LocalPort> MountedStack::enter(const std::string& at, std::shared_ptr<PortGroup> group) const {
+  return std::make_unique<EnginePort>(engine_, *pool_, at, std::move(group));
 }
 
-StackId MountedStack::linked_to() const { return surroundings_->entered(); }
+StackId MountedStack::linked_to() const { return environment_->entered(); }
 
 std::pair<Health, std::string> MountedStack::health() const {
   std::string breakdown = engine_ ? engine_->breakdown() : "";
-  return breakdown.empty() ? surroundings_->health() : std::pair{Health::needs_restart, std::move(breakdown)};
+  return breakdown.empty() ? environment_->health() : std::pair{Health::needs_restart, std::move(breakdown)};
+}
+
+StackFacts MountedStack::facts() const {
+  const Geometry device = engine() ? engine()->geometry() : Geometry{};
+  return {.id = std::to_string(uint64_t(id())),
+          .mount = plan().mount.text(),
+          .is_queued = engine() != nullptr,
+          .reads_thread = plan().reads_thread,
+          .holds_files = plan().holds_files,
+          .size = device.size.count,
+          .alignment = device.alignment.count,
+          .largest_request = device.largest_request.count,
+          .device_queues = device.queues};
 }
 
 size_t MountedStack::files_open_by_vfs() const { return door_ ? door_->open_files() : 0; }
@@ -301,7 +315,7 @@ std::vector<std::string> MountedStack::take_notes() const {
 void MountedStack::stop_engine() {
   std::shared_ptr<Engine> engine;
   {
-    const auto lock = surroundings_->lock_out_links();
+    const auto lock = environment_->lock_out_links();
     engine.swap(engine_);
   }
   if (!engine) return;

@@ -4,20 +4,21 @@
 #include <optional>
 #include <weir/stack_environment.hpp>
 
-#include "guest/shared/stack_view.hpp"
 #include "base/segment.hpp"
+#include "guest/shared/stack_view.hpp"
 #include "runtime/engine/transition.hpp"
 #include "runtime/mount/placement.hpp"
+#include "runtime/queues/queue_table.hpp"
 
 namespace weir {
 
-class Crew;
+class WorkerPool;
 class Engine;
 class MappingGuard;
-class OpenInlets;
-class StackSurroundings;
+class PortGroup;
+class RuntimeEnvironment;
 class VfsDoor;
-struct Neighbourhood;
+struct StackLookup;
 
 /// The directory that a stack governs: its name's path, after symbolic links.
 std::string resolved_path_of(const MountName& mount);
@@ -37,10 +38,10 @@ struct StartOptions {
 
 class MountedStack {
  public:
-  /// A queued stack needs a `crew`.
+  /// A queued stack needs a `worker pool`.
   static Result<std::unique_ptr<MountedStack>> create(const std::filesystem::path& directory, Plan plan, uint32_t layer,
-                                                      Clock& clock, Crew* crew = nullptr,
-                                                      const Neighbourhood* neighbourhood = nullptr,
+                                                      Clock& clock, WorkerPool* pool = nullptr,
+                                                      const StackLookup* lookup = nullptr,
                                                       const StartOptions& options = {});
   /// What a runtime that was killed knew of a stack.
   struct Remains {
@@ -54,9 +55,9 @@ class MountedStack {
   [[nodiscard]] static bool has_sound_state(const std::filesystem::path& directory, const Remains& remains);
   /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
   /// A failure leaves the files, for another try.
-  static Result<std::unique_ptr<MountedStack>> take_up(const std::filesystem::path& directory, Remains remains,
-                                                       Plan plan, Clock& clock, Crew* crew,
-                                                       const Neighbourhood* neighbourhood = nullptr,
+  static Result<std::unique_ptr<MountedStack>> recover(const std::filesystem::path& directory, Remains remains,
+                                                       Plan plan, Clock& clock, WorkerPool* pool,
+                                                       const StackLookup* lookup = nullptr,
                                                        const StartOptions& options = {});
   MountedStack(const MountedStack&) = delete;
   MountedStack& operator=(const MountedStack&) = delete;
@@ -78,8 +79,8 @@ class MountedStack {
   [[nodiscard]] std::vector<std::string> take_notes() const;
   [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part) const;
   /// Of a queued stack: at its first module, or the one with that id.
-  [[nodiscard]] std::unique_ptr<Entrance> enter(const std::string& at = {},
-                                                std::shared_ptr<OpenInlets> group = {}) const;
+  [[nodiscard]] std::unique_ptr<LocalPort> enter(const std::string& at = {},
+                                                 std::shared_ptr<PortGroup> group = {}) const;
   /// The stack that it goes on into, or none.
   [[nodiscard]] StackId linked_to() const;
   /// With the cause, unless it is good.
@@ -87,6 +88,8 @@ class MountedStack {
   [[nodiscard]] const std::shared_ptr<Transition>& transition() const { return transition_; }
   /// How many files are open through the kernel.
   [[nodiscard]] size_t files_open_by_vfs() const;
+  [[nodiscard]] StackFacts facts() const;
+  [[nodiscard]] QueuedStack for_queues() const { return {id(), plan().mount.text(), engine()}; }
 
   [[nodiscard]] StackId id() const { return id_; }
   [[nodiscard]] uint32_t layer() const { return layer_; }
@@ -99,9 +102,9 @@ class MountedStack {
 
  private:
   MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
-               const Neighbourhood* neighbourhood);
+               const StackLookup* lookup);
 
-  Result<> start(Plan plan, Crew* crew, const StartOptions& options);
+  Result<> start(Plan plan, WorkerPool* pool, const StartOptions& options);
   Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
   Result<> start_engine();
   void stop_engine();
@@ -125,8 +128,8 @@ class MountedStack {
   Placement placement_;
   Plan plan_;
   StackView view_;
-  Crew* crew_ = nullptr;
-  std::unique_ptr<StackSurroundings> surroundings_;
+  WorkerPool* pool_ = nullptr;
+  std::unique_ptr<RuntimeEnvironment> environment_;
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<VfsDoor> door_;
 };

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "guest/shared/machine_clock.hpp"
 #include "guest/shared/heartbeat.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir {
 namespace {
@@ -63,7 +63,7 @@ std::vector<StackId> Namespace::listed() const {
 
 void Namespace::add(StackId id) { replace(std::ranges::count(shared().stacks, id, load) > 0 ? id : StackId{}, id); }
 
-void Namespace::pulse() { pulse_of(shared()).fetch_add(1, std::memory_order_relaxed); }
+void Namespace::heartbeat() { heartbeat_of(shared()).fetch_add(1, std::memory_order_relaxed); }
 
 void Namespace::replace(StackId old_id, StackId new_id) {
   if (auto* slot = std::ranges::find(shared().stacks, old_id, load); slot != shared().stacks.end()) *slot = new_id;

@@ -1,8 +1,8 @@
 // The runtime's side of the namespace segment.
 #pragma once
 
-#include "guest/shared/layout.hpp"
 #include "base/segment.hpp"
+#include "guest/shared/layout.hpp"
 
 namespace weir {
 
@@ -24,8 +24,8 @@ class Namespace {
   void remove(StackId id) { replace(id, StackId{}); }
   /// Makes clients look at every stack again.
   void announce_change() { ++shared().epoch; }
-  /// See pulse_of.
-  void pulse();
+  /// See heartbeat_of.
+  void heartbeat();
   /// Tells clients to keep what they have. Only new ones look at the list.
   void mark_stopped() { shared().is_stopped = 1; }
 

@@ -5,8 +5,8 @@
 #include <cstring>
 #include <weir/stack_environment.hpp>
 
-#include "runtime/queues/segment_access.hpp"
 #include "runtime/mount/placement.hpp"
+#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
@@ -36,8 +36,9 @@ Result<> Placeholder::publish(const std::filesystem::path& directory, StackId id
                               const Allowed& allowed) {
   // A client knows a store's descriptors by this directory.
   constexpr mode_t read_only = 0555;
-  if (const auto tethers = directory / tethers_name; ::mkdir(tethers.c_str(), read_only) == 0) {
-    ::chmod(tethers.c_str(), read_only);
+  if (const auto liveness_directory = directory / liveness_directory_name;
+      ::mkdir(liveness_directory.c_str(), read_only) == 0) {
+    ::chmod(liveness_directory.c_str(), read_only);
   }
   Placeholder made = WEIR_TRY(make_placeholder(id, path, [&](SegmentName::Part part, size_t size) {
     return Segment::create(directory / SegmentName{id, part}.text(), size);

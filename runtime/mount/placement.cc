@@ -1,5 +1,7 @@
 #include "runtime/mount/placement.hpp"
 
+#include <fmt/core.h>
+
 #include <cstring>
 
 namespace weir {
@@ -26,8 +28,7 @@ uint32_t append_table(std::vector<std::byte>& shape, const std::map<uint32_t, Bl
 
 std::string Placement::key_of(const PlannedModule& module) {
   const ModuleType& type = *module.type;
-  return std::string{type.hooks.name} + ' ' + std::to_string(type.shared_size) + ' ' +
-         std::to_string(type.channel_size) + ' ' + module.id;
+  return fmt::format("{} {} {} {}", type.hooks.name, type.shared_size, type.channel_size, module.id);
 }
 
 void Placement::fit(const Plan& plan) {
@@ -93,8 +94,8 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
     scratch_used += round_up(module.type->scratch_size, 8);
   }
   if (scratch_used > scratch_bytes) {
-    return fail("the modules need " + std::to_string(scratch_used) + " bytes in each request, and there are " +
-                    std::to_string(scratch_bytes) + "; use fewer",
+    return fail(fmt::format("the modules need {} bytes in each request, and there are {}; use fewer", scratch_used,
+                            scratch_bytes),
                 Fault::bad_input);
   }
   std::memcpy(bytes.data(), &shape, sizeof shape);

@@ -1,14 +1,16 @@
 // Which stacks a daemon should have: those in a killed one's journal, or else those of its configuration folder.
+#include <fmt/core.h>
+
 #include <charconv>
 
 #include "base/fields.hpp"
 #include "base/json.hpp"
 #include "base/unix_socket.hpp"
 #include "base/yaml.hpp"
-#include "runtime/mount/upgrade.hpp"
 #include "runtime/mount/runtime_parts.hpp"
-#include "runtime/plan/allow.hpp"
 #include "runtime/mount/stack_environment.hpp"
+#include "runtime/mount/upgrade.hpp"
+#include "runtime/plan/allow.hpp"
 
 namespace weir {
 namespace {
@@ -91,9 +93,9 @@ void Runtime::Parts::expect_from_journal(StackId id, Result<Journal::Entry> entr
   } else if (path) {
     stack.name = {Kind::file, *path};
     stack.holds_files = true;
-    note_failure(stack, {entry.error().text() + "; `weir mount` its file again"}, {});
+    note_failure(stack, {fmt::format("{}; `weir mount` its file again", entry.error().text())}, {});
   } else {
-    return notes.push_back("cannot take up " + entry.error().text());
+    return notes.push_back(fmt::format("cannot take up {}", entry.error().text()));
   }
   if ((path || !stack.holds_files) && MountedStack::has_sound_state(directory, remains))
     stack.remains = std::move(remains);
@@ -113,7 +115,7 @@ void Runtime::Parts::recover() {
     const auto credentials = Codec<std::vector<uint32_t>>::read(token, none);
     if (credentials && credentials->size() >= 2) add_sponsor(*credentials, token.key);
   }
-  notes = take_up_libraries(directory);
+  notes = recover_libraries(directory);
 
   for (auto& [id, entry] : journal->read_stacks()) expect_from_journal(id, std::move(entry));
   for (const Value& file : field_of(earlier, "pending_files").items) {
@@ -182,7 +184,7 @@ Result<Draft::Planned> Runtime::Parts::plan_again(PendingStack& stack) {
   Draft draft{*stack.settings, Moment::now()};
   WEIR_TRY(leave_out_types_set_aside(draft));
   if (draft.is_edited() && stack.cause.empty()) {
-    notes.push_back(printable(stack.name.text()) + " goes on without the module that is set aside");
+    notes.push_back(fmt::format("{} goes on without the module that is set aside", printable(stack.name.text())));
   }
   draft.expire();
   return std::move(draft).plan(stack.remains ? stack.remains->channels : ChannelIds{});

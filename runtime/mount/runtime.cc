@@ -1,25 +1,26 @@
 #include "runtime/mount/runtime.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
 
-#include "runtime/engine/control_lock.hpp"
 #include "base/files.hpp"
 #include "guest/shared/machine_clock.hpp"
-#include "runtime/mount/upgrade.hpp"
-#include "runtime/queues/segment_access.hpp"
+#include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/runtime_parts.hpp"
-#include "runtime/plan/registry.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/mount/upgrade.hpp"
+#include "runtime/plan/registry.hpp"
+#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
 
 constexpr size_t most_sponsors = 65536;
 /// For the starts and changes that are under way. It is less than a control call's timeout.
-constexpr Duration upgrade_patience = 8s;
+constexpr Duration upgrade_timeout = 8s;
 
 /// One entry for each stack that `peer` may use.
 template <class Describe>
@@ -45,9 +46,10 @@ Result<LiveStack*> Runtime::Parts::find(const MountName& name) const {
   std::vector<std::string> known;
   for (const auto& stack : stacks) known.push_back(stack->plan().mount.text());
   const std::string* meant = closest_word(name.text(), known);
-  return fail("no stack is mounted at " + in_quotes(name.text()) +
-                  (meant != nullptr ? "; did you mean " + in_quotes(*meant) + "?" : "; `weir ls` lists them"),
-              Fault::not_found);
+  return fail(
+      fmt::format("no stack is mounted at {}{}", in_quotes(name.text()),
+                  meant != nullptr ? fmt::format("; did you mean {}?", in_quotes(*meant)) : "; `weir ls` lists them"),
+      Fault::not_found);
 }
 
 LiveStack* Runtime::Parts::find(StackId id) const {
@@ -92,17 +94,18 @@ Runtime::~Runtime() {
 }
 
 Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& directory, Scope scope,
-                                                 QueuedOptions queued) {
+                                                 QueuedOptions queued, VfsDoor::Opener open_vfs_door) {
   Namespace names = WEIR_TRY(Namespace::open(directory, scope == Scope::daemon));
   auto parts = std::make_unique<Parts>(directory, std::move(names), std::move(queued));
   if (!parts->news) return system_failure("cannot make an eventfd");
-  parts->neighbourhood.find = [all = parts.get()](const std::string& name) -> Result<const MountedStack*> {
+  parts->lookup.find = [all = parts.get()](const std::string& name) -> Result<const MountedStack*> {
     const MountName mount = WEIR_TRY(parse_mount_name(name));
     return &WEIR_TRY(all->find(mount))->mounted();
   };
-  parts->neighbourhood.notify = [all = parts.get()] { all->notify(); };
-  parts->neighbourhood.opens_doors = scope == Scope::daemon;
-  parts->neighbourhood.is_inspected = scope == Scope::inspection;
+  parts->lookup.notify = [all = parts.get()] { all->notify(); };
+  parts->lookup.opens_doors = scope == Scope::daemon;
+  parts->lookup.open_vfs_door = open_vfs_door;
+  parts->lookup.is_inspected = scope == Scope::inspection;
   if (scope == Scope::daemon) {
     parts->journal.emplace(directory);
     parts->recover();
@@ -115,7 +118,7 @@ Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& di
 bool Runtime::has_recovered() const { return parts_->has_recovered; }
 std::vector<std::string> Runtime::take_notes() { return std::exchange(parts_->notes, {}); }
 const Descriptor& Runtime::news() const { return parts_->news; }
-void Runtime::pulse() { parts_->names.pulse(); }
+void Runtime::heartbeat() { parts_->names.heartbeat(); }
 
 Result<Value> Runtime::upgrade(const std::string& library) {
   const std::string bytes = WEIR_TRY([&] {
@@ -128,7 +131,7 @@ Result<Value> Runtime::upgrade(const std::string& library) {
     return !parts_->is_upgrading && std::ranges::none_of(parts_->stacks, &LiveStack::is_changing) &&
            std::ranges::none_of(parts_->pending, [](const PendingStack& each) { return each.attempt != nullptr; });
   };
-  if (!wait_unlocked(is_quiet, upgrade_patience) || parts_->is_stopping) {
+  if (!wait_unlocked(is_quiet, upgrade_timeout) || parts_->is_stopping) {
     return fail("a stack is starting or changing, so nothing was upgraded; see `weir ls`");
   }
   parts_->forget_stopped();
@@ -143,7 +146,7 @@ Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const
     return name == (is_id ? std::to_string(uint64_t(each->id())) : each->plan().mount.text());
   });
   const auto denied = [&] {
-    return fail("permission denied: " + in_quotes(name) + " does not allow this user", Fault::denied);
+    return fail(fmt::format("permission denied: {} does not allow this user", in_quotes(name)), Fault::denied);
   };
   if (const PendingStack* pending = exact == parts_->stacks.end() ? parts_->find_pending(name) : nullptr) {
     return may_use(peer, pending->allowed) ? Parts::why_unavailable(*pending) : denied();
@@ -187,9 +190,9 @@ std::vector<std::string> Runtime::keep_time(const Moment& now, bool was_clock_se
     const std::optional<Overlay>& overlay = each->settings().overlay;
     const std::string owner = overlay ? in_quotes(overlay->owner) : "";
     if (const Result<> kept = each->keep_time(now, was_clock_set); !kept) {
-      parts_->notes.push_back("cannot bring " + name + " up to date: " + kept.error().text());
+      parts_->notes.push_back(fmt::format("cannot bring {} up to date: {}", name, kept.error().text()));
     } else if (!owner.empty() && !overlay) {
-      parts_->notes.push_back(name + " is back at its own settings: the lease of " + owner + " has ended");
+      parts_->notes.push_back(fmt::format("{} is back at its own settings: the lease of {} has ended", name, owner));
     }
   }
   parts_->tend_health(now);
@@ -235,8 +238,8 @@ Result<Value> Runtime::join(const Peer& peer) {
   if (parts_->is_stopping) return fail("the daemon is stopping");
   for (const PendingStack& each : parts_->pending) {
     if (!each.is_expected || !each.is_exposed() || !may_use(peer, each.allowed)) continue;
-    return fail("a program would write into the directory beneath a store: " +
-                Parts::why_unavailable(each).value().message);
+    return fail(fmt::format("a program would write into the directory beneath a store: {}",
+                            Parts::why_unavailable(each).value().message));
   }
   std::vector<uint32_t> credentials = peer.other_groups;
   credentials.insert(credentials.end(), {peer.group, peer.user});
@@ -276,9 +279,9 @@ const Segment& Runtime::namespace_segment() const { return parts_->names.segment
 Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name) const {
   // The clients of a private runtime write to its namespace, and only they have its token.
   if (name == namespace_file) return namespace_segment().reopen(peer.has_token);
-  if (name == tethers_name) {
-    Descriptor tethers{::open((parts_->directory / name).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
-    if (tethers) return tethers;
+  if (name == liveness_directory_name) {
+    Descriptor liveness_directory{::open((parts_->directory / name).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
+    if (liveness_directory) return liveness_directory;
   }
   const auto check = [&](const Allowed& allowed) -> Result<> {
     if (peer.has_token || may_use(peer, allowed) || (peer.sponsor != nullptr && may_use(*peer.sponsor, allowed)))
@@ -299,7 +302,7 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
       return WEIR_TRY(Segment::open(parts_->directory / name)).reopen(false);
     }
   }
-  return fail("no segment is named " + in_quotes(name), Fault::not_found);
+  return fail(fmt::format("no segment is named {}", in_quotes(name)), Fault::not_found);
 }
 
 DeclaredJobs& Runtime::declared_jobs() const { return parts_->declared_jobs; }

@@ -5,9 +5,11 @@
 #include <memory>
 #include <string>
 #include <vector>
+#include <weir/door.hpp>
 
 #include "base/descriptor.hpp"
 #include "runtime/mount/settings.hpp"
+#include "runtime/plan/allow.hpp"
 #include "runtime/queues/options.hpp"
 
 namespace weir {
@@ -18,22 +20,6 @@ class MountedStack;
 class QueueTable;
 class Segment;
 
-/// The other end of a control connection, as the kernel reports it.
-struct Peer {
-  uint32_t user = 0;
-  uint32_t group = 0;
-  uint32_t pid = 0;
-  std::vector<uint32_t> other_groups{};
-  /// It showed the runtime's token, so it descends from the `weir run` that made the runtime.
-  bool has_token = false;
-  /// It came by the abstract socket, and so has not shown that it may reach the runtime's directory.
-  bool needs_token = false;
-  /// Whoever was given the token that it showed. It may map what they may: it is their child, under another user.
-  const Peer* sponsor = nullptr;
-  /// It is in the group that the daemon lets change everything.
-  bool is_admin = false;
-};
-
 class Runtime {
  public:
   /// A daemon's stacks share one namespace, and other users may read it. A private runtime serves one process tree.
@@ -42,7 +28,7 @@ class Runtime {
 
   /// The caller has made `directory` and holds its lock. A daemon takes up what a killed one has left there.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,
-                                                 QueuedOptions queued = {});
+                                                 QueuedOptions queued = {}, VfsDoor::Opener open_vfs_door = nullptr);
   /// Stops it, if that has not been done. Programs that are attached go on under their last limits.
   ~Runtime();
 
@@ -77,7 +63,7 @@ class Runtime {
   /// Readable when it has something to do before then.
   [[nodiscard]] const Descriptor& news() const;
   /// Shows the clients that wait for an answer that the runtime is alive.
-  void pulse();
+  void heartbeat();
   /// Ends leases, moves timetables on, and tries failed stacks again. Returns what the log should say.
   std::vector<std::string> keep_time(const Moment& now, bool was_clock_set = false);
 

@@ -15,11 +15,11 @@
 #include "runtime/mount/declared_jobs.hpp"
 #include "runtime/mount/journal.hpp"
 #include "runtime/mount/name_space.hpp"
-#include "runtime/queues/queue_table.hpp"
+#include "runtime/mount/placeholder.hpp"
 #include "runtime/mount/runtime.hpp"
 #include "runtime/mount/stack_lookup.hpp"
-#include "runtime/mount/placeholder.hpp"
 #include "runtime/mount/ungoverned.hpp"
+#include "runtime/queues/queue_table.hpp"
 
 namespace weir {
 
@@ -159,8 +159,8 @@ struct Runtime::Parts {
   void leave_placeholders();
   void begin_stop(StackId id);
   void drop_pending(StackId id);
-  /// False if some of the stacks with these ids have made no progress for `patience`.
-  bool await_stopped(const std::vector<StackId>& ids, Duration patience);
+  /// False if some of the stacks with these ids have made no progress for `timeout`.
+  bool await_stopped(const std::vector<StackId>& ids, Duration timeout);
   void forget_stopped();
 
   // health.cc
@@ -178,7 +178,7 @@ struct Runtime::Parts {
   std::unique_ptr<QueueTable> queues;
   std::string abstract_name = "weir-" + random_text(24);
   /// Its mutex is held to add to or remove from `stacks`.
-  Neighbourhood neighbourhood{};
+  StackLookup lookup{};
   Descriptor news;
   /// These two are in the order of their ids.
   Stacks stacks{};

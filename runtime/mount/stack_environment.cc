@@ -1,13 +1,15 @@
 #include "runtime/mount/stack_environment.hpp"
 
+#include <fmt/core.h>
+
 #include <mutex>
 #include <weir/text.hpp>
 
 #include "base/random.hpp"
 #include "runtime/engine/local_port.hpp"
-#include "runtime/queues/queue_files.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "runtime/plan/registry.hpp"
+#include "runtime/queues/queue_files.hpp"
 
 namespace weir {
 namespace {
@@ -33,47 +35,47 @@ void note_stack_id(StackId id) {
   last_id = std::max(last_id, static_cast<uint64_t>(id));
 }
 
-StackSurroundings::StackSurroundings(const std::filesystem::path& runtime_directory, StackId id,
-                                     const Neighbourhood* neighbourhood)
-    : id_{id}, neighbourhood_{neighbourhood}, inlets_{std::make_shared<OpenInlets>()} {
+RuntimeEnvironment::RuntimeEnvironment(const std::filesystem::path& runtime_directory, StackId id,
+                                       const StackLookup* lookup)
+    : id_{id}, lookup_{lookup}, local_ports_{std::make_shared<PortGroup>()} {
   directory = runtime_directory;
   kept_file = (runtime_directory / SegmentName{id, SegmentName::Part::state}.text()).string() + "-kept";
-  is_inspected = neighbourhood != nullptr && neighbourhood->is_inspected;
+  is_inspected = lookup != nullptr && lookup->is_inspected;
   is_daemon = opens_doors();
 }
 
-void StackSurroundings::prepare_for(const Plan& plan) {
+void RuntimeEnvironment::prepare_for(const Plan& plan) {
   sent_ = plan.mount.kind;
   for (const PlannedModule& module : plan.modules) {
     if (module.type->emits != Kind::none) sent_ = module.type->emits;
   }
 }
 
-bool StackSurroundings::has_queue(uint64_t id) const { return QueueFiles::exist(directory, id); }
+bool RuntimeEnvironment::has_queue(uint64_t id) const { return QueueFiles::exist(directory, id); }
 
-void StackSurroundings::report_health(Health health, const std::string& cause) {
+void RuntimeEnvironment::report_health(Health health, const std::string& cause) {
   {
     const std::lock_guard lock{health_mutex_};
     if (health_.first == health && health_.second == cause) return;
     health_ = {health, cause};
   }
-  if (neighbourhood_ != nullptr && neighbourhood_->notify) neighbourhood_->notify();
+  if (lookup_ != nullptr && lookup_->notify) lookup_->notify();
 }
 
-std::pair<Health, std::string> StackSurroundings::health() const {
+std::pair<Health, std::string> RuntimeEnvironment::health() const {
   const std::lock_guard lock{health_mutex_};
   return health_;
 }
 
-void StackSurroundings::note_image(const std::string& image) {
+void RuntimeEnvironment::note_image(const std::string& image) {
   if (!is_inspected) images.note(image);
 }
 
-std::unique_lock<std::mutex> StackSurroundings::lock_out_links() const {
-  return neighbourhood_ != nullptr ? std::unique_lock{neighbourhood_->mutex} : std::unique_lock<std::mutex>{};
+std::unique_lock<std::mutex> RuntimeEnvironment::lock_out_links() const {
+  return lookup_ != nullptr ? std::unique_lock{lookup_->mutex} : std::unique_lock<std::mutex>{};
 }
 
-void StackSurroundings::remove_kept_files() const {
+void RuntimeEnvironment::remove_kept_files() const {
   std::error_code error;
   for (std::filesystem::directory_iterator entry{directory, error}, end; !error && entry != end;
        entry.increment(error)) {
@@ -81,16 +83,17 @@ void StackSurroundings::remove_kept_files() const {
   }
 }
 
-Result<std::unique_ptr<Entrance>> StackSurroundings::enter(const std::string& name, const std::string& at) {
-  if (neighbourhood_ == nullptr) return fail("there is no other stack here");
+Result<std::unique_ptr<LocalPort>> RuntimeEnvironment::enter(const std::string& name, const std::string& at) {
+  if (lookup_ == nullptr) return fail("there is no other stack here");
   const auto lock = lock_out_links();
-  const MountedStack& other = *WEIR_TRY(neighbourhood_->find(name));
+  const MountedStack& other = *WEIR_TRY(lookup_->find(name));
   // No two stacks then wait for each other's turn, and a restart knows which to take up first.
   if (other.id() >= id_) return fail("a stack can link only to one that was mounted before it");
   const Plan& plan = other.plan();
-  if (plan.mount.kind == Kind::file && !plan.holds_files) return fail(in_quotes(name) + " holds no data of its own");
+  if (plan.mount.kind == Kind::file && !plan.holds_files)
+    return fail(fmt::format("{} holds no data of its own", in_quotes(name)));
 
-  if (!other.engine()) return fail(in_quotes(name) + " runs inline, so nothing can link to it");
+  if (!other.engine()) return fail(fmt::format("{} runs inline, so nothing can link to it", in_quotes(name)));
 
   Kind arriving = plan.mount.kind;
   std::vector<std::string> ids;
@@ -100,15 +103,15 @@ Result<std::unique_ptr<Entrance>> StackSurroundings::enter(const std::string& na
     if (module.type->emits != Kind::none) arriving = module.type->emits;
   }
   if (ids.size() == plan.modules.size()) {
-    return fail("no module of " + in_quotes(name) + " has the id " + in_quotes(at) + suggestion(at, ids));
+    return fail(fmt::format("no module of {} has the id {}{}", in_quotes(name), in_quotes(at), suggestion(at, ids)));
   }
   // Files can be read as values, by their paths.
   if (arriving != sent_ && !(arriving == Kind::file && sent_ == Kind::key_value)) {
-    return fail(in_quotes(name) + " takes " + kinds_text(arriving) + " requests there, but would be sent " +
-                kinds_text(sent_) + " requests");
+    return fail(fmt::format("{} takes {} requests there, but would be sent {} requests", in_quotes(name),
+                            kinds_text(arriving), kinds_text(sent_)));
   }
   entered_ = other.id();
-  return other.enter(at, inlets_);
+  return other.enter(at, local_ports_);
 }
 
 }  // namespace weir

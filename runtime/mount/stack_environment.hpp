@@ -8,19 +8,19 @@
 
 namespace weir {
 
-class OpenInlets;
+class PortGroup;
 
 /// A stack is given an id that is larger than every earlier one, so ids tell the order of mounting.
 StackId new_stack_id();
 void note_stack_id(StackId id);
 
-class StackSurroundings final : public Surroundings {
+class RuntimeEnvironment final : public StackEnvironment {
  public:
-  StackSurroundings(const std::filesystem::path& runtime_directory, StackId id, const Neighbourhood* neighbourhood);
+  RuntimeEnvironment(const std::filesystem::path& runtime_directory, StackId id, const StackLookup* lookup);
 
   /// Before the modules of `plan` start.
   void prepare_for(const Plan& plan);
-  Result<std::unique_ptr<Entrance>> enter(const std::string& name, const std::string& at) override;
+  Result<std::unique_ptr<LocalPort>> enter(const std::string& name, const std::string& at) override;
   [[nodiscard]] bool has_queue(uint64_t id) const override;
   void report_health(Health health, const std::string& cause) override;
   Result<> check_image(const std::string& image, bool is_missing) override { return images.check(image, is_missing); }
@@ -29,11 +29,12 @@ class StackSurroundings final : public Surroundings {
   [[nodiscard]] std::pair<Health, std::string> health() const;
   /// Keeps other stacks from looking at this one.
   [[nodiscard]] std::unique_lock<std::mutex> lock_out_links() const;
-  [[nodiscard]] const std::shared_ptr<OpenInlets>& links() const { return inlets_; }
+  [[nodiscard]] const std::shared_ptr<PortGroup>& links() const { return local_ports_; }
   /// When the stack is unmounted.
   void remove_kept_files() const;
 
-  [[nodiscard]] bool opens_doors() const { return neighbourhood_ != nullptr && neighbourhood_->opens_doors; }
+  [[nodiscard]] VfsDoor::Opener vfs_door_opener() const { return lookup_->open_vfs_door; }
+  [[nodiscard]] bool opens_doors() const { return lookup_ != nullptr && lookup_->opens_doors; }
   /// The stack that was entered last, or none.
   [[nodiscard]] StackId entered() const { return entered_; }
 
@@ -41,10 +42,10 @@ class StackSurroundings final : public Surroundings {
 
  private:
   StackId id_;
-  const Neighbourhood* neighbourhood_;
+  const StackLookup* lookup_;
   Kind sent_ = Kind::none;
   std::atomic<StackId> entered_{};
-  std::shared_ptr<OpenInlets> inlets_;
+  std::shared_ptr<PortGroup> local_ports_;
   mutable std::mutex health_mutex_;
   std::pair<Health, std::string> health_;
 };

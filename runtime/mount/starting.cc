@@ -1,9 +1,11 @@
 // Mounting a stack: for an operator, from the journal, or from the configuration folder. The modules start on a thread
 // of their own. A stack of the last two kinds that cannot start is kept, keeps clients out of its path, and is tried
 // again.
-#include "runtime/engine/control_lock.hpp"
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/runtime_parts.hpp"
 #include "runtime/mount/stack_environment.hpp"
 
@@ -11,11 +13,11 @@ namespace weir {
 namespace {
 
 /// Calls that wait for a stack are shown a sign of life this often.
-constexpr Duration pulse_interval = 200ms;
+constexpr Duration heartbeat_interval = 200ms;
 /// Most stacks start within this, and are then running when the first call is answered.
 constexpr Duration usual_start = 1s;
 
-class FailingEntrance final : public DoorEntrance {
+class FailingPort final : public DoorPort {
  public:
   void send(const Request& request, Reply reply, void* argument) override {
     Request ended = request;
@@ -28,9 +30,9 @@ class FailingEntrance final : public DoorEntrance {
 };
 
 /// Null where FUSE cannot be had, in which case the stack itself will say why.
-std::unique_ptr<VfsDoor> open_guard(const std::string& path) {
-  if (VfsDoor::opener == nullptr) return nullptr;
-  auto door = VfsDoor::opener({path, "", ::geteuid() == 0}, std::make_unique<FailingEntrance>());
+std::unique_ptr<VfsDoor> open_guard(VfsDoor::Opener open, const std::string& path) {
+  if (open == nullptr) return nullptr;
+  auto door = open({path, "", ::geteuid() == 0}, std::make_unique<FailingPort>());
   return door ? std::move(*door) : nullptr;
 }
 
@@ -56,8 +58,9 @@ Result<> Runtime::Parts::check_is_free(const PendingStack& wanted) const {
   const std::string name = in_quotes(wanted.name.text());
   const auto check = [&](const MountName& other, const std::string& resolved, uint32_t layer) -> Result<> {
     if (layer != wanted.layer || other.kind != wanted.name.kind) return {};
-    if (other == wanted.name) return fail(name + " is already mounted");
-    if (resolved == wanted.resolved_path) return fail(name + " is already mounted, as " + in_quotes(other.text()));
+    if (other == wanted.name) return fail(fmt::format("{} is already mounted", name));
+    if (resolved == wanted.resolved_path)
+      return fail(fmt::format("{} is already mounted, as {}", name, in_quotes(other.text())));
     return {};
   };
   for (const auto& other : stacks) WEIR_TRY(check(other->plan().mount, other->plan().resolved_path, other->layer()));
@@ -68,9 +71,10 @@ Result<> Runtime::Parts::check_is_free(const PendingStack& wanted) const {
     ++count;
   }
   for (const StoppingStack& other : stopping) {
-    if (other.has_vfs && other.name == wanted.name) return fail(name + " is still stopping; see `weir ls`");
+    if (other.has_vfs && other.name == wanted.name)
+      return fail(fmt::format("{} is still stopping; see `weir ls`", name));
   }
-  if (count >= max_stacks) return fail("a runtime holds at most " + std::to_string(max_stacks) + " stacks");
+  if (count >= max_stacks) return fail(fmt::format("a runtime holds at most {} stacks", max_stacks));
   return {};
 }
 
@@ -97,7 +101,7 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
     return !parts.is_upgrading && (failed_stack() == nullptr || !failed_stack()->attempt);
   };
   if (!wait_unlocked(may_begin, 8s))
-    return fail("an upgrade, or another start of " + in_quotes(name) + ", is under way");
+    return fail(fmt::format("an upgrade, or another start of {}, is under way", in_quotes(name)));
   if (parts.is_stopping) return fail("the runtime is stopping");
 
   PendingStack* stack = failed_stack();
@@ -112,7 +116,7 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
     WEIR_TRY(parts.check_is_free(wanted));
     stack = &parts.add_pending(std::move(wanted));
   } else if (stack->remains && stack->holds_files != plan.holds_files) {
-    return fail(in_quotes(name) + " has failed, and is a stack of another kind; `weir unmount` it first");
+    return fail(fmt::format("{} has failed, and is a stack of another kind; `weir unmount` it first", in_quotes(name)));
   } else if (stack->remains) {
     plan = WEIR_TRY(plan_stack(std::move(plan.document), stack->remains->channels));
   }
@@ -128,7 +132,7 @@ Result<> Runtime::mount(Plan plan, uint32_t layer) {
   });
   if (*outcome) return **outcome;
   if (failed_stack() == nullptr) parts.drop_pending(id);
-  return fail("the start of " + in_quotes(name) + " is stuck: a device or a module does not answer");
+  return fail(fmt::format("the start of {} is stuck: a device or a module does not answer", in_quotes(name)));
 }
 
 Result<> Runtime::Parts::keep_clients_out(PendingStack& stack) {
@@ -185,30 +189,31 @@ void Runtime::Parts::begin_attempt(PendingStack& stack, Result<Draft::Planned> p
   const std::string guarded = stack.has_vfs && stack.is_expected ? stack.resolved_path : "";
   const auto start = [this, plan, options, remains = stack.remains, layer = stack.layer] {
     if (!remains) {
-      return MountedStack::create(directory, std::move(*plan), layer, machine_clock(), &queues->crew(), &neighbourhood,
+      return MountedStack::create(directory, std::move(*plan), layer, machine_clock(), &queues->pool(), &lookup,
                                   options);
     }
-    return MountedStack::take_up(directory, *remains, std::move(*plan), machine_clock(), &queues->crew(),
-                                 &neighbourhood, options);
+    return MountedStack::recover(directory, *remains, std::move(*plan), machine_clock(), &queues->pool(), &lookup,
+                                 options);
   };
   // The mount that a killed daemon has left fails every call already.
   const bool guards_at_once = !stack.has_run;
-  const auto work = [&attempt, has_plan = plan != nullptr, start, guarded, guards_at_once] {
+  const auto work = [&attempt, has_plan = plan != nullptr, start, guarded, guards_at_once,
+                     open_vfs_door = lookup.open_vfs_door] {
     const auto guard = [&] {
-      if (!guarded.empty() && !attempt.guard) attempt.guard = open_guard(guarded);
+      if (!guarded.empty() && !attempt.guard) attempt.guard = open_guard(open_vfs_door, guarded);
     };
     try {
       if (guards_at_once) guard();
       if (has_plan) attempt.mounted = start();
       if (!attempt.mounted) guard();
     } catch (const std::exception& error) {
-      attempt.mounted = fail("internal error: " + printable(error.what()));
+      attempt.mounted = fail(fmt::format("internal error: {}", printable(error.what())));
     }
   };
   const bool may_wait = stack.has_vfs || (plan && plan->execution == Execution::queued);
   attempt.thread.emplace(
       work, [this] { notify(); }, may_wait);
-  if (may_wait) next_look = std::min(next_look, attempt.began + pulse_interval);
+  if (may_wait) next_look = std::min(next_look, attempt.began + heartbeat_interval);
 }
 
 void Runtime::Parts::end_attempts() {
@@ -232,7 +237,7 @@ bool Runtime::Parts::end_attempt(PendingStack& stack) {
   auto started = std::make_unique<LiveStack>(std::move(*attempt->mounted), std::move(attempt->settings), recorder());
   LiveStack& live = *started;
   {
-    const std::lock_guard lock{neighbourhood.mutex};
+    const std::lock_guard lock{lookup.mutex};
     stacks.insert(std::ranges::upper_bound(stacks, stack.id, {}, &LiveStack::id), std::move(started));
   }
   Result<> recorded = live.record();
@@ -243,7 +248,7 @@ bool Runtime::Parts::end_attempt(PendingStack& stack) {
     names.add(stack.id);
     // A pass for a file that the new stack takes over must not go on being honoured.
     for (const auto& other : stacks) other->view().recall_leases();
-    if (stack.has_run) queues->take_up(live.mounted());
+    if (stack.has_run) queues->recover(live.mounted().for_queues());
   }
   // Another may have been waiting to link to this one.
   for (PendingStack& other : pending) other.next_try = std::min(other.next_try, machine_clock().now());
@@ -252,8 +257,9 @@ bool Runtime::Parts::end_attempt(PendingStack& stack) {
     return true;
   }
   const std::string name = printable(stack.name.text());
-  for (const std::string& note : live.mounted().take_notes()) notes.push_back(name + ": " + note);
-  notes.push_back(stack.has_run ? "took up " + name : "mounted " + name + " from " + printable(stack.file.native()));
+  for (const std::string& note : live.mounted().take_notes()) notes.push_back(fmt::format("{}: {}", name, note));
+  notes.push_back(stack.has_run ? fmt::format("took up {}", name)
+                                : fmt::format("mounted {} from {}", name, printable(stack.file.native())));
   return true;
 }
 
@@ -263,7 +269,7 @@ void Runtime::Parts::note_failure(PendingStack& stack, const Error& error, Durat
   };
   if (error.fault == Fault::not_found && stack.cause.empty() && std::ranges::any_of(pending, is_earlier_and_starting)) {
     // It links to a stack that has yet to start.
-    stack.next_try = machine_clock().now() + pulse_interval;
+    stack.next_try = machine_clock().now() + heartbeat_interval;
     return;
   }
   stack.back_off = next_back_off(stack.back_off);
@@ -272,7 +278,8 @@ void Runtime::Parts::note_failure(PendingStack& stack, const Error& error, Durat
   if (!stack.settings && stack.file.empty()) stack.next_try = Instant::max();
   if (std::exchange(stack.cause, error.text()) == error.text()) return;
   const std::string name = stack.name.path.empty() ? "a stack" : printable(stack.name.text());
-  notes.push_back(name + " has failed: " + (stack.has_run ? "cannot take it up: " : "not mounted: ") + stack.cause);
+  notes.push_back(
+      fmt::format("{} has failed: {}{}", name, stack.has_run ? "cannot take it up: " : "not mounted: ", stack.cause));
 }
 
 void Runtime::Parts::start_expected() {
@@ -287,8 +294,8 @@ void Runtime::Parts::start_expected() {
     stack->next_try = {};
     try_again(*stack);
     const auto has_ended = [&] {
-      names.pulse();
-      queues->pulse_waiting(stack->id);
+      names.heartbeat();
+      queues->heartbeat_waiting(stack->id);
       return stack->attempt->thread->is_done();
     };
     wait_unlocked(has_ended, deadline - std::chrono::steady_clock::now());
@@ -302,14 +309,14 @@ void Runtime::Parts::tend_pending(Instant now) {
   for (PendingStack& stack : pending) {
     const bool is_due = !stack.attempt && stack.next_try <= now && !is_upgrading && !is_stopping;
     if (is_due && is_ready_to_try(stack)) try_again(stack);
-    next_look = std::min(next_look, stack.attempt || stack.next_try <= now ? now + pulse_interval : stack.next_try);
+    next_look = std::min(next_look, stack.attempt || stack.next_try <= now ? now + heartbeat_interval : stack.next_try);
     const bool is_stuck = stack.attempt && stack.attempt->transition->stalled_for(now) > Transition::stuck_after;
     if (is_stuck && stack.is_expected) {
       note_failure(stack, {"its start is stuck: a device or a module does not answer"}, {});
     } else if (stack.has_run &&
-               (stack.cause.empty() || (stack.attempt && now - stack.attempt->began >= pulse_interval))) {
+               (stack.cause.empty() || (stack.attempt && now - stack.attempt->began >= heartbeat_interval))) {
       // A try that fails at once is no reason for a client to go on waiting.
-      queues->pulse_waiting(stack.id);
+      queues->heartbeat_waiting(stack.id);
     }
   }
   if (!is_journal_behind) return;

@@ -11,15 +11,15 @@ ChannelTotals totals_of(const StackView& stack, ChannelId channel) {
   ChannelTotals totals{.sync_ops = counters.sync_calls,
                        .meta_ops = counters.metadata_calls,
                        .waited = Duration{counters.wait_ns.load()}};
-  const auto add = [&](const Lane& lane) {
-    const auto& [read, written] = lane.moved;
+  const auto add = [&](const CounterShard& shard) {
+    const auto& [read, written] = shard.moved;
     totals.read_bytes += read.bytes;
     totals.read_ops += read.calls;
     totals.write_bytes += written.bytes;
     totals.write_ops += written.calls;
   };
   add(counters.common);
-  std::ranges::for_each(stack.lanes(channel), add);
+  std::ranges::for_each(stack.shards(channel), add);
   return totals;
 }
 

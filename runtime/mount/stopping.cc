@@ -1,19 +1,21 @@
 // Unmounting. A stack leaves the namespace at once, and its modules stop on a thread of their own.
+#include <fmt/core.h>
+
 #include <weir/quantity.hpp>
 
-#include "runtime/engine/control_lock.hpp"
-#include "guest/shared/machine_clock.hpp"
-#include "runtime/mount/upgrade.hpp"
 #include "guest/shared/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
+#include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/runtime_parts.hpp"
 #include "runtime/mount/stack_environment.hpp"
+#include "runtime/mount/upgrade.hpp"
 
 namespace weir {
 namespace {
 
 /// How long a stop may make no progress before whoever waits for it leaves. The stop itself goes on.
-constexpr Duration stop_patience = 8s;
-constexpr Duration forced_stop_patience = 4s;
+constexpr Duration stop_timeout = 8s;
+constexpr Duration forced_stop_timeout = 4s;
 /// However much progress it makes. A service manager waits for 90 s.
 constexpr Duration longest_stop = 80s;
 
@@ -29,8 +31,10 @@ void release_clients(const std::filesystem::path& directory, StackId id) {
 
 std::string warning_of_stop(const MountName& name, const Transition& stop) {
   if (stop.stop_failure.empty()) return "";
-  return in_quotes(name.text()) + " had failed when it stopped: " + stop.stop_failure +
-         ". Its latest writes may be only in /dev/shm, so mount it on a device that works before this machine reboots";
+  return fmt::format(
+      "{} had failed when it stopped: {}. Its latest writes may be only in /dev/shm, so mount it on a device that "
+      "works before this machine reboots",
+      in_quotes(name.text()), stop.stop_failure);
 }
 
 }  // namespace
@@ -41,16 +45,16 @@ Result<> Runtime::Parts::check_is_unused(const LiveStack& stack) const {
     return module.type->hooks.role == Role::driver && !module.type->runs_inline;
   });
   if (const auto clients = queues->clients_of(stack.id()); owns_data && !clients.empty()) {
-    const std::string others = clients.size() > 1 ? " and " + std::to_string(clients.size() - 1) + " more" : "";
-    return fail(name + " is in use by process " + std::to_string(clients.front()) + others +
-                "; `weir unmount --force` makes their requests fail");
+    const std::string others = clients.size() > 1 ? fmt::format(" and {} more", clients.size() - 1) : "";
+    return fail(fmt::format("{} is in use by process {}{}; `weir unmount --force` makes their requests fail", name,
+                            clients.front(), others));
   }
   if (stack.mounted().files_open_by_vfs() > 0) {
-    return fail(name + " has files open through FUSE; `weir unmount --force` makes their calls fail");
+    return fail(fmt::format("{} has files open through FUSE; `weir unmount --force` makes their calls fail", name));
   }
   for (const auto& other : stacks) {
     if (other->mounted().linked_to() != stack.id()) continue;
-    return fail(in_quotes(other->plan().mount.text()) + " links to " + name + "; unmount that first");
+    return fail(fmt::format("{} links to {}; unmount that first", in_quotes(other->plan().mount.text()), name));
   }
   return {};
 }
@@ -74,7 +78,7 @@ void Runtime::Parts::leave_placeholders() {
 void Runtime::Parts::begin_stop(StackId id) {
   std::shared_ptr<std::unique_ptr<LiveStack>> stack;
   {
-    const std::lock_guard lock{neighbourhood.mutex};
+    const std::lock_guard lock{lookup.mutex};
     const auto place = std::ranges::find(stacks, id, &LiveStack::id);
     stack = std::make_shared<std::unique_ptr<LiveStack>>(std::move(*place));
     stacks.erase(place);
@@ -96,7 +100,7 @@ void Runtime::Parts::drop_pending(StackId id) {
   transition->is_cancelled = true;
   transition->advanced_at = machine_clock().now();
   if (stack->attempt && stack->attempt->outcome) {
-    *stack->attempt->outcome = fail("the start of " + in_quotes(stack->name.text()) + " was cancelled");
+    *stack->attempt->outcome = fail(fmt::format("the start of {} was cancelled", in_quotes(stack->name.text())));
   }
   if (journal) journal->remove(id);
   if (!stack->file.empty()) record();
@@ -125,12 +129,12 @@ void Runtime::Parts::forget_stopped() {
   });
 }
 
-bool Runtime::Parts::await_stopped(const std::vector<StackId>& ids, Duration patience) {
+bool Runtime::Parts::await_stopped(const std::vector<StackId>& ids, Duration timeout) {
   const auto is_meant = [&](const StoppingStack& stack) { return std::ranges::count(ids, stack.id) > 0; };
   const auto is_over = [&] {
     forget_stopped();
     return std::ranges::none_of(stopping, [&](const StoppingStack& stack) {
-      return is_meant(stack) && stack.transition->stalled_for(machine_clock().now()) < patience;
+      return is_meant(stack) && stack.transition->stalled_for(machine_clock().now()) < timeout;
     });
   };
   wait_unlocked(is_over, longest_stop);
@@ -139,18 +143,18 @@ bool Runtime::Parts::await_stopped(const std::vector<StackId>& ids, Duration pat
 
 Result<std::string> Runtime::unmount(const MountName& name, bool is_forced) {
   Parts& parts = *parts_;
-  const Duration patience = is_forced ? forced_stop_patience : stop_patience;
+  const Duration timeout = is_forced ? forced_stop_timeout : stop_timeout;
   const auto is_settled = [&] {
     const Result<LiveStack*> stack = parts.find(name);
     if (!stack) return true;
     (*stack)->mounted().transition()->is_cancelled = is_forced && (*stack)->is_changing();
     return !(*stack)->is_changing();
   };
-  if (!wait_unlocked(is_settled, stop_patience)) {
+  if (!wait_unlocked(is_settled, stop_timeout)) {
     (*parts.find(name))->mounted().transition()->is_cancelled = false;
-    return fail("a change of " + in_quotes(name.text()) + " is under way" +
-                (is_forced ? ", and cannot be cancelled: a device or a module does not answer"
-                           : "; `weir unmount --force` cancels it"));
+    return fail(fmt::format("a change of {} is under way{}", in_quotes(name.text()),
+                            is_forced ? ", and cannot be cancelled: a device or a module does not answer"
+                                      : "; `weir unmount --force` cancels it"));
   }
   parts.end_attempts();
   StackId id{};
@@ -168,9 +172,11 @@ Result<std::string> Runtime::unmount(const MountName& name, bool is_forced) {
     stack.mounted().release_clients();
     parts.begin_stop(id);
   }
-  if (parts.await_stopped({id}, patience)) return stop ? warning_of_stop(name, *stop) : "";
-  const std::string message = in_quotes(name.text()) + " has left the namespace, but still waits for its device or " +
-                              "for a stack that it links to; `weir ls` lists it until it has stopped";
+  if (parts.await_stopped({id}, timeout)) return stop ? warning_of_stop(name, *stop) : "";
+  const std::string message = fmt::format(
+      "{} has left the namespace, but still waits for its device or for a stack that it links to; `weir ls` lists it "
+      "until it has stopped",
+      in_quotes(name.text()));
   if (is_forced) return message;
   return fail(message);
 }
@@ -194,23 +200,24 @@ Result<> Runtime::stop() {
       if (!stack->is_changing() && std::ranges::none_of(parts.stacks, links_to_it)) ready.push_back(stack->id());
     }
     const auto has_none_changing = [&] { return std::ranges::none_of(parts.stacks, &LiveStack::is_changing); };
-    if (ready.empty() && (parts.stacks.empty() || !wait_unlocked(has_none_changing, stop_patience))) break;
+    if (ready.empty() && (parts.stacks.empty() || !wait_unlocked(has_none_changing, stop_timeout))) break;
     for (const StackId id : ready) {
       // A change may have written it again.
       if (parts.journal) parts.journal->remove(id);
       parts.begin_stop(id);
     }
-    parts.await_stopped(ready, forced_stop_patience);
+    parts.await_stopped(ready, forced_stop_timeout);
   }
   std::vector<StackId> left;
   for (const StoppingStack& stack : parts.stopping) left.push_back(stack.id);
-  if (parts.await_stopped(left, stop_patience) && parts.stacks.empty()) {
-    if (parts.left_placeholders.empty()) ::rmdir((parts.directory / tethers_name).c_str());
+  if (parts.await_stopped(left, stop_timeout) && parts.stacks.empty()) {
+    if (parts.left_placeholders.empty()) ::rmdir((parts.directory / liveness_directory_name).c_str());
     return {};
   }
   const MountName& stuck = parts.stacks.empty() ? parts.stopping.front().name : parts.stacks.back()->plan().mount;
-  return fail(in_quotes(stuck.text()) + " did not stop: its device or a module has not answered for " +
-              to_text(stop_patience) + "; a store recovers from this as from a crash");
+  return fail(fmt::format(
+      "{} did not stop: its device or a module has not answered for {}; a store recovers from this as from a crash",
+      in_quotes(stuck.text()), to_text(stop_timeout)));
 }
 
 }  // namespace weir

@@ -1,5 +1,7 @@
 #include "runtime/mount/transaction.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 namespace weir {
@@ -7,12 +9,12 @@ namespace weir {
 Result<Draft*> Transaction::edit(LiveStack& stack, std::optional<uint64_t> version) {
   if (stack.is_changing()) {
     has_met_change_ = true;
-    return fail("another change of " + in_quotes(stack.plan().mount.text()) + " is still under way; see `weir ls`");
+    return fail(
+        fmt::format("another change of {} is still under way; see `weir ls`", in_quotes(stack.plan().mount.text())));
   }
   if (version && *version != stack.settings().version) {
-    return fail("stale change: it is for version " + std::to_string(*version) + " of " +
-                in_quotes(stack.plan().mount.text()) + ", which is at version " +
-                std::to_string(stack.settings().version));
+    return fail(fmt::format("stale change: it is for version {} of {}, which is at version {}", *version,
+                            in_quotes(stack.plan().mount.text()), stack.settings().version));
   }
   for (auto& [edited, draft] : drafts_) {
     if (edited == &stack) return &draft;
@@ -41,7 +43,7 @@ Result<Transaction::Outcome> Transaction::commit() {
   for (auto& [stack, planned] : plans) {
     const uint64_t version = planned.settings.version;
     if (version != stack->settings().version) {
-      outcome.changed.push_back(printable(stack->plan().mount.text()) + " to version " + std::to_string(version));
+      outcome.changed.push_back(fmt::format("{} to version {}", printable(stack->plan().mount.text()), version));
     }
     Settings earlier = stack == plans.back().first ? Settings{} : stack->settings();
     Result<Warnings> warnings = stack->change(std::move(planned));

@@ -1,5 +1,7 @@
 #include "runtime/mount/upgrade.hpp"
 
+#include <fmt/core.h>
+
 #include <list>
 #include <sstream>
 #include <weir/text.hpp>
@@ -30,7 +32,7 @@ std::map<std::string, int> recent_crashes(const fs::path& directory, std::string
   for (std::time_t time = 0; lines >> name >> time;) {
     if (name == pardoned) continue;
     times[name].push_back(time);
-    kept += name + ' ' + std::to_string(time) + '\n';
+    kept += fmt::format("{} {}\n", name, time);
   }
   if (!pardoned.empty()) std::ignore = replace_whole(directory / crash_file, kept);
   // Counted back from the last, so that a type stays aside however much later the daemon restarts.
@@ -53,7 +55,7 @@ Result<Draft::Planned> replan(const LiveStack& stack) { return stack.draft(Momen
 
 Result<> move_all(const std::vector<LiveStack*>& stacks, const ModuleType& type) {
   const auto refusal = [](const LiveStack& stack, const Error& error) {
-    return fail("in " + in_quotes(stack.plan().mount.text()) + ", " + error.message);
+    return fail(fmt::format("in {}, {}", in_quotes(stack.plan().mount.text()), error.message));
   };
   std::vector<Draft::Planned> plans;
   for (const LiveStack* stack : stacks) {
@@ -91,7 +93,8 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
   const std::string name = build->type().hooks.name;
   for (const ModuleType* linked : module_types()) {
     if (name != linked->hooks.name || !linked->runs_inline) continue;
-    return bad_input({}, in_quotes(name) + " runs inside programs, so no library can replace it; choose another name");
+    return bad_input(
+        {}, fmt::format("{} runs inside programs, so no library can replace it; choose another name", in_quotes(name)));
   }
   std::vector<LiveStack*> users;
   std::ranges::copy_if(stacks, std::back_inserter(users),
@@ -104,12 +107,13 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
   if (moved) moved = replace_whole(directory / (std::string{copy_prefix} + name + ".so"), bytes);
   if (!moved) {
     install_library(name, std::move(earlier));
-    std::string message = "the old build of " + in_quotes(name) + " goes on: " + moved.error().message;
+    std::string message = fmt::format("the old build of {} goes on: {}", in_quotes(name), moved.error().message);
     for (LiveStack* stack : users) {
       if (type_in(*stack, name) != &build->type()) continue;
       const auto back =
           replan(*stack).and_then([&](Draft::Planned planned) { return stack->change(std::move(planned)); });
-      if (!back) message += "; but " + in_quotes(stack->plan().mount.text()) + " has the new one, and cannot go back";
+      if (!back)
+        message += fmt::format("; but {} has the new one, and cannot go back", in_quotes(stack->plan().mount.text()));
     }
     retire(build, stacks, may_unload);
     return fail(message);
@@ -121,7 +125,7 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
   return Value::map({{"type", name}, {"stacks", names}});
 }
 
-std::vector<std::string> take_up_libraries(const fs::path& directory) {
+std::vector<std::string> recover_libraries(const fs::path& directory) {
   blame_crashes_in(directory / crash_file);
   std::map<std::string, int> crashes = recent_crashes(directory);
   std::vector<std::string> lines;
@@ -137,8 +141,9 @@ std::vector<std::string> take_up_libraries(const fs::path& directory) {
   }
   for (const auto& [name, count] : crashes) {
     if (count < most_crashes) continue;
-    lines.push_back("the module type " + in_quotes(name) + " is set aside: it crashed the daemon " +
-                    std::to_string(count) + " times; `weir upgrade` brings in a new build");
+    lines.push_back(fmt::format(
+        "the module type {} is set aside: it crashed the daemon {} times; `weir upgrade` brings in a new build",
+        in_quotes(name), count));
     set_type_aside(name, lines.back());
   }
   return lines;

@@ -13,7 +13,7 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
 
 /// For a daemon that starts: loads the builds that a killed one was upgraded to, and sets aside the types that keep
 /// crashing it. Returns what the log should say.
-std::vector<std::string> take_up_libraries(const std::filesystem::path& directory);
+std::vector<std::string> recover_libraries(const std::filesystem::path& directory);
 /// Removes the copies and the record of crashes.
 void forget_libraries(const std::filesystem::path& directory);
 

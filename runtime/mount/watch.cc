@@ -103,7 +103,7 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
   const auto next_look = [&] { return settings.overlay ? Instant::max() : next_reclaim_; };
   if (now < next_reclaim_) return next_look();
 
-  const Duration patience = taken > max_made_channels * 7 / 8 ? least_idle_time : idle_time;
+  const Duration timeout = taken > max_made_channels * 7 / 8 ? least_idle_time : idle_time;
   std::map<ChannelId, Use> earlier = std::exchange(made_, {});
   std::vector<ChannelId> idle;
   for (const auto& [name, channel] : made_channels_of(stack.view(), stack.plan().channels)) {
@@ -114,7 +114,7 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
                             totals.write_bytes + static_cast<uint64_t>(totals.waited.count());
     Use use = earlier.try_emplace(channel, Use{now, amount}).first->second;
     if (use.amount != amount) use = {now, amount};
-    if (now - use.since >= patience) {
+    if (now - use.since >= timeout) {
       idle.push_back(channel);
     } else {
       made_.emplace(channel, use);

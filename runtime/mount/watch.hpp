@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/mount/device_use.hpp"
-#include "runtime/mount/settings.hpp"
 #include "runtime/mount/mounted_stack.hpp"
+#include "runtime/mount/settings.hpp"
 
 namespace weir {
 

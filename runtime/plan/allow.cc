@@ -1,7 +1,9 @@
 #include "runtime/plan/allow.hpp"
 
+#include <fmt/core.h>
 #include <grp.h>
 #include <pwd.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <charconv>
@@ -44,8 +46,8 @@ std::vector<uint32_t> resolve(Names& names, const std::string& what, Lookup<Entr
     if (const auto found = find_number(name, lookup, number)) {
       numbers.push_back(*found);
     } else {
-      warnings.push_back(
-          {"this machine has no " + what + ' ' + in_quotes(name) + ", so it allows nobody", Fault::bad_input, where});
+      warnings.push_back({fmt::format("this machine has no {} {}, so it allows nobody", what, in_quotes(name)),
+                          Fault::bad_input, where});
     }
   }
   return numbers;
@@ -56,6 +58,13 @@ bool has_wildcard(const Names& names) {
 }
 
 }  // namespace
+
+bool may_use(const Peer& peer, const Allowed& allowed) {
+  const auto is_allowed_group = [&](uint32_t group) { return std::ranges::count(allowed.groups, group) > 0; };
+  return peer.user == 0 || peer.is_admin || peer.user == ::geteuid() || allowed.everyone ||
+         std::ranges::count(allowed.users, peer.user) > 0 || is_allowed_group(peer.group) ||
+         std::ranges::any_of(peer.other_groups, is_allowed_group);
+}
 
 Allowed resolve_allowed(AllowOptions& options, Warnings& warnings) {
   if (has_wildcard(options.user) || has_wildcard(options.group)) {

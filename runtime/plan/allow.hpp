@@ -5,6 +5,25 @@
 
 namespace weir {
 
+/// The other end of a control connection, as the kernel reports it.
+struct Peer {
+  uint32_t user = 0;
+  uint32_t group = 0;
+  uint32_t pid = 0;
+  std::vector<uint32_t> other_groups{};
+  /// It showed the runtime's token, so it descends from the `weir run` that made the runtime.
+  bool has_token = false;
+  /// It came by the abstract socket, and so has not shown that it may reach the runtime's directory.
+  bool needs_token = false;
+  /// Whoever was given the token that it showed. It may map what they may: it is their child, under another user.
+  const Peer* sponsor = nullptr;
+  /// It is in the group that the daemon lets change everything.
+  bool is_admin = false;
+};
+
+/// Whether `peer` may use a stack of this process's user.
+bool may_use(const Peer& peer, const Allowed& allowed);
+
 struct AllowOptions {
   std::vector<Located<std::string>> user;
   std::vector<Located<std::string>> group;

@@ -1,5 +1,7 @@
 #include "runtime/plan/channel_table.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 namespace weir {
@@ -54,10 +56,11 @@ void ChannelTable::warn_of_unfed(std::span<const ModuleSet> met, Warnings& warni
     const std::string advice = channels_.at(name).feeders.any()
                                    ? " before a request gets here; put its classifier ahead of this module"
                                    : suggestion(name, fed);
-    warnings.push_back({"no rule feeds the channel " + in_quotes(name) + advice, Fault::bad_input, where});
+    warnings.push_back(
+        {fmt::format("no rule feeds the channel {}{}", in_quotes(name), advice), Fault::bad_input, where});
   }
   if (unfed.size() > most_unfed_named) {
-    warnings.push_back({"no rule feeds " + std::to_string(unfed.size() - most_unfed_named) + " more channels",
+    warnings.push_back({fmt::format("no rule feeds {} more channels", unfed.size() - most_unfed_named),
                         Fault::bad_input, unfed[most_unfed_named]->name.where});
   }
 }
@@ -76,15 +79,15 @@ ChannelIds ChannelTable::ids() const {
 Result<ChannelTable::Channel*> ChannelTable::find_or_add(const Located<std::string>& name) {
   if (const auto found = channels_.find(name.value); found != channels_.end()) return &found->second;
   if (name.value.empty() || name.value.size() > max_channel_name_bytes || name.value.find('\0') != std::string::npos) {
-    return bad_input(name.where, in_quotes(name.value) + " cannot name a channel: a name has 1 to " +
-                                     std::to_string(max_channel_name_bytes) + " bytes, and no NUL");
+    return bad_input(name.where, fmt::format("{} cannot name a channel: a name has 1 to {} bytes, and no NUL",
+                                             in_quotes(name.value), max_channel_name_bytes));
   }
   if (const std::optional<MadeFrom> origin = origin_of(name.value)) {
-    return bad_input(name.where, in_quotes(name.value) + " cannot name a channel here: a `per` rule makes names " +
-                                     "like it from " + in_quotes(origin->parent));
+    return bad_input(name.where, fmt::format("{} cannot name a channel here: a `per` rule makes names like it from {}",
+                                             in_quotes(name.value), in_quotes(origin->parent)));
   }
   if (channels_.size() == max_named_channels) {
-    return bad_input(name.where, "a stack has at most " + std::to_string(max_named_channels) + " named channels");
+    return bad_input(name.where, fmt::format("a stack has at most {} named channels", max_named_channels));
   }
   const auto kept = earlier_.find(name.value);
   return &channels_.emplace(name.value, Channel{kept == earlier_.end() ? unused_id() : kept->second}).first->second;

@@ -1,5 +1,7 @@
 #include "runtime/plan/graph.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "runtime/plan/registry.hpp"
@@ -35,7 +37,8 @@ class Walk {
     for (const Edge& edge : loop.subspan(1)) blamed = !closing.is_written && edge.is_written ? &edge : blamed;
     std::string names;
     for (const Edge& edge : loop) names += printable(graph_[edge.to].id.value) + " -> ";
-    return bad_input(blamed->where, "the modules form a cycle: " + names + printable(graph_[closing.to].id.value));
+    return bad_input(blamed->where,
+                     fmt::format("the modules form a cycle: {}{}", names, printable(graph_[closing.to].id.value)));
   }
 
   const Graph& graph_;
@@ -45,8 +48,9 @@ class Walk {
 
 Result<> check_takes(const Vertex& receiver, Kind sent, const std::string& sender, Position where) {
   if ((receiver.type->takes | sent) == receiver.type->takes) return {};
-  return bad_input(where, "module " + in_quotes(receiver.id.value) + " takes " + kinds_text(receiver.type->takes) +
-                              " requests, but " + sender + " sends it " + kinds_text(sent) + " requests");
+  return bad_input(where,
+                   fmt::format("module {} takes {} requests, but {} sends it {} requests", in_quotes(receiver.id.value),
+                               kinds_text(receiver.type->takes), sender, kinds_text(sent)));
 }
 
 Failure unreachable(const Graph& graph, size_t index) {
@@ -55,9 +59,9 @@ Failure unreachable(const Graph& graph, size_t index) {
   const char* cause =
       before.type->hooks.role == Role::driver ? " is a driver, which ends the stack," : " sends none on to it,";
   return bad_input(graph[index].where,
-                   "module " + in_quotes(graph[index].id.value) + " is unreachable: " + in_quotes(before.id.value) +
-                       cause + " and no `next` leads a request to it" +
-                       (has_classifier ? "; if a policy will, name it in the classifier's `routes`" : ""));
+                   fmt::format("module {} is unreachable: {}{} and no `next` leads a request to it{}",
+                               in_quotes(graph[index].id.value), in_quotes(before.id.value), cause,
+                               has_classifier ? "; if a policy will, name it in the classifier's `routes`" : ""));
 }
 
 }  // namespace
@@ -68,7 +72,8 @@ Result<size_t> find_vertex(const Graph& graph, const Located<std::string>& id) {
   }
   std::vector<std::string> known;
   for (const Vertex& vertex : graph) known.push_back(vertex.id.value);
-  return bad_input(id.where, "next: no module has the id " + in_quotes(id.value) + suggestion(id.value, known));
+  return bad_input(id.where,
+                   fmt::format("next: no module has the id {}{}", in_quotes(id.value), suggestion(id.value, known)));
 }
 
 Result<std::vector<ModuleSet>> check_graph(const Graph& graph, const MountName& mount) {
@@ -81,7 +86,8 @@ Result<std::vector<ModuleSet>> check_graph(const Graph& graph, const MountName& 
   std::vector<Kind> given(graph.size(), Kind::none);
   std::vector<ModuleSet> met(graph.size());
   given.front() = mount.kind;
-  WEIR_TRY(check_takes(graph.front(), mount.kind, "the mount " + in_quotes(mount.text()), graph.front().where));
+  WEIR_TRY(check_takes(graph.front(), mount.kind, fmt::format("the mount {}", in_quotes(mount.text())),
+                       graph.front().where));
   for (const size_t index : walk.order()) {
     const Vertex& sender = graph[index];
     const Kind sent = sender.type->emits == Kind::none ? given[index] : sender.type->emits;

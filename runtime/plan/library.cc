@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <link.h>
 #include <sys/mman.h>
 
@@ -110,8 +111,8 @@ void blame_crashes_in(const std::filesystem::path& file) {
 std::string Library::path() const { return "/proc/self/fd/" + std::to_string(copy_.get()); }
 
 Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std::string& origin) {
-  const std::string subject = "cannot load " + in_quotes(origin);
-  if (is_cut_short(bytes)) return bad_input({}, subject + ": the file is cut short");
+  const std::string subject = fmt::format("cannot load {}", in_quotes(origin));
+  if (is_cut_short(bytes)) return bad_input({}, fmt::format("{}: the file is cut short", subject));
   std::shared_ptr<Library> library{new Library};
   library->copy_ = Descriptor{::memfd_create("weir-module", MFD_CLOEXEC)};
   if (!library->copy_ || !write_all(library->copy_.get(), bytes)) return system_failure(subject);
@@ -120,20 +121,21 @@ Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std
   if (library->handle_ == nullptr) {
     std::string_view cause = ::dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread.
     if (cause.starts_with(path + ": ")) cause.remove_prefix(path.size() + 2);
-    return bad_input({}, subject + ": " + printable(cause));
+    return bad_input({}, fmt::format("{}: {}", subject, printable(cause)));
   }
   auto* const entry = reinterpret_cast<const ModuleType* (*)()>(::dlsym(library->handle_, "weir_module"));
   const ModuleType* type = entry != nullptr ? entry() : nullptr;
-  if (type == nullptr) return bad_input({}, subject + ": it has no module; end its source with WEIR_MODULE(Name)");
+  if (type == nullptr)
+    return bad_input({}, fmt::format("{}: it has no module; end its source with WEIR_MODULE(Name)", subject));
   if (type->version != kit_version || type->size != sizeof(ModuleType)) {
-    const std::string other =
-        type->version != kit_version ? "version " + std::to_string(type->version) : "another build";
-    return bad_input({}, subject + ": it was built for " + other + " of the module kit, and this Weir has version " +
-                             std::to_string(kit_version) + "; build it again");
+    const std::string other = type->version != kit_version ? fmt::format("version {}", type->version) : "another build";
+    return bad_input(
+        {}, fmt::format("{}: it was built for {} of the module kit, and this Weir has version {}; build it again",
+                        subject, other, kit_version));
   }
   if (!is_module_name(type->hooks.name)) {
-    return bad_input({}, subject + ": a module's name has 1 to 40 small letters, digits and underscores, unlike " +
-                             in_quotes(type->hooks.name));
+    return bad_input({}, fmt::format("{}: a module's name has 1 to 40 small letters, digits and underscores, unlike {}",
+                                     subject, in_quotes(type->hooks.name)));
   }
   library->type_ = *type;
   library->type_.runs_inline = false;

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <climits>
 #include <filesystem>
 #include <weir/text.hpp>
@@ -17,10 +19,10 @@ Failure not_a_name(std::string_view text) {
   for (const auto& [scheme, kind] : schemes) {
     const bool meant = written.empty() ? kind == Kind::file : written == scheme.substr(0, scheme.find(':'));
     if (meant && !path.empty() && !text.starts_with(scheme)) {
-      advice = "; did you mean " + in_quotes(std::string{scheme} + path) + "?";
+      advice = fmt::format("; did you mean {}?", in_quotes(std::string{scheme} + path));
     }
   }
-  return bad_input({}, in_quotes(text) + " is not the name of a stack" + advice);
+  return bad_input({}, fmt::format("{} is not the name of a stack{}", in_quotes(text), advice));
 }
 
 }  // namespace
@@ -37,7 +39,8 @@ Result<MountName> parse_mount_name(std::string_view text) {
     if (!text.starts_with(scheme)) continue;
     const std::string_view written = text.substr(scheme.size());
     if (!written.starts_with('/') || written.find('\0') != std::string_view::npos) break;
-    if (written.size() >= PATH_MAX) return bad_input({}, in_quotes(text) + " is longer than a path can be");
+    if (written.size() >= PATH_MAX)
+      return bad_input({}, fmt::format("{} is longer than a path can be", in_quotes(text)));
     std::string path = std::filesystem::path{written}.lexically_normal();
     while (path.size() > 1 && path.ends_with('/')) path.pop_back();
     return MountName{kind, std::move(path)};

@@ -1,5 +1,7 @@
 #include "runtime/plan/plan.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "runtime/plan/allow.hpp"
@@ -40,8 +42,8 @@ Result<Heading> read_heading(const Value& document, Warnings& warnings) {
   // First, because a later version may have keys that this one does not know.
   if (const Value* version = document.find("version")) {
     if (WEIR_TRY(Codec<uint32_t>::read(*version, warnings)) != file_version) {
-      return bad_input(version->where, "this Weir reads stack files of version " + std::to_string(file_version) +
-                                           ", not " + printable(version->text));
+      return bad_input(version->where, fmt::format("this Weir reads stack files of version {}, not {}", file_version,
+                                                   printable(version->text)));
     }
   }
   Value heading = Value::map();
@@ -62,7 +64,8 @@ Failure missing_type(const Value& module) {
   const std::array<std::string, 1> type{"type"};
   for (const Value& entry : module.items) {
     if (closest_word(entry.key, type) != nullptr) {
-      return bad_input(entry.key_where, "unknown key " + in_quotes(entry.key) + suggestion(entry.key, type));
+      return bad_input(entry.key_where,
+                       fmt::format("unknown key {}{}", in_quotes(entry.key), suggestion(entry.key, type)));
     }
   }
   return detail::missing_key(module, "type");
@@ -76,7 +79,7 @@ Result<Vertex> read_vertex(const Value& module) {
   Vertex vertex{.id = WEIR_TRY(read_name(id != nullptr ? *id : *type)), .where = module.where};
   vertex.type = WEIR_TRY(read_name(*type).and_then(find_module_type));
   if (vertex.id.value.empty() || vertex.id.value.size() > max_id_bytes) {
-    return bad_input(vertex.id.where, "an id has 1 to " + std::to_string(max_id_bytes) + " bytes");
+    return bad_input(vertex.id.where, fmt::format("an id has 1 to {} bytes", max_id_bytes));
   }
   return vertex;
 }
@@ -85,17 +88,16 @@ Result<Graph> read_vertices(const Value& modules) {
   if (!modules.is_list()) return detail::expected(modules, "a list of modules");
   if (modules.items.empty()) return bad_input(modules.where, "a stack needs a module, such as {type: passthrough}");
   if (modules.items.size() > max_modules) {
-    return bad_input(modules.items[max_modules].where,
-                     "a stack has at most " + std::to_string(max_modules) + " modules");
+    return bad_input(modules.items[max_modules].where, fmt::format("a stack has at most {} modules", max_modules));
   }
   Graph graph;
   for (const Value& module : modules.items) {
     Vertex vertex = WEIR_TRY(read_vertex(module));
     if (const auto first = find_vertex(graph, vertex.id)) {
       const uint32_t line = graph[*first].id.where.line;
-      return bad_input(vertex.id.where, "duplicate id " + in_quotes(vertex.id.value) +
-                                            (line == 0 ? "" : ", first used on line " + std::to_string(line)) +
-                                            "; give each module an `id` of its own");
+      return bad_input(vertex.id.where,
+                       fmt::format("duplicate id {}{}; give each module an `id` of its own", in_quotes(vertex.id.value),
+                                   line == 0 ? "" : fmt::format(", first used on line {}", line)));
     }
     graph.push_back(std::move(vertex));
   }
@@ -180,7 +182,8 @@ class ModuleSetup final : public Setup {
   Result<ModuleIndex> default_next(const Value* written) {
     if (vertex_.type->hooks.role == Role::driver) {
       if (written == nullptr) return no_module;
-      return bad_input(written->key_where, in_quotes(vertex_.id.value) + " is a driver, so it has no `next`");
+      return bad_input(written->key_where,
+                       fmt::format("{} is a driver, so it has no `next`", in_quotes(vertex_.id.value)));
     }
     Edge edge{.to = index_ + 1, .where = vertex_.where};
     if (written != nullptr) {
@@ -189,8 +192,9 @@ class ModuleSetup final : public Setup {
     }
     if (!falls_through_) return no_module;
     if (edge.to < graph_.size()) return connect(edge);
-    return bad_input(vertex_.where, "the stack ends at " + in_quotes(vertex_.id.value) + ", which is not a driver" +
-                                        (plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : ""));
+    return bad_input(vertex_.where,
+                     fmt::format("the stack ends at {}, which is not a driver{}", in_quotes(vertex_.id.value),
+                                 plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : ""));
   }
 
   Plan& plan_;
@@ -208,8 +212,8 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
       std::find_if(graph.begin(), graph.end(), [](const Vertex& each) { return !each.type->runs_inline; });
   if (!written) return queued == graph.end() ? Execution::in_caller : Execution::queued;
   if (written->value == Execution::in_caller && queued != graph.end()) {
-    return bad_input(written->where,
-                     "module " + in_quotes(queued->id.value) + " cannot run inline; write `execution: queued`");
+    return bad_input(written->where, fmt::format("module {} cannot run inline; write `execution: queued`",
+                                                 in_quotes(queued->id.value)));
   }
   return written->value;
 }
@@ -275,7 +279,7 @@ void sort_and_shorten(Warnings& warnings) {
     return std::pair{left.where.line, left.where.column} < std::pair{right.where.line, right.where.column};
   });
   if (warnings.size() <= most_warnings + 1) return;
-  warnings[most_warnings].message = std::to_string(warnings.size() - most_warnings) + " more warnings from here on";
+  warnings[most_warnings].message = fmt::format("{} more warnings from here on", warnings.size() - most_warnings);
   warnings.resize(most_warnings + 1);
 }
 

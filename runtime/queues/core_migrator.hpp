@@ -7,7 +7,7 @@ namespace weir {
 
 /// The kernel often wakes a thread on its waker's core, above all in a virtual machine. The two then take turns there,
 /// at ten times the cost, and never look busy enough to be parted.
-class ElbowRoom {
+class CoreMigrator {
  public:
   /// For the worker's own thread, each time that a client on `cpu` has woken it.
   void note_wake_from(uint32_t cpu);

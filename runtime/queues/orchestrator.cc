@@ -1,5 +1,6 @@
 #include "runtime/queues/orchestrator.hpp"
 
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -66,7 +67,7 @@ void Orchestrator::stop_threads() {
   if (housekeeper_.joinable()) housekeeper_.join();
   {
     const std::lock_guard lock{mutex_};
-    sentries_.clear();
+    watchers_.clear();
     worker_loads_.clear();
     queues_.clear();
   }
@@ -81,7 +82,7 @@ Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
     if (engine_count_ == 0) start_threads();
   } catch (const std::system_error& error) {
     stop_threads();
-    return fail("cannot start the workers: " + error.code().message());
+    return fail(fmt::format("cannot start the workers: {}", error.code().message()));
   }
   ++engine_count_;
   engine->tenders = 1;
@@ -99,12 +100,12 @@ void Orchestrator::remove(Engine& engine) {
 Result<> Orchestrator::add(const std::shared_ptr<Queue>& queue) {
   const std::lock_guard lock{mutex_};
   try {
-    if (std::ranges::none_of(sentries_, [&](const auto& sentry) { return sentry->add(queue); })) {
-      sentries_.push_back(std::make_unique<Sentry>(*this, std::max<size_t>(words_ - 1, 1)));
-      sentries_.back()->add(queue);
+    if (std::ranges::none_of(watchers_, [&](const auto& watcher) { return watcher->add(queue); })) {
+      watchers_.push_back(std::make_unique<IdleQueueWatcher>(*this, std::max<size_t>(words_ - 1, 1)));
+      watchers_.back()->add(queue);
     }
   } catch (const std::system_error& error) {
-    return fail("cannot start a thread for the queue: " + error.code().message());
+    return fail(fmt::format("cannot start a thread for the queue: {}", error.code().message()));
   }
   const uint32_t worker = options_.policy == Policy::round_robin ? queues_added_++ % options_.workers : 0;
   queue->assigned_worker = worker;
@@ -116,7 +117,7 @@ Result<> Orchestrator::add(const std::shared_ptr<Queue>& queue) {
 
 void Orchestrator::remove(const Queue& queue) {
   const std::lock_guard lock{mutex_};
-  for (const auto& sentry : sentries_) sentry->remove(queue);
+  for (const auto& watcher : watchers_) watcher->remove(queue);
   std::erase_if(queues_, [&](const Measured& each) { return each.queue.get() == &queue; });
 }
 

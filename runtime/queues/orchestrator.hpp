@@ -10,7 +10,7 @@
 namespace weir {
 
 /// It has threads only while it has an engine.
-class Orchestrator final : public Crew {
+class Orchestrator final : public WorkerPool {
  public:
   /// Is called several times a second, on the orchestrator's own thread.
   using Chore = std::function<void()>;
@@ -33,7 +33,7 @@ class Orchestrator final : public Crew {
   void wake(Engine& engine) override { wake_workers(engine.tenders); }
   void wake(Queue& queue) override;
   void watch(Engine& engine, int descriptor) override { watch_->watch(descriptor, engine.tenders); }
-  void lend(Engine& engine, Errand& errand) override { lent_->lend(engine, errand); }
+  void lend(Engine& engine, OffloadedWork& offload) override { lent_->lend(engine, offload); }
   void pause() override;
   void long_pause() override;
   [[nodiscard]] Duration grant_deadline() const override { return options_.grant_deadline; }
@@ -74,7 +74,7 @@ class Orchestrator final : public Crew {
   std::condition_variable has_news_;
   std::vector<Measured> queues_;
   std::vector<WorkerLoad> worker_loads_;
-  std::vector<std::unique_ptr<Sentry>> sentries_;
+  std::vector<std::unique_ptr<IdleQueueWatcher>> watchers_;
   uint32_t queues_added_ = 0;
   bool is_stopping_ = false;
   std::thread housekeeper_;

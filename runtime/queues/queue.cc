@@ -31,7 +31,7 @@ bool fits(std::span<std::byte> buffers, uint64_t offset, uint64_t size) {
 }  // namespace
 
 Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void> memory, std::shared_ptr<Engine> engine,
-             Crew& crew)
+             WorkerPool& pool)
     : id_{id},
       owner_{std::move(owner)},
       caller_{owner_.user, owner_.group, owner_.pid, owner_.other_groups, owner_.program, owner_.resolved_program,
@@ -40,24 +40,24 @@ Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void>
       rings_{rings},
       memory_{std::move(memory)},
       engine_{std::move(engine)},
-      crew_{crew},
+      pool_{pool},
       slots_(rings.depth) {}
 
 void Queue::serve() {
-  Errand* errand = nullptr;
+  OffloadedWork* offload = nullptr;
   {
     const Engine::Turn turn{*engine_};
     take(batch_size);
-    if (errands_.empty() || is_computing_) return;
-    errand = errands_.front();
-    errands_.pop_front();
+    if (offloads_.empty() || is_computing_) return;
+    offload = offloads_.front();
+    offloads_.pop_front();
     is_computing_ = true;
   }
-  errand->run(errand->argument);
+  offload->run(offload->argument);
   const Engine::Turn turn{*engine_};
   is_computing_ = false;
-  has_errands_ = !errands_.empty();
-  engine_->end_errand(*errand);
+  has_offloads_ = !offloads_.empty();
+  engine_->end_offload(*offload);
 }
 
 void Queue::settle() {
@@ -66,12 +66,12 @@ void Queue::settle() {
     const Engine::Turn turn{*engine_};
     take(2 * rings_.depth);
   }
-  if (engine_->needs_tending()) crew_.wake(*engine_);
+  if (engine_->needs_tending()) pool_.wake(*engine_);
 }
 
 /// A request does not overtake one that is being computed.
 void Queue::take(uint32_t most) {
-  for (uint32_t count = 0; count < most && is_open() && !has_errands_.load(std::memory_order_relaxed); ++count) {
+  for (uint32_t count = 0; count < most && is_open() && !has_offloads_.load(std::memory_order_relaxed); ++count) {
     const uint64_t number = taken() + 1;
     const Submission& entry = rings_.submission(number);
     if (entry.number.load(std::memory_order_acquire) != number) return;
@@ -80,18 +80,19 @@ void Queue::take(uint32_t most) {
     if (count > 0) __builtin_prefetch(&rings_.submission(number + 4));
     if (description.slot >= rings_.depth) return shut(QueueState::dropped);
 
-    Job* job = slots_[description.slot];
-    if (description.message == Message::hurry) [[unlikely]] {
+    RequestState* job = slots_[description.slot];
+    if (description.message == Message::expedite) [[unlikely]] {
       header().taken.store(number, std::memory_order_release);
       taken_.store(number, std::memory_order_relaxed);
       // Whoever only asks could skip the limits anyway. A stack that holds the data enforces them on other users.
       if (job != nullptr && (job->asks_permission || may_skip_limits(owner_.user))) {
-        engine_->hurry(*job);
+        engine_->expedite(*job);
       }
       continue;
     }
     const bool is_report = description.message == Message::report;
-    const bool is_granted = job != nullptr && (job->state == Job::State::granted || job->state == Job::State::expired);
+    const bool is_granted =
+        job != nullptr && (job->state == RequestState::State::granted || job->state == RequestState::State::expired);
     if (job != nullptr && !(is_report && is_granted)) return shut(QueueState::dropped);
     if (!is_report) {
       Submission& record = rings_.records[description.slot];
@@ -111,7 +112,7 @@ void Queue::take(uint32_t most) {
 }
 
 void Queue::accept(uint64_t number, const Description& description, bool is_replayed) {
-  Job& job = engine_->new_job();
+  RequestState& job = engine_->new_job();
   // Member by member: an initializer is built on the stack and copied, which stalls as in `copy`.
   static_cast<Request&>(job) = blank_;
   job.kind = engine_->kind();
@@ -133,9 +134,9 @@ void Queue::accept(uint64_t number, const Description& description, bool is_repl
 }
 
 /// Returns 0, or a negated errno.
-int Queue::describe(Job& job, const Description& description) {
+int Queue::describe(RequestState& job, const Description& description) {
   if (description.message > Message::arrears || static_cast<size_t>(job.op) >= op_names.size()) return -EINVAL;
-  job.total.calls = description.is_sequel != 0 && job.asks_permission ? 0 : 1;
+  job.total.calls = description.is_continuation != 0 && job.asks_permission ? 0 : 1;
   if (job.asks_permission) {
     if (moves_data(job.op)) job.total.bytes = Bytes{std::min(description.data, largest_transfer)};
     job.is_nested = description.message == Message::nested_ask;
@@ -168,7 +169,7 @@ int Queue::describe(Job& job, const Description& description) {
   return 0;
 }
 
-/// The order of these writes is what take_up relies on.
+/// The order of these writes is what recover relies on.
 void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
   Completion& entry = rings_.completion(++completed_);
   if (rings_.depth > 16) prefetch_to_write(&rings_.completion(completed_ + 8));
@@ -184,29 +185,29 @@ void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
   header().completed.store(completed_, std::memory_order_release);
 }
 
-void Queue::end(const Job& job, bool is_answered) {
+void Queue::end(const RequestState& job, bool is_answered) {
   slots_[job.slot] = nullptr;
   --in_flight_;
   if (is_answered) return expire(job);
   answer(job.slot, false, job.result);
 }
 
-void Queue::grant(const Job& job) { answer(job.slot, true, 0); }
+void Queue::grant(const RequestState& job) { answer(job.slot, true, 0); }
 
-void Queue::expire(const Job& job) { rings_.records[job.slot].number.store(0, std::memory_order_release); }
+void Queue::expire(const RequestState& job) { rings_.records[job.slot].number.store(0, std::memory_order_release); }
 
-void Queue::compute(Errand& errand) {
-  errands_.push_back(&errand);
-  if (!has_errands_.exchange(true)) crew_.wake(*this);
+void Queue::compute(OffloadedWork& offload) {
+  offloads_.push_back(&offload);
+  if (!has_offloads_.exchange(true)) pool_.wake(*this);
 }
 
 const std::atomic<uint32_t>* Queue::flush() {
-  const uint32_t sleeper = header().sleeper.exchange(bell::nobody);
-  if (const int pipe = pipe_; sleeper == bell::watcher && pipe >= 0) std::ignore = ::write(pipe, "", 1);
-  return sleeper == bell::thread ? &header().sleeper : nullptr;
+  const uint32_t sleeper = header().sleeper.exchange(doorbell::nobody);
+  if (const int pipe = pipe_; sleeper == doorbell::watcher && pipe >= 0) std::ignore = ::write(pipe, "", 1);
+  return sleeper == doorbell::thread ? &header().sleeper : nullptr;
 }
 
-void Queue::take_up() {
+void Queue::recover() {
   const Engine::Turn turn{*engine_};
   taken_ = header().taken.load();
   completed_ = header().completed;
@@ -230,7 +231,7 @@ void Queue::take_up() {
   std::ranges::sort(unfinished, {}, [](const auto& each) { return each.first; });
   for (const auto& [number, description] : unfinished) accept(number, description, true);
   // It may also have died before it woke the client.
-  header().sleeper = pipe_ >= 0 ? bell::watcher : bell::thread;
+  header().sleeper = pipe_ >= 0 ? doorbell::watcher : doorbell::thread;
   engine_->note_answer(*this);
 }
 
@@ -248,7 +249,7 @@ void Queue::close(QueueState reason) {
     take(2 * rings_.depth);
     shut(reason);
   }
-  crew_.wake(*engine_);
+  pool_.wake(*engine_);
 }
 
 bool Queue::retire() {

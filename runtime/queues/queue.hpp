@@ -1,8 +1,8 @@
 // The runtime's end of a queue. It copies what the client wrote, then checks it, then uses it.
 #pragma once
 
-#include "runtime/engine/engine.hpp"
 #include "guest/shared/rings.hpp"
+#include "runtime/engine/engine.hpp"
 
 namespace weir {
 
@@ -23,19 +23,19 @@ class Queue final : public Origin, public std::enable_shared_from_this<Queue> {
  public:
   /// `memory` keeps the rings mapped.
   Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void> memory, std::shared_ptr<Engine> engine,
-        Crew& crew);
+        WorkerPool& pool);
 
   [[nodiscard]] bool has_work() const {
     const uint64_t next = taken_.load(std::memory_order_relaxed) + 1;
-    return has_errands_.load(std::memory_order_relaxed) ||
+    return has_offloads_.load(std::memory_order_relaxed) ||
            (rings_.submission(next).number.load(std::memory_order_acquire) == next && is_open());
   }
-  /// Takes a batch of requests, and runs one errand if there is any.
+  /// Takes a batch of requests, and runs one offloaded work if there is any.
   void serve();
-  /// Takes what is there and runs no errand, for a thread that is not a worker.
+  /// Takes what is there and runs no offloaded work, for a thread that is not a worker.
   void settle();
   /// Goes on from where a runtime that died had got to.
-  void take_up();
+  void recover();
   /// Takes no more requests, and cancels those that wait.
   void close(QueueState reason);
   /// True once a closed queue has nothing in flight, and the modules have let go of its buffers.
@@ -52,22 +52,22 @@ class Queue final : public Origin, public std::enable_shared_from_this<Queue> {
 
   // The orchestrator's and the workers'.
 
-  /// A hot queue is polled by one worker, and a cold one is watched by a sentry.
+  /// A hot queue is polled by one worker, and a cold one is watched by a idle queue watcher.
   std::atomic<bool> is_hot = false;
   std::atomic<uint32_t> assigned_worker = 0;
   std::atomic<uint32_t> serving_worker = 0;
   std::atomic<uint64_t> busy_ticks = 0;
 
  private:
-  void end(const Job& job, bool is_answered) override;
-  void grant(const Job& job) override;
-  void expire(const Job& job) override;
-  void compute(Errand& errand) override;
+  void end(const RequestState& job, bool is_answered) override;
+  void grant(const RequestState& job) override;
+  void expire(const RequestState& job) override;
+  void compute(OffloadedWork& offload) override;
   const std::atomic<uint32_t>* flush() override;
 
   void take(uint32_t most);
   void accept(uint64_t number, const Description& description, bool is_replayed);
-  int describe(Job& job, const Description& description);
+  int describe(RequestState& job, const Description& description);
   void answer(uint16_t slot, bool is_grant, int64_t result);
   void shut(QueueState reason);
 
@@ -79,19 +79,19 @@ class Queue final : public Origin, public std::enable_shared_from_this<Queue> {
   Rings rings_;
   std::shared_ptr<void> memory_;
   std::shared_ptr<Engine> engine_;
-  Crew& crew_;
+  WorkerPool& pool_;
 
   std::atomic<uint64_t> taken_ = 0;
   std::atomic<bool> is_open_ = true;
-  std::atomic<bool> has_errands_ = false;
+  std::atomic<bool> has_offloads_ = false;
   std::atomic<int> pipe_ = -1;
 
   // During a turn only.
   uint32_t completed_ = 0;
   uint32_t in_flight_ = 0;
   bool is_computing_ = false;
-  std::vector<Job*> slots_;
-  std::deque<Errand*> errands_;
+  std::vector<RequestState*> slots_;
+  std::deque<OffloadedWork*> offloads_;
 };
 
 }  // namespace weir

@@ -1,6 +1,7 @@
 #include "runtime/queues/queue_files.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
@@ -65,20 +66,20 @@ Result<> write_record(const fs::path& path, const QueueRecord& record) {
        owner.pid, owner.other_groups, owner.program, owner.resolved_program, owner.job, owner.account}));
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (file && ::write(file.get(), text.data(), text.size()) == std::ssize(text)) return {};
-  return system_failure("cannot write " + in_quotes(path.string()));
+  return system_failure(fmt::format("cannot write {}", in_quotes(path.string())));
 }
 
 Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
   struct stat status {};
   if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != ::geteuid()) {
-    return fail(in_quotes(path.string()) + " is not this user's file");
+    return fail(fmt::format("{} is not this user's file", in_quotes(path.string())));
   }
   Warnings none;
   const Value document = WEIR_TRY(read_document(path).and_then(parse_json));
   const OwnerFile file = WEIR_TRY(Codec<OwnerFile>::read(document, none));
   if (file.version != layout_version || !std::has_single_bit(file.depth) || file.depth > max_queue_depth ||
       file.size < Rings::buffers_offset(file.depth)) {
-    return fail(in_quotes(path.string()) + " is of another version");
+    return fail(fmt::format("{} is of another version", in_quotes(path.string())));
   }
   return QueueRecord{id, StackId{leading_number(file.stack)}, file.depth, file.size,
                      Owner{file.user, file.group, file.pid, file.other_groups, file.program, file.resolved_program,

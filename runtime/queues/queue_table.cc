@@ -1,16 +1,17 @@
 #include "runtime/queues/queue_table.hpp"
 
+#include <fmt/core.h>
+
 #include <bit>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
-#include "guest/shared/machine_clock.hpp"
 #include "base/random.hpp"
-#include "runtime/queues/segment_access.hpp"
 #include "guest/shared/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
 #include "runtime/queues/orchestrator.hpp"
 #include "runtime/queues/queue_files.hpp"
-#include "runtime/mount/mounted_stack.hpp"
+#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
@@ -20,11 +21,11 @@ constexpr size_t longest_name = 1024;
 bool is_privileged(uint32_t user) { return user == 0 || user == ::geteuid(); }
 
 /// With what the engine keeps for each request.
-Bytes memory_of(const QueueRecord& record) { return {record.size + record.depth * sizeof(Job)}; }
+Bytes memory_of(const QueueRecord& record) { return {record.size + record.depth * sizeof(RequestState)}; }
 
 /// Looking at every queue's lock takes about a microsecond a queue.
 constexpr Duration sweep_interval = 100ms;
-constexpr Duration turn_patience = 20ms;
+constexpr Duration turn_timeout = 20ms;
 
 struct Usage {
   /// The number of queues of each process.
@@ -46,18 +47,18 @@ struct Usage {
   /// `divisor` is 2 for one user's half.
   [[nodiscard]] Result<> check_room(const QueueRecord& wanted, const QueuedOptions& options, uint32_t divisor) const {
     const auto refuse = [&](const std::string& what, const char* option) {
-      return fail(std::string{divisor == 1 ? "the runtime serves" : "one user may have"} + " at most " + what +
-                  "; `weir daemon " + option + "` sets the limit");
+      return fail(fmt::format("{} at most {}; `weir daemon {}` sets the limit",
+                              divisor == 1 ? "the runtime serves" : "one user may have", what, option));
     };
     const uint32_t most_clients = (options.max_clients + divisor - 1) / divisor;
     const uint32_t most_queues = (options.max_queues + divisor - 1) / divisor;
     const Bytes most_memory{options.max_memory.count / divisor};
     const bool is_new = !clients.contains(wanted.owner.pid);
     if (is_new && clients.size() >= most_clients)
-      return refuse(std::to_string(most_clients) + " clients", "--max-clients");
-    if (queues >= most_queues) return refuse(std::to_string(most_queues) + " queues", "--max-queues");
+      return refuse(fmt::format("{} clients", most_clients), "--max-clients");
+    if (queues >= most_queues) return refuse(fmt::format("{} queues", most_queues), "--max-queues");
     if (memory + memory_of(wanted) > most_memory)
-      return refuse(to_text(most_memory) + " of queue memory", "--max-memory");
+      return refuse(fmt::format("{} of queue memory", to_text(most_memory)), "--max-memory");
     return {};
   }
 };
@@ -69,7 +70,7 @@ class FreeEngines {
 
   bool contains(Engine& engine) {
     const auto [known, is_new] = known_.try_emplace(&engine);
-    if (is_new) known->second = (may_be_changing_ || !engine.is_changing()) && engine.is_free_within(turn_patience);
+    if (is_new) known->second = (may_be_changing_ || !engine.is_changing()) && engine.is_free_within(turn_timeout);
     return known->second;
   }
 
@@ -82,7 +83,7 @@ class FreeEngines {
 void tell_unmounted(const QueueFiles& files) {
   QueueHeader& header = *files.rings().header;
   header.state = QueueState::unmounted;
-  header.sleeper = bell::nobody;
+  header.sleeper = doorbell::nobody;
   futex_wake(header.sleeper);
   std::ignore = ::write(files.pipe(), "", 1);
 }
@@ -108,19 +109,19 @@ class QueueTable::Parts {
   Parts(std::filesystem::path where, QueuedOptions options)
       : directory{std::move(where)}, orchestrator{std::move(options), machine_clock(), [this] { keep_house(); }} {}
 
-  Result<> add(const std::shared_ptr<QueueFiles>& files, const MountedStack& stack, bool is_taken_up) {
+  Result<> add(const std::shared_ptr<QueueFiles>& files, const QueuedStack& stack, bool is_recovered) {
     const QueueRecord& record = files->record();
     const auto queue =
-        std::make_shared<Queue>(record.id, record.owner, files->rings(), files, stack.engine(), orchestrator);
+        std::make_shared<Queue>(record.id, record.owner, files->rings(), files, stack.engine, orchestrator);
     queue->set_pipe(files->pipe());
     // Hot from the start, so that no worker serves it before it has been taken up.
     queue->is_hot = true;
     WEIR_TRY(orchestrator.add(queue));
-    if (is_taken_up) queue->take_up();
+    if (is_recovered) queue->recover();
     queue->is_hot = false;
     orchestrator.wake(*queue);
     const std::lock_guard lock{mutex};
-    entries[record.id] = std::make_shared<Entry>(Entry{files, queue, stack.engine()->allow_changes()});
+    entries[record.id] = std::make_shared<Entry>(Entry{files, queue, stack.engine->allow_changes()});
     all.add(record);
     by_user[record.owner.user].add(record);
     return {};
@@ -146,7 +147,7 @@ class QueueTable::Parts {
   void keep_house() {
     bool has_stopped_stack = false;
     for (const auto& entry : copy_of_entries()) {
-      entry->queue->header().pulse.fetch_add(1, std::memory_order_relaxed);
+      entry->queue->header().heartbeat.fetch_add(1, std::memory_order_relaxed);
       has_stopped_stack = has_stopped_stack || entry->queue->engine()->is_stopped();
     }
     const std::lock_guard lock{sweep_mutex};
@@ -155,7 +156,7 @@ class QueueTable::Parts {
 
   /// For the control thread. Under a stream of refusals, sweeps take at most a tenth of its time.
   void sweep_for_room() {
-    const std::unique_lock lock{sweep_mutex, turn_patience};
+    const std::unique_lock lock{sweep_mutex, turn_timeout};
     if (lock && (sweep_time < 1ms || machine_clock().now() >= swept_at + 10 * sweep_time)) sweep(FreeEngines{false});
   }
 
@@ -208,27 +209,27 @@ QueueTable::QueueTable(std::filesystem::path directory, QueuedOptions options)
 
 QueueTable::~QueueTable() = default;
 
-Crew& QueueTable::crew() const { return parts_->orchestrator; }
+WorkerPool& QueueTable::pool() const { return parts_->orchestrator; }
 
-Result<OpenedQueue> QueueTable::open(const MountedStack& stack, const Peer& peer, const QueueWish& wish) {
+Result<OpenedQueue> QueueTable::open(const QueuedStack& stack, const Peer& peer, const QueueSpec& spec) {
   const QueuedOptions& options = parts_->orchestrator.options();
-  if (!stack.engine()) return bad_input({}, in_quotes(stack.plan().mount.text()) + " runs inline, and has no queues");
-  if (wish.depth == 0 || wish.depth > max_queue_depth) {
-    return bad_input({}, "a queue's depth runs from 1 to " + std::to_string(max_queue_depth));
+  if (!stack.engine) return bad_input({}, fmt::format("{} runs inline, and has no queues", in_quotes(stack.name)));
+  if (spec.depth == 0 || spec.depth > max_queue_depth) {
+    return bad_input({}, fmt::format("a queue's depth runs from 1 to {}", max_queue_depth));
   }
-  if (std::max({wish.program.size(), wish.resolved_program.size(), wish.job.size(), wish.account.size()}) >
+  if (std::max({spec.program.size(), spec.resolved_program.size(), spec.job.size(), spec.account.size()}) >
       longest_name) {
-    return bad_input({}, "the names of a program and a job have at most " + std::to_string(longest_name) + " bytes");
+    return bad_input({}, fmt::format("the names of a program and a job have at most {} bytes", longest_name));
   }
-  const uint32_t depth = std::bit_ceil(wish.depth);
-  const uint64_t pages = (std::min(wish.buffers, options.max_memory).count + Rings::page - 1) / Rings::page;
+  const uint32_t depth = std::bit_ceil(spec.depth);
+  const uint64_t pages = (std::min(spec.buffers, options.max_memory).count + Rings::page - 1) / Rings::page;
   // The id must fit a JSON number.
   const QueueRecord record{.id = random_number() >> 12U,
-                           .stack = stack.id(),
+                           .stack = stack.id,
                            .depth = depth,
                            .size = Rings::buffers_offset(depth) + pages * Rings::page,
-                           .owner = {peer.user, peer.group, peer.pid, peer.other_groups, wish.program,
-                                     wish.resolved_program, wish.job, wish.account}};
+                           .owner = {peer.user, peer.group, peer.pid, peer.other_groups, spec.program,
+                                     spec.resolved_program, spec.job, spec.account}};
 
   OpenedQueue opened{.id = record.id, .segment = {}};
   const auto make = [&]() -> Result<> {
@@ -249,7 +250,7 @@ Result<Descriptor> QueueTable::open_pipe(uint64_t id, const Peer& peer) {
   const std::lock_guard lock{parts_->mutex};
   const auto found = parts_->entries.find(id);
   if (found == parts_->entries.end() || found->second->queue->owner().user != peer.user) {
-    return fail("this user has no queue " + std::to_string(id), Fault::not_found);
+    return fail(fmt::format("this user has no queue {}", id), Fault::not_found);
   }
   const Parts::Entry& entry = *found->second;
   Descriptor pipe = WEIR_TRY(entry.files->make_pipe());
@@ -269,19 +270,19 @@ void QueueTable::keep_waiting(const std::vector<StackId>& stacks) {
   }
 }
 
-void QueueTable::pulse_waiting(StackId stack) {
+void QueueTable::heartbeat_waiting(StackId stack) {
   const auto found = parts_->waiting.find(stack);
   if (found == parts_->waiting.end()) return;
-  for (const auto& files : found->second) files->rings().header->pulse.fetch_add(1, std::memory_order_relaxed);
+  for (const auto& files : found->second) files->rings().header->heartbeat.fetch_add(1, std::memory_order_relaxed);
 }
 
-void QueueTable::take_up(const MountedStack& stack) {
-  if (const auto found = parts_->waiting.find(stack.id()); found != parts_->waiting.end() && stack.engine()) {
+void QueueTable::recover(const QueuedStack& stack) {
+  if (const auto found = parts_->waiting.find(stack.id); found != parts_->waiting.end() && stack.engine) {
     std::erase_if(found->second, [&](const std::shared_ptr<QueueFiles>& files) {
       return files->has_client() && files->rings().header->state == QueueState::open && parts_->add(files, stack, true);
     });
   }
-  abandon_waiting(stack.id());
+  abandon_waiting(stack.id);
 }
 
 void QueueTable::abandon_waiting(StackId stack) {

@@ -8,17 +8,17 @@
 #include <memory>
 #include <weir/value.hpp>
 
-#include "base/descriptor.hpp"
+#include "base/stack_facts.hpp"
 #include "runtime/queues/options.hpp"
 
 namespace weir {
 
 enum class StackId : uint64_t;
-class Crew;
-class MountedStack;
+class WorkerPool;
+class Engine;
 struct Peer;
 
-struct QueueWish {
+struct QueueSpec {
   /// Rounded up to a power of two.
   uint32_t depth = 1;
   Bytes buffers{};
@@ -28,9 +28,11 @@ struct QueueWish {
   std::string account{};
 };
 
-struct OpenedQueue {
-  uint64_t id = 0;
-  Descriptor segment;
+/// What the table needs to know of a stack. An inline one has no engine.
+struct QueuedStack {
+  StackId id;
+  std::string name;
+  std::shared_ptr<Engine> engine;
 };
 
 /// The thread that calls the runtime calls this.
@@ -40,10 +42,10 @@ class QueueTable {
   /// After the stacks have stopped.
   ~QueueTable();
 
-  [[nodiscard]] Crew& crew() const;
+  [[nodiscard]] WorkerPool& pool() const;
 
   /// The caller has checked that `peer` may use the stack.
-  Result<OpenedQueue> open(const MountedStack& stack, const Peer& peer, const QueueWish& wish);
+  Result<OpenedQueue> open(const QueuedStack& stack, const Peer& peer, const QueueSpec& spec);
   /// A pipe that becomes readable when the queue has an answer, for the user who opened it.
   Result<Descriptor> open_pipe(uint64_t id, const Peer& peer);
 
@@ -51,9 +53,9 @@ class QueueTable {
   /// queues are told that their stacks are gone.
   void keep_waiting(const std::vector<StackId>& stacks);
   /// Shows a sign of life to the clients that wait for a stack to start.
-  void pulse_waiting(StackId stack);
+  void heartbeat_waiting(StackId stack);
   /// Serves the queues that wait for this stack. Their unfinished requests run again.
-  void take_up(const MountedStack& stack);
+  void recover(const QueuedStack& stack);
   /// Tells the clients that wait for a stack that it is gone, and removes their queues.
   void abandon_waiting(StackId stack);
 

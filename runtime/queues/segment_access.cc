@@ -10,13 +10,6 @@
 
 namespace weir {
 
-bool may_use(const Peer& peer, const Allowed& allowed) {
-  const auto is_allowed_group = [&](uint32_t group) { return std::ranges::count(allowed.groups, group) > 0; };
-  return peer.user == 0 || peer.is_admin || peer.user == ::geteuid() || allowed.everyone ||
-         std::ranges::count(allowed.users, peer.user) > 0 || is_allowed_group(peer.group) ||
-         std::ranges::any_of(peer.other_groups, is_allowed_group);
-}
-
 void share_segment(const Segment& segment, const Allowed& allowed, bool is_writable) {
   const uint16_t rights = is_writable ? ACL_READ | ACL_WRITE : ACL_READ;
   const uint16_t others = allowed.everyone && !is_writable ? ACL_READ : 0;

@@ -2,12 +2,9 @@
 #pragma once
 
 #include "base/segment.hpp"
-#include "runtime/mount/runtime.hpp"
+#include "runtime/plan/allow.hpp"
 
 namespace weir {
-
-/// Whether `peer` may use a stack of this process's user.
-bool may_use(const Peer& peer, const Allowed& allowed);
 
 /// Lets the users and groups of `allowed` open the segment by name, which they can also do while the runtime is down.
 /// Those whom that does not reach ask the control socket: the file system may have no access lists, and no segment is

@@ -2,9 +2,7 @@
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
-#include <sys/prctl.h>
 
-#include <csignal>
 #include <system_error>
 
 #include "guest/shared/futex.hpp"
@@ -15,35 +13,12 @@ namespace {
 
 constexpr size_t most_lent_threads = 32;
 
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGSYS}) sigdelset(&blocked, fault);
-    ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 }  // namespace
 
-std::thread start_thread(const char* name, std::function<void()> body) {
-  const SignalsBlocked inherited;
-  return std::thread{[name, run = std::move(body)] {
-    ::prctl(PR_SET_NAME, name);
-    run();
-  }};
-}
+IdleQueueWatcher::IdleQueueWatcher(WorkerPool& pool, size_t room)
+    : pool_{pool}, room_{room}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
 
-Sentry::Sentry(Crew& crew, size_t room)
-    : crew_{crew}, room_{room}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
-
-Sentry::~Sentry() {
+IdleQueueWatcher::~IdleQueueWatcher() {
   {
     const std::lock_guard lock{mutex_};
     is_stopping_ = true;
@@ -52,15 +27,15 @@ Sentry::~Sentry() {
   thread_.join();
 }
 
-bool Sentry::add(const std::shared_ptr<Queue>& queue) {
+bool IdleQueueWatcher::add(const std::shared_ptr<Queue>& queue) {
   const std::lock_guard lock{mutex_};
   if (watched_.size() == room_) return false;
   interrupt();
-  watched_.push_back({queue, queue->header().sentry_bell});
+  watched_.push_back({queue, queue->header().watcher_doorbell});
   return true;
 }
 
-void Sentry::remove(const Queue& queue) {
+void IdleQueueWatcher::remove(const Queue& queue) {
   const std::lock_guard lock{mutex_};
   const auto is_it = [&](const Watched& each) { return each.queue.get() == &queue; };
   if (std::ranges::none_of(watched_, is_it)) return;
@@ -68,16 +43,16 @@ void Sentry::remove(const Queue& queue) {
   std::erase_if(watched_, is_it);
 }
 
-void Sentry::interrupt() {
+void IdleQueueWatcher::interrupt() {
   ++changes_;
   futex_wake(changes_);
   if (room_ > 1 || watched_.empty()) return;
-  std::atomic<uint32_t>& bell = watched_.front().queue->header().sentry_bell;
-  ++bell;
-  futex_wake(bell);
+  std::atomic<uint32_t>& doorbell = watched_.front().queue->header().watcher_doorbell;
+  ++doorbell;
+  futex_wake(doorbell);
 }
 
-void Sentry::run() {
+void IdleQueueWatcher::run() {
   // With room for one word it sleeps on the client's alone, and the client could swallow an interruption.
   const Duration longest_sleep = room_ > 1 ? Duration::max() : 1s;
   for (FutexSet words;; words.wait(longest_sleep)) {
@@ -86,9 +61,9 @@ void Sentry::run() {
     words.clear();
     if (room_ > 1 || watched_.empty()) words.add(changes_, changes_);
     for (auto& [queue, seen] : watched_) {
-      const std::atomic<uint32_t>& bell = queue->header().sentry_bell;
-      if (const uint32_t rung = bell; std::exchange(seen, rung) != rung) crew_.wake(*queue);
-      words.add(bell, seen);
+      const std::atomic<uint32_t>& doorbell = queue->header().watcher_doorbell;
+      if (const uint32_t rung = doorbell; std::exchange(seen, rung) != rung) pool_.wake(*queue);
+      words.add(doorbell, seen);
     }
   }
 }
@@ -98,7 +73,7 @@ LentThreads::~LentThreads() {
     const std::lock_guard lock{mutex_};
     is_stopping_ = true;
   }
-  has_errand_.notify_all();
+  has_offload_.notify_all();
   for (std::thread& thread : threads_) thread.join();
 }
 
@@ -107,33 +82,33 @@ void LentThreads::start() {
   ++idle_;
 }
 
-void LentThreads::lend(Engine& engine, Errand& errand) {
+void LentThreads::lend(Engine& engine, OffloadedWork& offload) {
   {
     const std::lock_guard lock{mutex_};
-    errands_.emplace_back(engine.shared_from_this(), &errand);
+    offloads_.emplace_back(engine.shared_from_this(), &offload);
     try {
-      if (errands_.size() > idle_ && threads_.size() < most_lent_threads) start();
+      if (offloads_.size() > idle_ && threads_.size() < most_lent_threads) start();
     } catch (const std::system_error&) {
-      // The errand waits for one of those that there are.
+      // The offloaded work waits for one of those that there are.
     }
   }
-  has_errand_.notify_one();
+  has_offload_.notify_one();
 }
 
 void LentThreads::run() {
   for (std::unique_lock lock{mutex_};; ++idle_) {
-    has_errand_.wait(lock, [this] { return is_stopping_ || !errands_.empty(); });
-    if (errands_.empty()) return;
-    const auto [engine, errand] = std::move(errands_.front());
-    errands_.pop_front();
+    has_offload_.wait(lock, [this] { return is_stopping_ || !offloads_.empty(); });
+    if (offloads_.empty()) return;
+    const auto [engine, offload] = std::move(offloads_.front());
+    offloads_.pop_front();
     --idle_;
     lock.unlock();
-    errand->run(errand->argument);
+    offload->run(offload->argument);
     {
       const Engine::Turn turn{*engine};
-      engine->end_errand(*errand);
+      engine->end_offload(*offload);
     }
-    if (engine->needs_tending()) crew_.wake(*engine);
+    if (engine->needs_tending()) pool_.wake(*engine);
     lock.lock();
   }
 }

@@ -5,19 +5,17 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
+#include "base/threads.hpp"
 #include "runtime/queues/queue.hpp"
 
 namespace weir {
 
-/// Starts a thread that takes no signal but its own faults. Throws if it cannot.
-std::thread start_thread(const char* name, std::function<void()> body);
-
 /// Sleeps on the bells of cold queues, so that idle clients cost the workers nothing.
-class Sentry {
+class IdleQueueWatcher {
  public:
   /// It watches up to `room` queues, for which it needs as many words and one more, unless `room` is 1.
-  Sentry(Crew& crew, size_t room);
-  ~Sentry();
+  IdleQueueWatcher(WorkerPool& pool, size_t room);
+  ~IdleQueueWatcher();
 
   /// False if it has no room.
   bool add(const std::shared_ptr<Queue>& queue);
@@ -32,7 +30,7 @@ class Sentry {
   void run();
   void interrupt();
 
-  Crew& crew_;
+  WorkerPool& pool_;
   size_t room_;
   std::mutex mutex_;
   std::vector<Watched> watched_;
@@ -41,23 +39,23 @@ class Sentry {
   std::thread thread_;
 };
 
-/// Threads for errands that block, made as they are needed.
+/// Threads for offloaded work that block, made as they are needed.
 class LentThreads {
  public:
-  explicit LentThreads(Crew& crew) : crew_{crew} {}
+  explicit LentThreads(WorkerPool& pool) : pool_{pool} {}
   ~LentThreads();
 
   /// Starts the first, so that `lend` cannot fail.
   void start();
-  void lend(Engine& engine, Errand& errand);
+  void lend(Engine& engine, OffloadedWork& offload);
 
  private:
   void run();
 
-  Crew& crew_;
+  WorkerPool& pool_;
   std::mutex mutex_;
-  std::condition_variable has_errand_;
-  std::deque<std::pair<std::shared_ptr<Engine>, Errand*>> errands_;
+  std::condition_variable has_offload_;
+  std::deque<std::pair<std::shared_ptr<Engine>, OffloadedWork*>> offloads_;
   std::vector<std::thread> threads_;
   size_t idle_ = 0;
   bool is_stopping_ = false;

@@ -106,7 +106,7 @@ void Worker::read_mail() {
   for (const std::shared_ptr<Engine>& engine : posted_engines_) tend(engine);
   for (std::shared_ptr<Queue>& queue : posted_queues_) {
     queue->serving_worker = index_;
-    queue->header().listener.exchange(bell::nobody);
+    queue->header().listener.exchange(doorbell::nobody);
     tend(queue->engine());
     hot_.push_back({std::move(queue), Spin::ticks()});
   }
@@ -135,18 +135,19 @@ void Worker::tidy() {
     const uint64_t others = ~(uint64_t{1} << index_);
     for (uint64_t tenders = engine->tenders; (tenders & others) != 0;) {
       if (!engine->tenders.compare_exchange_weak(tenders, tenders & others)) continue;
-      crew_.wake(*engine);
+      pool_.wake(*engine);
       return true;
     }
     return false;
   });
 }
 
-/// A sentry that heard the bell while the queue was still hot did nothing, so the queue is looked at once more.
+/// A idle queue watcher that heard the bell while the queue was still hot did nothing, so the queue is looked at once
+/// more.
 void Worker::cool(Queue& queue) {
-  queue.header().listener.exchange(bell::watcher);
+  queue.header().listener.exchange(doorbell::watcher);
   queue.is_hot.exchange(false);
-  if (queue.has_work() || (queue.is_open() && queue.header().listener != bell::watcher)) crew_.wake(queue);
+  if (queue.has_work() || (queue.is_open() && queue.header().listener != doorbell::watcher)) pool_.wake(queue);
 }
 
 void Worker::sleep() {
@@ -172,8 +173,8 @@ void Worker::sleep() {
   bool has_work = false;
   for (const Hot& hot : hot_) {
     std::atomic<uint32_t>& listener = hot.queue->header().listener;
-    listener.exchange(bell::thread);
-    bells_.add(listener, bell::thread);
+    listener.exchange(doorbell::thread);
+    bells_.add(listener, doorbell::thread);
     has_work = has_work || hot.queue->has_work();
   }
   is_asleep_ = true;
@@ -181,9 +182,9 @@ void Worker::sleep() {
   is_asleep_ = false;
   for (const Hot& hot : hot_) {
     QueueHeader& header = hot.queue->header();
-    const bool has_rung = header.listener.exchange(bell::nobody) == bell::nobody;
+    const bool has_rung = header.listener.exchange(doorbell::nobody) == doorbell::nobody;
     // Among several busy clients, another core is no better.
-    if (has_rung && hot_.size() == 1) elbow_room_.note_wake_from(header.waking_cpu.load(std::memory_order_relaxed) - 1);
+    if (has_rung && hot_.size() == 1) migrator_.note_wake_from(header.waking_cpu.load(std::memory_order_relaxed) - 1);
   }
 }
 

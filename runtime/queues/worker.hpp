@@ -3,18 +3,18 @@
 
 #include <thread>
 
+#include "guest/shared/spin.hpp"
 #include "runtime/queues/core_migrator.hpp"
 #include "runtime/queues/futex_set.hpp"
 #include "runtime/queues/queue.hpp"
-#include "guest/shared/spin.hpp"
 
 namespace weir {
 
 class Worker {
  public:
   /// `words` is how many it may sleep on at once.
-  Worker(uint32_t index, Crew& crew, Clock& clock, size_t words)
-      : index_{index}, crew_{crew}, clock_{clock}, words_{words} {}
+  Worker(uint32_t index, WorkerPool& pool, Clock& clock, size_t words)
+      : index_{index}, pool_{pool}, clock_{clock}, words_{words} {}
 
   /// Throws if it cannot.
   void start(std::optional<uint32_t> cpu);
@@ -44,14 +44,14 @@ class Worker {
   void note_busy(uint64_t ticks) { busy_ticks_.store(busy_ticks() + ticks, std::memory_order_relaxed); }
 
   const uint32_t index_;
-  Crew& crew_;
+  WorkerPool& pool_;
   Clock& clock_;
   const size_t words_;
   std::vector<Hot> hot_;
   std::vector<std::shared_ptr<Engine>> engines_;
   FutexSet bells_;
   Spin spin_;
-  ElbowRoom elbow_room_;
+  CoreMigrator migrator_;
   uint64_t tidied_at_ = 0;
   std::atomic<uint64_t> busy_ticks_ = 0;
 

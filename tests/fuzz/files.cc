@@ -1,10 +1,10 @@
 // Whatever is accepted has a normal form, which is accepted in turn and means the same.
 #include <weir/quantity.hpp>
 
-#include "controller/policy/policies.hpp"
-#include "controller/sim/exact.hpp"
 #include "base/yaml.hpp"
 #include "base/yaml_writer.hpp"
+#include "controller/policy/policies.hpp"
+#include "controller/sim/exact.hpp"
 #include "runtime/plan/plan.hpp"
 #include "tests/fuzz/target.hpp"
 

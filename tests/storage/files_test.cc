@@ -10,10 +10,10 @@ namespace {
 
 const std::string labfs = "{type: labfs, block: 4KiB}, {type: labkvs}";
 const std::string mount = "fs::/lab";
-constexpr uint64_t tether = 5 * files::tether_size;
+constexpr uint64_t liveness_lock = 5 * files::liveness_lock_size;
 
 int64_t open(Rig& rig, const std::string& path, uint32_t flags) {
-  return rig.on_path(Op::open, path, {.tether = rig.id.queue != 0 ? tether : 0, .option = flags, .mode = 0644});
+  return rig.on_path(Op::open, path, {.tether = rig.id.queue != 0 ? liveness_lock : 0, .option = flags, .mode = 0644});
 }
 files::Call on(int64_t handle) { return {.start = {.handle = static_cast<uint64_t>(handle)}}; }
 
@@ -87,7 +87,7 @@ INSTANTIATE_TEST_SUITE_P(TwoHundredTimes, FilesInAPowerFailure, testing::Range<u
 TEST(Labfs, ARequestThatIsReplayedAfterItWasCarriedOutIsNotCarriedOutTwice) {
   Disk disk{4_MiB};
   Rig rig{disk, labfs, mount};
-  const Descriptor held = rig.hold_tether(tether);
+  const Descriptor held = rig.hold_liveness_lock(liveness_lock);
   rig.id = {7, 0};
   const auto log = static_cast<uint64_t>(open(rig, "log", O_CREAT | O_WRONLY | O_APPEND));
   const auto plain = static_cast<uint64_t>(open(rig, "plain", O_CREAT | O_WRONLY));
@@ -133,14 +133,14 @@ int64_t write_holding(Rig& rig, int64_t handle, const Descriptor& descriptor) {
 TEST(Labfs, AHandleServesThoseWhoHoldItsDescriptorAndNobodyElse) {
   Disk disk{4_MiB};
   Rig rig{disk, labfs, mount};
-  const Descriptor roots = rig.hold_tether(tether);
+  const Descriptor roots = rig.hold_liveness_lock(liveness_lock);
   rig.id = {7, 0};
   const int64_t handle = open(rig, "file", O_CREAT | O_WRONLY);
   for (const uint32_t user : {0, 1000}) {
     rig.caller = {.user = user, .pid = 2};
     rig.id = {8 + user, 0};
     // Anybody can see which bytes are locked, and lock the same.
-    EXPECT_EQ(write_holding(rig, handle, rig.hold_tether(tether)), -EBADF);
+    EXPECT_EQ(write_holding(rig, handle, rig.hold_liveness_lock(liveness_lock)), -EBADF);
     EXPECT_EQ(write_holding(rig, handle, roots), 1);
     EXPECT_EQ(rig.write(static_cast<uint64_t>(handle), "x", files::at_position), 1);
   }
@@ -150,7 +150,7 @@ TEST(Labfs, AHandleServesThoseWhoHoldItsDescriptorAndNobodyElse) {
 TEST(Labfs, AProcessThatOutlastsATethersOwnerCannotSearchForTheHandle) {
   Disk disk{4_MiB};
   Rig rig{disk, labfs, mount};
-  const Descriptor taken_over = rig.hold_tether(tether);
+  const Descriptor taken_over = rig.hold_liveness_lock(liveness_lock);
   rig.id = {7, 0};
   const int64_t handle = open(rig, "file", O_CREAT | O_WRONLY);
   rig.caller = {.user = 1000, .pid = 2};

@@ -10,7 +10,7 @@
 namespace weir::test {
 namespace {
 
-constexpr uint64_t tether = 5 * files::tether_size;
+constexpr uint64_t liveness_lock = 5 * files::liveness_lock_size;
 constexpr int kills = 60;
 
 /// One slot of a queue. It sends `next` again and again, and `check` is shown each result.
@@ -85,7 +85,7 @@ class KilledRuntime : public testing::TestWithParam<uint64_t> {
  private:
   void restart() {
     rig_.emplace(*disk_, modules_, mount_);
-    if (mount_.starts_with("fs::")) held_ = rig_->hold_tether(tether);
+    if (mount_.starts_with("fs::")) held_ = rig_->hold_liveness_lock(liveness_lock);
   }
 
   void await_results() {
@@ -146,7 +146,7 @@ TEST_P(KilledRuntime, CarriesOutEachFileCallOnce) {
   for (uint64_t number = 0; number < 3000; ++number) source += record_of('s', number);
   ASSERT_EQ(rig().apply({{"source", source}, {"m0", ""}, {"n0", ""}}), 0);
   const auto open = [&](const char* path, uint32_t flags) {
-    return static_cast<uint64_t>(rig().on_path(Op::open, path, {.tether = tether, .option = flags}));
+    return static_cast<uint64_t>(rig().on_path(Op::open, path, {.tether = liveness_lock, .option = flags}));
   };
   const uint64_t log = open("log", O_CREAT | O_WRONLY | O_APPEND | O_DSYNC);
   const uint64_t shared = open("shared", O_CREAT | O_WRONLY);
@@ -177,7 +177,7 @@ TEST_P(KilledRuntime, CarriesOutEachFileCallOnce) {
          succeeds});
     add({[=](Slot& slot) {
            constexpr std::array cycle{Op::open, Op::unlink, Op::mkdir, Op::rmdir};
-           return slot.on_path(cycle[slot.count % 4], {name}, {.tether = tether, .option = O_CREAT | O_EXCL});
+           return slot.on_path(cycle[slot.count % 4], {name}, {.tether = liveness_lock, .option = O_CREAT | O_EXCL});
          },
          succeeds});
   }

@@ -28,7 +28,7 @@ struct FlakyDisk {
 
   Result<> start(Executor& executor) {
     if (disk == nullptr) disk = disk_to_mount;
-    disk->kept_file = executor.surroundings().kept_file;
+    disk->kept_file = executor.environment().kept_file;
     for (const auto& [suffix, bytes] : std::exchange(disk->kept, {})) std::ofstream{disk->kept_file + suffix} << bytes;
     return {};
   }
@@ -131,7 +131,7 @@ std::string_view noise(size_t size, uint64_t seed) {
   return {reinterpret_cast<const char*>(words.data()) + seed % most, std::min(size, most)};
 }
 
-struct Rig::Parts final : Crew, Clock {
+struct Rig::Parts final : WorkerPool, Clock {
   Parts() {
     // Tests mount thousands of times, each with copies of a whole disk.
     ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -142,7 +142,7 @@ struct Rig::Parts final : Crew, Clock {
     directory = name;
   }
   ~Parts() {
-    entrance.reset();
+    port.reset();
     stack.reset();
     std::error_code ignored;
     std::filesystem::remove_all(directory, ignored);
@@ -155,10 +155,10 @@ struct Rig::Parts final : Crew, Clock {
   /// False if there is nothing to do until after `end`.
   bool step(Instant end) {
     const bool has_moved = engine->tend() || !lent.empty();
-    for (Errand* errand : std::exchange(lent, {})) {
-      errand->run(errand->argument);
+    for (OffloadedWork* offload : std::exchange(lent, {})) {
+      offload->run(offload->argument);
       const Engine::Turn turn{*engine};
-      engine->end_errand(*errand);
+      engine->end_offload(*offload);
     }
     if (has_moved) return true;
     const Instant next = engine->due_at();
@@ -175,29 +175,28 @@ struct Rig::Parts final : Crew, Clock {
   void wake(Engine& /*engine*/) override {}
   void wake(Queue& /*queue*/) override {}
   void watch(Engine& /*engine*/, int /*descriptor*/) override {}
-  void lend(Engine& /*engine*/, Errand& errand) override { lent.push_back(&errand); }
+  void lend(Engine& /*engine*/, OffloadedWork& offload) override { lent.push_back(&offload); }
   void pause() override { step(time + 1ms); }
   [[nodiscard]] Duration grant_deadline() const override { return 1s; }
 
   std::filesystem::path directory;
   std::string mount;
   Instant time{1h};
-  Neighbourhood neighbourhood;
-  std::vector<Errand*> lent;
+  StackLookup lookup;
+  std::vector<OffloadedWork*> lent;
   std::shared_ptr<Engine> engine;
   std::unique_ptr<MountedStack> stack;
-  std::unique_ptr<Entrance> entrance;
+  std::unique_ptr<LocalPort> port;
 };
 
 Rig::Rig(Disk& disk, const std::string& modules, const std::string& mount, bool is_inspected)
     : parts_{std::make_unique<Parts>()} {
   Parts& parts = *parts_;
   parts.mount = mount;
-  parts.neighbourhood.is_inspected = is_inspected;
+  parts.lookup.is_inspected = is_inspected;
   disk_to_mount = &disk;
-  parts.stack =
-      must(MountedStack::create(parts.directory, must(parts.plan(modules)), 0, parts, &parts, &parts.neighbourhood));
-  parts.entrance = parts.stack->enter();
+  parts.stack = must(MountedStack::create(parts.directory, must(parts.plan(modules)), 0, parts, &parts, &parts.lookup));
+  parts.port = parts.stack->enter();
 }
 
 Rig::~Rig() = default;
@@ -210,12 +209,12 @@ void Rig::send(const Request& request, Reply reply, void* argument) {
   sent.size = {sent.data.size()};
   sent.id = id;
   sent.is_replayed = is_replaying;
-  parts_->entrance->send(sent, reply, argument);
+  parts_->port->send(sent, reply, argument);
 }
 
-Descriptor Rig::hold_tether(uint64_t tether) const {
-  Descriptor held{::open((parts_->directory / tethers_name).c_str(), O_RDONLY | O_CLOEXEC)};
-  const struct flock range { F_RDLCK, SEEK_SET, static_cast<off_t>(tether), files::tether_size, 0 };
+Descriptor Rig::hold_liveness_lock(uint64_t liveness_lock) const {
+  Descriptor held{::open((parts_->directory / liveness_directory_name).c_str(), O_RDONLY | O_CLOEXEC)};
+  const struct flock range { F_RDLCK, SEEK_SET, static_cast<off_t>(liveness_lock), files::liveness_lock_size, 0 };
   if (::fcntl(held.get(), F_OFD_SETLK, &range) != 0) throw std::runtime_error{"cannot hold a tether"};
   return held;
 }

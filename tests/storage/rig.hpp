@@ -58,7 +58,7 @@ using Contents = std::map<std::string, std::string>;
 /// Slices of one block of random bytes, so that tests need not keep or compare copies.
 std::string_view noise(size_t size, uint64_t seed);
 
-class Rig final : public Entrance {
+class Rig final : public LocalPort {
  public:
   /// `modules` is a YAML list without its brackets and the disk. Throws the error with which mounting fails.
   Rig(Disk& disk, const std::string& modules, const std::string& mount = "kv::/lab", bool is_inspected = false);
@@ -89,8 +89,8 @@ class Rig final : public Entrance {
   int64_t on_path(Op op, std::string_view path, files::Call call = {}, std::string_view target = {});
   int64_t write(uint64_t handle, std::string_view bytes, uint64_t offset);
 
-  /// Opens the runtime's tethers, and locks this one as a door does.
-  [[nodiscard]] Descriptor hold_tether(uint64_t tether) const;
+  /// Opens the runtime's liveness directory, and locks this one as a door does.
+  [[nodiscard]] Descriptor hold_liveness_lock(uint64_t liveness_lock) const;
 
   Caller caller;
   /// Of the requests from now on.

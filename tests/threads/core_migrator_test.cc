@@ -8,11 +8,11 @@
 namespace weir::test {
 namespace {
 
-TEST(ElbowRoom, LeavesTheCoreOfAClientThatKeepsWakingItAndMayStillRunAnywhere) {
+TEST(CoreMigrator, LeavesTheCoreOfAClientThatKeepsWakingItAndMayStillRunAnywhere) {
   cpu_set_t before;
   ASSERT_EQ(::sched_getaffinity(0, sizeof before, &before), 0);
   if (CPU_COUNT(&before) < 2) GTEST_SKIP() << "there is only one core";
-  ElbowRoom room;
+  CoreMigrator room;
   const uint32_t clients = Spin::cpu();
   bool has_left = false;
   for (int wake = 0; wake < 10'000 && !has_left; ++wake) {

@@ -4,14 +4,14 @@
 #include <random>
 
 #include "guest/door/ring_client.hpp"
-#include "runtime/queues/orchestrator.hpp"
 #include "runtime/mount/placement.hpp"
+#include "runtime/queues/orchestrator.hpp"
 
 namespace weir {
 namespace {
 
 /// Only a lost wake-up makes anything here take this long.
-constexpr Duration patience = 30s;
+constexpr Duration timeout = 30s;
 
 /// Answers with how many requests it has seen from the same queue. A write takes the worker `size` microseconds, a
 /// sync goes to a lent thread, and a stat waits for a timer.
@@ -58,20 +58,20 @@ struct Client {
     for (uint32_t slot = 0; slot < depth; ++slot) end.push({.size = size, .slot = uint16_t(slot), .op = choose_op()});
     end.ring();
     for (uint32_t count = 0; count < depth; ++count) {
-      // One sleep as long as the patience, so that no timeout makes up for a wake-up that was lost.
+      // One sleep as long as the timeout, so that no timeout makes up for a wake-up that was lost.
       bool has_run_out = false;
       const auto sleep = [&](auto& word, uint32_t seen, Duration /*time*/) {
-        return has_run_out = ClientEnd::sleep_on(word, seen, patience);
+        return has_run_out = RingClient::sleep_on(word, seen, timeout);
       };
-      while (!has_run_out && end.wait(1ns, Duration::max(), sleep) == ClientEnd::Wait::not_yet) continue;
+      while (!has_run_out && end.wait(1ns, Duration::max(), sleep) == RingClient::Wait::not_yet) continue;
       if (has_run_out || !end.has_answer()) return false;
-      const ClientEnd::Answer answer = end.pop();
+      const RingClient::Answer answer = end.pop();
       if (answer.result != static_cast<int64_t>(before + answer.slot + 1)) return false;
     }
     return true;
   }
 
-  ClientEnd end;
+  RingClient end;
   std::shared_ptr<Queue> queue;
 };
 
@@ -108,7 +108,7 @@ class Workers : public testing::TestWithParam<size_t> {
   Client& connect(uint32_t depth) {
     const auto memory = std::make_shared<std::vector<Page>>(Rings::buffers_offset(depth) / Rings::page + 1);
     Client& client = clients_.emplace_back();
-    client.end = ClientEnd{{std::as_writable_bytes(std::span{*memory}), depth}};
+    client.end = RingClient{{std::as_writable_bytes(std::span{*memory}), depth}};
     client.queue =
         std::make_shared<Queue>(clients_.size(), Owner{}, client.end.rings(), memory, engine_, *orchestrator_);
     EXPECT_TRUE(orchestrator_->add(client.queue));
@@ -116,7 +116,7 @@ class Workers : public testing::TestWithParam<size_t> {
   }
 
   static bool eventually(const std::function<bool()>& condition) {
-    const Instant deadline = std::chrono::steady_clock::now() + patience;
+    const Instant deadline = std::chrono::steady_clock::now() + timeout;
     while (!condition() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
     return std::chrono::steady_clock::now() < deadline;
   }

@@ -66,7 +66,7 @@ TEST(Classifier, TheIndexFindsTheFirstRuleThatMatches) {
   }));
 }
 
-TEST(Classifier, APassIsNotHonouredForASizeThatAnotherRuleTakes) {
+TEST(Classifier, ALeaseIsNotHonouredForASizeThatAnotherRuleTakes) {
   Simulation stack{"{type: classifier, rules: [{match: {size: '>=64KiB'}, channel: large}]}"};
   stack.start([](Simulation::Client& self) {
     for (int round = 0; round < 50; ++round) {

@@ -3,11 +3,11 @@
 
 #include <numeric>
 
+#include "base/yaml.hpp"
 #include "controller/engine/fields.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/model_cluster.hpp"
 #include "controller/sim/scripted.hpp"
-#include "base/yaml.hpp"
 #include "support.hpp"
 
 namespace weir::test {

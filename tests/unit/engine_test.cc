@@ -149,7 +149,7 @@ TEST(Queue, IsTakenUpWhereverTheRuntimeDiedAndEachRequestEndsOnce) {
         --same.end.rings().header->completed;
         same.end.rings().records[answered - 1].number = answered;
       }
-      same.queue->take_up();
+      same.queue->recover();
       after.run_for(1s);
       EXPECT_THAT(same.results(), ElementsAre(1, 2, 3, 4, 5)) << answered << ' ' << died_within_answer;
     }

@@ -4,10 +4,10 @@
 #include <weir/unmatched.hpp>
 
 #include "base/json.hpp"
-#include "runtime/mount/transaction.hpp"
 #include "base/prometheus.hpp"
 #include "runtime/mount/runtime.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/mount/transaction.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {

@@ -7,14 +7,14 @@
 
 #include "base/yaml.hpp"
 #include "guest/door/ring_client.hpp"
-#include "runtime/queues/queue.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/queues/queue.hpp"
 #include "tests/unit/support.hpp"
 
 namespace weir::test {
 
-class QueuedRig final : public Crew, public Clock {
+class QueuedRig final : public WorkerPool, public Clock {
  public:
   struct Ended {
     uint16_t slot;
@@ -44,7 +44,7 @@ class QueuedRig final : public Crew, public Clock {
     }
 
     std::vector<Page> memory;
-    ClientEnd end;
+    RingClient end;
     std::shared_ptr<Queue> queue;
     std::vector<Ended> ended;
     /// Is told of each answer.
@@ -60,7 +60,7 @@ class QueuedRig final : public Crew, public Clock {
   Client& connect(const std::string& job = "", uint32_t depth = 1, Bytes buffers = 16_KiB) {
     Client& client = clients_.emplace_back();
     client.memory.resize((Rings::buffers_offset(depth) + buffers.count + Rings::page - 1) / Rings::page);
-    client.end = ClientEnd{{std::as_writable_bytes(std::span{client.memory}), depth}};
+    client.end = RingClient{{std::as_writable_bytes(std::span{client.memory}), depth}};
     attach(client, job);
     return client;
   }
@@ -110,7 +110,7 @@ class QueuedRig final : public Crew, public Clock {
   void wake(Engine& /*engine*/) override {}
   void wake(Queue& /*queue*/) override {}
   void watch(Engine& /*engine*/, int /*descriptor*/) override {}
-  void lend(Engine& /*engine*/, Errand& errand) override { lent_.push_back(&errand); }
+  void lend(Engine& /*engine*/, OffloadedWork& offload) override { lent_.push_back(&offload); }
   void pause() override { run_for(1ms); }
   [[nodiscard]] Duration grant_deadline() const override { return 1s; }
 
@@ -125,10 +125,10 @@ class QueuedRig final : public Crew, public Clock {
 
   bool step() {
     bool has_moved = engine_->tend() || !lent_.empty();
-    for (Errand* errand : std::exchange(lent_, {})) {
-      errand->run(errand->argument);
+    for (OffloadedWork* offload : std::exchange(lent_, {})) {
+      offload->run(offload->argument);
       const Engine::Turn turn{*engine_};
-      engine_->end_errand(*errand);
+      engine_->end_offload(*offload);
     }
     for (Client& client : clients_) {
       for (; client.end.has_answer(); has_moved = true) {
@@ -147,7 +147,7 @@ class QueuedRig final : public Crew, public Clock {
   std::string mount_;
   Instant now_ = start;
   uint32_t last_id_ = 0;
-  std::vector<Errand*> lent_;
+  std::vector<OffloadedWork*> lent_;
   std::list<Client> clients_;
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<MountedStack> stack_;

@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "base/directory.hpp"
-#include "base/unix_socket.hpp"
 #include "base/rpc_client.hpp"
+#include "base/unix_socket.hpp"
 #include "runtime/control/connection.hpp"
 #include "tests/unit/support.hpp"
 
@@ -22,10 +22,10 @@ const std::string version_call = R"({"jsonrpc":"2.0","id":1,"method":"version"})
 class RawClient {
  public:
   explicit RawClient(const fs::path& directory) : socket_{must(connect_to(directory / socket_name, 10s))} {
-    const timeval patience{.tv_sec = 10, .tv_usec = 0};
+    const timeval timeout{.tv_sec = 10, .tv_usec = 0};
     ::fcntl(socket_.get(), F_SETFL, 0);
     for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {
-      ::setsockopt(socket_.get(), SOL_SOCKET, option, &patience, sizeof patience);
+      ::setsockopt(socket_.get(), SOL_SOCKET, option, &timeout, sizeof timeout);
     }
   }
 

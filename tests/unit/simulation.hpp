@@ -24,8 +24,8 @@ class Simulation final : public Clock {
     void call(Op op, Bytes size, std::optional<Bytes> moved = {}) {
       const auto result = static_cast<int64_t>(moved.value_or(size).count);
       RouteKey& route = routes_[op];
-      if (Pass* pass = route != 0 ? passes_.spend(route, size.count) : nullptr) {
-        passes_.settle(*pass, route, op, size.count, result);
+      if (Lease* lease = route != 0 ? leases_.spend(route, size.count) : nullptr) {
+        leases_.settle(*lease, route, op, size.count, result);
       } else {
         route = ask_stack(op, size, result);
       }
@@ -52,20 +52,20 @@ class Simulation final : public Clock {
 
     RouteKey ask_stack(Op op, Bytes size, int64_t result) {
       const Caller caller{.job = job_};
-      Bill bill{.total = {size, 1}};
-      Passage passage;
+      Charge charge{.total = {size, 1}};
+      InlineTraversal traversal;
       do {
-        passage.bind(simulation_.stack_->view(), {.op = op, .size = size, .path = "/data/file", .caller = &caller});
-      } while (!admit({&passage, 1}, bill, *this));
-      finish({&passage, 1}, bill, result, *this);
-      return bill.has_waited || !moves_data(op) ? 0 : passes_.renew({&passage, 1}, *this);
+        traversal.bind(simulation_.stack_->view(), {.op = op, .size = size, .path = "/data/file", .caller = &caller});
+      } while (!admit({&traversal, 1}, charge, *this));
+      finish({&traversal, 1}, charge, result, *this);
+      return charge.has_waited || !moves_data(op) ? 0 : leases_.renew({&traversal, 1}, *this);
     }
 
     void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override {
       pause_until(time + oversleep, &word, seen);
     }
 
-    bool is_hurried() override { return is_told_to_stop; }
+    bool is_expedited() override { return is_told_to_stop; }
 
     void pause_until(Instant time, const std::atomic<uint32_t>* word, uint32_t seen) {
       wakes_at_ = time;
@@ -83,7 +83,7 @@ class Simulation final : public Clock {
 
     Simulation& simulation_;
     std::string job_;
-    PassBook passes_;
+    LeaseCache leases_;
     std::map<Op, RouteKey> routes_;
     Instant wakes_at_{};
     const std::atomic<uint32_t>* word_ = nullptr;

@@ -1,4 +1,5 @@
 // mount.labstack FILE is `weir mount FILE`, under the name that LabStor gave it.
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -15,7 +16,7 @@ weir::Result<> become_weir_mount(std::span<char*> arguments) {
   std::vector<char*> words{program.data(), command.data()};
   words.insert(words.end(), arguments.begin(), arguments.end());
   words.push_back(nullptr);
-  const std::string action = "cannot run " + weir::printable(program);
+  const std::string action = fmt::format("cannot run {}", weir::printable(program));
   ::execv(program.c_str(), words.data());
   return weir::system_failure(action);
 }

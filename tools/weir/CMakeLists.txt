@@ -4,23 +4,28 @@ find_package(spdlog REQUIRED)
 # What commands are declared with, apart so that tests can link it.
 set(framework command.cc command_line.cc table.cc)
 add_library(weir_command_line STATIC ${framework})
-target_link_libraries(weir_command_line PUBLIC weir_runtime PRIVATE CLI11::CLI11)
+weir_export_headers(weir_command_line PUBLIC)
+weir_hosted(weir_command_line)
+target_link_libraries(weir_command_line PUBLIC weir_runtime_control PRIVATE CLI11::CLI11)
 
 # Each command registers itself from its own file.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc */*.cc)
 list(REMOVE_ITEM sources ${framework})
 add_executable(weir_command ${sources})
+weir_hosted(weir_command)
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules spdlog::spdlog)
 
 # `weir kv` is a user of the native API, and the daemon has the door to the kernel's file system.
-target_link_libraries(weir_command PRIVATE weir_native $<TARGET_NAME_IF_EXISTS:weir_fuse>)
+target_link_libraries(weir_command PRIVATE weir_client weir_client_host $<TARGET_NAME_IF_EXISTS:weir_fuse>)
 
 # `weir run` starts its command as the interposer starts every later one.
-target_link_libraries(weir_command PRIVATE weir_guest_client)
+target_link_libraries(weir_command PRIVATE weir_guest_door)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(weir_command PRIVATE WEIR_INTERPOSER_FROM_BIN="${lib_from_bin}/weir/libweir_intercept.so")
-add_dependencies(weir_command weir_intercept weir_supervisor)
+if(NOT WEIR_SANITIZE)
+  add_dependencies(weir_command weir_intercept weir_supervisor)
+endif()
 
 # A job's LD_LIBRARY_PATH may lead to an older libstdc++, as environment modules do. The loader looks in an RPATH
 # first, unlike a RUNPATH, and also for the libraries' own dependencies.

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/fields.hpp"
@@ -25,8 +27,8 @@ Result<int> apply(const Arguments& arguments) {
     const auto has_same_name = [&](const Value& info) {
       return field_of(info, "mount") == field_of(document, "mount");
     };
-    params.add("stack",
-               WEIR_TRY(target->stack_where(has_same_name, "at " + in_quotes(field_of(document, "mount").text))));
+    params.add("stack", WEIR_TRY(target->stack_where(
+                            has_same_name, fmt::format("at {}", in_quotes(field_of(document, "mount").text)))));
   }
   const Value answer = WEIR_TRY(target->client.call("apply", std::move(params)));
   report_answer_warnings(answer);
@@ -36,7 +38,7 @@ Result<int> apply(const Arguments& arguments) {
   }
   for (const Value& change : field_of(answer, "changes").items) print(printable(change.text) + '\n');
   if (field_of(answer, "changes").items.empty())
-    say(in_quotes(field_of(answer, "mount").text) + " is already like that");
+    say(fmt::format("{} is already like that", in_quotes(field_of(answer, "mount").text)));
   return 0;
 }
 

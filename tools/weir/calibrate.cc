@@ -1,10 +1,11 @@
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cmath>
 #include <weir/quantity.hpp>
 
-#include "controller/device/calibration.hpp"
 #include "base/yaml_writer.hpp"
+#include "controller/device/calibration.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
@@ -29,7 +30,7 @@ template <class Quantity>
 Result<Quantity> option_in(const Arguments& arguments, const std::string& name,
                            Result<Quantity> (*parse)(std::string_view), Quantity usual) {
   const Result<Quantity> given = arguments.has(name) ? parse(*arguments.value(name)) : usual;
-  return given ? given : fail(name + ": " + given.error().message, Fault::bad_input);
+  return given ? given : fail(fmt::format("{}: {}", name, given.error().message), Fault::bad_input);
 }
 
 Result<int> calibrate(const Arguments& arguments) {

@@ -1,6 +1,8 @@
 // The only file that includes CLI11, which is slow to compile. Only the command that runs is ever described to it.
 #include "tools/weir/command_line.hpp"
 
+#include <fmt/core.h>
+
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
@@ -22,7 +24,7 @@ Result<const Option*> find_option(const Command& command, const std::string& nam
     known.emplace_back(option.name);
   }
   known.emplace_back("--help");
-  return bad_input({}, "unknown option " + in_quotes(name) + suggestion(name, known));
+  return bad_input({}, fmt::format("unknown option {}{}", in_quotes(name), suggestion(name, known)));
 }
 
 struct SortedWords {
@@ -49,13 +51,13 @@ Result<SortedWords> sort_words(const Command& command, std::span<const std::stri
     const std::string name = option->name;
     sorted.options.push_back(name);
     if (option->value == nullptr) {
-      if (equals != std::string::npos) return bad_input({}, name + " takes no value");
+      if (equals != std::string::npos) return bad_input({}, fmt::format("{} takes no value", name));
     } else if (equals != std::string::npos) {
       sorted.options.push_back(word.substr(equals + 1));
     } else if (next != words.end() && *next != "--") {
       sorted.options.push_back(*next++);
     } else {
-      return bad_input({}, name + " needs its " + option->value);
+      return bad_input({}, fmt::format("{} needs its {}", name, option->value));
     }
   }
   sorted.operands.insert(sorted.operands.end(), next, words.end());
@@ -76,7 +78,7 @@ Result<> read_options(const Command& command, const std::vector<std::string>& wo
   for (const Option& option : command.options) {
     const std::vector<std::string>& given = app.get_option(option.name)->results();
     if (given.size() > 1 && option.value != nullptr && !option.repeats) {
-      return bad_input({}, std::string{option.name} + " may be given only once");
+      return bad_input({}, fmt::format("{} may be given only once", option.name));
     }
     if (!given.empty()) arguments.set(option.name, given);
   }
@@ -86,12 +88,12 @@ Result<> read_options(const Command& command, const std::vector<std::string>& wo
 Result<> read_operands(const Command& command, std::span<const std::string> words, Arguments& arguments) {
   for (const Operand& operand : command.operands) {
     if (words.empty() && (operand.count == Operand::Count::optional || operand.count == Operand::Count::any)) continue;
-    if (words.empty()) return bad_input({}, std::string{operand.name} + " is missing");
+    if (words.empty()) return bad_input({}, fmt::format("{} is missing", operand.name));
     const auto taken = operand.count >= Operand::Count::any ? words : words.first(1);
     arguments.set(operand.name, {taken.begin(), taken.end()});
     words = words.subspan(taken.size());
   }
-  if (!words.empty()) return bad_input({}, "unexpected argument " + in_quotes(words.front()));
+  if (!words.empty()) return bad_input({}, fmt::format("unexpected argument {}", in_quotes(words.front())));
   return {};
 }
 
@@ -99,7 +101,7 @@ std::string usage_of(const Operand& operand) {
   const std::string name = operand.name;
   if (operand.count == Operand::Count::optional) return '[' + name + ']';
   if (operand.count == Operand::Count::any) return '[' + name + "...]";
-  return operand.count == Operand::Count::rest ? "-- " + name + "..." : name;
+  return operand.count == Operand::Count::rest ? fmt::format("-- {}...", name) : name;
 }
 
 }  // namespace
@@ -139,8 +141,8 @@ std::string help_text(const Command& command) {
     example += letter;
     if (letter == '\n') example += "  ";
   }
-  return "Usage: " + usage_of(command) + "\n\n" + command.summary + ".\n\n" + table.text() + "\nExample:\n" + example +
-         '\n';
+  return fmt::format("Usage: {}\n\n{}.\n\n{}\nExample:\n{}\n", usage_of(command), command.summary, table.text(),
+                     example);
 }
 
 }  // namespace weir::cli

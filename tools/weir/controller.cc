@@ -1,11 +1,13 @@
 
+#include <fmt/core.h>
+
 #include <csignal>
 #include <future>
 
-#include "controller/cluster/service.hpp"
 #include "base/directory.hpp"
-#include "base/resource_limits.hpp"
 #include "base/metrics_endpoint.hpp"
+#include "base/resource_limits.hpp"
+#include "controller/cluster/service.hpp"
 #include "tools/weir/log.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/policy/files.hpp"
@@ -51,7 +53,7 @@ Result<int> control(const Arguments& arguments) {
   std::unique_ptr<metrics::Endpoint> metrics;
   if (const auto address = arguments.value("--metrics")) {
     metrics = WEIR_TRY(metrics::Endpoint::start(*address, [&] { return render_metrics(*service); }));
-    log_line("metrics are at " + metrics->url());
+    log_line(fmt::format("metrics are at {}", metrics->url()));
   }
   announce_readiness();
   service->loop().run();

@@ -1,4 +1,5 @@
 
+#include <fmt/core.h>
 #include <malloc.h>
 
 #include <csignal>
@@ -15,6 +16,12 @@
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/queued_options.hpp"
 #include "tools/weir/readiness.hpp"
+
+#ifdef WEIR_WITH_FUSE
+#include "labmods/fuse/fuse.hpp"
+#else
+constexpr weir::VfsDoor::Opener open_fuse_door = nullptr;
+#endif
 
 namespace weir::cli {
 namespace {
@@ -45,7 +52,7 @@ Result<int> serve(const Arguments& arguments) {
   const std::filesystem::path directory = WEIR_TRY(make_runtime_directory());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
-  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued));
+  const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued, open_fuse_door));
   for (const std::string& note : runtime->take_notes()) log(note);
   // Tidying up now would lose the stacks that were taken up, so the directory is left as a crash leaves it.
   const auto must = [&](auto result) {
@@ -64,7 +71,7 @@ Result<int> serve(const Arguments& arguments) {
   runtime->configure(stack_files);
   for (const std::string& note : runtime->take_notes()) log(note);
   const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
-  if (metrics) log("metrics are at " + metrics->url());
+  if (metrics) log(fmt::format("metrics are at {}", metrics->url()));
   const auto uplink = WEIR_TRY(must(start_uplink(
       arguments, [&](const std::string& line) { return server->call(line); }, log)));
   log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));

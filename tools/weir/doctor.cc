@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <sys/statvfs.h>
@@ -7,11 +8,11 @@
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "base/fields.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/attach/trial_exec.hpp"
-#include "base/fields.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
@@ -39,7 +40,7 @@ bool has_capability(unsigned capability) {
 /// 0 if the file is missing.
 int first_digit_in(const char* path) {
   char digit = '0';
-  std::ignore = ::read(guest::open_briefly(path, O_RDONLY).get(), &digit, 1);
+  std::ignore = ::read(guest::open_scoped(path, O_RDONLY).get(), &digit, 1);
   return digit - '0';
 }
 
@@ -53,7 +54,7 @@ std::string kernel_release() {
 std::string obstacle_to_filter(const std::string& interposer) {
   guest::PathText supervisor;
   guest::append_supervisor_path(interposer, supervisor);
-  if (::access(supervisor.c_str(), X_OK) != 0) return "cannot run " + in_quotes(supervisor.view());
+  if (::access(supervisor.c_str(), X_OK) != 0) return fmt::format("cannot run {}", in_quotes(supervisor.view()));
   return std::string{guest::obstacle_to_filtering()};
 }
 
@@ -61,10 +62,10 @@ Finding shared_memory() {
   const std::string directory = private_directories_parent();
   struct statvfs space {};
   if (::access(directory.c_str(), W_OK) != 0 || ::statvfs(directory.c_str(), &space) != 0) {
-    return {"private runtimes", false, "cannot write in " + directory};
+    return {"private runtimes", false, fmt::format("cannot write in {}", directory)};
   }
   return {"private runtimes", true,
-          rounded_bytes(static_cast<double>(space.f_bavail * space.f_frsize)) + " free in " + directory};
+          fmt::format("{} free in {}", rounded_bytes(static_cast<double>(space.f_bavail * space.f_frsize)), directory)};
 }
 
 Finding daemon() {
@@ -72,13 +73,13 @@ Finding daemon() {
   if (!found) return {"daemon", false, found.error().message};
   if (!*found) return {"daemon", false, "none runs, and a run with a limit needs none"};
   return {"daemon", true,
-          "at " + (*found)->address.directory + ", with " + std::to_string((*found)->stacks.items.size()) +
-              " stacks that you may use"};
+          fmt::format("at {}, with {} stacks that you may use", (*found)->address.directory,
+                      (*found)->stacks.items.size())};
 }
 
 Finding fuse_mounts() {
   constexpr auto name = "FUSE mounts";
-  if (::access("/dev/fuse", R_OK | W_OK) != 0) return {name, false, "/dev/fuse: " + error_text(-errno)};
+  if (::access("/dev/fuse", R_OK | W_OK) != 0) return {name, false, fmt::format("/dev/fuse: {}", error_text(-errno))};
   guest::PathText helper;
   if (!has_capability(CAP_SYS_ADMIN) && !guest::find_in_path("fusermount3", helper)) {
     return {name, false, "fusermount3 is not installed"};
@@ -92,8 +93,8 @@ Finding memory_access() {
     return {"memory of filtered programs", true, "the supervisor can read paths, vectors and rings"};
   }
   return {"memory of filtered programs", false,
-          "Yama's ptrace_scope is " + std::to_string(scope) + ": only plain reads and writes count in " +
-              (scope == 1 ? "the children of a filtered program" : "a filtered program")};
+          fmt::format("Yama's ptrace_scope is {}: only plain reads and writes count in {}", scope,
+                      scope == 1 ? "the children of a filtered program" : "a filtered program")};
 }
 
 Finding fast_wake_ups() {
@@ -114,7 +115,7 @@ std::vector<Finding> asynchronous_interfaces() {
   io_uring_params parameters{};
   const bool allows_rings = guest::survives([] { guest::try_calls({SYS_io_uring_setup}); });
   const bool allows_aio = guest::survives([] { guest::try_calls({SYS_io_setup, SYS_io_destroy}); });
-  const guest::BriefDescriptor ring{allows_rings ? system_call(SYS_io_uring_setup, 1, &parameters) : -EPERM};
+  const guest::ScopedDescriptor ring{allows_rings ? system_call(SYS_io_uring_setup, 1, &parameters) : -EPERM};
   uint64_t context = 0;
   const long made = allows_aio ? system_call(SYS_io_setup, 1, &context) : -EPERM;
   if (made == 0) system_call(SYS_io_destroy, context);
@@ -145,16 +146,17 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
 /// By the same steps as `weir run` takes.
 Result<Value> examine(const std::string& name, guest::Interception interception, const std::string& interposer) {
   guest::PathText path;
-  if (!guest::find_in_path(name.c_str(), path)) return fail("no program is named " + in_quotes(name), Fault::bad_input);
+  if (!guest::find_in_path(name.c_str(), path))
+    return fail(fmt::format("no program is named {}", in_quotes(name)), Fault::bad_input);
   struct stat status {};
   if (::access(path.c_str(), X_OK) != 0 || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    return fail(in_quotes(name) + " is not a program that you can run", Fault::bad_input);
+    return fail(fmt::format("{} is not a program that you can run", in_quotes(name)), Fault::bad_input);
   }
   guest::Inspection inspection = guest::inspect_program({.path = path.c_str()});
   guest::inspect_by_trial({.path = path.c_str()}, inspection);
   const std::string no_filter = obstacle_to_filter(interposer);
   if (interception == guest::Interception::seccomp && !no_filter.empty()) {
-    return fail("--intercept seccomp: " + no_filter);
+    return fail(fmt::format("--intercept seccomp: {}", no_filter));
   }
   guest::Message obstacle;
   const guest::Door door = guest::choose_door(inspection, interception,
@@ -180,8 +182,8 @@ std::string describe(const Value& program) {
   const std::string& path = field_of(program, "path").text;
   const std::string& executable = field_of(program, "executable").text;
   const std::string& way = field_of(program, "intercept").text;
-  return printable(path) + (executable == path ? "" : ", run by " + printable(executable) + ',') +
-         (way == "none" ? " would not be governed: " : " would be governed by " + way + ": ") +
+  return printable(path) + (executable == path ? "" : fmt::format(", run by {},", printable(executable))) +
+         (way == "none" ? " would not be governed: " : fmt::format(" would be governed by {}: ", way)) +
          field_of(program, "reason").text + '\n' +
          (field_of(program, "no_new_privs").text == "true"
               ? "It and all that it starts would lose setuid and file capabilities.\n"
@@ -209,8 +211,8 @@ Result<int> diagnose(const Arguments& arguments) {
   if (arguments.has("--json")) {
     print_json(report);
   } else {
-    print("Linux " + printable(kernel_release()) + "\n\n" + table.text() +
-          (program.is_null() ? "" : '\n' + describe(program)));
+    print(fmt::format("Linux {}\n\n{}{}", printable(kernel_release()), table.text(),
+                      program.is_null() ? "" : '\n' + describe(program)));
   }
   return 0;
 }

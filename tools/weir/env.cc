@@ -1,8 +1,8 @@
 #include <unistd.h>
 #include <algorithm>
 
-#include "guest/attach/links.hpp"
 #include "base/random.hpp"
+#include "guest/attach/links.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -63,9 +63,9 @@ Result<int> print_environment(const Arguments& arguments) {
 
   // What the variables already hold here is kept, and is printed even if it needs no change.
   Value variables = Value::map();
-  const guest::Amendments amendments{environ, {.interposer = interposer, .runtimes = links}, true};
-  std::vector<char*> room(amendments.size() / sizeof(char*) + 1);
-  char* const* amended = amendments.apply(room.data());
+  const guest::EnvironmentEdits edits{environ, {.interposer = interposer, .runtimes = links}, true};
+  std::vector<char*> room(edits.size() / sizeof(char*) + 1);
+  char* const* amended = edits.apply(room.data());
   for (const char* name : {guest::preload_variable, guest::runtimes_variable, guest::sanitizer_variable}) {
     variables.add(name, guest::find_variable(amended, name));
   }

@@ -1,5 +1,7 @@
 #include "runtime/mount/explain.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/fields.hpp"
@@ -51,8 +53,8 @@ std::string explanation_text(const Value& stack) {
   Table table;
   table.add({"stack", field_of(stack, "mount").text});
   for (const Value& rule : field_of(stack, "rules").items) {
-    table.add({"rule", field_of(rule, "number").text + " of " + field_of(rule, "module").text + ": " +
-                           to_json(field_of(rule, "rule"))});
+    table.add({"rule", fmt::format("{} of {}: {}", field_of(rule, "number").text, field_of(rule, "module").text,
+                                   to_json(field_of(rule, "rule")))});
   }
   if (field_of(stack, "rules").items.empty()) table.add({"rule", "none matches"});
   table.add({"channel", field_of(stack, "channel").text});
@@ -62,9 +64,10 @@ std::string explanation_text(const Value& stack) {
   for (const Value& limits : field_of(stack, "limits").items) {
     std::string text;
     for (const Value& limit : limits.items) {
-      if (limit.key != "module" && limit.key != "of") text += limit.key + ' ' + limit.text + ", ";
+      if (limit.key != "module" && limit.key != "of") text += fmt::format("{} {}, ", limit.key, limit.text);
     }
-    table.add({"limit", text + "for the " + field_of(limits, "of").text + ", in " + field_of(limits, "module").text});
+    table.add({"limit",
+               fmt::format("{}for the {}, in {}", text, field_of(limits, "of").text, field_of(limits, "module").text)});
   }
   return table.text();
 }
@@ -78,7 +81,7 @@ Result<int> print_explanation(const Arguments& arguments) {
   }
   const std::vector<Value>& stacks = field_of(answer, "stacks").items;
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
-  if (stacks.empty()) print("no stack governs " + in_quotes(field_of(question, "path").text) + '\n');
+  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(field_of(question, "path").text)));
   return 0;
 }
 

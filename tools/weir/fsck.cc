@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/key_value.hpp>
@@ -15,15 +16,15 @@ namespace weir::cli {
 namespace {
 
 std::string amount_of(const Findings& findings, const char* items) {
-  std::string text = std::to_string(findings.items) + ' ' + items;
+  std::string text = fmt::format("{} {}", findings.items, items);
   if (findings.items == 1) text.pop_back();
-  return text + ", " + std::to_string(findings.bytes) + " bytes";
+  return fmt::format("{}, {} bytes", text, findings.bytes);
 }
 
 /// Nobody should repair a store that only lacks its key.
 const char* verdict_on(const Findings& findings) {
   const auto is_about_key = [](const std::string& problem) {
-    return problem.ends_with(kv::complaint_of(EKEYREJECTED));
+    return problem.ends_with(kv::describe_error(EKEYREJECTED));
   };
   if (findings.problems.empty()) return " is clean: ";
   return std::ranges::all_of(findings.problems, is_about_key) ? " needs another key: " : " is damaged: ";
@@ -58,7 +59,8 @@ Result<int> check_store(const Arguments& arguments) {
   Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
   const std::string name = plan.mount.text();
   if (!plan.holds_files && plan.mount.kind != Kind::key_value) {
-    return fail(in_quotes(name) + " stores neither keys nor files, so there is nothing to check", Fault::bad_input);
+    return fail(fmt::format("{} stores neither keys nor files, so there is nothing to check", in_quotes(name)),
+                Fault::bad_input);
   }
   const std::string export_to = arguments.value("--export").value_or("");
   std::error_code ignored;
@@ -69,7 +71,7 @@ Result<int> check_store(const Arguments& arguments) {
   const bool holds_files = plan.mount.kind == Kind::file;
   const char* items = holds_files ? "files" : "keys";
   Findings findings;
-  const auto inspect = [&](Entrance& stack) -> Result<> {
+  const auto inspect = [&](LocalPort& stack) -> Result<> {
     ProgressLine progress{items};
     const Inspection inspection{stack, export_to, std::ref(progress)};
     findings = WEIR_TRY(holds_files ? inspect_files(inspection) : inspect_keys(inspection));

@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/quantity.hpp>
@@ -37,7 +38,7 @@ Result<File> open_file(const std::string& name, bool is_written) {
   if (name == "-") return File{is_written ? stdout : stdin, [](std::FILE* /*file*/) { return 0; }};
   File file{std::fopen(name.c_str(), is_written ? "we" : "re"), std::fclose};
   if (file) return file;
-  return fail(system_failure("cannot open " + in_quotes(name)).value().message,
+  return fail(system_failure(fmt::format("cannot open {}", in_quotes(name))).value().message,
               is_written ? Fault::failed : Fault::bad_input);
 }
 
@@ -48,7 +49,7 @@ Result<> read_parts(std::FILE* file, const std::string& name, Take take) {
   while (const size_t size = std::fread(part.data(), 1, part.size(), file)) {
     if (!take(std::string_view{part.data(), size})) break;
   }
-  return std::ferror(file) == 0 ? Result<>{} : system_failure("cannot read " + in_quotes(name));
+  return std::ferror(file) == 0 ? Result<>{} : system_failure(fmt::format("cannot read {}", in_quotes(name)));
 }
 
 template <class Visit>
@@ -62,7 +63,7 @@ Result<> for_each_key(const Store& store, const std::string& prefix, Visit visit
 }
 
 Result<int> missing(const Job& job) {
-  say("there is no key " + in_quotes(job.words[0]) + " in " + in_quotes(job.stack));
+  say(fmt::format("there is no key {} in {}", in_quotes(job.words[0]), in_quotes(job.stack)));
   return no_such_key;
 }
 
@@ -88,7 +89,8 @@ Result<int> get(const Job& job) {
     const std::optional<std::string> text = job.arguments.value(option);
     if (!text || *text == "0") return text ? 0 : otherwise;
     const Result<Bytes> bytes = parse_bytes(*text);
-    return bytes ? Result<uint64_t>{bytes->count} : fail(option + ": " + bytes.error().message, Fault::bad_input);
+    return bytes ? Result<uint64_t>{bytes->count}
+                 : fail(fmt::format("{}: {}", option, bytes.error().message), Fault::bad_input);
   };
   const uint64_t offset = WEIR_TRY(quantity("--offset", 0));
   const uint64_t size = WEIR_TRY(quantity("--size", SIZE_MAX));
@@ -122,8 +124,7 @@ Result<int> usage(const Job& job) {
                            {"capacity", space.capacity},
                            {"index_memory", space.index_memory}}));
   } else {
-    print(std::to_string(space.keys) + " keys use " + std::to_string(space.used) + " of " +
-          std::to_string(space.capacity) + " bytes\n");
+    print(fmt::format("{} keys use {} of {} bytes\n", space.keys, space.used, space.capacity));
   }
   return 0;
 }
@@ -138,7 +139,7 @@ Result<> write_archive(const KeySource& source, const std::string& path, const s
   WEIR_TRY(archive.finish());
   return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL
              ? Result<>{}
-             : system_failure("cannot write " + in_quotes(name));
+             : system_failure(fmt::format("cannot write {}", in_quotes(name)));
 }
 
 /// An earlier export stays until the new one is whole.
@@ -156,7 +157,8 @@ Result<> export_from(const Job& job, const KeySource& source) {
   WEIR_TRY(open_file(draft, true));
   fs::permissions(draft, earlier.permissions() | fs::perms::owner_write, error);
   WEIR_TRY(write_archive(source, draft, name));
-  if (::rename(draft.c_str(), target.c_str()) != 0) return system_failure("cannot replace " + in_quotes(name));
+  if (::rename(draft.c_str(), target.c_str()) != 0)
+    return system_failure(fmt::format("cannot replace {}", in_quotes(name)));
   return {};
 }
 
@@ -167,9 +169,9 @@ Result<int> export_all(const Job& job) {
     const Value document = WEIR_TRY(load_yaml(job.stack));
     Plan plan = WEIR_TRY(in_file(job.stack, plan_stack(document)));
     if (plan.mount.kind != Kind::key_value) {
-      return fail(in_quotes(plan.mount.text()) + " is not a key-value stack", Fault::bad_input);
+      return fail(fmt::format("{} is not a key-value stack", in_quotes(plan.mount.text())), Fault::bad_input);
     }
-    WEIR_TRY(read_unmounted(std::move(plan), [&](Entrance& stack) {
+    WEIR_TRY(read_unmounted(std::move(plan), [&](LocalPort& stack) {
       return export_from(job, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
     }));
     return 0;
@@ -222,7 +224,7 @@ Result<int> import_all(const Job& job) {
   }));
   store.apply(batch);
   store.sync();
-  say("imported " + std::to_string(count) + " keys");
+  say(fmt::format("imported {} keys", count));
   return 0;
 }
 
@@ -251,13 +253,13 @@ Result<int> use_store(const Arguments& arguments) {
     if (known.emplace_back(action.name) != wanted) continue;
     Job job{arguments, *arguments.value("NAME"), arguments.values("WORD")};
     if (job.words.size() < action.least || job.words.size() > action.most) {
-      return fail("write `weir kv " + wanted + ' ' + action.operands + '`', Fault::bad_input);
+      return fail(fmt::format("write `weir kv {} {}`", wanted, action.operands), Fault::bad_input);
     }
     if (names_file(job.stack)) {
       job.stack = WEIR_TRY(find_stack_file(job.stack));
       if (const std::optional<std::string> image = missing_image(job.stack)) {
-        if (wanted == "export") return fail("there is no image " + in_quotes(*image) + " to export");
-        say("there is no image " + in_quotes(*image) + " yet, so the store is a new one");
+        if (wanted == "export") return fail(fmt::format("there is no image {} to export", in_quotes(*image)));
+        say(fmt::format("there is no image {} yet, so the store is a new one", in_quotes(*image)));
       }
     }
     try {
@@ -267,7 +269,7 @@ Result<int> use_store(const Arguments& arguments) {
       return fail(error.what(), is_usage ? Fault::bad_input : Fault::failed);
     }
   }
-  return fail("unknown action " + in_quotes(wanted) + suggestion(wanted, known), Fault::bad_input);
+  return fail(fmt::format("unknown action {}{}", in_quotes(wanted), suggestion(wanted, known)), Fault::bad_input);
 }
 
 const Registration registration{{

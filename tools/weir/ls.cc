@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/fields.hpp"
@@ -15,7 +17,7 @@ std::string modules_text(const Value& modules) {
   for (const Value& module : modules.items) {
     const std::string& id = field_of(module, "id").text;
     const std::string& type = field_of(module, "type").text;
-    text += (text.empty() ? "" : ", ") + id + (id == type ? "" : " (" + type + ")");
+    text += (text.empty() ? "" : ", ") + id + (id == type ? "" : fmt::format(" ({})", type));
   }
   return text;
 }
@@ -76,7 +78,7 @@ Result<int> list_stacks(const Arguments& arguments) {
     listed = Value::map({{"stacks", Value::list()}});
   }
   Value answer = WEIR_TRY(std::move(listed));
-  for (const Value& warning : field_of(answer, "warnings").items) say("warning: " + warning.text);
+  for (const Value& warning : field_of(answer, "warnings").items) say(fmt::format("warning: {}", warning.text));
   if (arguments.has("--json")) {
     if (!runs.items.empty()) answer.add("runs", runs);
     print_json(answer);

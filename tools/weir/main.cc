@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <cstdio>
 #include <weir/text.hpp>
 
@@ -13,11 +15,11 @@ constexpr int wrong_usage = 2;
 std::string overview() {
   Table table;
   for (const auto& [name, command] : commands()) table.add({"  " + name, command.summary});
-  return "Usage: weir COMMAND [OPTIONS]\n\nClassify, limit and count the I/O of unmodified programs.\n\n" +
-         table.text() +
-         "\n`weir COMMAND --help` describes a command, and `weir --version` prints the version.\n"
-         "WEIR_DIR names the daemon's directory.\n\n"
-         "Example:\n  weir run --read 50MiB/s -- tar cf backup.tar /srv/data\n";
+  return fmt::format(
+      "Usage: weir COMMAND [OPTIONS]\n\nClassify, limit and count the I/O of unmodified programs.\n\n{}\n`weir COMMAND "
+      "--help` describes a command, and `weir --version` prints the version.\nWEIR_DIR names the daemon's "
+      "directory.\n\nExample:\n  weir run --read 50MiB/s -- tar cf backup.tar /srv/data\n",
+      table.text());
 }
 
 Result<int> run_guarded(const Command& command, const Arguments& arguments) {
@@ -32,7 +34,7 @@ int run_command(const Command& command, std::span<const std::string> words) {
   const Result<Arguments> arguments = parse_command_line(command, words);
   if (!arguments) {
     report(arguments.error());
-    say(std::string{"see `weir "} + command.name + " --help`");
+    say(fmt::format("see `weir {} --help`", command.name));
     return command.usage_status;
   }
   if (arguments->has("--help")) {
@@ -64,12 +66,12 @@ int dispatch(std::vector<std::string> words) {
     return run_command(found->second, std::span{words}.subspan(1));
   }
   if (name.starts_with('-')) {
-    say("unknown option " + in_quotes(name) + "; a command comes first, as in `weir run --limit 50M -- CMD`");
+    say(fmt::format("unknown option {}; a command comes first, as in `weir run --limit 50M -- CMD`", in_quotes(name)));
     return wrong_usage;
   }
   std::vector<std::string> known;
   for (const auto& entry : commands()) known.push_back(entry.first);
-  say("unknown command " + in_quotes(name) + suggestion(name, known));
+  say(fmt::format("unknown command {}{}", in_quotes(name), suggestion(name, known)));
   return wrong_usage;
 }
 

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "base/json.hpp"
 #include "runtime/plan/registry.hpp"
 #include "tools/weir/command.hpp"
@@ -69,11 +71,11 @@ void add_option_rows(Table& table, const OptionInfo& record, const std::string& 
 }
 
 std::string type_text(const ModuleType& type) {
-  const std::string heading = std::string{type.hooks.name} + ": " + type.help + "\nIt takes " + kinds_text(type.takes) +
-                              " requests, emits " + emits_text(type) + ", and runs " +
-                              (type.runs_inline ? "inline or queued" : "queued") + ".\n";
+  const std::string heading =
+      fmt::format("{}: {}\nIt takes {} requests, emits {}, and runs {}.\n", type.hooks.name, type.help,
+                  kinds_text(type.takes), emits_text(type), type.runs_inline ? "inline or queued" : "queued");
   const OptionInfo options = type.describe();
-  if (options.within.empty()) return heading + "It has no options.\n";
+  if (options.within.empty()) return fmt::format("{}It has no options.\n", heading);
   Table table;
   table.add({"OPTION", "TYPE", "DEFAULT", "MEANING"});
   add_option_rows(table, options, "");
@@ -93,7 +95,7 @@ Result<int> describe_modules(const Arguments& arguments) {
   std::vector<const ModuleType*> all{module_types().begin(), module_types().end()};
   for (const std::string& name : types_on_module_path()) {
     const Result<const ModuleType*> type = find_module_type({name});
-    if (!type) say("warning: " + type.error().message);
+    if (!type) say(fmt::format("warning: {}", type.error().message));
     if (type && std::ranges::count(all, *type) == 0) all.push_back(*type);
   }
   for (const ModuleType* type : all) {

@@ -3,8 +3,8 @@
 
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
-#include "base/yaml.hpp"
 #include "base/rpc_client.hpp"
+#include "base/yaml.hpp"
 #include "runtime/plan/plan.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"

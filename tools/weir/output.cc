@@ -1,5 +1,7 @@
 #include "tools/weir/output.hpp"
 
+#include <fmt/core.h>
+
 #include <cstdio>
 #include <weir/text.hpp>
 
@@ -20,7 +22,7 @@ void report(const Error& error) {
 
 void report_warnings(std::span<const Error> warnings, std::string_view file) {
   for (const Error& warning : warnings) {
-    report({"warning: " + warning.message, warning.fault, warning.where, std::string{file}});
+    report({fmt::format("warning: {}", warning.message), warning.fault, warning.where, std::string{file}});
   }
 }
 

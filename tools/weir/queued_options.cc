@@ -1,5 +1,6 @@
 #include "tools/weir/queued_options.hpp"
 
+#include <fmt/core.h>
 #include <sched.h>
 
 #include <sstream>
@@ -16,7 +17,7 @@ template <class T>
 Result<T> parsed(const std::string& option, const std::string& text) {
   Warnings none;
   Result<T> value = Codec<T>::read(text, none);
-  if (!value) return bad_input({}, option + ": " + value.error().message);
+  if (!value) return bad_input({}, fmt::format("{}: {}", option, value.error().message));
   return value;
 }
 
@@ -26,7 +27,8 @@ Result<> read(const Arguments& arguments, const std::string& option, T& value, T
   if (!text) return {};
   value = WEIR_TRY(parsed<T>(option, *text));
   if (value >= least && value <= most) return {};
-  return bad_input({}, option + " runs from " + Codec<T>::write(least).text + " to " + Codec<T>::write(most).text);
+  return bad_input(
+      {}, fmt::format("{} runs from {} to {}", option, Codec<T>::write(least).text, Codec<T>::write(most).text));
 }
 
 Result<std::vector<uint32_t>> cpus_in(const std::string& list) {
@@ -36,8 +38,7 @@ Result<std::vector<uint32_t>> cpus_in(const std::string& list) {
   std::istringstream words{list + ','};
   for (std::string word; std::getline(words, word, ',');) {
     const uint32_t cpu = WEIR_TRY(parsed<uint32_t>("--pin", word));
-    if (!CPU_ISSET(cpu, &allowed))
-      return bad_input({}, "--pin: this process may not run on CPU " + std::to_string(cpu));
+    if (!CPU_ISSET(cpu, &allowed)) return bad_input({}, fmt::format("--pin: this process may not run on CPU {}", cpu));
     cpus.push_back(cpu);
   }
   return cpus;

@@ -36,8 +36,8 @@ bool notify_service_manager(std::string_view text, std::span<const int> descript
     std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
   }
   const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
-  constexpr timeval patience{5, 0};
-  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+  constexpr timeval timeout{5, 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
   return ::sendmsg(socket.get(), &message, MSG_NOSIGNAL) >= 0;
 }
 

@@ -1,16 +1,17 @@
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstring>
 #include <weir/text.hpp>
 
-#include "guest/attach/launch.hpp"
-#include "guest/attach/probe.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
-#include "guest/shared/symbols.hpp"
 #include "base/rpc_client.hpp"
+#include "guest/attach/launch.hpp"
+#include "guest/attach/probe.hpp"
+#include "guest/shared/symbols.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/crashed_daemon.hpp"
 #include "tools/weir/run/progress.hpp"
@@ -62,7 +63,7 @@ class Run {
     if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
     if (arguments_.has("--yield")) yield = WEIR_TRY(Yield::create(arguments_, reach_.paths, own_->address.directory));
     if (has_own_stacks_) {
-      unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, reach_, heritage(), arguments_.has("--pace")));
+      unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, reach_, inheritance(), arguments_.has("--pace")));
     }
     const Duration interval = yield ? controller::Yielder::interval : Progress::interval;
     const auto tick = [&, count = int64_t{0}]() mutable {
@@ -104,7 +105,7 @@ class Run {
     return {};
   }
 
-  [[nodiscard]] guest::Heritage heritage() const {
+  [[nodiscard]] guest::Inheritance inheritance() const {
     return {.interposer = interposer_, .runtimes = runtimes_->text(), .has_warned = runtimes_->has_warned()};
   }
 
@@ -157,7 +158,7 @@ class Run {
     control::Client client =
         WEIR_TRY(control::Client::connect((is_hosted ? own_->address : daemon_->address).directory));
     const Result<Value> answer = client.call("declare_job", Value::map({{"job", job}, {"period", *period}}));
-    return answer ? Result<>{} : fail("--period: " + answer.error().message, answer.error().fault);
+    return answer ? Result<>{} : fail(fmt::format("--period: {}", answer.error().message), answer.error().fault);
   }
 
   [[nodiscard]] const Address& reported_runtime() const {
@@ -173,7 +174,7 @@ class Run {
     const std::string file = arguments_.value("--stats").value_or("-");
     if (file == "-") return {};
     statistics_file_ = Descriptor{::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-    if (!statistics_file_) return system_failure("--stats: cannot write " + in_quotes(file));
+    if (!statistics_file_) return system_failure(fmt::format("--stats: cannot write {}", in_quotes(file)));
     return {};
   }
 
@@ -185,13 +186,13 @@ class Run {
     // Past the interposer of an enclosing run, which would do all this a second time.
     auto* const plain_exec = reinterpret_cast<decltype(&::execvpe)>(symbol_in_libc("execvpe"));
     const std::optional<int> error = guest::launch(
-        *runtimes_, heritage(), {.path = pointers[0], .is_searched_for = true, .arguments = pointers.data()}, environ,
-        [&](const char* launcher, char* const* environment) {
+        *runtimes_, inheritance(), {.path = pointers[0], .is_searched_for = true, .arguments = pointers.data()},
+        environ, [&](const char* launcher, char* const* environment) {
           plain_exec(launcher != nullptr ? launcher : pointers[0], pointers.data(), environment);
           return errno;
         });
     if (!error) return own_failure;
-    say("cannot run " + in_quotes(words[0]) + ": " + std::generic_category().message(*error));
+    say(fmt::format("cannot run {}: {}", in_quotes(words[0]), std::generic_category().message(*error)));
     return *error == ENOENT ? not_found : cannot_execute;
   }
 
@@ -200,7 +201,7 @@ class Run {
     const NamespaceSegment* names = has_started ? own_namespace() : nullptr;
     for (size_t index = 0; names != nullptr && index < reach_.paths.size(); ++index) {
       if ((names->touched_paths >> std::min<size_t>(index, 63) & 1U) != 0) continue;
-      say("warning: nothing under --path " + in_quotes(reach_.paths[index]) + " was touched");
+      say(fmt::format("warning: nothing under --path {} was touched", in_quotes(reach_.paths[index])));
     }
     if (!arguments_.has("--stats")) return {};
 
@@ -217,7 +218,7 @@ class Run {
         statistics_file_ ? to_json(*statistics, JsonStyle::pretty) + '\n' : statistics_table(*statistics);
     if (::dprintf(statistics_file_ ? statistics_file_.get() : STDERR_FILENO, "%s", text.c_str()) < 0 &&
         statistics_file_) {
-      return system_failure("--stats: cannot write " + in_quotes(*arguments_.value("--stats")));
+      return system_failure(fmt::format("--stats: cannot write {}", in_quotes(*arguments_.value("--stats"))));
     }
     return {};
   }

@@ -1,11 +1,13 @@
+#include <fmt/core.h>
+
 #include <charconv>
 #include <cmath>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
 
+#include "base/yaml.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/scripted.hpp"
-#include "base/yaml.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
@@ -55,7 +57,7 @@ std::string table_of(const Results& results) {
 Result<uint64_t> count_in(const Arguments& arguments, const std::string& name, uint64_t usual) {
   Warnings none;
   const Result<uint64_t> given = arguments.has(name) ? Codec<uint64_t>::read(*arguments.value(name), none) : usual;
-  return given ? given : fail(name + ": " + given.error().message, Fault::bad_input);
+  return given ? given : fail(fmt::format("{}: {}", name, given.error().message), Fault::bad_input);
 }
 
 Result<Metrics> mean_over_seeds(Workload workload, const SetPolicy& policy, uint64_t count) {
@@ -137,7 +139,8 @@ Result<int> simulate(const Arguments& arguments) {
   }
   const Result<std::string> file = find_policy_file(policy);
   if (!file)
-    return fail("--policy: no such policy or file: " + in_quotes(policy) + suggestion(policy, known), Fault::bad_input);
+    return fail(fmt::format("--policy: no such policy or file: {}{}", in_quotes(policy), suggestion(policy, known)),
+                Fault::bad_input);
   return run_controller(arguments, workload, *file);
 }
 

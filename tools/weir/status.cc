@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <cmath>
 #include <weir/quantity.hpp>
 #include <weir/text.hpp>
@@ -68,14 +70,14 @@ Result<int> show_status(const Arguments& arguments) {
     print_json(status);
   } else if (field_of(status, "role").text != "leader") {
     const std::string& leader = field_of(status, "leader").text;
-    print("This controller is a standby; " + (leader.empty() ? "none leads" : "the leader is at " + printable(leader)) +
-          ".\n");
+    print(fmt::format("This controller is a standby; {}.\n",
+                      leader.empty() ? "none leads" : fmt::format("the leader is at {}", printable(leader))));
   } else {
     print(shares_table(status) + policies_table(status) + jobs_table(status));
     for (const Value& problem : field_of(status, "problems").items) {
       const std::string& node = field_of(problem, "node").text;
-      print(printable((node.empty() ? "" : node + ": ") + field_of(problem, "stack").text + ": " +
-                      field_of(problem, "problem").text) +
+      print(printable(fmt::format("{}{}: {}", node.empty() ? "" : node + ": ", field_of(problem, "stack").text,
+                                  field_of(problem, "problem").text)) +
             '\n');
     }
   }

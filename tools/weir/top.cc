@@ -1,3 +1,4 @@
+#include <fmt/core.h>
 #include <langinfo.h>
 #include <sys/ioctl.h>
 
@@ -60,7 +61,7 @@ class Screen {
         const std::string& name = field_of(channel, "name").text;
         table.add(row("  " + name, mount + '\0' + name, channel));
       }
-      if (channels.size() > room) table.add({"  and " + std::to_string(channels.size() - room) + " more"});
+      if (channels.size() > room) table.add({fmt::format("  and {} more", channels.size() - room)});
     }
     return table.text() + processes;
   }

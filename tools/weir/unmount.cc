@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/fields.hpp"
@@ -13,7 +15,8 @@ Result<int> unmount(const Arguments& arguments) {
   const MountName name = WEIR_TRY(parse_mount_name(*arguments.value("NAME")));
   const Value params = Value::map({{"stack", name.text()}, {"force", arguments.has("--force")}});
   const Value answer = WEIR_TRY(control::call_daemon("unmount", params));
-  for (const Value& warning : field_of(answer, "warnings").items) say("warning: " + printable(warning.text));
+  for (const Value& warning : field_of(answer, "warnings").items)
+    say(fmt::format("warning: {}", printable(warning.text)));
   return 0;
 }
 

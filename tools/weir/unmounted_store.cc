@@ -1,5 +1,7 @@
 #include "tools/weir/unmounted_store.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "runtime/mount/live_stack.hpp"
@@ -9,9 +11,10 @@
 
 namespace weir::cli {
 
-Result<> read_unmounted(Plan plan, const std::function<Result<>(Entrance& stack)>& read) {
+Result<> read_unmounted(Plan plan, const std::function<Result<>(LocalPort& stack)>& read) {
   std::string directory = (private_directories_parent() / "weir-fsck-XXXXXX").string();
-  if (::mkdtemp(directory.data()) == nullptr) return system_failure("cannot make " + in_quotes(directory));
+  if (::mkdtemp(directory.data()) == nullptr)
+    return system_failure(fmt::format("cannot make {}", in_quotes(directory)));
   const auto mount_and_read = [&]() -> Result<> {
     const std::string name = plan.mount.text();
     const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::inspection, {.guards_segments = false}));

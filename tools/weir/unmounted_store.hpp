@@ -8,6 +8,6 @@
 namespace weir::cli {
 
 /// Nothing is written to the device, so this works where it is full, failing or read-only.
-Result<> read_unmounted(Plan plan, const std::function<Result<>(Entrance& stack)>& read);
+Result<> read_unmounted(Plan plan, const std::function<Result<>(LocalPort& stack)>& read);
 
 }  // namespace weir::cli

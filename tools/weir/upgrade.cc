@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/fields.hpp"
@@ -11,7 +13,8 @@ namespace {
 Result<int> upgrade(const Arguments& arguments) {
   std::error_code error;
   const std::string library = std::filesystem::canonical(*arguments.value("LIBRARY"), error);
-  if (error) return bad_input({}, "cannot read " + in_quotes(*arguments.value("LIBRARY")) + ": " + error.message());
+  if (error)
+    return bad_input({}, fmt::format("cannot read {}: {}", in_quotes(*arguments.value("LIBRARY")), error.message()));
   Target target = WEIR_TRY(find_target(arguments.value("--run")));
   const Value answer = WEIR_TRY(target.client.call("upgrade", Value::map({{"library", library}})));
   if (arguments.has("--json")) {
@@ -20,9 +23,10 @@ Result<int> upgrade(const Arguments& arguments) {
   }
   const std::string type = printable(field_of(answer, "type").text);
   for (const Value& stack : field_of(answer, "stacks").items) {
-    print("upgraded " + type + " in " + printable(stack.text) + '\n');
+    print(fmt::format("upgraded {} in {}\n", type, printable(stack.text)));
   }
-  if (field_of(answer, "stacks").items.empty()) say("no stack has a " + type + " yet; the next will get this build");
+  if (field_of(answer, "stacks").items.empty())
+    say(fmt::format("no stack has a {} yet; the next will get this build", type));
   return 0;
 }
 

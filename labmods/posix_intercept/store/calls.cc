@@ -6,12 +6,12 @@
 #include <weir/hash.hpp>
 #include <weir/stack_environment.hpp>
 
-#include "transport.hpp"
 #include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/paths.hpp"
 #include "labmods/posix_intercept/pointers.hpp"
 #include "labmods/posix_intercept/process.hpp"
+#include "transport.hpp"
 
 namespace weir::intercept::store {
 namespace {
@@ -133,29 +133,31 @@ struct Located {
 };
 
 /// A path that leads outside is followed in `from` or `to`, and the result is then `leads_outside`.
-int64_t send(Store& store, Wish& wish, std::string_view path, Located* from = nullptr, Located* to = nullptr) {
-  if (!is_readable(wish.sent.data(), wish.sent.size())) return -EFAULT;
-  const size_t size = sizeof(Call) + std::max({wish.sent.size(), wish.room.size(), files::longest_path + 1});
+int64_t send(Store& store, FileCall& file_call, std::string_view path, Located* from = nullptr, Located* to = nullptr) {
+  if (!is_readable(file_call.sent.data(), file_call.sent.size())) return -EFAULT;
+  const size_t size = sizeof(Call) + std::max({file_call.sent.size(), file_call.room.size(), files::longest_path + 1});
   Borrowed queue{store, size};
   if (!queue) return -ENOTCONN;
   std::byte* payload = queue.data() + sizeof(Call);
-  std::memcpy(queue.data(), &wish.call, sizeof(Call));
-  std::copy_n(wish.sent.data(), wish.sent.size(), payload);
-  const uint32_t flags = wish.flags | ((wish.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
-  const int64_t result = queue.exchange(
-      {.size = size, .flags = flags, .op = wish.op}, path, from != nullptr ? from->descriptor : wish.descriptor,
-      to != nullptr ? to->text.view() : wish.target, to != nullptr ? to->descriptor : -1);
+  std::memcpy(queue.data(), &file_call.call, sizeof(Call));
+  std::copy_n(file_call.sent.data(), file_call.sent.size(), payload);
+  const uint32_t flags =
+      file_call.flags | ((file_call.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
+  const int64_t result =
+      queue.exchange({.size = size, .flags = flags, .op = file_call.op}, path,
+                     from != nullptr ? from->descriptor : file_call.descriptor,
+                     to != nullptr ? to->text.view() : file_call.target, to != nullptr ? to->descriptor : -1);
   if (result == files::leads_outside && from != nullptr) {
     const bool is_target = to != nullptr && reinterpret_cast<const Call*>(queue.data())->is_about_target != 0;
     (is_target ? to : from)
-        ->go_on_to(reinterpret_cast<const char*>(payload), is_target ? AT_SYMLINK_NOFOLLOW : wish.at_flags);
+        ->go_on_to(reinterpret_cast<const char*>(payload), is_target ? AT_SYMLINK_NOFOLLOW : file_call.at_flags);
     return result;
   }
-  wish.store = &store;
-  if (result >= 0) std::memcpy(&wish.call, queue.data(), sizeof(Call));
-  const auto length = static_cast<size_t>(std::clamp<int64_t>(result, 0, std::ssize(wish.room)));
-  if (!is_writable(wish.room.data(), length)) return -EFAULT;
-  std::copy_n(payload, length, wish.room.begin());
+  file_call.store = &store;
+  if (result >= 0) std::memcpy(&file_call.call, queue.data(), sizeof(Call));
+  const auto length = static_cast<size_t>(std::clamp<int64_t>(result, 0, std::ssize(file_call.room)));
+  if (!is_writable(file_call.room.data(), length)) return -EFAULT;
+  std::copy_n(payload, length, file_call.room.begin());
   return result;
 }
 
@@ -167,33 +169,33 @@ Store* store_below(const Located& place) {
   return nullptr;
 }
 
-long follow(Located& place, Wish& wish, FunctionRef<int64_t(Store&)> prepare, Otherwise otherwise) {
+long follow(Located& place, FileCall& file_call, FunctionRef<int64_t(Store&)> prepare, Otherwise otherwise) {
   for (int links = 0; links < most_links; ++links) {
     if (place.store == nullptr) {
       const long result = otherwise(place.directory, place.path);
-      const bool only_looks =
-          wish.op == Op::stat || wish.op == Op::access || (wish.op == Op::readlink && wish.flags == 0);
+      const bool only_looks = file_call.op == Op::stat || file_call.op == Op::access ||
+                              (file_call.op == Op::readlink && file_call.flags == 0);
       const bool may_pretend = result < 0 && errno == ENOENT && only_looks;
       Store* below = may_pretend ? store_below(place) : nullptr;
-      wish.call.start = {};
-      return below != nullptr ? with_errno(send(*below, wish, "")) : result;
+      file_call.call.start = {};
+      return below != nullptr ? with_errno(send(*below, file_call, "")) : result;
     }
-    wish.call.start = place.start;
+    file_call.call.start = place.start;
     int64_t result = prepare(*place.store);
-    if (result >= 0) result = send(*place.store, wish, place.text.view(), &place);
+    if (result >= 0) result = send(*place.store, file_call, place.text.view(), &place);
     if (result != files::leads_outside) return with_errno(result);
   }
   return fail_with(ELOOP);
 }
 
 /// The placeholder has the file's O_APPEND, so that whoever holds it can tell an append without asking the store.
-guest::BriefDescriptor open_tethers(const Store& store, int flags) {
+guest::ScopedDescriptor open_liveness_directory(const Store& store, int flags) {
   guest::FixedText<1024> path;
-  path << store.link->directory << '/' << tethers_name;
-  guest::BriefDescriptor opened{
+  path << store.link->directory << '/' << liveness_directory_name;
+  guest::ScopedDescriptor opened{
       system_call(SYS_openat, AT_FDCWD, path.c_str(), O_RDONLY | O_DIRECTORY | (flags & (O_CLOEXEC | O_APPEND)))};
   if (opened || opened.error() == EMFILE) return opened;
-  opened = guest::open_segment(*store.link, tethers_name, false);
+  opened = guest::open_segment(*store.link, liveness_directory_name, false);
   if (opened && (flags & O_CLOEXEC) == 0) system_call(SYS_fcntl, opened.get(), F_SETFD, 0);
   if (opened && (flags & O_APPEND) != 0) system_call(SYS_fcntl, opened.get(), F_SETFL, O_APPEND);
   return opened;
@@ -203,13 +205,14 @@ guest::BriefDescriptor open_tethers(const Store& store, int flags) {
 [[gnu::noinline]] void learn_path(Opened file) {
   if (!current_stack(*file.store).has_classifier() || is_in_vfork_child()) return;
   PathText inner;
-  Wish wish{.op = Op::readlink,
-            .call = {.start = {.handle = file.handle, .skipped = file.store->path.size()}},
-            .at_flags = AT_SYMLINK_NOFOLLOW,
-            .room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size - file.store->path.size()},
-            .flags = files::flag::whole_path,
-            .descriptor = file.descriptor};
-  const int64_t size = std::clamp<int64_t>(send(*file.store, wish, file.store->path), 0, std::ssize(wish.room));
+  FileCall file_call{.op = Op::readlink,
+                     .call = {.start = {.handle = file.handle, .skipped = file.store->path.size()}},
+                     .at_flags = AT_SYMLINK_NOFOLLOW,
+                     .room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size - file.store->path.size()},
+                     .flags = files::flag::whole_path,
+                     .descriptor = file.descriptor};
+  const int64_t size =
+      std::clamp<int64_t>(send(*file.store, file_call, file.store->path), 0, std::ssize(file_call.room));
   PathText whole;
   // With only a slash after the store's path, a file that has no name is not asked for again.
   whole << (file.store->path == "/" && size > 0 ? "" : file.store->path)
@@ -252,31 +255,31 @@ long fail_with(int error_number) {
   return -1;
 }
 
-long on_path(int directory, const char* path, Wish& wish, Otherwise otherwise) {
-  Located place{directory, path, wish.at_flags};
+long on_path(int directory, const char* path, FileCall& file_call, Otherwise otherwise) {
+  Located place{directory, path, file_call.at_flags};
   return follow(
-      place, wish, [](Store& /*store*/) -> int64_t { return 0; }, otherwise);
+      place, file_call, [](Store& /*store*/) -> int64_t { return 0; }, otherwise);
 }
 
-long on_two_paths(int directory, const char* path, int to_directory, const char* to_path, Wish& wish,
+long on_two_paths(int directory, const char* path, int to_directory, const char* to_path, FileCall& file_call,
                   FunctionRef<long(int, const char*, int, const char*)> otherwise) {
-  Located from{directory, path, wish.at_flags};
+  Located from{directory, path, file_call.at_flags};
   Located to{to_directory, to_path, AT_SYMLINK_NOFOLLOW};
   for (int links = 0; links < most_links; ++links) {
     if (from.store == nullptr && to.store == nullptr)
       return otherwise(from.directory, from.path, to.directory, to.path);
     if (from.store == to.store) {
-      wish.call.start = from.start;
-      wish.call.target_start = to.start;
-      const int64_t result = send(*from.store, wish, from.text.view(), &from, &to);
+      file_call.call.start = from.start;
+      file_call.call.target_start = to.start;
+      const int64_t result = send(*from.store, file_call, from.text.view(), &from, &to);
       if (result != files::leads_outside) return with_errno(result);
       continue;
     }
     const auto leads_outside = [](Located& place, int at_flags) {
-      Wish probe{Op::stat, {place.start}, at_flags};
+      FileCall probe{Op::stat, {place.start}, at_flags};
       return place.store != nullptr && send(*place.store, probe, place.text.view(), &place) == files::leads_outside;
     };
-    if (!leads_outside(from, wish.at_flags) && !leads_outside(to, AT_SYMLINK_NOFOLLOW)) {
+    if (!leads_outside(from, file_call.at_flags) && !leads_outside(to, AT_SYMLINK_NOFOLLOW)) {
       if (!is_readable_text(path, SIZE_MAX) || !is_readable_text(to_path, SIZE_MAX)) return fail_with(EFAULT);
       return fail_with(*path == '\0' || *to_path == '\0' ? ENOENT : EXDEV);
     }
@@ -284,11 +287,11 @@ long on_two_paths(int directory, const char* path, int to_directory, const char*
   return fail_with(ELOOP);
 }
 
-long on_file(Opened file, Wish& wish) {
+long on_file(Opened file, FileCall& file_call) {
   const std::string_view path = known_path(file);
-  wish.call.start = {.handle = file.handle, .skipped = path.size()};
-  wish.descriptor = file.descriptor;
-  return with_errno(send(*file.store, wish, path));
+  file_call.call.start = {.handle = file.handle, .skipped = path.size()};
+  file_call.descriptor = file.descriptor;
+  return with_errno(send(*file.store, file_call, path));
 }
 
 ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset, uint32_t flags) {
@@ -333,54 +336,54 @@ ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset,
 
 int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise otherwise) {
   const bool follows = (flags & O_NOFOLLOW) == 0 && (flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
-  Wish wish{Op::open,
-            {.option = static_cast<uint32_t>(flags), .mode = mode & ~creation_mask()},
-            follows ? 0 : AT_SYMLINK_NOFOLLOW};
+  FileCall file_call{Op::open,
+                     {.option = static_cast<uint32_t>(flags), .mode = mode & ~creation_mask()},
+                     follows ? 0 : AT_SYMLINK_NOFOLLOW};
   std::byte answer{};
-  wish.sent = wish.room = {&answer, 1};
-  guest::BriefDescriptor placeholder{-1};
-  const auto tether = [&](Store& store) -> int64_t {
-    placeholder = guest::BriefDescriptor{-1};
-    placeholder = open_tethers(store, flags);
+  file_call.sent = file_call.room = {&answer, 1};
+  guest::ScopedDescriptor placeholder{-1};
+  const auto liveness_lock = [&](Store& store) -> int64_t {
+    placeholder = guest::ScopedDescriptor{-1};
+    placeholder = open_liveness_directory(store, flags);
     if (!placeholder) return placeholder.error() == EMFILE ? -EMFILE : -ENOTCONN;
     ThreadName unused;
-    wish.call.tether =
-        files::tether_from(mix(Spin::ticks(), uint64_t{current_caller(false, unused).pid} << 32U | placeholder.get()));
-    return lock_tether(placeholder.get(), F_RDLCK, wish.call.tether, files::tether_size);
+    file_call.call.tether = files::liveness_lock_from(
+        mix(Spin::ticks(), uint64_t{current_caller(false, unused).pid} << 32U | placeholder.get()));
+    return lock_bytes(placeholder.get(), F_RDLCK, file_call.call.tether, files::liveness_lock_size);
   };
   const auto open_plainly = [&](int its_directory, const char* its_path) {
-    placeholder = guest::BriefDescriptor{-1};
+    placeholder = guest::ScopedDescriptor{-1};
     return otherwise(its_directory, its_path);
   };
-  Located place{directory, path, wish.at_flags};
-  const long handle = follow(place, wish, tether, open_plainly);
-  if (handle < 0 || wish.store == nullptr) return forget_file(static_cast<int>(handle));
-  const long token = static_cast<long>(wish.store->tag << files::handle_bits) | handle;
+  Located place{directory, path, file_call.at_flags};
+  const long handle = follow(place, file_call, liveness_lock, open_plainly);
+  if (handle < 0 || file_call.store == nullptr) return forget_file(static_cast<int>(handle));
+  const long token = static_cast<long>(file_call.store->tag << files::handle_bits) | handle;
   if (system_call(SYS_lseek, placeholder.get(), token, SEEK_SET) != token)
     return static_cast<int>(fail_with(EOVERFLOW));
-  const Opened file{wish.store, static_cast<uint64_t>(handle), placeholder.get()};
+  const Opened file{file_call.store, static_cast<uint64_t>(handle), placeholder.get()};
   note_opened(file);
   if (answer == files::opened_through_link) learn_path(file);
   return placeholder.release();
 }
 
-long find_whole_path(int directory, const char* path, PathText& whole, Wish& wish, Otherwise otherwise) {
+long find_whole_path(int directory, const char* path, PathText& whole, FileCall& file_call, Otherwise otherwise) {
   PathText inner;
-  wish.op = Op::readlink;
-  wish.flags = files::flag::whole_path;
-  wish.room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size};
-  const long size = on_path(directory, path, wish, otherwise);
-  wish.room = {};
-  if (size < 0 || wish.store == nullptr) return size;
-  const std::string_view mount = wish.store->path;
+  file_call.op = Op::readlink;
+  file_call.flags = files::flag::whole_path;
+  file_call.room = {reinterpret_cast<std::byte*>(inner.data()), PathText::max_size};
+  const long size = on_path(directory, path, file_call, otherwise);
+  file_call.room = {};
+  if (size < 0 || file_call.store == nullptr) return size;
+  const std::string_view mount = file_call.store->path;
   if (mount.size() + static_cast<size_t>(size) > PathText::max_size) return fail_with(ENAMETOOLONG);
   whole << (mount == "/" && size > 0 ? "" : mount) << std::string_view{inner.data(), static_cast<size_t>(size)};
   return 0;
 }
 
 off_t seek(Opened file, off_t offset, files::Seeking how) {
-  Wish wish{Op::seek, {.first = offset, .option = uint32_t(how)}};
-  return on_file(file, wish);
+  FileCall file_call{Op::seek, {.first = offset, .option = uint32_t(how)}};
+  return on_file(file, file_call);
 }
 
 int set_flags(Opened file, off_t flags) {
@@ -389,13 +392,13 @@ int set_flags(Opened file, off_t flags) {
   return 0;
 }
 
-guest::BriefDescriptor open_through_kernel(const char* path, uint64_t node, int flags) {
+guest::ScopedDescriptor open_through_kernel(const char* path, uint64_t node, int flags) {
   struct statfs system {};
   struct stat status {};
   const bool is_fuse = system_call(SYS_statfs, path, &system) == 0 && system.f_type == FUSE_SUPER_MAGIC;
-  guest::BriefDescriptor opened = is_fuse ? guest::open_briefly(path, flags) : guest::BriefDescriptor{-ENOENT};
+  guest::ScopedDescriptor opened = is_fuse ? guest::open_scoped(path, flags) : guest::ScopedDescriptor{-ENOENT};
   const bool is_same = opened && guest::status_of(opened.get(), status) && status.st_ino == node;
-  return is_same ? std::move(opened) : guest::BriefDescriptor{-ENOENT};
+  return is_same ? std::move(opened) : guest::ScopedDescriptor{-ENOENT};
 }
 
 }  // namespace weir::intercept::store

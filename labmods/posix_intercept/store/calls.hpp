@@ -1,8 +1,8 @@
 // From a program's paths and descriptors to requests.
 //
-// An open file is a descriptor of the runtime's tethers, a directory, so that reading, writing or mapping it past the
-// door fails. Its offset is the file's token, and it holds a lock that ends at its last close. So it needs no help to
-// pass through dup, fork, exec or a socket.
+// An open file is a descriptor of the runtime's liveness directory, a directory, so that reading, writing or mapping it
+// past the door fails. Its offset is the file's token, and it holds a lock that ends at its last close. So it needs no
+// help to pass through dup, fork, exec or a socket.
 #pragma once
 
 #include <sys/uio.h>
@@ -21,8 +21,8 @@ struct Store {
   const guest::Link* link;
   /// Stands for it in tokens.
   uint64_t tag;
-  dev_t tethers_device;
-  ino_t tethers_inode;
+  dev_t liveness_device;
+  ino_t liveness_inode;
 
   [[nodiscard]] dev_t device() const;
 };
@@ -44,7 +44,7 @@ void note_opened(Opened file);
 void note_path(int descriptor, std::string_view path);
 
 /// One request that is not a read or a write.
-struct Wish {
+struct FileCall {
   Op op;
   files::Call call{};
   /// AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH count.
@@ -64,15 +64,15 @@ struct Wish {
 /// The C library's call, for a path that turns out to be the kernel's.
 using Otherwise = FunctionRef<long(int directory, const char* path)>;
 
-long on_path(int directory, const char* path, Wish& wish, Otherwise otherwise);
-long on_two_paths(int directory, const char* path, int to_directory, const char* to_path, Wish& wish,
+long on_path(int directory, const char* path, FileCall& file_call, Otherwise otherwise);
+long on_two_paths(int directory, const char* path, int to_directory, const char* to_path, FileCall& file_call,
                   FunctionRef<long(int directory, const char* path, int to_directory, const char* to_path)> otherwise);
-long on_file(Opened file, Wish& wish);
+long on_file(Opened file, FileCall& file_call);
 /// A negative offset is the file's position.
 ssize_t transfer(Op op, Opened file, std::span<const iovec> parts, off_t offset, uint32_t flags = 0);
 int open_at(int directory, const char* path, int flags, mode_t mode, Otherwise otherwise);
 /// The path without links.
-long find_whole_path(int directory, const char* path, guest::PathText& whole, Wish& wish, Otherwise otherwise);
+long find_whole_path(int directory, const char* path, guest::PathText& whole, FileCall& file_call, Otherwise otherwise);
 off_t seek(Opened file, off_t offset, files::Seeking how);
 /// As F_SETFL.
 int set_flags(Opened file, off_t flags);
@@ -81,7 +81,7 @@ long fail_with(int error_number);
 /// Before a descriptor is closed, which ends the process's locks on its file.
 void release_locks(int descriptor);
 /// A descriptor of the same file through FUSE, where the stack is mounted so too; else negative.
-guest::BriefDescriptor open_through_kernel(const char* path, uint64_t node, int flags);
+guest::ScopedDescriptor open_through_kernel(const char* path, uint64_t node, int flags);
 
 // The working directory. The kernel's is then one that has been removed, whose name says which it stands for: so it
 // passes through exec, and a relative path that the door does not see finds nothing.

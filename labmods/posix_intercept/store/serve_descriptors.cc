@@ -36,18 +36,18 @@ ssize_t transfer_many(Op op, Opened file, const iovec* parts, int count, off_t o
 off_t positional(off_t offset) { return offset < 0 ? -2 : offset; }
 
 int sync_file(Opened file) {
-  Wish wish{Op::sync};
-  return static_cast<int>(on_file(file, wish));
+  FileCall file_call{Op::sync};
+  return static_cast<int>(on_file(file, file_call));
 }
 
 int allocate(Opened file, int mode, off_t offset, off_t size) {
-  Wish wish{Op::fallocate, {.first = offset, .second = size, .option = static_cast<uint32_t>(mode)}};
-  return static_cast<int>(on_file(file, wish));
+  FileCall file_call{Op::fallocate, {.first = offset, .second = size, .option = static_cast<uint32_t>(mode)}};
+  return static_cast<int>(on_file(file, file_call));
 }
 
 /// Reading a timer goes on after a signal exactly when waiting for a lock would. False if it does not.
 bool pause_for(Duration time) {
-  const guest::BriefDescriptor timer{system_call(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC)};
+  const guest::ScopedDescriptor timer{system_call(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC)};
   const itimerspec once{{}, {0, time.count()}};
   if (!timer) return system_call(SYS_nanosleep, &once.it_value, nullptr) == 0;
   uint64_t expirations = 0;
@@ -59,17 +59,17 @@ bool pause_for(Duration time) {
 int set_lock(Opened file, const files::Lock& lock, bool waits) {
   if (lock.family == Family::process) has_locked = true;
   for (Duration pause = 100us;; pause = std::min<Duration>(2 * pause, 20ms)) {
-    Wish wish{Op::lock, {.lock = lock}};
-    if (on_file(file, wish) == 0) return 0;
+    FileCall file_call{Op::lock, {.lock = lock}};
+    if (on_file(file, file_call) == 0) return 0;
     if (errno != EAGAIN || !waits) return -1;
     if (!pause_for(pause)) return static_cast<int>(fail_with(EINTR));
   }
 }
 
 int test_lock(Opened file, struct flock& lock, Family family) {
-  Wish wish{Op::lock, {.option = 1, .lock = files::to_lock(lock, family)}};
-  if (on_file(file, wish) != 0) return -1;
-  files::take_answer(lock, wish.call.lock);
+  FileCall file_call{Op::lock, {.option = 1, .lock = files::to_lock(lock, family)}};
+  if (on_file(file, file_call) != 0) return -1;
+  files::take_answer(lock, file_call.call.lock);
   return 0;
 }
 
@@ -77,9 +77,9 @@ int test_lock(Opened file, struct flock& lock, Family family) {
 
 void release_locks(int descriptor) {
   const Opened file = has_locked.load(std::memory_order_relaxed) ? opened_as(descriptor) : Opened{};
-  Wish wish{Op::close, {.option = uint32_t(files::Closing::only_locks)}};
+  FileCall file_call{Op::close, {.option = uint32_t(files::Closing::only_locks)}};
   const int saved_errno = errno;
-  if (file) on_file(file, wish);
+  if (file) on_file(file, file_call);
   errno = saved_errno;
   forget_file(descriptor);
 }
@@ -218,7 +218,7 @@ WEIR_SERVE(void*, mmap64, void* address, size_t size, int protection, int flags,
   const Opened file = (flags & MAP_ANONYMOUS) != 0 ? Opened{} : opened_as(descriptor);
   if (!file) return real_mmap64(address, size, protection, flags, descriptor, offset);
   const auto refuse = [](int error_number) { return reinterpret_cast<void*>(fail_with(error_number)); };
-  Wish examination{Op::stat};
+  FileCall examination{Op::stat};
   const off_t mode = seek(file, 0, Seeking::get_flags);
   if (mode < 0 || on_file(file, examination) != 0) return MAP_FAILED;
   if (offset < 0 || offset % page != 0) return refuse(EINVAL);

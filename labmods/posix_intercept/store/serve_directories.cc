@@ -56,8 +56,8 @@ DIR* make_stream(int descriptor) {
 dirent64* next_entry(Stream& stream) {
   if (stream.offset >= stream.size) {
     const Opened directory = opened_as(stream.descriptor);
-    Wish wish{.op = Op::readdir, .target = stream.entry.d_name, .room = stream.page};
-    const long size = directory ? on_file(directory, wish) : fail_with(EBADF);
+    FileCall file_call{.op = Op::readdir, .target = stream.entry.d_name, .room = stream.page};
+    const long size = directory ? on_file(directory, file_call) : fail_with(EBADF);
     if (size <= 0) return nullptr;
     stream.size = std::min(static_cast<size_t>(size), stream.page.size());
     stream.offset = 0;
@@ -153,9 +153,9 @@ long enter_marker(const Store& store, uint64_t node) {
 }
 
 int change_directory(int directory, const char* path, int at_flags, Otherwise otherwise) {
-  Wish wish{Op::access, {.mode = X_OK}, at_flags};
+  FileCall file_call{Op::access, {.mode = X_OK}, at_flags};
   PathText whole;
-  Wish naming{Op::readlink, {}, at_flags};
+  FileCall naming{Op::readlink, {}, at_flags};
   // First, since the way there may pass through the store and out again.
   if (find_whole_path(directory, path, whole, naming, otherwise) < 0) return -1;
   if (naming.store == nullptr) {
@@ -163,13 +163,13 @@ int change_directory(int directory, const char* path, int at_flags, Otherwise ot
     return 0;
   }
   const auto vanished = [](int, const char*) { return fail_with(ENOENT); };
-  Wish examination{Op::stat, {}, at_flags};
+  FileCall examination{Op::stat, {}, at_flags};
   if (on_path(directory, path, examination, vanished) < 0) return -1;
   const files::Status& status = examination.call.status;
   if (!S_ISDIR(status.mode)) return static_cast<int>(fail_with(ENOTDIR));
-  if (on_path(directory, path, wish, vanished) < 0) return -1;
+  if (on_path(directory, path, file_call, vanished) < 0) return -1;
 
-  const guest::BriefDescriptor same = open_through_kernel(whole.c_str(), status.node, O_PATH);
+  const guest::ScopedDescriptor same = open_through_kernel(whole.c_str(), status.node, O_PATH);
   const long result = same ? system_call(SYS_fchdir, same.get()) : enter_marker(*naming.store, status.node);
   if (result != 0) return static_cast<int>(fail_with(static_cast<int>(-result)));
   note_working_directory({naming.store, status.node});
@@ -177,8 +177,8 @@ int change_directory(int directory, const char* path, int at_flags, Otherwise ot
 }
 
 long find_working_path(PathText& path) {
-  Wish wish{Op::readlink};
-  return find_whole_path(AT_FDCWD, ".", path, wish, [](int, const char*) { return fail_with(ENOENT); });
+  FileCall file_call{Op::readlink};
+  return find_whole_path(AT_FDCWD, ".", path, file_call, [](int, const char*) { return fail_with(ENOENT); });
 }
 
 }  // namespace
@@ -246,12 +246,12 @@ WEIR_SERVE(char*, get_current_dir_name) {
 
 WEIR_SERVE(char*, realpath, const char* path, char* buffer) {
   PathText whole;
-  Wish wish{Op::readlink};
+  FileCall file_call{Op::readlink};
   char* resolved = nullptr;
   const auto otherwise = [&](int, const char* found) {
     return (resolved = real_realpath(found, buffer)) != nullptr ? 0L : -1L;
   };
-  if (find_whole_path(AT_FDCWD, path, whole, wish, otherwise) != 0 || wish.store == nullptr) return resolved;
+  if (find_whole_path(AT_FDCWD, path, whole, file_call, otherwise) != 0 || file_call.store == nullptr) return resolved;
   return buffer != nullptr ? std::strcpy(buffer, whole.c_str()) : strdup(whole.c_str());
 }
 WEIR_SERVE(char*, __realpath_chk, const char* path, char* buffer, size_t room) {
@@ -271,9 +271,9 @@ WEIR_SERVE(DIR*, opendir, const char* path) {
 WEIR_SERVE(DIR*, fdopendir, int descriptor) {
   const Opened directory = opened_as(descriptor);
   if (!directory) return real_fdopendir(descriptor);
-  Wish wish{Op::stat};
-  if (on_file(directory, wish) != 0) return nullptr;
-  if (S_ISDIR(wish.call.status.mode)) return make_stream(descriptor);
+  FileCall file_call{Op::stat};
+  if (on_file(directory, file_call) != 0) return nullptr;
+  if (S_ISDIR(file_call.call.status.mode)) return make_stream(descriptor);
   errno = ENOTDIR;
   return nullptr;
 }

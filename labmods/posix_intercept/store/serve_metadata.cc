@@ -46,30 +46,30 @@ struct Subject {
   Otherwise otherwise;
   bool is_open_file = false;
 
-  long send(Wish& wish) const {
-    if (!is_open_file) return on_path(descriptor, path, wish, otherwise);
+  long send(FileCall& file_call) const {
+    if (!is_open_file) return on_path(descriptor, path, file_call, otherwise);
     const Opened file = opened_as(descriptor);
-    return file ? on_file(file, wish) : otherwise(descriptor, path);
+    return file ? on_file(file, file_call) : otherwise(descriptor, path);
   }
 };
 
-long plainly(Subject subject, Wish wish) { return subject.send(wish); }
+long plainly(Subject subject, FileCall file_call) { return subject.send(file_call); }
 
 long examine(Subject subject, void* status, int flags = 0) {
-  Wish wish{Op::stat, {}, flags};
-  const long result = subject.send(wish);
-  if (result != 0 || wish.store == nullptr) return result;
+  FileCall file_call{Op::stat, {}, flags};
+  const long result = subject.send(file_call);
+  if (result != 0 || file_call.store == nullptr) return result;
   if (!is_writable(status, sizeof(struct stat))) return fail_with(EFAULT);
-  *static_cast<struct stat*>(status) = files::to_stat(wish.call.status, wish.store->device());
+  *static_cast<struct stat*>(status) = files::to_stat(file_call.call.status, file_call.store->device());
   return 0;
 }
 
 long examine_further(Subject subject, struct statx* out, int flags) {
-  Wish wish{Op::stat, {}, flags};
-  const long result = subject.send(wish);
-  if (result != 0 || wish.store == nullptr) return result;
+  FileCall file_call{Op::stat, {}, flags};
+  const long result = subject.send(file_call);
+  if (result != 0 || file_call.store == nullptr) return result;
   if (!is_writable(out, sizeof *out)) return fail_with(EFAULT);
-  const files::Status& status = wish.call.status;
+  const files::Status& status = file_call.call.status;
   const auto time_of = [](int64_t time) {
     const timespec parts = files::to_timespec(time);
     return statx_timestamp{parts.tv_sec, static_cast<uint32_t>(parts.tv_nsec), 0};
@@ -89,17 +89,17 @@ long examine_further(Subject subject, struct statx* out, int flags) {
   out->stx_ctime = time_of(status.changed);
   out->stx_rdev_major = major(status.device);
   out->stx_rdev_minor = minor(status.device);
-  out->stx_dev_major = major(wish.store->device());
-  out->stx_dev_minor = minor(wish.store->device());
+  out->stx_dev_major = major(file_call.store->device());
+  out->stx_dev_minor = minor(file_call.store->device());
   return 0;
 }
 
 /// Fills whichever is not null.
 long measure(Subject subject, struct statvfs* portable, struct statfs* own) {
   files::Space space{};
-  Wish wish{.op = Op::statfs, .room = std::as_writable_bytes(std::span{&space, 1})};
-  const long result = subject.send(wish);
-  if (result < 0 || wish.store == nullptr) return result;
+  FileCall file_call{.op = Op::statfs, .room = std::as_writable_bytes(std::span{&space, 1})};
+  const long result = subject.send(file_call);
+  if (result < 0 || file_call.store == nullptr) return result;
   if (portable == nullptr && !is_writable(own, sizeof *own)) return fail_with(EFAULT);
   const struct statvfs found = files::to_statvfs(space);
   if (portable != nullptr) *portable = found;
@@ -118,9 +118,9 @@ long check_access(Subject subject, int mode, int flags = 0) {
 long read_link(Subject subject, char* text, size_t size, size_t room = SIZE_MAX) {
   if (size == 0 || size > room) return subject.otherwise(subject.descriptor, subject.path);
   size = std::min(size, files::longest_path);
-  Wish wish{.op = Op::readlink, .at_flags = no_follow, .room = {reinterpret_cast<std::byte*>(text), size}};
-  const long length = subject.send(wish);
-  return wish.store != nullptr ? std::min(length, static_cast<long>(size)) : length;
+  FileCall file_call{.op = Op::readlink, .at_flags = no_follow, .room = {reinterpret_cast<std::byte*>(text), size}};
+  const long length = subject.send(file_call);
+  return file_call.store != nullptr ? std::min(length, static_cast<long>(size)) : length;
 }
 
 long on_name(Subject subject, Op op, mode_t mode = 0, dev_t device = 0) {
@@ -175,16 +175,16 @@ long use_attribute(Subject subject, int at_flags, Attribute action, const char* 
   if (is_set && size > files::largest_attribute) return fail_with(E2BIG);
   const std::span bytes{static_cast<std::byte*>(const_cast<void*>(value)),
                         value != nullptr ? std::min(size, files::largest_attribute) : 0};
-  Wish wish{Op::xattr,
-            {.first = std::ssize(bytes), .option = uint32_t(action), .mode = static_cast<uint32_t>(flags)},
-            at_flags,
-            key != nullptr ? key : ""};
+  FileCall file_call{Op::xattr,
+                     {.first = std::ssize(bytes), .option = uint32_t(action), .mode = static_cast<uint32_t>(flags)},
+                     at_flags,
+                     key != nullptr ? key : ""};
   if (is_set) {
-    wish.sent = bytes;
+    file_call.sent = bytes;
   } else {
-    wish.room = bytes;
+    file_call.room = bytes;
   }
-  return subject.send(wish);
+  return subject.send(file_call);
 }
 
 }  // namespace
@@ -277,8 +277,8 @@ WEIR_SERVE_XATTR(int, removexattr, (const char* key), (key), Attribute::remove, 
 // clang-format on
 
 WEIR_SERVE(int, renameat2, int from_at, Path from, int to_at, Path to, unsigned flags) {
-  Wish wish{Op::rename, {.option = flags}, no_follow};
-  return static_cast<int>(on_two_paths(from_at, from, to_at, to, wish,
+  FileCall file_call{Op::rename, {.option = flags}, no_follow};
+  return static_cast<int>(on_two_paths(from_at, from, to_at, to, file_call,
                                        [=](auto... paths) -> long { return real_renameat2(paths..., flags); }));
 }
 WEIR_SERVE(int, renameat, int from_at, Path from, int to_at, Path to) {
@@ -287,17 +287,17 @@ WEIR_SERVE(int, renameat, int from_at, Path from, int to_at, Path to) {
 WEIR_SERVE(int, rename, Path from, Path to) { return serve_renameat2(cwd, from, cwd, to, 0); }
 
 WEIR_SERVE(int, linkat, int from_at, Path from, int to_at, Path to, int flags) {
-  Wish wish{Op::link, {}, (flags & AT_EMPTY_PATH) | ((flags & AT_SYMLINK_FOLLOW) != 0 ? 0 : no_follow)};
-  return static_cast<int>(on_two_paths(from_at, from, to_at, to, wish,
+  FileCall file_call{Op::link, {}, (flags & AT_EMPTY_PATH) | ((flags & AT_SYMLINK_FOLLOW) != 0 ? 0 : no_follow)};
+  return static_cast<int>(on_two_paths(from_at, from, to_at, to, file_call,
                                        [=](auto... paths) -> long { return real_linkat(paths..., flags); }));
 }
 WEIR_SERVE(int, link, Path from, Path to) { return serve_linkat(cwd, from, cwd, to, 0); }
 
 /// The limits that programs ask for are those of Linux's own file systems.
 WEIR_SERVE(long, pathconf, Path path, int name) {
-  Wish wish{Op::stat};
-  const long result = on_path(cwd, path, wish, [=](int, Path found) { return real_pathconf(found, name); });
-  return result == 0 && wish.store != nullptr ? real_pathconf("/", name) : result;
+  FileCall file_call{Op::stat};
+  const long result = on_path(cwd, path, file_call, [=](int, Path found) { return real_pathconf(found, name); });
+  return result == 0 && file_call.store != nullptr ? real_pathconf("/", name) : result;
 }
 
 WEIR_SERVE(mode_t, umask, mode_t mask) {

@@ -43,7 +43,7 @@ int start_script(char* line, const char* path, Strings arguments, Start start) {
 int start_copy(Opened file, size_t size, const char* path, Strings arguments, Start start) {
   guest::FixedText<128> name;
   name << guest::base_name(path);
-  const guest::BriefDescriptor copy{system_call(SYS_memfd_create, name.c_str(), MFD_CLOEXEC)};
+  const guest::ScopedDescriptor copy{system_call(SYS_memfd_create, name.c_str(), MFD_CLOEXEC)};
   if (!copy) return copy.error();
   std::byte* bytes = system_call(SYS_ftruncate, copy.get(), size) == 0
                          ? guest::map_memory(size, PROT_READ | PROT_WRITE, MAP_SHARED, copy.get())
@@ -58,7 +58,7 @@ int start_copy(Opened file, size_t size, const char* path, Strings arguments, St
 
 int start_program(const char* path, Strings arguments, Start start) {
   int error = 0;
-  Wish check{Op::access, {.mode = X_OK}};
+  FileCall check{Op::access, {.mode = X_OK}};
   const auto start_plainly = [&](int, const char* found) {
     error = start(found, arguments);
     return 0L;
@@ -69,7 +69,7 @@ int start_program(const char* path, Strings arguments, Start start) {
   if (!S_ISREG(status.mode) || (status.mode & 0111U) == 0) return EACCES;
   if (open_through_kernel(path, status.node, O_PATH)) return start(path, arguments);
 
-  const guest::BriefDescriptor opened{
+  const guest::ScopedDescriptor opened{
       open_at(AT_FDCWD, path, O_RDONLY | O_CLOEXEC, 0, [](int, const char*) { return fail_with(ENOENT); })};
   const Opened file = opened_as(opened.get());
   std::array<char, head_size + 1> head{};

@@ -4,8 +4,8 @@
 #include <weir/hash.hpp>
 
 #include "calls.hpp"
-#include "labmods/posix_intercept/files.hpp"
 #include "guest/shared/spin.hpp"
+#include "labmods/posix_intercept/files.hpp"
 
 namespace weir::intercept::store {
 namespace {
@@ -141,11 +141,11 @@ WEIR_SERVE(FILE*, freopen64, const char* path, const char* mode_text, FILE* stre
   own_path << "/dev/fd/" << long{stream->_fileno};
   std::fflush(stream);
   FILE* reopened = nullptr;
-  const guest::BriefDescriptor opened{open_at(AT_FDCWD, path != nullptr ? path : own_path.c_str(), mode.flags,
-                                              DEFFILEMODE, [&](int, const char* found) {
-                                                reopened = real_freopen64(found, mode_text, stream);
-                                                return -1L;
-                                              })};
+  const guest::ScopedDescriptor opened{open_at(AT_FDCWD, path != nullptr ? path : own_path.c_str(), mode.flags,
+                                               DEFFILEMODE, [&](int, const char* found) {
+                                                 reopened = real_freopen64(found, mode_text, stream);
+                                                 return -1L;
+                                               })};
   forget_file(opened.get());
   if (!opened || real_freopen64(stand_in, mode.for_stand_in.c_str(), stream) == nullptr) return reopened;
   system_call(SYS_dup3, opened.get(), stream->_fileno, mode.flags & O_CLOEXEC);

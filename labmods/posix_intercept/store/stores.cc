@@ -28,9 +28,9 @@ constinit std::atomic<uint32_t> mask{0};
 
 void add(guest::MappedStack& stack) {
   if (!stack.shape->holds_files || count == table.size()) return;
-  const guest::BriefDescriptor tethers = guest::open_segment(*stack.link, tethers_name, false);
+  const guest::ScopedDescriptor liveness_directory = guest::open_segment(*stack.link, liveness_directory_name, false);
   struct stat status {};
-  if (!tethers || !guest::status_of(tethers.get(), status)) {
+  if (!liveness_directory || !guest::status_of(liveness_directory.get(), status)) {
     return runtimes.warn_of_loss(*stack.link, "the files of one of its stacks cannot be reached");
   }
   ++stack.users;
@@ -39,15 +39,15 @@ void add(guest::MappedStack& stack) {
   store.path = stack.path();
   store.link = stack.link;
   store.tag = uint64_t(stack.shape->id) >> 1U & tag_mask;
-  store.tethers_device = status.st_dev;
-  store.tethers_inode = status.st_ino;
+  store.liveness_device = status.st_dev;
+  store.liveness_inode = status.st_ino;
 }
 
 uint64_t find_token(int descriptor) {
   struct stat status {};
   if (!guest::status_of(descriptor, status)) return 0;
   for (size_t index = 0; index < count && S_ISDIR(status.st_mode); ++index) {
-    if (status.st_ino != table[index].tethers_inode || status.st_dev != table[index].tethers_device) continue;
+    if (status.st_ino != table[index].liveness_inode || status.st_dev != table[index].liveness_device) continue;
     const auto offset = static_cast<uint64_t>(system_call(SYS_lseek, descriptor, 0, SEEK_CUR));
     if (offset >> files::handle_bits == table[index].tag && offset > foreign) {
       return (index + 1) << files::handle_bits | offset % (uint64_t{1} << files::handle_bits);

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "calls.hpp"
-#include "labmods/posix_intercept/process.hpp"
 #include "guest/door/hurrying.hpp"
+#include "labmods/posix_intercept/process.hpp"
 
 namespace weir::intercept::store {
 
@@ -24,7 +24,7 @@ inline size_t room_for(size_t size) {
   return size > largest_kept_room ? size : std::bit_ceil(std::max(size, large_room));
 }
 
-inline long lock_tether(int descriptor, short type, uint64_t start, uint64_t size) {
+inline long lock_bytes(int descriptor, short type, uint64_t start, uint64_t size) {
   const struct flock range { type, SEEK_SET, static_cast<off_t>(start), static_cast<off_t>(size), 0 };
   return system_call(SYS_fcntl, descriptor, F_OFD_SETLK, &range);
 }
@@ -73,11 +73,11 @@ class Borrowed {
           target_descriptor >= 0 && reinterpret_cast<const files::Call*>(data())->is_about_target != 0;
       const int holder = is_target ? target_descriptor : descriptor;
       const auto byte = static_cast<uint64_t>(-result);
-      lock_tether(holder, F_UNLCK, byte, 1);
+      lock_bytes(holder, F_UNLCK, byte, 1);
       const int64_t challenge = std::exchange(result, exchange_once(description, path, target));
       // The same challenge again says that the byte was another descriptor's.
       if (result == challenge) break;
-      lock_tether(holder, F_RDLCK, byte, 1);
+      lock_bytes(holder, F_RDLCK, byte, 1);
     }
     return files::is_challenge(result) ? -EBADF : result;
   }
@@ -85,7 +85,7 @@ class Borrowed {
  private:
   int64_t exchange_once(Description description, std::string_view path, std::string_view target) {
     if (target.size() > files::longest_path) return -ENAMETOOLONG;
-    ClientEnd& end = queue_->end;
+    RingClient& end = queue_->end;
     description.data = text_room;
     description.path_length = static_cast<uint16_t>(path.size());
     description.target_length = static_cast<uint16_t>(target.size());
@@ -98,8 +98,8 @@ class Borrowed {
     }
     end.push(description);
     end.ring();
-    const auto is_hurried = [&](bool /*has_waited*/) { return stop_.is_requested(); };
-    if (wait_or_hurry(end, 0, false, queues.patience(), is_hurried, ClientEnd::sleep_on) == ClientEnd::Wait::ready) {
+    const auto is_expedited = [&](bool /*has_waited*/) { return stop_.is_requested(); };
+    if (wait_or_hurry(end, 0, false, queues.timeout(), is_expedited, RingClient::sleep_on) == RingClient::Wait::ready) {
       return end.pop().result;
     }
     is_kept_ = false;

@@ -1,5 +1,7 @@
 #include "tools/weir/live/change.hpp"
 
+#include <fmt/core.h>
+
 #include <ctime>
 #include <weir/text.hpp>
 
@@ -15,12 +17,12 @@ Result<Value> options_in(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
     if (equals == 0 || equals == std::string::npos) {
-      return bad_input({}, in_quotes(word) + " is not KEY=VALUE, such as rate=20MiB/s");
+      return bad_input({}, fmt::format("{} is not KEY=VALUE, such as rate=20MiB/s", in_quotes(word)));
     }
     const std::string text = word.substr(equals + 1);
     Result<Value> value = text.empty() ? Value{} : Value{text};
     if (text.starts_with('[') || text.starts_with('{')) value = parse_yaml(text);
-    if (!value) return bad_input({}, word.substr(0, equals) + ": " + value.error().message);
+    if (!value) return bad_input({}, fmt::format("{}: {}", word.substr(0, equals), value.error().message));
     options.set(word.substr(0, equals), std::move(*value));
   }
   return options;
@@ -52,10 +54,10 @@ Result<int> change_module(const Arguments& arguments, const char* method, Value 
   const Value answer = WEIR_TRY(target.client.call(method, std::move(params)));
   report_answer_warnings(answer);
   if (const Value* until = answer.find("until")) {
-    say("this holds until the timetable's next slot, at " + local_time_text(*until));
+    say(fmt::format("this holds until the timetable's next slot, at {}", local_time_text(*until)));
   }
   if (const Value* owner = answer.find("overlay")) {
-    say("the controller " + in_quotes(owner->text) + " is in charge, and what it sets comes first");
+    say(fmt::format("the controller {} is in charge, and what it sets comes first", in_quotes(owner->text)));
   }
   if (arguments.has("--json")) print_json(answer);
   return 0;

@@ -1,5 +1,7 @@
 #include "tools/weir/live/daemon_options.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
 #include "base/files.hpp"
@@ -31,14 +33,14 @@ Result<std::optional<uint32_t>> admin_group_in(const Arguments& arguments) {
   const std::optional<std::string> name = arguments.value(admin_group_option.name);
   if (!name) return std::nullopt;
   if (const std::optional<uint32_t> group = account_number(Per::group, *name)) return group;
-  return bad_input({}, "--admin-group: this machine has no group " + in_quotes(*name));
+  return bad_input({}, fmt::format("--admin-group: this machine has no group {}", in_quotes(*name)));
 }
 
 Result<std::vector<fs::path>> configured_stack_files(const Arguments& arguments) {
   const std::optional<std::string> given = arguments.value(config_option.name);
   const fs::path folder = given ? fs::path{*given} : usual_folder();
   if (std::error_code error; given && (fs::directory_iterator{folder, error}, error)) {
-    return bad_input({}, "--config: cannot read " + in_quotes(*given) + ": " + error.message());
+    return bad_input({}, fmt::format("--config: cannot read {}: {}", in_quotes(*given), error.message()));
   }
   std::vector<fs::path> files;
   for (const std::string& name : names_in(folder)) {

@@ -1,8 +1,8 @@
 // What an operator can ask of `weir daemon`.
 #pragma once
 
-#include "runtime/control/server.hpp"
 #include "base/metrics_endpoint.hpp"
+#include "runtime/control/server.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

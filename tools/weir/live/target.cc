@@ -1,13 +1,15 @@
 #include "tools/weir/live/target.hpp"
 
+#include <fmt/core.h>
+
 #include <charconv>
 #include <weir/text.hpp>
 
-#include "guest/attach/labels.hpp"
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "guest/attach/labels.hpp"
 #include "runtime/plan/plan.hpp"
 #include "tools/weir/output.hpp"
 
@@ -94,15 +96,17 @@ Result<RunNote> find_run(const std::string& name) {
   }
   if (found.empty()) {
     std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
-    if (found.size() > 1) return fail("several runs have the job " + in_quotes(name) + "; give a pid from `weir ls`");
+    if (found.size() > 1)
+      return fail(fmt::format("several runs have the job {}; give a pid from `weir ls`", in_quotes(name)));
   }
   // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
   if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
   for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
     if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
   }
-  return fail("no `weir run` with limits of its own has the pid or job " + in_quotes(name) +
-                  ", and a stack's name reads like fs::/data; `weir ls` lists both",
+  return fail(fmt::format("no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
+                          "fs::/data; `weir ls` lists both",
+                          in_quotes(name)),
               Fault::not_found);
 }
 
@@ -112,7 +116,7 @@ Result<std::string> Target::stack_where(const std::function<bool(const Value&)>&
   const std::vector<Value>& stacks = field_of(info, "stacks").items;
   // Its limits come first, and the only stack there is gives the better error.
   const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
-  if (found == stacks.end()) return fail("that run has no stack " + what, Fault::not_found);
+  if (found == stacks.end()) return fail(fmt::format("that run has no stack {}", what), Fault::not_found);
   return field_of(*found, "id").text;
 }
 
@@ -121,7 +125,7 @@ Result<std::string> Target::stack_with_module(const std::string& id) {
     return std::ranges::any_of(field_of(info, "modules").items,
                                [&](const Value& module) { return field_of(module, "id").text == id; });
   };
-  return stack_where(has_module, "with a module " + in_quotes(id));
+  return stack_where(has_module, fmt::format("with a module {}", in_quotes(id)));
 }
 
 Result<Target> find_target(const std::optional<std::string>& name) {

@@ -1,10 +1,12 @@
 #include "tools/weir/policy/cluster_options.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
-#include "controller/cluster/service.hpp"
 #include "base/directory.hpp"
 #include "base/rpc_client.hpp"
+#include "controller/cluster/service.hpp"
 #include "tools/weir/live/target.hpp"
 
 namespace weir::cli {
@@ -47,7 +49,8 @@ Result<Value> call_controller(const Arguments& arguments, std::string_view metho
     if (Result<control::Client> systems = connect(system_directory)) client = std::move(systems);
   }
   if (!client && client.error().fault == Fault::not_found) {
-    return fail("no controller at " + printable(directory.native()) + "; start one with `weir controller FILE`");
+    return fail(
+        fmt::format("no controller at {}; start one with `weir controller FILE`", printable(directory.native())));
   }
   return WEIR_TRY(std::move(client)).call(method);
 }

@@ -1,5 +1,7 @@
 #include "tools/weir/policy/files.hpp"
 
+#include <fmt/core.h>
+
 #include <fstream>
 #include <weir/text.hpp>
 
@@ -48,7 +50,7 @@ Result<std::optional<Value>> check_controllers_file(const std::string& file, con
 
 Result<> write_text(const std::string& file, const std::string& text) {
   if (std::ofstream stream{file}; stream << text << std::flush) return {};
-  return system_failure("cannot write " + in_quotes(file));
+  return system_failure(fmt::format("cannot write {}", in_quotes(file)));
 }
 
 }  // namespace weir::cli

@@ -1,8 +1,8 @@
 #include "tools/weir/policy/status_metrics.hpp"
 
+#include "base/prometheus.hpp"
 #include "controller/algorithms/max_min.hpp"
 #include "controller/engine/fields.hpp"
-#include "base/prometheus.hpp"
 
 namespace weir::cli {
 

@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "tools/weir/command_line.hpp"
 #include "tools/weir/reference/reference.hpp"
 
@@ -21,15 +23,16 @@ std::string literal(std::string_view text) {
 }
 
 std::string heading(const std::string& name, const std::string& summary, const std::string& usage, char section = '1') {
-  return ".TH " + name + ' ' + section + " \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n" +
-         name + " \\- " + literal(summary).substr(2) + ".SH SYNOPSIS\n" + literal(usage);
+  return fmt::format(".TH {} {}{}{} \\- {}.SH SYNOPSIS\n{}", name, section,
+                     " \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n", name,
+                     literal(summary).substr(2), literal(usage));
 }
 
 std::string entry(const std::string& term, const std::string& meaning) {
-  return ".TP\n.B " + literal(term) + literal(meaning + '.');
+  return fmt::format(".TP\n.B {}{}", literal(term), literal(meaning + '.'));
 }
 
-std::string examples(std::string_view commands) { return ".SH EXAMPLES\n.nf\n" + literal(commands) + ".fi\n"; }
+std::string examples(std::string_view commands) { return fmt::format(".SH EXAMPLES\n.nf\n{}.fi\n", literal(commands)); }
 
 std::string statuses(const Command& command) {
   std::map<std::string, std::string> meanings;
@@ -58,27 +61,29 @@ std::string overview_man_page() {
   std::string page = heading("weir", "Hold unmodified programs to I/O limits and guarantees", "weir COMMAND [OPTIONS]");
   page += ".SH COMMANDS\n";
   for (const auto& [name, command] : commands()) page += entry("weir-" + name + "(1)", command.summary);
-  page += ".SH ENVIRONMENT\n" + entry("WEIR_DIR", "The daemon's directory") +
-          entry("WEIR_JOB, WEIR_ACCOUNT, WEIR_CONTEXT", "What a program says of itself, for rules to match") +
-          entry("WEIR_MODULE_PATH", "Directories with modules from outside") +
-          entry("WEIR_TIMEOUT", "How long a program waits for a daemon that shows no sign of life");
-  return page + examples("weir run --read 50MiB/s -- tar cf backup.tar /srv/data") + ".SH SEE ALSO\n" +
-         literal("The manual, in share/doc/weir of the installed tree.");
+  page +=
+      fmt::format(".SH ENVIRONMENT\n{}{}{}{}", entry("WEIR_DIR", "The daemon's directory"),
+                  entry("WEIR_JOB, WEIR_ACCOUNT, WEIR_CONTEXT", "What a program says of itself, for rules to match"),
+                  entry("WEIR_MODULE_PATH", "Directories with modules from outside"),
+                  entry("WEIR_TIMEOUT", "How long a program waits for a daemon that shows no sign of life"));
+  return fmt::format("{}{}.SH SEE ALSO\n{}", page, examples("weir run --read 50MiB/s -- tar cf backup.tar /srv/data"),
+                     literal("The manual, in share/doc/weir of the installed tree."));
 }
 
 std::string man_page_of(const Command& command) {
-  return heading(std::string{"weir-"} + command.name, command.summary, usage_of(command)) +
-         options_and_statuses(command) + examples(command.example) + ".SH SEE ALSO\n.BR weir (1)\n";
+  return fmt::format("{}{}{}.SH SEE ALSO\n.BR weir (1)\n",
+                     heading(std::string{"weir-"} + command.name, command.summary, usage_of(command)),
+                     options_and_statuses(command), examples(command.example));
 }
 
 std::string mount_labstack_man_page() {
   const Command& mount = commands().at("mount");
-  return heading("mount.labstack", mount.summary, "mount.labstack [OPTIONS] FILE", '8') + ".SH DESCRIPTION\n" +
-         literal(
-             "It is `weir mount` by another name. The file says where its stack is mounted, so it takes no mount "
-             "point, and is not for mount(8) or /etc/fstab to call.") +
-         options_and_statuses(mount) + examples("mount.labstack tenants") +
-         ".SH SEE ALSO\n.BR weir (1),\n.BR weir\\-mount (1),\n.BR weir\\-unmount (1)\n";
+  return fmt::format(
+      "{}.SH DESCRIPTION\n{}{}{}.SH SEE ALSO\n.BR weir (1),\n.BR weir\\-mount (1),\n.BR weir\\-unmount (1)\n",
+      heading("mount.labstack", mount.summary, "mount.labstack [OPTIONS] FILE", '8'),
+      literal("It is `weir mount` by another name. The file says where its stack is mounted, so it takes no mount "
+              "point, and is not for mount(8) or /etc/fstab to call."),
+      options_and_statuses(mount), examples("mount.labstack tenants"));
 }
 
 }  // namespace weir::cli

@@ -1,15 +1,16 @@
 #include "tools/weir/run/crashed_daemon.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <memory>
 #include <weir/text.hpp>
 
+#include "base/directory.hpp"
 #include "guest/attach/environment.hpp"
 #include "guest/attach/kernel.hpp"
 #include "guest/attach/links.hpp"
-#include "base/directory.hpp"
 #include "guest/shared/layout.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -20,7 +21,7 @@ namespace {
 /// By bare system calls, so that an enclosing run does not count Weir's looking.
 template <class Layout>
 bool read_segment(const std::filesystem::path& path, Layout& layout, struct stat& status) {
-  const guest::BriefDescriptor file = guest::open_briefly(path.c_str(), O_RDONLY | O_NONBLOCK);
+  const guest::ScopedDescriptor file = guest::open_scoped(path.c_str(), O_RDONLY | O_NONBLOCK);
   return file && guest::status_of(file.get(), status) &&
          system_call(SYS_read, file.get(), &layout, sizeof layout) == sizeof layout &&
          layout.header.magic == segment_magic;
@@ -68,9 +69,11 @@ std::string links_to_crashed_daemons() {
   for (const std::filesystem::path& directory : directories) {
     const Remains remains = remains_in(directory);
     if (!remains.has_stacks || is_inherited(directory)) continue;
-    say("warning: the daemon at " + printable(directory.native()) +
-        " has died, so its stacks do not govern this run; `weir daemon` brings them back for later runs" +
-        (remains.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
+    say(
+        fmt::format("warning: the daemon at {} has died, so its stacks do not govern this run; `weir daemon` brings "
+                    "them back for later runs{}",
+                    printable(directory.native()),
+                    remains.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
     // With every path excepted, only the stores count: nobody could lift a paused limit.
     if (remains.has_stores) links += link_text({directory, "", "", std::to_string(remains.owner)}, {.excepted = {"/"}});
   }

@@ -1,10 +1,12 @@
 #include "tools/weir/run/hosted_controller.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/text.hpp>
 
-#include "controller/cluster/service.hpp"
 #include "base/fields.hpp"
 #include "base/yaml.hpp"
+#include "controller/cluster/service.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
 
@@ -16,7 +18,8 @@ using controller::Service;
 
 Result<Plan> plan_for(const Policies& policies, size_t share) {
   if (const std::string& stack = policies.shares[share].stack.value; !stack.starts_with("fs::")) {
-    return fail("--policy: " + in_quotes(stack) + " has no files; give its stack with --stack", Fault::bad_input);
+    return fail(fmt::format("--policy: {} has no files; give its stack with --stack", in_quotes(stack)),
+                Fault::bad_input);
   }
   const auto needs_scheduler = [&](const controller::Policy& policy) { return policy.is_in(share) && policy.priority; };
   Value modules =
@@ -33,8 +36,8 @@ void await_first_orders(Service& service, const Ready& ready) {
   const Value status = service.status();
   const std::vector<Value>& problems = field_of(status, "problems").items;
   if (problems.empty()) return ready({});
-  ready(fail("--policy: " + field_of(problems.front(), "stack").text + ": " +
-             field_of(problems.front(), "problem").text));
+  ready(fail(fmt::format("--policy: {}: {}", field_of(problems.front(), "stack").text,
+                         field_of(problems.front(), "problem").text)));
 }
 
 }  // namespace

@@ -1,15 +1,16 @@
 #include "tools/weir/run/link_text.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <memory>
 #include <weir/text.hpp>
 
-#include "guest/attach/links.hpp"
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
 #include "base/rpc_client.hpp"
+#include "guest/attach/links.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -140,8 +141,8 @@ Result<std::optional<Daemon>> join_daemon() {
 }
 
 Failure no_daemon(std::string_view or_else) {
-  return fail("no daemon at " + printable(find_runtime_directory().value_or("").native()) +
-              "; start one with `weir daemon`" + std::string{or_else});
+  return fail(fmt::format("no daemon at {}; start one with `weir daemon`{}",
+                          printable(find_runtime_directory().value_or("").native()), or_else));
 }
 
 Result<std::string> with_inherited_links(const std::string& links) {
@@ -150,20 +151,22 @@ Result<std::string> with_inherited_links(const std::string& links) {
   if (inherited != nullptr) ::setenv(guest::runtimes_variable, kept.c_str(), 1);
   const std::string all = kept + links;
   if (!std::make_unique<guest::Links>()->parse(all)) {
-    return fail("too much to hand down: at most " + std::to_string(guest::max_links) +
-                " runtimes of nested runs, and " + std::to_string(guest::max_link_items) +
-                " paths and programs in 32 KiB");
+    return fail(
+        fmt::format("too much to hand down: at most {} runtimes of nested runs, and {} paths and programs in 32 KiB",
+                    guest::max_links, guest::max_link_items));
   }
   return all;
 }
 
 Result<std::string> find_interposer() {
   const std::string path = WEIR_TRY(beside_program(WEIR_INTERPOSER_FROM_BIN)).lexically_normal();
-  if (::access(path.c_str(), R_OK) != 0) return system_failure("cannot read the interposer " + in_quotes(path));
+  if (::access(path.c_str(), R_OK) != 0)
+    return system_failure(fmt::format("cannot read the interposer {}", in_quotes(path)));
   // The loader splits at the first two, and expands what follows the third.
   if (path.find_first_of(" :$") != std::string::npos) {
-    return fail("LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: " + in_quotes(path) +
-                "; install Weir under another prefix");
+    return fail(fmt::format(
+        "LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: {}; install Weir under another prefix",
+        in_quotes(path)));
   }
   return path;
 }
@@ -171,7 +174,7 @@ Result<std::string> find_interposer() {
 Result<> check_interception(const std::string& name) {
   if (guest::interception_named(name) != guest::Interception::unstated) return {};
   const std::array<std::string, 3> known{"auto", "preload", "seccomp"};
-  return fail("--intercept: unknown way " + in_quotes(name) + suggestion(name, known), Fault::bad_input);
+  return fail(fmt::format("--intercept: unknown way {}{}", in_quotes(name), suggestion(name, known)), Fault::bad_input);
 }
 
 Result<> set_job(const std::string& job) {

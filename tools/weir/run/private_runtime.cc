@@ -1,6 +1,7 @@
 #include "tools/weir/run/private_runtime.hpp"
 
 #include <fcntl.h>
+#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -10,14 +11,14 @@
 #include <thread>
 #include <weir/text.hpp>
 
-#include "guest/attach/kernel.hpp"
-#include "runtime/mount/abandoned.hpp"
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/json.hpp"
 #include "base/random.hpp"
-#include "runtime/control/server.hpp"
 #include "base/segment.hpp"
+#include "guest/attach/kernel.hpp"
+#include "runtime/control/server.hpp"
+#include "runtime/mount/abandoned.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -44,7 +45,7 @@ class PrivateDirectory {
     const fs::path parent = private_directories_parent();
     std::string name = (parent / private_directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
-      return system_failure("cannot make a directory in " + in_quotes(parent.string()));
+      return system_failure(fmt::format("cannot make a directory in {}", in_quotes(parent.string())));
     return path_ = name;
   }
 

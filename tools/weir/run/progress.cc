@@ -1,5 +1,7 @@
 #include "tools/weir/run/progress.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <array>
 #include <weir/quantity.hpp>
@@ -37,10 +39,12 @@ void Progress::show(bool is_last) {
   const Value& rates = field_of(recent, "stacks").items.at(static_cast<size_t>(busiest - stacks.begin()));
   const double seconds = number_at(whole, "seconds");
 
-  std::string text = rounded_bytes(number_at(*busiest, "read_bytes_per_second") * seconds) + " read, " +
-                     rounded_bytes(number_at(*busiest, "write_bytes_per_second") * seconds) + " written, " +
-                     rate_text(byte_rate(rates)) + (is_last ? " on average" : "");
-  if (const auto limit = nearest_limit(field_of(rates, "limits"), rates)) text += " (limit: " + limit->first + ')';
+  std::string text =
+      fmt::format("{} read, {} written, {}{}", rounded_bytes(number_at(*busiest, "read_bytes_per_second") * seconds),
+                  rounded_bytes(number_at(*busiest, "write_bytes_per_second") * seconds), rate_text(byte_rate(rates)),
+                  is_last ? " on average" : "");
+  if (const auto limit = nearest_limit(field_of(rates, "limits"), rates))
+    text += fmt::format(" (limit: {})", limit->first);
   const auto elapsed = static_cast<long>(seconds);
   const bool is_terminal = ::isatty(STDERR_FILENO) != 0;
   std::fprintf(stderr, "%sweir: %ld:%02ld:%02ld %s%s%s", is_terminal ? "\r" : "", elapsed / 3600, elapsed / 60 % 60,

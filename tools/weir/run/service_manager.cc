@@ -9,8 +9,8 @@
 #include <fstream>
 #include <vector>
 
-#include "guest/attach/fixed_text.hpp"
 #include "base/random.hpp"
+#include "guest/attach/fixed_text.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/readiness.hpp"
 

@@ -25,10 +25,10 @@ Descriptor connect(Descriptor& ours) {
   ours = Descriptor{ends[0]};
   const Descriptor theirs{ends[1]};
   // Above the numbers that it is to take.
-  return Descriptor{::fcntl(theirs.get(), F_DUPFD_CLOEXEC, guest::outer_witness_socket + 1)};
+  return Descriptor{::fcntl(theirs.get(), F_DUPFD_CLOEXEC, guest::outer_probe_socket + 1)};
 }
 
-/// Whether the witness at `socket` has had the signal from the same sender. It then forgets it.
+/// Whether the probe at `socket` has had the signal from the same sender. It then forgets it.
 bool take(Descriptor& socket, const siginfo_t& signal) {
   pollfd answer{socket.get(), POLLIN, 0};
   pid_t sender = guest::no_sender;
@@ -41,13 +41,13 @@ bool take(Descriptor& socket, const siginfo_t& signal) {
 
 }  // namespace
 
-GroupWitness::GroupWitness(std::string_view interposer) {
+SignalProbes::SignalProbes(std::string_view interposer) {
   const Descriptor inner = connect(inner_);
   const Descriptor outer = connect(outer_);
   // Another file than weir's, or `kill $(pidof /usr/bin/weir)` would seem to have reached the command.
   guest::PathText path;
   guest::append_supervisor_path(interposer, path);
-  const std::array<const char*, 2> words{guest::witness_name, nullptr};
+  const std::array<const char*, 2> words{guest::signal_probe_name, nullptr};
   std::vector<const char*> environment;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     if (!std::string_view{*entry}.starts_with("LD_")) environment.push_back(*entry);
@@ -57,9 +57,9 @@ GroupWitness::GroupWitness(std::string_view interposer) {
   const pid_t middle = ::fork();
   if (middle == 0) {
     if (::fork() == 0) {
-      ::dup2(inner.get(), guest::inner_witness_socket);
-      ::dup2(outer.get(), guest::outer_witness_socket);
-      guest::close_from(guest::outer_witness_socket + 1);
+      ::dup2(inner.get(), guest::inner_probe_socket);
+      ::dup2(outer.get(), guest::outer_probe_socket);
+      guest::close_from(guest::outer_probe_socket + 1);
       system_call(SYS_execve, path.c_str(), words.data(), environment.data());
     }
     ::_exit(0);
@@ -67,7 +67,7 @@ GroupWitness::GroupWitness(std::string_view interposer) {
   if (middle > 0) ::waitpid(middle, nullptr, 0);
 }
 
-bool GroupWitness::ask(std::span<ReceivedSignal> signals) {
+bool SignalProbes::ask(std::span<ReceivedSignal> signals) {
   bool is_settled = true;
   for (auto& [information, has_reached_group, has_reached_others] : signals) {
     if (!has_reached_group && take(inner_, information)) {
@@ -82,7 +82,7 @@ bool GroupWitness::ask(std::span<ReceivedSignal> signals) {
   return is_settled;
 }
 
-void GroupWitness::compare(std::span<ReceivedSignal> signals) {
+void SignalProbes::compare(std::span<ReceivedSignal> signals) {
   if (!ask(signals) && inner_) {
     std::this_thread::sleep_for(time_for_others);
     ask(signals);

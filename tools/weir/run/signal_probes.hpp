@@ -17,18 +17,18 @@ struct ReceivedSignal {
   bool has_reached_others = false;
 };
 
-class GroupWitness {
+class SignalProbes {
  public:
   /// Starts those processes from the supervisor's file, which lies beside `interposer`. They are nobody's children,
   /// and end when this object does. All signals must be blocked.
-  explicit GroupWitness(std::string_view interposer);
+  explicit SignalProbes(std::string_view interposer);
 
   /// Finds out whom else the signals have reached. This takes a few milliseconds, however many they are: a service
   /// manager signals its processes one after another.
   void compare(std::span<ReceivedSignal> signals);
 
  private:
-  /// Whether both witnesses have had them all.
+  /// Whether both probes have had them all.
   bool ask(std::span<ReceivedSignal> signals);
 
   Descriptor inner_;

@@ -1,5 +1,6 @@
 #include "tools/weir/run/stacks.hpp"
 
+#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/quantity.hpp>
@@ -39,8 +40,9 @@ Result<Value> limits_of(const Arguments& arguments) {
     if (Timetable::looks_like(*text)) {
       read = Timetable::parse(*text, counts_calls ? Timetable::Unit::calls : Timetable::Unit::bytes).map(valid);
     }
-    if (!read) return fail(std::string{option} + ": " + read.error().message, Fault::bad_input);
-    if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text)) say(std::string{option} + ": " + *hint);
+    if (!read) return fail(fmt::format("{}: {}", option, read.error().message), Fault::bad_input);
+    if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text))
+      say(fmt::format("{}: {}", option, *hint));
     limits.add(key, *text);
   }
   return limits;
@@ -52,7 +54,7 @@ Result<Value> scheduler_of(const Arguments& arguments) {
   if (!text) return Value{};
   Warnings none;
   if (Codec<uint32_t>::read(*text, none).value_or(0) == 0) {
-    return fail("--depth: " + in_quotes(*text) + " is not a whole number of at least 1", Fault::bad_input);
+    return fail(fmt::format("--depth: {} is not a whole number of at least 1", in_quotes(*text)), Fault::bad_input);
   }
   return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
 }
@@ -85,13 +87,13 @@ Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& 
 }
 
 Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon>& daemon) {
-  if (!daemon) return no_daemon(" and mount " + in_quotes(name.text()) + " there, or give --stack a file");
+  if (!daemon) return no_daemon(fmt::format(" and mount {} there, or give --stack a file", in_quotes(name.text())));
   std::vector<std::string> known;
   for (const Value& stack : daemon->stacks.items) {
     if (known.emplace_back(field_of(stack, "mount").text) == name.text()) return field_of(stack, "id").text;
   }
-  return fail("no stack that you may use is mounted at " + in_quotes(name.text()) +
-              (known.empty() ? "" : suggestion(name.text(), known)));
+  return fail(fmt::format("no stack that you may use is mounted at {}{}", in_quotes(name.text()),
+                          known.empty() ? "" : suggestion(name.text(), known)));
 }
 
 }  // namespace
@@ -126,13 +128,13 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   for (const auto& [plan, layer] : wanted.own) {
     const bool is_on_real_files = plan.mount.kind == Kind::file && !plan.holds_files;
     if (std::error_code error; is_on_real_files && !std::filesystem::exists(plan.mount.path, error) && !error) {
-      say("warning: " + in_quotes(plan.mount.path) + " does not exist, so its stack governs nothing yet");
+      say(fmt::format("warning: {} does not exist, so its stack governs nothing yet", in_quotes(plan.mount.path)));
     }
   }
   for (const auto& [plan, layer] : wanted.own) {
     if (!plan.holds_files || ::access(plan.mount.path.c_str(), W_OK) != 0) continue;
-    say("warning: " + in_quotes(plan.mount.path) +
-        " also exists outside the stack, so what static programs write there is not stored");
+    say(fmt::format("warning: {} also exists outside the stack, so what static programs write there is not stored",
+                    in_quotes(plan.mount.path)));
   }
   return wanted;
 }
@@ -146,7 +148,8 @@ Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, cons
         option == "--path" ? std::filesystem::canonical(path, error)
                            : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
     if (error || path.empty()) {
-      return fail(option + ' ' + in_quotes(path) + ": " + (error ? error.message() : "it is empty"), Fault::bad_input);
+      return fail(fmt::format("{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty"),
+                  Fault::bad_input);
     }
     if (!resolved.has_filename()) resolved = resolved.parent_path();
     if (std::ranges::count(paths, resolved.string()) == 0) paths.push_back(resolved);

@@ -11,8 +11,8 @@
 #include <csignal>
 #include <vector>
 
-#include "tools/weir/run/signal_probes.hpp"
 #include "tools/weir/run/service_manager.hpp"
+#include "tools/weir/run/signal_probes.hpp"
 
 namespace weir::cli {
 namespace {
@@ -66,7 +66,7 @@ bool has_reached_command(const ReceivedSignal& signal, pid_t command) {
 void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
   for (const ReceivedSignal& signal : signals) {
     const int number = signal.information.si_signo;
-    // A later SIGCONT cancels a stop, for the witnesses too.
+    // A later SIGCONT cancels a stop, for the probes too.
     if (!has_reached_command(signal, command) && !(is_stop(number) && is_pending(SIGCONT))) ::kill(command, number);
   }
 }
@@ -97,21 +97,21 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
   }
   let_go_of_descriptors({signals.get(), manager.descriptor()});
   manager.close_activated_sockets();
-  GroupWitness witness{interposer};
+  SignalProbes probe{interposer};
 
   Instant next_tick = std::chrono::steady_clock::now() + interval;
   for (bool is_stopping = false;;) {
     std::array<pollfd, 2> sources{{{signals.get(), POLLIN, 0}, {manager.descriptor(), POLLIN, 0}}};
     const Duration time_left = std::max<Duration>(next_tick - std::chrono::steady_clock::now(), 0s);
-    const timespec patience{time_left / 1s, (time_left % 1s).count()};
-    if (::ppoll(sources.data(), sources.size(), tick ? &patience : nullptr, nullptr) == 0) {
+    const timespec timeout{time_left / 1s, (time_left % 1s).count()};
+    if (::ppoll(sources.data(), sources.size(), tick ? &timeout : nullptr, nullptr) == 0) {
       tick();
       next_tick = std::chrono::steady_clock::now() + interval;
     }
     manager.relay(child);
     std::vector<ReceivedSignal> received = take_signals(all);
     for (const ReceivedSignal& signal : received) is_stopping = is_stopping || is_stop(signal.information.si_signo);
-    witness.compare(received);
+    probe.compare(received);
     pass_on(received, child);
     int status = 0;
     for (pid_t ended = 0; (ended = ::waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {

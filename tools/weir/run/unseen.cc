@@ -1,6 +1,7 @@
 #include "tools/weir/run/unseen.hpp"
 
 #include <dirent.h>
+#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -8,9 +9,9 @@
 #include <set>
 #include <weir/quantity.hpp>
 
+#include "base/fields.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/door/pacing.hpp"
-#include "base/fields.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -25,7 +26,7 @@ constexpr Bytes least_mapping = 1_MiB;
 
 /// By bare system calls, so that an enclosing run does not count Weir's looking.
 std::string contents(const std::string& path) {
-  const guest::BriefDescriptor file = guest::open_briefly(path.c_str(), O_RDONLY);
+  const guest::ScopedDescriptor file = guest::open_scoped(path.c_str(), O_RDONLY);
   std::string text;
   std::array<char, 4096> piece{};
   for (long length = 0; file && (length = system_call(SYS_read, file.get(), piece.data(), piece.size())) > 0;) {
@@ -81,14 +82,14 @@ std::string_view obstacle_to_watching() {
 }
 
 Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, const Reach& reach,
-                                                        const guest::Heritage& heritage, bool paces) {
+                                                        const guest::Inheritance& inheritance, bool paces) {
   std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, reach}};
   if (const std::string_view obstacle = obstacle_to_watching(); !obstacle.empty()) {
-    if (paces) return fail("--pace: " + std::string{obstacle});
+    if (paces) return fail(fmt::format("--pace: {}", obstacle));
     return nullptr;
   }
   if (paces) {
-    unseen->pacer_ = Descriptor{guest::start_service(heritage, "pace").release()};
+    unseen->pacer_ = Descriptor{guest::start_service(inheritance, "pace").release()};
     if (!unseen->pacer_) return fail("--pace: cannot start Weir's supervisor");
     // So that a process stays in sight when its parent ends.
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -275,8 +276,8 @@ void UnseenBytes::finish() {
   for (const auto& [path, size] : code_sizes_) bytes -= std::min(bytes, size);
   if (has_seen_mapping_ || governs_everything()) bytes += unseen_[1];
   if (bytes < least_worth_a_warning.count || bytes < counted_ / 4) return;
-  say("warning: " + rounded_bytes(static_cast<double>(bytes)) + " moved ungoverned, as through mapped files" +
-      (pacer_ ? "" : "; --pace charges such bytes"));
+  say(fmt::format("warning: {} moved ungoverned, as through mapped files{}", rounded_bytes(static_cast<double>(bytes)),
+                  pacer_ ? "" : "; --pace charges such bytes"));
 }
 
 void UnseenBytes::add_to(Value& statistics) const {

@@ -21,7 +21,7 @@ class UnseenBytes {
   /// Watches this process's descendants from now on. With `paces`, it has them pay for what it finds.
   /// Null if there is an obstacle and it need not pace.
   static Result<std::unique_ptr<UnseenBytes>> watch(const Address& runtime, const Reach& reach,
-                                                    const guest::Heritage& heritage, bool paces);
+                                                    const guest::Inheritance& inheritance, bool paces);
   UnseenBytes(const UnseenBytes&) = delete;
   UnseenBytes& operator=(const UnseenBytes&) = delete;
   ~UnseenBytes() { stop(); }

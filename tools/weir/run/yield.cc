@@ -1,5 +1,6 @@
 #include "tools/weir/run/yield.hpp"
 
+#include <fmt/core.h>
 #include <sys/prctl.h>
 
 #include <weir/quantity.hpp>
@@ -9,7 +10,7 @@ namespace weir::cli {
 Result<ByteRate> floor_in(const Arguments& arguments) {
   const Result<ByteRate> floor = parse_byte_rate(arguments.value("--floor").value_or("5MiB/s"));
   if (floor && !floor->is_paused()) return floor;
-  return fail("--floor: " + (floor ? "it cannot be paused" : floor.error().message), Fault::bad_input);
+  return fail(fmt::format("--floor: {}", floor ? "it cannot be paused" : floor.error().message), Fault::bad_input);
 }
 
 Result<Yield> Yield::create(const Arguments& arguments, const std::vector<std::string>& paths,

@@ -1,8 +1,8 @@
 // `weir run --yield`: the supervisor watches the disks, and sets the rate of the module `yield`.
 #pragma once
 
-#include "controller/device/yielding.hpp"
 #include "base/rpc_client.hpp"
+#include "controller/device/yielding.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

@@ -1,5 +1,6 @@
 #include "tools/weir/store/archive.hpp"
 
+#include <fmt/core.h>
 #include <weir/store.h>
 
 #include <array>
@@ -45,9 +46,9 @@ ArchiveWriter::ArchiveWriter(std::FILE* file, std::string name) : file_{file}, n
 }
 
 Result<> ArchiveWriter::add(std::string_view key, std::string_view value) {
-  if (value.size() > kv::largest_value) return fail(in_quotes(key) + " has over 64 MiB, which no import would take");
-  const std::string line =
-      std::to_string(key.size()) + ' ' + std::to_string(value.size()) + ' ' + std::to_string(sum_of(key, value)) + '\n';
+  if (value.size() > kv::largest_value)
+    return fail(fmt::format("{} has over 64 MiB, which no import would take", in_quotes(key)));
+  const std::string line = fmt::format("{} {} {}\n", key.size(), value.size(), sum_of(key, value));
   for (const std::string_view part : {std::string_view{line}, key, value, std::string_view{"\n"}}) {
     std::fwrite(part.data(), 1, part.size(), file_);
   }
@@ -62,7 +63,7 @@ Result<> ArchiveWriter::finish() {
 }
 
 Result<> ArchiveWriter::status() const {
-  return std::ferror(file_) == 0 ? Result<>{} : system_failure("cannot write " + in_quotes(name_));
+  return std::ferror(file_) == 0 ? Result<>{} : system_failure(fmt::format("cannot write {}", in_quotes(name_)));
 }
 
 Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
@@ -71,18 +72,18 @@ Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
   const std::string heading = read_line(file);
   if (!heading.starts_with(magic)) return refuse("it was not written by `weir kv export`");
   if (heading.substr(magic.size()) != version) {
-    return refuse("it is of version " + printable(heading.substr(magic.size())) + ", and this Weir reads version 1");
+    return refuse(
+        fmt::format("it is of version {}, and this Weir reads version 1", printable(heading.substr(magic.size()))));
   }
   for (uint64_t count = 0;; ++count) {
     const std::string line = read_line(file);
     const auto refuse_record = [&](const std::string& cause) {
-      return refuse("record " + std::to_string(count + 1) +
-                    (std::feof(file) != 0 ? ": the file is cut short" : ": " + cause));
+      return refuse(
+          fmt::format("record {}{}", count + 1, std::feof(file) != 0 ? ": the file is cut short" : ": " + cause));
     };
     if (line.starts_with(last_word)) {
       if (line.substr(last_word.size()) == std::to_string(count) && std::fgetc(file) == EOF) return count;
-      return refuse("its last line does not match the " + std::to_string(count) +
-                    " records before it, or is not the last");
+      return refuse(fmt::format("its last line does not match the {} records before it, or is not the last", count));
     }
     const auto numbers = numbers_in<3>(line);
     if (!numbers) return refuse_record("it does not begin with two sizes and a checksum");
@@ -95,7 +96,7 @@ Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
     if (std::fread(key.data(), 1, key_size, file) != key_size ||
         std::fread(value.data(), 1, value_size, file) != value_size || std::fgetc(file) != '\n' ||
         sum != sum_of(key, value)) {
-      return refuse_record(in_quotes(key) + " is damaged");
+      return refuse_record(fmt::format("{} is damaged", in_quotes(key)));
     }
     visit(std::move(key), std::move(value));
   }

@@ -1,5 +1,6 @@
 #include "tools/weir/store/inspection.hpp"
 
+#include <fmt/core.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -15,18 +16,17 @@ namespace {
 
 void note_recovery(Findings& findings, uint64_t repaired_bits, uint64_t lost_stretches) {
   if (repaired_bits > 0) {
-    findings.problems.push_back("flipped bits in the store's own records, which the next mount puts right: " +
-                                std::to_string(repaired_bits));
+    findings.problems.push_back(
+        fmt::format("flipped bits in the store's own records, which the next mount puts right: {}", repaired_bits));
   }
   if (lost_stretches > 0) {
-    findings.problems.push_back(
-        "parts of the log that cannot be read, so that what they changed is missing or older: " +
-        std::to_string(lost_stretches));
+    findings.problems.push_back(fmt::format(
+        "parts of the log that cannot be read, so that what they changed is missing or older: {}", lost_stretches));
   }
 }
 
-std::string complaint(const std::string& name, int64_t error) {
-  return in_quotes(name) + ": " + kv::complaint_of(static_cast<int>(-error));
+std::string problem(const std::string& name, int64_t error) {
+  return fmt::format("{}: {}", in_quotes(name), kv::describe_error(static_cast<int>(-error)));
 }
 
 kv::Usage usage_of(const Inspection& inspection) {
@@ -43,7 +43,7 @@ Result<> read_each_key(const Inspection& inspection,
   const kv::Buffer value{kv::largest_value};
   for (std::string after;;) {
     const int64_t size = inspection.call({.kind = Kind::key_value, .op = Op::readdir, .target = after}, keys.bytes());
-    if (size < 0) return fail("cannot list the keys: " + complaint(after, size));
+    if (size < 0) return fail(fmt::format("cannot list the keys: {}", problem(after, size)));
     if (size == 0) return {};
     std::span<const std::byte> page = keys.bytes().first(static_cast<size_t>(size));
     for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
@@ -64,19 +64,19 @@ class TreeWalk {
     files::Space space{};
     files::Call details;
     if (const int64_t error = call(Op::statfs, details, {}, files::flag::count_files); error < 0)
-      return fail(complaint("/", error));
+      return fail(problem("/", error));
     std::memcpy(&space, payload().data(), sizeof space);
     used_ = space.used;
     note_recovery(findings_, space.repaired_bits, space.lost_stretches);
     WEIR_TRY(walk("", files::root));
     for (const auto& [node, file] : seen_) {
       if (file.status.is_damaged != 0 || S_ISDIR(file.status.mode) || file.names == file.status.links) continue;
-      findings_.problems.push_back(in_quotes(file.path) + " counts " + std::to_string(file.status.links) +
-                                   " links, and has " + std::to_string(file.names));
+      findings_.problems.push_back(
+          fmt::format("{} counts {} links, and has {}", in_quotes(file.path), file.status.links, file.names));
     }
     if (space.files > seen_.size() + space.orphans) {
-      findings_.problems.push_back("files that no directory leads to: " +
-                                   std::to_string(space.files - seen_.size() - space.orphans));
+      findings_.problems.push_back(
+          fmt::format("files that no directory leads to: {}", space.files - seen_.size() - space.orphans));
       if (exports()) WEIR_TRY(save_lost_files());
     }
     // Last, since making their files changes their times, and their modes may forbid it.
@@ -107,12 +107,12 @@ class TreeWalk {
 
   /// False, with a problem noted, for an error.
   bool is_fine(const std::string& path, int64_t result) {
-    if (result < 0) findings_.problems.push_back(complaint(path.empty() ? "/" : path, result));
+    if (result < 0) findings_.problems.push_back(problem(path.empty() ? "/" : path, result));
     return result >= 0;
   }
 
   Result<> made(const std::string& path, int result) const {
-    return result >= 0 ? Result<>{} : system_failure("cannot write " + in_quotes(exported(path)));
+    return result >= 0 ? Result<>{} : system_failure(fmt::format("cannot write {}", in_quotes(exported(path))));
   }
 
   /// One file that cannot be saved must not cost the others.
@@ -134,7 +134,7 @@ class TreeWalk {
     for (size_t count = 1; count > 0;) {
       files::Call details{.first = std::ssize(nodes)};
       const int64_t size = call(Op::statfs, details, {}, files::flag::count_files);
-      if (size < 0) return fail(complaint("/", size));
+      if (size < 0) return fail(problem("/", size));
       count = (static_cast<size_t>(size) - sizeof(files::Space)) / sizeof(uint64_t);
       nodes.resize(nodes.size() + count);
       std::memcpy(nodes.data() + nodes.size() - count, &payload()[sizeof(files::Space)], count * sizeof(uint64_t));
@@ -157,7 +157,7 @@ class TreeWalk {
     if (const auto earlier = seen_.find(node); earlier != seen_.end()) {
       ++earlier->second.names;
       if (S_ISDIR(earlier->second.status.mode) && !path.starts_with("/lost+found/"))
-        findings_.problems.push_back(in_quotes(path) + " is a directory with two names");
+        findings_.problems.push_back(fmt::format("{} is a directory with two names", in_quotes(path)));
       if (exports()) std::ignore = ::link(exported(earlier->second.path).c_str(), exported(path).c_str());
       return {};
     }
@@ -286,7 +286,7 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
   const std::string& name = inspection.export_to;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{name.empty() ? nullptr : std::fopen(name.c_str(), "wxe"),
                                                              std::fclose};
-  if (!name.empty() && !file) return system_failure("cannot create " + in_quotes(name));
+  if (!name.empty() && !file) return system_failure(fmt::format("cannot create {}", in_quotes(name)));
   std::optional<ArchiveWriter> archive;
   if (file) archive.emplace(file.get(), name);
 
@@ -295,7 +295,7 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
   note_recovery(findings, usage.repaired_bits, usage.lost_stretches);
   const auto check = [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
     ++findings.items;
-    if (error < 0) findings.problems.push_back(complaint(key, error));
+    if (error < 0) findings.problems.push_back(problem(key, error));
     if (error == 0 && archive) WEIR_TRY(archive->add(key, value));
     findings.bytes += value.size();
     inspection.progress(findings, usage.used);
@@ -306,12 +306,12 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
   return findings;
 }
 
-Result<> export_keys(Entrance& stack, ArchiveWriter& archive) {
+Result<> export_keys(LocalPort& stack, ArchiveWriter& archive) {
   const std::string advice = "; `weir fsck --export` saves what can be read";
   const Inspection inspection{stack, "", {}};
-  if (usage_of(inspection).lost_stretches > 0) return fail("the store is damaged" + advice);
+  if (usage_of(inspection).lost_stretches > 0) return fail(fmt::format("the store is damaged{}", advice));
   return read_each_key(inspection, [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
-    return error < 0 ? fail("cannot get " + complaint(key, error) + advice) : archive.add(key, value);
+    return error < 0 ? fail(fmt::format("cannot get {}{}", problem(key, error), advice)) : archive.add(key, value);
   });
 }
 

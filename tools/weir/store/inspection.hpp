@@ -16,7 +16,7 @@ struct Findings {
 };
 
 struct Inspection {
-  Entrance& stack;
+  LocalPort& stack;
   /// Where to save what can be read: a new archive for keys, a new directory for files. Empty for nowhere.
   std::string export_to;
   /// Is told of the findings so far, and of how much the store uses in all.
@@ -28,7 +28,7 @@ struct Inspection {
 
 Result<Findings> inspect_keys(const Inspection& inspection);
 /// Adds every key to the archive, and fails at the first thing that keeps it from being whole.
-Result<> export_keys(Entrance& stack, ArchiveWriter& archive);
+Result<> export_keys(LocalPort& stack, ArchiveWriter& archive);
 Result<Findings> inspect_files(const Inspection& inspection);
 
 }  // namespace weir::cli

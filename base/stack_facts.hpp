@@ -1,11 +1,11 @@
-// What a client of the native API learns when it opens a stack.
+// What a client of the native API learns when it opens a stack or a queue.
 #pragma once
 
 #include <weir/options.hpp>
 
-namespace weir {
+#include "base/descriptor.hpp"
 
-class MountedStack;
+namespace weir {
 
 struct StackFacts {
   std::string id;
@@ -31,6 +31,9 @@ struct StackFacts {
   };
 };
 
-StackFacts facts_of(const MountedStack& stack);
+struct OpenedQueue {
+  uint64_t id = 0;
+  Descriptor segment;
+};
 
 }  // namespace weir

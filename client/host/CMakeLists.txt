@@ -1,0 +1,1 @@
+weir_layer(weir_client_host OBJECT USES weir_client weir_runtime_mount)

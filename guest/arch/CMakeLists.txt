@@ -1,0 +1,1 @@
+weir_layer(weir_guest_arch FREESTANDING)

@@ -1,0 +1,1 @@
+#include "guest/arch/system_call_table.hpp"

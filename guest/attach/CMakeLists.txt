@@ -1,0 +1,1 @@
+weir_layer(weir_guest_attach FREESTANDING USES weir_guest_inline)

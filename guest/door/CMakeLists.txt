@@ -1,0 +1,1 @@
+weir_layer(weir_guest_door FREESTANDING USES weir_guest_attach)

@@ -1,0 +1,1 @@
+weir_layer(weir_guest_shared FREESTANDING USES weir_guest_arch weir_base_headers)

@@ -1,0 +1,1 @@
+weir_layer(weir_runtime_queues USES weir_runtime_engine)
