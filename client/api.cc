@@ -2,10 +2,12 @@
 #include <fmt/core.h>
 
 #include <weir/quantity.hpp>
+#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/rpc_client.hpp"
 #include "client/handles.hpp"
+#include "client/permit.hpp"
 
 struct weir_runtime {
   std::filesystem::path directory;
@@ -15,7 +17,9 @@ struct weir_queue {
   std::unique_ptr<weir::native::NativeQueue> queue;
 };
 
-struct weir_permit : weir::native::Permit {};
+struct weir_permit final : weir::native::Permit {
+  using Permit::Permit;
+};
 
 namespace {
 
@@ -51,13 +55,23 @@ Result<std::shared_ptr<native::Source>> source_of(const weir_runtime* runtime, c
   return source;
 }
 
-int64_t transfer(weir_stack* stack, weir_op op, const void* data, size_t size, uint64_t offset) {
-  auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
-  return guarded([&] { return stack->stack->transfer(op, bytes, size, offset); }, stack, size > 0 ? data : "");
-}
-
-int call_without_data(weir_stack* stack, weir_op op, uint64_t size, uint64_t offset) {
-  return guarded([&] { return static_cast<int>(stack->stack->call_without_data(op, size, offset)); }, stack);
+/// `data` is null for a request that has none. Unlike a file's transfer, it fails if any of its pieces does.
+int64_t call_on_blocks(weir_stack* stack, Op op, const void* data, uint64_t size, uint64_t offset) {
+  const auto make = [&]() -> int64_t {
+    native::BlockingCall call{*stack->stack};
+    const iovec part{const_cast<void*>(data), size};
+    int64_t result = moves_data(op) ? call.transfer(op, {}, {&part, 1}, offset, 0, [] { return false; })
+                                    : call.exchange_data(
+                                          {.offset = offset, .size = size, .op = op}, 0, {}, {}, [](std::byte*) {},
+                                          [](const std::byte*, int64_t) {});
+    if (call.error() < 0) result = call.error();
+    if (result >= 0 || call.is_explained()) return result;
+    const auto error = static_cast<int>(-result);
+    return refuse(error,
+                  fmt::format("cannot {} {} bytes at {} of {}: {}", op_names.at(size_t(op)), size, offset,
+                              in_quotes(stack->stack->source()->facts.mount), std::generic_category().message(error)));
+  };
+  return guarded(make, stack, moves_data(op) && size > 0 ? data : "");
 }
 
 }  // namespace
@@ -93,17 +107,17 @@ void weir_set_timeout(weir_stack* stack, int64_t nanoseconds) {
 }
 
 int64_t weir_read(weir_stack* stack, void* data, size_t size, uint64_t offset) {
-  return transfer(stack, WEIR_READ, data, size, offset);
+  return call_on_blocks(stack, Op::read, data, size, offset);
 }
 
 int64_t weir_write(weir_stack* stack, const void* data, size_t size, uint64_t offset) {
-  return transfer(stack, WEIR_WRITE, data, size, offset);
+  return call_on_blocks(stack, Op::write, data, size, offset);
 }
 
-int weir_flush(weir_stack* stack) { return call_without_data(stack, WEIR_FLUSH, 0, 0); }
+int weir_flush(weir_stack* stack) { return static_cast<int>(call_on_blocks(stack, Op::sync, nullptr, 0, 0)); }
 
 int weir_discard(weir_stack* stack, uint64_t size, uint64_t offset) {
-  return call_without_data(stack, WEIR_DISCARD, size, offset);
+  return static_cast<int>(call_on_blocks(stack, Op::discard, nullptr, size, offset));
 }
 
 int weir_queue_open(weir_stack* stack, uint32_t depth, size_t buffer_size, weir_queue** queue) {
@@ -137,8 +151,9 @@ int weir_ask(weir_stack* stack, uint32_t op, const char* path, uint64_t size, we
   const auto ask = [&] {
     *permit = nullptr;
     if (op >= op_names.size()) return refuse(EINVAL, fmt::format("no op has the number {}", op));
-    std::unique_ptr<weir_permit> made{new weir_permit{{.stack = stack->stack}}};
-    const int error = stack->stack->ask(*made, static_cast<Op>(op), path != nullptr ? path : "", size);
+    auto made =
+        std::make_unique<weir_permit>(stack->stack, static_cast<Op>(op), path != nullptr ? path : "", Bytes{size});
+    const int error = made->ask();
     if (error == 0) *permit = made.release();
     return error;
   };
@@ -149,7 +164,7 @@ void weir_report(weir_permit* permit, int64_t result) {
   const std::unique_ptr<weir_permit> owned{permit};
   if (permit == nullptr) return;
   guarded([&] {
-    permit->stack->report(*permit, result);
+    permit->finish(result);
     return 0;
   });
 }

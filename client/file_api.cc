@@ -14,10 +14,8 @@ using files::Call;
 using native::guarded;
 using native::refuse;
 
-constexpr size_t largest_piece = (4_MiB).count;
-constexpr int most_links = 40;
-
-struct FileCall {
+/// A call as the C API has it. `path` is null for one on the open file `at` itself.
+struct ApiCall {
   Op op;
   weir_file at;
   const char* path;
@@ -26,7 +24,6 @@ struct FileCall {
   const char* target = "";
   std::span<const std::byte> sent{};
   std::span<std::byte> room{};
-  uint32_t flags = 0;
 };
 
 int check_stack(const weir_stack* stack) {
@@ -34,117 +31,87 @@ int check_stack(const weir_stack* stack) {
   return facts.holds_files ? 0 : refuse(EINVAL, fmt::format("{} holds no files of its own", in_quotes(facts.mount)));
 }
 
-std::string mount_point_of(const weir_stack* stack) {
-  return stack->stack->source()->facts.mount.substr(std::strlen("fs::"));
+guest::Place place_of(const weir_stack* stack, weir_file file, const std::string& path) {
+  return guest::Place::of_file(path, static_cast<uint64_t>(file), stack->stack->liveness_descriptor());
 }
 
-/// Rules see the path as it would be under `weir run`: after that of the root, or of the open file that it starts at.
-std::string path_from(const weir_stack* stack, weir_file at, const char* path, files::Start& start) {
-  const std::string_view rest = path != nullptr ? path : "";
-  std::string whole = at != WEIR_ROOT ? stack->stack->file(at).path : "";
-  if (whole.empty() || whole.size() + rest.size() >= files::longest_path) whole = mount_point_of(stack);
-  start = {.handle = static_cast<uint64_t>(at), .skipped = whole.size()};
-  return whole.append(rest.empty() || rest.starts_with('/') ? "" : "/").append(rest);
-}
-
-int64_t carry_out(weir_stack* stack, FileCall& file_call) {
-  if (const int error = check_stack(stack); error != 0) return error;
-  if (file_call.at < 0) return refuse(EBADF, "that is no open file");
-  if (file_call.path != nullptr && *file_call.path == '\0') return refuse(ENOENT, "a path is empty");
-  const std::string mount_point = mount_point_of(stack);
-  const bool has_two_paths = file_call.op == Op::rename || file_call.op == Op::link;
-  std::string path = path_from(stack, file_call.at, file_call.path, file_call.call.start);
-  std::string target =
-      has_two_paths ? path_from(stack, file_call.at, file_call.target, file_call.call.target_start) : file_call.target;
-  const size_t payload_size = std::max({file_call.sent.size(), file_call.room.size(), files::longest_path + 1});
-  const uint32_t flags =
-      file_call.flags | ((file_call.at_flags & AT_SYMLINK_NOFOLLOW) != 0 ? files::flag::no_follow : 0);
-
-  for (int links = 0; links < most_links; ++links) {
-    Call answer;
-    std::string outside;
-    const auto send = [&](std::byte* data) {
-      std::memcpy(data, &file_call.call, sizeof(Call));
-      std::copy_n(file_call.sent.data(), file_call.sent.size(), data + sizeof(Call));
-    };
-    const auto take = [&](const std::byte* data, int64_t result) {
-      std::memcpy(&answer, data, sizeof answer);
-      if (result == files::leads_outside) outside = reinterpret_cast<const char*>(data) + sizeof answer;
-      std::copy_n(data + sizeof answer, std::clamp<int64_t>(result, 0, std::ssize(file_call.room)),
-                  file_call.room.begin());
-    };
-    const int64_t result =
-        stack->stack->exchange({op_names.at(size_t(file_call.op)),
-                                {.size = sizeof(Call) + payload_size, .flags = flags, .op = file_call.op},
-                                path,
-                                target},
-                               send, take);
-    if (result != files::leads_outside) {
-      if (file_call.op == Op::open && result >= 0) {
-        stack->stack->note_file(
-            result, {{std::filesystem::path{path}.lexically_normal(), (file_call.call.option & O_APPEND) != 0}});
-      }
-      if (file_call.op == Op::close && result >= 0) stack->stack->note_file(file_call.at, std::nullopt);
-      file_call.call = answer;
-      return result;
-    }
-    if (!(outside + '/').starts_with(mount_point + '/')) {
-      return refuse(EXDEV, fmt::format("{} leads out of the stack, to {}", in_quotes(path), in_quotes(outside)));
-    }
-    (answer.is_about_target != 0 ? file_call.call.target_start : file_call.call.start) = {.skipped =
-                                                                                              mount_point.size()};
-    (answer.is_about_target != 0 ? target : path) = outside;
+/// Rules see a path as it would be under `weir run`: after that of the root, or of the open file that it starts at.
+struct Path {
+  Path(const weir_stack* stack, weir_file at, const char* given)
+      : text{at != WEIR_ROOT ? stack->stack->file(at).path : ""} {
+    const std::string_view rest = given != nullptr ? given : "";
+    if (text.empty() || text.size() + rest.size() >= files::longest_path) text = mount_point_of(*stack->stack);
+    place = place_of(stack, at, text);
+    place.path = text.append(rest.empty() || rest.starts_with('/') ? "" : "/").append(rest);
+    place.outside = &outside;
   }
-  return refuse(ELOOP, fmt::format("{} has too many symbolic links", in_quotes(path)));
+
+  /// After the store has said that it leads to `outside`. False unless that is in the store again.
+  bool go_outside(std::string_view mount_point) {
+    if (!guest::is_within(outside.view(), mount_point)) return false;
+    place = {text = outside.view(), {.skipped = mount_point.size()}, -1, &outside};
+    return true;
+  }
+
+  std::string text;
+  guest::PathText outside;
+  guest::Place place;
+};
+
+int check_file(const weir_stack* stack, weir_file file) {
+  const int error = check_stack(stack);
+  return error == 0 && file < 0 ? refuse(EBADF, "that is no open file") : error;
 }
 
-int64_t call(weir_stack* stack, FileCall file_call) {
-  return guarded([&] { return carry_out(stack, file_call); }, stack, file_call.target);
+int64_t carry_out(weir_stack* stack, ApiCall& given) {
+  if (const int error = check_file(stack, given.at); error != 0) return error;
+  if (given.path != nullptr && *given.path == '\0') return refuse(ENOENT, "a path is empty");
+  Path path{stack, given.at, given.path};
+  std::optional<Path> target;
+  if (given.op == Op::rename || given.op == Op::link) target.emplace(stack, given.at, given.target);
+  guest::FileCall call{given.op, given.call, given.at_flags, given.target, given.sent, given.room};
+  native::BlockingCall client{*stack->stack};
+  const int64_t result = guest::FileClient::follow_links([&]() -> int64_t {
+    const int64_t answer = client.send(call, path.place, target ? &target->place : nullptr);
+    if (answer != files::leads_outside) return client.explain(answer, op_names.at(size_t(given.op)), path.text);
+    Path& leaving = call.is_about_target ? *target : path;
+    if (leaving.go_outside(mount_point_of(*stack->stack))) return answer;
+    return refuse(EXDEV, fmt::format("{} leads out of the stack, to {}", in_quotes(path.text),
+                                     in_quotes(leaving.outside.view())));
+  });
+  if (result == -ELOOP && call.store.empty())
+    return refuse(ELOOP, fmt::format("{} has too many symbolic links", in_quotes(path.text)));
+  given.call = call.call;
+  if (given.op == Op::close && result >= 0) stack->stack->note_file(given.at, std::nullopt);
+  if (given.op != Op::open || result < 0) return result;
+  // Rules are to see the path after symbolic links.
+  guest::PathText whole;
+  if (given.room[0] == files::opened_through_link && client.whole_path(place_of(stack, result, path.text), whole) >= 0)
+    path.text = whole.view();
+  stack->stack->note_file(result,
+                          {{std::filesystem::path{path.text}.lexically_normal(), (given.call.option & O_APPEND) != 0}});
+  return result;
 }
 
-/// Rules are to see the path after symbolic links.
-int64_t learn_path(weir_stack* stack, weir_file file) {
-  std::string inner(files::longest_path, '\0');
-  FileCall file_call{.op = Op::readlink,
-                     .at = file,
-                     .path = nullptr,
-                     .room = std::as_writable_bytes(std::span{inner}),
-                     .flags = files::flag::whole_path};
-  const int64_t size = carry_out(stack, file_call);
-  if (size < 0) return size;
-  inner.resize(static_cast<size_t>(size));
-  native::OpenedFile opened = stack->stack->file(file);
-  opened.path = std::filesystem::path{mount_point_of(stack) + inner}.lexically_normal();
-  stack->stack->note_file(file, std::move(opened));
-  return 0;
+int64_t call(weir_stack* stack, ApiCall given) {
+  return guarded([&] { return carry_out(stack, given); }, stack, given.target);
 }
 
-int status_of(weir_stack* stack, const FileCall& file_call) {
-  return static_cast<int>(std::min<int64_t>(call(stack, file_call), 0));
+int status_of(weir_stack* stack, const ApiCall& given) {
+  return static_cast<int>(std::min<int64_t>(call(stack, given), 0));
 }
 
-int64_t transfer(weir_stack* stack, Op op, weir_file file, std::byte* bytes, size_t size, uint64_t offset) {
-  if (const int error = check_stack(stack); error != 0) return error;
-  const native::OpenedFile opened = stack->stack->file(file);
-  // Another's append must not land in the middle of this one.
-  const size_t largest = op == Op::write && opened.appends ? files::largest_transfer : largest_piece;
-  native::StopSignalWatcher stop;
-  for (size_t done = 0;;) {
-    const size_t piece = std::min(size - done, largest);
-    const auto send = [&](std::byte* data) { std::copy_n(bytes + done, op == Op::write ? piece : 0, data); };
-    const auto take = [&](const std::byte* data, int64_t moved) {
-      if (op == Op::read) std::copy_n(data, std::clamp<int64_t>(moved, 0, static_cast<int64_t>(piece)), bytes + done);
-    };
-    const Description description{.offset = offset == files::at_position ? offset : offset + done,
-                                  .size = piece,
-                                  .argument = static_cast<uint64_t>(file),
-                                  .op = op};
+int64_t transfer(weir_stack* stack, Op op, weir_file file, const void* data, size_t size, uint64_t offset) {
+  const auto move = [&]() -> int64_t {
+    if (const int error = check_stack(stack); error != 0) return error;
+    const native::OpenedFile opened = stack->stack->file(file);
+    const iovec part{const_cast<void*>(data), size};
+    native::BlockingCall client{*stack->stack};
     const int64_t moved =
-        stack->stack->exchange({op_names.at(size_t(op)), description, opened.path, {}, &stop}, send, take);
-    if (moved < 0) return done > 0 ? static_cast<int64_t>(done) : moved;
-    done += static_cast<size_t>(moved);
-    if (done >= size || static_cast<size_t>(moved) < piece) return static_cast<int64_t>(done);
-  }
+        client.transfer(op, place_of(stack, file, opened.path), {&part, 1}, offset, 0, [&] { return opened.appends; });
+    return client.explain(moved, op_names.at(size_t(op)), opened.path);
+  };
+  return guarded(move, stack, size > 0 ? data : "");
 }
 
 int64_t attribute(weir_stack* stack, weir_file at, const char* path, files::Attribute action, const char* name,
@@ -166,7 +133,7 @@ weir_file weir_file_open(weir_stack* stack, weir_file at, const char* path, int 
       guarded([&] { return check_stack(stack) != 0 ? -EINVAL : stack->stack->liveness_lock(); }, stack);
   if (liveness_lock < 0) return liveness_lock;
   std::byte answer{};
-  const int64_t file = call(
+  return call(
       stack,
       {.op = Op::open,
        .at = at,
@@ -174,20 +141,16 @@ weir_file weir_file_open(weir_stack* stack, weir_file at, const char* path, int 
        .call = {.tether = static_cast<uint64_t>(liveness_lock), .option = static_cast<uint32_t>(flags), .mode = mode},
        .sent = {&answer, 1},
        .room = {&answer, 1}});
-  if (file >= 0 && answer == files::opened_through_link) guarded([&] { return learn_path(stack, file); }, stack);
-  return file;
 }
 
 int weir_file_close(weir_stack* stack, weir_file file) { return status_of(stack, {Op::close, file, nullptr}); }
 
 int64_t weir_file_read(weir_stack* stack, weir_file file, void* data, size_t size, uint64_t offset) {
-  const auto read = [&] { return transfer(stack, Op::read, file, static_cast<std::byte*>(data), size, offset); };
-  return guarded(read, stack, size > 0 ? static_cast<const void*>(data) : "");
+  return transfer(stack, Op::read, file, data, size, offset);
 }
 
 int64_t weir_file_write(weir_stack* stack, weir_file file, const void* data, size_t size, uint64_t offset) {
-  auto* bytes = static_cast<std::byte*>(const_cast<void*>(data));
-  return guarded([&] { return transfer(stack, Op::write, file, bytes, size, offset); }, stack, size > 0 ? data : "");
+  return transfer(stack, Op::write, file, data, size, offset);
 }
 
 int64_t weir_file_seek(weir_stack* stack, weir_file file, int64_t offset, int whence) {
@@ -201,11 +164,11 @@ int weir_file_lock(weir_stack* stack, weir_file file, int command, struct flock*
     const bool is_test = command == F_GETLK || command == F_OFD_GETLK;
     if (!is_of_process && !is_test && command != F_OFD_SETLK)
       return refuse(EINVAL, "that is no command that locks at once");
-    FileCall file_call{Op::lock, file, nullptr, {.option = is_test ? 1U : 0U}};
-    file_call.call.lock =
+    ApiCall given{Op::lock, file, nullptr, {.option = is_test ? 1U : 0U}};
+    given.call.lock =
         files::to_lock(*lock, is_of_process ? files::Lock::Family::process : files::Lock::Family::open_file);
-    const auto result = static_cast<int>(carry_out(stack, file_call));
-    if (result == 0 && is_test) files::take_answer(*lock, file_call.call.lock);
+    const auto result = static_cast<int>(carry_out(stack, given));
+    if (result == 0 && is_test) files::take_answer(*lock, given.call.lock);
     return result;
   };
   return guarded(apply, stack, lock);
@@ -213,28 +176,24 @@ int weir_file_lock(weir_stack* stack, weir_file file, int command, struct flock*
 
 int weir_file_list(weir_stack* stack, weir_file directory, weir_visit visit, void* argument) {
   const auto list = [&] {
+    if (const int error = check_file(stack, directory); error != 0) return error;
     std::vector<std::byte> room((32_KiB).count);
-    for (std::string after = "..";;) {
-      FileCall file_call{.op = Op::readdir, .at = directory, .path = nullptr, .target = after.c_str(), .room = room};
-      const int64_t size = carry_out(stack, file_call);
-      if (size <= 0) return static_cast<int>(size);
-      std::span<const std::byte> page{room.data(), static_cast<size_t>(size)};
-      files::DirectoryEntry entry{};
-      for (std::string_view name = files::take_entry(page, entry); !name.empty();
-           name = files::take_entry(page, entry)) {
-        after = name;
-        if (visit(argument, after.c_str(), after.size()) != 0) return 0;
-      }
-    }
+    const Path path{stack, directory, nullptr};
+    native::BlockingCall client{*stack->stack};
+    const int64_t result =
+        client.list(path.place, "..", room, [&](std::string_view name, const files::DirectoryEntry& /*entry*/) {
+          return visit(argument, std::string{name}.c_str(), name.size()) == 0;
+        });
+    return static_cast<int>(client.explain(result, "readdir", path.text));
   };
   return guarded(list, stack, visit);
 }
 
 int weir_file_stat(weir_stack* stack, weir_file at, const char* path, struct stat* status, int flags) {
   const auto examine = [&] {
-    FileCall file_call{Op::stat, at, path, {}, flags};
-    const auto result = static_cast<int>(carry_out(stack, file_call));
-    if (result == 0) *status = files::to_stat(file_call.call.status);
+    ApiCall given{Op::stat, at, path, {}, flags};
+    const auto result = static_cast<int>(carry_out(stack, given));
+    if (result == 0) *status = files::to_stat(given.call.status);
     return result;
   };
   return guarded(examine, stack, status);

@@ -1,7 +1,7 @@
 // What the files of the C API share.
 #pragma once
 
-#include "client/native_stack.hpp"
+#include "client/blocking_call.hpp"
 
 struct weir_stack {
   std::shared_ptr<weir::native::NativeStack> stack;

@@ -1,4 +1,4 @@
-// A door, not a stage: the key-value functions of <weir/store.h>. It is built into libweir.
+// The key-value functions of <weir/store.h>.
 #include <fmt/core.h>
 #include <weir/store.h>
 
@@ -16,12 +16,28 @@ using native::refuse;
 static_assert(WEIR_LONGEST_KEY == kv::longest_key && WEIR_LARGEST_VALUE == kv::largest_value &&
               WEIR_LARGEST_BATCH == kv::largest_batch && WEIR_DURABLE == kv::flag::durable);
 
-constexpr size_t page_size = (32_KiB).count;
+constexpr size_t listing_size = (32_KiB).count;
 /// Room for more than this is asked of the runtime only for a value that needs it.
 constexpr size_t modest_room = (1_MiB).count;
 
 constexpr auto send_nothing = [](std::byte* /*data*/) {};
 constexpr auto take_nothing = [](const std::byte* /*data*/, int64_t /*result*/) {};
+
+struct Exchange {
+  /// For the message of an error.
+  const char* verb;
+  Description description;
+  std::string_view key{};
+  std::string_view after{};
+};
+
+int64_t exchange(weir_stack* stack, const Exchange& request, FunctionRef<void(std::byte*)> send = send_nothing,
+                 FunctionRef<void(const std::byte*, int64_t)> take = take_nothing) {
+  native::BlockingCall call{*stack->stack};
+  return call.explain(
+      call.exchange_data(request.description, request.description.size, request.key, request.after, send, take),
+      request.verb, request.key);
+}
 
 std::string_view text_of(const void* bytes, size_t size) { return {static_cast<const char*>(bytes), size}; }
 const void* unless_empty(const void* bytes, size_t size) { return size > 0 ? bytes : ""; }
@@ -46,7 +62,7 @@ int64_t with_key(weir_stack* stack, const void* key, size_t key_size, size_t val
   const auto checked = [&]() -> int64_t {
     int error = check_stack(stack, flags);
     if (error == 0) error = check_sizes(key_size, value_size);
-    return error != 0 ? error : call(*stack->stack, text_of(key, key_size));
+    return error != 0 ? error : call(text_of(key, key_size));
   };
   return guarded(checked, stack, unless_empty(key, key_size));
 }
@@ -72,8 +88,8 @@ int apply(weir_stack* stack, std::span<const weir_kv_change> changes, unsigned f
       at = std::copy_n(static_cast<const std::byte*>(change.value), head.value_size, at);
     }
   };
-  return status_of(stack->stack->exchange(
-      {"apply a batch", {.size = size, .flags = flags | kv::flag::batch, .op = Op::write}}, encode, take_nothing));
+  return status_of(
+      exchange(stack, {"apply a batch", {.size = size, .flags = flags | kv::flag::batch, .op = Op::write}}, encode));
 }
 
 int list(weir_stack* stack, std::string_view prefix, std::string after, weir_visit visit, void* argument) {
@@ -83,10 +99,10 @@ int list(weir_stack* stack, std::string_view prefix, std::string after, weir_vis
   // A copy, so that `visit` may use the stack.
   for (std::vector<std::byte> copy;;) {
     const auto take = [&](const std::byte* data, int64_t size) {
-      copy.assign(data, data + std::clamp<int64_t>(size, 0, page_size));
+      copy.assign(data, data + std::clamp<int64_t>(size, 0, listing_size));
     };
     const int64_t size =
-        stack->stack->exchange({"list", {.size = page_size, .op = Op::readdir}, prefix, after}, send_nothing, take);
+        exchange(stack, {"list", {.size = listing_size, .op = Op::readdir}, prefix, after}, send_nothing, take);
     if (size <= 0) return status_of(size);
     std::span<const std::byte> page = copy;
     for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
@@ -99,22 +115,21 @@ int list(weir_stack* stack, std::string_view prefix, std::string after, weir_vis
 }  // namespace
 
 int weir_kv_put(weir_stack* stack, const void* key, size_t key_size, const void* value, size_t size, unsigned flags) {
-  return status_of(
-      with_key(stack, key, key_size, size, flags, [&](native::NativeStack& open, std::string_view text) -> int64_t {
-        if (value == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
-        const auto send = [&](std::byte* data) { std::copy_n(static_cast<const std::byte*>(value), size, data); };
-        return open.exchange({"put", {.size = size, .flags = flags, .op = Op::write}, text}, send, take_nothing);
-      }));
+  return status_of(with_key(stack, key, key_size, size, flags, [&](std::string_view text) -> int64_t {
+    if (value == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
+    const auto send = [&](std::byte* data) { std::copy_n(static_cast<const std::byte*>(value), size, data); };
+    return exchange(stack, {"put", {.size = size, .flags = flags, .op = Op::write}, text}, send);
+  }));
 }
 
 int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size, void* data, size_t size, uint64_t offset) {
-  return with_key(stack, key, key_size, 0, 0, [&](native::NativeStack& open, std::string_view text) -> int64_t {
+  return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) -> int64_t {
     if (data == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
     for (size_t room = std::min(size, modest_room);;) {
       const auto take = [&](const std::byte* value, int64_t moved) {
         std::copy_n(value, std::clamp<int64_t>(moved, 0, static_cast<int64_t>(room)), static_cast<std::byte*>(data));
       };
-      const int64_t moved = open.exchange({"get", {.offset = offset, .size = room}, text}, send_nothing, take);
+      const int64_t moved = exchange(stack, {"get", {.offset = offset, .size = room}, text}, send_nothing, take);
       if (moved < static_cast<int64_t>(room) || room == size) return moved;
       const int64_t whole = weir_kv_size(stack, key, key_size);
       if (whole < 0 || static_cast<uint64_t>(whole) == offset + room) return std::min(whole, moved);
@@ -124,14 +139,14 @@ int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size, void* d
 }
 
 int64_t weir_kv_size(weir_stack* stack, const void* key, size_t key_size) {
-  return with_key(stack, key, key_size, 0, 0, [](native::NativeStack& open, std::string_view text) {
-    return open.exchange({"get", {.op = Op::stat}, text}, send_nothing, take_nothing);
+  return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) {
+    return exchange(stack, {"get", {.op = Op::stat}, text});
   });
 }
 
 int weir_kv_delete(weir_stack* stack, const void* key, size_t key_size, unsigned flags) {
-  return status_of(with_key(stack, key, key_size, 0, flags, [&](native::NativeStack& open, std::string_view text) {
-    return open.exchange({"delete", {.flags = flags, .op = Op::unlink}, text}, send_nothing, take_nothing);
+  return status_of(with_key(stack, key, key_size, 0, flags, [&](std::string_view text) {
+    return exchange(stack, {"delete", {.flags = flags, .op = Op::unlink}, text});
   }));
 }
 
@@ -155,8 +170,8 @@ int weir_kv_usage(weir_stack* stack, weir_kv_space* space) {
       std::memcpy(&usage, data, sizeof usage);
       *space = {usage.capacity, usage.used, usage.keys, usage.index_memory};
     };
-    return status_of(stack->stack->exchange({"measure the store", {.size = sizeof(kv::Usage), .op = Op::statfs}},
-                                            send_nothing, take));
+    return status_of(
+        exchange(stack, {"measure the store", {.size = sizeof(kv::Usage), .op = Op::statfs}}, send_nothing, take));
   };
   return guarded(call, stack, space);
 }

@@ -1,6 +1,10 @@
 #include "client/permit.hpp"
 
-#include "guest/shared/machine_clock.hpp"
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <system_error>
+#include <weir/text.hpp>
 
 namespace weir::native {
 namespace {
@@ -24,53 +28,64 @@ const Credentials& credentials() {
   return known;
 }
 
+thread_local const auto grants_of_this_thread = std::make_shared<std::atomic<uint32_t>>(0);
+
 }  // namespace
 
-Result<std::shared_ptr<const MappedEpoch>> MappedEpoch::of(Source& source) {
-  MachineClock::calibrate();
-  const Descriptor shape_file = WEIR_TRY(source.open_segment(SegmentName::Part::shape));
-  Mapping shape_memory = WEIR_TRY(Mapping::of(shape_file, PROT_READ));
-  const auto* shape = reinterpret_cast<const Shape*>(shape_memory.bytes().data());
-  if (shape->header.version != layout_version) return fail("the runtime is of another version of Weir");
-  const Descriptor state_file = WEIR_TRY(source.open_segment(SegmentName::Part::state));
-  Mapping state = WEIR_TRY(Mapping::of(state_file, PROT_READ | (shape->is_queued ? 0 : PROT_WRITE), shape->state_size));
-  StackView view{shape, state.bytes().data(), {}};
-  for (size_t index = 0; index < shape->module_count && !shape->is_queued; ++index) {
-    view.hooks.at(index) = WEIR_TRY(find_hooks(shape->modules.at(index).type.data()));
-  }
-  return std::make_shared<const MappedEpoch>(MappedEpoch{std::move(shape_memory), std::move(state), view});
+Permit::Permit(std::shared_ptr<NativeStack> stack, Op op, std::string_view path, Bytes size)
+    : Admission{{&side_, 1}, size, room_for_traversals_},
+      stack_{std::move(stack)},
+      path_{path},
+      context_{thread_context()},
+      side_{path_, op},
+      grants_of_thread_{grants_of_this_thread} {}
+
+int Permit::ask() {
+  // A change may turn a queued stack into an inline one while the call waits.
+  do {
+    admit({moves_data(side_.op) ? size_ : 0_B, 1});
+  } while (refusal() == ESHUTDOWN && !(*epoch_)->view.is_current());
+  waiter_.end_wait();
+  return epoch_ ? -refusal() : refuse(epoch_.error());
 }
 
-InlinePermit::InlinePermit(Op op, std::string_view path, Bytes size)
-    : path_{path}, context_{thread_context()}, groups_{credentials().other_groups} {
+void Permit::bind() {
+  epoch_ = stack_->current_epoch();
+  if (epoch_) add((*epoch_)->view, side_);
+}
+
+Caller Permit::find_caller(bool wants_thread) {
   const Credentials& own = credentials();
   const Names& names = process_names();
-  caller_ = {own.user,  own.group, own.pid,  groups_,      names.program, names.resolved_program,
-             names.job, {},        context_, names.account};
-  request_ = {.op = op, .size = size, .path = path_, .caller = &caller_};
-  charge_.total = {moves_data(op) ? size : 0_B, 1};
+  groups_ = own.other_groups;
+  return {own.user,      own.group,
+          own.pid,       groups_,
+          names.program, names.resolved_program,
+          names.job,     wants_thread ? thread_name(thread_name_) : "",
+          context_,      names.account};
 }
 
-bool InlinePermit::admit(std::shared_ptr<const MappedEpoch> epoch) {
-  epoch_ = std::move(epoch);
-  if (epoch_->view.shape->reads_thread) caller_.thread = thread_name(thread_name_);
-  traversal_.bind(epoch_->view, request_);
-  const bool is_admitted = weir::admit({&traversal_, 1}, charge_, *this);
-  stop_.end_wait();
-  return is_admitted;
+RingClient* Permit::borrow_queue(const Grant& /*grant*/, Message /*message*/, int& error) {
+  Result<std::unique_ptr<NativeQueue>> queue = stack_->borrow(0);
+  error = -(queue ? (*queue)->check_text(path_.size()) : refuse(queue.error()));
+  if (queue && error != 0) stack_->give_back(std::move(*queue), true);
+  if (error != 0) return nullptr;
+  ++*grants_of_thread_;
+  queue_ = std::move(*queue);
+  return queue_.get();
 }
 
-/// Bytes that moved beyond those asked for are paid for now.
-void InlinePermit::report(int64_t result) {
-  const Bytes unpaid = finish({&traversal_, 1}, charge_, result, *this);
-  charge_ = {.total = {.bytes = unpaid}, .is_in_arrears = true, .has_waited = true};
-  if (unpaid > 0_B) admit(epoch_);
-}
-
-Instant InlinePermit::now() { return machine_clock().now(); }
-
-void InlinePermit::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
-  futex_wait(word, seen, time - now());
+int Permit::return_queue(const Grant& /*grant*/, RingClient& /*queue*/, const RingClient::Answer& answer) {
+  using Wait = RingClient::Wait;
+  // With `not_yet` the program is stopping and the runtime does not listen, so the call goes ahead with no grant.
+  int result = answer.wait == Wait::ready || answer.wait == Wait::not_yet ? 0 : queue_->failure(answer.wait);
+  if (const auto error = static_cast<int>(-answer.result); answer.result < 0) {
+    result = refuse(error, fmt::format("{} refused: {}", in_quotes(stack_->source()->facts.mount),
+                                       std::generic_category().message(error)));
+  }
+  --*grants_of_thread_;
+  stack_->give_back(std::move(queue_), answer.wait == Wait::ready);
+  return -result;
 }
 
 }  // namespace weir::native

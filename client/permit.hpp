@@ -1,46 +1,43 @@
-// Permission from an inline stack, whose modules run in the caller's thread.
+// Permission for a call that the program makes itself.
 #pragma once
 
-#include "client/mapping.hpp"
-#include "client/process.hpp"
-#include "client/source.hpp"
+#include "client/native_stack.hpp"
 #include "client/stop_signal_watcher.hpp"
-#include "guest/inline/executor.hpp"
+#include "guest/door/admission.hpp"
 
 namespace weir::native {
 
-/// One epoch of a stack. Its modules are mapped only if it runs inline.
-struct MappedEpoch {
-  static Result<std::shared_ptr<const MappedEpoch>> of(Source& source);
-
-  Mapping shape;
-  Mapping state;
-  StackView view;
-};
-
-class InlinePermit final : private Waiter {
+class Permit : private guest::Admission {
  public:
-  InlinePermit(Op op, std::string_view path, Bytes size);
+  Permit(std::shared_ptr<NativeStack> stack, Op op, std::string_view path, Bytes size);
 
-  /// Waits for the stack's limits. False if its epoch ends first; what was paid counts in the next.
-  bool admit(std::shared_ptr<const MappedEpoch> epoch);
-  void report(int64_t result);
+  /// Waits for the stack. Returns 0 or a negated errno.
+  int ask();
+  using Admission::finish;
 
  private:
-  Instant now() override;
-  void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
-  bool is_expedited() override { return stop_.is_requested(true); }
+  void bind() override;
+  Caller find_caller(bool wants_thread) override;
+  bool may_wait() override { return waiter_.may_wait(); }
+  bool is_expedited() override { return waiter_.is_expedited(); }
+  bool is_nested() override { return *grants_of_thread_ > 0; }
+  RingClient* borrow_queue(const Grant& grant, Message message, int& error) override;
+  int return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) override;
+  bool is_mapped(const RingClient& /*queue*/) override { return queue_->is_usable(); }
 
+  std::shared_ptr<NativeStack> stack_;
+  // Copies, since another thread may report the result.
   std::string path_;
   std::string context_;
-  ThreadName thread_name_{};
   std::vector<uint32_t> groups_;
-  Caller caller_;
-  Request request_;
-  Charge charge_;
-  StopSignalWatcher stop_;
-  std::shared_ptr<const MappedEpoch> epoch_;
-  InlineTraversal traversal_;
+  ThreadName thread_name_{};
+  guest::Side side_;
+  Result<std::shared_ptr<const MappedEpoch>> epoch_;
+  std::unique_ptr<NativeQueue> queue_;
+  /// How many grants the thread that asked still holds.
+  std::shared_ptr<std::atomic<uint32_t>> grants_of_thread_;
+  StopSignalWatcher waiter_;
+  guest::TraversalRoom<1> room_for_traversals_;
 };
 
 }  // namespace weir::native

@@ -23,10 +23,11 @@ void replace_handlers(SignalHandler (*replacement_for)(SignalHandler)) {
 
 }  // namespace
 
-void StopSignalWatcher::wait() {
+bool StopSignalWatcher::may_wait() {
   if (!std::exchange(is_waiting_, true)) ++waiting_calls;
   // Each time, since the program or a call that has just ended may have changed them.
   replace_handlers(counting_handler);
+  return true;
 }
 
 void StopSignalWatcher::end_wait() {

@@ -18,7 +18,7 @@
 namespace weir {
 namespace {
 
-constexpr uint64_t page = 4096;
+constexpr uint64_t usual_sector = 4096;
 
 /// What direct I/O on a file needs; a page if the kernel does not say.
 uint64_t direct_alignment(int descriptor) {
@@ -30,7 +30,7 @@ uint64_t direct_alignment(int descriptor) {
   }
 #endif
   int sector = 0;
-  return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : page;
+  return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : usual_sector;
 }
 
 /// NFS gives an exclusive lock only to a writer, and readers need not shut each other out.
@@ -87,6 +87,7 @@ int64_t MemoryDevice::carry_out(const Request& request) const {
   if (size == 0 || request.op == Op::sync) return 0;
   std::byte* place = &bytes_[request.offset];
   if (request.op == Op::discard) {
+    const auto page = static_cast<uint64_t>(::getpagesize());
     const uint64_t head = std::min(size, -request.offset % page);
     const uint64_t pages = (size - head) / page * page;
     std::memset(place, 0, head);

@@ -26,4 +26,26 @@ template <class... Arguments>
   return number;
 }
 
+/// Only older processors have these calls. The `*at` calls and others have taken their place on newer ones.
+namespace legacy_call {
+enum : long {
+  access = SYS_access,
+  dup2 = SYS_dup2,
+  epoll_wait = SYS_epoll_wait,
+  fork = SYS_fork,
+  getdents = SYS_getdents,
+  lstat = SYS_lstat,
+  mknod = SYS_mknod,
+  poll = SYS_poll,
+  readlink = SYS_readlink,
+  stat = SYS_stat
+};
+}
+
+// These make the calls that glibc makes on this processor, which a program's seccomp filter is likeliest to allow.
+inline long bare_access(const char* path, int mode) { return system_call(legacy_call::access, path, mode); }
+inline long bare_readlink(const char* path, char* text, size_t size) {
+  return system_call(legacy_call::readlink, path, text, size);
+}
+
 }  // namespace weir

@@ -1,16 +1,38 @@
-// The numbers of file calls that are newer than the headers that Weir is built with. Freestanding.
+// The one table from system calls to operations, for the seccomp filter and the interposer's `syscall`. Freestanding.
 #pragma once
 
-#include <cstdint>
+#include <fcntl.h>
 
-namespace weir::guest::newer_call {
+#include <weir/request.hpp>
 
-/// Linux 6.6.
-inline constexpr int16_t fchmodat2 = 452;
-// Linux 6.13.
-inline constexpr int16_t setxattrat = 463;
-inline constexpr int16_t getxattrat = 464;
-inline constexpr int16_t listxattrat = 465;
-inline constexpr int16_t removexattrat = 466;
+#include "guest/arch/system_call.hpp"
 
-}  // namespace weir::guest::newer_call
+namespace weir {
+
+/// What a system call does, and where it keeps its arguments.
+struct CallShape {
+  enum class Family : uint8_t { buffer, vector, copy, named, aio, ring, exec, sigaction };
+  static constexpr int8_t none = -1;
+
+  int16_t number;
+  Family family;
+  Op op = Op::read;
+  // Indexes of arguments.
+  int8_t descriptor = none;
+  int8_t path = none;
+  int8_t offset = none;
+  /// A call that names two places is charged once, to the first that is governed.
+  int8_t other_descriptor = none;
+  int8_t other_path = none;
+
+  /// unlinkat also removes directories, and its third argument says when.
+  [[nodiscard]] Op op_given(uint64_t third_argument) const {
+    return number == SYS_unlinkat && (third_argument & AT_REMOVEDIR) != 0 ? Op::rmdir : op;
+  }
+};
+
+std::span<const CallShape> governed_calls();
+/// Null for a call that no door governs.
+const CallShape* shape_of(long number);
+
+}  // namespace weir

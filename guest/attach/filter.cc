@@ -38,11 +38,11 @@ long uninterrupted(long number, Arguments... arguments) {
 [[noreturn]] void become_service(int socket, const char* path, const char* role, char* const* environment) {
   // Not a session of its own: the scheduler groups by session, and a switch between two groups costs more.
   system_call(SYS_setpgid, 0, 0);
-  system_call(SYS_dup2, socket, service_socket);
+  system_call(SYS_dup3, socket, service_socket, 0);
   system_call(SYS_fcntl, service_socket, F_SETFD, 0);
-  const long null = system_call(SYS_open, "/dev/null", O_RDWR);
+  const long null = system_call(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
   for (int stream = 0; stream < service_socket; ++stream) {
-    system_call(SYS_dup2, null >= 0 ? null : service_socket, stream);
+    system_call(SYS_dup3, null >= 0 ? null : service_socket, stream, 0);
   }
   close_from(service_socket + 1);
   system_call(SYS_chdir, "/");
@@ -101,8 +101,8 @@ std::string_view obstacle_to_filtering() {
   if (result != -EFAULT) return "seccomp notification is forbidden here";
   const auto try_supervisors_calls = [] {
     try_calls({SYS_socketpair, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_setpgid, SYS_prlimit64,
-               SYS_memfd_create, SYS_ftruncate, SYS_eventfd2, SYS_pipe2, SYS_poll, SYS_ioctl, SYS_kill, SYS_tkill,
-               SYS_readlinkat});
+               SYS_memfd_create, SYS_ftruncate, SYS_eventfd2, SYS_pipe2, legacy_call::poll, SYS_ioctl, SYS_kill,
+               SYS_tkill, SYS_readlinkat});
   };
   return survives(try_supervisors_calls) ? "" : "a seccomp filter above Weir forbids calls that its supervisor needs";
 }

@@ -67,6 +67,10 @@ using PathText = FixedText<4096>;
 
 // string_view::substr can throw, which would need the C++ library.
 
+constexpr std::string_view head_of(std::string_view text, size_t size) {
+  return {text.data(), std::min(size, text.size())};
+}
+
 constexpr std::string_view tail_of(std::string_view text, size_t skipped) {
   text.remove_prefix(std::min(skipped, text.size()));
   return text;
@@ -85,6 +89,31 @@ constexpr std::string_view base_name(std::string_view path) { return tail_of(pat
 constexpr bool is_within(std::string_view path, std::string_view directory) {
   return path.starts_with(directory) &&
          (path.size() == directory.size() || directory.size() == 1 || path[directory.size()] == '/');
+}
+
+/// Whether the path that /proc gives for a descriptor names no storage.
+constexpr bool is_pseudo_file(std::string_view path) {
+  return !path.starts_with('/') || is_within(path, "/proc") || is_within(path, "/sys") || path.starts_with("/memfd:");
+}
+
+/// /proc ends the path of a file that has no name with this.
+inline constexpr std::string_view deleted_mark = " (deleted)";
+
+/// 0 if `text` does not begin with a number.
+template <class Number = uint64_t>
+Number number_in(std::string_view text, int base = 10) {
+  Number number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number, base);
+  return number;
+}
+
+/// The value on the line that begins with `name`, such as "Uid:", in a file of /proc.
+constexpr std::string_view proc_field(std::string_view text, std::string_view name) {
+  while (!text.empty()) {
+    if (const std::string_view line = take_until(text, "\n"); line.starts_with(name))
+      return tail_of(line, name.size() + 1);
+  }
+  return {};
 }
 
 }  // namespace weir::guest

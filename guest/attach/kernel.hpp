@@ -16,6 +16,16 @@
 
 namespace weir::guest {
 
+/// How many symbolic links Linux follows in one path.
+inline constexpr int most_links = 40;
+/// The exit status that says that Weir failed, and not the program, as `env` and `timeout` have it.
+inline constexpr int own_failure = 125;
+
+/// Whether a descriptor with these status flags can be read, or written.
+constexpr bool is_open_for(long flags, bool is_read) {
+  return flags >= 0 && (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (is_read ? O_WRONLY : O_RDONLY);
+}
+
 /// A descriptor for the length of one call: a guest keeps none, since the program may close or reuse any number.
 class ScopedDescriptor {
  public:
@@ -116,16 +126,16 @@ inline void unmap_memory(const void* address, size_t size) { system_call(SYS_mun
 
 template <size_t capacity>
 bool read_link(const char* path, FixedText<capacity>& target) {
-  const long length = system_call(SYS_readlink, path, target.data(), target.max_size);
+  const long length = bare_readlink(path, target.data(), target.max_size);
   target.resize(length > 0 ? static_cast<size_t>(length) : 0);
   return length > 0;
 }
 
-using Message = FixedText<768>;
+using MessageText = FixedText<768>;
 
 /// Writes "weir: `message`" to standard error.
 inline void say(std::string_view message) {
-  Message line;
+  MessageText line;
   line << "weir: " << message << '\n';
   system_call(SYS_write, 2, line.c_str(), line.size());
 }

@@ -18,7 +18,7 @@ struct Prospect {
 
 bool is_readable(std::string_view file) {
   PathText path;
-  return !(path << file).view().starts_with('/') || system_call(SYS_access, path.c_str(), R_OK) == 0;
+  return !(path << file).view().starts_with('/') || bare_access(path.c_str(), R_OK) == 0;
 }
 
 /// Why a program that needs the filter is not given it; empty if it is.
@@ -50,7 +50,7 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
   if (program.directory != AT_FDCWD && *found.path != '/')
     circumstances.obstacle_to_filter = "it is run from a descriptor";
 
-  Message obstacle;
+  MessageText obstacle;
   const Door door = choose_door(inspection, interception, circumstances, obstacle);
   // Its caller is to hear why it cannot start, which the launcher could only print.
   if (door == Door::filter && !may_execute(found.base(), found.path)) return {};
@@ -99,7 +99,7 @@ bool tolerate_ungoverned(const Runtimes& runtimes, std::string_view program, std
     is_forbidden = is_forbidden || link.is_strict;
   }
   if (is_news || is_forbidden) {
-    Message message;
+    MessageText message;
     message.append_escaped(program) << (is_forbidden ? " cannot be governed: " : " is not governed: ") << obstacle;
     if (is_forbidden) message << "; --strict refuses it";
     if (base_name(program) == "sudo") message << "; put sudo first: sudo weir run ... -- CMD";
@@ -108,7 +108,8 @@ bool tolerate_ungoverned(const Runtimes& runtimes, std::string_view program, std
   return !is_forbidden;
 }
 
-Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance, Message& obstacle) {
+Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance,
+                 MessageText& obstacle) {
   if (!is_readable(inheritance.interposer)) {
     if (inspection.obstacle.empty()) inspection.obstacle = "its user cannot read the interposer's file";
     inspection.rejects_interposer = true;

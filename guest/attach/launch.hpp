@@ -15,7 +15,8 @@ enum class Door : uint8_t { interposer, filter, none };
 
 /// The door for a program under `interception`. For `none`, `obstacle` says why. It does not ask the kernel whether a
 /// filter can be installed.
-Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance, Message& obstacle);
+Door choose_door(Inspection& inspection, Interception interception, const Inheritance& inheritance,
+                 MessageText& obstacle);
 
 /// Starts the program with `environment`, and returns 0 or an errno. If `launcher` is not null, it starts that instead,
 /// with the same arguments.

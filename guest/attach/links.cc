@@ -3,17 +3,6 @@
 #include "guest/attach/fixed_text.hpp"
 
 namespace weir::guest {
-namespace {
-
-template <class Number>
-Number number_in(std::string_view text, int base = 10) {
-  Number number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
-
-}  // namespace
-
 bool Link::exempts(std::string_view program) const {
   return std::ranges::any_of(exempt, [&](std::string_view name) { return base_name(name) == base_name(program); });
 }

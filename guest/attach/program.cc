@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <span>
 
+#include "guest/arch/cpu.hpp"
 #include "guest/attach/kernel.hpp"
 
 namespace weir::guest {
@@ -107,7 +108,7 @@ bool is_go(int file, const struct stat& status, const Head& head) {
 
 void inspect_elf(int file, const struct stat& status, const Head& head, Inspection& inspection) {
   const auto header = head.read<Elf64_Ehdr>(0);
-  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != EM_X86_64) {
+  if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != cpu::elf_machine) {
     inspection.obstacle =
         header.e_ident[EI_CLASS] == ELFCLASS32 ? "it is a 32-bit program" : "it is for another processor";
     inspection.rejects_interposer = inspection.is_foreign = true;
@@ -211,7 +212,7 @@ bool has_go_runtime(const char* path) {
 }
 
 bool may_execute(int directory, const char* path) {
-  if (directory == AT_FDCWD) return system_call(SYS_access, path, X_OK) == 0;
+  if (directory == AT_FDCWD) return bare_access(path, X_OK) == 0;
   return system_call(SYS_faccessat, directory, path, X_OK) == 0;
 }
 

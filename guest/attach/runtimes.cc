@@ -5,6 +5,7 @@
 #include <cerrno>
 
 #include "guest/attach/control_call.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::guest {
 namespace {
@@ -50,7 +51,7 @@ NamespaceSegment* Runtimes::map_namespace(const Link& link) {
 
 void Runtimes::warn_of_loss(const Link& link, std::string_view cause) {
   if (has_warned_.exchange(true)) return;
-  Message message;
+  MessageText message;
   message << "not governed by the runtime at ";
   say((message.append_escaped(link.directory) << ": " << cause).view());
 }
@@ -61,6 +62,12 @@ Interception Runtimes::interception() const {
     if (link.interception != Interception::unstated) chosen = link.interception;
   }
   return chosen;
+}
+
+void Runtimes::calibrate_clock() const {
+  for (const NamespaceSegment* segment : segments_) {
+    if (segment != nullptr) return MachineClock::calibrate(segment->boot_time_ns);
+  }
 }
 
 void Runtimes::announce_arrival() const {

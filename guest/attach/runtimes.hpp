@@ -23,6 +23,9 @@ class Runtimes {
   /// What the innermost run that states it has asked for.
   [[nodiscard]] Interception interception() const;
 
+  /// Makes this process's clock agree with the runtimes'.
+  void calibrate_clock() const;
+
   /// An exec lets go of the lock before the new program takes it, so it is announced first.
   void announce_arrival() const;
   void cancel_arrival() const;

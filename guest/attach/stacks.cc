@@ -275,6 +275,13 @@ size_t Stacks::find(std::string_view path, std::span<MappedStack*, max_stacks_of
   return choice.count();
 }
 
+bool Stacks::governs(std::string_view path) {
+  std::array<MappedStack*, max_stacks_of_a_file> found;
+  const size_t count = path.empty() ? 0 : find(path, found);
+  for (MappedStack* stack : std::span{found}.first(count)) stack->release();
+  return count > 0;
+}
+
 void Stacks::recall_leases(bool only_by_thread) {
   for_each([&](const MappedStack& stack) {
     if (!stack.shape->is_queued && (!only_by_thread || stack.shape->reads_thread)) stack.recall_leases();

@@ -38,6 +38,8 @@ class Stacks {
 
   /// The stacks that govern `path`, outermost first; the caller releases each.
   size_t find(std::string_view path, std::span<MappedStack*, max_stacks_of_a_file> found);
+  /// Whether there is any.
+  bool governs(std::string_view path);
 
   /// Changes when a daemon mounts or unmounts a stack.
   [[nodiscard]] uint32_t epoch() const {

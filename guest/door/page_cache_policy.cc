@@ -1,5 +1,7 @@
 #include "guest/door/page_cache_policy.hpp"
 
+#include "guest/arch/cpu.hpp"
+
 namespace weir::guest {
 namespace {
 
@@ -24,7 +26,7 @@ void PageCachePolicy::note(int descriptor, const struct stat& status, Op op, uin
     device_ = status.st_dev;
     inode_ = status.st_ino;
     drops_cache_ = drops_cache;
-    old_pages_ = (static_cast<uint64_t>(status.st_size) + page_size - 1) / page_size;
+    old_pages_ = (static_cast<uint64_t>(status.st_size) + cpu::page_size() - 1) / cpu::page_size();
     if (drops_cache && old_pages_ > 0) chunks_ = reinterpret_cast<Chunk*>(allocate_pages(chunk_bytes()));
   }
   if (recent_bytes_ >= batch_bytes) {
@@ -55,19 +57,19 @@ void PageCachePolicy::forget() {
 
 /// Where the kernel will not say, as for a descriptor that cannot read, the pages count as cached and are left alone.
 [[gnu::noinline]] void PageCachePolicy::survey(int descriptor, Range range) {
-  constexpr uint64_t chunk_size = pages_per_chunk * page_size;
+  const uint64_t chunk_size = pages_per_chunk * cpu::page_size();
   const uint64_t end =
-      chunks_ != nullptr && may_call(OptionalCall::mincore) ? std::min(range.end, old_pages_ * page_size) : 0;
+      chunks_ != nullptr && may_call(OptionalCall::mincore) ? std::min(range.end, old_pages_ * cpu::page_size()) : 0;
   for (uint64_t index = range.start / chunk_size; index * chunk_size < end; ++index) {
     Chunk& chunk = chunks_[index];
     if (std::exchange(chunk.is_surveyed, true)) continue;
     const uint64_t pages = std::min(pages_per_chunk, old_pages_ - index * pages_per_chunk);
     const long address =
-        system_call(SYS_mmap, nullptr, pages * page_size, PROT_NONE, MAP_SHARED, descriptor, index * chunk_size);
+        system_call(SYS_mmap, nullptr, pages * cpu::page_size(), PROT_NONE, MAP_SHARED, descriptor, index * chunk_size);
     if (address < 0) continue;
     std::array<uint8_t, pages_per_chunk> cached{};
-    const bool knows = system_call(SYS_mincore, address, pages * page_size, cached.data()) == 0;
-    system_call(SYS_munmap, address, pages * page_size);
+    const bool knows = system_call(SYS_mincore, address, pages * cpu::page_size(), cached.data()) == 0;
+    system_call(SYS_munmap, address, pages * cpu::page_size());
     for (uint64_t page = 0; knows && page < pages; ++page) {
       if ((cached[page] & 1U) == 0) chunk.absent[page / 64] |= 1ULL << (page % 64);
     }
@@ -84,11 +86,12 @@ void PageCachePolicy::settle(int descriptor, Range range) const {
 }
 
 void PageCachePolicy::drop(int descriptor, Range range) const {
-  const uint64_t last = (range.end + page_size - 1) / page_size;
-  uint64_t run_start = range.start / page_size;
+  const uint64_t last = (range.end + cpu::page_size() - 1) / cpu::page_size();
+  uint64_t run_start = range.start / cpu::page_size();
   const auto end_run = [&](uint64_t end, uint64_t next_start) {
     if (end > run_start) {
-      system_call(SYS_fadvise64, descriptor, run_start * page_size, (end - run_start) * page_size, POSIX_FADV_DONTNEED);
+      system_call(SYS_fadvise64, descriptor, run_start * cpu::page_size(), (end - run_start) * cpu::page_size(),
+                  POSIX_FADV_DONTNEED);
     }
     run_start = next_start;
   };

@@ -16,7 +16,6 @@ class PageCachePolicy {
   [[nodiscard]] bool is_in_use() const { return inode_ != 0; }
 
  private:
-  static constexpr uint64_t page_size = 4096;
   static constexpr uint64_t pages_per_chunk = 4096;
 
   struct Chunk {

@@ -57,15 +57,29 @@ ScopedDescriptor ask_for_queue(MappedStack& stack, const Caller& caller, size_t 
   for (Deadline deadline{timeout};;) {
     ScopedDescriptor segment = open_queue(stack, room, caller, timeout);
     if (segment.error() == ETIMEDOUT || !may_come_back(stack, segment.error()) || deadline.has_passed()) return segment;
-    futex_wait(std::atomic<uint32_t>{0}, 0, retry_interval);
+    sleep_for(retry_interval);
   }
 }
 
 }  // namespace
 
+Rings map_queue(const ScopedDescriptor& segment, size_t room) {
+  const size_t size = Rings::buffers_offset(1) + room;
+  std::byte* memory = segment ? map_memory(size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
+  if (memory == nullptr) return {};
+  // The mapping is what keeps the queue open, and a child must not.
+  system_call(SYS_madvise, memory, size, MADV_DONTFORK);
+  return {{memory, size}, 1};
+}
+
+void unmap_queue(RingClient& queue) {
+  const Rings rings = std::exchange(queue, {}).rings();
+  if (rings.header != nullptr) unmap_memory(rings.header, Rings::buffers_offset(1) + rings.buffers.size());
+}
+
 bool GuestQueue::is_asking() const {
-  if (!is_borrowed() || end.rings().header == nullptr) return false;
-  return end.rings().header->taken != end.pushed() || end.rings().records[0].number != 0;
+  if (!is_borrowed() || rings().header == nullptr) return false;
+  return rings().header->taken != pushed() || rings().records[0].number != 0;
 }
 
 /// The full reader of quantities needs the C++ library, so this one knows whole numbers only.
@@ -97,7 +111,7 @@ void Queues::set_timeout(const char* text) {
 inline GuestQueue* Queues::claim_idle(const MappedStack& stack, bool may_open, size_t room) {
   for (GuestQueue& queue : std::span{table}.first(used_)) {
     if (!claim(queue, uint64_t(stack.shape->id))) continue;
-    const bool is_fit = queue.end.state() == QueueState::open && queue.end.rings().buffers.size() >= room;
+    const bool is_fit = queue.state() == QueueState::open && queue.rings().buffers.size() >= room;
     if (is_fit && (queue.credentials == credentials_ || !may_open)) return &queue;
     discard(queue);
   }
@@ -118,7 +132,7 @@ GuestQueue* Queues::claim_room() {
     for (uint32_t index = 0; index < table.size(); ++index) {
       GuestQueue& queue = table[index];
       if (const uint64_t key = queue.key; key != 0 && key != GuestQueue::busy && claim(queue, key)) {
-        if (queue.end.state() == QueueState::open && !is_full) {
+        if (queue.state() == QueueState::open && !is_full) {
           queue.key = key;
         } else {
           discard(queue);
@@ -174,18 +188,15 @@ int Queues::open(MappedStack& stack, const Caller& caller, size_t room, GuestQue
     return ENOBUFS;
   }
   queue->credentials = credentials_;
-  queue->size = Rings::buffers_offset(1) + room;
   const ScopedDescriptor segment = ask_for_queue(stack, caller, room, stack.given_up_until_ns == 0 ? timeout_ : 0s);
-  std::byte* memory = segment ? map_memory(queue->size, PROT_READ | PROT_WRITE, MAP_SHARED, segment.get()) : nullptr;
+  const Rings rings = map_queue(segment, room);
   // It is 0 already in a child that a signal handler forked meanwhile.
   for (uint32_t count = opening; count > 0 && !opening.compare_exchange_weak(count, count - 1);) continue;
-  if (memory == nullptr) {
+  if (rings.header == nullptr) {
     queue->key = 0;
     return segment ? ENOMEM : segment.error();
   }
-  // The mapping is what keeps the queue open, and a child must not.
-  system_call(SYS_madvise, memory, queue->size, MADV_DONTFORK);
-  queue->end = RingClient{{{memory, queue->size}, 1}};
+  static_cast<RingClient&>(*queue) = {rings, timeout_};
   queue->stack = uint64_t(stack.shape->id);
   stack.given_up_until_ns = 0;
   stack.refuses_calls = false;
@@ -197,14 +208,14 @@ int Queues::refusal_of(const MappedStack& stack) {
   return is_given_up(stack) || !stack.is_current() ? ENOTCONN : ENOMEM;
 }
 
-void Queues::give_back(GuestQueue& queue, const MappedStack& stack) {
+void Queues::give_back(GuestQueue& queue, const MappedStack& stack, bool is_kept) {
+  if (!is_kept) return discard(queue);
   queue.key.store(uint64_t(stack.shape->id), std::memory_order_release);
   announce_vacancy();
 }
 
 void Queues::discard(GuestQueue& queue) {
-  const void* memory = std::exchange(queue.end, {}).rings().header;
-  unmap_memory(memory, queue.size);
+  unmap_queue(queue);
   queue.stack = 0;
   queue.key.store(0, std::memory_order_release);
   announce_vacancy();
@@ -215,14 +226,14 @@ void Queues::give_up_on(MappedStack& stack, std::string_view cause) {
   announce_vacancy(INT_MAX);
   if (!stack.shape->holds_files && !stack.refuses_calls) return runtimes_.warn_of_loss(*stack.link, cause);
   if (has_warned_of_store_.exchange(true)) return;
-  Message message;
+  MessageText message;
   (message << "calls under ").append_escaped(stack.path()) << " fail, since the runtime at ";
   say((message.append_escaped(stack.link->directory) << " does not serve that stack: " << cause).view());
 }
 
 void Queues::forget_all() {
   for (GuestQueue& queue : std::span{table}.first(used_.exchange(0))) {
-    queue.end = {};
+    static_cast<RingClient&>(queue) = {};
     queue.stack = queue.key = 0;
   }
   opening = 0;

@@ -9,14 +9,16 @@
 
 namespace weir::guest {
 
-struct GuestQueue {
+/// Maps the segment of a queue with one slot and `room` bytes of buffers. The result has no header on failure.
+Rings map_queue(const ScopedDescriptor& segment, size_t room);
+void unmap_queue(RingClient& queue);
+
+struct GuestQueue : RingClient {
   /// 0 if there is no queue here; else its stack's id, or `busy`.
   std::atomic<uint64_t> key = 0;
   /// The stack of a queue that is open, busy or not.
   std::atomic<uint64_t> stack = 0;
   uint32_t credentials = 0;
-  uint32_t size = 0;
-  RingClient end;
 
   /// No stack has an even id.
   static constexpr uint64_t busy = 2;
@@ -38,21 +40,20 @@ bool may_come_back(const MappedStack& stack, int error);
 class Queues {
  public:
   /// Room for a path, a context and a thread's name.
-  static constexpr size_t text_size = 4096 + 256;
+  static constexpr size_t text_size = PATH_MAX + RingClient::tags_size;
 
   constexpr explicit Queues(Runtimes& runtimes) : runtimes_{runtimes} {}
 
   /// Reads WEIR_TIMEOUT.
   void set_timeout(const char* text);
-  [[nodiscard]] Duration timeout() const { return timeout_; }
 
   /// Null, after a warning, if there is none to be had. Its buffers have at least `room` bytes. Where there is no room
   /// for another, it waits for one that other threads are using.
   GuestQueue* borrow(MappedStack& stack, const Caller& caller, bool may_open, size_t room = text_size);
   /// The errno for a call on a store that `borrow` had no queue for.
   static int refusal_of(const MappedStack& stack);
-  static void give_back(GuestQueue& queue, const MappedStack& stack);
-  static void discard(GuestQueue& queue);
+  /// A queue that is not kept is closed.
+  static void give_back(GuestQueue& queue, const MappedStack& stack, bool is_kept = true);
   /// Calls go on ungoverned, or on a store fail, and for a while do not try again.
   void give_up_on(MappedStack& stack, std::string_view cause);
 
@@ -62,6 +63,7 @@ class Queues {
   void note_new_credentials() { ++credentials_; }
 
  private:
+  static void discard(GuestQueue& queue);
   GuestQueue* claim_idle(const MappedStack& stack, bool may_open, size_t room);
   GuestQueue* open_or_wait(MappedStack& stack, const Caller& caller, size_t room);
   /// Returns an errno. ENOBUFS means that this process has no room to ask, just now.

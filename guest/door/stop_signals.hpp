@@ -7,6 +7,8 @@
 #include <csignal>
 #include <cstdint>
 
+#include "guest/inline/executor.hpp"
+
 namespace weir {
 
 inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGQUIT};
@@ -39,6 +41,14 @@ class StopCheck {
   static uint32_t count() { return detail::stop_signal_count.load(std::memory_order_relaxed); }
 
   uint32_t count_at_start_ = count();
+};
+
+/// A thread whose waits end early when the program is told to stop.
+struct StoppableWaiter : Waiter {
+  explicit StoppableWaiter(StopCheck check = {}) : stop{check} {}
+  bool is_expedited() override { return stop.is_requested(); }
+
+  StopCheck stop;
 };
 
 }  // namespace weir

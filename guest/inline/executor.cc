@@ -49,6 +49,7 @@ class Round {
       const bool has_shrunk = shrink_charge();
       if (verdict.action == Verdict::Action::divide) instalment_ = std::max(1_B, Bytes{verdict.argument});
       if (verdict.action == Verdict::Action::divide || has_shrunk) return End::redo;
+      if (!waiter_.may_wait()) return End::stale;
       sleep(traversal, generation, Instant{Duration{verdict.argument}});
     }
   }

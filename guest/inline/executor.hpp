@@ -4,23 +4,27 @@
 #include <span>
 
 #include "guest/inline/traversal.hpp"
+#include "guest/shared/futex.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir {
 
-/// The thread that makes the call.
+/// The thread that makes the call. A door overrides what it must do otherwise than an ordinary thread.
 class Waiter : public Clock {
  public:
+  Instant now() override { return machine_clock().now(); }
   /// Returns at `time` at the latest, and at once if `word` is no longer `seen`.
-  virtual void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) = 0;
-  /// The most that the call can move. Asked once, and only if it would have to wait, as finding out may cost.
+  virtual void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
+    futex_wait(word, seen, time - now());
+  }
+  /// Asked when the call has to wait, and again after each sleep. False abandons the call.
+  virtual bool may_wait() { return true; }
+  /// Whether the program has been told to stop since the call began. The call then goes ahead of its limits.
+  virtual bool is_expedited() { return false; }
+  /// The most that the call can move. Finding out may cost, so it is asked only once, and only before a wait.
   virtual Bytes expected_bytes(Bytes asked) { return asked; }
   /// Whether the call's list of stacks is out of date.
   virtual bool namespace_changed() { return false; }
-  /// Whether the program has been told to stop since the call began. The call then waits no longer.
-  virtual bool is_expedited() { return false; }
-
- protected:
-  ~Waiter() = default;
 };
 
 /// What a call owes, and how far it has got. It outlives a change of stacks, so no progress is lost by one.
@@ -35,7 +39,7 @@ struct Charge {
 };
 
 /// Pays `charge` in every traversal: several when limits add up, and for the two sides of a copy.
-/// False if a stack changed first; the caller then binds the traversals anew, and asks again.
+/// False if the waiter abandoned the call, or if a stack changed first and the traversals must be bound anew.
 [[nodiscard]] bool admit(std::span<InlineTraversal> traversals, Charge& charge, Waiter& waiter);
 
 /// Reports the result of an admitted call, and returns the bytes that moved beyond those paid for.

@@ -2,6 +2,7 @@
 // that still holds and a lease of tokens. Freestanding, and safe against the thread's own signal handlers.
 #pragma once
 
+#include "guest/arch/cpu.hpp"
 #include "guest/inline/executor.hpp"
 
 namespace weir {
@@ -99,18 +100,13 @@ class LeaseCache {
   [[gnu::always_inline]] void count(const Lease::Stamp& stamp, Op op, uint64_t moved) const {
     if (stamp.shard->owner.load(std::memory_order_relaxed) == owner_) [[likely]] {
       CounterShard::Direction& own = stamp.shard->moved[static_cast<size_t>(op)];
-      add_as_owner(own.calls, 1);
-      add_as_owner(own.bytes, moved);
+      cpu::add_as_owner(own.calls, 1);
+      cpu::add_as_owner(own.bytes, moved);
     } else {
       CounterShard::Direction& common = stamp.common->moved[static_cast<size_t>(op)];
       common.calls.fetch_add(1, std::memory_order_relaxed);
       common.bytes.fetch_add(moved, std::memory_order_relaxed);
     }
-  }
-
-  /// One instruction, so a signal handler cannot come between the load and the store, and no bus lock.
-  [[gnu::always_inline]] static void add_as_owner(std::atomic<uint64_t>& counter, uint64_t amount) {
-    asm volatile("addq %1, %0" : "+m"(counter) : "er"(amount));
   }
 
   void issue(Lease& lease, RouteKey key, std::span<InlineTraversal> traversals, Cost wanted, Clock& clock);

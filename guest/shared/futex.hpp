@@ -19,6 +19,9 @@ inline void futex_wait(const std::atomic<uint32_t>& word, uint32_t seen, Duratio
   system_call(SYS_futex, &word, FUTEX_WAIT, seen, &timeout);
 }
 
+/// A signal ends it early.
+inline void sleep_for(Duration time) { futex_wait(std::atomic<uint32_t>{0}, 0, time); }
+
 /// Returns how many it woke.
 inline long futex_wake(const std::atomic<uint32_t>& word) { return system_call(SYS_futex, &word, FUTEX_WAKE, INT_MAX); }
 

@@ -6,6 +6,7 @@
 
 #include <span>
 
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/layout.hpp"
 
 namespace weir {
@@ -66,9 +67,6 @@ struct Completion {
   int64_t result;
 };
 
-/// The compiler's own would fetch the line only to be shared.
-inline void prefetch_to_write(const void* address) { asm("prefetchw (%0)" : : "r"(address)); }
-
 enum class QueueState : uint32_t { open, unmounted, dropped };
 
 /// The values of QueueHeader::listener and ::sleeper. Each side changes the word by an exchange before it looks at a
@@ -100,6 +98,7 @@ struct QueueHeader {
 };
 
 struct Rings {
+  /// The alignment of the buffers, for direct I/O. It is part of the layout, whatever the size of a page.
   static constexpr size_t page = 4096;
 
   /// `depth` is a power of two.

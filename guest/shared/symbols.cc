@@ -1,5 +1,6 @@
 #include "guest/shared/symbols.hpp"
 
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/start_up.hpp"
 #include "guest/shared/symbol_table.hpp"
 
@@ -46,7 +47,7 @@ void* symbol_after_libc(const char* name, const char* version) {
 void* symbol_in_libc(const char* name) { return SymbolTable{libc()}.address_of(name); }
 
 bool is_read_only_in_libc(const void* address) {
-  constexpr uintptr_t page_size = 4096;
+  const uintptr_t page_size = cpu::page_size();
   const uintptr_t offset = reinterpret_cast<uintptr_t>(address) - libc().l_addr;
   for (const Elf64_Phdr& part : SymbolTable{libc()}.segments()) {
     const uintptr_t end = (part.p_vaddr + part.p_memsz) / page_size * page_size;

@@ -2,8 +2,8 @@
 
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
+#include "guest/attach/fixed_text.hpp"
 #include "guest/door/stop_signals.hpp"
 
 namespace weir::fuse_door {
@@ -11,40 +11,27 @@ namespace {
 
 std::string directory_of(pid_t thread) { return "/proc/" + std::to_string(thread); }
 
-/// Every field is empty if the thread has gone.
-class Status {
- public:
-  explicit Status(pid_t thread) {
-    std::ifstream file{directory_of(thread) + "/status"};
-    std::getline(file, text_, '\0');
-  }
+/// Empty if the thread has gone.
+std::string status_of(pid_t thread) {
+  std::string text;
+  std::getline(std::ifstream{directory_of(thread) + "/status"}, text, '\0');
+  return text;
+}
 
-  [[nodiscard]] std::istringstream field(const std::string& name) const {
-    const size_t line = text_.find('\n' + name + ':');
-    if (line == std::string::npos) return {};
-    const size_t start = line + name.size() + 2;
-    return std::istringstream{text_.substr(start, text_.find('\n', start) - start)};
-  }
-
-  [[nodiscard]] uint64_t mask(const std::string& name) const {
-    uint64_t bits = 0;
-    field(name) >> std::hex >> bits;
-    return bits;
-  }
-
- private:
-  std::string text_;
-};
+uint64_t mask_in(std::string_view status, std::string_view name) {
+  return guest::number_in(guest::proc_field(status, name), 16);
+}
 
 }  // namespace
 
 void identify(CallerInfo& caller_info) {
-  const Status status{caller_info.thread};
-  status.field("Tgid") >> caller_info.caller.pid;
-  std::istringstream groups = status.field("Groups");
-  for (uint32_t group = 0; groups >> group;) caller_info.groups.push_back(group);
+  const std::string status = status_of(caller_info.thread);
+  if (!status.empty()) caller_info.caller.pid = guest::number_in<uint32_t>(guest::proc_field(status, "Tgid:"));
+  for (std::string_view groups = guest::proc_field(status, "Groups:"); !groups.empty() && groups[0] != ' ';) {
+    caller_info.groups.push_back(guest::number_in<uint32_t>(guest::take_until(groups, " ")));
+  }
   std::error_code unknown;
-  const uint64_t capabilities = caller_info.caller.user != 0 ? status.mask("CapEff") : 0;
+  const uint64_t capabilities = caller_info.caller.user != 0 ? mask_in(status, "CapEff:") : 0;
   if (capabilities != 0 &&
       std::filesystem::equivalent(directory_of(caller_info.thread) + "/ns/user", "/proc/self/ns/user", unknown)) {
     caller_info.capabilities = capabilities;
@@ -55,10 +42,10 @@ void identify(CallerInfo& caller_info) {
 }
 
 CallerState state_of(pid_t thread) {
-  const Status status{thread};
-  const uint64_t pending =
-      (status.mask("SigPnd") | status.mask("ShdPnd")) & ~status.mask("SigBlk") & ~status.mask("SigIgn");
-  const uint64_t handled = status.mask("SigCgt");
+  const std::string status = status_of(thread);
+  const uint64_t pending = (mask_in(status, "SigPnd:") | mask_in(status, "ShdPnd:")) & ~mask_in(status, "SigBlk:") &
+                           ~mask_in(status, "SigIgn:");
+  const uint64_t handled = mask_in(status, "SigCgt:");
   if ((pending & (signal_bit(SIGKILL) | (stop_signal_bits & ~handled))) != 0) return CallerState::dying;
   return (pending & stop_signal_bits) != 0 ? CallerState::told_to_stop : CallerState::waiting;
 }

@@ -5,6 +5,7 @@
 #include <weir/posix_files.hpp>
 
 #include "door.hpp"
+#include "guest/door/file_client.hpp"
 
 namespace weir::fuse_door {
 namespace {
@@ -69,28 +70,25 @@ class StoreDoor final : public Door {
 };
 
 /// One call of the kernel's, about a file or a name in a directory.
-class Exchange {
+class Exchange final : public guest::FileClient {
  public:
   Exchange(fuse_req_t request, uint64_t node, const char* name = nullptr, uint64_t handle = 0)
-      : door{static_cast<StoreDoor&>(Door::of(request))},
+      : FileClient{Door::of(request).mount_point, 0},
+        door{static_cast<StoreDoor&>(Door::of(request))},
         request_{request},
         path_{door.path_of(node)},
         has_name_{name != nullptr} {
     if (path_.size() > files::longest_path - files::longest_name - 1) path_ = door.mount_point;
-    call.start = {node, handle, path_.size()};
-    if (name != nullptr) path_.append("/").append(name);
+    place.start = {node, handle, path_.size()};
+    place.path = name != nullptr ? path_.append("/").append(name) : path_;
   }
 
-  /// The payload: this thread's, until its next call.
-  static std::span<std::byte> room(size_t size) { return thread_buffer(sizeof(Call) + size).subspan(sizeof(Call)); }
-
-  int64_t send(Op op, std::string_view target = {}, std::span<std::byte> payload = room(0)) {
-    const std::span data{payload.data() - sizeof call, sizeof call + payload.size()};
-    std::memcpy(data.data(), &call, sizeof call);
-    const int64_t result = submit({.op = op, .data = data, .target = target, .flags = flags_});
-    std::memcpy(&call, data.data(), sizeof call);
-    // The file has gone since it was looked up. This makes the kernel look again, in case another has its name.
-    return result == -ENOENT && !has_name_ && op != Op::link ? -ESTALE : result;
+  int64_t send(Op op, std::string_view target = {}, std::span<std::byte> room = {},
+               std::span<const std::byte> sent = {}) {
+    guest::FileCall whole{op, call, 0, target, sent, room};
+    const int64_t result = FileClient::send(whole, place);
+    call = whole.call;
+    return result;
   }
 
   /// For a call that is answered with an entry, by which the kernel comes to know the file.
@@ -103,7 +101,7 @@ class Exchange {
   int64_t submit(Request request) {
     const fuse_ctx& context = *fuse_req_ctx(request_);
     const CallerInfo& caller_info = door.caller_info(context.uid, context.gid, context.pid);
-    if (!caller_info.is_allowed && call.start.handle == 0) return -EACCES;
+    if (!caller_info.is_allowed && place.start.handle == 0) return -EACCES;
     request.caller = &caller_info.caller;
     request.path = path_;
     request.size = {request.data.size()};
@@ -148,9 +146,22 @@ class Exchange {
   }
 
   StoreDoor& door;
+  guest::Place place;
   Call call;
 
  private:
+  int reserve(size_t size) override {
+    data_ = thread_buffer(size).data();
+    return 0;
+  }
+
+  int64_t exchange(Description description, std::string_view /*path*/, std::string_view target) override {
+    const int64_t result =
+        submit({.op = description.op, .data = {data_, description.size}, .target = target, .flags = flags_});
+    // The file has gone since it was looked up. This makes the kernel look again, in case another has its name.
+    return result == -ENOENT && !has_name_ && description.op != Op::link ? -ESTALE : result;
+  }
+
   fuse_req_t request_;
   std::string path_;
   bool has_name_;
@@ -213,16 +224,13 @@ void read_directory(fuse_req_t request, fuse_ino_t node, size_t size, off_t offs
   Listing& listing = listing_of(file);
   Exchange exchange{request, node, nullptr, listing.handle};
   if (offset == 0) listing.entries.clear();
-  for (bool has_more = listing.entries.empty(); has_more;) {
-    const std::span room = Exchange::room((64_KiB).count);
-    const int64_t filled = exchange.send(Op::readdir, listing.entries.empty() ? "" : listing.entries.back().name, room);
-    if (exchange.has_failed(filled)) return;
-    has_more = filled > 0;
-    std::span<const std::byte> page = room.first(static_cast<size_t>(filled));
-    files::DirectoryEntry entry{};
-    for (std::string_view name = files::take_entry(page, entry); !name.empty(); name = files::take_entry(page, entry)) {
+  if (listing.entries.empty()) {
+    std::vector<std::byte> room((64_KiB).count);
+    const auto add = [&](std::string_view name, const files::DirectoryEntry& entry) {
       listing.entries.push_back({std::string{name}, entry.node, entry.type});
-    }
+      return true;
+    };
+    if (exchange.has_failed(exchange.list(exchange.place, "", room, add))) return;
   }
   answer_with_entries(request, listing.entries, size, offset);
 }
@@ -233,31 +241,26 @@ void use_attribute(fuse_req_t request, fuse_ino_t node, files::Attribute action,
   exchange.call.option = uint32_t(action);
   exchange.call.mode = static_cast<uint32_t>(flags);
   exchange.call.first = static_cast<int64_t>(size);
-  const std::span room = Exchange::room(size);
-  if (value != nullptr) std::memcpy(room.data(), value, size);
-  const int64_t result = exchange.send(Op::xattr, name, room);
+  std::vector<std::byte> room(value != nullptr ? 0 : size);
+  const int64_t result = exchange.send(Op::xattr, name, room, std::as_bytes(std::span{value, size - room.size()}));
   if (result < 0 || action == files::Attribute::set || action == files::Attribute::remove)
     return exchange.answer(result);
   if (size > 0) return exchange.answer_with_bytes(result, room);
   fuse_reply_xattr(request, static_cast<size_t>(result));
 }
 
-/// A stack answers at once, so waiting for a lock is asking again.
 void set_lock(fuse_req_t request, fuse_ino_t node, const fuse_file_info* file, files::Lock lock, bool waits) {
   Exchange exchange{request, node, nullptr, file->fh};
   lock.owner = file->lock_owner;
-  const auto ask = [&] {
-    exchange.call.lock = lock;
-    return exchange.send(Op::lock);
-  };
-  int64_t result = ask();
-  if (result != -EAGAIN || !waits) return exchange.answer(result);
-  if (!exchange.door.begin_lock_wait()) return exchange.answer(-ENOLCK);
-  for (Duration pause = 100us; result == -EAGAIN; pause = std::min<Duration>(2 * pause, 20ms)) {
-    std::this_thread::sleep_for(pause);
-    result = fuse_req_interrupted(request) != 0 ? -EINTR : ask();
-  }
-  exchange.door.end_lock_wait();
+  bool is_waiting = false;
+  const int64_t result = exchange.set_lock(exchange.place, lock, [&](Duration time) {
+    if (!waits) return -EAGAIN;
+    is_waiting = is_waiting || exchange.door.begin_lock_wait();
+    if (!is_waiting) return -ENOLCK;
+    std::this_thread::sleep_for(time);
+    return fuse_req_interrupted(request) != 0 ? -EINTR : 0;
+  });
+  if (is_waiting) exchange.door.end_lock_wait();
   exchange.answer(result);
 }
 
@@ -300,7 +303,7 @@ void add_names(fuse_lowlevel_ops& all) {
   };
   all.readlink = [](fuse_req_t request, Node node) {
     Exchange exchange{request, node};
-    const std::span room = Exchange::room(files::longest_path);
+    std::array<std::byte, files::longest_path> room;
     exchange.answer_with_bytes(exchange.send(Op::readlink, "", room), room);
   };
   all.opendir = [](fuse_req_t request, Node node, fuse_file_info* file) {
@@ -343,9 +346,7 @@ void add_attributes(fuse_lowlevel_ops& all) {
   all.statfs = [](fuse_req_t request, Node /*node*/) {
     Exchange exchange{request, files::root};
     files::Space space{};
-    const std::span room = Exchange::room(sizeof space);
-    if (exchange.has_failed(exchange.send(Op::statfs, "", room))) return;
-    std::memcpy(&space, room.data(), sizeof space);
+    if (exchange.has_failed(exchange.send(Op::statfs, "", std::as_writable_bytes(std::span{&space, 1})))) return;
     const struct statvfs converted = files::to_statvfs(space);
     fuse_reply_statfs(request, &converted);
   };
@@ -367,7 +368,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
   };
   all.read = [](fuse_req_t request, Node node, size_t size, off_t offset, fuse_file_info* file) {
     Exchange exchange{request, node, nullptr, file->fh};
-    const std::span room = Exchange::room(size);
+    const std::span room = thread_buffer(size);
     exchange.answer_with_bytes(
         exchange.submit({.offset = static_cast<uint64_t>(offset), .data = room, .argument = file->fh}), room);
   };

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <climits>
 
+#include "guest/arch/cpu.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/shared/symbols.hpp"
@@ -114,7 +115,7 @@ std::string_view install_ring_filter() {
   constexpr auto answer = [](uint32_t action) { return sock_filter BPF_STMT(BPF_RET | BPF_K, action); };
   std::array program{
       load(offsetof(seccomp_data, arch)),
-      skip(AUDIT_ARCH_X86_64, 0, 10),
+      skip(cpu::audit_architecture, 0, 10),
       load(offsetof(seccomp_data, nr)),
       skip(SYS_io_uring_register, 7, 0),
       skip(SYS_io_uring_enter, 4, 0),
@@ -185,7 +186,7 @@ void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring
 [[gnu::noinline]] long set_up_bare_ring(const io_uring_params* parameters, FunctionRef<long()> call) {
   const long ring = call();
   if (ring < 0 || !is_governing()) return ring;
-  guest::Message obstacle;
+  guest::MessageText obstacle;
   obstacle << guest::obstacle_in_ring(parameters->flags);
   if (obstacle.size() == 0) {
     // libuv puts file I/O in a polled ring only. Its other one is no reason to take rights from all that Node starts.

@@ -1,5 +1,6 @@
 #include "deep_binding.hpp"
 
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/symbol_table.hpp"
 #include "guest/shared/symbols.hpp"
 #include "libraries.hpp"
@@ -51,7 +52,7 @@ bool is_wrapped_again(const link_map& own, const char* name) {
 
 /// Adds `more` to the protection of the segment that holds `symbol`. It may hold code too.
 bool protect_symbols(const link_map& library, const Elf64_Sym& symbol, int more) {
-  constexpr uintptr_t page_size = 4096;
+  const uintptr_t page_size = cpu::page_size();
   const uintptr_t offset = reinterpret_cast<uintptr_t>(&symbol) - library.l_addr;
   for (const Elf64_Phdr& segment : SymbolTable{library}.segments()) {
     if (segment.p_type != PT_LOAD || offset - segment.p_vaddr >= segment.p_memsz) continue;

@@ -31,11 +31,6 @@ void store_path(File& file, std::string_view path, bool may_allocate = true) {
   file.path_length = static_cast<uint16_t>(length);
 }
 
-bool is_pseudo_file(std::string_view path) {
-  return !path.starts_with('/') || guest::is_within(path, "/proc") || guest::is_within(path, "/sys") ||
-         path.starts_with("/memfd:");
-}
-
 State state_of(const struct stat& status) {
   if (S_ISREG(status.st_mode) || S_ISBLK(status.st_mode)) return State::holds_data;
   return S_ISDIR(status.st_mode) ? State::directory : State::other;
@@ -55,10 +50,7 @@ void set_state(File& file, State from, State to) {
 std::string_view stand_in_path() {
   constexpr std::string_view path = "/?";
   static constinit std::atomic<bool> has_reported{false};
-  std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found{};
-  const size_t count = stacks.find(path, found);
-  for (guest::MappedStack* stack : std::span{found}.first(count)) stack->release();
-  if (count == 0 && !has_reported.exchange(true))
+  if (!stacks.governs(path) && !has_reported.exchange(true))
     report_obstacle("with no /proc, the files that it inherits have no path");
   return path;
 }
@@ -99,7 +91,7 @@ void File::reset(State new_state) {
 void remember_file(int descriptor, std::string_view path, bool is_regular) {
   if (File* file = writable_entry(descriptor)) {
     store_path(*file, path);
-    file->reset(is_pseudo_file(path) ? State::other : (is_regular ? State::holds_data : State::named));
+    file->reset(guest::is_pseudo_file(path) ? State::other : (is_regular ? State::holds_data : State::named));
   }
 }
 
@@ -158,12 +150,12 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
     store_path(file, mount, &file != &temporary_);
     state = State::holds_data;
   } else if (state == State::holds_data || state == State::directory) {
-    constexpr std::string_view deleted = " (deleted)";
     guest::PathText path;
     if (!read_descriptor_link(descriptor_, path)) path << stand_in_path();
-    if (status.st_nlink == 0 && path.view().ends_with(deleted)) path.resize(path.size() - deleted.size());
+    if (status.st_nlink == 0 && path.view().ends_with(guest::deleted_mark))
+      path.resize(path.size() - guest::deleted_mark.size());
     store_path(file, path.view(), &file != &temporary_);
-    if (is_pseudo_file(path.view())) state = State::other;
+    if (guest::is_pseudo_file(path.view())) state = State::other;
   }
   set_state(file, State::being_found, state);
 }

@@ -5,7 +5,8 @@
 
 #include <cerrno>
 
-#include "grants.hpp"
+#include "guest/door/admission.hpp"
+#include "process.hpp"
 
 namespace weir::intercept {
 
@@ -23,69 +24,39 @@ template <class Call>
   return result;
 }
 
-class GovernedCall : public Waiter {
+using guest::Side;
+
+class GovernedCall : public guest::AttachedAdmission {
  public:
-  struct Side {
-    std::string_view path;
-    Op op;
-  };
-
-  GovernedCall(const GovernedCall&) = delete;
-  GovernedCall& operator=(const GovernedCall&) = delete;
-
-  /// Waits until the call may be made. False if no stack governs it.
-  bool admit(Cost cost);
-  /// After `admit`: the errno with which a module has failed the call, which is then neither made nor reported; or 0.
-  [[nodiscard]] int refusal() const { return refusal_; }
   /// After `admit`: whether a module wants to see the data.
-  [[nodiscard]] bool is_read() const { return !grants_.empty() && grants_.reads_data(); }
-  /// Reports the result, and waits for any bytes that moved beyond those paid for.
-  void finish(int64_t result);
+  bool reads_data() {
+    return std::ranges::any_of(grants(), [](const Grant& each) { return each.stack->shape->reads_data; });
+  }
   /// After `finish`: the route that later calls on this file may take without coming here.
   RouteKey route();
   bool is_expedited() final { return stop_.is_requested(); }
 
  protected:
-  /// `size` is that of the whole call, which may be made in pieces.
   GovernedCall(std::span<const Side> sides, Bytes size, StopCheck stop, std::span<std::byte> room)
-      : sides_{sides}, size_{size}, room_{room}, stop_{stop} {}
-  ~GovernedCall() { unbind(); }
+      : AttachedAdmission{stacks, sides, size, room}, stop_{stop} {}
 
   /// Does about a millisecond of work that the call would have to do later. False if there is none.
   virtual bool work_ahead() { return false; }
 
-  /// Set by expected_bytes when the file turns out to be one that is never governed.
-  bool is_mistaken_ = false;
-
  private:
-  Instant now() override;
-  void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
-  bool namespace_changed() override { return stacks.epoch() != epoch_; }
+  Instant now() final;
+  void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) final;
+  Caller find_caller(bool wants_thread) final { return current_caller(wants_thread, thread_name_); }
+  bool is_nested() final;
+  RingClient* borrow_queue(const Grant& grant, Message message, int& error) final;
+  int return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) final;
+  bool is_mapped(const RingClient& queue) final { return static_cast<const guest::GuestQueue&>(queue).is_borrowed(); }
 
-  /// Tells the stacks that somebody watches of calls that took as long as this one.
-  void report_activity(Cost moved);
-  bool pay();
-  void obtain_grants();
-  [[nodiscard]] bool may_be_cancelled() const;
-  void bind();
-  void unbind();
-  [[nodiscard]] std::span<InlineTraversal> traversals() const {
-    return {reinterpret_cast<InlineTraversal*>(room_.data()), count_};
-  }
-
-  std::span<const Side> sides_;
-  Bytes size_;
-  std::span<std::byte> room_;
   StopCheck stop_;
-  size_t count_ = 0;
-  uint32_t epoch_ = 0;
-  int refusal_ = 0;
-  Charge charge_;
-  Grants grants_;
-  /// Zero unless somebody watches one of the stacks.
-  Instant watched_since_{};
-  Duration latency_{};
-  Caller caller_;
+  uint32_t borrowed_count_ = 0;
+  /// The queue of the call that this call's signal handler has interrupted, or null.
+  const guest::GuestQueue* outer_queue_ = nullptr;
+  const guest::GuestQueue* earlier_queue_ = nullptr;
   ThreadName thread_name_;
 };
 
@@ -98,8 +69,7 @@ class CallOn : public GovernedCall {
 
  private:
   std::array<Side, side_count> own_sides_;
-  alignas(InlineTraversal)
-      std::array<std::byte, sizeof(InlineTraversal) * side_count * guest::max_stacks_of_a_file> room_for_traversals_;
+  guest::TraversalRoom<side_count * guest::max_stacks_of_a_file> room_for_traversals_;
 };
 
 }  // namespace weir::intercept

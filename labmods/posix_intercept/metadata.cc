@@ -22,7 +22,7 @@ constinit std::atomic<bool> may_ask_for_regular{true};
 /// Makes the call if some stack governs it, or in any case if `is_last_resort`.
 [[gnu::always_inline]] inline std::optional<long> make_call(GovernedCall& governed, FunctionRef<long()> call,
                                                             bool is_last_resort) {
-  if (!governed.admit({.calls = 1}) && !is_last_resort) return std::nullopt;
+  if (governed.admit({.calls = 1}) == GovernedCall::Outcome::ungoverned && !is_last_resort) return std::nullopt;
   if (governed.refusal() != 0) {
     errno = governed.refusal();
     return -1;
@@ -34,7 +34,7 @@ constinit std::atomic<bool> may_ask_for_regular{true};
 
 [[gnu::noinline]] std::optional<long> call_on_path(Op op, std::string_view path, FunctionRef<long()> call,
                                                    bool is_last_resort = true, StopCheck stop = {}) {
-  CallOn<1> governed{{GovernedCall::Side{path, op}}, 0_B, stop};
+  CallOn<1> governed{{Side{path, op}}, 0_B, stop};
   return make_call(governed, call, is_last_resort);
 }
 
@@ -44,7 +44,7 @@ constinit std::atomic<bool> may_ask_for_regular{true};
   guest::PathText path;
   const uint64_t stamp = op == Op::stat ? route_stamp() : 0;
   resolve_path(target.descriptor, target.path, Follow::directories, path);
-  CallOn<1> governed{{GovernedCall::Side{path.view(), op}}, 0_B, target.stop};
+  CallOn<1> governed{{Side{path.view(), op}}, 0_B, target.stop};
   const std::optional<long> result = make_call(governed, call, is_last_resort);
   if (op == Op::stat) note_stat(target, path.view(), stamp, governed);
   return result;
@@ -67,11 +67,10 @@ void remember_opened(int descriptor, std::string_view path, bool is_regular = fa
 
 /// The kernel knows where a new descriptor leads. Looking for links on the way there would ask the file's server again.
 bool find_opened_path(int descriptor, guest::PathText& path) {
-  constexpr std::string_view deleted = " (deleted)";
   if (is_confined() || store::is_open()) return false;
-  const bool is_named_so = path.view().ends_with(deleted);
+  const bool is_named_so = path.view().ends_with(guest::deleted_mark);
   if (!read_descriptor_link(descriptor, path)) return false;
-  if (!is_named_so && path.view().ends_with(deleted)) path.resize(path.size() - deleted.size());
+  if (!is_named_so && path.view().ends_with(guest::deleted_mark)) path.resize(path.size() - guest::deleted_mark.size());
   return true;
 }
 

@@ -88,8 +88,8 @@ int manage_cache_before_close(int descriptor) {
 }
 
 [[gnu::noinline]] void charge_path(std::string_view path, Op op, Cost cost, StopCheck stop) {
-  CallOn<1> call{{GovernedCall::Side{path, op}}, cost.bytes, stop};
-  if (call.admit(cost) && call.refusal() == 0) call.finish(static_cast<int64_t>(cost.bytes.count));
+  CallOn<1> call{{Side{path, op}}, cost.bytes, stop};
+  if (call.admit(cost) == GovernedCall::Outcome::granted) call.finish(static_cast<int64_t>(cost.bytes.count));
 }
 
 }  // namespace weir::intercept

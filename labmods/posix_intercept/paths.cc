@@ -16,7 +16,6 @@ namespace {
 constexpr unsigned slice_bits = 24;
 /// 64 slices, or a second.
 constexpr unsigned trust_bits = 6;
-constexpr int most_links = 40;
 
 /// Hashes of directories that are no links, each mixed with the period of time in which that was seen.
 /// Each hash has two places, so that two directories which are used in turn do not evict each other.
@@ -93,7 +92,7 @@ class Resolver {
     if (!is_last && follow_ != Follow::all_afresh && is_known_directory(hash_)) return;
     // The links in /proc are not paths, and a store follows its own.
     looks_for_links_ =
-        resolved_.view() != "/proc" && link_count_ < most_links && store::mount_of(resolved_.view()).empty();
+        resolved_.view() != "/proc" && link_count_ < guest::most_links && store::mount_of(resolved_.view()).empty();
     if (!looks_for_links_) return;
     const long error = follow_link(parent_size);
     if (error == -EINVAL && !is_last) note_directory(hash_);
@@ -104,7 +103,7 @@ class Resolver {
   long follow_link(size_t parent_size) {
     if (rest_.size() + 2 > pending_.size()) return -ENAMETOOLONG;
     const size_t room = pending_.size() - rest_.size() - 1;
-    const long length = system_call(SYS_readlink, resolved_.c_str(), pending_.data(), room);
+    const long length = bare_readlink(resolved_.c_str(), pending_.data(), room);
     if (length <= 0) return length < 0 ? length : -ENOENT;
     char* const start = pending_.data() + room - length;
     std::memmove(pending_.data() + room + 1, rest_.data(), rest_.size());

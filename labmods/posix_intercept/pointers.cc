@@ -8,8 +8,8 @@
 
 namespace weir::intercept {
 
+using cpu::smallest_page;
 using detail::known_pages;
-using detail::page_size;
 
 constinit std::array<std::atomic<uintptr_t>, 512> detail::known_pages{};
 
@@ -18,7 +18,7 @@ namespace {
 /// With more than these, one call for them all is cheaper.
 constexpr size_t most_single_probes = 4;
 
-std::atomic<uintptr_t>& entry_of(uintptr_t page) { return known_pages[page / page_size % known_pages.size()]; }
+std::atomic<uintptr_t>& entry_of(uintptr_t page) { return known_pages[page / smallest_page % known_pages.size()]; }
 
 /// By futex, which every seccomp filter allows. Neither call sleeps, changes the word or, in practice, wakes anybody.
 bool probe(uintptr_t page, Access access) {
@@ -42,16 +42,16 @@ bool probe_all(uintptr_t first, uintptr_t end, Access access) {
 
 size_t accessible_length(const void* start, size_t size, Access access) {
   const auto address = reinterpret_cast<uintptr_t>(start);
-  if (size == 0 || address < page_size || static_cast<intptr_t>(address) < 0) return 0;
+  if (size == 0 || address < smallest_page || static_cast<intptr_t>(address) < 0) return 0;
   const uintptr_t end = address + std::min<size_t>(size, INTPTR_MAX - address);
   bool may_probe_all = true;
   bool has_probed_all = false;
-  for (uintptr_t page = address & -page_size; page < end; page += page_size) {
+  for (uintptr_t page = address & -smallest_page; page < end; page += smallest_page) {
     if (detail::is_known(page, access)) continue;
     // A program's own filter may forbid even that.
     if (is_confined()) break;
     // One page that another has displaced from the table says nothing of the rest.
-    const uintptr_t later = page + most_single_probes * page_size;
+    const uintptr_t later = page + most_single_probes * smallest_page;
     if (later < end && !detail::is_known(later, access) && std::exchange(may_probe_all, false)) {
       has_probed_all = probe_all(page, end, access);
     }
@@ -64,7 +64,7 @@ size_t accessible_length(const void* start, size_t size, Access access) {
 bool is_readable_text(const char* text, size_t longest) {
   for (size_t length = 0; length < longest;) {
     const char* rest = text + length;
-    const size_t room = std::min(longest - length, page_size - reinterpret_cast<uintptr_t>(rest) % page_size);
+    const size_t room = std::min(longest - length, smallest_page - reinterpret_cast<uintptr_t>(rest) % smallest_page);
     if (!is_readable(rest, 1)) return false;
     if (std::memchr(rest, '\0', room) != nullptr) return true;
     length += room;
@@ -73,12 +73,12 @@ bool is_readable_text(const char* text, size_t longest) {
 }
 
 void forget_pages(const void* start, size_t size) {
-  const uintptr_t first = reinterpret_cast<uintptr_t>(start) & -page_size;
-  const size_t count = std::min(size / page_size + 1, known_pages.size());
+  const uintptr_t first = reinterpret_cast<uintptr_t>(start) & -smallest_page;
+  const size_t count = std::min(size / smallest_page + 1, known_pages.size());
   for (size_t index = 0; index < count; ++index) {
-    std::atomic<uintptr_t>& entry = entry_of(first + index * page_size);
+    std::atomic<uintptr_t>& entry = entry_of(first + index * smallest_page);
     const uintptr_t known = entry.load(std::memory_order_relaxed);
-    if (known != 0 && (known & -page_size) - first < size) entry.store(0, std::memory_order_relaxed);
+    if (known != 0 && (known & -smallest_page) - first < size) entry.store(0, std::memory_order_relaxed);
   }
 }
 

@@ -7,18 +7,20 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "guest/arch/cpu.hpp"
+
 namespace weir::intercept {
 
 enum class Access : uint8_t { read = 1, write = 3 };
 
 namespace detail {
-inline constexpr uintptr_t page_size = 4096;
 /// The address of a page, with its Access in the low bits.
 extern constinit std::array<std::atomic<uintptr_t>, 512> known_pages;
 
 [[gnu::always_inline]] inline bool is_known(uintptr_t address, Access access) {
-  const uintptr_t entry = known_pages[address / page_size % known_pages.size()].load(std::memory_order_relaxed);
-  return (entry & (-page_size | uintptr_t(access))) == ((address & -page_size) | uintptr_t(access));
+  const uintptr_t entry =
+      known_pages[address / cpu::smallest_page % known_pages.size()].load(std::memory_order_relaxed);
+  return (entry & (-cpu::smallest_page | uintptr_t(access))) == ((address & -cpu::smallest_page) | uintptr_t(access));
 }
 }  // namespace detail
 
@@ -27,7 +29,7 @@ size_t accessible_length(const void* start, size_t size, Access access);
 
 [[gnu::always_inline]] inline bool is_accessible(const void* start, size_t size, Access access) {
   const auto address = reinterpret_cast<uintptr_t>(start);
-  if (size <= detail::page_size - address % detail::page_size && detail::is_known(address, access)) [[likely]] {
+  if (size <= cpu::smallest_page - address % cpu::smallest_page && detail::is_known(address, access)) [[likely]] {
     return true;
   }
   return accessible_length(start, size, access) == size;

@@ -11,7 +11,6 @@
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
-#include "guest/shared/machine_clock.hpp"
 #include "libraries.hpp"
 #include "stdio.hpp"
 #include "wrap.hpp"
@@ -200,17 +199,12 @@ Caller current_caller(bool wants_thread, ThreadName& name) {
 
 void check_clock() {
   if (is_clock_checked.load(std::memory_order_relaxed)) return;
-  for (size_t link = 0; link < runtimes.links().size(); ++link) {
-    if (runtimes.segment(link) == nullptr) continue;
-    MachineClock::calibrate(runtimes.segment(link)->boot_time_ns);
-    break;
-  }
+  runtimes.calibrate_clock();
   is_clock_checked = true;
 }
 
 void report_obstacle(std::string_view obstacle) {
-  constexpr int weirs_own_failure = 125;
-  if (!guest::tolerate_ungoverned(runtimes, identity.program.view(), obstacle)) _exit(weirs_own_failure);
+  if (!guest::tolerate_ungoverned(runtimes, identity.program.view(), obstacle)) _exit(guest::own_failure);
 }
 
 void after_fork_in_child() {

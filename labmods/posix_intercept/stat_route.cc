@@ -29,7 +29,7 @@ constinit __thread LastDirectory last{};
 
 /// Whether the path is a plain name in the last directory. It reads no further than the end of the path's first page.
 [[gnu::always_inline]] inline bool is_in_last_directory(int directory, const char* path) {
-  const char* const end = path + detail::page_size - reinterpret_cast<uintptr_t>(path) % detail::page_size;
+  const char* const end = path + cpu::smallest_page - reinterpret_cast<uintptr_t>(path) % cpu::smallest_page;
   const char* const name = path + last.given_length;
   if (name >= end || std::memcmp(path, last.text.data(), last.given_length) != 0) return false;
   const char* at = name;

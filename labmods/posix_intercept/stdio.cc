@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/symbols.hpp"
 #include "page_cache.hpp"
 #include "store_door.hpp"
@@ -17,8 +18,6 @@ struct JumpTable {
   std::array<void*, 14> earlier;
   Slots slots;
 };
-
-constexpr uintptr_t page_size = 4096;
 
 WEIR_USED_AT_START constinit Slots original{};
 
@@ -67,7 +66,7 @@ bool govern_stdio() {
   if (!std::ranges::all_of(tables, is_as_expected)) return false;
 
   const auto [first, last] = std::ranges::minmax(tables);
-  const uintptr_t start = reinterpret_cast<uintptr_t>(first) / page_size * page_size;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(first) / cpu::page_size() * cpu::page_size();
   const uintptr_t length = reinterpret_cast<uintptr_t>(last + 1) - start;
   const bool is_protected = is_read_only_in_libc(first);
   if (is_protected != is_read_only_in_libc(&last->slots.close)) return false;

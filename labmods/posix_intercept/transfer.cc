@@ -1,5 +1,6 @@
 #include "transfer.hpp"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include "content_scan.hpp"
@@ -18,10 +19,7 @@ constexpr size_t largest_transfer = 0x7ffff000;
 
 long status_flags(int descriptor) { return system_call(SYS_fcntl, descriptor, F_GETFL); }
 
-bool is_open_for(int descriptor, Op op) {
-  const long flags = status_flags(descriptor);
-  return flags >= 0 && (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (op == Op::read ? O_WRONLY : O_RDONLY);
-}
+bool is_open_for(int descriptor, Op op) { return guest::is_open_for(status_flags(descriptor), op == Op::read); }
 
 Bytes bytes_left(int descriptor, const struct stat& status, off_t offset, Bytes asked) {
   if (!S_ISREG(status.st_mode)) return asked;
@@ -44,11 +42,11 @@ class TransferCall final : public CallOn<1> {
         transfer_.offset + (transfer_.offset != at_file_position ? static_cast<off_t>(done) : 0), size);
   }
 
-  [[gnu::noinline]] ssize_t make_shown(size_t& size, Piece piece) {
+  [[gnu::noinline]] ssize_t make_scanned(size_t& size, Piece piece) {
     const bool is_write = transfer_.op == Op::write;
     const ssize_t read = is_write ? 0 : piece(done, size);
     if (read < 0) return read;
-    const int refusal = show_data(file_.path(), transfer_, done, is_write ? size : static_cast<size_t>(read));
+    const int refusal = scan_data(file_.path(), transfer_, done, is_write ? size : static_cast<size_t>(read));
     if (refusal == 0) return is_write ? piece(done, size) : read;
     // Or the program's next call would go on after the bytes that it never got.
     if (transfer_.offset == at_file_position) system_call(SYS_lseek, transfer_.descriptor, -read, SEEK_CUR);
@@ -58,14 +56,16 @@ class TransferCall final : public CallOn<1> {
 
   size_t done = 0;
   bool is_cache_managed = false;
+  /// The file has turned out to be one that is never governed, so its bytes do not count.
+  bool is_misclassified = false;
 
  private:
   /// Too low an answer is safe: what moves beyond it is paid for afterwards.
   Bytes expected_bytes(Bytes asked) override {
     if (is_confined() || !store::mount_of(transfer_.descriptor).empty()) return transfer_.op == Op::read ? 0_B : asked;
     struct stat status {};
-    is_mistaken_ = transfer_.op == Op::write ? !file_.verify() : !file_.verify(status);
-    if (is_mistaken_ || !is_open_for(transfer_.descriptor, transfer_.op)) return 0_B;
+    is_misclassified = transfer_.op == Op::write ? !file_.verify() : !file_.verify(status);
+    if (is_misclassified || !is_open_for(transfer_.descriptor, transfer_.op)) return 0_B;
     if (transfer_.op == Op::write) return asked;
     const bool is_positional = transfer_.offset != at_file_position;
     return bytes_left(transfer_.descriptor, status, transfer_.offset + (is_positional ? static_cast<off_t>(done) : 0),
@@ -77,7 +77,6 @@ class TransferCall final : public CallOn<1> {
   bool work_ahead() override {
     constexpr size_t least_size = (32_MiB).count;
     constexpr size_t step = (2_MiB).count;
-    constexpr int populate_write = 23;
     if (transfer_.op != Op::read || transfer_.size < least_size || transfer_.parts.size() != 1) return false;
     if (!guest::may_call(guest::OptionalCall::preadv2)) return false;
     if (!untouched_) {
@@ -86,7 +85,7 @@ class TransferCall final : public CallOn<1> {
     }
     auto& [start, end] = *untouched_;
     if (start + step > end) return false;
-    start = system_call(SYS_madvise, start, step, populate_write) == 0 ? start + step : end;
+    start = system_call(SYS_madvise, start, step, MADV_POPULATE_WRITE) == 0 ? start + step : end;
     return true;
   }
 
@@ -115,12 +114,13 @@ class CopyCall final : public CallOn<2> {
   }
 
   /// The data of a copy never leaves the kernel. Programs take this error to mean that they should read and write.
-  static ssize_t make_shown(size_t& /*size*/, Piece /*piece*/) {
+  static ssize_t make_scanned(size_t& /*size*/, Piece /*piece*/) {
     errno = EINVAL;
     return -1;
   }
 
   size_t done = 0;
+  static constexpr bool is_misclassified = false;
 
  private:
   /// Nobody knows what a pipe or socket will take or give, so such a copy pays afterwards.
@@ -143,16 +143,17 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   const int saved_errno = errno;
   for (;;) {
     size_t size = std::min(total - call.done, largest_piece);
-    const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U});
+    const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U}) !=
+                             GovernedCall::Outcome::ungoverned;
     if (!is_governed || call.is_expedited()) size = total - call.done;
     if (call.refusal() != 0) {
       errno = call.done == 0 ? call.refusal() : saved_errno;
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
     }
     if (is_governed) call.before_piece(size);
-    const ssize_t result = call.is_read() ? call.make_shown(size, piece) : piece(call.done, size);
+    const ssize_t result = call.reads_data() ? call.make_scanned(size, piece) : piece(call.done, size);
     const int error = errno;
-    call.finish(result_or_errno(result));
+    call.finish(call.is_misclassified ? 0 : result_or_errno(result));
     // stdio's write reports a failure by a short count, with errno.
     errno = result < 0 && call.done > 0 ? saved_errno : error;
     if (result < 0) return call.done == 0 ? result : static_cast<ssize_t>(call.done);

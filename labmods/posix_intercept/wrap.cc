@@ -14,10 +14,7 @@ namespace {
 
 template <long number>
 long by_system_call(long first, long second, long third, long fourth, long fifth, long sixth) {
-  const long result = system_call(number, first, second, third, fourth, fifth, sixth);
-  if (result >= 0) return result;
-  errno = static_cast<int>(-result);
-  return -1;
+  return with_errno(system_call(number, first, second, third, fourth, fifth, sixth));
 }
 
 /// The kernel takes the offset in two halves, and ignores the second.
@@ -26,11 +23,7 @@ long by_vector_call(long descriptor, long parts, long count, long offset, long f
   return by_system_call<number>(descriptor, parts, count, offset, 0, flags);
 }
 
-long fail_with_errno() {
-  errno = ENOSYS;
-  return -1;
-}
-
+long fail_with_errno() { return fail_with(ENOSYS); }
 int return_error() { return ENOSYS; }
 
 template <class Function>
@@ -40,12 +33,12 @@ void* address_of(Function* function) {
 
 void* stand_in(std::string_view name) {
   const std::initializer_list<std::pair<std::string_view, void*>> known{
-      {"stat64", address_of(by_system_call<SYS_stat>)},
-      {"lstat64", address_of(by_system_call<SYS_lstat>)},
+      {"stat64", address_of(by_system_call<legacy_call::stat>)},
+      {"lstat64", address_of(by_system_call<legacy_call::lstat>)},
       {"fstat64", address_of(by_system_call<SYS_fstat>)},
       {"fstatat64", address_of(by_system_call<SYS_newfstatat>)},
       {"statx", address_of(by_system_call<SYS_statx>)},
-      {"mknod", address_of(by_system_call<SYS_mknod>)},
+      {"mknod", address_of(by_system_call<legacy_call::mknod>)},
       {"mknodat", address_of(by_system_call<SYS_mknodat>)},
       {"renameat2", address_of(by_system_call<SYS_renameat2>)},
       {"openat2", address_of(by_system_call<SYS_openat2>)},

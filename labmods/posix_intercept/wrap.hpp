@@ -4,11 +4,21 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cerrno>
 
+#include "guest/arch/abi.hpp"
 #include "guest/shared/symbols.hpp"
 #include "store_door.hpp"
 
 namespace weir::intercept {
+
+inline long fail_with(int error_number) {
+  errno = error_number;
+  return -1;
+}
+
+/// From a result as the kernel gives it to one as the C library does.
+inline long with_errno(long result) { return result < 0 ? fail_with(static_cast<int>(-result)) : result; }
 
 template <size_t size>
 struct SymbolName {
@@ -71,16 +81,16 @@ class Next<name, Returned(Arguments...), is_past_door, version> {
   extern "C" [[gnu::visibility("default"), gnu::alias(#name)]] decltype(wrap_##name) wrap_##other __asm__(#other)
 
 /// For a function that glibc keeps in a first version too, which behaves otherwise. Begins the definition of
-/// that version's wrapper, and declares `first_NAME`. exports.map gives `wrap_NAME` its version.
-#define WEIR_WRAP_FIRST(Returned, name, ...)                                                         \
-  constexpr ::weir::intercept::Next<#name, Returned(__VA_ARGS__), true, "GLIBC_2.2.5"> first_##name; \
-  WEIR_EXPORT(Returned, weir_first_##name, __VA_ARGS__);                                             \
-  __asm__(".symver weir_first_" #name ", " #name "@GLIBC_2.2.5");                                    \
+/// that version's wrapper, and declares `first_NAME`. symbol_versions.map gives `wrap_NAME` its version.
+#define WEIR_WRAP_FIRST(Returned, name, ...)                                                            \
+  constexpr ::weir::intercept::Next<#name, Returned(__VA_ARGS__), true, WEIR_FIRST_GLIBC> first_##name; \
+  WEIR_EXPORT(Returned, weir_first_##name, __VA_ARGS__);                                                \
+  __asm__(".symver weir_first_" #name ", " #name "@" WEIR_FIRST_GLIBC);                                 \
   Returned wrap_weir_first_##name(__VA_ARGS__)
 
 /// Exports the wrapper of `name` as `other@version` too.
 #define WEIR_ALIAS_VERSION(other, version, name)    \
   WEIR_ALIAS(weir_alias_##other##_of_##name, name); \
   __asm__(".symver weir_alias_" #other "_of_" #name ", " #other "@" version)
-#define WEIR_ALIAS_FIRST(other, name) WEIR_ALIAS_VERSION(other, "GLIBC_2.2.5", weir_first_##name)
+#define WEIR_ALIAS_FIRST(other, name) WEIR_ALIAS_VERSION(other, WEIR_FIRST_GLIBC, weir_first_##name)
 // NOLINTEND(bugprone-macro-parentheses)

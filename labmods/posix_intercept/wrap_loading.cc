@@ -6,41 +6,11 @@
 #include "process.hpp"
 #include "wrap.hpp"
 
-// The loader takes the search path and the namespace from its caller's address. So these wrappers leave no frame: each
-// hands its arguments to a function that may change them and says where to go, and jumps there.
-asm(R"(
-  .macro weir_wrap_by_jump name
-  .pushsection .text
-  .globl \name
-  .type \name, @function
-\name:
-  .cfi_startproc
-  endbr64
-  push %rdx
-  .cfi_adjust_cfa_offset 8
-  push %rsi
-  .cfi_adjust_cfa_offset 8
-  push %rdi
-  .cfi_adjust_cfa_offset 8
-  mov %rsp, %rdi
-  call weir_before_\name
-  pop %rdi
-  .cfi_adjust_cfa_offset -8
-  pop %rsi
-  .cfi_adjust_cfa_offset -8
-  pop %rdx
-  .cfi_adjust_cfa_offset -8
-  jmp *%rax
-  .cfi_endproc
-  .size \name, . - \name
-  .popsection
-  .endm
-  weir_wrap_by_jump dlopen
-  weir_wrap_by_jump dlmopen
-  weir_wrap_by_jump dlsym
-  weir_wrap_by_jump dlvsym
-  .purgem weir_wrap_by_jump
-)");
+// The loader takes the search path and the namespace from its caller's address. So these wrappers leave no frame.
+WEIR_WRAP_BY_JUMP(dlopen, weir_before_dlopen);
+WEIR_WRAP_BY_JUMP(dlmopen, weir_before_dlmopen);
+WEIR_WRAP_BY_JUMP(dlsym, weir_before_dlsym);
+WEIR_WRAP_BY_JUMP(dlvsym, weir_before_dlvsym);
 
 namespace weir::intercept {
 
@@ -63,7 +33,7 @@ namespace {
 
 /// Under `--strict`, the file becomes one that does not exist, so the load fails and dlerror says why.
 void report_library(LoadArguments& load, std::string_view how, std::string_view cause) {
-  guest::Message obstacle;
+  guest::MessageText obstacle;
   obstacle << how << cause << "; --intercept seccomp governs it";
   if (!guest::tolerate_ungoverned(runtimes, load.file, obstacle.view())) load.file = "/refused by weir run --strict";
 }

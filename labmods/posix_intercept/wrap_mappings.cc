@@ -37,7 +37,7 @@ const guest::Link* limiting_link(std::string_view path) {
   const guest::Link* link = limiting_link(file.path());
   if (link == nullptr || has_warned.exchange(true) || !guest::report_ungoverned(*link, "mapped files", file.path()))
     return;
-  guest::Message message;
+  guest::MessageText message;
   message << "warning: no limit holds what moves through the mapped file ";
   guest::say((message.append_escaped(file.path()) << "; `weir run --limit RATE --pace` charges such bytes").view());
 }

@@ -7,27 +7,9 @@
 #include "process.hpp"
 #include "wrap.hpp"
 
-// vfork returns twice on one stack, so its wrapper may leave no frame: it asks where to go, and jumps there.
-asm(R"(
-  .pushsection .text
-  .globl vfork, __vfork
-  .type vfork, @function
-  .type __vfork, @function
-vfork:
-__vfork:
-  .cfi_startproc
-  endbr64
-  sub $8, %rsp
-  .cfi_adjust_cfa_offset 8
-  call weir_before_vfork
-  add $8, %rsp
-  .cfi_adjust_cfa_offset -8
-  jmp *%rax
-  .cfi_endproc
-  .size vfork, . - vfork
-  .size __vfork, . - __vfork
-  .popsection
-)");
+// vfork returns twice on one stack, so its wrapper may leave no frame.
+WEIR_WRAP_BY_JUMP(vfork, weir_before_vfork);
+WEIR_WRAP_BY_JUMP(__vfork, weir_before_vfork);
 
 namespace weir::intercept {
 namespace {

@@ -21,7 +21,6 @@ bool holds(const dl_phdr_info& library, uintptr_t address) {
 
 /// Go's runtime installs a handler for SIGURG as it is loaded, before any of its code can reach a file.
 [[gnu::noinline]] void look_for_go_library(SignalHandler handler) {
-  constexpr int weirs_own_failure = 125;
   const auto address = reinterpret_cast<uintptr_t>(handler);
   if (handler == SIG_DFL || handler == SIG_IGN || !attach_early() || is_confined()) return;
   const char* path = "";
@@ -33,7 +32,7 @@ bool holds(const dl_phdr_info& library, uintptr_t address) {
   if (*path == '\0' || !guest::has_go_runtime(path)) return;
   constexpr std::string_view obstacle =
       "it is a Go library, which calls the kernel directly; --intercept seccomp governs it";
-  if (!guest::tolerate_ungoverned(runtimes, path, obstacle)) _exit(weirs_own_failure);
+  if (!guest::tolerate_ungoverned(runtimes, path, obstacle)) _exit(guest::own_failure);
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include <string>
 
 #include "guest/attach/environment.hpp"
-#include "guest/shared/machine_clock.hpp"
 #include "leader_followers.hpp"
 
 namespace weir::supervisor {
@@ -46,11 +45,7 @@ std::shared_ptr<Attachment> Attachment::of(std::string_view links, std::string_v
 Attachment::Attachment(std::string_view links, std::string_view program, std::string_view resolved_program) {
   runtimes.attach(links, true);
   is_governed = stacks.attach(program, resolved_program);
-  for (size_t link = 0; link < runtimes.links().size(); ++link) {
-    if (runtimes.segment(link) == nullptr) continue;
-    MachineClock::calibrate(runtimes.segment(link)->boot_time_ns);
-    break;
-  }
+  runtimes.calibrate_clock();
 }
 
 /// Unmapping a private runtime's namespace is what lets it end.
@@ -62,13 +57,6 @@ Attachment::~Attachment() {
   for (size_t link = 0; link < runtimes.links().size(); ++link) {
     if (const NamespaceSegment* segment = runtimes.segment(link)) guest::unmap_memory(segment, sizeof *segment);
   }
-}
-
-bool Attachment::governs(std::string_view path) {
-  std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found{};
-  const size_t count = path.empty() ? 0 : stacks.find(path, found);
-  for (guest::MappedStack* stack : std::span{found}.first(count)) stack->release();
-  return count > 0;
 }
 
 }  // namespace weir::supervisor

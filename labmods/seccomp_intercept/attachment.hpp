@@ -19,9 +19,6 @@ class Attachment {
   Attachment& operator=(const Attachment&) = delete;
   ~Attachment();
 
-  /// Whether any stack governs `path`.
-  bool governs(std::string_view path);
-
   guest::Runtimes runtimes;
   guest::Stacks stacks{runtimes};
   /// False for a program that every link exempts.

@@ -68,7 +68,7 @@ Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalG
       began_at_{task.credit.call == key_ ? task.credit.began_at : now},
       next_look_{now + signal_delay} {
   const unsigned doublings = task.credit.call == key_ ? std::min(task.credit.idle_restarts, most_doublings) : 0;
-  patient_until_ = now + signal_delay * (1U << doublings);
+  defers_signals_until_ = now + signal_delay * (1U << doublings);
 }
 
 bool Call::is_abandoned() const {
@@ -76,7 +76,7 @@ bool Call::is_abandoned() const {
   return TEMP_FAILURE_RETRY(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id)) != 0;
 }
 
-bool Call::must_make_way() {
+bool Call::must_yield_to_signal() {
   if (is_abandoned()) return true;
   const Instant now = machine_clock().now();
   if (now < next_look_) return false;
@@ -88,33 +88,34 @@ bool Call::must_make_way() {
   if (signals.handled_stops != 0 && signals.has_other_threads && now - began_at_ >= wait_worth_tracing) {
     guard_.protect(task_);
   }
-  return is_restartable_ && signals.is_held_up && (is_stopping || now >= patient_until_);
+  return is_restartable_ && signals.is_held_up && (is_stopping || now >= defers_signals_until_);
 }
 
 /// A copy that is under way cannot be restarted, so a expedited one is finished before the handler runs.
-bool Call::has_run_out() { return must_make_way() && (slot_.moved == 0 || !is_expedited() || is_abandoned()); }
+bool Call::must_stop_waiting() {
+  return must_yield_to_signal() && (slot_.moved == 0 || !is_expedited() || is_abandoned());
+}
 
 bool Call::is_expedited() { return has_stop_request_since(static_cast<pid_t>(task_.caller().pid), began_at_); }
 
-Reply Call::admit(SupervisedAdmission& admission, Charge& charge, uint64_t item) {
+Reply Call::admit(SupervisedAdmission& admission, Cost cost, uint64_t item) {
   // A handler's own calls come between the two tries, and leave the credit alone.
   const bool is_resumed = task_.credit.call == key_ && task_.credit.item == item;
   const Credit earlier = is_resumed ? std::exchange(task_.credit, {}) : Credit{};
-  charge.paid = std::min(earlier.paid, charge.total.bytes);
-  if (!admission.admit(charge)) {
-    task_.credit = {key_, item, charge.paid, charge.paid > earlier.paid ? 0 : earlier.idle_restarts + 1, began_at_};
+  if (admission.admit(cost, std::min(earlier.paid, cost.bytes)) == SupervisedAdmission::Outcome::abandoned) {
+    const Bytes paid = admission.charge().paid;
+    task_.credit = {key_, item, paid, paid > earlier.paid ? 0 : earlier.idle_restarts + 1, began_at_};
     return -restart;
   }
   return admission.refusal() != 0 ? Reply{-admission.refusal()} : proceed;
 }
 
+/// The supervisor never learns when the thread's call ends, so it reports at once and holds no place in a scheduler.
 Reply Call::pay(Side side, Cost cost, uint64_t item) {
   SupervisedAdmission admission{task_, *this, {&side, 1}, cost.bytes};
-  if (!admission.is_governed()) return proceed;
-  Charge charge{.total = cost};
-  if (const Reply reply = admit(admission, charge, item)) return reply;
-  admission.finish(charge, static_cast<int64_t>(cost.bytes.count));
-  return proceed;
+  const Reply reply = admit(admission, cost, item);
+  if (!reply) admission.finish(static_cast<int64_t>(cost.bytes.count));
+  return reply;
 }
 
 Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t item) {
@@ -126,7 +127,7 @@ Reply serve_request(Call& call, const guest::AsyncRequest& request, uint64_t ite
   if (!found) return proceed;
   auto [file, position] = *found;
   uint64_t size = request.vector != 0 ? task.vector_size(request.vector, request.size) : request.size;
-  size = position.allows(request.op) ? std::min(size, guest::largest_transfer) : 0;
+  size = guest::is_open_for(position.flags, request.op == Op::read) ? std::min(size, guest::largest_transfer) : 0;
   const int64_t offset = request.offset >= 0 ? request.offset : position.offset;
   if (request.op == Op::read && file.is_regular() && guest::bytes_within(file.status.st_size, offset, size) < size) {
     // It may have grown.
@@ -153,8 +154,8 @@ Reply serve_transfer(Call& call) {
 Reply serve_named(Call& call) {
   const CallShape& shape = call.shape();
   Task& task = call.task();
-  const Op op = shape.number == SYS_unlinkat && (call.argument(2) & AT_REMOVEDIR) != 0 ? Op::rmdir : shape.op;
-  if (op == Op::open || op == Op::rename || op == Op::truncate) Task::distrust_known_files();
+  const Op op = shape.op_given(call.argument(2));
+  if (op == Op::open || op == Op::rename || op == Op::truncate) Task::invalidate_known_files();
   std::string path =
       path_of(task, call.descriptor(shape.descriptor), shape.path != CallShape::none ? call.argument(shape.path) : 0);
   if (shape.path != CallShape::none && is_beneath_store(task, path)) return -ENOTCONN;
@@ -162,7 +163,7 @@ Reply serve_named(Call& call) {
   if (shape.other_path != CallShape::none) {
     std::string other = path_of(task, call.descriptor(shape.other_descriptor), call.argument(shape.other_path));
     if (is_beneath_store(task, other)) return -ENOTCONN;
-    if (!task.attachment().governs(path)) path = std::move(other);
+    if (!task.attachment().stacks.governs(path)) path = std::move(other);
   }
   if (call.first_unpaid_item() == 0) {
     if (const Reply reply = call.pay({path, op}, {.calls = 1})) return reply;
@@ -197,7 +198,7 @@ Reply serve_exec(Call& call) {
       guest::inspect_program({.path = task.route_to(call.descriptor(call.shape().descriptor), *name).c_str()});
   if (inspection.is_foreign && !task.tolerate(*name, inspection.obstacle)) return -EACCES;
   if (!inspection.rights.empty() && task.has_no_new_privs()) {
-    guest::Message message;
+    guest::MessageText message;
     message.append_escaped(*name) << " runs without its rights: " << inspection.rights
                                   << ", and the seccomp filter above it needs no_new_privs";
     task.say(message.view());

@@ -4,7 +4,7 @@
 #include <linux/seccomp.h>
 
 #include "admission.hpp"
-#include "filter_program.hpp"
+#include "guest/arch/system_call_table.hpp"
 #include "guest/door/async_request.hpp"
 
 namespace weir::supervisor {
@@ -26,7 +26,7 @@ struct alignas(128) Slot {
 
 class SignalGuard;
 
-class Call final : public Patience {
+class Call final : public HeldCaller {
  public:
   Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now);
 
@@ -42,16 +42,16 @@ class Call final : public Patience {
   /// Whether the thread has been killed.
   [[nodiscard]] bool is_abandoned() const;
   /// Whether the call is to end, or to be restarted, so that a signal can be delivered.
-  bool must_make_way();
-  bool has_run_out() override;
+  bool must_yield_to_signal();
+  bool must_stop_waiting() override;
   bool is_expedited() override;
   /// From here on the call cannot be restarted, or can again, so it waits whatever signals come.
   void set_restartable(bool is_restartable) { is_restartable_ = is_restartable; }
 
   /// The first of its requests that an earlier try has not paid for.
   [[nodiscard]] uint64_t first_unpaid_item() const { return task_.credit.call == key_ ? task_.credit.item : 0; }
-  /// Waits for `charge`. Anything but `proceed` is the call's answer: a refusal, or a restart to let a signal in.
-  Reply admit(SupervisedAdmission& admission, Charge& charge, uint64_t item = 0);
+  /// Waits for `admission`. Anything but `proceed` is the call's answer: a refusal, or a restart to let a signal in.
+  Reply admit(SupervisedAdmission& admission, Cost cost, uint64_t item = 0);
   /// Waits for a request that is taken to move all of `cost`, and counts it.
   Reply pay(Side side, Cost cost, uint64_t item = 0);
 
@@ -65,7 +65,7 @@ class Call final : public Patience {
   Instant began_at_;
   Instant next_look_;
   /// Until then it makes way only for a signal that stops the program.
-  Instant patient_until_;
+  Instant defers_signals_until_;
   bool is_restartable_ = true;
 };
 

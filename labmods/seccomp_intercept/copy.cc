@@ -79,7 +79,7 @@ class Copy {
   Reply serve() {
     if (!from_.look_up(task_) || !to_.look_up(task_)) return proceed;
     sides_ = {{{from_.path, Op::read}, {to_.path, Op::write}}};
-    if (!task_.attachment().governs(from_.path) && !task_.attachment().governs(to_.path)) return proceed;
+    if (!task_.attachment().stacks.governs(from_.path) && !task_.attachment().stacks.governs(to_.path)) return proceed;
     if (from_.file.is_regular()) {
       const int64_t offset = from_.offset_address != 0 ? from_.offset : task_.position(from_.descriptor).offset;
       if (guest::bytes_within(from_.file.status.st_size, offset, total_) < total_) {
@@ -124,11 +124,10 @@ class Copy {
 
   /// For a copy that the thread makes itself.
   Reply pay(uint64_t estimate) {
-    Charge charge{.total = {Bytes{estimate}, 1}};
     SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
-    if (const Reply reply = call_.admit(admission, charge)) return reply;
+    if (const Reply reply = call_.admit(admission, {Bytes{estimate}, 1})) return reply;
     manage_cache_before_piece(estimate);
-    admission.finish(charge, static_cast<int64_t>(estimate));
+    admission.finish(static_cast<int64_t>(estimate));
     return proceed;
   }
 
@@ -139,22 +138,22 @@ class Copy {
     for (uint64_t done = 0;;) {
       const uint64_t size = std::min(total_ - done, is_between_files() ? file_piece : stream_piece);
       const uint64_t prepaid = is_between_files() ? std::min(size, expected_ - std::min(expected_, done)) : 0;
-      Charge charge{.total = {Bytes{prepaid}, done == 0 ? 1U : 0U}};
       SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
       call_.set_restartable(true);
-      if (const Reply reply = call_.admit(admission, charge)) return done > 0 ? Reply{done} : reply;
+      if (const Reply reply = call_.admit(admission, {Bytes{prepaid}, done == 0 ? 1U : 0U}))
+        return done > 0 ? Reply{done} : reply;
 
       const int64_t result = move(size);
       if (result > 0) call_.slot().moved = static_cast<int64_t>(done += static_cast<uint64_t>(result));
       call_.set_restartable(false);
-      admission.finish(charge, result);
+      admission.finish(result);
       // With EPIPE comes a signal, which only the thread's own call can raise.
       if (result < 0 && done == 0) return result == -EPIPE ? proceed : Reply{result};
       const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && has_alarm_rung == 0);
       // A second piece could block on a pipe where the one call would have returned.
       if (is_short || has_pipe() || done == total_) return done;
       call_.set_restartable(true);
-      if (call_.has_run_out()) return done;
+      if (call_.must_stop_waiting()) return done;
     }
   }
 
@@ -172,7 +171,7 @@ class Copy {
       const int64_t result = is_sendfile_ ? system_call(SYS_sendfile, to, from, from_.offset_argument(), size)
                                           : system_call(call_.shape().number, from, from_.offset_argument(), to,
                                                         to_.offset_argument(), size, call_.argument(5));
-      if (result == -EINTR && call_.must_make_way()) return -restart_or_interrupt;
+      if (result == -EINTR && call_.must_yield_to_signal()) return -restart_or_interrupt;
       if (result == -EINTR) continue;
       for (const End* end : {&from_, &to_}) {
         if (result <= 0 || end->offset_address == 0) continue;

@@ -42,7 +42,7 @@ void LeaderFollowers::await_lead() {
 void LeaderFollowers::begin_call(Instant now) {
   serving = {this, ++call_count_};
   leaders_call_ = serving.call;
-  if (now < wary_until_.load()) pass_on(serving.call);
+  if (now < hands_over_until_.load()) pass_on(serving.call);
 }
 
 bool LeaderFollowers::end_call() {
@@ -55,7 +55,7 @@ void LeaderFollowers::look_for_stall(Instant now) {
   const uint64_t count = call_count_;
   has_calls_ = std::exchange(count_at_last_look_, count) != count;
   const uint64_t call = leaders_call_;
-  if (std::exchange(call_at_last_look_, call) == call && pass_on(call)) wary_until_ = now + time_wary;
+  if (std::exchange(call_at_last_look_, call) == call && pass_on(call)) hands_over_until_ = now + time_wary;
 }
 
 bool LeaderFollowers::pass_on(uint64_t call) {

@@ -45,7 +45,7 @@ class LeaderFollowers {
   uint64_t count_at_last_look_ = 0;
   bool has_calls_ = true;
   /// After a stall, more are likely: until then the lead is passed on with every call.
-  std::atomic<Instant> wary_until_{};
+  std::atomic<Instant> hands_over_until_{};
 };
 
 /// Lets another thread take calls, if this one leads.

@@ -18,7 +18,6 @@
 namespace weir::supervisor {
 namespace {
 
-constexpr int own_failure = 125;
 constexpr int cannot_execute = 126;
 constexpr int not_found = 127;
 
@@ -38,7 +37,7 @@ std::string interposer_path() {
 }
 
 /// Stops the processes when the charge first has to wait, and lets them go on when it ends, however it does.
-class Pause final : public Patience {
+class Pause final : public HeldCaller {
  public:
   /// `task` is the first of `processes`.
   Pause(const Task& task, std::span<const pid_t> processes) : task_{task}, processes_{processes} {}
@@ -48,7 +47,7 @@ class Pause final : public Patience {
     if (has_stopped_) signal_all(SIGCONT);
   }
 
-  bool has_run_out() override {
+  bool must_stop_waiting() override {
     if (!std::exchange(has_stopped_, true)) signal_all(SIGSTOP);
     pollfd socket{guest::service_socket, 0, 0};
     return ::poll(&socket, 1, 0) > 0;
@@ -57,7 +56,7 @@ class Pause final : public Patience {
   /// A stopped process acts on no signal but SIGKILL, with a handler or without.
   bool is_expedited() override {
     const SignalState signals = has_stopped_ ? task_.signals() : SignalState{};
-    return (signals.pending & signals.heeded_stops) != 0;
+    return (signals.pending & signals.unignored_stops) != 0;
   }
 
  private:
@@ -97,17 +96,17 @@ int launch(const char* path, char** words) {
     ::execvpe(program.c_str(), words, environment);
     return errno;
   };
-  guest::Message message;
+  guest::MessageText message;
   if (!obstacle.empty() && runtimes.interception() == guest::Interception::seccomp) {
     guest::say((message << "--intercept seccomp: " << obstacle).view());
-    return own_failure;
+    return guest::own_failure;
   }
   inheritance.obstacle_to_filter = obstacle;
   const std::optional<int> error =
       obstacle.empty()
           ? exec(nullptr, environ)
           : guest::launch(runtimes, inheritance, {.path = program.c_str(), .arguments = words}, environ, exec);
-  if (!error) return own_failure;
+  if (!error) return guest::own_failure;
   message << "cannot run \"";
   guest::say((message.append_escaped(program) << "\": " << std::strerror(*error)).view());
   return *error == ENOENT ? not_found : cannot_execute;
@@ -124,9 +123,9 @@ int pace() {
     {
       Pause pause{task, order.processes};
       SupervisedAdmission admission{task, pause, {&side, 1}, order.bytes};
-      Charge charge{.total = {.bytes = order.bytes}};
-      if (admission.admit(charge) && admission.refusal() == 0)
-        admission.finish(charge, static_cast<int64_t>(order.bytes.count));
+      if (admission.admit({.bytes = order.bytes}) == SupervisedAdmission::Outcome::granted) {
+        admission.finish(static_cast<int64_t>(order.bytes.count));
+      }
     }
     ::send(guest::service_socket, "", 1, MSG_NOSIGNAL);
   }

@@ -47,7 +47,7 @@ void manage_cache_before_transfer(Task& task, int descriptor, Op op, int64_t off
   const bool is_wanted = drops_cache || (op == Op::write && task.any(&guest::Link::writes_back));
   if (!is_wanted || size == 0) return;
   const OpenFile file = task.file(descriptor).value_or(OpenFile{});
-  if (!file.is_regular() || !task.attachment().governs(file.path)) return;
+  if (!file.is_regular() || !task.attachment().stacks.governs(file.path)) return;
   const FilePosition position = task.position(descriptor);
   if (op == Op::write && (position.flags & O_APPEND) != 0) offset = file.status.st_size;
   if (offset < 0) offset = position.offset;

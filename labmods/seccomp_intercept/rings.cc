@@ -1,5 +1,6 @@
 #include "rings.hpp"
 
+#include "guest/arch/cpu.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/shared/machine_clock.hpp"
 
@@ -14,7 +15,6 @@ constexpr uint32_t registers_by_index = 1U << 31U;
 constexpr uint32_t size_flags = IORING_SETUP_CQSIZE | IORING_SETUP_CLAMP;
 constexpr uint32_t layout_flags = size_flags | IORING_SETUP_SQE128 | IORING_SETUP_CQE32 | has_no_index_array;
 constexpr uint32_t most_registered_files = 1U << 20U;
-constexpr size_t page_size = 4096;
 
 class Mapping {
  public:
@@ -93,7 +93,7 @@ struct RingTable::Ring {
     if (header && entries) return true;
     const ScopedDescriptor ring = task.borrow(descriptor);
     const size_t array_end = parameters->sq_off.array + parameters->sq_entries * sizeof(uint32_t);
-    header.emplace(ring.get(), (parameters->flags & has_no_index_array) != 0 ? page_size : array_end,
+    header.emplace(ring.get(), (parameters->flags & has_no_index_array) != 0 ? cpu::page_size() : array_end,
                    IORING_OFF_SQ_RING);
     entries.emplace(ring.get(), parameters->sq_entries * entry_size(), IORING_OFF_SQES);
     if (*header && *entries) return true;
@@ -190,7 +190,7 @@ void RingTable::note_resize(Call& call) {
 
 /// The one that was announced for this ring, or else the latest of its size, preferring those of its own process.
 std::optional<io_uring_params> RingTable::layout_of(Task& task, int descriptor, ino_t inode) {
-  const Mapping header{task.borrow(descriptor).get(), page_size, IORING_OFF_SQ_RING};
+  const Mapping header{task.borrow(descriptor).get(), cpu::page_size(), IORING_OFF_SQ_RING};
   std::optional<io_uring_params> inherited;
   const std::scoped_lock lock{mutex_};
   for (uint64_t age = 1; age <= std::min<uint64_t>(layouts_.count, layouts_.entries.size()); ++age) {

@@ -5,11 +5,11 @@
 #include <sys/eventfd.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
-#include <sys/user.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
+#include "guest/arch/traced_call.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "leader_followers.hpp"
 #include "stop_requests.hpp"
@@ -53,14 +53,12 @@ bool would_block(Task& task, int descriptor, Op op) {
 }
 
 /// Where the call would not block, a restart is just as if the signal had come a moment sooner.
-bool may_be_interrupted(pid_t thread, const CallShape& shape, const user_regs_struct& registers) {
-  const std::array<uint64_t, 6> arguments{registers.rdi, registers.rsi, registers.rdx,
-                                          registers.r10, registers.r8,  registers.r9};
+bool may_be_interrupted(pid_t thread, const CallShape& shape, const std::array<uint64_t, 6>& arguments) {
   const auto descriptor = [&](int8_t index) {
     return index == CallShape::none ? AT_FDCWD : static_cast<int>(arguments[index]);
   };
   Task task{thread};
-  task.look_in_silence();
+  task.inspect_quietly();
   switch (shape.family) {
     case CallShape::Family::buffer:
     case CallShape::Family::vector: return would_block(task, descriptor(shape.descriptor), shape.op);
@@ -80,19 +78,15 @@ bool may_be_interrupted(pid_t thread, const CallShape& shape, const user_regs_st
 }
 
 void restart_if_cut_off(pid_t thread) {
-  user_regs_struct registers{};
-  if (system_call(SYS_ptrace, PTRACE_GETREGS, thread, 0, &registers) != 0 ||
-      static_cast<int64_t>(registers.rax) != -restart_or_interrupt) {
-    return;
-  }
-  const CallShape* shape = shape_of(static_cast<long>(registers.orig_rax));
-  if (shape == nullptr || may_be_interrupted(thread, *shape, registers)) return;
-  system_call(SYS_ptrace, PTRACE_POKEUSER, thread, offsetof(user_regs_struct, rax), -long{restart});
+  const std::optional<TracedCall> call = TracedCall::of(thread);
+  const CallShape* shape = call && call->result == -restart_or_interrupt ? shape_of(call->number) : nullptr;
+  if (shape != nullptr && !may_be_interrupted(thread, *shape, call->arguments))
+    TracedCall::set_result(thread, -restart);
 }
 
 void note_if_handled(pid_t thread, int stop_signal) {
   Task task{thread};
-  task.look_in_silence();
+  task.inspect_quietly();
   if ((task.signals().handled_stops & signal_bit(stop_signal)) != 0) {
     note_stop_request(static_cast<pid_t>(task.caller().pid));
   }

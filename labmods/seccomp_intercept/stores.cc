@@ -43,7 +43,7 @@ bool is_beneath_store(Task& task, std::string_view path) {
   if (store.empty() || is_mounted_through_fuse(store)) return false;
   static std::atomic<bool> has_said = false;
   if (!has_said.exchange(true)) {
-    guest::Message message;
+    guest::MessageText message;
     (message << "calls under ").append_escaped(store)
         << " fail: a program under the seccomp supervisor reaches a store only through `vfs: true`";
     task.say(message.view());
@@ -52,14 +52,13 @@ bool is_beneath_store(Task& task, std::string_view path) {
 }
 
 bool links_beneath_store(Task& task, std::string path) {
-  constexpr int most_links = 40;
   bool has_store = false;
   task.attachment().stacks.for_each([&](const guest::MappedStack& stack) {
     // A look at a name in a store would be a request to it.
     if (stack.shape->holds_files && guest::is_within(path, stack.path())) path.clear();
     has_store = has_store || (stack.shape->holds_files && !stack.link->is_private);
   });
-  for (int links = 0; has_store && links < most_links; ++links) {
+  for (int links = 0; has_store && links < guest::most_links; ++links) {
     const std::string target = link_target(AT_FDCWD, path);
     if (target.empty()) break;
     path = task.resolve(AT_FDCWD, std::filesystem::path{path}.parent_path().append(target).native());

@@ -20,25 +20,12 @@ namespace {
 
 /// A change of user, of a thread's name or of a file's name is noticed within this time.
 constexpr Duration refresh_interval = 50ms;
-constexpr uint64_t page_size = 4096;
 
 std::atomic<uint64_t> files_epoch{1};
 
-/// The rest of the line that begins with `name`, in a file of /proc.
-std::string_view field(std::string_view text, std::string_view name) {
-  while (!text.empty()) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text = guest::tail_of(text, line.size() + 1);
-    if (line.starts_with(name)) return guest::tail_of(line, name.size() + 1);
-  }
-  return {};
-}
-
-uint64_t number_in(std::string_view text, int base = 10) {
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
+using guest::is_pseudo_file;
+using guest::number_in;
+using guest::proc_field;
 
 uint32_t effective_id(std::string_view ids) {
   guest::take_until(ids, "\t");
@@ -53,21 +40,12 @@ std::string_view variable_in(std::string_view environment, std::string_view name
   return {};
 }
 
-bool is_pseudo_file(std::string_view path) {
-  return !path.starts_with('/') || guest::is_within(path, "/proc") || guest::is_within(path, "/sys") ||
-         path.starts_with("/memfd:");
-}
-
 }  // namespace
 
 std::string link_target(int directory, const std::string& name) {
   std::array<char, PATH_MAX> text;
   const ssize_t length = ::readlinkat(directory, name.c_str(), text.data(), text.size());
   return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
-}
-
-void TaskQueue::close() {
-  if (size != 0) guest::unmap_memory(std::exchange(end, {}).rings().header, std::exchange(size, 0));
 }
 
 Task::Task(pid_t thread) : thread_{thread} {}
@@ -93,7 +71,7 @@ void Task::refresh(Instant now) {
       guest::base_name(link_target(directory_.get(), "exe")) == resolved_program_)
     return;
 
-  look_in_silence();
+  inspect_quietly();
   credit = {};
   queues.clear();
   registered_rings.clear();
@@ -106,7 +84,7 @@ void Task::refresh(Instant now) {
   }
 }
 
-void Task::look_in_silence() {
+void Task::inspect_quietly() {
   directory_ = guest::open_scoped(("/proc/" + std::to_string(thread_)).c_str(), O_PATH | O_DIRECTORY);
   descriptors_ = guest::open_scoped("fd", O_PATH | O_DIRECTORY, directory_.get());
   // Nobody can be told of anything until the runtimes are known.
@@ -117,18 +95,18 @@ void Task::look_in_silence() {
 bool Task::read_credentials() {
   const std::string status = contents("status");
   if (status.empty()) return false;
-  const uint32_t user = effective_id(field(status, "Uid:"));
+  const uint32_t user = effective_id(proc_field(status, "Uid:"));
   if (user != caller_.user) queues.clear();
   caller_.user = user;
-  caller_.group = effective_id(field(status, "Gid:"));
-  caller_.pid = static_cast<uint32_t>(number_in(field(status, "Tgid:")));
-  caller_.thread = name_ = field(status, "Name:");
+  caller_.group = effective_id(proc_field(status, "Gid:"));
+  caller_.pid = static_cast<uint32_t>(number_in(proc_field(status, "Tgid:")));
+  caller_.thread = name_ = proc_field(status, "Name:");
   other_groups_.clear();
-  for (std::string_view groups = field(status, "Groups:"); !groups.empty() && groups[0] != ' ';) {
+  for (std::string_view groups = proc_field(status, "Groups:"); !groups.empty() && groups[0] != ' ';) {
     other_groups_.push_back(static_cast<uint32_t>(number_in(guest::take_until(groups, " "))));
   }
   caller_.other_groups = other_groups_;
-  has_no_new_privs_ = field(status, "NoNewPrivs:") == "1";
+  has_no_new_privs_ = proc_field(status, "NoNewPrivs:") == "1";
   return true;
 }
 
@@ -194,11 +172,10 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
   if (const uint64_t epoch = files_epoch; std::exchange(known.epoch, epoch) != epoch ||
                                           known.status.st_dev != file.status.st_dev ||
                                           known.status.st_ino != file.status.st_ino) {
-    constexpr std::string_view deleted = " (deleted)";
     known.mount = 0;
     known.path = link_target(descriptors_.get(), number);
-    if (file.status.st_nlink == 0 && known.path.ends_with(deleted))
-      known.path.resize(known.path.size() - deleted.size());
+    if (file.status.st_nlink == 0 && known.path.ends_with(guest::deleted_mark))
+      known.path.resize(known.path.size() - guest::deleted_mark.size());
     if (is_pseudo_file(known.path)) known.path.clear();
   }
   known.status = file.status;
@@ -217,9 +194,10 @@ FilePosition Task::position(int descriptor) {
   const ssize_t length = ::pread(known.information.get(), text.data(), text.size(), 0);
   if (length <= 0) return {};
   const std::string_view lines{text.data(), static_cast<size_t>(length)};
-  known.mount = number_in(field(lines, "mnt_id:"));
-  return {static_cast<int64_t>(number_in(field(lines, "pos:"))), static_cast<int>(number_in(field(lines, "flags:"), 8)),
-          known.mount, number_in(field(lines, "ino:"))};
+  known.mount = number_in(proc_field(lines, "mnt_id:"));
+  return {static_cast<int64_t>(number_in(proc_field(lines, "pos:"))),
+          static_cast<int>(number_in(proc_field(lines, "flags:"), 8)), known.mount,
+          number_in(proc_field(lines, "ino:"))};
 }
 
 std::optional<std::pair<OpenFile, FilePosition>> Task::data_file(int descriptor) {
@@ -235,7 +213,7 @@ std::optional<std::pair<OpenFile, FilePosition>> Task::data_file(int descriptor)
   return found && found->holds_data() ? std::optional{std::pair{*found, position(descriptor)}} : std::nullopt;
 }
 
-void Task::distrust_known_files() { ++files_epoch; }
+void Task::invalidate_known_files() { ++files_epoch; }
 
 std::string Task::route_to(int directory, std::string_view name) const {
   std::string route = "/proc/" + std::to_string(thread_);
@@ -301,7 +279,8 @@ std::optional<std::string> Task::read_text(uint64_t address) {
   std::array<char, 512> piece;
   while (text.size() < PATH_MAX) {
     // The next page may not be there.
-    const size_t size = std::min<size_t>(piece.size(), page_size - (address + text.size()) % page_size);
+    const size_t size =
+        std::min<size_t>(piece.size(), cpu::smallest_page - (address + text.size()) % cpu::smallest_page);
     if (!read(address + text.size(), piece.data(), size)) break;
     const size_t length = ::strnlen(piece.data(), size);
     text.append(piece.data(), length);
@@ -322,16 +301,16 @@ uint64_t Task::vector_size(uint64_t address, uint64_t count) {
 /// very thread. The kernel is then sure to look at the call's result for a restart.
 SignalState Task::signals() const {
   const std::string status = contents("status");
-  const auto mask = [&](std::string_view name) { return number_in(field(status, name), 16); };
+  const auto mask = [&](std::string_view name) { return number_in(proc_field(status, name), 16); };
   const uint64_t pending = (mask("SigPnd:") | mask("ShdPnd:")) & ~mask("SigBlk:");
   const uint64_t ignored_by_default = signal_bit(SIGCHLD) | signal_bit(SIGURG) | signal_bit(SIGWINCH);
-  const bool has_other_threads = number_in(field(status, "Threads:")) > 1;
-  const bool is_woken = field(status, "State:").starts_with('D');
+  const bool has_other_threads = number_in(proc_field(status, "Threads:")) > 1;
+  const bool is_woken = proc_field(status, "State:").starts_with('D');
   return {.pending = pending,
           .handled_stops = stop_signal_bits & mask("SigCgt:"),
-          .heeded_stops = stop_signal_bits & ~mask("SigIgn:"),
+          .unignored_stops = stop_signal_bits & ~mask("SigIgn:"),
           .ignored = mask("SigIgn:") | (ignored_by_default & ~mask("SigCgt:")),
-          .sleeps = number_in(field(status, "voluntary_ctxt_switches:")),
+          .sleeps = number_in(proc_field(status, "voluntary_ctxt_switches:")),
           .is_held_up = is_woken && (pending != 0 || (has_other_threads && has_stopped_thread())),
           .has_other_threads = has_other_threads};
 }
@@ -342,7 +321,7 @@ bool Task::has_stopped_thread() const {
   for (std::filesystem::directory_iterator each{"/proc/" + std::to_string(thread_) + "/task", error}, end;
        !error && each != end; each.increment(error)) {
     const std::string status = contents((each->path() / "status").c_str());
-    const std::string_view state = field(status, "State:");
+    const std::string_view state = proc_field(status, "State:");
     if (state.starts_with('T') || state.starts_with('t')) return true;
   }
   return false;

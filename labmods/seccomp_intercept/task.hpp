@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "attachment.hpp"
-#include "guest/door/ring_client.hpp"
+#include "guest/door/queues.hpp"
 
 namespace weir::supervisor {
 
@@ -29,10 +29,6 @@ struct FilePosition {
   int flags = O_RDWR;
   uint64_t mount = 0;
   ino_t inode = 0;
-
-  [[nodiscard]] bool allows(Op op) const {
-    return (flags & O_PATH) == 0 && (flags & O_ACCMODE) != (op == Op::read ? O_WRONLY : O_RDONLY);
-  }
 };
 
 /// What a call had paid when it made way for a signal, for when the kernel restarts it.
@@ -54,7 +50,7 @@ struct SignalState {
   /// Of SIGINT, SIGTERM and SIGQUIT, those that have a handler.
   uint64_t handled_stops = 0;
   /// Of the same three, those that are not ignored.
-  uint64_t heeded_stops = 0;
+  uint64_t unignored_stops = 0;
   /// Those that would have no effect.
   uint64_t ignored = 0;
   /// How often the thread has slept or stopped.
@@ -66,15 +62,12 @@ struct SignalState {
 };
 
 /// A queue to a queued stack; unmapping it closes it.
-struct TaskQueue {
+struct TaskQueue : RingClient {
   TaskQueue() = default;
   TaskQueue(const TaskQueue&) = delete;
   TaskQueue& operator=(const TaskQueue&) = delete;
-  ~TaskQueue() { close(); }
-  void close();
+  ~TaskQueue() { guest::unmap_queue(*this); }
 
-  RingClient end;
-  size_t size = 0;
   Instant given_up_until{};
   /// Since when the daemon has given no queue. It is kept here, so that a call restarted by a signal does not wait
   /// anew.
@@ -88,7 +81,7 @@ class Task {
   /// Before each call. It reads again what may have changed, but no more often than every few milliseconds.
   void refresh(Instant now);
   /// Instead of `refresh`, for a look at its files and memory alone.
-  void look_in_silence();
+  void inspect_quietly();
   /// The next call may be another program's.
   void expect_exec() { expects_exec_ = true; }
 
@@ -107,7 +100,7 @@ class Task {
   /// data.
   std::optional<std::pair<OpenFile, FilePosition>> data_file(int descriptor);
   /// Before a call of any thread's that may give a descriptor, an inode or a name another meaning, or shrink a file.
-  static void distrust_known_files();
+  static void invalidate_known_files();
   /// A path that leads the supervisor to the file that the thread means by `name`.
   [[nodiscard]] std::string route_to(int directory, std::string_view name) const;
   /// The absolute path, with the links among its directories resolved; empty if there is none.
@@ -139,7 +132,8 @@ class Task {
   std::mutex mutex;
   Credit credit;
   bool is_guarded = false;
-  std::map<StackId, TaskQueue> queues;
+  /// By stack, and by whether the queue is for the second side of a copy within that stack.
+  std::map<std::pair<StackId, bool>, TaskQueue> queues;
   /// The descriptors of rings, by the index under which the thread has registered them.
   std::map<uint32_t, int> registered_rings;
 

@@ -2,6 +2,7 @@
 
 #include <thread>
 
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/futex.hpp"
 #include "runtime/engine/port.hpp"
 
@@ -24,7 +25,7 @@ void Engine::lock() {
   int attempts = 0;
   while (attempts < lock_attempts && !mutex_.try_lock()) {
     ++attempts;
-    __builtin_ia32_pause();
+    cpu::pause();
   }
   if (attempts == lock_attempts) mutex_.lock();
   now_ = Instant::min();

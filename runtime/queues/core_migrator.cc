@@ -28,7 +28,7 @@ void leave(uint32_t cpu) {
 }  // namespace
 
 void CoreMigrator::note_wake_from(uint32_t cpu) {
-  const uint64_t now = Spin::ticks();
+  const uint64_t now = cpu::ticks();
   const bool is_tight = now - std::exchange(woken_at_, now) < longest_gap;
   wakes_ = is_tight && static_cast<int>(cpu) == ::sched_getcpu() ? wakes_ + 1 : 0;
   if (wakes_ < telling_wakes || now - moved_at_ < pause_) return;

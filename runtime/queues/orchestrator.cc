@@ -140,7 +140,7 @@ void Orchestrator::long_pause() { std::this_thread::sleep_for(2ms); }
 
 void Orchestrator::keep_house() {
   Instant then = clock_.now();
-  uint64_t ticks_then = Spin::ticks();
+  uint64_t ticks_then = cpu::ticks();
   bool is_busy = true;
   for (std::unique_lock lock{mutex_}; !is_stopping_;) {
     if (queues_.empty() && !is_busy) {
@@ -149,7 +149,7 @@ void Orchestrator::keep_house() {
       has_news_.wait_for(lock, is_busy ? busy_interval : idle_interval);
     }
     const Instant now = clock_.now();
-    const uint64_t ticks = Spin::ticks();
+    const uint64_t ticks = cpu::ticks();
     is_busy = measure(now - std::exchange(then, now), std::max<uint64_t>(ticks - std::exchange(ticks_then, ticks), 1));
     if (is_busy && options_.policy == Policy::dynamic) rebalance();
     lock.unlock();

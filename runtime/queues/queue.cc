@@ -172,7 +172,7 @@ int Queue::describe(RequestState& job, const Description& description) {
 /// The order of these writes is what recover relies on.
 void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
   Completion& entry = rings_.completion(++completed_);
-  if (rings_.depth > 16) prefetch_to_write(&rings_.completion(completed_ + 8));
+  if (rings_.depth > 16) cpu::prefetch_to_write(&rings_.completion(completed_ + 8));
   entry.slot = slot;
   entry.is_grant = is_grant ? 1 : 0;
   entry.result = result;

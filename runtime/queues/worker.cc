@@ -83,17 +83,17 @@ bool Worker::work() {
   uint64_t now = 0;
   for (auto& [queue, served_at] : hot_) {
     if (!queue->has_work()) continue;
-    const uint64_t start = now != 0 ? now : Spin::ticks();
+    const uint64_t start = now != 0 ? now : cpu::ticks();
     queue->serve();
-    served_at = now = Spin::ticks();
+    served_at = now = cpu::ticks();
     queue->busy_ticks.store(queue->busy_ticks.load(std::memory_order_relaxed) + now - start, std::memory_order_relaxed);
     note_busy(now - start);
   }
   for (const std::shared_ptr<Engine>& engine : engines_) {
     if (!engine->needs_tending()) continue;
-    const uint64_t start = Spin::ticks();
+    const uint64_t start = cpu::ticks();
     if (!engine->tend()) continue;
-    now = Spin::ticks();
+    now = cpu::ticks();
     note_busy(now - start);
   }
   if (now != 0 && now - tidied_at_ > tidying_ticks) tidy();
@@ -108,7 +108,7 @@ void Worker::read_mail() {
     queue->serving_worker = index_;
     queue->header().listener.exchange(doorbell::nobody);
     tend(queue->engine());
-    hot_.push_back({std::move(queue), Spin::ticks()});
+    hot_.push_back({std::move(queue), cpu::ticks()});
   }
   posted_engines_.clear();
   posted_queues_.clear();
@@ -122,7 +122,7 @@ void Worker::tend(const std::shared_ptr<Engine>& engine) {
 
 /// Lets go of queues that are idle or assigned elsewhere, and of engines that others tend.
 void Worker::tidy() {
-  tidied_at_ = Spin::ticks();
+  tidied_at_ = cpu::ticks();
   std::erase_if(hot_, [&](const Hot& hot) {
     Queue& queue = *hot.queue;
     const bool stays = queue.is_open() && queue.assigned_worker == index_ && tidied_at_ - hot.served_at < cooling_ticks;

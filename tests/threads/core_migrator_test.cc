@@ -13,11 +13,11 @@ TEST(CoreMigrator, LeavesTheCoreOfAClientThatKeepsWakingItAndMayStillRunAnywhere
   ASSERT_EQ(::sched_getaffinity(0, sizeof before, &before), 0);
   if (CPU_COUNT(&before) < 2) GTEST_SKIP() << "there is only one core";
   CoreMigrator room;
-  const uint32_t clients = Spin::cpu();
+  const uint32_t clients = cpu::current();
   bool has_left = false;
   for (int wake = 0; wake < 10'000 && !has_left; ++wake) {
     room.note_wake_from(clients);
-    has_left = Spin::cpu() != clients;
+    has_left = cpu::current() != clients;
   }
   EXPECT_TRUE(has_left);
   cpu_set_t after;

@@ -158,7 +158,7 @@ Result<Value> examine(const std::string& name, guest::Interception interception,
   if (interception == guest::Interception::seccomp && !no_filter.empty()) {
     return fail(fmt::format("--intercept seccomp: {}", no_filter));
   }
-  guest::Message obstacle;
+  guest::MessageText obstacle;
   const guest::Door door = guest::choose_door(inspection, interception,
                                               {.interposer = interposer, .obstacle_to_filter = no_filter}, obstacle);
 

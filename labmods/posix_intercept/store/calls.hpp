@@ -10,6 +10,7 @@
 #include <weir/posix_files.hpp>
 
 #include "guest/attach/stacks.hpp"
+#include "guest/door/file_client.hpp"
 #include "labmods/posix_intercept/store_door.hpp"
 #include "labmods/posix_intercept/wrap.hpp"
 
@@ -28,6 +29,8 @@ struct Store {
 };
 
 std::span<Store> stores();
+/// Null if no store has exactly this mount point.
+Store* store_at(std::string_view mount_point);
 
 /// An open file of a store, or none.
 struct Opened {
@@ -43,21 +46,7 @@ void note_opened(Opened file);
 /// For a descriptor of a store's.
 void note_path(int descriptor, std::string_view path);
 
-/// One request that is not a read or a write.
-struct FileCall {
-  Op op;
-  files::Call call{};
-  /// AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH count.
-  int at_flags = 0;
-  std::string_view target{};
-  std::span<const std::byte> sent{};
-  std::span<std::byte> room{};
-  uint32_t flags = 0;
-  /// The one whose handle the call starts at, if it has no path.
-  int descriptor = -1;
-  /// Is set to the one that has answered.
-  Store* store = nullptr;
-};
+using guest::FileCall;
 
 // These return as the C library does, with errno.
 
@@ -76,7 +65,8 @@ long find_whole_path(int directory, const char* path, guest::PathText& whole, Fi
 off_t seek(Opened file, off_t offset, files::Seeking how);
 /// As F_SETFL.
 int set_flags(Opened file, off_t flags);
-long fail_with(int error_number);
+/// `pause` is as for FileClient::set_lock.
+int set_lock(Opened file, const files::Lock& lock, FunctionRef<int(Duration)> pause);
 
 /// Before a descriptor is closed, which ends the process's locks on its file.
 void release_locks(int descriptor);

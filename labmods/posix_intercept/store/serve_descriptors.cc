@@ -45,25 +45,19 @@ int allocate(Opened file, int mode, off_t offset, off_t size) {
   return static_cast<int>(on_file(file, file_call));
 }
 
-/// Reading a timer goes on after a signal exactly when waiting for a lock would. False if it does not.
-bool pause_for(Duration time) {
+/// Returns 0 or -EINTR. A read of a timer goes on after a signal exactly when the kernel's wait for a lock would.
+int pause_for(Duration time) {
   const guest::ScopedDescriptor timer{system_call(SYS_timerfd_create, CLOCK_MONOTONIC, TFD_CLOEXEC)};
   const itimerspec once{{}, {0, time.count()}};
-  if (!timer) return system_call(SYS_nanosleep, &once.it_value, nullptr) == 0;
+  if (!timer) return system_call(SYS_nanosleep, &once.it_value, nullptr) == 0 ? 0 : -EINTR;
   uint64_t expirations = 0;
   system_call(SYS_timerfd_settime, timer.get(), 0, &once, nullptr);
-  return system_call(SYS_read, timer.get(), &expirations, sizeof expirations) != -EINTR;
+  return system_call(SYS_read, timer.get(), &expirations, sizeof expirations) == -EINTR ? -EINTR : 0;
 }
 
-/// A stack answers at once, so waiting for a lock is asking again.
-int set_lock(Opened file, const files::Lock& lock, bool waits) {
+int take_lock(Opened file, const files::Lock& lock, bool waits) {
   if (lock.family == Family::process) has_locked = true;
-  for (Duration pause = 100us;; pause = std::min<Duration>(2 * pause, 20ms)) {
-    FileCall file_call{Op::lock, {.lock = lock}};
-    if (on_file(file, file_call) == 0) return 0;
-    if (errno != EAGAIN || !waits) return -1;
-    if (!pause_for(pause)) return static_cast<int>(fail_with(EINTR));
-  }
+  return set_lock(file, lock, [waits](Duration time) { return waits ? pause_for(time) : -EAGAIN; });
 }
 
 int test_lock(Opened file, struct flock& lock, Family family) {
@@ -186,9 +180,9 @@ WEIR_SERVE(int, fcntl64, int descriptor, int command, void* argument) {
     case F_GETLK:
     case F_OFD_GETLK: return test_lock(file, *lock, family);
     case F_SETLK:
-    case F_OFD_SETLK: return set_lock(file, files::to_lock(*lock, family), false);
+    case F_OFD_SETLK: return take_lock(file, files::to_lock(*lock, family), false);
     case F_SETLKW:
-    case F_OFD_SETLKW: return set_lock(file, files::to_lock(*lock, family), true);
+    case F_OFD_SETLKW: return take_lock(file, files::to_lock(*lock, family), true);
     default: return real_fcntl64(descriptor, command, argument);
   }
 }
@@ -198,7 +192,7 @@ WEIR_SERVE(int, flock, int descriptor, int how) {
   const int kind = how & ~LOCK_NB;
   if (!file || (kind != LOCK_SH && kind != LOCK_EX && kind != LOCK_UN)) return real_flock(descriptor, how);
   const uint8_t type = kind == LOCK_UN ? F_UNLCK : (kind == LOCK_EX ? F_WRLCK : F_RDLCK);
-  return set_lock(file, {0, 0, 0, 0, type, SEEK_SET, Family::flock}, (how & LOCK_NB) == 0);
+  return take_lock(file, {0, 0, 0, 0, type, SEEK_SET, Family::flock}, (how & LOCK_NB) == 0);
 }
 
 WEIR_SERVE(int, lockf64, int descriptor, int command, off_t size) {
@@ -207,14 +201,14 @@ WEIR_SERVE(int, lockf64, int descriptor, int command, off_t size) {
   struct flock lock {
     static_cast<short>(command == F_ULOCK ? F_UNLCK : F_WRLCK), SEEK_CUR, 0, size, 0
   };
-  if (command != F_TEST) return set_lock(file, files::to_lock(lock, Family::process), command == F_LOCK);
+  if (command != F_TEST) return take_lock(file, files::to_lock(lock, Family::process), command == F_LOCK);
   if (test_lock(file, lock, Family::process) != 0) return -1;
   return lock.l_type == F_UNLCK ? 0 : static_cast<int>(fail_with(EACCES));
 }
 
 /// Without FUSE a mapping is a copy, so it cannot be written through, and does not show later writes.
 WEIR_SERVE(void*, mmap64, void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
-  constexpr off_t page = 4096;
+  const auto page = static_cast<off_t>(cpu::page_size());
   const Opened file = (flags & MAP_ANONYMOUS) != 0 ? Opened{} : opened_as(descriptor);
   if (!file) return real_mmap64(address, size, protection, flags, descriptor, offset);
   const auto refuse = [](int error_number) { return reinterpret_cast<void*>(fail_with(error_number)); };

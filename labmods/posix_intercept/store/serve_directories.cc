@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "calls.hpp"
+#include "guest/arch/cpu.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/pointers.hpp"
 #include "labmods/posix_intercept/process.hpp"
@@ -141,12 +142,12 @@ long enter_marker(const Store& store, uint64_t node) {
        {store.link->directory, std::string_view{"/dev/shm"}, std::string_view{"/tmp"}}) {
     PathText path;
     path << parent << '/' << marker_prefix << static_cast<long>(store.tag) << '-' << static_cast<long>(node) << '-'
-         << static_cast<long>(Spin::ticks() >> 1U);
-    result = system_call(SYS_mkdir, path.c_str(), 0700);
+         << static_cast<long>(cpu::ticks() >> 1U);
+    result = system_call(SYS_mkdirat, AT_FDCWD, path.c_str(), 0700);
     if (result != 0) continue;
-    system_call(SYS_chmod, path.c_str(), 0555);
+    system_call(SYS_fchmodat, AT_FDCWD, path.c_str(), 0555);
     result = system_call(SYS_chdir, path.c_str());
-    system_call(SYS_rmdir, path.c_str());
+    system_call(SYS_unlinkat, AT_FDCWD, path.c_str(), AT_REMOVEDIR);
     if (result == 0) break;
   }
   return result;
@@ -158,7 +159,7 @@ int change_directory(int directory, const char* path, int at_flags, Otherwise ot
   FileCall naming{Op::readlink, {}, at_flags};
   // First, since the way there may pass through the store and out again.
   if (find_whole_path(directory, path, whole, naming, otherwise) < 0) return -1;
-  if (naming.store == nullptr) {
+  if (naming.store.empty()) {
     note_working_directory(read_marker());
     return 0;
   }
@@ -170,9 +171,9 @@ int change_directory(int directory, const char* path, int at_flags, Otherwise ot
   if (on_path(directory, path, file_call, vanished) < 0) return -1;
 
   const guest::ScopedDescriptor same = open_through_kernel(whole.c_str(), status.node, O_PATH);
-  const long result = same ? system_call(SYS_fchdir, same.get()) : enter_marker(*naming.store, status.node);
+  const long result = same ? system_call(SYS_fchdir, same.get()) : enter_marker(*store_at(naming.store), status.node);
   if (result != 0) return static_cast<int>(fail_with(static_cast<int>(-result)));
-  note_working_directory({naming.store, status.node});
+  note_working_directory({store_at(naming.store), status.node});
   return 0;
 }
 
@@ -251,7 +252,7 @@ WEIR_SERVE(char*, realpath, const char* path, char* buffer) {
   const auto otherwise = [&](int, const char* found) {
     return (resolved = real_realpath(found, buffer)) != nullptr ? 0L : -1L;
   };
-  if (find_whole_path(AT_FDCWD, path, whole, file_call, otherwise) != 0 || file_call.store == nullptr) return resolved;
+  if (find_whole_path(AT_FDCWD, path, whole, file_call, otherwise) != 0 || file_call.store.empty()) return resolved;
   return buffer != nullptr ? std::strcpy(buffer, whole.c_str()) : strdup(whole.c_str());
 }
 WEIR_SERVE(char*, __realpath_chk, const char* path, char* buffer, size_t room) {

@@ -58,16 +58,16 @@ long plainly(Subject subject, FileCall file_call) { return subject.send(file_cal
 long examine(Subject subject, void* status, int flags = 0) {
   FileCall file_call{Op::stat, {}, flags};
   const long result = subject.send(file_call);
-  if (result != 0 || file_call.store == nullptr) return result;
+  if (result != 0 || file_call.store.empty()) return result;
   if (!is_writable(status, sizeof(struct stat))) return fail_with(EFAULT);
-  *static_cast<struct stat*>(status) = files::to_stat(file_call.call.status, file_call.store->device());
+  *static_cast<struct stat*>(status) = files::to_stat(file_call.call.status, store_at(file_call.store)->device());
   return 0;
 }
 
 long examine_further(Subject subject, struct statx* out, int flags) {
   FileCall file_call{Op::stat, {}, flags};
   const long result = subject.send(file_call);
-  if (result != 0 || file_call.store == nullptr) return result;
+  if (result != 0 || file_call.store.empty()) return result;
   if (!is_writable(out, sizeof *out)) return fail_with(EFAULT);
   const files::Status& status = file_call.call.status;
   const auto time_of = [](int64_t time) {
@@ -89,8 +89,8 @@ long examine_further(Subject subject, struct statx* out, int flags) {
   out->stx_ctime = time_of(status.changed);
   out->stx_rdev_major = major(status.device);
   out->stx_rdev_minor = minor(status.device);
-  out->stx_dev_major = major(file_call.store->device());
-  out->stx_dev_minor = minor(file_call.store->device());
+  out->stx_dev_major = major(store_at(file_call.store)->device());
+  out->stx_dev_minor = minor(store_at(file_call.store)->device());
   return 0;
 }
 
@@ -99,7 +99,7 @@ long measure(Subject subject, struct statvfs* portable, struct statfs* own) {
   files::Space space{};
   FileCall file_call{.op = Op::statfs, .room = std::as_writable_bytes(std::span{&space, 1})};
   const long result = subject.send(file_call);
-  if (result < 0 || file_call.store == nullptr) return result;
+  if (result < 0 || file_call.store.empty()) return result;
   if (portable == nullptr && !is_writable(own, sizeof *own)) return fail_with(EFAULT);
   const struct statvfs found = files::to_statvfs(space);
   if (portable != nullptr) *portable = found;
@@ -120,7 +120,7 @@ long read_link(Subject subject, char* text, size_t size, size_t room = SIZE_MAX)
   size = std::min(size, files::longest_path);
   FileCall file_call{.op = Op::readlink, .at_flags = no_follow, .room = {reinterpret_cast<std::byte*>(text), size}};
   const long length = subject.send(file_call);
-  return file_call.store != nullptr ? std::min(length, static_cast<long>(size)) : length;
+  return !file_call.store.empty() ? std::min(length, static_cast<long>(size)) : length;
 }
 
 long on_name(Subject subject, Op op, mode_t mode = 0, dev_t device = 0) {
@@ -297,7 +297,7 @@ WEIR_SERVE(int, link, Path from, Path to) { return serve_linkat(cwd, from, cwd, 
 WEIR_SERVE(long, pathconf, Path path, int name) {
   FileCall file_call{Op::stat};
   const long result = on_path(cwd, path, file_call, [=](int, Path found) { return real_pathconf(found, name); });
-  return result == 0 && file_call.store != nullptr ? real_pathconf("/", name) : result;
+  return result == 0 && !file_call.store.empty() ? real_pathconf("/", name) : result;
 }
 
 WEIR_SERVE(mode_t, umask, mode_t mask) {
@@ -320,7 +320,7 @@ WEIR_SERVE(long, syscall, long number, long first, long second, long third, long
     case SYS_openat: return serve_openat64(at, path, narrow(third), narrow(fourth));
     case SYS_close: release_locks(at); break;
     case SYS_fstat:
-    case SYS_getdents:
+    case legacy_call::getdents:
     case SYS_getdents64:
     case SYS_lseek:
     case SYS_fsync:

@@ -65,7 +65,7 @@ int start_program(const char* path, Strings arguments, Start start) {
   };
   if (on_path(AT_FDCWD, path, check, start_plainly) < 0) return errno;
   const files::Status& status = check.call.status;
-  if (check.store == nullptr) return error;
+  if (check.store.empty()) return error;
   if (!S_ISREG(status.mode) || (status.mode & 0111U) == 0) return EACCES;
   if (open_through_kernel(path, status.node, O_PATH)) return start(path, arguments);
 

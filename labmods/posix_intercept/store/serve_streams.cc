@@ -4,6 +4,7 @@
 #include <weir/hash.hpp>
 
 #include "calls.hpp"
+#include "guest/arch/cpu.hpp"
 #include "guest/shared/spin.hpp"
 #include "labmods/posix_intercept/files.hpp"
 
@@ -81,7 +82,7 @@ long make_temporary(char* pattern, size_t suffix_length, FunctionRef<long()> att
   if (suffix_length > length || !std::string_view{pattern, length - suffix_length}.ends_with(blank))
     return fail_with(EINVAL);
   for (int tries = 0; tries < TMP_MAX; ++tries) {
-    uint64_t bits = Spin::ticks();
+    uint64_t bits = cpu::ticks();
     if (system_call(SYS_getrandom, &bits, sizeof bits, 0) < 0) bits = mix(bits, static_cast<uint64_t>(tries));
     for (char& letter : std::span{pattern + length - suffix_length - blank.size(), blank.size()}) {
       letter = letters[bits % letters.size()];

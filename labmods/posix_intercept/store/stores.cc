@@ -65,6 +65,12 @@ dev_t Store::device() const { return makedev(device_major, static_cast<unsigned>
 
 std::span<Store> stores() { return {table.data(), count}; }
 
+Store* store_at(std::string_view mount_point) {
+  const auto found =
+      std::ranges::find(stores(), mount_point.data(), [](const Store& store) { return store.path.data(); });
+  return found != stores().end() ? &*found : nullptr;
+}
+
 void open_door() {
   stacks.for_each([](guest::MappedStack& stack) { add(stack); });
   if (count == 0) return;

@@ -1,0 +1,60 @@
+#include "client/blocking_call.hpp"
+
+#include <fmt/core.h>
+
+#include <weir/key_value.hpp>
+#include <weir/text.hpp>
+
+namespace weir::native {
+
+/// A larger call is made in pieces, so that a thread's buffer fits a container's /dev/shm.
+constexpr size_t largest_piece = (4_MiB).count;
+
+BlockingCall::BlockingCall(NativeStack& stack) : FileClient{mount_point_of(stack), largest_piece}, stack_{stack} {}
+
+int BlockingCall::reserve(size_t size) {
+  Result<std::unique_ptr<NativeQueue>> queue = stack_.borrow(size);
+  if (!queue) {
+    // Where requests name keys or files, ENOENT would be taken to be about one of those.
+    const bool has_gone = queue.error().fault == Fault::not_found && !stack_.source()->facts.mount.starts_with("blk::");
+    is_explained_ = true;
+    return has_gone ? refuse(ESHUTDOWN, queue.error().text()) : refuse(queue.error());
+  }
+  queue_ = std::move(*queue);
+  data_ = queue_->buffer().data();
+  return 0;
+}
+
+void BlockingCall::release() {
+  if (queue_) stack_.give_back(std::move(queue_), is_kept_);
+}
+
+int64_t BlockingCall::exchange(Description description, std::string_view path, std::string_view target) {
+  RingClient::Answer answer{.result = queue_->check_text(path.size() + target.size())};
+  is_explained_ = answer.result != 0;
+  if (!is_explained_) answer = queue_->exchange(description, path, target, waiter_);
+  is_kept_ = answer.wait == RingClient::Wait::ready;
+  is_explained_ = is_explained_ || !is_kept_;
+  error_ = std::min<int64_t>(answer.result, 0);
+  return answer.result;
+}
+
+int64_t BlockingCall::exchange_data(const Description& description, size_t size, std::string_view path,
+                                    std::string_view target, FunctionRef<void(std::byte*)> before,
+                                    FunctionRef<void(const std::byte*, int64_t)> after) {
+  if (const int error = reserve(size); error != 0) return error;
+  before(data_);
+  const int64_t result = exchange(description, path, target);
+  if (!is_explained_) after(data_, result);
+  release();
+  return result;
+}
+
+int64_t BlockingCall::explain(int64_t result, const char* verb, std::string_view path) const {
+  if (result >= 0 || is_explained_) return result;
+  const auto error = static_cast<int>(-result);
+  return refuse(error, fmt::format("cannot {} {}in {}: {}", verb, path.empty() ? "" : in_quotes(path) + ' ',
+                                   in_quotes(stack_.source()->facts.mount), kv::describe_error(error)));
+}
+
+}  // namespace weir::native

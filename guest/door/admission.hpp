@@ -1,0 +1,123 @@
+// One call on its way through the stacks that govern it, inline and queued: it binds them, waits until all admit the
+// call, reports the result, and pays for bytes that moved beyond those asked for. A door says only where its stacks
+// and queues come from, and how its thread waits. Freestanding.
+#pragma once
+
+#include "guest/attach/stacks.hpp"
+#include "guest/door/ring_client.hpp"
+
+namespace weir::guest {
+
+/// What a call does to one file. A copy has two sides.
+struct Side {
+  std::string_view path;
+  Op op;
+};
+
+/// Memory for the traversals of so many inline stacks. Most of it is never used, so it is not cleared.
+template <size_t stack_count>
+struct alignas(InlineTraversal) TraversalRoom : std::array<std::byte, sizeof(InlineTraversal) * stack_count> {};
+
+class Admission : public Waiter {
+ public:
+  enum class Outcome : uint8_t { ungoverned, granted, refused, abandoned };
+
+  Admission(const Admission&) = delete;
+  Admission& operator=(const Admission&) = delete;
+
+  /// Waits until the call, or its next piece, may be made. `paid` is what an abandoned attempt had paid of `cost`.
+  /// A call that is refused or abandoned is neither made nor finished.
+  Outcome admit(Cost cost, Bytes paid = 0_B);
+  /// The errno with which a stack has refused the call, or 0.
+  [[nodiscard]] int refusal() const { return refusal_; }
+  [[nodiscard]] const Charge& charge() const { return charge_; }
+  /// `result` is the bytes that moved, or a negated errno.
+  void finish(int64_t result);
+
+ protected:
+  /// A queued stack of the call. It has a queue from the grant until the report.
+  struct Grant {
+    const StackView* stack;
+    const Side* side;
+    RingClient* queue;
+  };
+
+  /// `size` is that of the whole call, which may be made in pieces.
+  Admission(std::span<const Side> sides, Bytes size, std::span<std::byte> room)
+      : sides_{sides}, size_{size}, room_{room} {}
+  ~Admission() = default;
+
+  /// Calls `add` for each stack of each side. It is called again whenever the stacks change during a wait.
+  virtual void bind() = 0;
+  virtual void unbind() { traversal_count_ = grant_count_ = 0; }
+  virtual Caller find_caller(bool wants_thread) = 0;
+  /// Null if there is no queue to be had. The call then fails with `error`, or goes on if that stays 0.
+  virtual RingClient* borrow_queue(const Grant& grant, Message message, int& error) = 0;
+  /// After a report, or an answer that is no grant. Returns the errno with which the call fails, or 0.
+  virtual int return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) = 0;
+  /// False in a process that was forked while it had the queue.
+  virtual bool is_mapped(const RingClient& /*queue*/) { return true; }
+  /// Whether another call of this thread may hold a place in a scheduler, so that this one must not wait for one.
+  virtual bool is_nested() { return false; }
+
+  void add(const StackView& stack, const Side& side);
+  /// For `weir top`: adds calls that took as long as this one did, to the stacks that somebody watches.
+  void note_activity(Cost moved) const;
+  [[nodiscard]] const Caller& caller() const { return caller_; }
+  [[nodiscard]] std::span<InlineTraversal> traversals() const {
+    return {reinterpret_cast<InlineTraversal*>(room_.data()), traversal_count_};
+  }
+  [[nodiscard]] std::span<Grant> grants() { return {grants_.data(), grant_count_}; }
+
+  const std::span<const Side> sides_;
+  const Bytes size_;
+  /// A door sets this when its `may_wait` answers false.
+  bool is_abandoned_ = false;
+
+ private:
+  void rebind();
+  void pay();
+  void obtain_grants();
+  int ask(Grant& grant, Message message, Cost due);
+  void report_grants(int64_t result);
+
+  std::span<std::byte> room_;
+  size_t traversal_count_ = 0;
+  size_t grant_count_ = 0;
+  bool wants_thread_ = false;
+  int refusal_ = 0;
+  Charge charge_;
+  /// What the queued stacks were asked for.
+  Bytes granted_bytes_{};
+  /// Zero unless somebody watches one of the inline stacks.
+  Instant watched_since_{};
+  Duration latency_{};
+  Caller caller_;
+  std::array<Grant, 2 * max_stacks_of_a_file> grants_;
+};
+
+/// For the doors that govern unmodified programs: their stacks are those of the process's runtimes, found by path.
+class AttachedAdmission : public Admission {
+ protected:
+  AttachedAdmission(Stacks& stacks, std::span<const Side> sides, Bytes size, std::span<std::byte> room)
+      : Admission{sides, size, room}, stacks_{stacks} {}
+  ~AttachedAdmission() { unbind(); }
+
+  static MappedStack& mapped(const StackView& stack) {
+    return static_cast<MappedStack&>(const_cast<StackView&>(stack));
+  }
+  /// Some errors say only that the stack is going, or cannot grant. The program's call goes on after those.
+  static int error_of(const RingClient::Answer& answer);
+
+  /// Of the namespaces, when the stacks were bound.
+  uint32_t epoch_ = 0;
+
+ private:
+  void bind() final;
+  void unbind() final;
+  bool namespace_changed() final { return stacks_.epoch() != epoch_; }
+
+  Stacks& stacks_;
+};
+
+}  // namespace weir::guest
