@@ -57,7 +57,7 @@ class Client final : public Waiter {
     }
   }
 
-  /// The first request on a file, which no pass covers.
+  /// The first request on a file, which no lease covers.
   [[gnu::noinline]] void ask_modules(InlineTraversal& traversal) {
     traversal.bind(stack_, {.size = request_size, .path = "/data/1999/table", .caller = &caller_});
     Charge charge{.total = {request_size, 1}};

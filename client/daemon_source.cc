@@ -23,7 +23,7 @@ std::string encoded(std::string_view text) {
 /// Each call takes two of the program's descriptors, so thousands of threads must not all make one at once.
 class CallSlot {
  public:
-  /// It waits for as long as other calls keep ending. After `timeout` with none, it is one too many.
+  /// Waits for a slot while other calls keep ending. If none ends for `timeout`, this call goes ahead without one.
   explicit CallSlot(Duration timeout) {
     if (forks.exchange(fork_count()) != fork_count()) taken = 0;
     Instant deadline = std::chrono::steady_clock::now() + timeout;
@@ -83,7 +83,7 @@ class DaemonSource final : public Source {
   }
 
  private:
-  /// A daemon that was killed has left its socket, and one that stopped in good order has not.
+  /// A killed daemon leaves its socket behind and may come back, so the call waits for it. A stopped one removes it.
   Result<std::pair<Value, Descriptor>> call(std::string_view method, const Value& params) {
     const Duration longest = std::clamp<Duration>(timeout, 500ms, 24h * 365);
     const CallSlot slot{longest};
@@ -102,7 +102,7 @@ class DaemonSource final : public Source {
       if (!has_died || waited >= timeout.load()) return Failure{answer.error()};
       const Instant start = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(retry_interval);
-      // This process may have been stopped.
+      // Capped, since this process may itself have been stopped.
       waited += std::min<Duration>(std::chrono::steady_clock::now() - start, 500ms);
     }
   }
@@ -115,7 +115,7 @@ class DaemonSource final : public Source {
 Result<std::shared_ptr<Source>> daemon_source(const std::filesystem::path& directory, const std::string& name) {
   control::Client client = WEIR_TRY(control::Client::connect(directory));
   Value answer = WEIR_TRY(client.call("open_stack", Value::map({{"stack", name}})));
-  // A later daemon may have more to say.
+  // A later version of the daemon may send fields that this library does not know.
   const Value known = Codec<StackFacts>::write({});
   std::erase_if(answer.items, [&](const Value& entry) { return known.find(entry.key) == nullptr; });
   auto source = std::make_shared<DaemonSource>(directory);

@@ -28,7 +28,7 @@ long until(Deadline& deadline, long number, Arguments... arguments) {
   }
 }
 
-/// Once a runtime has gone, anybody can take its names, so what answers to them must belong to the right user.
+/// Once a runtime has gone, anybody can take its socket's name, so the peer must be checked to be the right user.
 bool is_trusted(const Link& link, uid_t user) {
   if (user == link.owner || user == 0 || user == system_call(SYS_geteuid)) return true;
   // In a user namespace all outside users look alike, root among them.
@@ -125,7 +125,7 @@ ScopedDescriptor open_segment(const Link& link, std::string_view name, bool is_w
 }
 
 ScopedDescriptor open_queue(MappedStack& stack, size_t buffer_size, const Caller& caller, Duration timeout) {
-  // A runtime that wakes up finds the last call waiting, and so shows a heartbeat. Until then there is no need to ask.
+  // A stopped runtime that resumes serves the last call, which changes its heartbeat. Until then, asking is useless.
   const auto heartbeat = [&] { return uint64_t{heartbeat_of(*stack.names)} + 1; };
   if (stack.given_up_until_ns != 0 && stack.unanswered_at_heartbeat == heartbeat()) return ScopedDescriptor{-ETIMEDOUT};
   const Link& link = *stack.link;

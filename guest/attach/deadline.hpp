@@ -17,7 +17,7 @@ class Deadline {
   explicit Deadline(Duration timeout, const NamespaceSegment* names = nullptr)
       : timeout_{timeout}, names_{names}, heartbeat_{heartbeat()}, looked_at_{machine_clock().now()} {}
 
-  /// A long gap between two looks counts as one sleep, since this process may be the one that was stopped.
+  /// A long gap between two checks counts as one sleep, since it may be this process that was stopped.
   bool has_passed() {
     const Instant now = machine_clock().now();
     silence_ += std::min<Duration>(now - std::exchange(looked_at_, now), longest_sleep + 100ms);

@@ -43,7 +43,7 @@ EnvironmentEdits::EnvironmentEdits(char* const* environment, const Inheritance& 
   add_if_unset(confined_variable, inheritance.is_confined ? "1" : "");
 }
 
-/// A nested run has added to the links; a script may also bring back those from before it.
+/// A nested run may have added links, and a script may have restored the variable from before that run.
 void EnvironmentEdits::edit_runtimes(std::string_view inherited) {
   const std::string_view runtimes = value_of(runtimes_variable);
   if (contains(runtimes, inherited)) return;
@@ -61,7 +61,7 @@ void EnvironmentEdits::edit_runtimes(std::string_view inherited) {
 
 void EnvironmentEdits::hand_down(const LabelVariables& variables, Label label) {
   const std::string_view slurm_job = value_of(slurm_job_variable);
-  // With no job's id beside it, a name that the submitting job left behind would hold again.
+  // A job name with no scope would apply again in a Slurm job that this one submits.
   const bool is_stale = !label.slurm_job.empty() && slurm_job.empty() && !label_in(variables, [&](const char* name) {
                                                                             return value_of(name);
                                                                           }).holds_in(label.slurm_job);
@@ -73,8 +73,8 @@ void EnvironmentEdits::hand_down(const LabelVariables& variables, Label label) {
   if (!label.slurm_job.empty()) add(variables.scope, {label.slurm_job, ":", label.name});
 }
 
-/// The interposer goes last, where it sees the calls that other preloaded libraries really make.
-/// One from another installation of Weir is left in its place: two would both charge.
+/// The interposer goes last, where it sees the calls that other preloaded libraries really make. If another
+/// installation's interposer is preloaded already, that one stays and ours is not added: both would charge.
 void EnvironmentEdits::edit_preload(std::string_view interposer, bool is_wanted) {
   const std::string_view preload = value_of(preload_variable);
   for (std::string_view rest = preload; !rest.empty();) {

@@ -20,7 +20,7 @@ inline constexpr const char* confined_variable = "WEIR_CONFINED";
 /// The value of `name`, or null.
 const char* find_variable(char* const* environment, std::string_view name);
 
-/// What a process hands down. What is empty is left as the new environment has it.
+/// The settings that a process passes to the programs it starts. An empty one leaves its variable as it is.
 struct Inheritance {
   std::string_view interposer{};
   std::string_view runtimes{};

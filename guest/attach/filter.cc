@@ -14,7 +14,7 @@
 namespace weir::guest {
 namespace {
 
-/// Once the supervisor has a call, only a fatal signal ends its wait: no other can have it charged twice.
+/// Once the supervisor has taken a call, only a fatal signal ends the wait. Any other would have it charged twice.
 constexpr unsigned filter_flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
                                   SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH |
                                   SECCOMP_FILTER_FLAG_SPEC_ALLOW;
@@ -80,7 +80,7 @@ ScopedDescriptor start_service(const Inheritance& inheritance, const char* role)
   const uint64_t all_signals = UINT64_MAX;
   uint64_t mask = 0;
   system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &mask, sizeof mask);
-  // A child with no exit signal is one that the program's own wait and its SIGCHLD handler never meet.
+  // The child has no exit signal, so the program's own `wait` and SIGCHLD handler never see it.
   const long middle = system_call(SYS_clone, 0, nullptr);
   if (middle == 0) {
     if (system_call(SYS_clone, SIGCHLD, nullptr) == 0) become_service(theirs.get(), path.c_str(), role, environment);

@@ -39,8 +39,7 @@ bool has_own_proc();
 /// The supervisor's executable lies beside the interposer.
 void append_supervisor_path(std::string_view interposer, PathText& path);
 
-/// Starts the supervisor's executable in `role`, as nobody's child and with all signals blocked. Returns a socket to
-/// it.
+/// Starts the supervisor's executable in `role`, detached and with all signals blocked. Returns a socket to it.
 ScopedDescriptor start_service(const Inheritance& inheritance, const char* role);
 
 /// Empty if this kernel, and any filter that is there already, let a process ask for notifications.

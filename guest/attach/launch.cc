@@ -31,7 +31,7 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
   return inspection.rights.empty() ? "" : "a filter would take away its rights; --intercept seccomp does so";
 }
 
-// Apart, so that its buffers are off the stack again before the environment is built on it.
+// A function of its own, so that its buffers have left the stack before the environment is built there.
 [[gnu::noinline]] Prospect examine(const Runtimes& runtimes, const Inheritance& inheritance, Program program) {
   PathText path;
   if (program.path == nullptr) return {};
@@ -52,7 +52,7 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
 
   MessageText obstacle;
   const Door door = choose_door(inspection, interception, circumstances, obstacle);
-  // Its caller is to hear why it cannot start, which the launcher could only print.
+  // The caller must get the errno if the program cannot start. The launcher could only print it.
   if (door == Door::filter && !may_execute(found.base(), found.path)) return {};
   return {.is_allowed = obstacle.size() == 0 || is_exempt ||
                         tolerate_ungoverned(runtimes, inspection.culprit.view(), obstacle.view()),

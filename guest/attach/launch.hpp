@@ -22,8 +22,8 @@ Door choose_door(Inspection& inspection, Interception interception, const Inheri
 /// with the same arguments.
 using Start = FunctionRef<int(const char* launcher, char* const* environment)>;
 
-/// Calls `start` with the environment that the program needs, and returns what that does.
-/// Returns nothing, having said why, if `--strict` forbids the program.
+/// Calls `start` with the environment that the program needs, and returns its result. If `--strict` forbids the
+/// program, it prints why and returns nothing.
 std::optional<int> launch(const Runtimes& runtimes, const Inheritance& inheritance, Program program,
                           char* const* environment, Start start);
 

@@ -48,7 +48,7 @@ struct Link {
   uint32_t owner;
   /// What `weir run` has found for guest::safe_calls; 0 if it is not known.
   uint32_t safe_calls;
-  /// The stack that governs `paths` in place of its own directory, and alone; 0 if each governs its own.
+  /// If not 0, the only stack that applies, and it governs `paths` rather than its own mount point.
   uint64_t bound_stack;
   std::string_view directory;
   std::string_view socket;  ///< An abstract name, which outlives the directory and needs no rights to it.

@@ -30,7 +30,7 @@ bool child_survives(FunctionRef<void()> attempt) {
   uint64_t mask = 0;
   // So that no handler of the program's runs in the child, not even for SIGSYS.
   system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &mask, sizeof mask);
-  // A child with no exit signal is one that the program's own wait and its SIGCHLD handler never meet.
+  // The child has no exit signal, so the program's own `wait` and SIGCHLD handler never see it.
   const long child = system_call(SYS_clone, 0, nullptr);
   if (child == 0) {
     // It leaves no core file.

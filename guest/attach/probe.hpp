@@ -20,8 +20,8 @@ void try_calls(std::initializer_list<long> numbers);
 
 /// The value for `safe_calls`.
 uint32_t find_safe_calls();
-/// The same for a governed program, which must start no child: what the innermost `weir run` has found, or else none
-/// under a filter and all otherwise.
+/// The same for a governed program, which must start no child to probe. It takes what the innermost `weir run` found.
+/// Failing that, it takes no call to be safe under a filter, and every call to be safe without one.
 uint32_t safe_calls_without_probing(std::span<const Link> links);
 
 }  // namespace weir::guest

@@ -15,7 +15,7 @@
 namespace weir::guest {
 namespace {
 
-/// As deep as the kernel goes.
+/// The kernel follows no more `#!` interpreters than this.
 constexpr int most_interpreters = 5;
 
 /// A page of a file. The first holds, in practice, the program headers and the notes.
@@ -95,7 +95,7 @@ std::string_view obstacle_in_rights(int file, const struct stat& status) {
 
 bool is_go(int file, const struct stat& status, const Head& head) {
   constexpr std::string_view build_note{"\4\0\0\0Go\0\0", 8};
-  // Go's runtime alone is larger, so other small programs are spared the search.
+  // Go's runtime alone is larger than this, so a smaller program need not be searched.
   constexpr off_t least_size = 512 << 10;
   const auto header = head.read<Elf64_Ehdr>(0);
   for (uint64_t index = 0; index < header.e_phnum; ++index) {
@@ -114,7 +114,7 @@ void inspect_elf(int file, const struct stat& status, const Head& head, Inspecti
     inspection.rejects_interposer = inspection.is_foreign = true;
     return;
   }
-  // The loader itself names no loader, and does preload.
+  // ld.so names no interpreter, as a static program does not, but it honours LD_PRELOAD.
   const std::string_view name = base_name(inspection.culprit.view());
   inspection.is_loader = name.starts_with("ld-linux") || name == "ld.so";
   bool is_dynamic = inspection.is_loader;

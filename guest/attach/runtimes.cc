@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::string_view other_version = "it is another version of Weir";
 
-/// The runtime takes the lock for an instant to see whether anybody is left. It may be stopped just then.
+/// The runtime takes the lock for an instant, to see whether any client is left, and may be stopped just then.
 void hold(const ScopedDescriptor& file) {
   constexpr timespec pause{0, 1'000'000};
   for (int tries = 0; tries < 200 && system_call(SYS_flock, file.get(), LOCK_SH | LOCK_NB) == -EWOULDBLOCK; ++tries) {
@@ -79,7 +79,7 @@ void Runtimes::announce_arrival() const {
 void Runtimes::cancel_arrival() const {
   for (size_t index = 0; index < links().size(); ++index) {
     if (!links()[index].is_private || segments_[index] == nullptr) continue;
-    // A program that was started past the wrappers arrives unannounced.
+    // A program that was started without going through a wrapper was never announced.
     std::atomic<uint32_t>& arriving = segments_[index]->arriving;
     for (uint32_t count = arriving; count > 0 && !arriving.compare_exchange_weak(count, count - 1);) continue;
   }

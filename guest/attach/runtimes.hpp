@@ -9,8 +9,8 @@ namespace weir::guest {
 
 class Runtimes {
  public:
-  /// Maps each namespace. That also holds a private runtime alive: the lock taken on its file lasts as long as the
-  /// mapping does, so through fork and closefrom, and not past exit or exec.
+  /// Maps each namespace. The mapping also keeps a private runtime alive, since the lock on its file lasts as long as
+  /// the mapping does: it survives fork and closefrom, and ends at exit or exec.
   void attach(std::string_view text, bool has_warned);
 
   [[nodiscard]] std::span<const Link> links() const { return links_.all(); }
@@ -26,7 +26,7 @@ class Runtimes {
   /// Makes this process's clock agree with the runtimes'.
   void calibrate_clock() const;
 
-  /// An exec lets go of the lock before the new program takes it, so it is announced first.
+  /// An exec releases the lock before the new program takes it. So the program is announced, and the runtime waits.
   void announce_arrival() const;
   void cancel_arrival() const;
   /// A descriptor that holds the runtime alive for a program that will not attach. It survives exec.

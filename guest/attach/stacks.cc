@@ -50,7 +50,7 @@ bool find_hooks(MappedStack& stack) {
 
 struct Loaded {
   MappedStack* stack = nullptr;
-  /// Empty also when the stack is simply not this user's to use.
+  /// Empty also if this user is simply not allowed to use the stack.
   std::string_view problem{};
 };
 
@@ -74,8 +74,8 @@ Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack*
   } else {
     const ScopedDescriptor state =
         open_segment(link, SegmentName{id, SegmentName::Part::state}.text(), !is_queued, stack.names);
-    // Any user of an inline stack can cut it short, and this program would die of a SIGBUS. A whole file is
-    // over half the size of its mapping, which leaves it room to grow.
+    // Any user of an inline stack can truncate this file, and this program would then die of SIGBUS. The mapping leaves
+    // the file room to double, so an intact file is at least half its size.
     if (struct stat file{}; state && status_of(state.get(), file) && file.st_size < stack.shape->state_size / 2) {
       return {.problem = "a stack's memory has been cut short; unmount it and mount it again"};
     }
@@ -121,7 +121,7 @@ size_t matched_length(const Link& link, size_t covered, const StackView& stack, 
   } else if (link.bound_stack == 0 && is_within(path, stack.path())) {
     length = stack.path().size();
   }
-  // Shared memory is governed only when somebody names it.
+  // /dev/shm is governed only if a mount point or a --path names it.
   const bool is_named = std::max(length, covered) >= shared_memory_directory.size();
   return is_named || !is_within(path, shared_memory_directory) ? length : 0;
 }
@@ -133,7 +133,7 @@ class Choice {
 
   void start_link() { first_of_link_ = count_; }
 
-  /// Takes over the caller's hold on `stack`. False if there is no room for it.
+  /// Takes over the caller's reference to `stack`. False if there is no room for it.
   bool offer(MappedStack* stack, size_t length) {
     size_t place = first_of_link_;
     while (place < count_ && found_[place]->shape->layer != stack->shape->layer) ++place;
@@ -228,7 +228,7 @@ bool Stacks::refresh_slot(size_t link, size_t slot) {
     if (keeps_earlier || !place.compare_exchange_strong(expected, loaded.stack)) {
       if (loaded.stack != nullptr) loaded.stack->release();
     } else if (earlier != nullptr) {
-      // Zeroes are a valid state, in which nothing is limited and no pass holds; this lets the kernel free the file.
+      // Zeroes are a valid state, in which nothing is limited and no lease holds. This lets the kernel free the file.
       if (!is_same_stack) {
         map_memory(earlier->shape->state_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
                    earlier->state);

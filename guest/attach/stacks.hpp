@@ -1,5 +1,5 @@
-// The stacks that a process has mapped, kept current without a lock: any thread, in any signal handler, may find one
-// out of date and replace it.
+// The stacks that a process has mapped. They are kept current without a lock: any thread, even in a signal handler, may
+// find that a mapping is out of date and replace it.
 #pragma once
 
 #include "base/function_ref.hpp"
@@ -10,7 +10,7 @@ namespace weir::guest {
 
 inline constexpr size_t max_stacks_of_a_file = 8;
 
-/// These live in a pool and are never freed, so a thread may count itself in first and check afterwards.
+/// These live in a pool and are never freed, so a thread may raise `users` first and check the entry afterwards.
 struct MappedStack : StackView {
   std::atomic<uint32_t> users = 0;
   std::atomic<bool> is_taken = false;
@@ -25,7 +25,7 @@ struct MappedStack : StackView {
   std::atomic<uint64_t> unanswered_at_heartbeat = 0;
 
   [[nodiscard]] bool has_classifier() const;
-  /// Unmaps the shape after the last user. The state stays mapped, since passes point into it.
+  /// Unmaps the shape after its last user. The state stays mapped, since leases point into it.
   void release();
 };
 
@@ -50,7 +50,7 @@ class Stacks {
   }
   [[nodiscard]] bool has_daemon() const { return daemon_count_ > 0; }
 
-  /// Voids the passes of stacks whose rules may now answer otherwise: all, or those that look at threads.
+  /// Ends the leases of stacks whose rules may now answer otherwise: all stacks, or those with rules on threads.
   void recall_leases(bool only_by_thread);
   void for_each(FunctionRef<void(MappedStack&)> visit);
 
@@ -59,13 +59,13 @@ class Stacks {
     bool is_active = false;
     std::atomic<uint32_t> seen_epoch = 0;
     std::atomic<uint32_t> slot_count = 0;
-    /// After a failure to map, what is mapped serves until then.
+    /// After a failure to map a stack, the earlier mapping is used until this time.
     std::atomic<int64_t> retry_at_ns = 0;
     std::array<std::atomic<MappedStack*>, max_stacks> slots{};
   };
 
   void refresh(size_t link, bool even_if_stopped = false);
-  /// False if it failed for a reason that may pass.
+  /// False if it failed for a reason that may be temporary.
   bool refresh_slot(size_t link, size_t slot);
   MappedStack* acquire_current(size_t link, size_t slot);
 

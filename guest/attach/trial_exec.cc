@@ -68,7 +68,7 @@ Verdict try_exec(const Program& program) {
   if (!may_call(OptionalCall::ptrace) || !has_own_proc() || is_next_child_process_one()) return Verdict::unknown;
   uint64_t mask = 0;
   set_signal_mask(UINT64_MAX, &mask);
-  // A process that has made an exec ends with SIGCHLD, so the tracer is another, which ends with no signal.
+  // A process that has called exec always ends with SIGCHLD. So its parent is a tracer process with no exit signal.
   const long tracer = system_call(SYS_clone, 0, nullptr);
   if (tracer == 0) trace(program);
   int status = 0;

@@ -1,5 +1,5 @@
-// Whether a program that may be executed but not read is static. Only the kernel can read it, so a traced child execs
-// it, and is killed before the program's first instruction.
+// Finds out whether a program that may be executed but not read is static. Only the kernel can read it, so a traced
+// child execs it, and is killed before the program's first instruction.
 #pragma once
 
 #include "guest/attach/program.hpp"

@@ -9,9 +9,10 @@ namespace weir::guest {
 
 class PageCachePolicy {
  public:
-  /// Before a call that moves `size` bytes at `offset`. Every so often, it deals with the calls before that one.
+  /// Before a call that moves `size` bytes at `offset`. After each MiB, it writes back or drops what earlier calls
+  /// moved.
   void note(int descriptor, const struct stat& status, Op op, uint64_t offset, uint64_t size, bool drops_cache);
-  /// Deals with all that is left, if `descriptor` is still that file, and forgets it.
+  /// Writes back or drops the rest, if `descriptor` is still that file, and forgets the file.
   void finish(int descriptor);
   [[nodiscard]] bool is_in_use() const { return inode_ != 0; }
 

@@ -9,9 +9,9 @@ namespace {
 constexpr Duration retry_interval = 20ms;
 constexpr Duration time_given_up = 1s;
 
-/// Each takes two of the program's descriptors for a while.
+/// Opening a queue takes two of the program's descriptors for a while.
 constexpr uint32_t most_opening = 8;
-/// So many borrowed queues cannot all be held by the calls that one thread's signal handlers have interrupted.
+/// One thread's nested signal handlers cannot hold this many queues, so some are other threads' and will come back.
 constexpr size_t surely_of_other_threads = 3;
 
 constinit std::array<GuestQueue, 2048> table;
@@ -36,7 +36,7 @@ void announce_vacancy(int threads = 1) {
   system_call(SYS_futex, &vacancies, FUTEX_WAKE, threads);
 }
 
-/// A thread may jump out of a signal handler and never give its place back, so one more is let in each second.
+/// A thread may jump out of a signal handler and never finish opening, so one extra opener is let in each second.
 bool begin_opening() {
   int64_t last_ns = opened_at_ns;
   if (++opening <= most_opening) {
@@ -126,7 +126,7 @@ GuestQueue* Queues::borrow(MappedStack& stack, const Caller& caller, bool may_op
   return nullptr;
 }
 
-/// On the way it lets go of the queues of stacks that have been unmounted, and in a full table of any idle one.
+/// On the way it closes the queues of unmounted stacks. If the table is full, it closes any idle queue.
 GuestQueue* Queues::claim_room() {
   for (const bool is_full : {false, true}) {
     for (uint32_t index = 0; index < table.size(); ++index) {
@@ -148,7 +148,7 @@ GuestQueue* Queues::claim_room() {
 
 /// A wait for other threads needs no deadline: each of them has its own.
 GuestQueue* Queues::open_or_wait(MappedStack& stack, const Caller& caller, size_t room) {
-  // Past this size, a refusal is of this one call, and says nothing of the others.
+  // A refusal of so large a queue fails this call alone, since smaller queues may still be had.
   const bool is_outsize = room > (2_MiB).count;
   const auto is_of_stack = [&](const GuestQueue& queue) { return queue.stack == uint64_t(stack.shape->id); };
   // A call on a store or under --strict cannot go on without a queue, so it waits for other processes to make room too.

@@ -1,5 +1,5 @@
-// A process's queues to queued stacks. Each call borrows one, so there are as many as threads have ever called at
-// once, a signal handler never shares one with the call that it interrupts, and a thread that ends leaves nothing.
+// A process's queues to queued stacks. Each call borrows a queue, so there are as many as there have been calls at
+// once. A signal handler never shares a queue with the call that it interrupts, and a thread that ends leaks none.
 #pragma once
 
 #include <optional>
@@ -54,10 +54,10 @@ class Queues {
   static int refusal_of(const MappedStack& stack);
   /// A queue that is not kept is closed.
   static void give_back(GuestQueue& queue, const MappedStack& stack, bool is_kept = true);
-  /// Calls go on ungoverned, or on a store fail, and for a while do not try again.
+  /// For a second, calls do not try this stack: they go on ungoverned, or on a store they fail.
   void give_up_on(MappedStack& stack, std::string_view cause);
 
-  /// The mappings did not come through the fork.
+  /// In the child of a fork, which does not inherit the queues' mappings.
   void forget_all();
   /// The runtime knows each queue by the credentials with which it was opened.
   void note_new_credentials() { ++credentials_; }

@@ -5,10 +5,10 @@
 namespace weir {
 namespace {
 
-/// A waiter looks around this often even when nobody wakes it: the runtime may have been replaced, or another thread
-/// may have handled a signal.
+/// A waiter checks this often even when nobody wakes it: the runtime may have been replaced, or another thread may have
+/// handled a signal.
 constexpr Duration longest_pause = 250ms;
-/// A wait is counted when a sleep ends, and that is how a controller learns that a channel wants more.
+/// Waiting time is counted only when a sleep ends, and a controller needs it to see that a channel wants more.
 constexpr Duration longest_sleep = 25ms;
 
 /// One instalment on its way through all the traversals.

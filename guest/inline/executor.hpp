@@ -27,14 +27,14 @@ class Waiter : public Clock {
   virtual bool namespace_changed() { return false; }
 };
 
-/// What a call owes, and how far it has got. It outlives a change of stacks, so no progress is lost by one.
+/// What a call must pay its limits, and how much it has paid. It outlives a change of stacks, so no payment is lost.
 struct Charge {
   Cost total{};
-  /// For bytes that have moved already: only limits hear of them.
+  /// The bytes have moved already, so only limits and classifiers see the request.
   bool is_in_arrears = false;
   Bytes paid{};
   bool has_waited = false;
-  /// The call was expedited: it is counted, and no limit hears of the rest.
+  /// The call was expedited: it is counted, but its limits are not paid the rest.
   bool is_waived = false;
 };
 

@@ -23,7 +23,7 @@ RouteKey key_of(std::span<const InlineTraversal> traversals) {
     if (route == 0 || traversal.sizes().least > traversal.sizes().most) return 0;
     key = mix(key, route);
   }
-  // The lowest bit keeps a file's reads and its writes in different places of the book.
+  // The lowest bit keeps a file's reads and its writes in different slots of the cache.
   return route_bit | key << 1U | static_cast<uint64_t>(traversals.front().request().op);
 }
 
@@ -60,7 +60,7 @@ void LeaseCache::issue(Lease& lease, RouteKey key, std::span<InlineTraversal> tr
   std::array<uint32_t, Lease::max_stacks> generations{};
   SizeRange sizes{.most = largest_call};
   for (size_t index = 0; InlineTraversal & traversal : traversals) {
-    // Read before the modules look at their rates, so that a change in between voids the pass.
+    // Read before the modules look at their rates, so that a change in between ends the lease.
     generations[index++] = traversal.stack().header().generation.load(std::memory_order_acquire);
     if (!traversal.stack().is_current()) return;
     wanted = traversal.spare(clock, wanted);

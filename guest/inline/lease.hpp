@@ -1,5 +1,5 @@
-// The hot path. A pass lets one thread repeat a request without asking any module: it stands for a classification
-// that still holds and a lease of tokens. Freestanding, and safe against the thread's own signal handlers.
+// The hot path. A lease lets one thread repeat a request without asking any module: it holds a classification that is
+// still valid and a few tokens. Freestanding, and safe against the thread's own signal handlers.
 #pragma once
 
 #include "guest/arch/cpu.hpp"
@@ -7,8 +7,8 @@
 
 namespace weir {
 
-/// Names the way that a file's reads, or its writes, take through all its stacks. The top bit is always set,
-/// which leaves the small numbers to whoever stores keys.
+/// Identifies the modules and channels that a file's reads, or its writes, go through in all its stacks. The top bit is
+/// always set, so the interposer can give small numbers other meanings.
 using RouteKey = uint64_t;
 inline constexpr RouteKey route_bit = 1ULL << 63U;
 
@@ -42,13 +42,13 @@ struct alignas(64) Lease {
   }
 };
 
-/// One thread's passes.
+/// One thread's leases.
 class LeaseCache {
  public:
-  /// The largest call that a pass covers.
+  /// The largest call that a lease covers.
   static constexpr Bytes largest_call = 1_MiB;
 
-  /// Pays for a call from the pass for `key`, which must have `route_bit`; null if the stacks must be asked.
+  /// Pays for a call from the lease for `key`, which must have `route_bit`; null if the stacks must be asked.
   [[gnu::always_inline]] Lease* spend(RouteKey key, uint64_t size) {
     Lease& lease = leases_[key % lease_count];
     if (lease.key != key || size - lease.least_size > lease.size_span ||
@@ -67,7 +67,7 @@ class LeaseCache {
     if (lease.key == key) [[likely]] {
       lease.bytes_left += static_cast<int64_t>(size - moved);
     }
-    // Had a signal handler replaced the pass during the call, the count would go to the handler's channel.
+    // Had a signal handler replaced the lease during the call, the count would go to the handler's channel.
     count(lease.stamps[0], op, moved);
     for (size_t index = 1; __builtin_expect(index < lease.stack_count, 0); ++index)
       count(lease.stamps[index], op, moved);
@@ -85,16 +85,16 @@ class LeaseCache {
     return true;
   }
 
-  /// After a call that went through `traversals` without waiting: leases for more like it. Returns its key, or 0.
-  /// `spent` is set to what the pass that this replaces had covered.
+  /// After a call that went through `traversals` without waiting: takes a lease for more calls like it. Returns the
+  /// route's key, or 0. `spent` is set to what was used of the lease that this one replaces.
   RouteKey renew(std::span<InlineTraversal> traversals, Clock& clock, Cost* spent = nullptr);
 
-  /// Gives up all passes. For a new process or a new context; the limits write the leases off by themselves.
+  /// Drops all leases, for a new process or a new context. The limits write off the unused tokens by themselves.
   void clear();
 
  private:
   static constexpr size_t lease_count = 8;
-  /// After the others, so that it never takes the place of a file's.
+  /// Metadata has a slot of its own, so that it never evicts a file's lease.
   static constexpr size_t metadata_lease = lease_count;
 
   [[gnu::always_inline]] void count(const Lease::Stamp& stamp, Op op, uint64_t moved) const {

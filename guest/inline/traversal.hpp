@@ -28,7 +28,7 @@ class InlineTraversal {
   void refund(Clock& clock, Cost unused, Cost lease);
   [[nodiscard]] Cost spare(Clock& clock, Cost wanted);
   void lend(Clock& clock, Cost lease);
-  /// The same for two requests that went the same way, and that a lease could serve alike. 0 if none may.
+  /// Equal for two requests that went the same way, so that one lease can serve both. 0 if no lease may.
   [[nodiscard]] uint64_t route_key() const;
   [[nodiscard]] SizeRange sizes() const { return sizes_; }
 
@@ -36,7 +36,7 @@ class InlineTraversal {
   [[nodiscard]] const Request& request() const { return request_; }
 
  private:
-  /// A later classifier may change the channel, so each module's is kept as it saw it.
+  /// A later classifier may change the channel, so the channel that each module saw is kept.
   struct Visit {
     ChannelId channel;
     uint16_t options_channel;

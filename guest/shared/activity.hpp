@@ -1,5 +1,5 @@
-// Latencies, and what each process moves. They are gathered only while somebody watches, and never by a pass: a call
-// that renews one stands for all that the pass covered. Freestanding.
+// Latencies, and what each process moves. They are gathered only while somebody watches. Spending a lease gathers
+// nothing: the call that renews the lease reports all that it covered. Freestanding.
 #pragma once
 
 #include <algorithm>
@@ -56,7 +56,7 @@ struct Activity {
     own->calls.fetch_add(moved.calls, std::memory_order_relaxed);
   }
 
-  /// Whoever finds that it has passed sets it to 0, so the runtime needs no timer.
+  /// The first client to find that this time has passed sets it to 0, so the runtime needs no timer.
   std::atomic<int64_t> watched_until_ns;
   alignas(64) std::array<Latencies, 48> channels;
   std::array<Process, 64> processes;

@@ -132,7 +132,7 @@ struct Shape {
   /// Its modules run in the runtime, and clients may only read its state.
   bool is_queued;
   bool has_limits;
-  /// Its files are not the kernel's, so a client sends it its calls and does not ask for grants.
+  /// The stack is a store: a client sends it the calls themselves, and does not ask for grants.
   bool holds_files;
   /// Calls reach it through the kernel, so a client leaves it alone.
   bool is_behind_vfs;

@@ -5,14 +5,15 @@
 
 namespace weir {
 
-/// Reads past whatever a preloaded library makes of the time, and takes off a time namespace's offset.
+/// Reads the C library's own clock, past a preloaded library such as faketime, and subtracts a time namespace's offset.
 class MachineClock : public Clock {
  public:
   Instant now() override;
 
   /// Finds this process's offset in /proc.
   static void calibrate();
-  /// Does so only if the clocks disagree with what a runtime published, which is rare. With no /proc, believes that.
+  /// Does so only if the clocks disagree with what a runtime published, which is rare. With no /proc, it takes that
+  /// disagreement for the offset.
   static void calibrate(int64_t published_boot_time_ns);
   /// The wall clock's reading at this clock's zero.
   static int64_t boot_time_ns();

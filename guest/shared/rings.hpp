@@ -1,7 +1,7 @@
-// The fixed layout of a queue's segment. Freestanding. The client can write all of it, so the runtime believes none.
+// The fixed layout of a queue's segment. Freestanding. The client can write all of it, so the runtime trusts none.
 //
-// An entry is there when it bears the next number, so neither side reads a position of the other's, and a round trip
-// moves one cache line each way. A request owns a slot from its submission to its end, so no ring can overflow.
+// An entry is ready when it has the next number. So neither side reads the other's position, and a round trip moves one
+// cache line each way. A request owns a slot from its submission to its end, so no ring can overflow.
 #pragma once
 
 #include <span>
@@ -19,7 +19,7 @@ enum class Message : uint8_t {
   ask,
   /// From a thread that may hold a place in a scheduler already, and so must not wait for another.
   nested_ask,
-  /// For bytes that have moved already: only limits hear of it, and no report follows.
+  /// For bytes that have moved already: only limits and classifiers see it, and no report follows.
   arrears,
   /// Ends a granted ask, with its result in `argument`.
   report,
@@ -30,8 +30,7 @@ enum class Message : uint8_t {
 };
 
 struct Description {
-  /// In an ask, where the call's data lies in the buffers, and in `argument` how much of it: none unless a module
-  /// reads.
+  /// In an ask, where the call's data lies in the buffers. `argument` is then its size: 0 unless a module reads data.
   uint64_t offset = 0;
   uint64_t size = 0;
   /// Where the data lies in the buffers. In an ask, the bytes to pay for now, of the call's `size`.
@@ -122,7 +121,7 @@ struct Rings {
 
   QueueHeader* header = nullptr;
   Submission* submissions = nullptr;
-  /// By slot: what the runtime has taken and not finished, for its successor to take up.
+  /// By slot: the requests that the runtime has taken and not finished, for its successor to recover.
   Submission* records = nullptr;
   Completion* completions = nullptr;
   std::span<std::byte> buffers;

@@ -7,8 +7,8 @@
 
 namespace weir {
 
-/// Spinning pays only while the other side has a core of its own. After a few spins in vain they become short, but for
-/// a long one now and then to find out whether that has changed.
+/// Spinning pays only while the other side has a core of its own. After a few spins have failed, they become short. Now
+/// and then one is long again, to find out whether that has changed.
 class Spin {
  public:
   /// Long enough to wake the other side.

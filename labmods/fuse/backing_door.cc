@@ -54,7 +54,8 @@ void open_new(fuse_req_t request, Node parent, const char* name, mode_t mode, fu
   Exchange exchange{request, parent, name};
   Descriptor opened;
   const int64_t result = exchange.make(Op::open, mode, [&](int directory, mode_t allowed, const Impersonation& rights) {
-    // The kernel has checked no right to a file that has appeared since it looked. It looks again after ESTALE.
+    // The file has appeared since the kernel looked, so the kernel has checked no rights to it. ESTALE makes it look
+    // again.
     const int flags = flags_behind(info) | O_CREAT | O_NOFOLLOW | O_NONBLOCK | (rights.is_caller() ? 0 : O_EXCL);
     opened = Descriptor{::openat(directory, name, flags, allowed)};
     if (!opened && errno == EEXIST && (info->flags & O_EXCL) == 0) errno = ESTALE;
@@ -204,7 +205,8 @@ void get_attribute(fuse_req_t request, Node node, const char* name, size_t size)
   if (name == nullptr || !is_access_list(name)) {
     result = exchange.as_caller(Op::xattr, [&](int file, Impersonation& /*rights*/) { return get(file); });
   } else if (exchange.caller_info.is_allowed) {
-    // The kernel asks for its own checks, so no limit is charged. It would fail them where there can be no list.
+    // The kernel asks for its own permission checks, so no limit is charged. Those checks would fail on a file system
+    // that has no access lists.
     const BackingNodes::File file = exchange.door.nodes.file_of(node);
     result = or_errno(file ? get(file->get()) : -1);
     if (result == -EOPNOTSUPP) result = -ENODATA;
@@ -277,7 +279,7 @@ void add_attributes(fuse_lowlevel_ops& all) {
     Exchange exchange{request, node};
     struct stat status {};
     const auto examine = [&](int file, Impersonation& /*rights*/) { return ::fstat(file, &status); };
-    // With an open file, the kernel asks for its own sake, before reads.
+    // With an open file, it is the kernel that asks, before a read, and not the program.
     const int64_t result =
         info != nullptr ? or_errno(::fstat(descriptor_of(info), &status)) : exchange.as_caller(Op::stat, examine);
     if (!exchange.has_failed(result)) fuse_reply_attr(request, &status, 0);

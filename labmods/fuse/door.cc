@@ -16,9 +16,10 @@ namespace {
 
 /// A call that waits for a limit keeps its thread.
 constexpr size_t most_threads = 256;
-/// Their threads come on top: otherwise none might be left to take the unlock, or the signal, that ends their wait.
+/// Threads that wait for a lock are not counted in `most_threads`, or none might be left to serve the unlock or the
+/// signal that ends their wait.
 constexpr size_t most_lock_waiters = 1024;
-/// Each thread keeps buffers, and the kernel gives calls to all in turn. So more idle ones than this end after a while.
+/// Each thread keeps buffers, and the kernel gives calls to all threads in turn. So idle threads beyond these end.
 constexpr size_t spare_threads = 3;
 constexpr Duration surplus_lifetime = 1s;
 /// A process may change its groups or its program at any time, and asking costs more than a request.
@@ -40,7 +41,7 @@ void keep_problem(fuse_log_level /*level*/, const char* format, va_list argument
 Door::Door(const MountOptions& options, std::unique_ptr<DoorPort> port)
     : mount_point{options.path}, stack{std::move(port)} {
   stack->caller_state = [](const Caller& caller) {
-    // Not a request in the daemon's own name, nor one for a mapping's pages.
+    // Requests in the daemon's own name, and those for a mapping's pages, have no thread to look at.
     const bool has_thread = current && &caller == &current->caller && current->thread > 0;
     return has_thread ? state_of(current->thread) : CallerState::waiting;
   };
@@ -103,7 +104,7 @@ Result<> Door::mount(const MountOptions& options, std::vector<std::string> flags
                                                          printable(latest_problem))));
   }
   if (!mounted->empty()) warning = *mounted;
-  // Such a door shows what it hides.
+  // A door over its own backing directory hides nothing, so there is nothing to warn of.
   if (options.backing == options.path) warning.clear();
   const std::lock_guard lock{mutex_};
   add_thread();
@@ -168,7 +169,7 @@ void Door::begin_call() {
   try {
     if (--idle_ == 0 && !is_stopping_ && threads_.size() < most_threads + lock_waiters_) add_thread();
   } catch (const std::exception&) {
-    // The threads that there are go on.
+    // No thread could be added. The existing ones go on.
   }
 }
 

@@ -57,9 +57,9 @@ class Door : public VfsDoor {
   MountPoint point_{mount_point};
   std::mutex mutex_;
   std::list<std::thread> threads_;
-  /// The last to have ended. The next joins it.
+  /// The thread that ended last. The next thread to end joins it.
   std::thread retired_;
-  /// They outlive their threads: blocks of a MiB that came and went would spread the heap ever wider.
+  /// Buffers outlive their threads: allocating and freeing blocks of a MiB would fragment the heap.
   std::list<Buffer> buffers_;
   size_t idle_ = 0;
   Instant short_of_spares_at_{};

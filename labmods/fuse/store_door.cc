@@ -1,4 +1,4 @@
-// A stack that holds its files. Its numbers for them are the kernel's too, so each call is one request.
+// The FUSE door to a store. The store's file numbers are the kernel's node ids too, so each call is one request.
 #include <sys/file.h>
 
 #include <unordered_map>
@@ -130,7 +130,7 @@ class Exchange final : public guest::FileClient {
     if (opened != nullptr) close_unanswered(opened->fh);
   }
 
-  /// Whether a write appends is said with each, since the kernel also writes mapped pages back through any handle.
+  /// Each write says whether it appends, since the kernel also writes mapped pages back through any handle.
   int64_t open(fuse_file_info& file) {
     call.option = static_cast<uint32_t>(file.flags & ~(O_APPEND | O_SYNC));
     const int64_t handle = send(Op::open);

@@ -37,7 +37,7 @@ struct Ring {
 };
 
 constinit std::array<Ring, 1024> rings{};
-/// By descriptor. A read that ends within it needs no fstat; it is asked again whenever a pass runs out.
+/// Each descriptor's last known size. A read that ends within it needs no fstat. It is refreshed when a lease runs out.
 constinit std::array<std::atomic<int64_t>, 1024> known_sizes{};
 constinit std::atomic<bool> has_reported{false};
 
@@ -165,7 +165,7 @@ void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring
   leases.settle(*lease, route, request.op, size, static_cast<int64_t>(size));
 }
 
-/// An int, so that the wrapper can jump here: a return is dear just after a system call.
+/// An int, so that the wrapper can tail-call this: a return is mispredicted just after a system call.
 [[gnu::flatten]] int submit_to_kernel(aio_context_t context, long count, iocb* const* entries) {
   if (!is_governing() || count <= 0 || !is_readable(entries, sizeof(iocb*))) {
     return static_cast<int>(system_call(SYS_io_submit, context, count, entries));
@@ -189,7 +189,8 @@ void charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring
   guest::MessageText obstacle;
   obstacle << guest::obstacle_in_ring(parameters->flags);
   if (obstacle.size() == 0) {
-    // libuv puts file I/O in a polled ring only. Its other one is no reason to take rights from all that Node starts.
+    // libuv puts file I/O only in a polled ring. Its other ring is not worth a filter, which would take setuid rights
+    // from every program that Node starts.
     if (symbol_in_any_library("uv_loop_init") != nullptr && parameters->sq_entries == 256) return ring;
     if (const std::string_view cause = supervise_rings(); !cause.empty()) {
       obstacle << "it may enter its io_uring ring past the C library, and " << cause;

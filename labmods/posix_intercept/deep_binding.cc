@@ -9,7 +9,7 @@
 namespace weir::intercept {
 namespace {
 
-/// The library has been loaded by the time that the program has opened so many files.
+/// A load is taken to have finished once the program has opened this many files.
 constexpr int opens_to_check = 64;
 
 WEIR_USED_AT_START constinit std::atomic<int> checks_left{0};

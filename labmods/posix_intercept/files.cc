@@ -46,7 +46,7 @@ void set_state(File& file, State from, State to) {
   if (file.state.compare_exchange_strong(from, to) && to == State::other) set_routes(file, route_free);
 }
 
-/// With no /proc, only a stack that governs everything can be known to govern an inherited file.
+/// With no /proc an inherited file has no known path, so only a stack that governs everything applies to it.
 std::string_view stand_in_path() {
   constexpr std::string_view path = "/?";
   static constinit std::atomic<bool> has_reported{false};
@@ -194,7 +194,8 @@ void FileLookup::set_route(Op op, RouteKey route) {
   }
 }
 
-/// The C library changes directory past the wrappers, and others rename it, so it is kept for one slice of time only.
+/// The C library can change directory without a wrapper, and others can rename it. So the path is cached for one time
+/// slice only.
 bool append_working_directory(guest::PathText& path, uint64_t time_slice) {
   if (store::append_working_directory(path)) return true;
   const bool may_use_table = !is_in_vfork_child();

@@ -6,7 +6,7 @@
 
 namespace weir::intercept {
 
-/// A route is a pass's key, or one of these.
+/// A route is a lease's key, or one of these.
 inline constexpr RouteKey route_unknown = 0;
 /// Never governed.
 inline constexpr RouteKey route_free = 1;

@@ -51,8 +51,8 @@ Instant GovernedCall::now() {
   return machine_clock().now();
 }
 
-/// A signal's handler runs at once, and the wait then goes on unless the call is expedited. Leaving by siglongjmp or by
-/// cancellation abandons one ticket and keeps one shape mapped, and that is all.
+/// A signal's handler runs at once, and the wait then goes on unless the call is expedited. A thread that leaves by
+/// siglongjmp or by cancellation leaks one ticket or one queue, and one mapped shape.
 void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) {
   constexpr Duration time_to_spare = 1ms;
   while (time - now() > time_to_spare && word == seen && work_ahead()) {

@@ -38,7 +38,7 @@ constinit std::atomic<bool> may_ask_for_regular{true};
   return make_call(governed, call, is_last_resort);
 }
 
-/// A call is charged where the name is: a link's target is not looked up for it.
+/// A call is charged to the path of the name. If the name is a symbolic link, its target is not looked up.
 [[gnu::noinline]] std::optional<long> call_on_name(Op op, Target target, FunctionRef<long()> call,
                                                    bool is_last_resort) {
   guest::PathText path;
@@ -81,7 +81,7 @@ struct Opened {
   bool is_regular;
 };
 
-/// Opens the file only if no link is on the way, which proves the path at no cost. Nothing if it cannot tell.
+/// Opens the file only if its path has no symbolic link, which proves the path at no cost. Nothing if it cannot tell.
 std::optional<Opened> open_without_links(Target target, int flags, mode_t mode) {
   const bool creates = (flags & O_CREAT) != 0 || is_unnamed(flags);
   const auto open_with = [&](uint64_t more_flags) {

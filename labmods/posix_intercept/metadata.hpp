@@ -1,4 +1,4 @@
-// The path that every call takes which moves no data.
+// Governing the calls that move no data.
 #pragma once
 
 #include <fcntl.h>
@@ -27,7 +27,7 @@ long govern_call(Op op, Target target, FunctionRef<long()> call);
 /// For a call that names two places, as rename does: it is charged once, to the first that is governed.
 long govern_call(Op op, Target target, Target other, FunctionRef<long()> call);
 
-/// Charges for a call that the C library makes out of sight.
+/// Charges for a call that the C library makes internally, past every wrapper.
 void charge(Op op, Target target);
 
 /// For the functions that open a file by way of the C library's own calls. `open` returns the new descriptor.

@@ -11,7 +11,7 @@ namespace weir::intercept {
 namespace {
 
 struct Entry {
-  /// Nobody waits for it: a call that finds it taken goes without, and the end of the file's use makes up for that.
+  /// A call that finds the entry taken skips it rather than wait. Closing the file makes up for that.
   std::atomic<bool> is_taken = false;
   int descriptor = 0;
   guest::PageCachePolicy policy;

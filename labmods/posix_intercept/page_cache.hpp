@@ -6,7 +6,7 @@
 
 namespace weir::intercept {
 
-/// Whether every read and write of a governed file must come by `manage_cache_before_transfer`, and so never by a pass.
+/// Whether every read and write of a governed file must come by `manage_cache_before_transfer`, and so never by a lease.
 bool manages_page_cache();
 
 /// `offset` is negative for the file's position.
@@ -17,7 +17,7 @@ int manage_cache_before_close(int descriptor);
 /// Makes `call`, which unlinks or truncates `target`, and then charges the bytes that it has freed as a write.
 long charge_freed_bytes(Op op, Target target, FunctionRef<long()> call);
 
-/// Waits for, and counts, what a call does out of sight.
+/// Waits for, and counts, I/O that no wrapper sees itself.
 void charge_path(std::string_view path, Op op, Cost cost, StopCheck stop = {});
 
 }  // namespace weir::intercept

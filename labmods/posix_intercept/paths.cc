@@ -70,8 +70,8 @@ class Resolver {
   }
 
  private:
-  /// Each look at a directory may be a request to its server, so a throttled program must not repeat it at every call.
-  /// A link that is missed only has a metadata call charged elsewhere, unless it leads into a store.
+  /// Each check of a directory may be a request to its server, so a limited program must not repeat it at every call.
+  /// If a link is missed, a metadata call is only charged to another path, unless the link leads into a store.
   [[nodiscard]] uint64_t period() const { return store::is_open() ? slice_ : slice_ >> trust_bits; }
 
   bool start_at(int directory) {

@@ -6,7 +6,7 @@
 namespace weir::intercept {
 
 enum class Follow : uint8_t {
-  /// Directories on the way, trusting for up to a second that one which was no link still is none.
+  /// Only the directories of the path. One that was no link is trusted for up to a second to be still none.
   directories,
   /// The last component too.
   all,

@@ -50,7 +50,7 @@ size_t accessible_length(const void* start, size_t size, Access access) {
     if (detail::is_known(page, access)) continue;
     // A program's own filter may forbid even that.
     if (is_confined()) break;
-    // One page that another has displaced from the table says nothing of the rest.
+    // A page may be unknown only because another evicted it from the table, so a later page is checked too.
     const uintptr_t later = page + most_single_probes * smallest_page;
     if (later < end && !detail::is_known(later, access) && std::exchange(may_probe_all, false)) {
       has_probed_all = probe_all(page, end, access);

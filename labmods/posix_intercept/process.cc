@@ -110,7 +110,7 @@ void attach() {
   const char* links = guest::find_variable(environ, guest::runtimes_variable);
   if (links == nullptr || *links == '\0') return;
   detail::is_confined = guest::find_variable(environ, guest::confined_variable) != nullptr;
-  // There the supervisor charges every call, and none may be charged twice.
+  // Under the whole filter the supervisor charges every call, and none may be charged twice.
   if (!is_confined() && guest::current_filter() == guest::Filter::whole) return;
   interposer_path = own_path();
   runtimes.attach(links, guest::find_variable(environ, guest::warned_variable) != nullptr);
@@ -139,8 +139,8 @@ void attach() {
 }  // namespace
 
 bool attach_early() {
-  // With no environment yet, the C library itself is not ready. Only the first thread runs the interposer's
-  // constructor, which must not find another thread half way.
+  // With no environment yet, the C library itself is not ready. Only the first thread may attach: it runs the
+  // interposer's constructor, which must not find another thread half way through.
   if (!has_begun_set_up && environ != nullptr && system_call(SYS_gettid) == system_call(SYS_getpid)) {
     const int error = errno;
     set_up();

@@ -1,5 +1,5 @@
 // The hot path of the stat family. Programs examine the files of a directory one after another, so each thread keeps
-// the route of the last directory, and spends a pass on the calls that follow there.
+// the route of the last directory, and spends a lease on the calls that follow there.
 #pragma once
 
 #include "governed_call.hpp"

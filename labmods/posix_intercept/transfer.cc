@@ -91,7 +91,7 @@ class TransferCall final : public CallOn<1> {
 
   const Transfer& transfer_;
   FileLookup& file_;
-  /// The addresses from the one to the other.
+  /// The range of the buffer's addresses that has not been touched yet.
   std::optional<std::pair<uintptr_t, uintptr_t>> untouched_;
 };
 
@@ -192,7 +192,7 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   FileLookup from{copy.from};
   FileLookup to{copy.to};
   CopyCall call{copy, from, to};
-  // A whole one is charged for a piece at first: its size says little about what it will move.
+  // A copy that must stay whole is charged for one piece at first: its size says little about what it will move.
   const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
   return in_pieces(call, total, piece_size,
                    [&](size_t /*done*/, size_t& size) { return piece(copy.must_stay_whole ? copy.size : size); });

@@ -1,4 +1,4 @@
-// The path that every read and write takes.
+// Governing reads and writes.
 #pragma once
 
 #include <sys/types.h>
@@ -46,7 +46,7 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   return route == route_free || ((route & route_bit) == 0 && route == route_free_in_epoch(stacks.epoch()));
 }
 
-/// `whole` makes the call as the program asked for it; `ask` goes the long way round.
+/// `whole` makes the call as the program asked for it. `ask` takes it through the stacks, when there is no lease.
 template <Op op, class Whole, class Ask>
 [[gnu::always_inline]] inline ssize_t by_lease_or(RouteKey route, size_t size, Whole whole, Ask ask) {
   LeaseCache& leases = this_thread.leases;

@@ -23,7 +23,7 @@ ssize_t call_next(int descriptor, char* buffer, size_t size, off_t offset, size_
   }
 }
 
-/// For the rest of a read that skips its limits, which is not to push others' pages out of the cache as well. Negative
+/// For the rest of a read that skips its limits: it must not also evict other programs' pages from the cache. Negative
 /// if it has read nothing, as before Linux 6.14.
 ssize_t read_uncached(int descriptor, iovec room, off_t offset) {
   constexpr int dont_cache = 0x80;
@@ -45,8 +45,8 @@ template <Op op, class Next, bool is_positional>
   });
 }
 
-/// A return is dear just after a system call, when the processor has forgotten where returns go. Entering the kernel
-/// from here keeps a governed call to the one return that the C library's own has.
+/// A system call flushes the return predictor, so each return after it is mispredicted. Making the system call here
+/// leaves a governed call with one such return, as many as the C library's own function has.
 template <Op op, class Next, long number>
 [[gnu::noinline]] ssize_t governed(int descriptor, char* buffer, size_t size, off_t offset, RouteKey route) {
   constexpr bool is_positional = number == SYS_pread64 || number == SYS_pwrite64;

@@ -53,7 +53,7 @@ WEIR_WRAP(int, fcntl64, int descriptor, int command, void* argument) {
 }
 WEIR_ALIAS(fcntl, fcntl64);
 
-// The number may have been a file's that was closed out of sight.
+// The number may have belonged to a file that was closed without a wrapper seeing it.
 WEIR_WRAP(int, pipe, int* pair) { return remember_pair(next_pipe(pair), pair); }
 WEIR_WRAP(int, pipe2, int* pair, int flags) { return remember_pair(next_pipe2(pair, flags), pair); }
 WEIR_WRAP(int, socketpair, int domain, int type, int protocol, int* pair) {

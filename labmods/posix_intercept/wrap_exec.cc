@@ -80,8 +80,8 @@ void write_quoted(std::string_view text, Write write) {
   write("'");
 }
 
-/// system and popen take the environment as it is, and other threads may be reading it. So when it lacks something,
-/// the command becomes one that sets the variables and starts a second shell. `run` returns whether a shell started.
+/// system and popen take the environment as it is, and other threads may be reading it. So if a variable is missing,
+/// the command is changed to set it and start a second shell. `run` returns whether a shell started.
 void with_shell_command(const char* command, FunctionRef<bool(const char*)> run) {
   const std::optional<guest::Inheritance> handed_down = inheritance();
   if (!handed_down || command == nullptr) return static_cast<void>(run(command));

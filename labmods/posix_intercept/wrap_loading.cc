@@ -39,7 +39,7 @@ void report_library(LoadArguments& load, std::string_view how, std::string_view 
 }
 
 void before_loading(LoadArguments& load) {
-  // Whoever gives RTLD_NOLOAD for the C library is after its own functions, as other interposers are.
+  // A caller that opens the C library with RTLD_NOLOAD wants its real functions, as other interposers do.
   if (load.file == nullptr || (load.flags & RTLD_NOLOAD) != 0 || !attach_early()) return;
   if ((load.flags & RTLD_DEEPBIND) != 0) {
     const std::string_view obstacle = prepare_for_deep_binding();

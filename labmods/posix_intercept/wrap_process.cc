@@ -19,7 +19,7 @@ int after_setting_ids(int result) {
   return result;
 }
 
-/// The thread may be another, whose passes this one cannot reach.
+/// It may be another thread that was renamed, and this one cannot reach that thread's leases.
 int after_renaming_thread(int result) {
   if (result == 0 && is_governing()) stacks.recall_leases(true);
   return result;

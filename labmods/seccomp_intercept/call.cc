@@ -15,9 +15,10 @@
 namespace weir::supervisor {
 namespace {
 
-/// How long a signal is left waiting, which spares a short wait the look at /proc.
+/// How long a signal may be left pending. A shorter wait is so spared the look at /proc.
 constexpr Duration signal_delay = 20ms;
-/// A restart gives up its place in the queue for tokens, so one that has gained nothing is left longer each time.
+/// A restarted call loses its place in the queue for tokens. So after each restart that paid nothing, the delay
+/// doubles.
 constexpr unsigned most_doublings = 10;
 /// A traced process is closed to debuggers, so one whose calls wait only briefly is spared.
 constexpr Duration wait_worth_tracing = 100ms;
@@ -91,7 +92,7 @@ bool Call::must_yield_to_signal() {
   return is_restartable_ && signals.is_held_up && (is_stopping || now >= defers_signals_until_);
 }
 
-/// A copy that is under way cannot be restarted, so a expedited one is finished before the handler runs.
+/// A copy that is under way cannot be restarted, so an expedited copy is finished before the handler runs.
 bool Call::must_stop_waiting() {
   return must_yield_to_signal() && (slot_.moved == 0 || !is_expedited() || is_abandoned());
 }
@@ -188,7 +189,7 @@ Reply serve_aio(Call& call) {
   return proceed;
 }
 
-/// The filter is inherited, so all that is left to do is to say what it misses, and what it takes away.
+/// The new program inherits the filter. This only reports a program that the filter misses, or one that loses rights.
 Reply serve_exec(Call& call) {
   Task& task = call.task();
   task.expect_exec();

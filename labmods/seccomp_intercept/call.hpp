@@ -45,7 +45,7 @@ class Call final : public HeldCaller {
   bool must_yield_to_signal();
   bool must_stop_waiting() override;
   bool is_expedited() override;
-  /// From here on the call cannot be restarted, or can again, so it waits whatever signals come.
+  /// While the call cannot be restarted, it goes on waiting whatever signals come.
   void set_restartable(bool is_restartable) { is_restartable_ = is_restartable; }
 
   /// The first of its requests that an earlier try has not paid for.
@@ -64,7 +64,7 @@ class Call final : public HeldCaller {
   uint64_t key_;
   Instant began_at_;
   Instant next_look_;
-  /// Until then it makes way only for a signal that stops the program.
+  /// Until this time, the call yields only to a signal that stops the program.
   Instant defers_signals_until_;
   bool is_restartable_ = true;
 };

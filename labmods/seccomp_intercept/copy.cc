@@ -109,7 +109,7 @@ class Copy {
            static_cast<uint64_t>(waiting) >= total_;
   }
 
-  /// Not where the kernel would treat the supervisor's write otherwise than the thread's.
+  /// False where the kernel would treat the supervisor's write otherwise than the thread's.
   bool may_copy_for_thread() {
     if (!is_between_files() && !guest::may_call(guest::OptionalCall::timer_create)) return false;
     rlimit size_limit{};
@@ -118,7 +118,7 @@ class Copy {
       return false;
     }
     for (End* end : {&from_, &to_}) end->borrowed = task_.borrow(end->descriptor);
-    // The thread might have gone, and its number to another.
+    // The thread may have ended meanwhile, and its id may be another's by now.
     return from_.borrowed && to_.borrowed && !call_.is_abandoned();
   }
 

@@ -1,5 +1,5 @@
 // Which thread takes the next call. The kernel wakes every thread that waits on a listener, and each costs the caller a
-// switch, so one leads: it takes calls and serves them, and passes the lead on only when a call is going to hold it up.
+// context switch. So one thread leads: it takes calls and serves them, and hands the lead on only before it blocks.
 #pragma once
 
 #include <semaphore.h>

@@ -28,7 +28,7 @@ std::mutex files_mutex;
 Files files;
 
 std::shared_ptr<TrackedFile> entry_for(const struct stat& status) {
-  // Finished when it goes, which is after the lock.
+  // Declared before the lock, so that the evicted file is finished after the lock is released.
   Files::node_type oldest;
   const std::scoped_lock lock{files_mutex};
   if (files.size() >= most_files) {

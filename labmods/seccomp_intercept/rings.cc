@@ -106,7 +106,7 @@ struct RingTable::Ring {
     entries.reset();
   }
 
-  /// The kernel may stop short of an entry, which a later call then submits: that one is not taken twice.
+  /// The kernel may stop before an entry, which a later call then submits. That entry is not charged twice.
   std::vector<Pending> take(uint32_t most) {
     if (!header) return {};
     const auto head = header->at<uint32_t>(parameters->sq_off.head);

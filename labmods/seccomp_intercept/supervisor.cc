@@ -57,7 +57,7 @@ void answer(int listener, uint64_t id, Reply reply) {
   while (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response) != 0 && errno == EINTR) continue;
 }
 
-/// POLLERR is no end: a listener gives it when a signal, a stop or a freeze interrupts the look.
+/// POLLERR does not mean that the listener has ended: a signal, a stop or a freeze that interrupts the poll gives it.
 bool is_hang_up(const pollfd& state) { return (state.revents & (POLLHUP | POLLNVAL)) != 0; }
 
 bool has_hung_up(int descriptor, int timeout_ms = 0) {
@@ -227,7 +227,7 @@ int stand_by() {
   while (!has_hung_up(inherited_lifeline, -1)) continue;
   if (has_hung_up(inherited_listener)) return 0;
   ::close(inherited_lifeline);
-  // The kernel hands a call over only once, so those that the dead supervisor had taken are let go as they are.
+  // The kernel hands a call over only once. So the calls that the dead supervisor had taken go ahead uncharged.
   for (Slot& slot : std::span{journal->slots}.first(journal->slot_count.exchange(0))) {
     if (slot.notification.pid == 0) continue;
     answer(inherited_listener, slot.notification.id, slot.moved > 0 ? Reply{slot.moved.load()} : proceed);

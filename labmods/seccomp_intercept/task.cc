@@ -65,8 +65,8 @@ void Task::refresh(Instant now) {
   if (!may_have_changed_program && now - refreshed_at_ < refresh_interval) return;
   refreshed_at_ = now;
   files_.clear();
-  // The directory of a thread that has ended stays empty, even when its number is given to another. And a call
-  // that another thread makes during an exec may have been taken for the new program's first.
+  // The /proc directory of a thread that has ended stays empty, even when its id is reused. And another thread's call
+  // during an exec may have been mistaken for the new program's first. So both are checked.
   if (!may_have_changed_program && read_credentials() &&
       guest::base_name(link_target(directory_.get(), "exe")) == resolved_program_)
     return;
@@ -135,7 +135,7 @@ void Task::read_program() {
     const guest::Label own =
         guest::label_in(variables, [&](const char* name) { return variable_in(environment, name); });
     const guest::Label inherited = guest::own_label(variables);
-    // With no job's id beside it, a name that the submitting job left behind would hold again.
+    // A job name with no scope would apply again in a Slurm job that this one submits.
     if (variable_in(environment, guest::slurm_job_variable).empty() && !own.holds_in(first_slurm_job)) {
       return inherited.name;
     }
@@ -185,7 +185,7 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
 
 FilePosition Task::position(int descriptor) {
   KnownFile& known = files_[descriptor];
-  // It stands for the number, whatever is open there when it is read.
+  // The fdinfo file follows the descriptor's number, so it can be kept open whatever file that number refers to.
   if (!known.information) {
     known.information =
         guest::open_scoped(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
@@ -341,7 +341,7 @@ bool Task::tolerate(std::string_view program, std::string_view obstacle) const {
                                     [this](std::string_view message) { say(message); });
 }
 
-/// Under `--strict` it ends the program, as the interposer does one that turns out to be beyond it.
+/// Under `--strict` it kills the program, as the interposer ends a program that it turns out unable to govern.
 void Task::report_problem(std::string_view obstacle) {
   if (!std::exchange(has_reported_, true) && !tolerate(program_, obstacle)) system_call(SYS_tkill, thread_, SIGKILL);
 }

@@ -31,13 +31,13 @@ struct FilePosition {
   ino_t inode = 0;
 };
 
-/// What a call had paid when it made way for a signal, for when the kernel restarts it.
+/// What a call had paid when it yielded to a signal, for when the kernel restarts it.
 struct Credit {
   uint64_t call = 0;
   /// Which of the call's requests it had come to.
   uint64_t item = 0;
   Bytes paid{};
-  /// How often in a row it has made way without paying anything.
+  /// How often in a row it has yielded without paying anything.
   unsigned idle_restarts = 0;
   /// Of its first try.
   Instant began_at{};
@@ -125,7 +125,7 @@ class Task {
   void say(std::string_view message) const;
   /// Names `program` in a warning and in the statistics. False if `--strict` forbids it.
   [[nodiscard]] bool tolerate(std::string_view program, std::string_view obstacle) const;
-  /// The same for this program, where nothing can be refused; once.
+  /// The same for this program, once, when it is too late to refuse it.
   void report_problem(std::string_view obstacle);
 
   /// Held while one of its calls is served.

@@ -47,7 +47,7 @@ void WokenWaits::restart_if_ignored(pid_t thread, int signal) {
   const SignalState signals = task.signals();
   if ((signals.ignored & signal_bit(signal)) == 0) return forget(thread);
 
-  // It is still the same call if the thread has since slept only in that, and for this stop.
+  // It is still the same call if the thread has slept only twice since: in that call, and for this stop.
   const Instant now = machine_clock().now();
   Restart& last = restarts_.try_emplace(thread, Restart{now, signals.sleeps}).first->second;
   if (signals.sleeps > last.sleeps + 2) last.first_at = now;

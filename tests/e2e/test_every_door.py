@@ -96,7 +96,7 @@ def test_each_metadata_call_counts_once_whether_or_not_it_fails(stack):
     assert added == {"meta_ops": 27}
 
 
-@every_door(Feature.SEES_EACH_CALL)
+@every_door(Feature.SEES_EACH_CALL, Feature.TRUSTS_THE_CALLER)
 def test_seeking_and_closing_count_as_nothing(stack):
     stack.mount()
     caller = stack.caller("open data rwc", "write 1000")
@@ -117,7 +117,7 @@ def test_a_large_call_moves_and_counts_each_byte_once(stack):
     assert (added["write_bytes"], added["read_bytes"]) == (LARGE, LARGE)
 
 
-@every_door(Feature.SEES_EACH_CALL)
+@every_door(Feature.SEES_EACH_CALL, Feature.TRUSTS_THE_CALLER)
 def test_a_large_call_counts_as_one_call(stack):
     stack.mount()
     caller = stack.caller("open data rwc")
@@ -185,7 +185,17 @@ def test_a_new_rate_reaches_a_call_that_waits(stack):
     assert added == {"write_bytes": MIB, "write_ops": 1}
 
 
-@every_door(Feature.KNOWS_THE_FILE)
+@every_door(Feature.SEES_EACH_CALL, without=Feature.TRUSTS_THE_CALLER)
+def test_a_store_counts_each_piece_of_a_large_call(stack, door):
+    piece = {"interposer": MIB, "libweir": 4 * MIB}[door.name]
+    stack.mount()
+    caller = stack.caller("open data rwc")
+    with stack.counting() as added:
+        caller.prepare(f"write {LARGE}")
+    assert added == {"write_bytes": LARGE, "write_ops": -(-LARGE // piece)}
+
+
+@every_door(Feature.KNOWS_THE_FILE, Feature.TRUSTS_THE_CALLER)
 def test_a_short_read_waits_only_for_the_bytes_that_can_move(stack):
     stack.mount()
     caller = stack.caller("open data rwc", "write 100")
@@ -257,7 +267,7 @@ def test_rules_see_the_size_of_each_call(stack):
     assert added == {"small": 2 * 4095, "medium": 2 * 68 * KIB, "default": 2 * (64 * KIB + 1)}
 
 
-@every_door(Feature.SEES_EACH_CALL)
+@every_door(Feature.SEES_EACH_CALL, Feature.TRUSTS_THE_CALLER)
 def test_rules_see_the_whole_size_of_a_large_call(stack):
     stack.mount(classifier(rule("whole", size=f">={LARGE}")))
     caller = stack.caller("open data wc")

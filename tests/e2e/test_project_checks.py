@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-CHECK_SKIPS = Path(__file__).resolve().parents[2] / "scripts/check-skips"
+SCRIPTS = Path(__file__).resolve().parents[2] / "scripts"
+CHECK_SKIPS = SCRIPTS / "check-skips"
 
 
 @pytest.mark.parametrize(
@@ -29,3 +30,27 @@ def test_a_missing_log_is_no_proof_that_nothing_was_skipped(box):
 def test_a_benchmark_that_cannot_measure_a_row_fails(box, build):
     command = [build / "bench/limiter", "--benchmark_filter=two threads"]
     assert "not measured" in box.run(command, status=1, env={"TMPDIR": str(box.root / "missing")}).stdout
+
+
+@pytest.mark.parametrize(
+    ("file", "line", "problem"),
+    [
+        ("runtime/engine/a.cc", '#include "runtime/plan/b.hpp"', None),
+        ("runtime/plan/a.cc", '#include "runtime/engine/b.hpp"', "runtime/plan may not include runtime/engine/b.hpp"),
+        ("runtime/plan/a.cc", '#include "../engine/b.hpp"', "runtime/plan may not include runtime/engine/b.hpp"),
+        ("controller/a.cc", "#include <runtime/plan/b.hpp>", "controller may not include runtime/plan/b.hpp"),
+        ("labmods/fuse/a.cc", '#include "runtime/plan/b.hpp"', "labmods/fuse may not include runtime/plan/b.hpp"),
+        ("labmods/new/a.cc", '#include "base/b.hpp"', "labmods/new may not include base/b.hpp"),
+        ("client/a.cc", '#include "client/host/b.hpp"', "client may not include client/host/b.hpp"),
+        ("guest/arch/a.cc", "__builtin_ia32_pause();", None),
+        ("guest/door/a.cc", "__builtin_ia32_pause();", "__builtin_ia32 depends on the processor"),
+        ("elsewhere/a.cc", "", "its folder is no layer"),
+    ],
+)
+def test_only_an_include_that_points_down_the_layers_passes(box, file, line, problem):
+    headers = [f"{folder}/b.hpp" for folder in ("base", "runtime/plan", "runtime/engine", "client/host")]
+    for name in [*headers, file]:
+        (box.work / name).parent.mkdir(parents=True, exist_ok=True)
+        (box.work / name).write_text(line if name == file else "")
+    said = box.run([SCRIPTS / "check_layers.py", file], status=1 if problem else 0).stderr
+    assert said.startswith(f"{file}:1: {problem}") if problem else said == ""

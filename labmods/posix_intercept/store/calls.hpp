@@ -1,8 +1,8 @@
 // From a program's paths and descriptors to requests.
 //
-// An open file is a descriptor of the runtime's liveness directory, a directory, so that reading, writing or mapping it
-// past the door fails. Its offset is the file's token, and it holds a lock that ends at its last close. So it needs no
-// help to pass through dup, fork, exec or a socket.
+// An open file of a store is a placeholder: a descriptor of the runtime's liveness directory. Reading, writing or
+// mapping a directory fails, so no call gets past the door unnoticed. The descriptor's offset is the file's token, and
+// it holds a lock that ends at its last close. So it passes through dup, fork, exec or a socket with no help.
 #pragma once
 
 #include <sys/uio.h>
@@ -73,8 +73,8 @@ void release_locks(int descriptor);
 /// A descriptor of the same file through FUSE, where the stack is mounted so too; else negative.
 guest::ScopedDescriptor open_through_kernel(const char* path, uint64_t node, int flags);
 
-// The working directory. The kernel's is then one that has been removed, whose name says which it stands for: so it
-// passes through exec, and a relative path that the door does not see finds nothing.
+// A working directory in a store. The kernel's working directory is then a removed one, whose name identifies the
+// store's. So it survives exec, and a relative path that the door does not see finds nothing.
 
 struct WorkingDirectory {
   Store* store = nullptr;

@@ -15,7 +15,7 @@ namespace {
 using files::Seeking;
 using Family = files::Lock::Family;
 
-/// Until it has, a process need not say when it closes a file.
+/// A process that has never locked a file need not tell the store when it closes one.
 constinit std::atomic<bool> has_locked{false};
 
 ssize_t transfer_one(Op op, Opened file, const void* buffer, size_t size, off_t offset) {

@@ -33,6 +33,7 @@ class Feature(Enum):
     PAYS_AFTERWARDS = auto()
     ADMITS_PIECES = auto()
     RUNS_EVERY_MODULE = auto()
+    TRUSTS_THE_CALLER = auto()
     OUTLIVES_THE_DAEMON = auto()
 
 
@@ -40,7 +41,10 @@ class Feature(Enum):
 KIND_LACKS = {
     "inline": {Feature.RUNS_EVERY_MODULE: "a stack with `fault` is queued"},
     "queued": {},
-    "store": {Feature.PAYS_AFTERWARDS: "a request to a store carries its data, so no more than that can move"},
+    "store": {
+        Feature.PAYS_AFTERWARDS: "a request to a store carries its data, so no more than that can move",
+        Feature.TRUSTS_THE_CALLER: "a store enforces its limits, so it charges each request that it gets, as it is",
+    },
 }
 FILTER_LACKS = {
     Feature.SEES_RESULTS: "the supervisor counts a read or a write before the thread makes it",

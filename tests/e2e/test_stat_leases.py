@@ -1,4 +1,4 @@
-"""One pass serves the stat calls of a whole directory. Each is still counted, limited, and charged where it belongs."""
+"""One lease serves the stat calls of a whole directory. Each is still counted, limited, and charged to its path."""
 
 import pytest
 
@@ -56,7 +56,7 @@ for _ in range(3):
     assert stats_counted(box, body) == {"stats": 600}
 
 
-def test_a_new_limit_or_stack_acts_on_a_thread_that_has_a_pass(box, daemon):
+def test_a_new_limit_or_stack_acts_on_a_thread_that_has_a_lease(box, daemon):
     process = box.start(weir_run("", examiner("while True: stat('a/one'); print('done'); input()")))
     assert process.hear() == "done"
     box.mount(COUNT_STATS, bucket(id="limit", meta=1_000_000))

@@ -11,7 +11,7 @@ Client& start_large_read(Simulation& stack) {
   return stack.start([](Client& client) { client.call(Op::read, 1_GiB); }, "a");
 }
 
-TEST(Hurrying, TheCallEndsAtItsNextLookAndIsCountedInItsChannel) {
+TEST(Expediting, TheCallEndsAtItsNextLookAndIsCountedInItsChannel) {
   Simulation stack{by_job + "{type: token_bucket, rate: 1M}"};
   Client& reader = start_large_read(stack);
   stack.run_for(1s);
@@ -23,7 +23,7 @@ TEST(Hurrying, TheCallEndsAtItsNextLookAndIsCountedInItsChannel) {
   EXPECT_EQ(stack.totals("a").read_ops, 1);
 }
 
-TEST(Hurrying, OthersNeitherPayForItNorGainByIt) {
+TEST(Expediting, OthersNeitherPayForItNorGainByIt) {
   Simulation stack{by_job + "{type: token_bucket, rate: 1M}"};
   Client& reader = start_large_read(stack);
   stack.run_for(1s);
@@ -33,7 +33,7 @@ TEST(Hurrying, OthersNeitherPayForItNorGainByIt) {
   EXPECT_NEAR(taken.count(), 1, 0.05);
 }
 
-TEST(Hurrying, APauseAndAHoldEndToo) {
+TEST(Expediting, APauseAndAHoldEndToo) {
   Simulation stack{"{type: classifier, hold_unmatched: 10s}, {type: token_bucket, rate: paused}"};
   Client& reader = start_large_read(stack);
   stack.run_for(1s);
