@@ -42,6 +42,7 @@ weir_precompile(weir_freestanding_headers ${freestanding_headers})
 weir_freestanding(weir_freestanding_headers)
 
 set(hosted_headers ${freestanding_headers} <condition_variable> <deque> <filesystem> <fstream> <list> <memory_resource>
-                   <mutex> <ranges> <set> <thread> <unordered_map> <fmt/core.h> <weir/task.hpp>)
+                   <mutex> <ranges> <set> <thread> <unordered_map> <fmt/core.h> <weir/task.hpp>
+                   ${CMAKE_CURRENT_LIST_DIR}/precompiled.hpp)
 weir_precompile(weir_hosted_headers ${hosted_headers})
 weir_hosted(weir_hosted_headers)

@@ -22,6 +22,8 @@ Failure bad_input(Position where, std::string message) {
   return Failure{Error{std::move(message), Fault::bad_input, where}};
 }
 
+Failure detail::propagate(Error& error) { return Failure{std::move(error)}; }
+
 Failure system_failure(std::string_view action) {
   const int number = errno;
   return fail(std::string{action} + ": " + std::generic_category().message(number),

@@ -31,7 +31,7 @@ MAY_INCLUDE = {
     "controller": [*KIT, "base"],
     "tools": [*DOOR, *RUNTIME, "client", "controller", "labmods/fuse/fuse.hpp"],
 }
-UNCHECKED = ("tests/", "bench/", "examples/")
+UNCHECKED = ("cmake/", "tests/", "bench/", "examples/")
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
 FOR_ONE_PROCESSOR = re.compile(

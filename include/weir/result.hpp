@@ -34,10 +34,11 @@ template <class T = void>
 using Result = tl::expected<T, Error>;
 using Failure = tl::unexpected<Error>;
 
-Failure fail(std::string message, Fault fault = Fault::failed);
-Failure bad_input(Position where, std::string message);
+// These are cold, so the compiler spends neither time nor inlining on the paths that call them.
+[[gnu::cold]] Failure fail(std::string message, Fault fault = Fault::failed);
+[[gnu::cold]] Failure bad_input(Position where, std::string message);
 /// "`action`: what errno says".
-Failure system_failure(std::string_view action);
+[[gnu::cold]] Failure system_failure(std::string_view action);
 
 }  // namespace weir
 
@@ -45,11 +46,13 @@ Failure system_failure(std::string_view action);
 #define WEIR_TRY(...)                                                       \
   __extension__({                                                           \
     auto weir_tried = (__VA_ARGS__);                                        \
-    if (!weir_tried) return ::weir::Failure{std::move(weir_tried.error())}; \
+    if (!weir_tried) return ::weir::detail::propagate(weir_tried.error()); \
     ::weir::detail::unwrap(std::move(weir_tried));                          \
   })
 
 namespace weir::detail {
+[[gnu::cold]] Failure propagate(Error& error);
+
 template <class T>
 T unwrap(Result<T>&& result) {
   if constexpr (!std::is_void_v<T>) return std::move(*result);

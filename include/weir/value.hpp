@@ -18,11 +18,17 @@ struct Value {
   enum class Type : uint8_t { null, boolean, number, text, list, map };
 
   Value() = default;
+  // Not inline: nearly every file copies and destroys values, and compiling that each time is slow.
+ Value(const Value& other);
+ Value(Value&& other) noexcept;
+ Value& operator=(const Value& other);
+ Value& operator=(Value&& other) noexcept;
+ ~Value();
   // NOLINTBEGIN(google-explicit-constructor): scalars convert, so that a tree can be written as a literal.
-  Value(std::string scalar) : type{Type::text}, text{std::move(scalar)} {}
-  Value(std::string_view scalar) : Value{std::string{scalar}} {}
-  Value(const char* scalar) : Value{std::string{scalar}} {}
-  Value(bool scalar) : type{Type::boolean}, text{scalar ? "true" : "false"} {}
+  Value(std::string scalar);
+  Value(std::string_view scalar);
+ Value(const char* scalar);
+  Value(bool scalar);
   Value(double scalar);
   template <std::integral Integer>
   Value(Integer scalar) : type{Type::number}, text{std::to_string(scalar)} {}
