@@ -14,6 +14,17 @@ struct CostModel {
     static constexpr auto fields =
         std::tuple{field("call", &Direction::call, "The device's time for a request, whatever its size"),
                    required_field("bandwidth", &Direction::bandwidth, "The rate of large requests")};
+
+    [[nodiscard]] double transfer_seconds(Bytes size) const {
+      return static_cast<double>(size.count) / bandwidth.per_second;
+    }
+    [[nodiscard]] double seconds_for(Bytes size) const {
+      return std::chrono::duration<double>{call}.count() + transfer_seconds(size);
+    }
+    /// For a clock. The transfer counts for at most 100,000 s, so that a tiny bandwidth cannot overflow an Instant.
+    [[nodiscard]] Duration time_for(Bytes size) const {
+      return call + std::chrono::round<Duration>(std::chrono::duration<double>{std::min(transfer_seconds(size), 1e5)});
+    }
   };
 
   Direction read;
@@ -22,7 +33,7 @@ struct CostModel {
   static constexpr auto fields = std::tuple{required_field("read", &CostModel::read, "The cost of reads"),
                                             required_field("write", &CostModel::write, "The cost of writes")};
 
-  // Costs are given in the bytes that large reads would move in the same time, so a rate of them is still a rate.
+  // These two give a cost as the bytes that large reads would move in the same time, so a limit on cost is a byte rate.
   [[nodiscard]] double of_call(const Direction& direction) const {
     return std::chrono::duration<double>{direction.call}.count() * read.bandwidth.per_second;
   }

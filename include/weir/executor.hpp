@@ -18,7 +18,7 @@ struct Geometry {
   Bytes alignment{1};
   Bytes largest_request = 1_GiB;
   uint16_t queues = 1;
-  /// Tells the device from the others of this machine. 0 if it does not outlast the runtime.
+  /// Unique among this machine's devices. 0 if the device does not outlast the runtime.
   uint64_t identity = 0;
 
   /// 0 if the device can serve the block request, or else a negated errno.
@@ -38,20 +38,20 @@ struct Geometry {
 class Executor;
 class StackEnvironment;
 
-/// Lives in its module, and must not move while it is set.
+/// A module owns its timers. A timer must not move while it is set.
 struct Timer {
   static constexpr size_t unset = SIZE_MAX;
 
   void (*fire)(void* argument) = nullptr;
   void* argument = nullptr;
 
-  // The executor's own.
+  // Only the executor writes these.
   Instant time{};
   size_t place = unset;
   Executor* owner = nullptr;
 };
 
-/// Something slow. `run` overlaps with the stack's modules, and `then` does not.
+/// Slow work. `run` is called while the stack's modules go on running. `then` is called afterwards, as a hook is.
 struct OffloadedWork {
   void (*run)(void* argument) = nullptr;
   void (*then)(void* argument) = nullptr;
@@ -64,37 +64,42 @@ using Surroundings = StackEnvironment;
 
 /// How a module sends a request of its own.
 struct Sending {
-  /// Is called once, never from within `send`, with the request and its `result`.
+  /// Called once, never from within `send`, with the request and its `result`.
   void (*reply)(void* argument, const Request& request) = nullptr;
   void* argument = nullptr;
-  /// The request that it serves, whose caller and channel it gets, and which must not end before it. May be null.
+  /// The request that the new request serves, or null. The new request gets the caller and channel of `cause`, and
+  /// must end first.
   const Request* cause = nullptr;
-  /// It is a piece of `cause` and of no use without it, so it is cancelled when the client goes.
+  /// The new request is a piece of `cause` and useless alone, so it is cancelled when the client goes.
   bool is_part = false;
   ModuleIndex next = no_module;
 };
 
 /// One module's handle on its stack, from `start` until `stop`.
+///
+/// The request that is passed to `release`, or as a `cause`, must be the very object that `submit` was given. A copy,
+/// or a request that the module has made, aborts the runtime with a message that names the module.
 class Executor {
  public:
   virtual Instant now() = 0;
-  /// A request that the module holds goes on, as if `submit` had answered `verdict`. Also from within `submit`.
+  /// Lets a held request go on, as if `submit` had returned `verdict`. May be called from within `submit`.
   virtual void release(Request& request, Verdict verdict) = 0;
-  /// Sends a copy of `request` on to the next module. What it points to must last until the reply.
+  /// Sends a copy of `request` on to the next module. What the request points to must last until the reply.
   virtual void send(const Request& request, const Sending& sending) = 0;
 
   virtual void set(Timer& timer, Instant time) = 0;
   virtual void clear(Timer& timer) = 0;
-  /// Runs `offload` on the worker of the queue that `cause` came by; with no cause, on a lent thread.
+  /// Runs `offload` on the worker that serves the queue of `cause`. With no cause, it is the same as `block`.
   virtual void compute(OffloadedWork& offload, const Request* cause) = 0;
+  /// Runs `offload` on a thread that may block.
   virtual void block(OffloadedWork& offload) = 0;
 
   /// Has the module's `poll` called after this batch of requests, and then for as long as it answers true.
-  /// A worker that tires of polling sleeps until `descriptor` is readable.
+  /// A worker that has polled in vain for a while sleeps until `descriptor` is readable.
   virtual void poll_until_idle(int descriptor) = 0;
-  /// Of the nearest module further down that has one.
+  /// The geometry of the nearest module further down that has one.
   virtual Geometry device() = 0;
-  /// A line for whoever mounts the stack, from `start`.
+  /// Called from `start`: shows a line to the user who mounts the stack.
   virtual void say(std::string message) = 0;
   /// See <weir/stack_environment.hpp>.
   StackEnvironment& environment() { return surroundings(); }
@@ -107,7 +112,7 @@ class Executor {
 
 /// What a module hands to the instance that replaces it, which may be of another build.
 struct SavedState {
-  /// Of the module's own format.
+  /// The version of the module's own format.
   uint32_t version = 1;
   std::string bytes{};
 };
@@ -119,12 +124,13 @@ class Service {
   virtual void start(Executor& executor, std::function<void(Result<>)> started) = 0;
   /// `void stop()`, or a Task: the stack is drained. `start` follows if the change that stopped it fails.
   virtual void stop(std::function<void()> stopped) = 0;
-  /// `Verdict work(Request&)`, or with the module's `Scratch&` as well. It has no Context: others are using that.
+  /// `Verdict work(Request&)`, or with the module's `Scratch&` as well. It gets no Context, since other hooks run
+  /// meanwhile.
   virtual Verdict work(Request& request, std::byte* scratch) = 0;
   virtual bool poll() = 0;
   virtual void forget(std::span<std::byte> buffers) = 0;
   virtual std::optional<Geometry> geometry() = 0;
-  /// `SavedState save() const`, after `stop`. It takes nothing away: the module goes on if its successor refuses.
+  /// `SavedState save() const`, after `stop`. The module keeps its state, and goes on if its successor refuses.
   virtual std::optional<SavedState> save() = 0;
   /// `Result<> restore(const SavedState&)`, before `start`.
   virtual Result<> restore(const SavedState& state) = 0;

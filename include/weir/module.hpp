@@ -11,27 +11,31 @@
 
 namespace weir {
 
-/// Changes whenever a library built against the older headers would misread these.
+struct UnmatchedCallers;
+
+/// Changes only when a library that was built against older headers could no longer be loaded. The kit grows without
+/// that, by adding at the end: see ModuleType.
 inline constexpr uint32_t kit_version = 1;
 
 /// How the control API finds a module without knowing its name. A driver ends its stack.
 enum class Role : uint8_t { none, classifies, limits, schedules, driver };
 
-/// The half of a module that sees requests. Only `submit` is always there.
+/// The functions of a module that are called for requests. All but `submit` may be null.
 struct Hooks {
   const char* name;
   Verdict (*submit)(void* module, Request& request, Context& context);
-  /// The request has its result.
+  /// Called when the request has finished.
   void (*complete)(void* module, Request& request, Context& context);
-  /// The request, which this module told to come back, will not.
+  /// Called when a request that this module has delayed or holds is abandoned.
   void (*cancel)(void* module, Request& request, Context& context);
-  /// Takes back what was paid or leased and not used. `lease` is the whole of the lease that ends, if one does.
+  /// Takes back tokens that were paid or leased but not used. If a lease is ending, `lease` is its full size.
   void (*refund)(void* module, const Request& request, Context& context, Cost unused, Cost lease);
   /// The most that a thread may lease now, to spend on requests like this one without asking.
   Cost (*spare)(void* module, const Request& request, Context& context);
+  /// Called when a thread takes a lease.
   void (*lend)(void* module, const Request& request, Context& context, Cost lease);
   Role role;
-  /// Whether it would answer a like request alike, within any lease, so that the executor need not ask again.
+  /// Whether the module gives similar requests the same verdict while a lease lasts, so that it need not be asked.
   bool repeatable;
 };
 
@@ -43,17 +47,25 @@ class Instance {
   virtual std::span<std::byte> object() = 0;
   /// The options in their normal form.
   [[nodiscard]] virtual Value options() const = 0;
-  /// Writes the options that live in shared memory. It cannot fail: the change is already decided.
+  /// Writes the options that live in shared memory. This cannot fail, since the change is already committed.
   virtual void activate(Context& context, const std::map<std::string, ChannelId>& channels) = 0;
   /// What a queued stack calls besides the hooks.
   virtual Service& service() = 0;
-  /// Whether it can stay in a queued stack, with its state, in place of `successor`, which is of the same type.
+  /// Whether this instance can stay in a queued stack and keep its state, instead of being replaced by `successor`,
+  /// which is of the same type.
   [[nodiscard]] virtual bool can_stand_for(const Instance& successor) const = 0;
   /// Takes the options of such a successor. `activate` follows.
   virtual void take_options(const Instance& successor) = 0;
 };
 
-/// A library's entry point returns one of these. The first two members never move.
+/// What a library's entry point returns. `size` and `version` never move.
+///
+/// The kit grows only at the end of this struct. The runtime accepts every size since the first release, and reads the
+/// members that a library lacks as zero. It refuses a larger table, whose module may call what the runtime lacks. So:
+///  - A new member goes last, makes the struct larger, and means "as before" when it is zero.
+///  - Hooks lies in the middle and cannot grow. A new hook is a new member here.
+///  - A new virtual function goes last in its class, and comes with a new member here, so that older runtimes refuse
+///    the modules that may call it. The runtime calls a new function of Instance or Service only if that member is set.
 struct ModuleType {
   uint32_t size;
   uint32_t version;
@@ -68,6 +80,11 @@ struct ModuleType {
   uint32_t scratch_size;
   OptionInfo (*describe)();
   Result<std::unique_ptr<Instance>> (*configure)(const Value& options, Setup& setup);
+
+  // The first release ended here.
+
+  /// The module classifies, and declares `using Shared = UnmatchedCallers`.
+  bool reports_unmatched;
 };
 
 namespace detail {
@@ -177,6 +194,7 @@ template <class Module>
 constexpr ModuleType type_of() {
   constexpr bool runs_inline = WEIR_DECLARED_OR(runs_inline, false);
   static_assert(!runs_inline || std::is_trivially_copyable_v<Module>, "an inline module is copied to its clients");
+  constexpr bool has_unmatched = requires { requires std::is_same_v<typename Module::Shared, UnmatchedCallers>; };
   return {.size = sizeof(ModuleType),
           .version = kit_version,
           .hooks = hooks_of<Module>(),
@@ -188,7 +206,8 @@ constexpr ModuleType type_of() {
           .channel_size = WEIR_SIZE_OF(PerChannel),
           .scratch_size = WEIR_SIZE_OF(Scratch),
           .describe = Codec<typename OptionsOf<Module>::Type>::describe,
-          .configure = InstanceOf<Module>::configure};
+          .configure = InstanceOf<Module>::configure,
+          .reports_unmatched = has_unmatched && hooks_of<Module>().role == Role::classifies};
 }
 
 #undef WEIR_DECLARED_OR
@@ -198,7 +217,7 @@ constexpr ModuleType type_of() {
 }  // namespace detail
 }  // namespace weir
 
-// Weir's own modules are gathered by the linker: whole for the runtime, and their hooks alone for clients.
+// The linker gathers Weir's own modules: the whole ModuleType for the runtime, and only the Hooks for clients.
 #if defined(WEIR_BUILD_CLIENT_HALF)
 #define WEIR_MODULE(Module)                                                                      \
   namespace {                                                                                    \

@@ -24,6 +24,11 @@ class LocalPort {
   virtual int64_t ask(const Request& request, const std::function<int64_t()>& own_call) = 0;
   /// Whether the stack's `allow` names the caller.
   virtual bool allows(const Caller& caller) = 0;
+  /// Like `send`, on behalf of a request that the calling module holds. Cancelling `cause`, or letting it skip the
+  /// limits, then does the same to `request`.
+  virtual void send_for(const Request& /*cause*/, const Request& request, Reply reply, void* argument) {
+    send(request, reply, argument);
+  }
 };
 
 /// A directory of the runtime's that stays empty. A descriptor of it stands for an open file of a stack, and holds a

@@ -9,7 +9,7 @@
 
 namespace weir {
 
-/// The `Shared` of a module that classifies, if it has one. The control API reads it.
+/// A module that classifies may declare `using Shared = UnmatchedCallers`. The control API then reports these callers.
 struct UnmatchedCallers {
   /// One for each user, job and program.
   struct Entry {
@@ -23,10 +23,10 @@ struct UnmatchedCallers {
     std::array<char, 32> program;
   };
 
-  /// An entry that has not been seen for this long makes room for another.
+  /// An entry that has not been seen for this long may be reused for another caller.
   static constexpr Duration memory = 1min;
 
-  /// When the caller was first seen; nothing if there is no room for it.
+  /// Records the caller, and returns when it was first seen. Returns nothing if the table has no room.
   std::optional<Instant> note(const Caller& caller, Instant now) {
     const int64_t now_ns = now.time_since_epoch().count();
     const uint64_t key = mix(mix(caller.user, caller.job), caller.program) | 1U;
@@ -34,7 +34,7 @@ struct UnmatchedCallers {
     for (size_t probe = 0; probe < 8; ++probe) {
       Entry& entry = entries[(key / 2 + probe) % entries.size()];
       if (entry.key == key) {
-        // Rarely, so that busy threads do not fight over the line.
+        // Written rarely, so that busy threads do not contend for the cache line.
         if (now_ns - entry.last_seen_ns > Duration{100ms}.count()) entry.last_seen_ns = now_ns;
         const int64_t first_ns = entry.first_seen_ns;
         if (first_ns == 0) fill(entry, caller, now_ns);

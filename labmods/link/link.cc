@@ -58,7 +58,7 @@ struct Link {
     sent.buffers = {};
     ++in_flight;
     expect_poll();
-    port->send(sent, on_reply, &scratch);
+    port->send_for(request, sent, on_reply, &scratch);
     executor->poll_until_idle(doorbell);
     return hold();
   }

@@ -1,11 +1,12 @@
 #include <fmt/core.h>
 
+#include <weir/cost_model.hpp>
 #include <weir/device.hpp>
 #include <weir/module.hpp>
 
 namespace weir::labmods {
 
-/// The bytes move at once, and the answer waits until the request's time on its queue is over.
+/// Copies the bytes at once, and delays the answer until the simulated device would have finished the request.
 struct SimDisk {
   static constexpr auto name = "sim_disk";
   static constexpr auto help = "A block device in memory whose queues each serve one request at a time, in order";
@@ -52,10 +53,9 @@ struct SimDisk {
     if (request.resumed()) return context.now() < scratch.ends_at ? resume_at(scratch.ends_at) : done(request.result);
     if (const int error = geometry().check(request); error != 0) return done(error);
 
-    const double seconds = static_cast<double>(request.data.size()) / options.bandwidth.value.per_second;
+    const CostModel::Direction cost{options.latency.value, options.bandwidth.value};
     Instant& free_at = busy_until[request.device_queue % busy_until.size()];
-    scratch.ends_at = free_at = std::max(free_at, context.now()) + options.latency.value +
-                                std::chrono::round<Duration>(std::chrono::duration<double>{std::min(seconds, 1e5)});
+    scratch.ends_at = free_at = std::max(free_at, context.now()) + cost.time_for(Bytes{request.data.size()});
     return request.size > MemoryDevice::largest_quick_copy ? compute() : work(request, scratch);
   }
 

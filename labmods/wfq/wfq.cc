@@ -1,9 +1,10 @@
+#include <weir/cost_model.hpp>
 #include <weir/module.hpp>
 #include <weir/scheduler.hpp>
 
 namespace weir::labmods {
 
-/// Outside the module, where Clang 14 can see its defaults.
+/// Declared outside the module, since Clang 14 would not see the defaults of a nested struct.
 struct WeightedChannel {
   Located<double> weight{1};
   Priority priority = Priority::normal;
@@ -19,16 +20,13 @@ struct WeightedFairQueue {
   static constexpr auto takes = Kind::any;
   static constexpr auto role = Role::schedules;
 
+  /// How a CostModel is written here. Unlike a limit's `cost`, every key has a default and any ratio is allowed.
   struct Price {
     Duration call = 10us;
     Located<ByteRate> bandwidth{{static_cast<double>((1_GiB).count)}};
 
     static constexpr auto fields = std::tuple{field("call", &Price::call, "What any request takes"),
                                               field("bandwidth", &Price::bandwidth, "What its bytes add")};
-
-    [[nodiscard]] double seconds_for(Bytes size) const {
-      return std::chrono::duration<double>{call}.count() + static_cast<double>(size.count) / bandwidth.value.per_second;
-    }
   };
 
   struct Prices {
@@ -77,7 +75,8 @@ struct WeightedFairQueue {
   }
 
   void activate(const Options& options, Context& /*context*/, const std::map<std::string, ChannelId>& ids) {
-    cost = options.cost;
+    const auto& [read, write] = options.cost;
+    cost = {{read.call, read.bandwidth.value}, {write.call, write.bandwidth.value}};
     channels.clear();
     for (const auto& [channel, own] : options.channels) channels[ids.at(channel)] = own.value;
     scheduler.set({options.depth.value, options.max_wait, options.anticipation});
@@ -86,7 +85,7 @@ struct WeightedFairQueue {
   Verdict submit(Request& request, Context& context) {
     const auto found = channels.find(request.options_channel);
     const Channel channel = found != channels.end() ? found->second : Channel{};
-    const Price& price = request.op == Op::write || request.op == Op::sync ? cost.write : cost.read;
+    const CostModel::Direction& price = request.op == Op::write || request.op == Op::sync ? cost.write : cost.read;
     const double charge = price.seconds_for(request.due.bytes) / channel.weight.value;
     return scheduler.submit(request, context.scratch<Scratch>(), channel.priority, charge);
   }
@@ -94,7 +93,7 @@ struct WeightedFairQueue {
   void cancel(Request& request, Context& context) { scheduler.cancel(request, context.scratch<Scratch>()); }
 
   Scheduler scheduler;
-  Prices cost;
+  CostModel cost;
   std::unordered_map<ChannelId, Channel> channels;
 };
 

@@ -126,7 +126,7 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
 }
 
 std::vector<std::string> recover_libraries(const fs::path& directory) {
-  blame_crashes_in(directory / crash_file);
+  record_crashes_in(directory / crash_file);
   std::map<std::string, int> crashes = recent_crashes(directory);
   std::vector<std::string> lines;
   for (const std::string& file : names_in(directory)) {

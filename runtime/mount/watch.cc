@@ -128,8 +128,7 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
 Value unmatched_callers(const MountedStack& stack, Instant since) {
   Value list = Value::list();
   for (size_t index = 0; index < stack.plan().modules.size(); ++index) {
-    const ModuleType& type = *stack.plan().modules[index].type;
-    if (type.hooks.role != Role::classifies || type.shared_size != sizeof(UnmatchedCallers)) continue;
+    if (!stack.plan().modules[index].type->reports_unmatched) continue;
     const ModuleMemory memory = stack.view().memory(index);
     for (const auto& entry : reinterpret_cast<const UnmatchedCallers*>(memory.state + memory.shared_offset)->entries) {
       if (entry.first_seen_ns <= since.time_since_epoch().count()) continue;

@@ -12,6 +12,7 @@
 #include <csignal>
 #include <cstring>
 #include <weir/text.hpp>
+#include <weir/unmatched.hpp>
 
 #include "base/files.hpp"
 
@@ -19,21 +20,22 @@ namespace weir {
 namespace {
 
 constexpr size_t longest_name = 40;
+constexpr size_t released_table_size = offsetof(ModuleType, reports_unmatched);
 
-/// Where a library's code lies. A signal handler reads these.
-struct Suspect {
+/// Where a library's code lies, so that the signal handler can tell which library has crashed.
+struct CodeRange {
   std::atomic<const Library*> library;
   uintptr_t begin;
   uintptr_t end;
   std::array<char, longest_name + 1> name;
 };
 
-std::array<Suspect, 128> suspects{};
+std::array<CodeRange, 128> code_ranges{};
 std::array<char, PATH_MAX> crash_file{};
 
-void record_crash(const Suspect& suspect) {
+void record_crash(const CodeRange& range) {
   std::array<char, longest_name + 32> line{};
-  char* end = ::stpcpy(line.data(), suspect.name.data());
+  char* end = ::stpcpy(line.data(), range.name.data());
   *end++ = ' ';
   end = std::to_chars(end, line.end() - 1, ::time(nullptr)).ptr;
   *end++ = '\n';
@@ -46,11 +48,11 @@ void on_crash(int signal) {
   const auto count = static_cast<size_t>(::backtrace(frames.data(), frames.size()));
   for (void* frame : std::span{frames}.first(count)) {
     const auto address = reinterpret_cast<uintptr_t>(frame);
-    const auto* suspect = std::ranges::find_if(suspects, [&](const Suspect& each) {
+    const auto* range = std::ranges::find_if(code_ranges, [&](const CodeRange& each) {
       return each.library != nullptr && each.begin <= address && address < each.end;
     });
-    if (suspect == suspects.end()) continue;
-    record_crash(*suspect);
+    if (range == code_ranges.end()) continue;
+    record_crash(*range);
     break;
   }
   std::raise(signal);
@@ -66,12 +68,12 @@ void watch_for_crashes() {
   for (const int signal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT}) ::sigaction(signal, &action, nullptr);
 }
 
-void add_suspect(const Library& library) {
-  auto* suspect = std::ranges::find(suspects, nullptr, [](const Suspect& each) { return each.library.load(); });
-  if (suspect == suspects.end() || crash_file.front() == '\0') return;
-  suspect->begin = suspect->end = reinterpret_cast<uintptr_t>(library.type().hooks.submit);
+void add_code_range(const Library& library) {
+  auto* range = std::ranges::find(code_ranges, nullptr, [](const CodeRange& each) { return each.library.load(); });
+  if (range == code_ranges.end() || crash_file.front() == '\0') return;
+  range->begin = range->end = reinterpret_cast<uintptr_t>(library.type().hooks.submit);
   const auto widen = [](dl_phdr_info* object, size_t /*size*/, void* argument) {
-    auto& found = *static_cast<Suspect*>(argument);
+    auto& found = *static_cast<CodeRange*>(argument);
     for (const auto& part : std::span{object->dlpi_phdr, object->dlpi_phnum}) {
       const uintptr_t begin = object->dlpi_addr + part.p_vaddr;
       if (part.p_type != PT_LOAD || found.begin - begin >= part.p_memsz) continue;
@@ -81,14 +83,14 @@ void add_suspect(const Library& library) {
     }
     return 0;
   };
-  ::dl_iterate_phdr(widen, suspect);
-  suspect->name = {};
-  std::string_view{library.type().hooks.name}.copy(suspect->name.data(), longest_name);
-  suspect->library = &library;
+  ::dl_iterate_phdr(widen, range);
+  range->name = {};
+  std::string_view{library.type().hooks.name}.copy(range->name.data(), longest_name);
+  range->library = &library;
   watch_for_crashes();
 }
 
-/// The loader would map what is missing, and the process would die of touching it.
+/// The loader would map the missing part of a truncated file, and the process would get SIGBUS on touching it.
 bool is_cut_short(std::string_view bytes) {
   ElfW(Ehdr) header{};
   if (bytes.size() < sizeof header || !bytes.starts_with(ELFMAG)) return false;
@@ -103,7 +105,30 @@ bool is_module_name(std::string_view name) {
          name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string_view::npos;
 }
 
-void blame_crashes_in(const std::filesystem::path& file) {
+Result<ModuleType> read_module_type(const ModuleType* table) {
+  if (table->version != kit_version) {
+    return fail(
+        fmt::format("it was built for version {} of the module kit, and this Weir has version {}; build it again",
+                    table->version, kit_version));
+  }
+  if (table->size > sizeof(ModuleType)) {
+    return fail("it was built with a newer module kit than this Weir has; upgrade Weir, or build it again");
+  }
+  if (table->size < released_table_size) {
+    return fail("its table is shorter than that of any released module kit; build it again");
+  }
+  ModuleType type{};
+  std::memcpy(&type, table, table->size);
+  if (table->size == released_table_size) {
+    // The first release had no such member, and went by the size of a classifier's Shared.
+    type.reports_unmatched = type.hooks.role == Role::classifies && type.shared_size == sizeof(UnmatchedCallers);
+  }
+  if (is_module_name(type.hooks.name)) return type;
+  return fail(fmt::format("a module's name has 1 to 40 small letters, digits and underscores, unlike {}",
+                          in_quotes(type.hooks.name)));
+}
+
+void record_crashes_in(const std::filesystem::path& file) {
   crash_file = {};
   file.native().copy(crash_file.data(), crash_file.size() - 1);
 }
@@ -112,7 +137,8 @@ std::string Library::path() const { return "/proc/self/fd/" + std::to_string(cop
 
 Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std::string& origin) {
   const std::string subject = fmt::format("cannot load {}", in_quotes(origin));
-  if (is_cut_short(bytes)) return bad_input({}, fmt::format("{}: the file is cut short", subject));
+  const auto refuse = [&](std::string_view cause) { return bad_input({}, fmt::format("{}: {}", subject, cause)); };
+  if (is_cut_short(bytes)) return refuse("the file is cut short");
   std::shared_ptr<Library> library{new Library};
   library->copy_ = Descriptor{::memfd_create("weir-module", MFD_CLOEXEC)};
   if (!library->copy_ || !write_all(library->copy_.get(), bytes)) return system_failure(subject);
@@ -121,35 +147,26 @@ Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std
   if (library->handle_ == nullptr) {
     std::string_view cause = ::dlerror();  // NOLINT(concurrency-mt-unsafe): glibc keeps one for each thread.
     if (cause.starts_with(path + ": ")) cause.remove_prefix(path.size() + 2);
-    return bad_input({}, fmt::format("{}: {}", subject, printable(cause)));
+    return refuse(printable(cause));
   }
   auto* const entry = reinterpret_cast<const ModuleType* (*)()>(::dlsym(library->handle_, "weir_module"));
-  const ModuleType* type = entry != nullptr ? entry() : nullptr;
-  if (type == nullptr)
-    return bad_input({}, fmt::format("{}: it has no module; end its source with WEIR_MODULE(Name)", subject));
-  if (type->version != kit_version || type->size != sizeof(ModuleType)) {
-    const std::string other = type->version != kit_version ? fmt::format("version {}", type->version) : "another build";
-    return bad_input(
-        {}, fmt::format("{}: it was built for {} of the module kit, and this Weir has version {}; build it again",
-                        subject, other, kit_version));
-  }
-  if (!is_module_name(type->hooks.name)) {
-    return bad_input({}, fmt::format("{}: a module's name has 1 to 40 small letters, digits and underscores, unlike {}",
-                                     subject, in_quotes(type->hooks.name)));
-  }
+  const ModuleType* table = entry != nullptr ? entry() : nullptr;
+  if (table == nullptr) return refuse("it has no module; end its source with WEIR_MODULE(Name)");
+  const Result<ModuleType> type = read_module_type(table);
+  if (!type) return refuse(type.error().message);
   library->type_ = *type;
   library->type_.runs_inline = false;
-  add_suspect(*library);
+  add_code_range(*library);
   return library;
 }
 
 Library::~Library() {
-  for (Suspect& suspect : suspects) {
-    if (suspect.library == this) suspect.library = nullptr;
+  for (CodeRange& range : code_ranges) {
+    if (range.library == this) range.library = nullptr;
   }
   if (handle_ == nullptr) return;
   ::dlclose(handle_);
-  // The loader knows a library by its path. If it keeps this one, no other may get the descriptor's number.
+  // The loader knows a library by its path. If this one stays loaded, no other may reuse its descriptor's number.
   if (::dlopen(path().c_str(), RTLD_NOW | RTLD_NOLOAD) != nullptr) copy_.release();
 }
 

@@ -11,14 +11,14 @@ namespace weir {
 
 class Library {
  public:
-  /// Loads a copy of `bytes`, so that the file may be rebuilt in place. `origin` is what messages call it.
+  /// Loads a copy of `bytes`, so that the file may be rebuilt in place. Messages call the library `origin`.
   static Result<std::shared_ptr<Library>> load(std::string_view bytes, const std::string& origin);
   Library(const Library&) = delete;
   Library& operator=(const Library&) = delete;
   /// No instance of the module may be left.
   ~Library();
 
-  /// It never runs inline, whatever it says: no client has its code.
+  /// `runs_inline` is always false here, since no client has the library's code.
   [[nodiscard]] const ModuleType& type() const { return type_; }
 
  private:
@@ -30,10 +30,13 @@ class Library {
   ModuleType type_{};
 };
 
-/// Whether a library may call its module this.
+/// Checks the table that a library exports, which may be of an earlier size, and copies it into one of today's size.
+Result<ModuleType> read_module_type(const ModuleType* table);
+
+/// Whether a library may give its module this name.
 bool is_module_name(std::string_view name);
 
-/// From now on, a fatal signal with a library's code on the stack appends `NAME SECONDS` to `file`, in a line.
-void blame_crashes_in(const std::filesystem::path& file);
+/// From now on, a fatal signal with a library's code on the stack appends the line `NAME SECONDS` to `file`.
+void record_crashes_in(const std::filesystem::path& file);
 
 }  // namespace weir
