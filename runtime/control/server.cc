@@ -65,7 +65,7 @@ class Loop {
   /// False if a call is stuck. See ServingThreads::run.
   bool run(std::span<const Descriptor> listeners, const Descriptor& stop_event, Mailbox& mailbox) {
     whenever_readable(watch(mailbox.event()), [this, &mailbox] { answer_letter(mailbox); });
-    for (const Descriptor* event : {&alarm_.steady(), &alarm_.wall(), &runtime_.news()}) {
+    for (const Descriptor* event : {&alarm_.steady(), &alarm_.wall(), &runtime_.wake_event()}) {
       whenever_readable(watch(*event), [this] { keep_time(); });
     }
     alarm_.set(runtime_.due());
@@ -171,7 +171,7 @@ class Loop {
 
   void keep_time() {
     const bool was_clock_set = alarm_.acknowledge();
-    for (const std::string& line : runtime_.keep_time(Moment::now(), was_clock_set)) log(line);
+    for (const std::string& line : runtime_.poll(Moment::now(), was_clock_set)) log(line);
     if (options_.on_started && !runtime_.is_starting() && !std::exchange(has_started_, true)) options_.on_started();
     resume_deferred();
   }
@@ -321,7 +321,7 @@ Result<> Server::run() {
   try {
     auto loop = std::make_unique<Loop>(dispatcher_, runtime_, options_);
     // The first look at the stacks.
-    ::eventfd_write(runtime_.news().get(), 1);
+    ::eventfd_write(runtime_.wake_event().get(), 1);
     const bool has_ended = loop->run(listeners_, stop_event_, *mailbox_);
     served = loop->outcome;
     if (!has_ended) std::ignore = loop.release();

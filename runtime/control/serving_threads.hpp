@@ -7,8 +7,8 @@
 #include <mutex>
 #include <system_error>
 
+#include "base/threads.hpp"
 #include "runtime/engine/control_lock.hpp"
-#include "runtime/queues/threads.hpp"
 
 namespace weir::control {
 

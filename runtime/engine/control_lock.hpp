@@ -14,7 +14,7 @@ class ControlLock {
   /// The lock that this thread holds, or null.
   static inline thread_local constinit ControlLock* held = nullptr;
 
-  /// Lets another thread serve.
+  /// Lets another thread serve the control API.
   virtual void release_for_wait() = 0;
   virtual void reacquire() = 0;
 
@@ -38,7 +38,7 @@ class Unlocked {
   ControlLock* lock_;
 };
 
-/// Polls `is_met` under the lock, and sleeps without it. False if `timeout` ran out.
+/// Calls `is_met` under the control lock, and sleeps without the lock between calls. False if `timeout` ran out.
 template <class Condition>
 bool wait_unlocked(Condition is_met, Duration timeout = Duration::max()) {
   const Instant start = std::chrono::steady_clock::now();

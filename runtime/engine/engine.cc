@@ -1,24 +1,22 @@
 #include "runtime/engine/engine.hpp"
 
+#include <fmt/core.h>
+
 #include <thread>
 
 #include "guest/shared/futex.hpp"
-#include "runtime/engine/port.hpp"
+#include "runtime/engine/stage_executor.hpp"
 
 namespace weir {
 namespace {
 
-/// A module that keeps itself busy must not keep a turn for ever.
-constexpr int most_steps_a_turn = 1024;
-/// Turns are short, so sleeping for one would cost more than it.
+/// A module that keeps itself busy must not keep the lock for ever.
+constexpr int most_steps = 1024;
+/// The lock is held briefly, so spinning for it costs less than sleeping.
 constexpr int lock_attempts = 200;
-constexpr Duration frozen_timer_delay = 1ms;
-
-constinit const Caller the_runtime{};
+constexpr Duration put_off_timer_by = 1ms;
 
 }  // namespace
-
-Engine::~Engine() = default;
 
 void Engine::lock() {
   int attempts = 0;
@@ -27,39 +25,21 @@ void Engine::lock() {
     __builtin_ia32_pause();
   }
   if (attempts == lock_attempts) mutex_.lock();
-  now_ = Instant::min();
+  pipeline_.refresh_time();
 }
 
-bool Engine::is_free_within(Duration timeout) {
-  for (const Instant start = std::chrono::steady_clock::now();;) {
-    if (mutex_.try_lock()) {
-      mutex_.unlock();
-      return true;
-    }
-    const Duration waited = std::chrono::steady_clock::now() - start;
-    if (waited > timeout) return false;
-    if (waited > 50us) std::this_thread::sleep_for(waited / 8);
-  }
-}
-
-Instant Engine::now() {
-  if (now_ == Instant::min()) now_ = clock_.now();
-  return now_;
-}
-
-void Engine::end_turn(bool is_change) {
-  if (is_change) resume();
+void Engine::unlock() {
   run();
-  const Instant due_at = first_ready_ != nullptr ? Instant::min() : timers_.next();
+  const Instant due_at = pipeline_.has_ready() ? Instant::min() : pipeline_.timers().next();
   if (due_at != due_at_.load(std::memory_order_relaxed)) due_at_ = due_at;
-  if (const bool polls = polling_count_ > 0; polls != is_polling_.load(std::memory_order_relaxed)) is_polling_ = polls;
+  if (const bool polls = polled_count_ > 0; polls != is_polling_.load(std::memory_order_relaxed)) is_polling_ = polls;
 
-  // A client that is woken may take this core, so that waits until the others can have their turns.
+  // A client that is woken may take this core, so clients are woken after the mutex is released.
   std::array<const std::atomic<uint32_t>*, 16> sleepers;
   size_t sleeper_count = 0;
-  for (Origin* origin : answered_) {
-    origin->has_answers = false;
-    const std::atomic<uint32_t>* sleeper = origin->flush();
+  for (RequestSource* source : pipeline_.answered()) {
+    source->has_answers = false;
+    const std::atomic<uint32_t>* sleeper = source->flush();
     if (sleeper == nullptr) continue;
     if (sleeper_count < sleepers.size()) {
       sleepers[sleeper_count++] = sleeper;
@@ -67,144 +47,88 @@ void Engine::end_turn(bool is_change) {
       futex_wake(*sleeper);
     }
   }
-  answered_.clear();
+  pipeline_.answered().clear();
   mutex_.unlock();
-  // Should the queue have been unmapped by now, the kernel says so and nothing happens.
+  // If a queue has been unmapped by now, its wake fails and does no harm.
   for (const auto* sleeper : std::span{sleepers}.first(sleeper_count)) futex_wake(*sleeper);
-  if (is_change) pool_.wake(*this);
+}
+
+bool Engine::is_free_within(Duration timeout) {
+  for (const Instant start = std::chrono::steady_clock::now(); !std::unique_lock{mutex_, std::try_to_lock};) {
+    const Duration waited = std::chrono::steady_clock::now() - start;
+    if (waited > timeout) return false;
+    if (waited > 50us) std::this_thread::sleep_for(waited / 8);
+  }
+  return true;
 }
 
 void Engine::run() {
   int steps = 0;
   do {
-    for (; first_ready_ != nullptr && steps < most_steps_a_turn; ++steps) {
-      RequestState& job = *std::exchange(first_ready_, first_ready_->next);
-      now_ = Instant::min();
-      advance(job);
+    for (; pipeline_.has_ready() && steps < most_steps; ++steps) {
+      pipeline_.refresh_time();
+      pipeline_.advance_first_ready();
     }
-    if (timers_.next() != Instant::max()) fire_timers();
-    if (polling_count_ > 0) poll_drivers();
-  } while (first_ready_ != nullptr && steps < most_steps_a_turn);
-  if (steps > 0) steps_.store(steps_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    if (pipeline_.timers().next() != Instant::max()) fire_timers();
+    if (polled_count_ == 0) continue;
+    for (const Stage& stage : pipeline_.stages()) {
+      if (stage.executor->is_polled && !stage.service->poll()) set_polled(*stage.executor, false);
+    }
+  } while (pipeline_.has_ready() && steps < most_steps);
+  if (steps > 0) busy_runs_.store(busy_runs_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
 }
 
 void Engine::fire_timers() {
-  now_ = Instant::min();
-  const Instant time = now();
-  for (int fired = 0; timers_.next() <= time && fired < most_steps_a_turn; ++fired) {
-    Timer& timer = timers_.first();
-    if (timer.owner != nullptr && static_cast<Port*>(timer.owner)->index < first_awake_) {
-      timers_.set(timer, time + frozen_timer_delay);
+  pipeline_.refresh_time();
+  const Instant now = pipeline_.now();
+  Timers& timers = pipeline_.timers();
+  for (int fired = 0; timers.next() <= now && fired < most_steps; ++fired) {
+    Timer& timer = timers.first();
+    if (timer.owner != nullptr && static_cast<StageExecutor*>(timer.owner)->index < first_awake_stage) {
+      timers.set(timer, now + put_off_timer_by);
       continue;
     }
-    timers_.clear(timer);
+    timers.clear(timer);
     timer.fire(timer.argument);
   }
 }
 
-void Engine::poll_drivers() {
-  for (const Stage& stage : stages_) {
-    if (stage.port->is_polled && !stage.service->poll()) stage.port->stop_polling();
+void Engine::set_polled(StageExecutor& executor, bool is_polled) {
+  if (std::exchange(executor.is_polled, is_polled) != is_polled) is_polled ? ++polled_count_ : --polled_count_;
+}
+
+void Engine::forget(std::span<std::byte> buffers) {
+  for (const Stage& stage : pipeline_.stages()) {
+    if (stage.executor->is_started) stage.service->forget(buffers);
   }
 }
 
-bool Engine::tend() {
+bool Engine::poll() {
   const Instant due_at = due_at_.load(std::memory_order_relaxed);
   const bool is_due = due_at != Instant::max() && due_at <= clock_.now();
   if (!is_due && !is_polling_.load(std::memory_order_relaxed)) return false;
-  const uint32_t steps = steps_.load(std::memory_order_relaxed);
-  { const Turn turn{*this}; }
-  return steps != steps_.load(std::memory_order_relaxed);
+  const uint32_t busy_runs = busy_runs_.load(std::memory_order_relaxed);
+  lock();
+  unlock();
+  return busy_runs != busy_runs_.load(std::memory_order_relaxed);
 }
 
 Instant Engine::prepare_to_sleep() {
   if (is_polling_) {
     const std::lock_guard lock{mutex_};
-    for (const Stage& stage : stages_) {
-      if (stage.port->is_polled) pool_.watch(*this, stage.port->descriptor);
+    for (const Stage& stage : pipeline_.stages()) {
+      if (stage.executor->is_polled) pool_.watch(*this, stage.executor->descriptor);
     }
   }
   return due_at_;
 }
 
-RequestState& Engine::new_job() {
-  if (free_ == nullptr) {
-    free_ = &jobs_.emplace_back();
-    free_->engine = this;
-    free_->timer = {.fire = on_timer, .argument = free_};
-  }
-  RequestState& job = *std::exchange(free_, free_->next);
-  static_cast<Progress&>(job) = {};
-  ++active_;
-  return job;
-}
-
-void Engine::make_ready(RequestState& job) {
-  job.state = RequestState::State::ready;
-  job.next = nullptr;
-  (first_ready_ == nullptr ? first_ready_ : last_ready_->next) = &job;
-  last_ready_ = &job;
-}
-
-void Engine::note_answer(Origin& origin) {
-  if (!std::exchange(origin.has_answers, true)) answered_.push_back(&origin);
-}
-
-void Engine::compute(OffloadedWork& offload, Origin* origin) {
-  ++active_;
-  if (origin != nullptr) {
-    origin->compute(offload);
-  } else {
-    pool_.lend(*this, offload);
-  }
-}
-
-void Engine::end_offload(OffloadedWork& offload) {
-  --active_;
-  offload.then(offload.argument);
-}
-
-void Engine::forget(std::span<std::byte> buffers) {
-  for (const Stage& stage : stages_) {
-    if (stage.port->is_started) stage.service->forget(buffers);
-  }
-}
-
-void Engine::Port::release(Request& request, Verdict verdict) {
-  RequestState& job = static_cast<RequestState&>(request);
-  job.verdict = verdict;
-  job.has_verdict = true;
-  engine_.make_ready(job);
-}
-
-void Engine::Port::send(const Request& request, const Sending& sending) {
-  RequestState& job = engine_.new_job();
-  static_cast<Request&>(job) = request;
-  job.sending = sending;
-  job.is_resumed = job.is_root = job.can_restart = false;
-  job.caller = &the_runtime;
-  job.due = job.total = {moves_data(job.op) ? job.size : 0_B, 1};
-  job.is_expendable = sending.is_part;
-  if (const auto* cause = static_cast<const RequestState*>(sending.cause)) {
-    job.caller = cause->caller;
-    job.channel = cause->channel;
-    job.options_channel = cause->options_channel;
-    job.origin = cause->origin;
-    // So that a driver can use the pages that it has pinned.
-    if (lies_within(job.data, cause->buffers)) job.buffers = cause->buffers;
-    job.is_expendable = sending.is_part && cause->is_expendable;
-    job.is_cancelled = job.is_expendable && cause->is_cancelled;
-    job.is_expedited = cause->is_expedited;
-  }
-  ++engine_.sent_;
-  job.is_cancelled = job.is_cancelled || engine_.cancelled_port_ == this;
-  const ModuleIndex next = sending.next != no_module ? sending.next : engine_.stages_[index].next;
-  if (next == no_module) {
-    job.at = static_cast<uint8_t>(index);
-    return release(job, done(-ENODEV));
-  }
-  job.at = static_cast<uint8_t>(next);
-  engine_.make_ready(job);
+/// The signal handler in library.cc records the abort against the module's library, as it does any other crash.
+void StageExecutor::abort_for_foreign_request(const char* use) const {
+  fmt::print(stderr,
+             "weir: the module \"{}\" passed a Request of its own {}; it must pass the one that `submit` was given\n",
+             engine_.pipeline().stages()[index].id, use);
+  std::abort();
 }
 
 }  // namespace weir

@@ -17,14 +17,14 @@ class Timers {
       heap_.push_back(&timer);
     }
     timer.time = time;
-    settle(timer, timer.place);
+    sift(timer, timer.place);
   }
 
   void clear(Timer& timer) {
     if (timer.place == Timer::unset) return;
     Timer& last = *heap_.back();
     heap_.pop_back();
-    if (&last != &timer) settle(last, timer.place);
+    if (&last != &timer) sift(last, timer.place);
     timer.place = Timer::unset;
   }
 
@@ -40,7 +40,7 @@ class Timers {
     timer.place = place;
   }
 
-  void settle(Timer& timer, size_t place) {
+  void sift(Timer& timer, size_t place) {
     for (; place > 0 && timer.time < heap_[(place - 1) / 2]->time; place = (place - 1) / 2) {
       put(*heap_[(place - 1) / 2], place);
     }

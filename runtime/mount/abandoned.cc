@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/directory.hpp"
+#include "base/files.hpp"
 #include "guest/shared/layout.hpp"
 
 namespace weir {
@@ -13,16 +14,14 @@ namespace weir {
 namespace fs = std::filesystem;
 
 void remove_abandoned_runtimes(const fs::path& parent, std::string_view prefix) {
-  std::error_code error;
-  for (fs::directory_iterator entry{parent, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    const fs::path& path = entry->path();
+  for (const std::string& name : names_in(parent)) {
+    const fs::path path = parent / name;
     struct stat status {};
-    if (!path.filename().string().starts_with(prefix) || ::lstat(path.c_str(), &status) != 0 ||
-        !S_ISDIR(status.st_mode) || status.st_uid != ::geteuid()) {
+    if (!name.starts_with(prefix) || ::lstat(path.c_str(), &status) != 0 || !S_ISDIR(status.st_mode) ||
+        status.st_uid != ::geteuid()) {
       continue;
     }
-    // A runtime takes its lock before it makes its namespace, so one that is just starting is never met here.
+    // A runtime takes its lock before it makes its namespace, so a runtime that is just starting is never removed.
     const Descriptor names{::open((path / namespace_file).c_str(), O_RDONLY | O_CLOEXEC)};
     if (!names) continue;
     const Result<DirectoryLock> lock = DirectoryLock::take(path);

@@ -5,8 +5,7 @@
 
 namespace weir {
 
-/// Removes this user's runtime directories, named `prefix`..., whose runtimes were killed and whose programs have
-/// ended.
+/// Removes this user's directories `prefix`* whose runtimes were killed and whose programs have ended.
 void remove_abandoned_runtimes(const std::filesystem::path& parent, std::string_view prefix);
 
 }  // namespace weir

@@ -10,13 +10,12 @@ namespace weir {
 
 class DeclaredJobs {
  public:
-  /// Past this many, the one that has been silent longest is forgotten.
+  /// Beyond this many, the job that has been silent longest is forgotten.
   static constexpr size_t most_jobs = 1024;
 
   /// What is left out stays as it was.
   void declare(const std::string& job, std::optional<Duration> period, std::optional<bool> is_in_phase, uint32_t pid);
-  /// `[{"job", "period_seconds", "in_phase"}]`. A phase ends when all the processes that began it have ended it, or
-  /// died.
+  /// `[{"job", "period_seconds", "in_phase"}]`. A phase lasts until each process that began it has ended it or died.
   Value list();
 
  private:

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <weir/text.hpp>
 
+#include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
 #include "base/yaml.hpp"
@@ -22,10 +23,8 @@ std::string stem_of(StackId id) { return fs::path{SegmentName{id, SegmentName::P
 class Reader {
  public:
   const Value& at(const Value& map, std::string_view key) {
-    static const Value nothing;
-    const Value* entry = map.find(key);
-    is_sound = is_sound && entry != nullptr;
-    return entry != nullptr ? *entry : nothing;
+    is_sound = is_sound && map.find(key) != nullptr;
+    return field_of(map, key);
   }
 
   template <class Number>
@@ -43,8 +42,8 @@ class Reader {
 Value record_of(const Settings& settings) {
   Value record = Value::map({{"version", settings.version}, {"term", settings.highest_term}});
   record.add("document", settings.document);
-  Value& leases = record.add("leases", Value::map());
-  for (const auto& [rule, ends] : settings.leases) leases.add(rule, ends.time_since_epoch().count());
+  Value& expiries = record.add("leases", Value::map());
+  for (const auto& [rule, ends] : settings.leases) expiries.add(rule, ends.time_since_epoch().count());
   Value& sizes = record.add("queue_sizes", Value::map());
   for (const auto& [channel, size] : settings.queue_sizes) sizes.add(channel, size);
   Value& overrides = record.add("overrides", Value::list());
@@ -61,8 +60,8 @@ Settings settings_in(const Value& record, Reader& read) {
                     .document = read.at(record, "document").text};
   const Result<Value> document = parse_json(settings.document);
   read.is_sound = read.is_sound && document && read.at(*document, "modules").is_list();
-  for (const Value& lease : read.at(record, "leases").items) {
-    settings.leases[lease.key] = Instant{Duration{read.number<int64_t>(lease)}};
+  for (const Value& expiry : read.at(record, "leases").items) {
+    settings.leases[expiry.key] = Instant{Duration{read.number<int64_t>(expiry)}};
   }
   for (const Value& size : read.at(record, "queue_sizes").items) {
     settings.queue_sizes[size.key] = read.number<uint64_t>(size);
@@ -79,15 +78,15 @@ Settings settings_in(const Value& record, Reader& read) {
 
 Result<Journal::Entry> entry_in(const Value& record) {
   Reader read;
-  Journal::Entry entry{.id = StackId{read.number<uint64_t>(read.at(record, "id"))},
-                       .layer = read.number<uint32_t>(read.at(record, "layer")),
+  std::ignore = read.number<uint64_t>(read.at(record, "id"));
+  Journal::Entry entry{.layer = read.number<uint32_t>(read.at(record, "layer")),
                        .settings = settings_in(read.at(record, "settings"), read)};
   for (const Value& channel : read.at(record, "channels").items) {
     const auto number = read.number<uint32_t>(channel);
     read.is_sound = read.is_sound && number < max_named_channels;
-    entry.channels.emplace(channel.key, ChannelId{number});
+    entry.state.channels.emplace(channel.key, ChannelId{number});
   }
-  entry.placement = WEIR_TRY(Placement::from_record(read.at(record, "placement")));
+  entry.state.placement = WEIR_TRY(Placement::from_record(read.at(record, "placement")));
   if (!read.is_sound) return fail("it is damaged");
   return entry;
 }
@@ -142,16 +141,10 @@ std::map<StackId, Result<Journal::Entry>> Journal::read_stacks() const {
 }
 
 Result<> Journal::write_runtime(Value record) const { return write_file(runtime_file, std::move(record)); }
-
 Value Journal::read_runtime() const { return read_file(directory_ / runtime_file).value_or(Value{}); }
-
 void Journal::remove_runtime() const { ::unlink((directory_ / runtime_file).c_str()); }
 
-void Journal::remove_files_of(StackId id) const {
-  for (const std::string& name : names_in(directory_)) {
-    if (name.starts_with(stem_of(id) + '.')) ::unlink((directory_ / name).c_str());
-  }
-}
+void Journal::remove_files_of(StackId id) const { remove_files_with_prefix(directory_ / (stem_of(id) + '.')); }
 
 void Journal::remove_all_but(const std::vector<StackId>& kept) const {
   const size_t stem_size = stem_of(StackId{}).size();

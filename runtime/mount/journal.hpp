@@ -1,6 +1,5 @@
 // What a daemon that was killed needs in order to go on: `stack-ID.journal` for each stack, and `runtime.journal`.
-// Each is one JSON object, replaced whole. They describe shared memory, so they are void after a reboot, and are
-// never synced.
+// Each is one JSON object, replaced whole. They describe shared memory, which no reboot keeps, so they are not synced.
 #pragma once
 
 #include "runtime/mount/live_stack.hpp"
@@ -12,12 +11,10 @@ class Journal {
   explicit Journal(std::filesystem::path directory);
 
   struct Entry {
-    StackId id{};
     uint32_t layer = 0;
-    /// Without the overlay, which is soft state.
+    /// Without the overlay, which its controller sends again.
     Settings settings{};
-    ChannelIds channels{};
-    Placement placement{};
+    ExistingState state{};
   };
 
   [[nodiscard]] Result<> write(const LiveStack& stack) const;
@@ -26,12 +23,12 @@ class Journal {
   [[nodiscard]] std::map<StackId, Result<Entry>> read_stacks() const;
 
   [[nodiscard]] Result<> write_runtime(Value record) const;
-  /// Null if the last daemon stopped in good order.
+  /// Null if the last daemon stopped cleanly.
   [[nodiscard]] Value read_runtime() const;
 
   /// Removes the journals and segments of all stacks but these, and every file that was half written.
   void remove_all_but(const std::vector<StackId>& kept) const;
-  /// The journal, the segments and the kept files of a stack that is not running.
+  /// Removes the journal, the segments and the kept files of a stack that is not running.
   void remove_files_of(StackId id) const;
   void remove_runtime() const;
 

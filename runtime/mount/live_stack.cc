@@ -3,39 +3,35 @@
 #include <fmt/core.h>
 
 #include "base/json.hpp"
-#include "runtime/engine/engine.hpp"
+#include "runtime/engine/lifecycle.hpp"
+#include "runtime/mount/journal.hpp"
 
 namespace weir {
-namespace {
 
-/// After a change that was due has failed, as it does when memory is short.
-constexpr Duration retry_interval = 1s;
-
-}  // namespace
-
-LiveStack::LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, Recorder recorder)
-    : mounted_{std::move(mounted)}, settings_{std::move(settings)}, recorder_{std::move(recorder)} {
+LiveStack::LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, const Journal* journal)
+    : mounted_{std::move(mounted)}, settings_{std::move(settings)}, journal_{journal} {
   find_due();
 }
 
 void LiveStack::find_due() {
-  due_ = settings_.next_end();
-  due_.no_later_than({.wall = plan().next_slot});
+  due_ = {settings_.overlay ? settings_.overlay->ends : Instant::max(), plan().next_slot};
+  for (const auto& [rule, expiry] : settings_.leases) due_.no_later_than({.steady = expiry});
+  for (const Override& each : settings_.overrides) due_.no_later_than({.wall = each.until});
 }
 
 Result<Warnings> LiveStack::change(Draft::Planned planned) {
   Warnings warnings = std::move(planned.plan.warnings);
   const uint32_t epoch = view().shape->epoch;
-  const bool is_news = planned.settings.version != settings_.version ||
-                       planned.settings.highest_term != settings_.highest_term ||
-                       planned.plan.channels != plan().channels;
+  const bool needs_record = planned.settings.version != settings_.version ||
+                            planned.settings.highest_term != settings_.highest_term ||
+                            planned.plan.channels != plan().channels;
   WEIR_TRY(mounted_->change(std::move(planned.plan)));
   settings_ = std::move(planned.settings);
   find_due();
-  // The first look, from which waiting is measured.
+  // The first sample, from which waiting is measured.
   if (!settings_.queue_sizes.empty()) watch_.backlogs(*mounted_, settings_, Moment::now().steady);
   for (std::string& note : mounted_->take_notes()) warnings.push_back({std::move(note)});
-  if (!is_news && view().shape->epoch == epoch) return warnings;
+  if (!needs_record && view().shape->epoch == epoch) return warnings;
   if (const Result<> recorded = record(); !recorded) {
     warnings.push_back(
         {fmt::format("the change is made, but a restart would forget it: {}", recorded.error().message)});
@@ -43,25 +39,37 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   return warnings;
 }
 
+Result<> LiveStack::record() const { return journal_ != nullptr ? journal_->write(*this) : Result<>{}; }
+
+/// Under an overlay only the controller's `collect` frees channels. Otherwise the controller's next overlay would make
+/// again those that were freed since it last collected.
+void LiveStack::reclaim_channels(Instant now, Reclaimer reclaimer) {
+  const bool has_overlay = settings_.overlay.has_value();
+  if (is_changing_ || (has_overlay && reclaimer == Reclaimer::runtime)) return;
+  // An overlay has options for every channel that the controller has seen, so those must not keep a channel.
+  const Instant next = watch_.reclaim(*mounted_, !has_overlay, now);
+  next_reclaim_ = has_overlay ? Instant::max() : next;
+}
+
 Result<> LiveStack::restart(const Moment& now) {
   const Claim claim{*this};
   Draft::Planned planned = WEIR_TRY(draft(now).plan(plan().channels));
-  if (mounted_->engine()) mounted_->engine()->request_restart();
+  if (Lifecycle* lifecycle = mounted_->lifecycle()) lifecycle->request_restart();
   WEIR_TRY(change(std::move(planned)));
   return {};
 }
 
-Result<> LiveStack::keep_time(const Moment& now, bool was_clock_set) {
+Result<> LiveStack::poll(const Moment& now, bool was_clock_set) {
   if (next_reclaim_ <= now.steady) reclaim_channels(now.steady);
   if (!due_.has_come(now) && !(was_clock_set && due_.wall != never)) return {};
   const Claim claim{*this};
   Draft expired = draft(now);
   expired.expire();
-  const auto changed = std::move(expired).plan(plan().channels).and_then([&](Draft::Planned planned) {
-    return change(std::move(planned));
-  });
+  Result<Draft::Planned> planned = std::move(expired).plan(plan().channels);
+  const Result<Warnings> changed = planned ? change(std::move(*planned)) : Failure{planned.error()};
   if (changed) return {};
-  due_ = {.steady = now.steady + retry_interval};
+  // Try again in a while: a change fails when memory is short.
+  due_ = {.steady = now.steady + 1s};
   return Failure{changed.error()};
 }
 

@@ -1,19 +1,16 @@
 // A mounted stack, with the settings that it was made from.
 #pragma once
 
-#include <functional>
-
 #include "runtime/mount/draft.hpp"
 #include "runtime/mount/watch.hpp"
 
 namespace weir {
 
+class Journal;
+
 class LiveStack {
  public:
-  /// Is told of each change that a restart should know of.
-  using Recorder = std::function<Result<>(const LiveStack& stack)>;
-
-  /// Marks a stack as being changed. A change may let go of the control lock, and no other must begin meanwhile.
+  /// Marks a stack as being changed. A change may release the control lock, and no other change may begin meanwhile.
   class Claim {
    public:
     explicit Claim(LiveStack& stack) : stack_{stack} { stack_.is_changing_ = true; }
@@ -24,25 +21,26 @@ class LiveStack {
     LiveStack& stack_;
   };
 
-  LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, Recorder recorder = {});
+  /// Each change that a restart should know of is written to `journal`, unless that is null.
+  LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, const Journal* journal);
 
   [[nodiscard]] Draft draft(const Moment& now) const { return {settings_, now}; }
   [[nodiscard]] bool is_changing() const { return is_changing_; }
   /// The caller has a Claim. A failure changes nothing. Returns the plan's warnings.
   Result<Warnings> change(Draft::Planned planned);
-  [[nodiscard]] Result<> record() const { return recorder_ ? recorder_(*this) : Result<>{}; }
+  [[nodiscard]] Result<> record() const;
 
   /// Stops and starts the modules of a store whose device has failed.
   Result<> restart(const Moment& now);
 
-  /// When a lease ends or a timetable moves on.
+  /// When a rule or the overlay expires, a timetable moves on, or channels are to be reclaimed.
   [[nodiscard]] Due due() const { return {std::min(due_.steady, next_reclaim_), due_.wall}; }
   /// Does what is due.
-  Result<> keep_time(const Moment& now, bool was_clock_set);
-  /// Clients make channels without telling the runtime, so it looks whenever it is awake anyway.
-  void reclaim_channels(Instant now) {
-    if (!is_changing_) next_reclaim_ = watch_.reclaim(*mounted_, settings_, now);
-  }
+  Result<> poll(const Moment& now, bool was_clock_set);
+  enum class Reclaimer : uint8_t { runtime, controller };
+  /// Frees idle channels. Clients make channels without telling the runtime, so it calls this whenever it is awake
+  /// anyway, and so does a controller's `collect`.
+  void reclaim_channels(Instant now, Reclaimer reclaimer = Reclaimer::controller);
   [[nodiscard]] Watch& watch() { return watch_; }
 
   /// The document that governs now: with the overlay, and with each timetable's present rate.
@@ -60,7 +58,7 @@ class LiveStack {
 
   std::unique_ptr<MountedStack> mounted_;
   Settings settings_;
-  Recorder recorder_;
+  const Journal* journal_;
   Due due_;
   Watch watch_;
   Instant next_reclaim_ = Instant::max();

@@ -70,7 +70,7 @@ ChannelIds channels_to_activate(const StackView& stack, const Plan& plan) {
     const ChannelId parent = plan.channels.at(origin.parent);
     const ChannelId made = stack.channel_for(parent, origin.per, {.user = *number, .group = *number, .job = value});
     if (made == parent) continue;
-    // It may be known by another name already, as a user is who is given here by number.
+    // The channel may be listed under another name already, as when the plan gives a user by number.
     std::erase_if(channels, [&](const auto& other) { return other.second == made; });
     channels.emplace(name, made);
   }

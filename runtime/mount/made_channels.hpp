@@ -6,13 +6,13 @@
 
 namespace weir {
 
-/// Those that exist now, as "parent/value".
+/// The made channels that exist now, named "parent/value".
 std::vector<std::pair<std::string, ChannelId>> made_channels_of(const StackView& stack, const ChannelIds& named);
 
-/// The plan's named channels and the made ones. Any for which it has options are made now.
+/// The plan's named channels and the made channels. A channel for which the plan has options is made now.
 ChannelIds channels_to_activate(const StackView& stack, const Plan& plan);
 
-/// A user's or group's name, or else the number. Answers are remembered, since each may cost a trip to a directory.
+/// A user's or group's name, or else the number. Answers are remembered, since each may cost a query to LDAP.
 const std::string& account_name(Per per, uint32_t number);
 
 /// The number of a user or group that is given by name or by number.

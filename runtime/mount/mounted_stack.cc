@@ -2,30 +2,28 @@
 
 #include <fmt/core.h>
 #include <malloc.h>
-#include <unistd.h>
 
 #include <cstring>
-#include <set>
 #include <weir/quantity.hpp>
 
 #include "guest/shared/futex.hpp"
 #include "runtime/engine/control_lock.hpp"
+#include "runtime/engine/lifecycle.hpp"
 #include "runtime/engine/local_port.hpp"
 #include "runtime/mount/made_channels.hpp"
 #include "runtime/mount/stack_environment.hpp"
 #include "runtime/mount/statistics.hpp"
 #include "runtime/queues/mapping_guard.hpp"
-#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
 
 constexpr size_t many_channels = 2000;
-/// Turns are far shorter than the first. After the second, a module has hung.
-constexpr Duration short_turn = 2ms;
-constexpr Duration longest_turn = 5s;
+/// An engine's lock is normally held for far less than the first. After the second, a module has hung.
+constexpr Duration short_wait = 2ms;
+constexpr Duration longest_wait = 5s;
 
-/// For a channel that is going, so that the stack's totals never go backwards.
+/// Called for a channel that is being removed, so that the stack's totals never fall.
 void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
   const ChannelTotals totals = totals_of(stack, from);
   ChannelCounters& counters = stack.counters(to);
@@ -37,6 +35,16 @@ void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
   counters.sync_calls += totals.sync_ops;
   counters.metadata_calls += totals.meta_ops;
   counters.wait_ns += static_cast<uint64_t>(totals.waited.count());
+}
+
+Result<Segment> create_state(const std::filesystem::path& path, const Plan& plan) {
+  // At its full size, so that an error says how much room is needed in all.
+  Placement needed;
+  needed.fit(plan);
+  Segment state = WEIR_TRY(Segment::create(path, needed.state_size()));
+  initialize_state(state);
+  WEIR_TRY(state.publish());
+  return state;
 }
 
 }  // namespace
@@ -63,7 +71,7 @@ MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t
       environment_{std::make_unique<RuntimeEnvironment>(directory_, id, lookup)} {}
 
 MountedStack::~MountedStack() {
-  // In this order, so that the door's threads are not left waiting for a limit.
+  // The engine stops first, so that the door's threads are not left waiting for a limit.
   stop_engine();
   door_.reset();
   if (const auto [state, cause] = health();
@@ -71,7 +79,7 @@ MountedStack::~MountedStack() {
     transition_->stop_failure = cause;
   }
   if (!owns_files_) return;
-  environment_->remove_kept_files();
+  remove_files_with_prefix(environment_->kept_file);
   if (shape_) shape_->remove();
   state_.remove();
 }
@@ -80,90 +88,100 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
                                                            uint32_t layer, Clock& clock, WorkerPool* pool,
                                                            const StackLookup* lookup, const StartOptions& options) {
   const StackId id = options.id != StackId{} ? options.id : new_stack_id();
-  // All at once, so that an error gives the whole size that is needed.
-  Placement needed;
-  needed.fit(plan);
-  Segment state =
-      WEIR_TRY(Segment::create(directory / SegmentName{id, SegmentName::Part::state}.text(), needed.state_size()));
-  state.as<StateHeader>().header = {};
-  state.as<StateHeader>().generation = 1;
-  WEIR_TRY(state.publish());
+  const std::filesystem::path path = segment_path(directory, id, SegmentName::Part::state);
+  Segment state = WEIR_TRY(options.existing ? Segment::open(path) : create_state(path, plan));
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, lookup}};
+  stack->owns_files_ = !options.existing;
+  if (options.existing) WEIR_TRY(stack->recover(*options.existing));
+  stack->pool_ = pool;
+  stack->transition_ = options.transition;
+  stack->environment_->images.expect(options.has_run, options.configured_by);
+  WEIR_TRY(stack->change(std::move(plan)));
+  stack->environment_->images.expect(false, {});
+  WEIR_TRY(stack->open_door(lookup, options.guard));
+  if (options.guard != nullptr) options.guard->reset();
   stack->owns_files_ = true;
-  WEIR_TRY(stack->start(std::move(plan), pool, options));
   return stack;
 }
 
-bool MountedStack::has_sound_state(const std::filesystem::path& directory, const Remains& remains) {
-  const Result<Segment> state = Segment::open(directory / SegmentName{remains.id, SegmentName::Part::state}.text());
-  return state && state->size() >= remains.placement.state_size() &&
-         state->as<StateHeader>().header.magic == segment_magic;
-}
-
-Result<std::unique_ptr<MountedStack>> MountedStack::recover(const std::filesystem::path& directory, Remains remains,
-                                                            Plan plan, Clock& clock, WorkerPool* pool,
-                                                            const StackLookup* lookup, const StartOptions& options) {
-  const auto path_of = [&](SegmentName::Part part) { return directory / SegmentName{remains.id, part}.text(); };
-  Segment state = WEIR_TRY(Segment::open(path_of(SegmentName::Part::state)));
-  if (!has_sound_state(directory, remains)) return fail("its shared memory is damaged");
-  if (remains.is_placeholder) {
-    // What an earlier try has left.
-    std::memset(state.data() + sizeof(StateHeader), 0, state.size() - sizeof(StateHeader));
+Result<> MountedStack::recover(const ExistingState& existing) {
+  if (!has_sound_state(directory_, id_, existing.placement)) return fail("its shared memory is damaged");
+  placement_ = existing.placement;
+  plan_.channels = existing.channels;
+  if (existing.is_placeholder) {
+    // Clears what an earlier try has left.
+    std::memset(state_.data() + sizeof(StateHeader), 0, state_.size() - sizeof(StateHeader));
   } else {
     // The runtime may have died in the middle of a change that its journal does not have. Clients may have seen that
     // change's shape, and written to the memory that it added.
-    remains.placement.skip_to(static_cast<uint32_t>(state.size()));
+    placement_.skip_to(static_cast<uint32_t>(state_.size()));
   }
-  std::unique_ptr<MountedStack> stack{
-      new MountedStack{directory, remains.id, remains.layer, std::move(state), clock, lookup}};
-  stack->epoch_ = stack->state_.as<StateHeader>().epoch;
+  epoch_ = state_.as<StateHeader>().epoch;
   // If the shape is still right it stays, so the stack comes back even where there is no room for another.
-  if (auto shape = Segment::open(path_of(SegmentName::Part::shape)); shape && shape->size() >= sizeof(Shape)) {
-    stack->epoch_ = shape->as<Shape>().epoch;
-    stack->shape_ = std::move(*shape);
-  }
-  stack->placement_ = std::move(remains.placement);
-  stack->plan_.channels = std::move(remains.channels);
-  WEIR_TRY(stack->start(std::move(plan), pool, options));
-  stack->owns_files_ = true;
-  return stack;
-}
-
-Result<> MountedStack::start(Plan plan, WorkerPool* pool, const StartOptions& options) {
-  pool_ = pool;
-  transition_ = options.transition;
-  if (options.has_run) environment_->images.expect_all();
-  environment_->images.set_stack_file(options.configured_by);
-  WEIR_TRY(change(std::move(plan)));
-  environment_->images.has_started();
-  WEIR_TRY(open_door(options.guard));
-  if (options.guard != nullptr) options.guard->reset();
+  Result<Segment> shape = Segment::open(segment_path(directory_, id_, SegmentName::Part::shape));
+  if (!shape || shape->size() < sizeof(Shape)) return {};
+  epoch_ = shape->as<Shape>().epoch;
+  shape_ = std::move(*shape);
   return {};
 }
 
 Result<> MountedStack::change(Plan plan) {
-  const bool is_first = plan_.modules.empty();
-  if (!is_first && std::tie(plan.has_vfs, plan.backing, plan.holds_files) !=
-                       std::tie(plan_.has_vfs, plan_.backing, plan_.holds_files)) {
+  WEIR_TRY(check_can_become(plan));
+  // The path is resolved only once. Looking at it again could be a request to a FUSE door, even to this stack's own.
+  if (!plan_.modules.empty()) plan.resolved_path = plan_.resolved_path;
+  if (plan.resolved_path.empty()) plan.resolved_path = resolved_path_of(plan.mount);
+  environment_->prepare_for(plan);
+  Placement placement = WEIR_TRY(place(plan));
+  std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
+  const bool is_new_epoch = shape.has_value();
+
+  Lifecycle::Pause pause;
+  if (plan.execution == Execution::queued) {
+    WEIR_TRY(start_engine());
+    zero(placement.take_reused());
+    auto changed = lifecycle_->change(plan_, plan, {&(shape ? *shape : *shape_).as<Shape>(), state_.data(), {}});
+    if (!changed && plan_.execution != Execution::queued) stop_engine();
+    pause = WEIR_TRY(std::move(changed));
+  } else {
+    stop_engine();
+  }
+  // Nothing can fail from here on.
+  commit(std::move(plan), std::move(placement), std::move(shape));
+  grant_access();
+  activate_modules();
+  publish(is_new_epoch);
+  pause.reset();
+
+  plan_.document = {};
+  for (PlannedModule& module : engine_ ? std::span<PlannedModule>{} : plan_.modules) {
+    module.instance.reset();
+    module.data = std::vector<std::byte>{};
+  }
+  is_fragmented_ = is_fragmented_ || (is_new_epoch && plan_.channels.size() > many_channels);
+  return {};
+}
+
+Result<> MountedStack::check_can_become(const Plan& plan) {
+  if (plan_.modules.empty()) return {};
+  if (plan.has_vfs != plan_.has_vfs || plan.backing != plan_.backing || plan.holds_files != plan_.holds_files) {
     return fail("`vfs`, `backing` and whether a stack holds files cannot change while it is mounted", Fault::bad_input);
   }
-  if (engine_ && !engine_->is_free_within(short_turn)) {
+  if (engine_ && !engine_->is_free_within(short_wait)) {
     const Unlocked unlocked;
-    if (!engine_->is_free_within(longest_turn)) {
+    if (!engine_->is_free_within(longest_wait)) {
       return fail(
-          fmt::format("a module of the stack has not returned for {}, so nothing was changed", to_text(longest_turn)));
+          fmt::format("a module of the stack has not returned for {}, so nothing was changed", to_text(longest_wait)));
     }
   }
   const auto has_faulted = [](const auto& entry) { return entry.second->has_faulted(); };
-  if (!is_first && (::lseek(state_.descriptor(), 0, SEEK_END) < placement_.state_size() ||
-                    std::ranges::any_of(guards_, has_faulted))) {
+  if (::lseek(state_.descriptor(), 0, SEEK_END) < placement_.state_size() ||
+      std::ranges::any_of(guards_, has_faulted)) {
     return fail("one of its users has cut the stack's memory short; unmount it and mount it again");
   }
-  // Looking at the path of a mounted stack could be a request to a FUSE door, even to its own.
-  if (!is_first) plan.resolved_path = plan_.resolved_path;
-  if (plan.resolved_path.empty()) plan.resolved_path = resolved_path_of(plan.mount);
-  environment_->prepare_for(plan);
+  return {};
+}
 
+Result<Placement> MountedStack::place(const Plan& plan) {
   Placement placement = placement_;
   placement.fit(plan);
   WEIR_TRY(state_.grow(placement.state_size()));
@@ -171,37 +189,69 @@ Result<> MountedStack::change(Plan plan) {
   if (environment_->is_daemon && !guards_.contains(state_.data())) {
     guards_[state_.data()] = std::make_unique<MappingGuard>(std::span{state_.data(), state_.mapped_size()});
   }
-  std::optional<Segment> shape = WEIR_TRY(draft_shape(plan, placement));
-  const bool is_new_epoch = shape.has_value();
+  return placement;
+}
 
-  // No request of a queued stack moves from here until the turn ends.
-  std::optional<Engine::Turn> turn;
-  if (plan.execution == Execution::queued) {
-    WEIR_TRY(start_engine());
-    zero(placement.take_reused());
-    auto changed = engine_->change(plan_, plan, {&(shape ? *shape : *shape_).as<Shape>(), state_.data(), {}});
-    if (!changed && plan_.execution != Execution::queued) stop_engine();
-    turn.emplace(WEIR_TRY(std::move(changed)));
-  } else {
-    stop_engine();
-  }
+/// The next epoch's shape, not published yet. There is none if the present shape is still right.
+Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const Placement& placement) {
+  std::vector<std::byte> bytes = WEIR_TRY(placement.shape_of(plan));
+  auto& shape = *reinterpret_cast<Shape*>(bytes.data());
+  shape.id = id_;
+  shape.layer = layer_;
+  shape.state_size = static_cast<uint32_t>(state_.mapped_size());
+  shape.epoch = epoch_;
+  if (shape_ && std::ranges::equal(bytes, std::span{shape_->data(), shape_->size()})) return std::nullopt;
 
-  std::swap(placement_, placement);
-  if (is_new_epoch) {
+  ++shape.epoch;
+  Segment segment = WEIR_TRY(Segment::create(segment_path(directory_, id_, SegmentName::Part::shape), bytes.size()));
+  std::memcpy(segment.data(), bytes.data(), bytes.size());
+  share_segment(segment, plan.allowed, false);
+  return segment;
+}
+
+void MountedStack::commit(Plan plan, Placement placement, std::optional<Segment> shape) {
+  const Placement earlier = std::exchange(placement_, std::move(placement));
+  if (shape) {
     shape_ = std::move(shape);
     ++epoch_;
   }
   view_ = {&shape_->as<Shape>(), state_.data(), {}};
   zero(placement_.take_reused());
-  clear_new_channels(plan, placement);
-  {
-    const auto lock = environment_->lock_out_links();
-    plan_ = std::move(plan);
+  clear_new_channels(plan, earlier);
+  const auto lock = environment_->lock_out_links();
+  plan_ = std::move(plan);
+}
+
+/// The counts of channels that are removed are added to `default`. A new channel's number may have been used before.
+void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier) {
+  if (plan_.channels.empty()) return;
+  for (const auto& [name, channel] : plan_.channels) {
+    if (plan.channels.contains(name)) continue;
+    add_counts(view_, channel, default_channel);
+    // Otherwise a runtime that dies before its journal has this change would add them again.
+    zero({placement_.blocks_of(channel).front()});
   }
+  std::set<ChannelId> staying;
+  for (const auto& [name, channel] : plan.channels) {
+    if (plan_.channels.contains(name)) {
+      staying.insert(channel);
+    } else if (earlier.has_room_for(channel)) {
+      zero(placement_.blocks_of(channel));
+    }
+  }
+  for (uint32_t index = 0; MadeChannel & made : view_.made_channels()) {
+    const ChannelId channel{first_made_channel + index++};
+    if (made.is_named != 0 && !staying.contains(made.parent)) free_channel(made, channel, default_channel);
+  }
+}
+
+void MountedStack::grant_access() {
   if (door_) door_->reads_data = plan_.reads_data;
   share_segment(state_, plan_.allowed, !engine_);
   share_segment(*shape_, plan_.allowed, false);
+}
 
+void MountedStack::activate_modules() {
   const ChannelIds with_made = plan_.makes_channels_on_demand ? channels_to_activate(view_, plan_) : ChannelIds{};
   const ChannelIds& channels = plan_.makes_channels_on_demand ? with_made : plan_.channels;
   StackHost host{view_, clock_};
@@ -211,24 +261,19 @@ Result<> MountedStack::change(Plan plan) {
     Context context{host, memory};
     plan_.modules[index].instance->activate(context, channels);
   }
-  // Only now may clients see the shape. Should the directory have gone meanwhile, they get it from the socket.
-  if (is_new_epoch) std::ignore = shape_->publish();
-  view_.header().epoch.store(epoch_, std::memory_order_release);
-  announce_change();
-  turn.reset();
-
-  plan_.document = {};
-  for (PlannedModule& module : engine_ ? std::span<PlannedModule>{} : plan_.modules) {
-    module.instance.reset();
-    module.data = std::vector<std::byte>{};
-  }
-  is_scattered_ = is_scattered_ || (is_new_epoch && plan_.channels.size() > many_channels);
-  return {};
 }
 
-/// These outlive a large plan, and were allocated among its parts, where each node would keep a page to itself.
+void MountedStack::publish(bool is_new_epoch) {
+  // If the directory has been removed meanwhile, clients get the shape from the socket.
+  if (is_new_epoch) std::ignore = shape_->publish();
+  view_.header().epoch.store(epoch_, std::memory_order_release);
+  view_.recall_leases();
+  futex_wake(view_.header().generation);
+}
+
+/// The nodes of these two maps were allocated among the parts of a large plan. Once that is freed, each pins a page.
 void MountedStack::compact() noexcept {
-  if (!std::exchange(is_scattered_, false)) return;
+  if (!std::exchange(is_fragmented_, false)) return;
   const std::vector<std::pair<std::string, ChannelId>> flat{plan_.channels.begin(), plan_.channels.end()};
   const Value record = placement_.record();
   plan_.channels.clear();
@@ -239,61 +284,63 @@ void MountedStack::compact() noexcept {
 }
 
 void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
-  if (channels.empty()) return;
-  std::optional<Engine::Turn> turn;
-  if (engine_ && !engine_->is_free_within(short_turn)) return;
-  if (engine_) turn.emplace(*engine_);
+  if (channels.empty() || (engine_ && !engine_->is_free_within(short_wait))) return;
+  const auto lock = engine_ ? std::unique_lock{*engine_} : std::unique_lock<Engine>{};
   view_.recall_leases();
   for (const ChannelId channel : channels) {
     MadeChannel& made = view_.made_channels()[static_cast<uint32_t>(channel) - first_made_channel];
     const ChannelId parent = made.parent;
     const bool has_parent = std::ranges::count(plan_.channels, parent, &ChannelIds::value_type::second) > 0;
-    add_counts(view_, channel, has_parent ? parent : default_channel);
-    made.is_named = 0;
-    zero(placement_.blocks_of(channel));
-    made.key = MadeChannel::vacated;
+    free_channel(made, channel, has_parent ? parent : default_channel);
   }
+}
+
+void MountedStack::free_channel(MadeChannel& made, ChannelId channel, ChannelId counts_to) {
+  add_counts(view_, channel, counts_to);
+  made.is_named = 0;
+  zero(placement_.blocks_of(channel));
+  made.key = MadeChannel::vacated;
 }
 
 Result<> MountedStack::start_engine() {
   if (engine_) return {};
   if (pool_ == nullptr) return fail("a queued stack needs a runtime with workers");
-  auto engine = std::make_shared<Engine>(*pool_, clock_, environment_.get(), transition_, environment_->links());
+  auto engine = std::make_shared<Engine>(*pool_, clock_, transition_, environment_->links);
   WEIR_TRY(pool_->add(engine));
+  lifecycle_ = std::make_unique<Lifecycle>(*engine, environment_.get());
   const auto lock = environment_->lock_out_links();
   engine_ = std::move(engine);
   return {};
 }
 
-Result<> MountedStack::open_door(std::unique_ptr<VfsDoor>* guard) {
+Result<> MountedStack::open_door(const StackLookup* lookup, std::unique_ptr<VfsDoor>* guard) {
   if (!plan_.has_vfs) return {};
-  if (!environment_->opens_doors()) {
+  if (!environment_->is_daemon) {
     return plan_.holds_files ? Result<>{} : fail("only a daemon can serve a `backing` directory; use `weir mount`");
   }
-  const VfsDoor::Opener open = environment_->vfs_door_opener();
+  const VfsDoor::Opener open = lookup->open_vfs_door;
   if (open == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
   const Allowed& allowed = plan_.allowed;
   const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
-  door_ = WEIR_TRY(
-      open({plan_.resolved_path, plan_.backing, is_shared, guard}, std::make_unique<EnginePort>(engine_, *pool_)));
+  door_ = WEIR_TRY(open({plan_.resolved_path, plan_.backing, is_shared, guard}, std::make_unique<EnginePort>(engine_)));
   door_->reads_data = plan_.reads_data;
   return {};
 }
 
 std::unique_ptr<LocalPort> MountedStack::enter(const std::string& at, std::shared_ptr<PortGroup> group) const {
-  return std::make_unique<EnginePort>(engine_, *pool_, at, std::move(group));
+  return std::make_unique<EnginePort>(engine_, at, std::move(group));
 }
 
 StackId MountedStack::linked_to() const { return environment_->entered(); }
 
 std::pair<Health, std::string> MountedStack::health() const {
-  std::string breakdown = engine_ ? engine_->breakdown() : "";
-  return breakdown.empty() ? environment_->health() : std::pair{Health::needs_restart, std::move(breakdown)};
+  std::string failure = engine_ ? engine_->status().failure.load() : "";
+  return failure.empty() ? environment_->health() : std::pair{Health::needs_restart, std::move(failure)};
 }
 
 StackFacts MountedStack::facts() const {
-  const Geometry device = engine() ? engine()->geometry() : Geometry{};
-  return {.id = std::to_string(uint64_t(id())),
+  const Geometry device = engine() ? engine()->status().geometry.load() : Geometry{};
+  return {.id = id_text(id()),
           .mount = plan().mount.text(),
           .is_queued = engine() != nullptr,
           .reads_thread = plan().reads_thread,
@@ -307,7 +354,7 @@ StackFacts MountedStack::facts() const {
 size_t MountedStack::files_open_by_vfs() const { return door_ ? door_->open_files() : 0; }
 
 std::vector<std::string> MountedStack::take_notes() const {
-  std::vector<std::string> notes = engine_ ? engine_->take_notes() : std::vector<std::string>{};
+  std::vector<std::string> notes = engine_ ? engine_->status().notes.exchange({}) : std::vector<std::string>{};
   if (door_ && !door_->warning.empty()) notes.push_back(std::exchange(door_->warning, {}));
   return notes;
 }
@@ -319,68 +366,13 @@ void MountedStack::stop_engine() {
     engine.swap(engine_);
   }
   if (!engine) return;
+  const std::unique_ptr<Lifecycle> lifecycle = std::move(lifecycle_);
   const Unlocked unlocked;
-  engine->stop();
-}
-
-Result<std::optional<Segment>> MountedStack::draft_shape(const Plan& plan, const Placement& placement) {
-  std::vector<std::byte> bytes = WEIR_TRY(placement.shape_of(plan));
-  auto& shape = *reinterpret_cast<Shape*>(bytes.data());
-  shape.id = id_;
-  shape.layer = layer_;
-  shape.state_size = static_cast<uint32_t>(state_.mapped_size());
-  shape.epoch = epoch_;
-  if (shape_ && std::ranges::equal(bytes, std::span{shape_->data(), shape_->size()})) return std::nullopt;
-
-  ++shape.epoch;
-  Segment segment =
-      WEIR_TRY(Segment::create(directory_ / SegmentName{id_, SegmentName::Part::shape}.text(), bytes.size()));
-  std::memcpy(segment.data(), bytes.data(), bytes.size());
-  share_segment(segment, plan.allowed, false);
-  return segment;
-}
-
-/// The counts of channels that go are added to `default`. A new channel's number may have been used before.
-void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier) {
-  if (plan_.channels.empty()) return;
-  for (const auto& [name, channel] : plan_.channels) {
-    if (plan.channels.contains(name)) continue;
-    add_counts(view_, channel, default_channel);
-    // Or a runtime that dies before its journal has this change would add them again.
-    zero({placement_.blocks_of(channel).front()});
-  }
-  std::set<ChannelId> staying;
-  for (const auto& [name, channel] : plan.channels) {
-    if (plan_.channels.contains(name)) {
-      staying.insert(channel);
-    } else if (earlier.has_room_for(channel)) {
-      zero(placement_.blocks_of(channel));
-    }
-  }
-  for (uint32_t index = 0; MadeChannel & made : view_.made_channels()) {
-    if (made.is_named != 0 && !staying.contains(made.parent)) {
-      const ChannelId channel{first_made_channel + index};
-      add_counts(view_, channel, default_channel);
-      made.is_named = 0;
-      zero(placement_.blocks_of(channel));
-      made.key = MadeChannel::vacated;
-    }
-    ++index;
-  }
+  lifecycle->stop();
 }
 
 void MountedStack::zero(const std::vector<Block>& blocks) {
   for (const Block& block : blocks) std::memset(state_.data() + block.offset, 0, block.size);
-}
-
-void MountedStack::release_clients() {
-  view_.header().epoch = 0;
-  announce_change();
-}
-
-void MountedStack::announce_change() {
-  view_.recall_leases();
-  futex_wake(view_.header().generation);
 }
 
 Result<Descriptor> MountedStack::open_segment(SegmentName::Part part) const {

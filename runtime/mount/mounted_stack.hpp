@@ -1,19 +1,16 @@
-// A stack in shared memory: its state, and its shape epoch after epoch.
+// A stack in shared memory: its state segment, and a shape segment for each epoch.
 #pragma once
 
-#include <optional>
 #include <weir/stack_environment.hpp>
 
-#include "base/segment.hpp"
 #include "guest/shared/stack_view.hpp"
-#include "runtime/engine/transition.hpp"
-#include "runtime/mount/placement.hpp"
+#include "runtime/engine/status.hpp"
+#include "runtime/mount/segments.hpp"
 #include "runtime/queues/queue_table.hpp"
 
 namespace weir {
 
-class WorkerPool;
-class Engine;
+class Lifecycle;
 class MappingGuard;
 class PortGroup;
 class RuntimeEnvironment;
@@ -23,65 +20,57 @@ struct StackLookup;
 /// The directory that a stack governs: its name's path, after symbolic links.
 std::string resolved_path_of(const MountName& mount);
 
+inline std::string id_text(StackId id) { return std::to_string(uint64_t(id)); }
+
+/// What is known of segments that exist before their stack starts: a killed runtime's, or a Placeholder's.
+struct ExistingState {
+  Placement placement{};
+  ChannelIds channels{};
+  bool is_placeholder = false;
+};
+
 /// How a runtime starts a stack that it knows of beforehand.
 struct StartOptions {
-  /// None means a new one.
+  /// Zero means a new id.
   StackId id{};
   std::shared_ptr<Transition> transition = std::make_shared<Transition>();
-  /// It has run before, so a missing image is an error.
+  /// The stack has run before, so a missing image is an error.
   bool has_run = false;
-  /// The file of the configuration folder that it comes from.
+  /// The file of the configuration folder that the stack comes from.
   std::filesystem::path configured_by{};
-  /// A FUSE mount that fails every call. It is gone once the stack has started.
+  /// A FUSE mount that fails every call. It is unmounted once the stack has started.
   std::unique_ptr<VfsDoor>* guard = nullptr;
+  /// The stack goes on with this state, and so with its clients, counters and buckets. A failure leaves the files.
+  std::optional<ExistingState> existing{};
 };
 
 class MountedStack {
  public:
-  /// A queued stack needs a `worker pool`.
+  /// A queued stack needs a `pool`.
   static Result<std::unique_ptr<MountedStack>> create(const std::filesystem::path& directory, Plan plan, uint32_t layer,
                                                       Clock& clock, WorkerPool* pool = nullptr,
                                                       const StackLookup* lookup = nullptr,
                                                       const StartOptions& options = {});
-  /// What a runtime that was killed knew of a stack.
-  struct Remains {
-    StackId id;
-    uint32_t layer;
-    Placement placement;
-    ChannelIds channels;
-    /// The segments are those of a Placeholder.
-    bool is_placeholder = false;
-  };
-  [[nodiscard]] static bool has_sound_state(const std::filesystem::path& directory, const Remains& remains);
-  /// Goes on with that stack's state, and so with its clients, its counters and its buckets.
-  /// A failure leaves the files, for another try.
-  static Result<std::unique_ptr<MountedStack>> recover(const std::filesystem::path& directory, Remains remains,
-                                                       Plan plan, Clock& clock, WorkerPool* pool,
-                                                       const StackLookup* lookup = nullptr,
-                                                       const StartOptions& options = {});
   MountedStack(const MountedStack&) = delete;
-  MountedStack& operator=(const MountedStack&) = delete;
   /// Removes the files. Clients that are attached go on as they were.
   ~MountedStack();
 
   /// Turns the stack into `plan`, keeping the state of what stays. A failure changes nothing.
   /// If only options in shared memory differ, as rates do, the epoch stays.
   Result<> change(Plan plan);
-  /// Gives back the memory that a large change has left in pieces. For when the call that made it is over.
-  /// With no memory for that the daemon dies, and the next takes the stack up whole.
+  /// Gives back the memory that a large change has fragmented. Call it once the change's own data has been freed.
+  /// If memory runs out here the daemon dies, and the next daemon recovers the stack intact.
   void compact() noexcept;
-  /// Lets all clients go, those who wait too.
-  void release_clients();
-  /// Makes room for new ones. What they counted goes to their parents, so that sums never fall.
+  /// Frees channels that `per` rules made. Their counts are added to their parents, so that sums never fall.
   void free_made_channels(std::span<const ChannelId> channels);
 
   /// What queued modules have said as they started, since the last call.
   [[nodiscard]] std::vector<std::string> take_notes() const;
   [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part) const;
-  /// Of a queued stack: at its first module, or the one with that id.
+  /// Enters a queued stack at its first module, or at the module with the id `at`.
   [[nodiscard]] std::unique_ptr<LocalPort> enter(const std::string& at = {},
                                                  std::shared_ptr<PortGroup> group = {}) const;
-  /// The stack that it goes on into, or none.
+  /// The stack that this one links to, or zero.
   [[nodiscard]] StackId linked_to() const;
   /// With the cause, unless it is good.
   [[nodiscard]] std::pair<Health, std::string> health() const;
@@ -93,36 +82,45 @@ class MountedStack {
 
   [[nodiscard]] StackId id() const { return id_; }
   [[nodiscard]] uint32_t layer() const { return layer_; }
-  /// Without its document; and in an inline stack, whose shape has all that they made, without the instances.
+  /// The plan has no document. An inline stack's has no instances either, since the shape has all that they made.
   [[nodiscard]] const Plan& plan() const { return plan_; }
   [[nodiscard]] const Placement& placement() const { return placement_; }
   [[nodiscard]] const StackView& view() const { return view_; }
-  /// Null unless the stack is queued.
+  /// These two are null unless the stack is queued.
+  [[nodiscard]] Lifecycle* lifecycle() const { return lifecycle_.get(); }
   [[nodiscard]] const std::shared_ptr<Engine>& engine() const { return engine_; }
 
  private:
   MountedStack(std::filesystem::path directory, StackId id, uint32_t layer, Segment state, Clock& clock,
                const StackLookup* lookup);
 
-  Result<> start(Plan plan, WorkerPool* pool, const StartOptions& options);
-  Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
+  Result<> recover(const ExistingState& existing);
+  Result<> open_door(const StackLookup* lookup, std::unique_ptr<VfsDoor>* guard);
   Result<> start_engine();
   void stop_engine();
-  Result<> open_door(std::unique_ptr<VfsDoor>* guard);
-  void clear_new_channels(const Plan& plan, const Placement& earlier);
+  void free_channel(MadeChannel& made, ChannelId channel, ChannelId counts_to);
   void zero(const std::vector<Block>& blocks);
-  void announce_change();
+
+  // The steps of `change`, in order.
+  Result<> check_can_become(const Plan& plan);
+  Result<Placement> place(const Plan& plan);
+  Result<std::optional<Segment>> draft_shape(const Plan& plan, const Placement& placement);
+  void commit(Plan plan, Placement placement, std::optional<Segment> shape);
+  void clear_new_channels(const Plan& plan, const Placement& earlier);
+  void grant_access();
+  void activate_modules();
+  void publish(bool is_new_epoch);
 
   std::filesystem::path directory_;
   StackId id_;
   uint32_t layer_;
   Clock& clock_;
   Segment state_;
-  /// One for each mapping of the state: the clients of an inline stack can cut its file short.
+  /// One for each mapping of the state: the clients of an inline stack can truncate its file.
   std::map<const std::byte*, std::unique_ptr<MappingGuard>> guards_;
   std::optional<Segment> shape_;
   uint32_t epoch_ = 0;
-  bool is_scattered_ = false;
+  bool is_fragmented_ = false;
   bool owns_files_ = false;
   std::shared_ptr<Transition> transition_;
   Placement placement_;
@@ -131,6 +129,7 @@ class MountedStack {
   WorkerPool* pool_ = nullptr;
   std::unique_ptr<RuntimeEnvironment> environment_;
   std::shared_ptr<Engine> engine_;
+  std::unique_ptr<Lifecycle> lifecycle_;
   std::unique_ptr<VfsDoor> door_;
 };
 

@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
-
 #include "guest/shared/heartbeat.hpp"
 #include "guest/shared/machine_clock.hpp"
 
@@ -39,7 +37,7 @@ Result<Namespace> Namespace::open(const std::filesystem::path& directory, bool i
 
 void Namespace::list_only(std::span<const StackId> ids) {
   const auto add_all = [&] { std::ranges::for_each(ids, [&](StackId id) { add(id); }); };
-  // First, so that no path is bare for a moment; and again, in case there was no room.
+  // Add first, so that no path is ungoverned for a moment. Add again afterwards, in case there was no room.
   add_all();
   for (auto& slot : shared().stacks) {
     if (std::ranges::count(ids, load(slot)) == 0) slot = StackId{};
@@ -47,10 +45,10 @@ void Namespace::list_only(std::span<const StackId> ids) {
   add_all();
 }
 
-void Namespace::keep_only(std::span<const StackId> ids) {
+void Namespace::open_with(std::span<const StackId> ids) {
   list_only(ids);
   shared().is_stopped = 0;
-  announce_change();
+  ++shared().epoch;
 }
 
 std::vector<StackId> Namespace::listed() const {
@@ -67,7 +65,7 @@ void Namespace::heartbeat() { heartbeat_of(shared()).fetch_add(1, std::memory_or
 
 void Namespace::replace(StackId old_id, StackId new_id) {
   if (auto* slot = std::ranges::find(shared().stacks, old_id, load); slot != shared().stacks.end()) *slot = new_id;
-  announce_change();
+  ++shared().epoch;
 }
 
 }  // namespace weir

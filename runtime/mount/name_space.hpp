@@ -8,25 +8,23 @@ namespace weir {
 
 class Namespace {
  public:
-  /// Takes up the segment of an earlier daemon in `directory`, if there is one, so that its clients follow this one.
-  /// It lists that daemon's stacks until `keep_only`.
+  /// Reuses the segment of an earlier daemon in `directory`, if there is one, so that its clients follow this one.
+  /// It lists that daemon's stacks until `open_with`.
   static Result<Namespace> open(const std::filesystem::path& directory, bool is_public);
 
-  /// Drops the stacks of an earlier daemon that this one has not taken up, and adds any that are missing.
-  void keep_only(std::span<const StackId> ids);
-  /// The same, but a namespace that is marked as stopped stays so.
+  /// Makes `ids` the only stacks that are listed.
   void list_only(std::span<const StackId> ids);
+  /// The same, and ends the effect of `mark_stopped`.
+  void open_with(std::span<const StackId> ids);
   [[nodiscard]] std::vector<StackId> listed() const;
   [[nodiscard]] bool is_stopped() const { return shared().is_stopped != 0; }
 
-  /// It may be listed already.
+  /// The stack may be listed already.
   void add(StackId id);
   void remove(StackId id) { replace(id, StackId{}); }
-  /// Makes clients look at every stack again.
-  void announce_change() { ++shared().epoch; }
   /// See heartbeat_of.
   void heartbeat();
-  /// Tells clients to keep what they have. Only new ones look at the list.
+  /// Tells attached clients to keep the stacks that they have. Only new clients look at the list.
   void mark_stopped() { shared().is_stopped = 1; }
 
   [[nodiscard]] const Segment& segment() const { return segment_; }

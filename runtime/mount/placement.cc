@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
 #include <cstring>
+
+#include "base/fields.hpp"
 
 namespace weir {
 namespace {
@@ -23,6 +26,53 @@ uint32_t append_table(std::vector<std::byte>& shape, const std::map<uint32_t, Bl
   for (const auto& [number, block] : chunks) table[number] = block.offset;
   return append(shape, std::as_bytes(std::span{table}));
 }
+
+// In a journal, a block is two numbers: its offset and its size.
+void append(Value& numbers, Block block) { numbers.items.insert(numbers.items.end(), {block.offset, block.size}); }
+
+void append(Value& numbers, const std::map<uint32_t, Block>& chunks) {
+  numbers.items.emplace_back(chunks.size());
+  for (const auto& [number, block] : chunks) {
+    numbers.items.emplace_back(number);
+    append(numbers, block);
+  }
+}
+
+class Numbers {
+ public:
+  Numbers(const Value& list, uint32_t end, bool& is_sound) : rest_{list.items}, end_{end}, is_sound_{is_sound} {}
+
+  [[nodiscard]] bool has_more() const { return !rest_.empty(); }
+
+  uint32_t number() {
+    uint32_t result = 0;
+    const std::string_view text = has_more() ? std::string_view{rest_.front().text} : "none";
+    is_sound_ = is_sound_ && std::from_chars(text.begin(), text.end(), result).ec == std::errc{};
+    rest_ = rest_.subspan(has_more() ? 1 : 0);
+    return result;
+  }
+
+  Block block() {
+    const Block result{number(), number()};
+    is_sound_ = is_sound_ && result.offset <= end_ && result.size <= end_ - result.offset;
+    return result;
+  }
+
+  std::map<uint32_t, Block> chunks() {
+    std::map<uint32_t, Block> result;
+    for (uint32_t count = number(); count > 0 && is_sound_; --count) {
+      const uint32_t chunk = number();
+      is_sound_ = is_sound_ && chunk < (first_made_channel + max_made_channels) / channels_per_chunk;
+      result[chunk] = block();
+    }
+    return result;
+  }
+
+ private:
+  std::span<const Value> rest_;
+  uint32_t end_;
+  bool& is_sound_;
+};
 
 }  // namespace
 
@@ -63,7 +113,7 @@ void Placement::fit(const Plan& plan) {
 Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
   std::vector<std::byte> bytes(sizeof(Shape));
   Shape shape;
-  // Padding too, so that equal shapes have equal bytes.
+  // The padding is zeroed too, so that equal shapes have equal bytes.
   std::memset(static_cast<void*>(&shape), 0, sizeof shape);
   shape.header.magic = segment_magic;
   shape.header.version = layout_version;
@@ -112,6 +162,44 @@ std::vector<Block> Placement::blocks_of(ChannelId channel) const {
     if (place.channel_stride != 0) blocks.push_back(within(place.chunks, place.channel_stride));
   }
   return blocks;
+}
+
+Value Placement::record() const {
+  Value record = Value::map({{"end", Value::list({arena_.end()})}});
+  Value& free = record.add("free", Value::list());
+  for (const auto& [size, offsets] : arena_.free_blocks()) {
+    for (const uint32_t offset : offsets) append(free, Block{offset, size});
+  }
+  Value& channels = record.add("channels", Value::list());
+  append(channels, made_channels_);
+  append(channels, counters_);
+  Value& modules = record.add("modules", Value::map());
+  for (const auto& [key, place] : modules_) {
+    Value& numbers = modules.add(key, Value::list({place.channel_stride}));
+    append(numbers, place.shared);
+    append(numbers, place.chunks);
+  }
+  return record;
+}
+
+Result<Placement> Placement::from_record(const Value& record) {
+  bool is_sound = record.find("modules") != nullptr;
+  const uint32_t end = Numbers{field_of(record, "end"), 0, is_sound}.number();
+  Placement placement;
+  placement.arena_.skip_to(end);
+  for (Numbers free{field_of(record, "free"), end, is_sound}; free.has_more();) placement.arena_.release(free.block());
+  Numbers channels{field_of(record, "channels"), end, is_sound};
+  placement.made_channels_ = channels.block();
+  placement.counters_ = channels.chunks();
+  for (const Value& module : field_of(record, "modules").items) {
+    Numbers numbers{module, end, is_sound};
+    ModulePlace& place = placement.modules_[module.key];
+    place.channel_stride = numbers.number();
+    place.shared = numbers.block();
+    place.chunks = numbers.chunks();
+  }
+  if (!is_sound) return fail("it is damaged");
+  return placement;
 }
 
 }  // namespace weir

@@ -2,9 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
-#include <string>
-#include <vector>
 #include <weir/door.hpp>
 
 #include "base/descriptor.hpp"
@@ -16,27 +13,26 @@ namespace weir {
 
 class DeclaredJobs;
 class LiveStack;
-class MountedStack;
 class QueueTable;
 class Segment;
 
 class Runtime {
  public:
   /// A daemon's stacks share one namespace, and other users may read it. A private runtime serves one process tree.
-  /// An inspection only checks what its stacks have stored.
+  /// An inspection only reads what its stacks have stored.
   enum class Scope : uint8_t { daemon, one_run, inspection };
 
-  /// The caller has made `directory` and holds its lock. A daemon takes up what a killed one has left there.
+  /// The caller has made `directory` and holds its lock. A daemon recovers what a killed daemon has left there.
   static Result<std::unique_ptr<Runtime>> create(const std::filesystem::path& directory, Scope scope,
                                                  QueuedOptions queued = {}, VfsDoor::Opener open_vfs_door = nullptr);
-  /// Stops it, if that has not been done. Programs that are attached go on under their last limits.
+  /// Calls `stop`, if that has not been done. Programs that are attached go on under their last limits.
   ~Runtime();
 
   /// A failure changes nothing. In a namespace the longest prefix wins within each `layer`, and layers add up.
-  /// It takes the place of a stack of that name which has failed to start.
+  /// The new stack replaces any stack of that name that has failed to start.
   Result<> mount(Plan plan, uint32_t layer = 0);
-  /// Programs that the stack governs go on without it. One that owns its data must be out of use, unless `is_forced`.
-  /// It cancels a start or a change. Returns a warning if the stack has left the namespace but is still stopping.
+  /// Governed programs go on without the stack. A stack that owns its data must be out of use, unless `is_forced`.
+  /// Cancels a start or a change. Returns a warning if the stack has left the namespace but is still stopping.
   Result<std::string> unmount(const MountName& name, bool is_forced = false);
   /// See weir::upgrade.
   Result<Value> upgrade(const std::string& library);
@@ -44,12 +40,12 @@ class Runtime {
   /// Cancels every start and change, and unmounts everything. It fails if a stack is stuck.
   Result<> stop();
 
-  /// Mounts the stack files of a configuration folder, unless a killed daemon whose work was taken up had done so.
+  /// Mounts the stack files of a configuration folder, unless the killed daemon that was recovered had done so.
   /// A stack that cannot start is kept, and tried again.
   void configure(const std::vector<std::filesystem::path>& files);
   /// Whether a killed daemon had left any stacks.
   [[nodiscard]] bool has_recovered() const;
-  /// Whether any stack has yet to start or fail for the first time; with a name or an id, whether that one has.
+  /// Whether any stack has yet to start or fail for the first time. A name or an id narrows that to one stack.
   [[nodiscard]] bool is_starting(std::string_view name = {}) const;
   /// What the log should say, since the last call.
   std::vector<std::string> take_notes();
@@ -58,17 +54,17 @@ class Runtime {
   [[nodiscard]] Result<LiveStack*> stack(const Peer& peer, std::string_view name) const;
   [[nodiscard]] std::vector<LiveStack*> stacks(const Peer& peer) const;
 
-  /// When `keep_time` next has something to do.
+  /// When `poll` next has something to do.
   [[nodiscard]] Due due() const;
-  /// Readable when it has something to do before then.
-  [[nodiscard]] const Descriptor& news() const;
+  /// Becomes readable when `poll` has something to do before then.
+  [[nodiscard]] const Descriptor& wake_event() const;
   /// Shows the clients that wait for an answer that the runtime is alive.
   void heartbeat();
-  /// Ends leases, moves timetables on, and tries failed stacks again. Returns what the log should say.
-  std::vector<std::string> keep_time(const Moment& now, bool was_clock_set = false);
+  /// Expires rules and overlays, moves timetables on, and retries failed stacks. Returns what the log should say.
+  std::vector<std::string> poll(const Moment& now, bool was_clock_set = false);
 
   /// `{"stacks": [{"mount", "execution", "modules": [{"id", "type"}]}]}`, of the stacks that `peer` may use.
-  /// One that is not well also has "state" and "cause". Those that are not running are under "unavailable".
+  /// A stack that is not healthy also has "state" and "cause". Stacks that are not running are under "unavailable".
   [[nodiscard]] Value list(const Peer& peer) const;
   /// `{"stacks": [{"mount", "channels": [...]}], "ungoverned": [{"program", "reason", "count"}]}`.
   [[nodiscard]] Result<Value> statistics(const Peer& peer, const std::optional<MountName>& only = {}) const;
@@ -76,12 +72,11 @@ class Runtime {
   /// What `weir run` puts in its link: `{"socket", "token", "owner", "stacks": [{"mount", "id"}]}`.
   Result<Value> join(const Peer& peer);
   /// The peer whom `join` gave `token`, or null.
-  [[nodiscard]] const Peer* sponsor_of(std::string_view token) const;
+  [[nodiscard]] const Peer* owner_of_token(std::string_view token) const;
   /// A name for the control socket that outlives the directory, and needs no rights to it.
   [[nodiscard]] const std::string& abstract_name() const;
   [[nodiscard]] QueueTable& queues() const;
   [[nodiscard]] DeclaredJobs& declared_jobs() const;
-  /// The namespace's segment.
   [[nodiscard]] const Segment& namespace_segment() const;
 
   /// Opens one of the runtime's segments for a client that cannot open it by name.

@@ -54,12 +54,4 @@ Result<> Settings::lay_over(Value& own) const {
   return overlay ? lay(*overlay, own) : Result<>{};
 }
 
-Due Settings::next_end() const {
-  Due due;
-  if (overlay) due.steady = overlay->ends;
-  for (const auto& [rule, ends] : leases) due.no_later_than({.steady = ends});
-  for (const Override& each : overrides) due.no_later_than({.wall = each.until});
-  return due;
-}
-
 }  // namespace weir

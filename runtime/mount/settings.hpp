@@ -1,13 +1,11 @@
-// All that has been asked of a mounted stack. What is in force follows from these and the time.
+// All that has been asked of a mounted stack. What is in force follows from these settings and the time.
 #pragma once
-
-#include <optional>
 
 #include "runtime/plan/plan.hpp"
 
 namespace weir {
 
-/// The two clocks at one moment: leases run on the first, and timetables on the second.
+/// The two clocks at one moment: a time to live runs on `steady`, and timetables on `wall`.
 struct Moment {
   Instant steady{};
   std::time_t wall = 0;
@@ -35,7 +33,7 @@ struct Overlay {
   Value schedule{};
 };
 
-/// A rate that was set by hand where there is a timetable.
+/// A rate that was set by hand, and that overrides a timetable until its next slot.
 struct Override {
   std::string module;
   OptionPath path;
@@ -49,7 +47,7 @@ struct Settings {
   uint64_t highest_term = 0;
   /// The stack's own file in its normal form, as JSON: a tree of ten thousand rules would be ten times the size.
   std::string document{};
-  /// When each rule that has a lease ends, by its rule_key.
+  /// When each rule that has a time to live expires, by its rule_key.
   std::map<std::string, Instant> leases{};
   std::vector<Override> overrides{};
   /// By channel: the number of waiting requests past which it is reported.
@@ -58,7 +56,6 @@ struct Settings {
 
   /// Lays the overrides and the overlay over the stack's own document.
   [[nodiscard]] Result<> lay_over(Value& own) const;
-  [[nodiscard]] Due next_end() const;
 };
 
 }  // namespace weir

@@ -1,7 +1,5 @@
 #include "runtime/mount/statistics.hpp"
 
-#include <algorithm>
-
 #include "runtime/mount/made_channels.hpp"
 
 namespace weir {

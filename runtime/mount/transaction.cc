@@ -48,7 +48,7 @@ Result<Transaction::Outcome> Transaction::commit() {
     Settings earlier = stack == plans.back().first ? Settings{} : stack->settings();
     Result<Warnings> warnings = stack->change(std::move(planned));
     if (!warnings) {
-      // Only a lack of memory or a device gets this far.
+      // All the plans are valid, so this is a lack of memory or the failure of a device.
       for (auto& [changed, settings] : undo) {
         auto back = Draft{std::move(settings), now_}.plan(changed->plan().channels);
         if (back) std::ignore = changed->change(std::move(*back));

@@ -21,8 +21,8 @@ constexpr std::time_t crash_memory_seconds = 600;
 /// The number is the format's version.
 constexpr const char* crash_file = "crashes.1";
 
-/// Returns the crashes of the last minutes by type, and forgets those of `pardoned`.
-std::map<std::string, int> recent_crashes(const fs::path& directory, std::string_view pardoned = {}) {
+/// Returns the number of recent crashes of each type. The crashes of the type `forgotten` are removed from the file.
+std::map<std::string, int> recent_crashes(const fs::path& directory, std::string_view forgotten = {}) {
   const Result<std::string> text = read_whole(directory / crash_file, Whose::own);
   if (!text) return {};
   std::map<std::string, std::vector<std::time_t>> times;
@@ -30,12 +30,12 @@ std::map<std::string, int> recent_crashes(const fs::path& directory, std::string
   std::string kept;
   std::string name;
   for (std::time_t time = 0; lines >> name >> time;) {
-    if (name == pardoned) continue;
+    if (name == forgotten) continue;
     times[name].push_back(time);
     kept += fmt::format("{} {}\n", name, time);
   }
-  if (!pardoned.empty()) std::ignore = replace_whole(directory / crash_file, kept);
-  // Counted back from the last, so that a type stays aside however much later the daemon restarts.
+  if (!forgotten.empty()) std::ignore = replace_whole(directory / crash_file, kept);
+  // They are counted back from the last crash, so that a type stays set aside however much later the daemon restarts.
   std::map<std::string, int> counts;
   for (const auto& [type, all] : times) {
     for (const std::time_t time : all) counts[type] += all.back() - time <= crash_memory_seconds ? 1 : 0;
@@ -50,7 +50,7 @@ const ModuleType* type_in(const LiveStack& stack, std::string_view name) {
   return nullptr;
 }
 
-/// Plans the stack again, with whatever its types mean now.
+/// Plans the stack again, with the builds that are installed now.
 Result<Draft::Planned> replan(const LiveStack& stack) { return stack.draft(Moment::now()).plan(stack.plan().channels); }
 
 Result<> move_all(const std::vector<LiveStack*>& stacks, const ModuleType& type) {
@@ -74,7 +74,8 @@ Result<> move_all(const std::vector<LiveStack*>& stacks, const ModuleType& type)
   return {};
 }
 
-/// Unloads the builds that no stack uses, but never in the upgrade that retires them: a worker may be just leaving.
+/// Unloads the builds that no stack uses, but never in the upgrade that retires them: a worker may still be
+/// returning from the old code.
 void retire(std::shared_ptr<Library> library, const std::vector<LiveStack*>& stacks, bool may_unload) {
   static auto& retired = *new std::vector<std::shared_ptr<Library>>;
   std::erase_if(retired, [&](const std::shared_ptr<Library>& each) {

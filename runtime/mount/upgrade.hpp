@@ -7,11 +7,11 @@ namespace weir {
 
 /// Moves every instance in `stacks` to the module in `bytes`, of the file `library`, or else leaves all as they were.
 /// A copy stays in the runtime's `directory`, for a restart. Returns `{"type", "stacks": [NAME]}`.
-/// No old build is unloaded unless `may_unload`, which says that `stacks` are all that have modules.
+/// No old build is unloaded unless `may_unload`, which says that no other stack still has modules.
 Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& library, const std::string& bytes,
                       const std::filesystem::path& directory, bool may_unload);
 
-/// For a daemon that starts: loads the builds that a killed one was upgraded to, and sets aside the types that keep
+/// For a daemon that starts: loads the builds that a killed daemon was upgraded to, and sets aside the types that keep
 /// crashing it. Returns what the log should say.
 std::vector<std::string> recover_libraries(const std::filesystem::path& directory);
 /// Removes the copies and the record of crashes.

@@ -1,6 +1,8 @@
 #include "runtime/mount/watch.hpp"
 
-#include <cstring>
+#include <fstream>
+#include <set>
+#include <sstream>
 #include <weir/unmatched.hpp>
 
 #include "runtime/mount/made_channels.hpp"
@@ -10,11 +12,11 @@ namespace weir {
 namespace {
 
 constexpr Duration watch_time = 10s;
-/// Waiters add to their channel's waiting time at least this often.
+/// Waiting requests add to their channel's waiting time at least this often.
 constexpr Duration backlog_window = 1s;
 constexpr Duration reclaim_interval = 1s;
 constexpr Duration idle_time = 1min;
-/// When the table is nearly full.
+/// Used instead when the table is nearly full.
 constexpr Duration least_idle_time = 3s;
 
 template <size_t size>
@@ -24,21 +26,98 @@ std::string text_in(const std::array<char, size>& letters) {
 }
 
 template <class Entry>
-void free_place(Entry& entry) {
+void clear_entry(Entry& entry) {
   std::memset(static_cast<void*>(&entry), 0, sizeof entry);
 }
 
+std::optional<double> device_bytes_of(const std::string& pid) {
+  std::ifstream counters{"/proc/" + pid + "/io"};
+  std::optional<double> total;
+  double bytes = 0;
+  for (std::string name; counters >> name >> bytes;) {
+    if (name == "read_bytes:" || name == "write_bytes:") total = total.value_or(0) + bytes;
+  }
+  return total;
+}
+
+/// Whether /proc/PID/io is right for this type of file system: it reads through the block layer, counts its reads
+/// itself, or holds no data on any device.
+bool is_counted(const std::string& type) {
+  static const std::set<std::string, std::less<>> counted{
+      "ext2",        "ext3",    "ext4",     "xfs",        "btrfs",      "bcachefs", "f2fs",   "vfat",    "exfat",
+      "ntfs3",       "iso9660", "udf",      "squashfs",   "erofs",      "overlay",  "nfs",    "nfs4",    "tmpfs",
+      "ramfs",       "rootfs",  "devtmpfs", "devpts",     "proc",       "sysfs",    "cgroup", "cgroup2", "mqueue",
+      "hugetlbfs",   "debugfs", "tracefs",  "securityfs", "selinuxfs",  "configfs", "bpf",    "pstore",  "efivarfs",
+      "binfmt_misc", "fusectl", "autofs",   "nsfs",       "rpc_pipefs", "nfsd"};
+  return counted.contains(type);
+}
+
+/// The ids of the mounts that the process sees, and whose reads /proc/PID/io does not count.
+std::set<std::string> uncounted_mounts(const std::string& pid) {
+  std::set<std::string> ids;
+  std::ifstream mounts{"/proc/" + pid + "/mountinfo"};
+  for (std::string line; std::getline(mounts, line);) {
+    std::string type;
+    std::istringstream{line.substr(std::min(line.size(), line.find(" - ") + 3))} >> type;
+    if (!is_counted(type)) ids.insert(line.substr(0, line.find(' ')));
+  }
+  return ids;
+}
+
+/// Reads fdinfo, which never waits for a file's server. The answer is true if there are too many files to look at.
+bool has_uncounted_file(const std::string& pid) {
+  constexpr size_t most_files = 1024;
+  const std::set<std::string> uncounted = uncounted_mounts(pid);
+  if (uncounted.empty()) return false;
+  std::error_code error;
+  size_t count = 0;
+  for (std::filesystem::directory_iterator file{"/proc/" + pid + "/fdinfo", error}, end; !error && file != end;
+       file.increment(error)) {
+    std::ifstream information{file->path()};
+    std::string name;
+    std::string value;
+    while (information >> name >> value && name != "mnt_id:") continue;
+    if (++count > most_files || (name == "mnt_id:" && uncounted.contains(value))) return true;
+  }
+  return false;
+}
+
 }  // namespace
+
+std::map<std::string, double> DeviceUse::fractions(const Value& processes) {
+  const std::map<std::string, Bytes> earlier = std::exchange(by_pid_, {});
+  std::map<std::string, Bytes> by_channel;
+  for (const Value& process : processes.items) {
+    const std::string& pid = process.find("pid")->text;
+    const double moved = std::stod(process.find("bytes")->text);
+    Bytes& now = by_pid_[pid] = {moved, device_bytes_of(pid).value_or(moved)};
+    const auto known = earlier.find(pid);
+    const Bytes before =
+        known != earlier.end() && known->second.moved <= moved ? known->second : Bytes{0, now.at_device - moved};
+    Bytes& channel = by_channel[process.find("channel")->text];
+    const double newly_moved = now.moved - before.moved;
+    const double newly_at_device = std::max(0.0, now.at_device - before.at_device);
+    now.uses_uncounted_files =
+        before.uses_uncounted_files || (newly_at_device < newly_moved && has_uncounted_file(pid));
+    channel.moved += newly_moved;
+    channel.at_device += now.uses_uncounted_files ? std::max(newly_moved, newly_at_device) : newly_at_device;
+  }
+  std::map<std::string, double> parts;
+  for (const auto& [name, bytes] : by_channel) {
+    if (bytes.moved > 0) parts[name] = std::min(1.0, bytes.at_device / bytes.moved);
+  }
+  return parts;
+}
 
 Value Watch::activity(const MountedStack& stack, Instant now) {
   Activity& activity = stack.view().header().activity;
   const int64_t now_ns = now.time_since_epoch().count();
   if (activity.watched_until_ns < now_ns) {
-    std::ranges::for_each(activity.channels, free_place<Activity::Latencies>);
-    std::ranges::for_each(activity.processes, free_place<Activity::Process>);
+    std::ranges::for_each(activity.channels, clear_entry<Activity::Latencies>);
+    std::ranges::for_each(activity.processes, clear_entry<Activity::Process>);
   }
   activity.watched_until_ns = now_ns + watch_time.count();
-  // Each thread reports what its pass covered when it next asks for one.
+  // Each thread reports what it spent of its lease when it next asks for a lease.
   stack.view().recall_leases();
 
   std::map<ChannelId, std::string> names;
@@ -57,7 +136,7 @@ Value Watch::activity(const MountedStack& stack, Instant now) {
     }
     latencies.items.push_back(Value::map({{"channel", names[ChannelId{key - 1}]}, {"buckets", buckets}}));
     if (total != use.amount) use = {now, total};
-    if (now - use.since > watch_time) free_place(entry);
+    if (now - use.since > watch_time) clear_entry(entry);
   }
 
   Value processes = Value::list();
@@ -69,7 +148,7 @@ Value Watch::activity(const MountedStack& stack, Instant now) {
                                           {"channel", names[ChannelId{entry.channel}]},
                                           {"bytes", entry.bytes.load()},
                                           {"calls", entry.calls.load()}}));
-    if (entry.seen_at_ns < now_ns - least_idle_time.count()) free_place(entry);
+    if (entry.seen_at_ns < now_ns - least_idle_time.count()) clear_entry(entry);
   }
   return Value::map({{"latencies", latencies}, {"processes", processes}});
 }
@@ -92,23 +171,20 @@ Value Watch::backlogs(const MountedStack& stack, const Settings& settings, Insta
   return list;
 }
 
-Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant now) {
+Instant Watch::reclaim(MountedStack& stack, bool keeps_configured, Instant now) {
   const auto is_taken = [](const MadeChannel& made) { return made.key > MadeChannel::vacated; };
   const auto taken = static_cast<size_t>(std::ranges::count_if(stack.view().made_channels(), is_taken));
   if (taken <= max_made_channels / 2) {
     made_.clear();
     return Instant::max();
   }
-  // A controller's next order would make again what was freed since it last collected, so only that call frees any.
-  const auto next_look = [&] { return settings.overlay ? Instant::max() : next_reclaim_; };
-  if (now < next_reclaim_) return next_look();
+  if (now < next_reclaim_) return next_reclaim_;
 
   const Duration timeout = taken > max_made_channels * 7 / 8 ? least_idle_time : idle_time;
   std::map<ChannelId, Use> earlier = std::exchange(made_, {});
   std::vector<ChannelId> idle;
   for (const auto& [name, channel] : made_channels_of(stack.view(), stack.plan().channels)) {
-    // A controller names every channel that it has seen, and would keep them all.
-    if (!settings.overlay && stack.plan().made_with_options.contains(name)) continue;
+    if (keeps_configured && stack.plan().made_with_options.contains(name)) continue;
     const ChannelTotals totals = totals_of(stack.view(), channel);
     const uint64_t amount = totals.read_ops + totals.write_ops + totals.sync_ops + totals.meta_ops + totals.read_bytes +
                             totals.write_bytes + static_cast<uint64_t>(totals.waited.count());
@@ -121,8 +197,7 @@ Instant Watch::reclaim(MountedStack& stack, const Settings& settings, Instant no
     }
   }
   stack.free_made_channels(idle);
-  next_reclaim_ = now + reclaim_interval;
-  return next_look();
+  return next_reclaim_ = now + reclaim_interval;
 }
 
 Value unmatched_callers(const MountedStack& stack, Instant since) {

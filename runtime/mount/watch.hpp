@@ -1,24 +1,42 @@
-// What the runtime learns by looking at a stack more than once.
+// What the runtime learns by sampling a stack's counters over time.
 #pragma once
 
-#include "runtime/mount/device_use.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "runtime/mount/settings.hpp"
 
 namespace weir {
 
+/// How much of what a channel moves really reaches a device, by what /proc says of its processes.
+class DeviceUse {
+ public:
+  /// The fraction, from 0 to 1, for each channel whose `processes`, as Watch::activity lists them, have moved data
+  /// since the last call. A process counts as having had no cache hits if it cannot be looked at, or once it has been
+  /// seen with a file open on FUSE or another file system whose reads /proc does not count.
+  std::map<std::string, double> fractions(const Value& processes);
+
+ private:
+  struct Bytes {
+    double moved = 0;
+    double at_device = 0;
+    bool uses_uncounted_files = false;
+  };
+
+  std::map<std::string, Bytes> by_pid_;
+};
+
 class Watch {
  public:
   /// `{"latencies": [{"channel", "buckets": [[nanoseconds, calls]]}], "processes": [...]}`, as counts that only grow.
-  /// Has clients go on gathering them for a few seconds.
+  /// Each call makes clients gather them for a few more seconds.
   Value activity(const MountedStack& stack, Instant now);
 
   /// `[{"channel", "waiting", "queue_size"}]`: the channels in which more requests wait than their size allows.
-  /// `waiting` is a mean over a second or more: a client may die at any moment, so no count of waiters would hold.
+  /// `waiting` is a mean over a second or more: a client may die at any moment, so a count of waiters would drift.
   Value backlogs(const MountedStack& stack, const Settings& settings, Instant now);
 
-  /// Frees the idle channels that `per` rules made, once half of all are taken. Returns when to call again.
-  Instant reclaim(MountedStack& stack, const Settings& settings, Instant now);
+  /// Frees the idle channels that `per` rules made, once half of their table is taken. With `keeps_configured`, a
+  /// channel for which a module has options stays. Returns when to call again.
+  Instant reclaim(MountedStack& stack, bool keeps_configured, Instant now);
 
   DeviceUse device_use;
 

@@ -1,4 +1,4 @@
-// Memory whose file a client can cut short.
+// Guards mapped memory whose file a client can truncate.
 #pragma once
 
 #include <cstddef>
@@ -6,7 +6,7 @@
 
 namespace weir {
 
-/// While it lives, a SIGBUS within the memory replaces all of it with zeroes, and the thread goes on.
+/// While the guard exists, a SIGBUS within the memory replaces all of that memory with zeroes, and the thread goes on.
 class MappingGuard {
  public:
   static constexpr size_t most_guards = 65536;

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 #include <sched.h>
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 
@@ -12,8 +11,14 @@ namespace {
 
 constexpr Duration busy_interval = 20ms;
 constexpr Duration idle_interval = 200ms;
-/// Below this a load counts as none, so that a decaying one ends.
+/// A smaller load counts as zero, so that a decaying average reaches zero.
 constexpr double least_load = 0.001;
+/// A queue whose requests take a worker longer than this is heavy: it delays the worker's other queues.
+constexpr Duration heavy_request_time = 50us;
+/// Above this load a worker's queues wait for each other, so another worker is added.
+constexpr double full_load = 0.8;
+/// A queue is not moved for a smaller gain in balance than this.
+constexpr double least_gain = 0.1;
 
 uint32_t default_worker_count() {
   cpu_set_t cpus;
@@ -21,7 +26,7 @@ uint32_t default_worker_count() {
   return static_cast<uint32_t>(std::clamp(count, 2, 8));
 }
 
-/// Averages the share of `elapsed` by which `ticks` has moved past `seen` into `load`.
+/// Averages the latest reading, (`ticks` - `seen`) / `elapsed`, into `load`.
 void smooth(double& load, uint64_t& seen, uint64_t ticks, uint64_t elapsed) {
   const double share = static_cast<double>(ticks - std::exchange(seen, ticks)) / static_cast<double>(elapsed);
   load = (load + std::min(share, 1.0)) / 2;
@@ -30,14 +35,61 @@ void smooth(double& load, uint64_t& seen, uint64_t ticks, uint64_t elapsed) {
 
 double rounded(double load) { return std::round(load * 1000) / 1000; }
 
-}  // namespace
+struct Group {
+  std::vector<QueueLoad*> queues;
+  double load = 0;
+  uint32_t busy_queues = 0;
 
-Orchestrator::Orchestrator(QueuedOptions options, Clock& clock, Chore chore)
-    : options_{std::move(options)}, clock_{clock}, chore_{std::move(chore)}, words_{options_.most_futex_words} {
-  if (options_.workers == 0) options_.workers = default_worker_count();
+  [[nodiscard]] uint32_t workers_wanted() const {
+    return std::clamp(static_cast<uint32_t>(std::ceil(load / full_load)), 1U, std::max(busy_queues, 1U));
+  }
+};
+
+void spread(const Group& group, uint32_t first, uint32_t count) {
+  std::vector<double> loads(count);
+  const auto is_placed = [&](const QueueLoad& queue) { return queue.worker - first < count; };
+  for (const QueueLoad* queue : group.queues) {
+    if (is_placed(*queue)) loads[queue->worker - first] += queue->load;
+  }
+  for (QueueLoad* queue : group.queues) {
+    const auto lightest = std::ranges::min_element(loads);
+    if (is_placed(*queue)) {
+      double& own = loads[queue->worker - first];
+      if (queue->load == 0 || own - queue->load < *lightest + least_gain) continue;
+      own -= queue->load;
+    }
+    *lightest += queue->load;
+    queue->worker = first + static_cast<uint32_t>(lightest - loads.begin());
+  }
 }
 
-Orchestrator::~Orchestrator() { stop_threads(); }
+}  // namespace
+
+void assign(std::span<QueueLoad> queues, uint32_t worker_count) {
+  Group light;
+  Group heavy;
+  for (QueueLoad& queue : queues) {
+    Group& group = queue.is_heavy && worker_count > 1 ? heavy : light;
+    group.queues.push_back(&queue);
+    group.load += queue.load;
+    group.busy_queues += queue.load > 0 ? 1 : 0;
+  }
+  for (Group* group : {&light, &heavy}) std::ranges::stable_sort(group->queues, std::greater{}, &QueueLoad::load);
+
+  const uint32_t for_light = std::min(light.workers_wanted(), worker_count - (heavy.busy_queues > 0 ? 1 : 0));
+  const uint32_t free_workers = worker_count - (light.queues.empty() ? 0 : for_light);
+  const uint32_t for_heavy = std::clamp(free_workers, 1U, heavy.workers_wanted());
+  spread(light, 0, for_light);
+  spread(heavy, worker_count - for_heavy, for_heavy);
+}
+
+Orchestrator::Orchestrator(QueuedOptions options, Clock& clock, PeriodicTask periodic_task)
+    : options_{std::move(options)},
+      clock_{clock},
+      periodic_task_{std::move(periodic_task)},
+      words_{options_.most_futex_words} {
+  if (options_.workers == 0) options_.workers = default_worker_count();
+}
 
 void Orchestrator::start_threads() {
   words_ = std::min(words_, FutexSet::capacity());
@@ -49,13 +101,13 @@ void Orchestrator::start_threads() {
     is_stopping_ = false;
     for (const auto& worker : workers_) worker_loads_.push_back({.busy_ticks = worker->busy_ticks()});
   }
-  lent_.emplace(*this).start();
-  watch_.emplace([this](uint64_t workers) { wake_workers(workers); });
+  blocking_.emplace(*this).start();
+  descriptor_watcher_.emplace([this](uint64_t workers) { wake_workers(workers); });
   for (size_t index = 0; index < workers_.size(); ++index) {
     const std::vector<uint32_t>& cpus = options_.cpus;
     workers_[index]->start(cpus.empty() ? std::nullopt : std::optional{cpus[index % cpus.size()]});
   }
-  housekeeper_ = start_thread("weir-orchestra", [this] { keep_house(); });
+  thread_ = start_thread("weir-orchestra", [this] { run_periodically(); });
 }
 
 void Orchestrator::stop_threads() {
@@ -63,8 +115,8 @@ void Orchestrator::stop_threads() {
     const std::lock_guard lock{mutex_};
     is_stopping_ = true;
   }
-  has_news_.notify_all();
-  if (housekeeper_.joinable()) housekeeper_.join();
+  wake_up_.notify_all();
+  if (thread_.joinable()) thread_.join();
   {
     const std::lock_guard lock{mutex_};
     watchers_.clear();
@@ -72,8 +124,8 @@ void Orchestrator::stop_threads() {
     queues_.clear();
   }
   for (const auto& worker : workers_) worker->stop();
-  lent_.reset();
-  watch_.reset();
+  blocking_.reset();
+  descriptor_watcher_.reset();
 }
 
 Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
@@ -85,13 +137,13 @@ Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
     return fail(fmt::format("cannot start the workers: {}", error.code().message()));
   }
   ++engine_count_;
-  engine->tenders = 1;
+  engine->pollers = 1;
   workers_.front()->post(std::move(engine));
   return {};
 }
 
 void Orchestrator::remove(Engine& engine) {
-  if (chore_) chore_();
+  if (periodic_task_) periodic_task_();
   wake(engine);
   const std::lock_guard lock{engines_mutex_};
   if (--engine_count_ == 0) stop_threads();
@@ -110,7 +162,7 @@ Result<> Orchestrator::add(const std::shared_ptr<Queue>& queue) {
   const uint32_t worker = options_.policy == Policy::round_robin ? queues_added_++ % options_.workers : 0;
   queue->assigned_worker = worker;
   queues_.push_back({.queue = queue, .load = {.worker = worker}, .taken = queue->taken()});
-  if (queues_.size() == 1) has_news_.notify_all();
+  if (queues_.size() == 1) wake_up_.notify_all();
   wake(*queue);
   return {};
 }
@@ -121,39 +173,36 @@ void Orchestrator::remove(const Queue& queue) {
   std::erase_if(queues_, [&](const Measured& each) { return each.queue.get() == &queue; });
 }
 
-/// The worker that has the queue lets go of it before the next gets it.
+/// The worker that has the queue deactivates it before the new worker gets it.
 void Orchestrator::move(Queue& queue, uint32_t worker) {
-  if (queue.assigned_worker.exchange(worker) != worker && queue.is_hot) workers_[queue.serving_worker]->wake();
+  if (queue.assigned_worker.exchange(worker) != worker && queue.is_active) workers_[queue.serving_worker]->wake();
 }
 
 void Orchestrator::wake(Queue& queue) {
-  if (queue.is_hot.exchange(true)) return workers_[queue.serving_worker]->wake();
-  workers_[queue.assigned_worker]->post(queue.shared_from_this());
+  if (queue.is_active.exchange(true)) return workers_[queue.serving_worker]->wake();
+  workers_[queue.assigned_worker]->post(queue.engine(), queue.shared_from_this());
 }
 
 void Orchestrator::wake_workers(uint64_t workers) {
   for (; workers != 0; workers &= workers - 1) workers_[static_cast<size_t>(std::countr_zero(workers))]->wake();
 }
 
-void Orchestrator::pause() { std::this_thread::sleep_for(20us); }
-void Orchestrator::long_pause() { std::this_thread::sleep_for(2ms); }
-
-void Orchestrator::keep_house() {
+void Orchestrator::run_periodically() {
   Instant then = clock_.now();
   uint64_t ticks_then = Spin::ticks();
   bool is_busy = true;
   for (std::unique_lock lock{mutex_}; !is_stopping_;) {
     if (queues_.empty() && !is_busy) {
-      has_news_.wait(lock);
+      wake_up_.wait(lock);
     } else {
-      has_news_.wait_for(lock, is_busy ? busy_interval : idle_interval);
+      wake_up_.wait_for(lock, is_busy ? busy_interval : idle_interval);
     }
     const Instant now = clock_.now();
     const uint64_t ticks = Spin::ticks();
     is_busy = measure(now - std::exchange(then, now), std::max<uint64_t>(ticks - std::exchange(ticks_then, ticks), 1));
     if (is_busy && options_.policy == Policy::dynamic) rebalance();
     lock.unlock();
-    if (chore_) chore_();
+    if (periodic_task_) periodic_task_();
     lock.lock();
   }
 }
@@ -201,7 +250,7 @@ Value Orchestrator::statistics(const std::function<bool(const Queue&)>& is_shown
     for (const Measured& each : queues_) {
       const Queue& queue = *each.queue;
       if (queue.assigned_worker != index) continue;
-      is_parked = is_parked && !queue.is_hot;
+      is_parked = is_parked && !queue.is_active;
       if (!is_shown(queue)) continue;
       queues.items.push_back(Value::map({{"pid", queue.owner().pid},
                                          {"program", queue.owner().program},

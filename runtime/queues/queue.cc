@@ -1,6 +1,5 @@
 #include "runtime/queues/queue.hpp"
 
-#include <algorithm>
 #include <climits>
 #include <weir/completions.hpp>
 
@@ -14,8 +13,8 @@ constexpr uint32_t batch_size = 32;
 /// The kernel moves less than this in one call, so no client can put a limit further in debt.
 constexpr uint64_t largest_transfer = (2_GiB).count;
 
-/// By words: a load that spans two recent stores waits for all before them, and those to a ring miss the cache.
-/// Being volatile, the ring is not read again after a member was checked.
+/// Copies word by word: a load that spans two recent stores waits for all earlier stores, and stores to a ring miss the
+/// cache. The reads are volatile, so that the compiler does not read the ring again after a member has been checked.
 void copy(const Description& from, Description& to) {
   using Word [[gnu::may_alias]] = uint64_t;
 #pragma GCC unroll 8
@@ -30,23 +29,21 @@ bool fits(std::span<std::byte> buffers, uint64_t offset, uint64_t size) {
 
 }  // namespace
 
-Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void> memory, std::shared_ptr<Engine> engine,
-             WorkerPool& pool)
+Queue::Queue(uint64_t id, Owner owner, const Rings& rings, std::shared_ptr<void> memory, std::shared_ptr<Engine> engine)
     : id_{id},
       owner_{std::move(owner)},
       caller_{owner_.user, owner_.group, owner_.pid, owner_.other_groups, owner_.program, owner_.resolved_program,
               owner_.job,  {},           {},         owner_.account},
-      blank_{.caller = &caller_, .id = {id_, 0}},
+      request_template_{.caller = &caller_, .id = {id_, 0}},
       rings_{rings},
       memory_{std::move(memory)},
       engine_{std::move(engine)},
-      pool_{pool},
       slots_(rings.depth) {}
 
 void Queue::serve() {
   OffloadedWork* offload = nullptr;
   {
-    const Engine::Turn turn{*engine_};
+    const EngineLock lock{*engine_};
     take(batch_size);
     if (offloads_.empty() || is_computing_) return;
     offload = offloads_.front();
@@ -54,22 +51,22 @@ void Queue::serve() {
     is_computing_ = true;
   }
   offload->run(offload->argument);
-  const Engine::Turn turn{*engine_};
+  const EngineLock lock{*engine_};
   is_computing_ = false;
   has_offloads_ = !offloads_.empty();
-  engine_->end_offload(*offload);
+  engine_->pipeline().end_offload(*offload);
 }
 
-void Queue::settle() {
+void Queue::take_all() {
   {
-    // Even with nothing in the ring: a worker may be in the middle of a report.
-    const Engine::Turn turn{*engine_};
+    // The lock is taken even if the ring is empty, since a worker may be in the middle of a report.
+    const EngineLock lock{*engine_};
     take(2 * rings_.depth);
   }
-  if (engine_->needs_tending()) pool_.wake(*engine_);
+  if (engine_->needs_poll()) engine_->pool().wake(*engine_);
 }
 
-/// A request does not overtake one that is being computed.
+/// Takes nothing while offloaded work is pending, so that no request overtakes one that is being computed.
 void Queue::take(uint32_t most) {
   for (uint32_t count = 0; count < most && is_open() && !has_offloads_.load(std::memory_order_relaxed); ++count) {
     const uint64_t number = taken() + 1;
@@ -80,74 +77,73 @@ void Queue::take(uint32_t most) {
     if (count > 0) __builtin_prefetch(&rings_.submission(number + 4));
     if (description.slot >= rings_.depth) return shut(QueueState::dropped);
 
-    RequestState* job = slots_[description.slot];
+    RequestState* request = slots_[description.slot];
     if (description.message == Message::expedite) [[unlikely]] {
-      header().taken.store(number, std::memory_order_release);
-      taken_.store(number, std::memory_order_relaxed);
-      // Whoever only asks could skip the limits anyway. A stack that holds the data enforces them on other users.
-      if (job != nullptr && (job->asks_permission || may_skip_limits(owner_.user))) {
-        engine_->expedite(*job);
+      set_taken(number);
+      // A client that makes its own calls could skip the limits anyway. A stack that holds the data enforces them.
+      if (request != nullptr && (request->asks_permission || is_privileged(owner_.user))) {
+        engine_->canceller().expedite(*request);
       }
       continue;
     }
     const bool is_report = description.message == Message::report;
-    const bool is_granted =
-        job != nullptr && (job->state == RequestState::State::granted || job->state == RequestState::State::expired);
-    if (job != nullptr && !(is_report && is_granted)) return shut(QueueState::dropped);
+    if (request != nullptr && !(is_report && request->state == RequestState::State::granted))
+      return shut(QueueState::dropped);
     if (!is_report) {
       Submission& record = rings_.records[description.slot];
       copy(description, record.description);
       record.number.store(number, std::memory_order_release);
     }
-    header().taken.store(number, std::memory_order_release);
-    taken_.store(number, std::memory_order_relaxed);
+    set_taken(number);
 
-    // A report with no job is for the grant of a runtime that has died since.
+    // A report for an empty slot is for a grant that a runtime gave before it was killed.
     if (!is_report) {
       accept(number, description, false);
-    } else if (job != nullptr) {
-      engine_->report(*job, std::min<int64_t>(static_cast<int64_t>(description.argument), largest_transfer));
+    } else if (request != nullptr) {
+      engine_->pipeline().report(*request,
+                                 std::min<int64_t>(static_cast<int64_t>(description.argument), largest_transfer));
     }
   }
 }
 
 void Queue::accept(uint64_t number, const Description& description, bool is_replayed) {
-  RequestState& job = engine_->new_job();
+  Pipeline& pipeline = engine_->pipeline();
+  RequestState& request = pipeline.new_request();
   // Member by member: an initializer is built on the stack and copied, which stalls as in `copy`.
-  static_cast<Request&>(job) = blank_;
-  job.kind = engine_->kind();
-  job.op = description.op;
-  job.size = {description.size};
-  job.offset = description.offset;
-  job.argument = description.argument;
-  job.flags = description.flags;
-  job.device_queue = description.device_queue;
-  job.asks_permission = description.message != Message::request;
-  job.is_replayed = is_replayed;
-  job.id.number = number * slots_in_a_queue + description.slot;
-  job.origin = this;
-  job.slot = description.slot;
-  slots_[job.slot] = &job;
+  static_cast<Request&>(request) = request_template_;
+  request.kind = pipeline.kind;
+  request.op = description.op;
+  request.size = {description.size};
+  request.offset = description.offset;
+  request.argument = description.argument;
+  request.flags = description.flags;
+  request.device_queue = description.device_queue;
+  request.asks_permission = description.message != Message::request;
+  request.is_replayed = is_replayed;
+  request.id.number = number * slots_in_a_queue + description.slot;
+  request.source = this;
+  request.slot = description.slot;
+  slots_[request.slot] = &request;
   ++in_flight_;
-  if (const int error = describe(job, description); error != 0) return engine_->refuse(job, error);
-  engine_->start(job);
+  if (const int error = describe(request, description); error != 0) return pipeline.refuse(request, error);
+  pipeline.start(request);
 }
 
 /// Returns 0, or a negated errno.
-int Queue::describe(RequestState& job, const Description& description) {
-  if (description.message > Message::arrears || static_cast<size_t>(job.op) >= op_names.size()) return -EINVAL;
-  job.total.calls = description.is_continuation != 0 && job.asks_permission ? 0 : 1;
-  if (job.asks_permission) {
-    if (moves_data(job.op)) job.total.bytes = Bytes{std::min(description.data, largest_transfer)};
-    job.is_nested = description.message == Message::nested_ask;
-    job.is_in_arrears = description.message == Message::arrears;
+int Queue::describe(RequestState& request, const Description& description) {
+  if (description.message > Message::arrears || static_cast<size_t>(request.op) >= op_names.size()) return -EINVAL;
+  request.total.calls = description.is_continuation != 0 && request.asks_permission ? 0 : 1;
+  if (request.asks_permission) {
+    if (moves_data(request.op)) request.total.bytes = Bytes{std::min(description.data, largest_transfer)};
+    if (description.message == Message::nested_ask) request.grant.ask = RequestState::Grant::Ask::nested;
+    if (description.message == Message::arrears) request.grant.ask = RequestState::Grant::Ask::arrears;
     if (!fits(rings_.buffers, description.offset, description.argument)) return -EFAULT;
-    job.data = rings_.buffers.subspan(std::exchange(job.offset, 0), description.argument);
-  } else if (job.op != Op::discard && job.size > 0_B) {
+    request.data = rings_.buffers.subspan(std::exchange(request.offset, 0), description.argument);
+  } else if (request.op != Op::discard && request.size > 0_B) {
     if (!fits(rings_.buffers, description.data, description.size)) return -EFAULT;
-    job.data = rings_.buffers.subspan(description.data, description.size);
-    job.buffers = rings_.buffers;
-    if (moves_data(job.op)) job.total.bytes = job.size;
+    request.data = rings_.buffers.subspan(description.data, description.size);
+    request.buffers = rings_.buffers;
+    if (moves_data(request.op)) request.total.bytes = request.size;
   }
 
   const size_t tags = size_t{description.context_length} + description.thread_length;
@@ -155,22 +151,22 @@ int Queue::describe(RequestState& job, const Description& description) {
   if (length == 0) return 0;
   if (description.path_length > PATH_MAX || description.target_length > PATH_MAX) return -ENAMETOOLONG;
   if (!fits(rings_.buffers, description.text, length)) return -EFAULT;
-  job.text.assign(reinterpret_cast<const char*>(&rings_.buffers[description.text]), length);
-  auto next = [at = job.text.data()](size_t size) mutable {
+  request.text.assign(reinterpret_cast<const char*>(&rings_.buffers[description.text]), length);
+  auto next = [at = request.text.data()](size_t size) mutable {
     return std::string_view{std::exchange(at, at + size), size};
   };
-  job.path = next(description.path_length);
-  job.target = next(description.target_length);
+  request.path = next(description.path_length);
+  request.target = next(description.target_length);
   if (tags == 0) return 0;
-  job.tagged_caller = caller_;
-  job.tagged_caller.context = next(description.context_length);
-  job.tagged_caller.thread = next(description.thread_length);
-  job.caller = &job.tagged_caller;
+  request.tagged_caller = caller_;
+  request.tagged_caller.context = next(description.context_length);
+  request.tagged_caller.thread = next(description.thread_length);
+  request.caller = &request.tagged_caller;
   return 0;
 }
 
-/// The order of these writes is what recover relies on.
-void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
+/// `recover` relies on the order of these writes.
+void Queue::complete(uint16_t slot, bool is_grant, int64_t result) {
   Completion& entry = rings_.completion(++completed_);
   if (rings_.depth > 16) prefetch_to_write(&rings_.completion(completed_ + 8));
   entry.slot = slot;
@@ -185,20 +181,22 @@ void Queue::answer(uint16_t slot, bool is_grant, int64_t result) {
   header().completed.store(completed_, std::memory_order_release);
 }
 
-void Queue::end(const RequestState& job, bool is_answered) {
-  slots_[job.slot] = nullptr;
+void Queue::end(const RequestState& request, bool was_granted) {
+  slots_[request.slot] = nullptr;
   --in_flight_;
-  if (is_answered) return expire(job);
-  answer(job.slot, false, job.result);
+  if (was_granted) return expire(request);
+  complete(request.slot, false, request.result);
 }
 
-void Queue::grant(const RequestState& job) { answer(job.slot, true, 0); }
+void Queue::grant(const RequestState& request) { complete(request.slot, true, 0); }
 
-void Queue::expire(const RequestState& job) { rings_.records[job.slot].number.store(0, std::memory_order_release); }
+void Queue::expire(const RequestState& request) {
+  rings_.records[request.slot].number.store(0, std::memory_order_release);
+}
 
 void Queue::compute(OffloadedWork& offload) {
   offloads_.push_back(&offload);
-  if (!has_offloads_.exchange(true)) pool_.wake(*this);
+  if (!has_offloads_.exchange(true)) engine_->pool().wake(*this);
 }
 
 const std::atomic<uint32_t>* Queue::flush() {
@@ -208,7 +206,7 @@ const std::atomic<uint32_t>* Queue::flush() {
 }
 
 void Queue::recover() {
-  const Engine::Turn turn{*engine_};
+  const EngineLock lock{*engine_};
   taken_ = header().taken.load();
   completed_ = header().completed;
   // The runtime may have died between giving an answer and noting that it had.
@@ -221,7 +219,7 @@ void Queue::recover() {
     const uint64_t number = rings_.records[slot].number;
     Description description;
     copy(rings_.records[slot].description, description);
-    // One beyond `taken` is still in the ring.
+    // A request whose number is beyond `taken` is still in the ring.
     if (number != 0 && number <= taken() && description.message != Message::granted && description.slot == slot) {
       unfinished.emplace_back(number, description);
     } else {
@@ -230,30 +228,30 @@ void Queue::recover() {
   }
   std::ranges::sort(unfinished, {}, [](const auto& each) { return each.first; });
   for (const auto& [number, description] : unfinished) accept(number, description, true);
-  // It may also have died before it woke the client.
+  // The runtime may also have died before it woke the client.
   header().sleeper = pipe_ >= 0 ? doorbell::watcher : doorbell::thread;
-  engine_->note_answer(*this);
+  engine_->pipeline().note_answer(*this);
 }
 
 void Queue::shut(QueueState reason) {
   if (!is_open_.exchange(false)) return;
-  engine_->cancel(*this);
+  engine_->canceller().cancel(*this);
   header().state = reason;
-  engine_->note_answer(*this);
+  engine_->pipeline().note_answer(*this);
 }
 
 void Queue::close(QueueState reason) {
   {
-    const Engine::Turn turn{*engine_};
+    const EngineLock lock{*engine_};
     // A process that has just ended may have left a report.
     take(2 * rings_.depth);
     shut(reason);
   }
-  pool_.wake(*engine_);
+  engine_->pool().wake(*engine_);
 }
 
 bool Queue::retire() {
-  const Engine::Turn turn{*engine_};
+  const EngineLock lock{*engine_};
   if (in_flight_ > 0) return false;
   engine_->forget(rings_.buffers);
   return true;

@@ -9,8 +9,8 @@
 #include <charconv>
 #include <weir/text.hpp>
 
+#include "base/files.hpp"
 #include "base/json.hpp"
-#include "base/yaml.hpp"
 
 namespace weir {
 namespace {
@@ -19,19 +19,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view prefix = "queue-";
 
-struct OwnerFile {
+struct OwnerFile : Owner {
   uint32_t version = layout_version;
   std::string stack;
   uint32_t depth = 0;
   uint64_t size = 0;
-  uint32_t user = 0;
-  uint32_t group = 0;
-  uint32_t pid = 0;
-  std::vector<uint32_t> other_groups;
-  std::string program;
-  std::string resolved_program;
-  std::string job;
-  std::string account;
 
   static constexpr auto fields = std::tuple{
       field("version", &OwnerFile::version, "Of this file and of the rings"),
@@ -60,30 +52,22 @@ uint64_t leading_number(std::string_view text) {
 }
 
 Result<> write_record(const fs::path& path, const QueueRecord& record) {
-  const Owner& owner = record.owner;
   const std::string text = to_json(Codec<OwnerFile>::write(
-      {layout_version, std::to_string(uint64_t(record.stack)), record.depth, record.size, owner.user, owner.group,
-       owner.pid, owner.other_groups, owner.program, owner.resolved_program, owner.job, owner.account}));
+      {record.owner, layout_version, std::to_string(uint64_t(record.stack)), record.depth, record.size}));
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (file && ::write(file.get(), text.data(), text.size()) == std::ssize(text)) return {};
   return system_failure(fmt::format("cannot write {}", in_quotes(path.string())));
 }
 
 Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
-  struct stat status {};
-  if (::lstat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_uid != ::geteuid()) {
-    return fail(fmt::format("{} is not this user's file", in_quotes(path.string())));
-  }
   Warnings none;
-  const Value document = WEIR_TRY(read_document(path).and_then(parse_json));
+  const Value document = WEIR_TRY(read_whole(path, Whose::own).and_then(parse_json));
   const OwnerFile file = WEIR_TRY(Codec<OwnerFile>::read(document, none));
   if (file.version != layout_version || !std::has_single_bit(file.depth) || file.depth > max_queue_depth ||
       file.size < Rings::buffers_offset(file.depth)) {
     return fail(fmt::format("{} is of another version", in_quotes(path.string())));
   }
-  return QueueRecord{id, StackId{leading_number(file.stack)}, file.depth, file.size,
-                     Owner{file.user, file.group, file.pid, file.other_groups, file.program, file.resolved_program,
-                           file.job, file.account}};
+  return QueueRecord{id, StackId{leading_number(file.stack)}, file.depth, file.size, file};
 }
 
 }  // namespace
@@ -116,10 +100,7 @@ Result<std::shared_ptr<QueueFiles>> QueueFiles::open(const fs::path& directory, 
 
 std::set<uint64_t> QueueFiles::ids_in(const fs::path& directory) {
   std::set<uint64_t> ids;
-  std::error_code error;
-  for (fs::directory_iterator entry{directory, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const std::string& name : names_in(directory)) {
     if (name.starts_with(prefix)) ids.insert(leading_number(std::string_view{name}.substr(prefix.size())));
   }
   return ids;
@@ -138,7 +119,7 @@ bool QueueFiles::has_client() const {
   return !(guard_ && guard_->has_faulted()) && ::flock(segment_.descriptor(), LOCK_EX | LOCK_NB) != 0;
 }
 
-/// For reading and writing, so that neither end ever sees the other hang up.
+/// Opens it for both reading and writing, so that neither end ever sees the other hang up.
 Descriptor QueueFiles::open_pipe() const {
   const fs::path path = path_of(directory_, record_.id, ".pipe");
   return Descriptor{::open(path.c_str(), O_RDWR | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC)};

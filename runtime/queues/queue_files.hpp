@@ -1,5 +1,5 @@
 // The files of one queue: `queue-ID.rings`, which its client maps; `queue-ID.owner`, which only the runtime can
-// reach, and which tells a later one whose queue it is; and `queue-ID.pipe`, if the client asked for one.
+// read, and which tells a restarted runtime whose queue it is; and `queue-ID.pipe`, if the client asked for one.
 #pragma once
 
 #include "base/segment.hpp"
@@ -18,7 +18,7 @@ struct QueueRecord {
 
 class QueueFiles {
  public:
-  /// `for_client` is the segment, opened anew and locked.
+  /// Sets `for_client` to a new descriptor of the segment, which holds a shared lock.
   static Result<std::shared_ptr<QueueFiles>> create(const std::filesystem::path& directory, QueueRecord record,
                                                     bool is_guarded, Descriptor& for_client);
   static Result<std::shared_ptr<QueueFiles>> open(const std::filesystem::path& directory, uint64_t id);
@@ -31,9 +31,9 @@ class QueueFiles {
 
   [[nodiscard]] const QueueRecord& record() const { return record_; }
   [[nodiscard]] Rings rings() const { return {{segment_.data(), record_.size}, record_.depth}; }
-  /// False once the client has let go of its mapping, or has cut the file short.
+  /// False once the client has unmapped the segment or truncated its file.
   [[nodiscard]] bool has_client() const;
-  /// The client's end. The runtime's own is opened apart, so that the client cannot make it block.
+  /// Returns the client's end. The runtime's end is opened separately, so that the client cannot make it block.
   Result<Descriptor> make_pipe();
   [[nodiscard]] int pipe() const { return pipe_.get(); }
 

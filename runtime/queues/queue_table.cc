@@ -9,23 +9,21 @@
 #include "base/random.hpp"
 #include "guest/shared/futex.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "runtime/plan/allow.hpp"
 #include "runtime/queues/orchestrator.hpp"
 #include "runtime/queues/queue_files.hpp"
-#include "runtime/queues/segment_access.hpp"
 
 namespace weir {
 namespace {
 
 constexpr size_t longest_name = 1024;
 
-bool is_privileged(uint32_t user) { return user == 0 || user == ::geteuid(); }
-
-/// With what the engine keeps for each request.
+/// Includes what the engine keeps for each request.
 Bytes memory_of(const QueueRecord& record) { return {record.size + record.depth * sizeof(RequestState)}; }
 
 /// Looking at every queue's lock takes about a microsecond a queue.
 constexpr Duration sweep_interval = 100ms;
-constexpr Duration turn_timeout = 20ms;
+constexpr Duration lock_timeout = 20ms;
 
 struct Usage {
   /// The number of queues of each process.
@@ -63,14 +61,15 @@ struct Usage {
   }
 };
 
-/// Remembers, for one pass over the queues, which stacks' turns can be had without waiting.
+/// Remembers, for one pass over the queues, which engines can be locked without waiting.
 class FreeEngines {
  public:
   explicit FreeEngines(bool may_be_changing) : may_be_changing_{may_be_changing} {}
 
   bool contains(Engine& engine) {
     const auto [known, is_new] = known_.try_emplace(&engine);
-    if (is_new) known->second = (may_be_changing_ || !engine.is_changing()) && engine.is_free_within(turn_timeout);
+    if (is_new)
+      known->second = (may_be_changing_ || !engine.status().is_changing) && engine.is_free_within(lock_timeout);
     return known->second;
   }
 
@@ -95,33 +94,35 @@ class QueueTable::Parts {
   struct Entry {
     std::shared_ptr<QueueFiles> files;
     std::shared_ptr<Queue> queue;
-    /// Only a sweep uses it.
-    uint32_t allow_changes = 0;
+    /// What the last sweep saw of EngineStatus::allowed_version.
+    uint32_t allowed_version = 0;
 
     bool is_still_allowed() {
-      const uint32_t changes = queue->engine()->allow_changes();
-      if (std::exchange(allow_changes, changes) == changes) return true;
+      const uint32_t version = queue->engine()->status().allowed_version;
+      if (std::exchange(allowed_version, version) == version) return true;
       const Owner& owner = queue->owner();
-      return may_use({owner.user, owner.group, owner.pid, owner.other_groups}, queue->engine()->allowed());
+      return may_use({owner.user, owner.group, owner.pid, owner.other_groups},
+                     queue->engine()->status().allowed.load());
     }
   };
 
   Parts(std::filesystem::path where, QueuedOptions options)
-      : directory{std::move(where)}, orchestrator{std::move(options), machine_clock(), [this] { keep_house(); }} {}
+      : directory{std::move(where)}, orchestrator{std::move(options), machine_clock(), [this] {
+                                                    heartbeat_and_sweep();
+                                                  }} {}
 
   Result<> add(const std::shared_ptr<QueueFiles>& files, const QueuedStack& stack, bool is_recovered) {
     const QueueRecord& record = files->record();
-    const auto queue =
-        std::make_shared<Queue>(record.id, record.owner, files->rings(), files, stack.engine, orchestrator);
+    const auto queue = std::make_shared<Queue>(record.id, record.owner, files->rings(), files, stack.engine);
     queue->set_pipe(files->pipe());
-    // Hot from the start, so that no worker serves it before it has been taken up.
-    queue->is_hot = true;
+    // It is marked as active meanwhile, so that no worker serves it before it has been recovered.
+    queue->is_active = true;
     WEIR_TRY(orchestrator.add(queue));
     if (is_recovered) queue->recover();
-    queue->is_hot = false;
+    queue->is_active = false;
     orchestrator.wake(*queue);
     const std::lock_guard lock{mutex};
-    entries[record.id] = std::make_shared<Entry>(Entry{files, queue, stack.engine->allow_changes()});
+    entries[record.id] = std::make_shared<Entry>(Entry{files, queue, stack.engine->status().allowed_version});
     all.add(record);
     by_user[record.owner.user].add(record);
     return {};
@@ -134,7 +135,7 @@ class QueueTable::Parts {
     return is_privileged(user) ? Result<>{} : by_user[user].check_room(wanted, orchestrator.options(), 2);
   }
 
-  /// No turn is taken under the mutex, so that a stack which hangs holds up nobody else.
+  /// No engine is locked under `mutex`, so that a stack which hangs does not hold up the others.
   std::vector<std::shared_ptr<Entry>> copy_of_entries() {
     const std::lock_guard lock{mutex};
     std::vector<std::shared_ptr<Entry>> copy;
@@ -143,8 +144,7 @@ class QueueTable::Parts {
     return copy;
   }
 
-  /// Shows the clients a sign of life, and sweeps if that is due.
-  void keep_house() {
+  void heartbeat_and_sweep() {
     bool has_stopped_stack = false;
     for (const auto& entry : copy_of_entries()) {
       entry->queue->header().heartbeat.fetch_add(1, std::memory_order_relaxed);
@@ -154,9 +154,9 @@ class QueueTable::Parts {
     if (has_stopped_stack || machine_clock().now() >= swept_at + sweep_interval) sweep(FreeEngines{true});
   }
 
-  /// For the control thread. Under a stream of refusals, sweeps take at most a tenth of its time.
+  /// Called on the control thread. However many clients are refused, sweeps take at most a tenth of that thread's time.
   void sweep_for_room() {
-    const std::unique_lock lock{sweep_mutex, turn_timeout};
+    const std::unique_lock lock{sweep_mutex, lock_timeout};
     if (lock && (sweep_time < 1ms || machine_clock().now() >= swept_at + 10 * sweep_time)) sweep(FreeEngines{false});
   }
 
@@ -166,9 +166,9 @@ class QueueTable::Parts {
     for (const auto& entry : copy_of_entries()) {
       Queue& queue = *entry->queue;
       Engine& engine = *queue.engine();
-      if (queue.is_open() && engine.is_stuck_stopping()) tell_unmounted(*entry->files);
+      if (queue.is_open() && engine.status().is_stuck_stopping(machine_clock().now())) tell_unmounted(*entry->files);
       const bool has_client = queue.is_open() && !engine.is_stopped() && entry->files->has_client();
-      if (has_client && entry->allow_changes == engine.allow_changes()) continue;
+      if (has_client && entry->allowed_version == engine.status().allowed_version) continue;
       if (!engine.is_stopped() && !free.contains(engine)) continue;
       if (has_client && entry->is_still_allowed()) continue;
       if (queue.is_open()) queue.close(engine.is_stopped() ? QueueState::unmounted : QueueState::dropped);
@@ -189,7 +189,7 @@ class QueueTable::Parts {
   }
 
   std::filesystem::path directory;
-  /// A killed runtime's queues, whose stacks have not started yet. Only the runtime's caller uses them.
+  /// A killed runtime's queues, whose stacks have not started yet. The control lock guards them.
   std::map<StackId, std::vector<std::shared_ptr<QueueFiles>>> waiting;
 
   std::mutex mutex;
@@ -240,7 +240,7 @@ Result<OpenedQueue> QueueTable::open(const QueuedStack& stack, const Peer& peer,
     return made;
   };
   if (make()) return opened;
-  // Clients that have just gone may still be holding the room.
+  // Clients that have just gone may still count against the limits.
   parts_->sweep_for_room();
   WEIR_TRY(make());
   return opened;
@@ -306,7 +306,7 @@ std::vector<uint32_t> QueueTable::clients_of(StackId stack) const {
 void QueueTable::settle() const {
   FreeEngines free{false};
   for (const auto& entry : parts_->copy_of_entries()) {
-    if (free.contains(*entry->queue->engine())) entry->queue->settle();
+    if (free.contains(*entry->queue->engine())) entry->queue->take_all();
   }
 }
 

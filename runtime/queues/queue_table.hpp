@@ -1,7 +1,7 @@
 // A runtime's queues: their files, their limits, and whether their clients still live.
 //
-// A client is given its segment with a shared lock on it, and keeps only the mapping. The kernel lets go of the lock
-// with the mapping, so at exit or exec and never on a timeout, and a later runtime can see it too.
+// A client is given its segment with a shared lock on it, and keeps only the mapping. The kernel releases the lock when
+// the mapping goes, at exit or exec. So no timeout decides who is alive, and a restarted runtime can test the lock too.
 #pragma once
 
 #include <filesystem>
@@ -14,8 +14,8 @@
 namespace weir {
 
 enum class StackId : uint64_t;
-class WorkerPool;
 class Engine;
+class WorkerPool;
 struct Peer;
 
 struct QueueSpec {
@@ -28,18 +28,18 @@ struct QueueSpec {
   std::string account{};
 };
 
-/// What the table needs to know of a stack. An inline one has no engine.
+/// What the table needs to know of a stack. An inline stack has no engine.
 struct QueuedStack {
   StackId id;
   std::string name;
   std::shared_ptr<Engine> engine;
 };
 
-/// The thread that calls the runtime calls this.
+/// Only the holder of the control lock calls it.
 class QueueTable {
  public:
   QueueTable(std::filesystem::path directory, QueuedOptions options);
-  /// After the stacks have stopped.
+  /// The stacks must have stopped.
   ~QueueTable();
 
   [[nodiscard]] WorkerPool& pool() const;
@@ -49,10 +49,10 @@ class QueueTable {
   /// A pipe that becomes readable when the queue has an answer, for the user who opened it.
   Result<Descriptor> open_pipe(uint64_t id, const Peer& peer);
 
-  /// Maps the queues that a runtime which died had on these stacks, where they wait. The clients of all its other
-  /// queues are told that their stacks are gone.
+  /// Maps the queues that a killed runtime had on these stacks, and keeps them until `recover`. The clients of all its
+  /// other queues are told that their stacks are gone.
   void keep_waiting(const std::vector<StackId>& stacks);
-  /// Shows a sign of life to the clients that wait for a stack to start.
+  /// Sends a heartbeat to the clients that wait for a stack to start.
   void heartbeat_waiting(StackId stack);
   /// Serves the queues that wait for this stack. Their unfinished requests run again.
   void recover(const QueuedStack& stack);
@@ -62,10 +62,9 @@ class QueueTable {
   /// The processes that have a queue on the stack.
   [[nodiscard]] std::vector<uint32_t> clients_of(StackId stack) const;
 
-  /// Takes in what clients have reported, so that the counters are up to date. It passes over a stack whose
-  /// turn cannot be had at once.
+  /// Takes in what clients have reported, so that the counters are up to date. It skips a stack whose engine is busy.
   void settle() const;
-  /// Of the workers. Other users see their own queues only.
+  /// The workers and their queues. An unprivileged user sees only its own queues.
   [[nodiscard]] Value statistics(const Peer& peer) const;
 
  private:

@@ -6,17 +6,32 @@
 #include <system_error>
 
 #include "guest/shared/futex.hpp"
-#include "runtime/queues/futex_set.hpp"
 
 namespace weir {
 namespace {
 
-constexpr size_t most_lent_threads = 32;
+constexpr size_t most_blocking_threads = 32;
+constexpr long futex_waitv_call = 449;
+constexpr size_t most_words = 128;
+constexpr Duration longest_wait = 1h;
 
 }  // namespace
 
-IdleQueueWatcher::IdleQueueWatcher(WorkerPool& pool, size_t room)
-    : pool_{pool}, room_{room}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
+size_t FutexSet::capacity() {
+  static const bool has_waitv = system_call(futex_waitv_call) == -EINVAL;
+  return has_waitv ? most_words : 1;
+}
+
+void FutexSet::wait(Duration time) const {
+  time = std::min(time, longest_wait);
+  if (entries_.size() == 1) return futex_wait(*entries_[0].address, static_cast<uint32_t>(entries_[0].value), time);
+  const Duration end = std::chrono::steady_clock::now().time_since_epoch() + time;
+  const timespec deadline{end / 1s, (end % 1s).count()};
+  system_call(futex_waitv_call, entries_.data(), entries_.size(), 0, &deadline, CLOCK_MONOTONIC);
+}
+
+IdleQueueWatcher::IdleQueueWatcher(WorkerPool& pool, size_t capacity)
+    : pool_{pool}, capacity_{capacity}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
 
 IdleQueueWatcher::~IdleQueueWatcher() {
   {
@@ -29,7 +44,7 @@ IdleQueueWatcher::~IdleQueueWatcher() {
 
 bool IdleQueueWatcher::add(const std::shared_ptr<Queue>& queue) {
   const std::lock_guard lock{mutex_};
-  if (watched_.size() == room_) return false;
+  if (watched_.size() == capacity_) return false;
   interrupt();
   watched_.push_back({queue, queue->header().watcher_doorbell});
   return true;
@@ -46,20 +61,20 @@ void IdleQueueWatcher::remove(const Queue& queue) {
 void IdleQueueWatcher::interrupt() {
   ++changes_;
   futex_wake(changes_);
-  if (room_ > 1 || watched_.empty()) return;
+  if (capacity_ > 1 || watched_.empty()) return;
   std::atomic<uint32_t>& doorbell = watched_.front().queue->header().watcher_doorbell;
   ++doorbell;
   futex_wake(doorbell);
 }
 
 void IdleQueueWatcher::run() {
-  // With room for one word it sleeps on the client's alone, and the client could swallow an interruption.
-  const Duration longest_sleep = room_ > 1 ? Duration::max() : 1s;
+  // With only one futex the thread sleeps on the client's doorbell, and the client could make it miss an interruption.
+  const Duration longest_sleep = capacity_ > 1 ? Duration::max() : 1s;
   for (FutexSet words;; words.wait(longest_sleep)) {
     const std::lock_guard lock{mutex_};
     if (is_stopping_) return;
     words.clear();
-    if (room_ > 1 || watched_.empty()) words.add(changes_, changes_);
+    if (capacity_ > 1 || watched_.empty()) words.add(changes_, changes_);
     for (auto& [queue, seen] : watched_) {
       const std::atomic<uint32_t>& doorbell = queue->header().watcher_doorbell;
       if (const uint32_t rung = doorbell; std::exchange(seen, rung) != rung) pool_.wake(*queue);
@@ -68,7 +83,7 @@ void IdleQueueWatcher::run() {
   }
 }
 
-LentThreads::~LentThreads() {
+BlockingPool::~BlockingPool() {
   {
     const std::lock_guard lock{mutex_};
     is_stopping_ = true;
@@ -77,25 +92,25 @@ LentThreads::~LentThreads() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void LentThreads::start() {
-  threads_.push_back(start_thread("weir-lent", [this] { run(); }));
+void BlockingPool::start() {
+  threads_.push_back(start_thread("weir-blocking", [this] { run(); }));
   ++idle_;
 }
 
-void LentThreads::lend(Engine& engine, OffloadedWork& offload) {
+void BlockingPool::run_blocking(Engine& engine, OffloadedWork& offload) {
   {
     const std::lock_guard lock{mutex_};
     offloads_.emplace_back(engine.shared_from_this(), &offload);
     try {
-      if (offloads_.size() > idle_ && threads_.size() < most_lent_threads) start();
+      if (offloads_.size() > idle_ && threads_.size() < most_blocking_threads) start();
     } catch (const std::system_error&) {
-      // The offloaded work waits for one of those that there are.
+      // The offloaded work waits for one of the existing threads.
     }
   }
   has_offload_.notify_one();
 }
 
-void LentThreads::run() {
+void BlockingPool::run() {
   for (std::unique_lock lock{mutex_};; ++idle_) {
     has_offload_.wait(lock, [this] { return is_stopping_ || !offloads_.empty(); });
     if (offloads_.empty()) return;
@@ -105,15 +120,15 @@ void LentThreads::run() {
     lock.unlock();
     offload->run(offload->argument);
     {
-      const Engine::Turn turn{*engine};
-      engine->end_offload(*offload);
+      const EngineLock engine_lock{*engine};
+      engine->pipeline().end_offload(*offload);
     }
-    if (engine->needs_tending()) pool_.wake(*engine);
+    if (engine->needs_poll()) pool_.wake(*engine);
     lock.lock();
   }
 }
 
-DescriptorWatch::DescriptorWatch(std::function<void(uint64_t workers)> wake)
+DescriptorWatcher::DescriptorWatcher(std::function<void(uint64_t workers)> wake)
     : epoll_{::epoll_create1(EPOLL_CLOEXEC)}, stop_{::eventfd(0, EFD_CLOEXEC)} {
   if (!epoll_ || !stop_) throw std::system_error{errno, std::generic_category()};
   watch(stop_.get(), 0);
@@ -126,12 +141,12 @@ DescriptorWatch::DescriptorWatch(std::function<void(uint64_t workers)> wake)
   });
 }
 
-DescriptorWatch::~DescriptorWatch() {
+DescriptorWatcher::~DescriptorWatcher() {
   ::eventfd_write(stop_.get(), 1);
   thread_.join();
 }
 
-void DescriptorWatch::watch(int descriptor, uint64_t workers) const {
+void DescriptorWatcher::watch(int descriptor, uint64_t workers) const {
   epoll_event event{.events = EPOLLIN | EPOLLONESHOT, .data = {.u64 = workers}};
   if (::epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, descriptor, &event) != 0) {
     ::epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, descriptor, &event);

@@ -1,4 +1,4 @@
-// The threads that work beside the workers.
+// The threads that work beside the workers, and how they sleep.
 #pragma once
 
 #include <condition_variable>
@@ -10,11 +10,35 @@
 
 namespace weir {
 
-/// Sleeps on the bells of cold queues, so that idle clients cost the workers nothing.
+/// Sleeps on several futexes at once.
+/// Each client has a futex in its own segment, so no client can make another's wake-up get lost.
+class FutexSet {
+ public:
+  /// How many words one thread can sleep on: 128, or 1 before Linux 5.16 and where futex_waitv is forbidden.
+  static size_t capacity();
+
+  void clear() { entries_.clear(); }
+  void add(const std::atomic<uint32_t>& word, uint32_t seen) { entries_.push_back({seen, &word}); }
+  /// Returns on a wake, after `time`, or at once if a word is not what was seen.
+  void wait(Duration time) const;
+
+ private:
+  /// The kernel's struct futex_waitv.
+  struct Entry {
+    uint64_t value;
+    const std::atomic<uint32_t>* address;
+    uint32_t flags = 2;  ///< FUTEX_32
+    uint32_t reserved = 0;
+  };
+
+  std::vector<Entry> entries_;
+};
+
+/// Sleeps on the doorbells of inactive queues, so that idle clients cost the workers nothing.
 class IdleQueueWatcher {
  public:
-  /// It watches up to `room` queues, for which it needs as many words and one more, unless `room` is 1.
-  IdleQueueWatcher(WorkerPool& pool, size_t room);
+  /// Watches up to `capacity` queues. That takes `capacity` + 1 futexes, or just one if `capacity` is 1.
+  IdleQueueWatcher(WorkerPool& pool, size_t capacity);
   ~IdleQueueWatcher();
 
   /// False if it has no room.
@@ -31,7 +55,7 @@ class IdleQueueWatcher {
   void interrupt();
 
   WorkerPool& pool_;
-  size_t room_;
+  size_t capacity_;
   std::mutex mutex_;
   std::vector<Watched> watched_;
   bool is_stopping_ = false;
@@ -39,15 +63,15 @@ class IdleQueueWatcher {
   std::thread thread_;
 };
 
-/// Threads for offloaded work that block, made as they are needed.
-class LentThreads {
+/// Threads for offloaded work that may block. They are started as they are needed.
+class BlockingPool {
  public:
-  explicit LentThreads(WorkerPool& pool) : pool_{pool} {}
-  ~LentThreads();
+  explicit BlockingPool(WorkerPool& pool) : pool_{pool} {}
+  ~BlockingPool();
 
-  /// Starts the first, so that `lend` cannot fail.
+  /// Starts the first thread, so that `run_blocking` cannot fail.
   void start();
-  void lend(Engine& engine, OffloadedWork& offload);
+  void run_blocking(Engine& engine, OffloadedWork& offload);
 
  private:
   void run();
@@ -61,12 +85,12 @@ class LentThreads {
   bool is_stopping_ = false;
 };
 
-/// Waits for drivers' descriptors, which a worker that sleeps on futexes cannot.
-class DescriptorWatch {
+/// Waits for drivers' descriptors, since a worker that sleeps on futexes cannot.
+class DescriptorWatcher {
  public:
-  /// `wake` is given the workers of each `watch` whose descriptor has become readable.
-  explicit DescriptorWatch(std::function<void(uint64_t workers)> wake);
-  ~DescriptorWatch();
+  /// When a descriptor becomes readable, `wake` is called with the `workers` that were passed to `watch`.
+  explicit DescriptorWatcher(std::function<void(uint64_t workers)> wake);
+  ~DescriptorWatcher();
 
   void watch(int descriptor, uint64_t workers) const;
 

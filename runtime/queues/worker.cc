@@ -3,23 +3,47 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include <algorithm>
-
 #include "guest/shared/futex.hpp"
-#include "runtime/queues/threads.hpp"
 
 namespace weir {
 namespace {
 
-/// About 20 ms, and 1 ms.
-constexpr uint64_t cooling_ticks = 50'000'000;
-constexpr uint64_t tidying_ticks = 2'500'000;
-/// About 500 µs. A device tends to finish its requests together, and stands idle while the worker wakes.
+/// A queue is deactivated after about 20 ms without work. That is checked about once a millisecond.
+constexpr uint64_t idle_ticks = 50'000'000;
+constexpr uint64_t prune_ticks = 2'500'000;
+/// Spin for about 500 µs for a device: it often finishes its requests together, and is idle while the worker wakes.
 constexpr uint64_t device_ticks = 1'250'000;
-/// A sleep runs over by about this much, so the last stretch before a timer is spun.
+/// A sleep overruns by about this much, so the worker spins for the last stretch before a timer.
 constexpr Duration wake_up_time = 60us;
 
+/// A client that pauses for longer than this, about 300 µs, is best served on its own core.
+constexpr uint64_t longest_gap = 750'000;
+constexpr uint32_t wakes_before_move = 8;
+/// The time between moves, from about 1 ms to 1 s. It grows while moves do not last, as when no core is free.
+constexpr uint64_t shortest_pause = 2'500'000;
+constexpr uint64_t longest_pause = 2'500'000'000;
+
+void leave(uint32_t cpu) {
+  cpu_set_t allowed;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (::sched_setaffinity(0, sizeof others, &others) == 0) ::sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 }  // namespace
+
+void CoreMigrator::note_wake_from(uint32_t cpu) {
+  const uint64_t now = Spin::ticks();
+  const bool is_tight = now - std::exchange(woken_at_, now) < longest_gap;
+  wakes_ = is_tight && static_cast<int>(cpu) == ::sched_getcpu() ? wakes_ + 1 : 0;
+  if (wakes_ < wakes_before_move || now - moved_at_ < pause_) return;
+  const bool has_lasted = now - moved_at_ > pause_ + 2 * shortest_pause;
+  pause_ = has_lasted ? shortest_pause : std::clamp(2 * pause_, shortest_pause, longest_pause);
+  moved_at_ = now;
+  wakes_ = 0;
+  leave(cpu);
+}
 
 void Worker::start(std::optional<uint32_t> cpu) {
   is_stopping_ = false;
@@ -39,28 +63,14 @@ void Worker::stop() {
   is_stopping_ = true;
   wake();
   if (thread_.joinable()) thread_.join();
-  hot_.clear();
+  active_.clear();
   engines_.clear();
-  const std::lock_guard lock{mutex_};
-  posted_queues_.clear();
-  posted_engines_.clear();
+  posted_.exchange({});
 }
 
-void Worker::post(std::shared_ptr<Queue> queue) {
-  {
-    const std::lock_guard lock{mutex_};
-    posted_queues_.push_back(std::move(queue));
-    has_mail_ = true;
-  }
-  wake();
-}
-
-void Worker::post(std::shared_ptr<Engine> engine) {
-  {
-    const std::lock_guard lock{mutex_};
-    posted_engines_.push_back(std::move(engine));
-    has_mail_ = true;
-  }
+void Worker::post(std::shared_ptr<Engine> engine, std::shared_ptr<Queue> queue) {
+  posted_.with([&](auto& posted) { posted.emplace_back(std::move(engine), std::move(queue)); });
+  has_posted_ = true;
   wake();
 }
 
@@ -77,11 +87,11 @@ void Worker::run() {
   }
 }
 
-/// One look at everything. True if there was something to do.
+/// Polls each queue and engine once. Returns true if there was any work.
 bool Worker::work() {
-  if (has_mail_.load(std::memory_order_relaxed)) read_mail();
+  if (has_posted_.load(std::memory_order_relaxed)) take_posted();
   uint64_t now = 0;
-  for (auto& [queue, served_at] : hot_) {
+  for (auto& [queue, served_at] : active_) {
     if (!queue->has_work()) continue;
     const uint64_t start = now != 0 ? now : Spin::ticks();
     queue->serve();
@@ -90,51 +100,49 @@ bool Worker::work() {
     note_busy(now - start);
   }
   for (const std::shared_ptr<Engine>& engine : engines_) {
-    if (!engine->needs_tending()) continue;
+    if (!engine->needs_poll()) continue;
     const uint64_t start = Spin::ticks();
-    if (!engine->tend()) continue;
+    if (!engine->poll()) continue;
     now = Spin::ticks();
     note_busy(now - start);
   }
-  if (now != 0 && now - tidied_at_ > tidying_ticks) tidy();
+  if (now != 0 && now - pruned_at_ > prune_ticks) prune();
   return now != 0;
 }
 
-void Worker::read_mail() {
-  const std::lock_guard lock{mutex_};
-  has_mail_ = false;
-  for (const std::shared_ptr<Engine>& engine : posted_engines_) tend(engine);
-  for (std::shared_ptr<Queue>& queue : posted_queues_) {
-    queue->serving_worker = index_;
-    queue->header().listener.exchange(doorbell::nobody);
-    tend(queue->engine());
-    hot_.push_back({std::move(queue), Spin::ticks()});
-  }
-  posted_engines_.clear();
-  posted_queues_.clear();
+void Worker::take_posted() {
+  has_posted_ = false;
+  posted_.with([this](auto& posted) {
+    for (auto& [engine, queue] : posted) {
+      if (std::ranges::count(engines_, engine) == 0) {
+        engine->pollers |= uint64_t{1} << index_;
+        engines_.push_back(engine);
+      }
+      if (!queue) continue;
+      queue->serving_worker = index_;
+      queue->header().listener.exchange(doorbell::nobody);
+      active_.push_back({std::move(queue), Spin::ticks()});
+    }
+    posted.clear();
+  });
 }
 
-void Worker::tend(const std::shared_ptr<Engine>& engine) {
-  if (std::ranges::count(engines_, engine) > 0) return;
-  engine->tenders |= uint64_t{1} << index_;
-  engines_.push_back(engine);
-}
-
-/// Lets go of queues that are idle or assigned elsewhere, and of engines that others tend.
-void Worker::tidy() {
-  tidied_at_ = Spin::ticks();
-  std::erase_if(hot_, [&](const Hot& hot) {
-    Queue& queue = *hot.queue;
-    const bool stays = queue.is_open() && queue.assigned_worker == index_ && tidied_at_ - hot.served_at < cooling_ticks;
-    if (!stays) cool(queue);
+/// Drops the queues that are idle or assigned elsewhere, and the engines that other workers poll.
+void Worker::prune() {
+  pruned_at_ = Spin::ticks();
+  std::erase_if(active_, [&](const ActiveQueue& each) {
+    Queue& queue = *each.queue;
+    const bool stays = queue.is_open() && queue.assigned_worker == index_ && pruned_at_ - each.served_at < idle_ticks;
+    if (!stays) deactivate(queue);
     return !stays;
   });
   std::erase_if(engines_, [&](const std::shared_ptr<Engine>& engine) {
     if (engine->is_stopped()) return true;
-    if (std::ranges::any_of(hot_, [&](const Hot& hot) { return hot.queue->engine() == engine; })) return false;
+    if (std::ranges::any_of(active_, [&](const ActiveQueue& each) { return each.queue->engine() == engine; }))
+      return false;
     const uint64_t others = ~(uint64_t{1} << index_);
-    for (uint64_t tenders = engine->tenders; (tenders & others) != 0;) {
-      if (!engine->tenders.compare_exchange_weak(tenders, tenders & others)) continue;
+    for (uint64_t pollers = engine->pollers; (pollers & others) != 0;) {
+      if (!engine->pollers.compare_exchange_weak(pollers, pollers & others)) continue;
       pool_.wake(*engine);
       return true;
     }
@@ -142,22 +150,21 @@ void Worker::tidy() {
   });
 }
 
-/// A idle queue watcher that heard the bell while the queue was still hot did nothing, so the queue is looked at once
-/// more.
-void Worker::cool(Queue& queue) {
+/// An IdleQueueWatcher ignores the doorbell of an active queue, so the queue is checked once more afterwards.
+void Worker::deactivate(Queue& queue) {
   queue.header().listener.exchange(doorbell::watcher);
-  queue.is_hot.exchange(false);
+  queue.is_active.exchange(false);
   if (queue.has_work() || (queue.is_open() && queue.header().listener != doorbell::watcher)) pool_.wake(queue);
 }
 
 void Worker::sleep() {
-  // Whoever has something for this worker changes the signal afterwards, so it is read first.
+  // A thread that leaves work for this worker changes `signal_` afterwards, so `signal_` is read first.
   const uint32_t signal = signal_;
-  if (has_mail_ || is_stopping_) return;
-  tidy();
-  if (hot_.size() >= words_) {
-    std::ranges::sort(hot_, std::greater{}, &Hot::served_at);
-    for (; hot_.size() >= words_; hot_.pop_back()) cool(*hot_.back().queue);
+  if (has_posted_ || is_stopping_) return;
+  prune();
+  if (active_.size() >= words_) {
+    std::ranges::sort(active_, std::greater{}, &ActiveQueue::served_at);
+    for (; active_.size() >= words_; active_.pop_back()) deactivate(*active_.back().queue);
   }
 
   Instant until = Instant::max();
@@ -165,26 +172,27 @@ void Worker::sleep() {
   const Instant now = clock_.now();
   if (until <= now + wake_up_time) return;
   Duration time = until - now - wake_up_time;
-  // To cool them, and to let go of those that have closed.
-  if (!hot_.empty()) time = std::min<Duration>(time, 50ms);
+  // Wake in time to deactivate the queues that are idle or closed.
+  if (!active_.empty()) time = std::min<Duration>(time, 50ms);
 
-  bells_.clear();
-  bells_.add(signal_, signal);
+  futexes_.clear();
+  futexes_.add(signal_, signal);
   bool has_work = false;
-  for (const Hot& hot : hot_) {
-    std::atomic<uint32_t>& listener = hot.queue->header().listener;
+  for (const ActiveQueue& each : active_) {
+    std::atomic<uint32_t>& listener = each.queue->header().listener;
     listener.exchange(doorbell::thread);
-    bells_.add(listener, doorbell::thread);
-    has_work = has_work || hot.queue->has_work();
+    futexes_.add(listener, doorbell::thread);
+    has_work = has_work || each.queue->has_work();
   }
   is_asleep_ = true;
-  if (!has_work && signal_ == signal) bells_.wait(time);
+  if (!has_work && signal_ == signal) futexes_.wait(time);
   is_asleep_ = false;
-  for (const Hot& hot : hot_) {
-    QueueHeader& header = hot.queue->header();
+  for (const ActiveQueue& each : active_) {
+    QueueHeader& header = each.queue->header();
     const bool has_rung = header.listener.exchange(doorbell::nobody) == doorbell::nobody;
-    // Among several busy clients, another core is no better.
-    if (has_rung && hot_.size() == 1) migrator_.note_wake_from(header.waking_cpu.load(std::memory_order_relaxed) - 1);
+    // With several busy clients, another core would be no better.
+    if (has_rung && active_.size() == 1)
+      migrator_.note_wake_from(header.waking_cpu.load(std::memory_order_relaxed) - 1);
   }
 }
 

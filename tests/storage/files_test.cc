@@ -147,7 +147,7 @@ TEST(Labfs, AHandleServesThoseWhoHoldItsDescriptorAndNobodyElse) {
   EXPECT_EQ(rig.get("file"), "xxxx");
 }
 
-TEST(Labfs, AProcessThatOutlastsATethersOwnerCannotSearchForTheHandle) {
+TEST(Labfs, AProcessThatOutlastsTheOwnerOfALivenessLockCannotSearchForTheHandle) {
   Disk disk{4_MiB};
   Rig rig{disk, labfs, mount};
   const Descriptor taken_over = rig.hold_liveness_lock(liveness_lock);

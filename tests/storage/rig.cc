@@ -8,7 +8,7 @@
 #include "base/yaml.hpp"
 #include "runtime/engine/engine.hpp"
 #include "runtime/mount/mounted_stack.hpp"
-#include "runtime/mount/stack_lookup.hpp"
+#include "runtime/mount/stack_environment.hpp"
 
 namespace weir::test {
 namespace {
@@ -154,11 +154,11 @@ struct Rig::Parts final : WorkerPool, Clock {
 
   /// False if there is nothing to do until after `end`.
   bool step(Instant end) {
-    const bool has_moved = engine->tend() || !lent.empty();
-    for (OffloadedWork* offload : std::exchange(lent, {})) {
+    const bool has_moved = engine->poll() || !blocking.empty();
+    for (OffloadedWork* offload : std::exchange(blocking, {})) {
       offload->run(offload->argument);
-      const Engine::Turn turn{*engine};
-      engine->end_offload(*offload);
+      const EngineLock lock{*engine};
+      engine->pipeline().end_offload(*offload);
     }
     if (has_moved) return true;
     const Instant next = engine->due_at();
@@ -172,18 +172,15 @@ struct Rig::Parts final : WorkerPool, Clock {
     return {};
   }
   void remove(Engine& /*engine*/) override {}
-  void wake(Engine& /*engine*/) override {}
-  void wake(Queue& /*queue*/) override {}
-  void watch(Engine& /*engine*/, int /*descriptor*/) override {}
-  void lend(Engine& /*engine*/, OffloadedWork& offload) override { lent.push_back(&offload); }
-  void pause() override { step(time + 1ms); }
+  void run_blocking(Engine& /*engine*/, OffloadedWork& offload) override { blocking.push_back(&offload); }
+  void pause(Duration /*waited*/) override { step(time + 1ms); }
   [[nodiscard]] Duration grant_deadline() const override { return 1s; }
 
   std::filesystem::path directory;
   std::string mount;
   Instant time{1h};
   StackLookup lookup;
-  std::vector<OffloadedWork*> lent;
+  std::vector<OffloadedWork*> blocking;
   std::shared_ptr<Engine> engine;
   std::unique_ptr<MountedStack> stack;
   std::unique_ptr<LocalPort> port;

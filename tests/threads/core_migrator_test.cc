@@ -1,4 +1,4 @@
-#include "runtime/queues/core_migrator.hpp"
+#include "runtime/queues/worker.hpp"
 
 #include <gtest/gtest.h>
 #include <sched.h>

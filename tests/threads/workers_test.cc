@@ -4,6 +4,8 @@
 #include <random>
 
 #include "guest/door/ring_client.hpp"
+#include "runtime/engine/lifecycle.hpp"
+#include "runtime/engine/local_port.hpp"
 #include "runtime/mount/placement.hpp"
 #include "runtime/queues/orchestrator.hpp"
 
@@ -14,7 +16,7 @@ namespace {
 constexpr Duration timeout = 30s;
 
 /// Answers with how many requests it has seen from the same queue. A write takes the worker `size` microseconds, a
-/// sync goes to a lent thread, and a stat waits for a timer.
+/// sync goes to a blocking thread, and a stat waits for a timer.
 struct Counter {
   static constexpr auto name = "counter";
   static constexpr auto takes = Kind::any;
@@ -79,12 +81,13 @@ class Workers : public testing::TestWithParam<size_t> {
  protected:
   void start(Policy policy, uint32_t workers) {
     orchestrator_.emplace(QueuedOptions{.workers = workers, .policy = policy, .most_futex_words = GetParam()}, clock_);
-    engine_ = std::make_shared<Engine>(*orchestrator_, clock_);
+    engine_ =
+        std::make_shared<Engine>(*orchestrator_, clock_, std::make_shared<Transition>(), std::make_shared<PortGroup>());
     ASSERT_TRUE(orchestrator_->add(engine_));
     change();
   }
   void TearDown() override {
-    engine_->stop();
+    Lifecycle{*engine_}.stop();
     orchestrator_.reset();
   }
 
@@ -100,8 +103,8 @@ class Workers : public testing::TestWithParam<size_t> {
     next.modules.push_back({"counter", &counter, std::make_unique<detail::InstanceOf<Counter>>(), {}, no_module});
     placement_.fit(next);
     const auto* shape = reinterpret_cast<const Shape*>(shapes_.emplace_back(*placement_.shape_of(next)).data());
-    const auto turn = engine_->change(plan_, next, {shape, state_.front().bytes.data(), {}});
-    ASSERT_TRUE(turn);
+    const auto pause = Lifecycle{*engine_}.change(plan_, next, {shape, state_.front().bytes.data(), {}});
+    ASSERT_TRUE(pause);
     plan_ = std::move(next);
   }
 
@@ -109,8 +112,7 @@ class Workers : public testing::TestWithParam<size_t> {
     const auto memory = std::make_shared<std::vector<Page>>(Rings::buffers_offset(depth) / Rings::page + 1);
     Client& client = clients_.emplace_back();
     client.end = RingClient{{std::as_writable_bytes(std::span{*memory}), depth}};
-    client.queue =
-        std::make_shared<Queue>(clients_.size(), Owner{}, client.end.rings(), memory, engine_, *orchestrator_);
+    client.queue = std::make_shared<Queue>(clients_.size(), Owner{}, client.end.rings(), memory, engine_);
     EXPECT_TRUE(orchestrator_->add(client.queue));
     return client;
   }
@@ -169,12 +171,12 @@ TEST_P(Workers, WakeForARequestThatComesAsTheyFallAsleep) {
   }
 }
 
-TEST_P(Workers, WakeForAnyOfManyColdQueues) {
+TEST_P(Workers, WakeForAnyOfManyInactiveQueues) {
   start(Policy::round_robin, 2);
   for (int count = 0; count < (GetParam() == 1 ? 20 : 300); ++count) connect(1);
   for (int round = 0; round < 2; ++round) {
     ASSERT_TRUE(eventually(
-        [&] { return std::ranges::none_of(clients_, [](Client& each) { return each.queue->is_hot.load(); }); }));
+        [&] { return std::ranges::none_of(clients_, [](Client& each) { return each.queue->is_active.load(); }); }));
     for (Client& client : clients_) ASSERT_TRUE(client.round([] { return Op::read; }));
   }
 }

@@ -6,7 +6,7 @@
 #include <random>
 #include <weir/task.hpp>
 
-#include "runtime/queues/assignment.hpp"
+#include "runtime/queues/orchestrator.hpp"
 #include "tests/unit/queued_rig.hpp"
 
 namespace weir::test {
@@ -50,6 +50,31 @@ struct Mirror {
 constexpr ModuleType mirror_type = detail::type_of<Mirror>();
 [[gnu::used, gnu::section("weir_types")]] const ModuleType* const mirror_entry = &mirror_type;
 
+/// Passes a copy of its request where the executor needs the request itself. The operation chooses where.
+struct Copier {
+  static constexpr auto name = "test_copier";
+  static constexpr auto takes = Kind::block;
+
+  Result<> start(Executor& given) {
+    executor = &given;
+    return {};
+  }
+  Verdict submit(Request& request, Context& context) {
+    Request& copy = context.scratch<Scratch>() = request;
+    if (request.op == Op::read) executor->send(request, {.cause = &copy});
+    if (request.op == Op::write) executor->compute(work_to_do, &copy);
+    if (request.op == Op::sync) executor->release(copy, forward());
+    return hold();
+  }
+
+  using Scratch = Request;
+  Executor* executor = nullptr;
+  OffloadedWork work_to_do;
+};
+
+constexpr ModuleType copier_type = detail::type_of<Copier>();
+[[gnu::used, gnu::section("weir_types")]] const ModuleType* const copier_entry = &copier_type;
+
 int byte_at(QueuedRig& rig, uint64_t offset) {
   auto& client = rig.connect();
   client.send(Op::read, 0, 1_B, offset);
@@ -80,6 +105,25 @@ TEST(Coroutine, AModuleMayDoIoAsItStartsAndStops) {
   EXPECT_EQ(error_of(rig.change("{type: test_mirror}, {type: fault, error: EIO}, " + slow_disk)),
             "cannot read the count");
   EXPECT_EQ(byte_at(rig, (1_MiB).count - 1), 3);
+}
+
+TEST(Executor, AModuleThatPassesARequestOfItsOwnIsNamedAndAborts) {
+  QueuedRig rig{"{id: culprit, type: test_copier}, " + slow_disk};
+  const auto send = [&](Op op) {
+    rig.connect().send(op, 0, 0_B);
+    rig.run_for(0s);
+  };
+  EXPECT_DEATH(send(Op::read), "\"culprit\" passed a Request of its own as the cause of a `send`");
+  EXPECT_DEATH(send(Op::write), "\"culprit\" passed a Request of its own as the cause of a `compute`");
+  EXPECT_DEATH(send(Op::sync), "\"culprit\" passed a Request of its own to `release`");
+}
+
+TEST(Executor, AcceptsAsACauseEveryOneOfManyRequestsInFlight) {
+  QueuedRig rig{"{type: split, size: 512}, " + slow_disk};
+  auto& client = rig.connect("", 256);
+  for (uint16_t slot = 0; slot < 256; ++slot) client.send(Op::read, slot, 1_KiB);
+  rig.run_for(1s);
+  EXPECT_EQ(client.results(), std::vector<int64_t>(256, 1024));
 }
 
 TEST(Grant, HoldsItsPlaceUntilItIsReportedAndCountsWhatMoved) {
@@ -132,7 +176,7 @@ TEST(Queue, ClosingItFreesItsPlacesAndCancelsWhatWaits) {
   EXPECT_TRUE(dead.queue->retire());
 }
 
-TEST(Queue, IsTakenUpWhereverTheRuntimeDiedAndEachRequestEndsOnce) {
+TEST(Queue, IsRecoveredWhereverTheRuntimeDiedAndEachRequestEndsOnce) {
   for (int answered = 0; answered <= 4; ++answered) {
     for (const bool died_within_answer : {false, true}) {
       QueuedRig before{slow_disk};

@@ -47,7 +47,7 @@ class LiveChange : public testing::Test {
     for (const Value& rule : rules_of(classifier)) channels.push_back(text_at(rule, "channel"));
     return channels;
   }
-  void pass(Duration time) { runtime->keep_time({Moment::now().steady + time, wall_time() + time / 1s}); }
+  void pass(Duration time) { runtime->poll({Moment::now().steady + time, wall_time() + time / 1s}); }
 
   static std::string overlay(int term, const std::string& rate) {
     return R"("owner":"c","lease":"1m","term":)" + std::to_string(term) +
@@ -114,7 +114,7 @@ TEST_F(LiveChange, ARuleIsFoundHoweverItsMatchIsSpelt) {
   EXPECT_THAT(rule_channels(), ElementsAre("own"));
 }
 
-TEST_F(LiveChange, ARuleEndsWithItsLeaseAndNoTimerIsLeft) {
+TEST_F(LiveChange, ARuleExpiresAfterItsTimeToLiveAndNoTimerIsLeft) {
   EXPECT_EQ(runtime->due(), Due{});
   change("create_queue_rule", rule_for("brief") + R"(,"lease":"1m")");
   change("create_queue_rule", rule_for("renewed") + R"(,"lease":"1m")");
@@ -127,7 +127,7 @@ TEST_F(LiveChange, ARuleEndsWithItsLeaseAndNoTimerIsLeft) {
   EXPECT_EQ(runtime->due(), Due{});
 }
 
-TEST_F(LiveChange, AnOverlayReplacesTheLimitsUntilItsLeaseEnds) {
+TEST_F(LiveChange, AnOverlayReplacesTheLimitsUntilItExpires) {
   change("set_overlay", overlay(1, "3M"));
   EXPECT_THAT(rule_channels(), ElementsAre("jobs", "own"));
   EXPECT_EQ(limit({"rate"}), "");
@@ -148,7 +148,7 @@ TEST_F(LiveChange, AnOverlayWithNewRatesMakesNoEpochAndNoVersion) {
   EXPECT_EQ(stack().settings().version, 1U);
 }
 
-TEST_F(LiveChange, ADeposedControllerIsRefusedEvenAfterTheLease) {
+TEST_F(LiveChange, ADeposedControllerIsRefusedEvenAfterItsOverlayExpires) {
   change("set_overlay", overlay(5, "3M"));
   EXPECT_THAT(call("clear_overlay", R"("owner":"c","term":4)"), HasSubstr("stale term"));
   EXPECT_THAT(call("clear_overlay", R"("owner":"other","term":5)"), HasSubstr(R"("cleared":false)"));

@@ -68,7 +68,7 @@ TEST_F(Watching, IdleMadeChannelsAreFreedIntoTheirParentAndBusyOrNamedOnesStay) 
   stack->reclaim_channels(start);
   for (Duration time = 1s; time <= 70s; time += 1s) {
     ++counters_of("7").sync_calls;
-    runtime->keep_time({start + time});
+    runtime->poll({start + time});
   }
   std::vector<std::string> names;
   for (const auto& [name, channel] : all_channels(stack->mounted())) names.push_back(name);
@@ -84,7 +84,7 @@ TEST_F(Watching, UnderAnOverlayChannelsAreFreedOnlyWhenTheControllerLooks) {
   must(order.commit());
   for (int job = 0; job < 1000; ++job) counters_of(std::to_string(job)).sync_calls = 1;
   stack->reclaim_channels(start);
-  for (Duration time = 1s; time <= 10s; time += 1s) runtime->keep_time({start + time});
+  for (Duration time = 1s; time <= 10s; time += 1s) runtime->poll({start + time});
   EXPECT_GT(all_channels(stack->mounted()).size(), 1000U);
   stack->reclaim_channels(start + 10s);
   EXPECT_LT(all_channels(stack->mounted()).size(), 4U);

@@ -69,7 +69,7 @@ class QueuedRig final : public WorkerPool, public Clock {
   void attach(Client& client, const std::string& job = "") {
     ++last_id_;
     client.queue = std::make_shared<Queue>(last_id_, Owner{.pid = last_id_ + 1, .job = job}, client.end.rings(),
-                                           nullptr, stack_->engine(), *this);
+                                           nullptr, stack_->engine());
   }
 
   /// Keeps each of its slots busy with the same request.
@@ -107,11 +107,8 @@ class QueuedRig final : public WorkerPool, public Clock {
     return {};
   }
   void remove(Engine& /*engine*/) override {}
-  void wake(Engine& /*engine*/) override {}
-  void wake(Queue& /*queue*/) override {}
-  void watch(Engine& /*engine*/, int /*descriptor*/) override {}
-  void lend(Engine& /*engine*/, OffloadedWork& offload) override { lent_.push_back(&offload); }
-  void pause() override { run_for(1ms); }
+  void run_blocking(Engine& /*engine*/, OffloadedWork& offload) override { blocking_.push_back(&offload); }
+  void pause(Duration /*waited*/) override { run_for(1ms); }
   [[nodiscard]] Duration grant_deadline() const override { return 1s; }
 
  private:
@@ -124,11 +121,11 @@ class QueuedRig final : public WorkerPool, public Clock {
   }
 
   bool step() {
-    bool has_moved = engine_->tend() || !lent_.empty();
-    for (OffloadedWork* offload : std::exchange(lent_, {})) {
+    bool has_moved = engine_->poll() || !blocking_.empty();
+    for (OffloadedWork* offload : std::exchange(blocking_, {})) {
       offload->run(offload->argument);
-      const Engine::Turn turn{*engine_};
-      engine_->end_offload(*offload);
+      const EngineLock lock{*engine_};
+      engine_->pipeline().end_offload(*offload);
     }
     for (Client& client : clients_) {
       for (; client.end.has_answer(); has_moved = true) {
@@ -147,7 +144,7 @@ class QueuedRig final : public WorkerPool, public Clock {
   std::string mount_;
   Instant now_ = start;
   uint32_t last_id_ = 0;
-  std::vector<OffloadedWork*> lent_;
+  std::vector<OffloadedWork*> blocking_;
   std::list<Client> clients_;
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<MountedStack> stack_;
