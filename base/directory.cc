@@ -1,15 +1,14 @@
 #include "base/directory.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cerrno>
 #include <cstdlib>
 #include <optional>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "base/unix_socket.hpp"
 
 namespace weir {
@@ -44,9 +43,8 @@ Result<fs::path> checked_as_private(const fs::path& directory) {
   struct stat status {};
   if (::lstat(directory.c_str(), &status) != 0) return directory;
   if (S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 077U) == 0) return directory;
-  return fail(fmt::format("{} is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
-                          printable(directory.native())),
-              Fault::denied);
+  return fail(Fault::denied, "{} is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
+              printable(directory.native()));
 }
 
 /// A directory that exists keeps its mode: that is how its owner says who may reach the daemon.
@@ -76,7 +74,7 @@ Result<fs::path> make_runtime_directory() {
   if (const auto named = path_in_variable("WEIR_DIR")) return make_directory(*named, 0755);
   if (::geteuid() == 0) return make_directory(system_directory, 0755);
   if (system_daemon_runs()) {
-    return fail(fmt::format("a daemon already runs at {}; set WEIR_DIR to run one of your own", system_directory));
+    return fail("a daemon already runs at {}; set WEIR_DIR to run one of your own", system_directory);
   }
   return make_directory(users_directory(), 0700).and_then(checked_as_private);
 }
@@ -90,8 +88,7 @@ Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
     if (!file) return system_failure(action);
     if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) return system_failure(action);
-      return fail(
-          fmt::format("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native())));
+      return fail("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native()));
     }
     // The last holder may have removed the file between the two calls.
     struct stat status {};

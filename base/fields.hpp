@@ -1,15 +1,27 @@
-// Reads a message that may come from another version of Weir, or be malformed.
+// Reads a message from another process or version of Weir. Whatever is missing or malformed reads as null, "" or 0.
 #pragma once
 
+#include <charconv>
 #include <weir/value.hpp>
 
 namespace weir {
 
-/// The entry of a map, or a null value.
 inline const Value& field_of(const Value& map, std::string_view key) {
   static const Value nothing;
   const Value* entry = map.find(key);
   return entry != nullptr ? *entry : nothing;
+}
+
+inline const std::string& text_at(const Value& map, std::string_view key) { return field_of(map, key).text; }
+inline const std::vector<Value>& items_at(const Value& map, std::string_view key) { return field_of(map, key).items; }
+inline bool flag_at(const Value& map, std::string_view key) { return text_at(map, key) == "true"; }
+
+/// A number outside 0 to 2^64 reads as 0.
+inline double number_at(const Value& map, std::string_view key) {
+  const std::string& text = text_at(map, key);
+  double number = 0;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number >= 0 && number <= 0x1p64 ? number : 0;
 }
 
 }  // namespace weir

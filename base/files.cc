@@ -1,14 +1,13 @@
 #include "base/files.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
-#include <weir/text.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 
@@ -18,10 +17,9 @@ Result<std::string> read_whole(const std::filesystem::path& path, Whose whose) {
   const Descriptor file{::open(path.c_str(), flags)};
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0) return system_failure(action);
-  if (!S_ISREG(status.st_mode) || status.st_size > (1L << 30U))
-    return fail(fmt::format("{}: it is no file of up to 1 GiB", action));
+  if (!S_ISREG(status.st_mode) || status.st_size > (1L << 30U)) return fail("{}: it is no file of up to 1 GiB", action);
   if (whose == Whose::own && status.st_uid != ::geteuid())
-    return fail(fmt::format("{}: it is another user's", action), Fault::denied);
+    return fail(Fault::denied, "{}: it is another user's", action);
   std::string bytes;
   for (std::array<char, 65536> block;;) {
     const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), block.data(), block.size()));
@@ -48,7 +46,7 @@ Result<> replace_whole(const std::filesystem::path& path, std::string_view bytes
   const bool is_done = file && write_all(file.get(), bytes) &&
                        (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0 ||
                         ::rename(draft.c_str(), path.c_str()) == 0);
-  Result<> result = is_done ? Result<>{} : system_failure(fmt::format("cannot write {}", in_quotes(path.native())));
+  Result<> result = is_done ? Result<>{} : system_failure("cannot write {}", in_quotes(path.native()));
   ::unlink(draft.c_str());
   return result;
 }

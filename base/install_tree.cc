@@ -1,10 +1,11 @@
 #include "base/install_tree.hpp"
 
-#include <fmt/core.h>
 #include <sys/auxv.h>
 
 #include <algorithm>
-#include <weir/text.hpp>
+
+#include "base/files.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 
@@ -14,15 +15,14 @@ Result<fs::path> beside_program(const fs::path& relative) {
   std::error_code error;
   fs::path program = fs::read_symlink("/proc/self/exe", error);
   if (error) program = fs::canonical(reinterpret_cast<const char*>(::getauxval(AT_EXECFN)), error);
-  if (error) return fail(fmt::format("cannot tell where Weir is installed: {}", error.message()));
+  if (error) return fail("cannot tell where Weir is installed: {}", error.message());
   return (program.parent_path() / relative).lexically_normal();
 }
 
 std::vector<std::string> ready_files(const fs::path& folder) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (const auto& entry : fs::directory_iterator{beside_program(WEIR_STACKS_FROM_BIN / folder).value_or(""), error}) {
-    if (entry.path().extension() == ".yaml") names.push_back(entry.path().stem());
+  for (const fs::path file : names_in(beside_program(WEIR_STACKS_FROM_BIN / folder).value_or(""))) {
+    if (file.extension() == ".yaml") names.push_back(file.stem());
   }
   std::sort(names.begin(), names.end());
   return names;
@@ -37,8 +37,8 @@ Result<fs::path> find_ready_file(const std::string& name, const fs::path& folder
     return beside_program(WEIR_STACKS_FROM_BIN / folder / (name + ".yaml"));
   }
   if (fs::exists(status)) return name;
-  return bad_input({}, fmt::format("no such file or ready {}: {}{}", kind, in_quotes(name),
-                                   suggestion(fs::path{name}.stem().native(), ready)));
+  return bad_input({}, "no such file or ready {}: {}{}", kind, in_quotes(name),
+                   suggestion(fs::path{name}.stem().native(), ready));
 }
 
 }  // namespace weir

@@ -1,13 +1,14 @@
 #include "base/json.hpp"
 
-#include <fmt/core.h>
 #include <rapidjson/error/en.h>
+#include <rapidjson/prettywriter.h>
 #include <rapidjson/reader.h>
 
 #include <algorithm>
-#include <weir/text.hpp>
+#include <array>
 
 #include "base/byte_escapes.hpp"
+#include "base/messages.hpp"
 #include "base/tree.hpp"
 
 namespace weir {
@@ -83,12 +84,12 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     const bool is_item_too_large = ++values_in_item_ > limits_.values_in_item;
     if (!is_item_too_large && values_before_item_ + values_in_item_ <= limits_.values) return true;
     const size_t most = is_item_too_large ? limits_.values_in_item : limits_.values;
-    return refuse(bad_input({}, fmt::format("the JSON has more than {} values; send it in parts", most)));
+    return refuse(bad_input({}, "the JSON has more than {} values; send it in parts", most));
   }
 
   bool open(Value::Type type) {
     if (open_.size() == max_nesting) {
-      return refuse(bad_input({}, fmt::format("JSON is nested more than {} deep", max_nesting)));
+      return refuse(bad_input({}, "JSON is nested more than {} deep", max_nesting));
     }
     if (!count_value()) return false;
     push(type);
@@ -181,37 +182,66 @@ void append_string(std::string& out, std::string_view text) {
   out += '"';
 }
 
-void append_value(std::string& out, const Value& value, JsonStyle style, size_t depth);
+struct StringStream {
+  // NOLINTBEGIN(readability-identifier-naming): RapidJSON calls these.
+  using Ch = char;
+  void Put(char byte) const { out += byte; }
+  void Flush() const {}
+  // NOLINTEND(readability-identifier-naming)
+  std::string& out;
+};
 
-void append_container(std::string& out, const Value& container, JsonStyle style, size_t depth) {
-  const bool pretty = style == JsonStyle::pretty;
-  out += container.is_map() ? '{' : '[';
-  for (const Value& item : container.items) {
-    if (&item != container.items.data()) out += ',';
-    if (pretty) out.append("\n").append(2 * (depth + 1), ' ');
-    if (container.is_map()) {
-      append_string(out, item.key);
-      out += pretty ? ": " : ":";
-    }
-    append_value(out, item, style, depth + 1);
-  }
-  if (pretty && !container.items.empty()) out.append("\n").append(2 * depth, ' ');
-  out += container.is_map() ? '}' : ']';
-}
+using Allocator = rapidjson::MemoryPoolAllocator<>;
+using CompactWriter = rapidjson::Writer<StringStream, rapidjson::UTF8<>, rapidjson::UTF8<>, Allocator>;
+using PrettyWriter = rapidjson::PrettyWriter<StringStream, rapidjson::UTF8<>, rapidjson::UTF8<>, Allocator>;
 
-void append_value(std::string& out, const Value& value, JsonStyle style, size_t depth) {
-  if (value.is_null()) {
-    out += "null";
-  } else if (!value.is_scalar()) {
-    append_container(out, value, style, depth);
-  } else if (value.type == Value::Type::boolean) {
-    out += value.text == "true" ? "true" : "false";
-  } else if (value.type == Value::Type::number && is_json_number(value.text)) {
-    out += value.text;
-  } else {
-    append_string(out, value.text);
+/// RapidJSON writes the structure. Strings are escaped here, because RapidJSON has no escape for bytes that are not
+/// UTF-8.
+template <class Writer>
+class RapidWriter final : public JsonWriter {
+ public:
+  explicit RapidWriter(std::string& out) : stream_{out} {
+    if constexpr (std::is_same_v<Writer, PrettyWriter>) writer_.SetIndent(' ', 2);
   }
-}
+
+  void object(FunctionRef<void()> write_members) override {
+    writer_.StartObject();
+    write_members();
+    writer_.EndObject();
+  }
+
+  void list(FunctionRef<void()> write_items) override {
+    writer_.StartArray();
+    write_items();
+    writer_.EndArray();
+  }
+
+  void text(std::string_view text) override { append_string(begin_scalar(), text); }
+  void raw(std::string_view json) override { begin_scalar() += json; }
+
+  void value(const Value& tree) override {
+    const auto write_items = [&] {
+      for (const Value& item : tree.items) (tree.is_map() ? key(item.key) : *this).value(item);
+    };
+    if (tree.is_null()) return raw("null");
+    if (!tree.is_scalar()) return tree.is_map() ? object(write_items) : list(write_items);
+    if (tree.type == Value::Type::boolean) return raw(tree.text == "true" ? "true" : "false");
+    tree.type == Value::Type::number&& is_json_number(tree.text) ? raw(tree.text) : text(tree.text);
+  }
+
+ private:
+  /// Has RapidJSON write the separator, and returns the text to which the scalar is to be appended.
+  std::string& begin_scalar() {
+    writer_.RawValue("", 0, rapidjson::kStringType);
+    return stream_.out;
+  }
+
+  StringStream stream_;
+  /// Holds RapidJSON's stack, so that the writer of a short message allocates nothing.
+  alignas(8) std::array<char, 1024> stack_;
+  Allocator allocator_{stack_.data(), stack_.size()};
+  Writer writer_{stream_, &allocator_};
+};
 
 }  // namespace
 
@@ -238,15 +268,18 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
   const size_t offset = std::min(result.Offset(), text.size());
   if (result.Code() == rapidjson::kParseErrorTermination)
     return bad_input(position_in(text, offset), builder.take().error().message);
-  return bad_input(position_in(text, offset),
-                   fmt::format("not valid JSON: {}", cause_of(result.Code(), text.substr(offset))));
+  return bad_input(position_in(text, offset), "not valid JSON: {}", cause_of(result.Code(), text.substr(offset)));
 }
 
-void append_json(std::string& out, const Value& value) { append_value(out, value, JsonStyle::compact, 0); }
+void append_json(std::string& out, WriteJson write) {
+  RapidWriter<CompactWriter> writer{out};
+  write(writer);
+}
 
 std::string to_json(const Value& value, JsonStyle style) {
   std::string out;
-  append_value(out, value, style, 0);
+  style == JsonStyle::pretty ? RapidWriter<PrettyWriter>{out}.value(value)
+                             : RapidWriter<CompactWriter>{out}.value(value);
   return out;
 }
 

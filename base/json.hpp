@@ -26,7 +26,29 @@ enum class JsonStyle : uint8_t { compact, pretty };
 
 /// Always valid JSON, with no newline at the end: see byte_escapes.hpp for what is not UTF-8. Compact text is one line.
 std::string to_json(const Value& value, JsonStyle style = JsonStyle::compact);
-/// Appends compact text.
-void append_json(std::string& out, const Value& value);
+
+/// Writes JSON without building a tree first, for messages that are large or frequent. It escapes as to_json does.
+class JsonWriter {
+ public:
+  virtual void object(FunctionRef<void()> write_members) = 0;
+  virtual void list(FunctionRef<void()> write_items) = 0;
+  virtual void text(std::string_view text) = 0;
+  virtual void value(const Value& value) = 0;
+  /// A value that is JSON already.
+  virtual void raw(std::string_view json) = 0;
+  /// Starts a member of an object: `json.key("name").text("bulk")`.
+  JsonWriter& key(std::string_view name) {
+    text(name);
+    return *this;
+  }
+
+ protected:
+  ~JsonWriter() = default;
+};
+
+using WriteJson = FunctionRef<void(JsonWriter& json)>;
+
+/// Appends the one value that `write` writes, as compact text.
+void append_json(std::string& out, WriteJson write);
 
 }  // namespace weir

@@ -1,9 +1,7 @@
-// What both ends of the control API agree on.
+// The envelope of JSON-RPC 2.0, for runtimes, controllers and their clients. An `id` is passed as JSON text.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <weir/result.hpp>
+#include "base/json.hpp"
 
 namespace weir::control {
 
@@ -19,21 +17,25 @@ enum class ErrorCode : int {
   denied = -32002,
 };
 
-inline constexpr std::array<std::pair<Fault, ErrorCode>, 4> fault_codes{{
-    {Fault::failed, ErrorCode::failed},
-    {Fault::bad_input, ErrorCode::invalid_params},
-    {Fault::not_found, ErrorCode::not_found},
-    {Fault::denied, ErrorCode::denied},
-}};
+ErrorCode code_of(Fault fault);
 
-/// How much one line may ask of the server's only thread.
-struct Allowance {
-  size_t line_bytes;
-  size_t batch_calls;
-};
+/// These end in a newline. Null `params` are left out, and an empty `id` makes a notification.
+std::string request_line(std::string_view method, const Value& params = {}, std::string_view id = "1");
+std::string request_line(std::string_view method, WriteJson write_params);
 
-/// For the runtime's user and root. The line has room for the largest stack file, however it is escaped.
-inline constexpr Allowance owners_allowance{.line_bytes = size_t{8} << 20U, .batch_calls = 100'000};
-inline constexpr Allowance guests_allowance{.line_bytes = size_t{64} << 10U, .batch_calls = 16};
+/// Why `request` is malformed, or null if it is not.
+const char* flaw_in_request(const Value& request);
+/// The id with which to answer `request`: "null" if it has no valid one.
+std::string id_of_request(const Value& request);
+
+/// These have no newline, since a batch joins several responses into one line.
+std::string result_response(std::string_view id, const Value& result);
+std::string result_response(std::string_view id, WriteJson write_result);
+std::string error_response(std::string_view id, ErrorCode code, std::string_view message);
+/// If the error has a position, the response also has its parts as `data`.
+std::string error_response(std::string_view id, const Error& error);
+
+/// The result in a response, or the server's error with its fault and position. Messages call the sender `server`.
+Result<Value> result_in_response(Value response, std::string_view server);
 
 }  // namespace weir::control

@@ -1,15 +1,17 @@
 #include "base/metrics_endpoint.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 
-#include <charconv>
-#include <csignal>
+#include <array>
 #include <list>
 #include <vector>
-#include <weir/text.hpp>
+
+#include "base/host_port.hpp"
+#include "base/http.hpp"
+#include "base/messages.hpp"
+#include "base/threads.hpp"
 
 namespace weir::metrics {
 namespace {
@@ -17,56 +19,33 @@ namespace {
 constexpr size_t most_visitors = 32;
 constexpr size_t longest_request = 16384;
 
-struct Address {
-  std::string host = "127.0.0.1";
-  sockaddr_storage storage{};
+union SocketAddress {
+  sockaddr any;
+  sockaddr_in four;
+  sockaddr_in6 six{};
 
-  sockaddr* any() { return reinterpret_cast<sockaddr*>(&storage); }
-  sockaddr_in& four() { return *reinterpret_cast<sockaddr_in*>(&storage); }
-  sockaddr_in6& six() { return *reinterpret_cast<sockaddr_in6*>(&storage); }
-  uint16_t& port() { return storage.ss_family == AF_INET ? four().sin_port : six().sin6_port; }
+  uint16_t& port() { return any.sa_family == AF_INET ? four.sin_port : six.sin6_port; }
 };
 
-Result<Address> parse_address(const std::string& text) {
-  Address address;
-  const size_t colon = text.rfind(':');
-  if (colon != std::string::npos && colon > 0 && text.substr(0, colon) != "localhost") {
-    address.host = text.substr(0, colon);
-  }
-  const std::string& host = address.host;
-  if (::inet_pton(AF_INET, host.c_str(), &address.four().sin_addr) == 1) {
-    address.storage.ss_family = AF_INET;
-  } else if (host.starts_with('[') && host.ends_with(']') &&
-             ::inet_pton(AF_INET6, host.substr(1, host.size() - 2).c_str(), &address.six().sin6_addr) == 1) {
-    address.storage.ss_family = AF_INET6;
-  }
-  uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.data() + (colon + 1), text.data() + text.size(), port);
-  if (address.storage.ss_family == AF_UNSPEC || error != std::errc{} || end != text.data() + text.size()) {
-    return bad_input(
-        {}, fmt::format("{} is not a port or an address such as 9464, 0.0.0.0:9464 or [::1]:9464", in_quotes(text)));
-  }
-  address.port() = htons(port);
-  return address;
+/// False unless the host is a numeric address, which is in brackets if and only if it is IPv6.
+bool to_socket_address(const HostPort& address, bool has_brackets, SocketAddress& socket) {
+  socket.any.sa_family = has_brackets ? AF_INET6 : AF_INET;
+  socket.port() = htons(address.port);
+  void* host = has_brackets ? static_cast<void*>(&socket.six.sin6_addr) : &socket.four.sin_addr;
+  return ::inet_pton(socket.any.sa_family, address.host.c_str(), host) == 1;
 }
 
-std::string response(std::string_view status, const std::string& body, bool has_body = true) {
-  return fmt::format(
-      "HTTP/1.1 {}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\nX-Content-Type-Options: "
-      "nosniff\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{}",
-      status, body.size(), has_body ? body : "");
-}
-
-std::string respond(std::string_view request, const Endpoint::Render& render) {
-  const bool is_get = request.starts_with("GET ");
-  if (!is_get && !request.starts_with("HEAD ")) return response("405 Method Not Allowed", "use GET\n");
-  request.remove_prefix(request.find(' ') + 1);
-  if (request.substr(0, request.find_first_of(" ?")) != "/metrics") {
-    return response("404 Not Found", "see /metrics\n", is_get);
-  }
+std::string respond(const http::RequestHead& request, const Endpoint::Render& render) {
+  const auto response = [&](unsigned status, const std::string& body) {
+    const http::Headers headers{{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"},
+                                {"X-Content-Type-Options", "nosniff"},
+                                {"Connection", "close"}};
+    return http::response_head(status, headers, body.size()) + (request.method == "HEAD" ? "" : body);
+  };
+  if (request.method != "GET" && request.method != "HEAD") return response(405, "use GET\n");
+  if (request.target.substr(0, request.target.find('?')) != "/metrics") return response(404, "see /metrics\n");
   const Result<std::string> page = render();
-  return page ? response("200 OK", *page, is_get)
-              : response("503 Service Unavailable", page.error().text() + '\n', is_get);
+  return page ? response(200, *page) : response(503, page.error().text() + '\n');
 }
 
 struct Visitor {
@@ -82,10 +61,9 @@ struct Visitor {
       const ssize_t count = ::recv(socket.get(), block.data(), block.size(), 0);
       if (count <= 0) return count < 0 && errno == EAGAIN;
       request.append(block.data(), static_cast<size_t>(count));
-      if (request.find("\r\n\r\n") == std::string::npos && request.find("\n\n") == std::string::npos) {
-        return request.size() < longest_request;
-      }
-      answer = respond(request, render);
+      const std::optional<http::RequestHead> head = http::parse_request_head(request);
+      if (!head) return request.size() < longest_request;
+      answer = respond(*head, render);
     }
     const ssize_t count = ::send(socket.get(), answer.data() + sent, answer.size() - sent, MSG_NOSIGNAL);
     if (count < 0) return errno == EAGAIN;
@@ -97,21 +75,26 @@ struct Visitor {
 }  // namespace
 
 Result<std::unique_ptr<Endpoint>> Endpoint::start(const std::string& address, Render render) {
-  Address local = WEIR_TRY(parse_address(address));
+  Result<HostPort> parsed = HostPort::parse(address.rfind(':') == 0 ? address.substr(1) : address);
+  SocketAddress local;
+  if (!parsed || !to_socket_address(*parsed, address.starts_with('['), local)) {
+    return bad_input({}, "{} is not a port or an address such as 9464, 0.0.0.0:9464 or [::1]:9464", in_quotes(address));
+  }
   std::unique_ptr<Endpoint> endpoint{new Endpoint};
   endpoint->render_ = std::move(render);
   endpoint->stop_event_ = Descriptor{::eventfd(0, EFD_CLOEXEC)};
-  endpoint->listener_ = Descriptor{::socket(local.storage.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
+  endpoint->listener_ = Descriptor{::socket(local.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0)};
   const int listener = endpoint->listener_.get();
   const int on = 1;
-  socklen_t size = sizeof local.storage;
+  socklen_t size = sizeof local;
   if (!endpoint->stop_event_ || listener < 0 || ::setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) != 0 ||
-      ::bind(listener, local.any(), size) != 0 || ::listen(listener, SOMAXCONN) != 0 ||
-      ::getsockname(listener, local.any(), &size) != 0) {
-    return system_failure(fmt::format("cannot serve metrics at {}", printable(address)));
+      ::bind(listener, &local.any, size) != 0 || ::listen(listener, SOMAXCONN) != 0 ||
+      ::getsockname(listener, &local.any, &size) != 0) {
+    return system_failure("cannot serve metrics at {}", printable(address));
   }
-  endpoint->url_ = "http://" + local.host + ':' + std::to_string(ntohs(local.port())) + "/metrics";
-  endpoint->thread_ = std::thread{[self = endpoint.get()] { self->serve(); }};
+  parsed->port = ntohs(local.port());
+  endpoint->url_ = fmt::format("http://{}/metrics", parsed->text());
+  endpoint->thread_ = start_thread("weir-metrics", [self = endpoint.get()] { self->serve(); });
   return endpoint;
 }
 
@@ -122,9 +105,6 @@ Endpoint::~Endpoint() {
 }
 
 void Endpoint::serve() const {
-  sigset_t all;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
   std::list<Visitor> visitors;
   for (;;) {
     std::vector<pollfd> watched{{stop_event_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};

@@ -1,21 +1,34 @@
 #include "base/processes.hpp"
 
-#include <filesystem>
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/files.hpp"
 
 namespace weir {
 
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+uint32_t parent_process(uint32_t pid) {
+  constexpr std::string_view field = "\nPPid:\t";
+  const std::string status = read_whole(fmt::format("/proc/{}/status", pid)).value_or("");
+  const size_t at = status.find(field);
+  return at == std::string::npos ? 0 : static_cast<uint32_t>(std::strtoul(&status[at + field.size()], nullptr, 10));
+}
+
 std::vector<std::string> processes_working_in(const std::string& directory) {
-  namespace fs = std::filesystem;
   std::vector<std::string> found;
-  std::error_code error;
-  for (fs::directory_iterator entry{"/proc", error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    const std::string pid = entry->path().filename();
+  for (const std::string& pid : names_in("/proc")) {
     if (pid.find_first_not_of("0123456789") != std::string::npos) continue;
     std::error_code hidden;
-    const std::string place = fs::read_symlink(entry->path() / "cwd", hidden);
+    const std::string place = std::filesystem::read_symlink(fmt::format("/proc/{}/cwd", pid), hidden);
     if (place == directory || place.starts_with(directory + '/')) found.push_back(pid);
   }
+  std::ranges::stable_sort(found, {}, &std::string::size);  // From the order of text to the order of numbers.
   return found;
 }
 

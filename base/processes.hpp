@@ -1,10 +1,17 @@
-// What /proc tells of other processes.
+// The environment of this process, and what /proc tells of others.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 namespace weir {
+
+/// Empty if the variable is not set.
+std::string environment_variable(const char* name);
+
+/// 0 if the process has no parent, or cannot be seen.
+uint32_t parent_process(uint32_t pid);
 
 /// The pids of those whose working directory is `directory` or lies under it, so far as this process may see them.
 /// It makes no call on the directory itself.

@@ -3,7 +3,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir::metrics {
 namespace {
@@ -27,8 +28,7 @@ void append_label_value(std::string& text, std::string_view value) {
 
 void Writer::family(std::string_view name, Type type, std::string_view help) {
   family_ = name;
-  text_.append("# HELP ").append(name).append(" ").append(help).append("\n");
-  text_.append("# TYPE ").append(name).append(type == Type::counter ? " counter\n" : " gauge\n");
+  text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type == Type::counter ? "counter" : "gauge");
 }
 
 void Writer::sample(Labels labels, double value) {

@@ -1,47 +1,23 @@
 #include "base/rpc_client.hpp"
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
-#include <weir/options.hpp>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
-#include "base/json.hpp"
 #include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "base/unix_socket.hpp"
 
 namespace weir::control {
 namespace {
 
 constexpr size_t max_answer_bytes = size_t{256} << 20U;
-
-std::string text_at(const Value& map, std::string_view key) {
-  const Value* entry = map.find(key);
-  return entry == nullptr ? "" : entry->text;
-}
-
-uint32_t number_at(const Value& map, std::string_view key) {
-  Warnings none;
-  return Codec<uint32_t>::read(text_at(map, key), none).value_or(0);
-}
-
-Failure failure_in(const Value& reported) {
-  Error error{text_at(reported, "message")};
-  for (const auto& [fault, code] : fault_codes) {
-    if (text_at(reported, "code") == std::to_string(static_cast<int>(code))) error.fault = fault;
-  }
-  if (const Value* data = reported.find("data"); data != nullptr && data->find("cause") != nullptr) {
-    error.message = text_at(*data, "cause");
-    error.where = {number_at(*data, "line"), number_at(*data, "column")};
-    error.file = text_at(*data, "file");
-  }
-  return Failure{std::move(error)};
-}
 
 }  // namespace
 
@@ -58,8 +34,7 @@ Result<Client> Client::connect(const std::filesystem::path& directory, Duration 
     return client;
   }
   if (socket.error().fault != Fault::not_found) return Failure{socket.error()};
-  return fail(fmt::format("no daemon at {}; start one with `weir daemon`", printable(directory.native())),
-              Fault::not_found);
+  return fail(Fault::not_found, "no daemon at {}; start one with `weir daemon`", printable(directory.native()));
 }
 
 Result<Client> Client::connect_socket(const std::filesystem::path& socket, Duration timeout, const char* server) {
@@ -72,37 +47,25 @@ Result<Client> Client::connect_abstract(std::string_view name, Duration timeout)
   return Client{WEIR_TRY(weir::connect_abstract(name)), timeout};
 }
 
-Result<Value> Client::call(std::string_view method, Value params) {
+Result<Value> Client::call(std::string_view method, const Value& params) {
   deadline_ = std::chrono::steady_clock::now() + timeout_;
-  const Value id = ++last_id_;
-  Value request = Value::map({{"jsonrpc", "2.0"}, {"id", id}, {"method", method}});
-  if (!params.is_null()) request.add("params", std::move(params));
-  WEIR_TRY(send(to_json(request) + '\n'));
+  const std::string id = std::to_string(++last_id_);
+  WEIR_TRY(send(request_line(method, params, id)));
   while (true) {
-    Result<Value> answer = parse_json(WEIR_TRY(receive_line()));
-    const Value* answered = answer ? answer->find("id") : nullptr;
-    // The late answer to a call that timed out.
-    if (answered != nullptr && !answered->is_null() && *answered != id) continue;
-    if (answered != nullptr && answer->find("error") != nullptr) return failure_in(*answer->find("error"));
-    if (answered == nullptr || answer->find("result") == nullptr)
-      return fail(fmt::format("{}'s answer is not JSON-RPC", server_));
-    Value result = std::move(*answer->find("result"));
-    result.key.clear();
-    return result;
+    Value response = parse_json(WEIR_TRY(receive_line())).value_or(Value{});
+    // Skips the late answer to a call that timed out.
+    const Value& answered = field_of(response, "id");
+    if (answered.is_null() || answered.text == id) return result_in_response(std::move(response), server_);
   }
 }
 
-bool Client::has_hung_up() const {
-  pollfd watched{.fd = socket_.get(), .events = POLLRDHUP, .revents = 0};
-  return ::poll(&watched, 1, 0) > 0;
-}
+bool Client::has_hung_up() const { return has_stopped_sending(socket_.get()); }
 
 Result<> Client::send(std::string_view bytes) {
   while (!bytes.empty()) {
     WEIR_TRY(await(POLLOUT));
     const ssize_t count = ::send(socket_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno != EAGAIN && errno != EINTR)
-      return system_failure(fmt::format("cannot write to {}", server_));
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot write to {}", server_);
     if (count > 0) bytes.remove_prefix(static_cast<size_t>(count));
   }
   return {};
@@ -112,8 +75,7 @@ Result<std::string> Client::receive_line() {
   size_t searched = 0;
   while (received_.find('\n', searched) == std::string::npos) {
     searched = received_.size();
-    if (searched > max_answer_bytes)
-      return fail(fmt::format("{}'s answer is over {}", server_, to_text(Bytes{max_answer_bytes})));
+    if (searched > max_answer_bytes) return fail("{}'s answer is over {}", server_, to_text(Bytes{max_answer_bytes}));
     WEIR_TRY(await(POLLIN));
     std::array<char, 32768> block;
     iovec room{block.data(), block.size()};
@@ -123,9 +85,8 @@ Result<std::string> Client::receive_line() {
     if (const cmsghdr* header = count > 0 ? CMSG_FIRSTHDR(&message) : nullptr) {
       passed_ = Descriptor{*reinterpret_cast<const int*>(CMSG_DATA(header))};
     }
-    if (count == 0) return fail(fmt::format("{} closed the connection before it answered", server_));
-    if (count < 0 && errno != EAGAIN && errno != EINTR)
-      return system_failure(fmt::format("cannot read from {}", server_));
+    if (count == 0) return fail("{} closed the connection before it answered", server_);
+    if (count < 0 && errno != EAGAIN && errno != EINTR) return system_failure("cannot read from {}", server_);
     if (count > 0) received_.append(block.data(), static_cast<size_t>(count));
   }
   std::string line = received_.substr(0, received_.find('\n', searched));
@@ -138,11 +99,11 @@ bool Client::is_in_transition(Duration timeout) const {
   Result<Client> other = connect_socket(path_, timeout, "");
   const Value listed = other ? other->call("list").value_or(Value{}) : Value{};
   const auto is_under_way = [](const Value& stack) {
-    const std::string& state = field_of(stack, "state").text;
+    const std::string& state = text_at(stack, "state");
     return state == "starting" || state == "changing" || (state == "stopping" && stack.find("cause") == nullptr);
   };
-  return std::ranges::any_of(field_of(listed, "stacks").items, is_under_way) ||
-         std::ranges::any_of(field_of(listed, "unavailable").items, is_under_way);
+  return std::ranges::any_of(items_at(listed, "stacks"), is_under_way) ||
+         std::ranges::any_of(items_at(listed, "unavailable"), is_under_way);
 }
 
 Result<> Client::await(short event) {
@@ -153,18 +114,18 @@ Result<> Client::await(short event) {
     // It looks once even when the time is up, because this process may be the one that was stopped.
     const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(time.count(), 0, INT32_MAX)));
     if (ready > 0) return {};
-    if (ready < 0 && errno != EINTR) return system_failure(fmt::format("cannot wait for {}", server_));
+    if (ready < 0 && errno != EINTR) return system_failure("cannot wait for {}", server_);
     if (ready < 0) continue;
-    if (!may_ask) return fail(fmt::format("{} did not answer within {}; is it stopped?", server_, to_text(timeout_)));
+    if (!may_ask) return fail("{} did not answer within {}; is it stopped?", server_, to_text(timeout_));
     may_ask = is_in_transition(timeout_ / 2);
     if (may_ask) deadline_ = std::chrono::steady_clock::now() + timeout_;
   }
 }
 
-Result<Value> call_daemon(std::string_view method, Value params) {
+Result<Value> call_daemon(std::string_view method, const Value& params) {
   const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
   Client client = WEIR_TRY(Client::connect(directory));
-  return client.call(method, std::move(params));
+  return client.call(method, params);
 }
 
 }  // namespace weir::control

@@ -25,7 +25,7 @@ class Client {
   static Result<Client> connect_abstract(std::string_view name, Duration timeout = default_timeout());
 
   /// The result, or the server's error with its fault and position.
-  Result<Value> call(std::string_view method, Value params = {});
+  Result<Value> call(std::string_view method, const Value& params = {});
   /// The descriptor that came with the last answer, if one did.
   Descriptor take_passed() { return std::move(passed_); }
   [[nodiscard]] bool has_hung_up() const;
@@ -50,6 +50,6 @@ class Client {
 };
 
 /// One call of the daemon that find_runtime_directory leads to.
-Result<Value> call_daemon(std::string_view method, Value params = {});
+Result<Value> call_daemon(std::string_view method, const Value& params = {});
 
 }  // namespace weir::control

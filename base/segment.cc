@@ -1,7 +1,6 @@
 #include "base/segment.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -9,7 +8,8 @@
 #include <boost/interprocess/mapped_region.hpp>
 #include <vector>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -39,7 +39,7 @@ struct Segment::Parts {
       try {
         regions.emplace_back(Mappable{file.get()}, interprocess::read_write, 0, std::bit_ceil(length));
       } catch (const interprocess::interprocess_exception& error) {
-        return fail(fmt::format("cannot map {}: {}", in_quotes(path.string()), error.what()));
+        return fail("cannot map {}: {}", in_quotes(path.string()), error.what());
       }
     }
     size = length;
@@ -62,7 +62,7 @@ Result<Segment> Segment::create(const std::filesystem::path& path, size_t size) 
   auto parts = std::make_unique<Parts>(path, false);
   ::unlink(parts->draft().c_str());
   parts->file = Descriptor{::open(parts->draft().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
-  if (!parts->file) return system_failure(fmt::format("cannot create {}", in_quotes(path.string())));
+  if (!parts->file) return system_failure("cannot create {}", in_quotes(path.string()));
   // Whatever the umask is.
   ::fchmod(parts->file.get(), 0600);
   Segment segment{std::move(parts)};
@@ -86,17 +86,16 @@ Result<Segment> Segment::open(const std::filesystem::path& path) {
   parts->file = Descriptor{::open(path.c_str(), O_RDWR | O_NOFOLLOW | O_CLOEXEC)};
   struct stat status {};
   if (!parts->file || ::fstat(parts->file.get(), &status) != 0) {
-    return system_failure(fmt::format("cannot open {}", in_quotes(path.string())));
+    return system_failure("cannot open {}", in_quotes(path.string()));
   }
-  if (status.st_uid != ::geteuid() || status.st_size == 0)
-    return fail(fmt::format("{} is not a segment", in_quotes(path.string())));
+  if (status.st_uid != ::geteuid() || status.st_size == 0) return fail("{} is not a segment", in_quotes(path.string()));
   WEIR_TRY(parts->map(static_cast<size_t>(status.st_size)));
   return Segment{std::move(parts)};
 }
 
 Result<> Segment::publish() {
   if (::rename(parts_->draft().c_str(), parts_->path.c_str()) != 0) {
-    return system_failure(fmt::format("cannot publish {}", in_quotes(parts_->path.string())));
+    return system_failure("cannot publish {}", in_quotes(parts_->path.string()));
   }
   parts_->is_published = true;
   return {};
@@ -111,9 +110,8 @@ Result<> Segment::grow(size_t size) {
     errno = ::posix_fallocate(descriptor(), have, static_cast<off_t>(size) - have);
   } while (errno == EINTR);
   if (errno != 0) {
-    return system_failure(fmt::format("cannot reserve the {} of shared memory needed in {}",
-                                      rounded_bytes(static_cast<double>(size)),
-                                      in_quotes(parts_->path.parent_path().string())));
+    return system_failure("cannot reserve the {} of shared memory needed in {}",
+                          rounded_bytes(static_cast<double>(size)), in_quotes(parts_->path.parent_path().string()));
   }
   return parts_->map(size);
 }
@@ -122,7 +120,7 @@ Result<Descriptor> Segment::reopen(bool is_writable) const {
   const int flags = (is_writable ? O_RDWR : O_RDONLY) | O_CLOEXEC;
   Descriptor file{::open(("/proc/self/fd/" + std::to_string(descriptor())).c_str(), flags)};
   if (!file) file = Descriptor{::open(parts_->path.c_str(), flags | O_NOFOLLOW)};
-  if (!file) return system_failure(fmt::format("cannot open {}", in_quotes(parts_->path.string())));
+  if (!file) return system_failure("cannot open {}", in_quotes(parts_->path.string()));
   return file;
 }
 

@@ -2,30 +2,26 @@
 
 #include <sys/prctl.h>
 
-#include <csignal>
-
 namespace weir {
-namespace {
 
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t blocked;
-    sigfillset(&blocked);
-    for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGSYS}) sigdelset(&blocked, fault);
-    ::pthread_sigmask(SIG_SETMASK, &blocked, &before_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
+sigset_t signal_set(std::initializer_list<int> signals) {
+  sigset_t set;
+  sigemptyset(&set);
+  for (const int signal : signals) sigaddset(&set, signal);
+  return set;
+}
 
- private:
-  sigset_t before_{};
-};
-
-}  // namespace
+sigset_t mask_signals(int how, const sigset_t& signals) {
+  sigset_t before;
+  ::pthread_sigmask(how, &signals, &before);
+  return before;
+}
 
 std::thread start_thread(const char* name, std::function<void()> body) {
-  const SignalsBlocked inherited;
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL, SIGSYS}) sigdelset(&blocked, fault);
+  const ScopedSignalMask inherited{SIG_SETMASK, blocked};
   return std::thread{[name, run = std::move(body)] {
     ::prctl(PR_SET_NAME, name);
     run();

@@ -1,10 +1,9 @@
 #include "base/tree.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <unordered_map>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -13,8 +12,8 @@ constexpr size_t most_keys_compared_in_pairs = 16;
 
 Failure duplicate(const Value& entry, const Value& first) {
   const uint32_t line = first.key_where.line;
-  return bad_input(entry.key_where, fmt::format("duplicate key {}{}", in_quotes(entry.key),
-                                                line == 0 ? "" : fmt::format("; it is first given on line {}", line)));
+  return bad_input(entry.key_where, "duplicate key {}{}", in_quotes(entry.key),
+                   line == 0 ? "" : fmt::format("; it is first given on line {}", line));
 }
 
 bool take_one_of(std::string_view& text, std::string_view characters) {

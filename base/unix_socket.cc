@@ -1,15 +1,17 @@
 #include "base/unix_socket.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include <cerrno>
+#include <cstring>
 #include <thread>
-#include <weir/text.hpp>
+#include <vector>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -45,6 +47,11 @@ bool call_with_path(SocketCall call, const Descriptor& socket, const std::filesy
   return call_with_address(call, socket, has_proc ? (shortcut / path.filename()).native() : path.native());
 }
 
+bool has_event(int socket, short event) {
+  pollfd watched{.fd = socket, .events = event, .revents = 0};
+  return ::poll(&watched, 1, 0) > 0;
+}
+
 }  // namespace
 
 Result<Descriptor> listen_at(const std::filesystem::path& path) {
@@ -66,15 +73,26 @@ Result<Descriptor> listen_abstract(std::string_view name) {
   return socket;
 }
 
-bool has_hung_up(int socket) {
-  pollfd watched{.fd = socket, .events = 0, .revents = 0};
-  return ::poll(&watched, 1, 0) > 0;
+bool has_hung_up(int socket) { return has_event(socket, 0); }
+bool has_stopped_sending(int socket) { return has_event(socket, POLLRDHUP); }
+
+ssize_t send_with_descriptors(int socket, std::string_view bytes, std::span<const int> descriptors) {
+  iovec whole{const_cast<char*>(bytes.data()), bytes.size()};
+  std::vector<char> control(descriptors.empty() ? 0 : CMSG_SPACE(descriptors.size_bytes()));
+  msghdr message{nullptr, 0, &whole, 1, control.data(), control.size(), 0};
+  if (cmsghdr* header = CMSG_FIRSTHDR(&message)) {
+    header->cmsg_level = SOL_SOCKET;
+    header->cmsg_type = SCM_RIGHTS;
+    header->cmsg_len = CMSG_LEN(descriptors.size_bytes());
+    std::memcpy(CMSG_DATA(header), descriptors.data(), descriptors.size_bytes());
+  }
+  return ::sendmsg(socket, &message, MSG_NOSIGNAL);
 }
 
 Result<Descriptor> connect_abstract(std::string_view name) {
   Descriptor socket = WEIR_TRY(new_socket());
   if (call_with_address(::connect, socket, '\0' + std::string{name})) return socket;
-  return system_failure(fmt::format("cannot connect to @{}", printable(name)));
+  return system_failure("cannot connect to @{}", printable(name));
 }
 
 Result<Descriptor> connect_to(const std::filesystem::path& path, Duration timeout) {
@@ -83,7 +101,7 @@ Result<Descriptor> connect_to(const std::filesystem::path& path, Duration timeou
   Descriptor socket = WEIR_TRY(new_socket());
   while (!call_with_path(::connect, socket, path)) {
     if (errno == ENOENT || errno == ECONNREFUSED || errno == ENOTDIR) {
-      return fail(fmt::format("nothing listens at {}", printable(path.native())), Fault::not_found);
+      return fail(Fault::not_found, "nothing listens at {}", printable(path.native()));
     }
     // The kernel has no event for room in a listener's queue.
     if (errno != EAGAIN || std::chrono::steady_clock::now() >= deadline) return system_failure(action);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <filesystem>
-#include <string_view>
+#include <span>
 #include <weir/result.hpp>
 #include <weir/units.hpp>
 
@@ -23,5 +23,10 @@ Result<Descriptor> connect_abstract(std::string_view name);
 
 /// Whether the other end has closed the connection, and not merely finished writing.
 bool has_hung_up(int socket);
+/// Whether the other end has done either.
+bool has_stopped_sending(int socket);
+
+/// As send(2) with MSG_NOSIGNAL. The descriptors travel with the first byte.
+ssize_t send_with_descriptors(int socket, std::string_view bytes, std::span<const int> descriptors);
 
 }  // namespace weir

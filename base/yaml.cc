@@ -1,8 +1,6 @@
 #include "base/yaml.hpp"
-#include "base/byte_escapes.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
@@ -15,9 +13,10 @@
 #include <sstream>
 #include <unordered_map>
 #include <unordered_set>
-#include <weir/text.hpp>
 
+#include "base/byte_escapes.hpp"
 #include "base/descriptor.hpp"
+#include "base/messages.hpp"
 #include "base/tree.hpp"
 
 namespace weir {
@@ -29,9 +28,7 @@ constexpr std::string_view merge_key = "<<";
 
 Failure too_large() { return bad_input({1, 1}, "the file is larger than 1 MiB"); }
 
-Failure too_deep(Position where) {
-  return bad_input(where, fmt::format("nesting is deeper than {} levels", max_nesting));
-}
+Failure too_deep(Position where) { return bad_input(where, "nesting is deeper than {} levels", max_nesting); }
 
 Position position_of(const YAML::Mark& mark) {
   if (mark.is_null()) return {1, 1};
@@ -50,7 +47,7 @@ Result<std::string> clean_text(std::string_view text) {
     if (text.substr(index).starts_with("\r\n")) continue;
     const char byte = text[index] == '\r' ? '\n' : text[index];
     if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
-      return bad_input(at, fmt::format("control character {}; the file must be UTF-8 text", in_quotes({&byte, 1})));
+      return bad_input(at, "control character {}; the file must be UTF-8 text", in_quotes({&byte, 1}));
     }
     // The parser reads to the end of a bracket before it reports the start.
     if ((byte == '[' || byte == '{') && ++open_brackets > max_open_brackets) return too_deep(at);
@@ -107,8 +104,7 @@ class TreeBuilder final : public YAML::EventHandler {
     check_tag(mark, tag);
     // The file is most likely in another encoding. A name with such bytes is written with escapes.
     for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
-      if (character_length(rest) == 0)
-        refuse(bad_input(position_of(mark), fmt::format("{} is not UTF-8", in_quotes(text))));
+      if (character_length(rest) == 0) refuse(bad_input(position_of(mark), "{} is not UTF-8", in_quotes(text)));
     }
     Node node{.value = with_bytes_unescaped(text), .anchor = anchor, .bytes = sizeof(Value) + text.size()};
     node.value.where = position_of(mark);
@@ -165,8 +161,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   static void check_tag(const YAML::Mark& mark, const std::string& tag) {
     if (tag.empty() || tag == "?" || tag == "!" || tag.starts_with("tag:yaml.org,2002:")) return;
-    refuse(bad_input(position_of(mark),
-                     fmt::format("unknown tag {}{}", in_quotes(tag), R"(; text that begins with "!" needs quotes)")));
+    refuse(bad_input(position_of(mark), R"(unknown tag {}; text that begins with "!" needs quotes)", in_quotes(tag)));
   }
 
   Node copy(const Node& node, Position where) {

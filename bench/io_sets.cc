@@ -7,10 +7,11 @@
 #include <sstream>
 #include <thread>
 
+#include "base/fields.hpp"
 #include "base/yaml.hpp"
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
-#include "controller/engine/fields.hpp"
+#include "controller/policy/amounts.hpp"
 #include "controller/sim/exact.hpp"
 
 namespace weir::bench {
@@ -150,10 +151,10 @@ Practice practise() {
     const Value status = detected.cluster.status();
     for (const Value& job : field_of(field_of(status, "shares").items.at(0), "jobs").items) {
       const int number = std::stoi(field_of(job, "channel").text.substr(std::string_view{"jobs/"}.size()));
-      if (number_in(job, "phases") < 3 || is_checked[number]) continue;
+      if (number_at(job, "phases") < 3 || is_checked[number]) continue;
       is_checked[number] = true;
       practice.worst_period_error =
-          std::max(practice.worst_period_error, std::abs(number_in(job, "period_seconds") / period_of(number) - 1));
+          std::max(practice.worst_period_error, std::abs(number_at(job, "period_seconds") / period_of(number) - 1));
     }
   }
   practice.fair = fair.finish();

@@ -5,12 +5,12 @@
 #include <random>
 #include <thread>
 
+#include "base/fields.hpp"
 #include "base/json.hpp"
 #include "base/resource_limits.hpp"
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
 #include "controller/cluster/uplink.hpp"
-#include "controller/engine/fields.hpp"
 #include "controller/sim/model_node.hpp"
 
 namespace weir::bench {
@@ -29,7 +29,7 @@ struct Measured {
 Value status() { return must(parse_json(output_of({weir_program(), "status", "--json"}))); }
 
 /// Every channel's use changes in every round, so that every node needs both of its orders.
-void serve(Loop& loop, const Address& address, const Tls& tls, int number, std::mt19937& random) {
+void serve(Loop& loop, const HostPort& address, const Tls& tls, int number, std::mt19937& random) {
   const std::shared_ptr<Connection> connection = loop.connect(address, tls);
   connection->on_line = [&random, raw = connection.get(), model = ModelNode{{stack}}](std::string_view line) mutable {
     for (int policy = 0; policy < policy_count && line.find("collect") != std::string_view::npos; ++policy) {
@@ -63,7 +63,7 @@ Measured measure(int node_count) {
 
   std::mt19937 random{1};
   Loop loop;
-  const Address address = must(Address::parse(field_of(status(), "address").text));
+  const HostPort address = must(HostPort::parse(field_of(status(), "address").text));
   const Tls tls = must(Tls::load(scratch.path("node")));
   for (int node = 0; node < node_count; ++node)
     loop.after(3ms * node, [&, node] { serve(loop, address, tls, node, random); });
@@ -72,7 +72,7 @@ Measured measure(int node_count) {
     loop.run();
   }};
   std::this_thread::sleep_for(3ms * node_count);
-  for (int second = 0; second < 60 && number_in(status(), "nodes") != node_count; ++second)
+  for (int second = 0; second < 60 && number_at(status(), "nodes") != node_count; ++second)
     std::this_thread::sleep_for(1s);
   std::this_thread::sleep_for(3s);
 
@@ -80,9 +80,9 @@ Measured measure(int node_count) {
   for (int round = 0; round < 9; ++round) {
     std::this_thread::sleep_for(1s);
     const Value now = status();
-    if (number_in(now, "nodes") != node_count)
+    if (number_at(now, "nodes") != node_count)
       throw std::runtime_error{"only " + field_of(now, "nodes").text + " nodes joined"};
-    measured.round_ms.push_back({number_in(now, "round_seconds") * 1e3});
+    measured.round_ms.push_back({number_at(now, "round_seconds") * 1e3});
   }
   measured.resident_mebibytes.push_back({status_field(std::to_string(process.pid()), "VmHWM") / 1024});
   return measured;

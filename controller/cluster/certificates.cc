@@ -1,13 +1,12 @@
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
 #include <cstring>
-#include <weir/text.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "controller/cluster/tls.hpp"
 
@@ -48,7 +47,7 @@ Result<Identity> issue(const std::string& name, const Identity* authority, Exten
     X509_EXTENSION_free(extension);
   }
   if (!is_good || X509_sign(certificate, signer.key.get(), EVP_sha256()) <= 0) {
-    return fail(fmt::format("cannot make a certificate for {}: {}", in_quotes(name), last_tls_error()));
+    return fail("cannot make a certificate for {}: {}", in_quotes(name), last_tls_error());
   }
   return made;
 }
@@ -58,7 +57,7 @@ Result<> write_new(const fs::path& path, mode_t mode, Write write) {
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode)};
   if (file && write(Bio{BIO_new_fd(file.get(), BIO_NOCLOSE), BIO_free}.get()) == 1 && ::fsync(file.get()) == 0)
     return {};
-  return system_failure(fmt::format("cannot write {}", printable(path.native())));
+  return system_failure("cannot write {}", printable(path.native()));
 }
 
 Result<> save_certificate(const Identity& identity, const fs::path& path) {
@@ -86,7 +85,7 @@ Result<Identity> authority_in(const fs::path& directory) {
   Identity found{{PEM_read_bio_PrivateKey(open("ca.key").get(), nullptr, nullptr, nullptr), EVP_PKEY_free},
                  {PEM_read_bio_X509(open("ca.pem").get(), nullptr, nullptr, nullptr), X509_free}};
   if (found.key && found.certificate) return found;
-  return fail(fmt::format("cannot read ca.pem and ca.key in {}: {}", printable(directory.native()), last_tls_error()));
+  return fail("cannot read ca.pem and ca.key in {}: {}", printable(directory.native()), last_tls_error());
 }
 
 bool is_host_name(const std::string& name) {
@@ -101,8 +100,7 @@ bool is_host_name(const std::string& name) {
 Result<std::vector<std::string>> make_certificates(const fs::path& directory, std::vector<std::string> nodes) {
   for (const std::string& name : nodes) {
     if (is_host_name(name) && name != "controller" && !name.starts_with("ca.")) continue;
-    return fail(fmt::format("{} cannot name a node: use up to 64 letters, digits, dots and dashes", in_quotes(name)),
-                Fault::bad_input);
+    return bad_input({}, "{} cannot name a node: use up to 64 letters, digits, dots and dashes", in_quotes(name));
   }
   std::error_code error;
   fs::create_directories(directory, error);

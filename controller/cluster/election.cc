@@ -1,7 +1,7 @@
 #include "controller/cluster/election.hpp"
 
+#include "base/fields.hpp"
 #include "base/json.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -22,13 +22,13 @@ Value is_at(const std::string& key, const std::string& revision) {
 }
 
 const Value& range_in(const Value& answer, size_t index) {
-  const std::vector<Value>& responses = field_of(answer, "responses").items;
+  const std::vector<Value>& responses = items_at(answer, "responses");
   return field_of(index < responses.size() ? responses[index] : answer, "response_range");
 }
 
 std::string revision_in(const Value& range) {
-  const std::vector<Value>& entries = field_of(range, "kvs").items;
-  return entries.empty() ? "0" : field_of(entries.front(), "mod_revision").text;
+  const std::vector<Value>& entries = items_at(range, "kvs");
+  return entries.empty() ? "0" : text_at(entries.front(), "mod_revision");
 }
 
 }  // namespace
@@ -38,7 +38,7 @@ uint64_t new_term(uint64_t earlier) {
   return std::max(earlier + 1, static_cast<uint64_t>(now / 1ms));
 }
 
-Election::Election(Loop& loop, Etcd etcd, const std::string& owner, const Address& address, std::string policies,
+Election::Election(Loop& loop, Etcd etcd, const std::string& owner, const HostPort& address, std::string policies,
                    Events events)
     : loop_{loop},
       etcd_{std::move(etcd)},
@@ -88,19 +88,19 @@ void Election::take_state(const Value& answer) {
   }
 
   const Value leader = Etcd::value_in(range_in(answer, 0));
-  leader_ = field_of(parse_json(leader.text).value_or(Value{}), "address").text;
+  leader_ = text_at(parse_json(leader.text).value_or(Value{}), "address");
   if (leader.text != record_ || !leads()) step_down();
   if (is_leader_) return call("lease/keepalive", Value::map({{"ID", lease_}}), &Election::take_renewal);
   if (!leader.is_null()) return rest();
 
   term_ =
-      new_term(static_cast<uint64_t>(number_in(Value::map({{"term", Etcd::value_in(range_in(answer, 1))}}), "term")));
+      new_term(static_cast<uint64_t>(number_at(Value::map({{"term", Etcd::value_in(range_in(answer, 1))}}), "term")));
   term_revision_ = revision_in(range_in(answer, 1));
   call("lease/grant", Value::map({{"TTL", lease_time.count()}}), &Election::take_lease);
 }
 
 void Election::take_lease(const Value& answer) {
-  lease_ = field_of(answer, "ID").text;
+  lease_ = text_at(answer, "ID");
   leads_until_ = asked_at_ + lease_time;
   const Value conditions = Value::list({is_at(etcd_.key("leader"), "0"), is_at(etcd_.key("term"), term_revision_)});
   const Value writes =
@@ -109,13 +109,13 @@ void Election::take_lease(const Value& answer) {
 }
 
 void Election::take_result(const Value& answer) {
-  is_leader_ = field_of(answer, "succeeded").text == "true";
+  is_leader_ = flag_at(answer, "succeeded");
   if (is_leader_) events_.on_elected(term_);
   rest();
 }
 
 void Election::take_renewal(const Value& answer) {
-  if (number_in(field_of(answer, "result"), "TTL") > 0) leads_until_ = asked_at_ + lease_time;
+  if (number_at(field_of(answer, "result"), "TTL") > 0) leads_until_ = asked_at_ + lease_time;
   rest();
 }
 

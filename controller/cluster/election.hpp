@@ -20,7 +20,7 @@ class Election {
   };
 
   /// `policies` is stored if etcd has none.
-  Election(Loop& loop, Etcd etcd, const std::string& owner, const Address& address, std::string policies,
+  Election(Loop& loop, Etcd etcd, const std::string& owner, const HostPort& address, std::string policies,
            Events events);
 
   /// A leader stops by its own clock before etcd can elect another.

@@ -1,15 +1,15 @@
 #include "controller/cluster/etcd.hpp"
 
-#include <fmt/core.h>
 #include <openssl/evp.h>
 #include <openssl/ssl.h>
 
 #include <algorithm>
 #include <sstream>
-#include <weir/text.hpp>
 
+#include "base/fields.hpp"
+#include "base/http.hpp"
 #include "base/json.hpp"
-#include "controller/engine/fields.hpp"
+#include "base/messages.hpp"
 
 namespace weir::controller {
 namespace {
@@ -23,21 +23,21 @@ const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<c
 /// etcd 3.6 has only a `message`, earlier ones an `error` too, and a stream has the one within the other.
 const std::string& problem_in(const Value& body) {
   const Value& error = field_of(body, "error");
-  return error.is_scalar() ? error.text : field_of(error.is_map() ? error : body, "message").text;
+  return error.is_scalar() ? error.text : text_at(error.is_map() ? error : body, "message");
 }
 
-Result<Value> body_of(const std::string& response, const std::string& reason) {
-  const size_t end_of_head = response.find("\r\n\r\n");
-  if (end_of_head == std::string::npos) return fail(reason);
-  Result<Value> body = parse_json(std::string_view{response}.substr(end_of_head));
-  const std::string status = response.substr(0, response.find('\r'));
-  if (body && status.find(" 200") != std::string::npos && body->find("error") == nullptr) return body;
+Result<Value> body_of(const std::string& bytes, const std::string& reason) {
+  const std::optional<http::Response> response = http::parse_response(bytes);
+  if (!response) return fail(reason);
+  Result<Value> body = parse_json(response->body);
+  if (body && response->status == 200 && body->find("error") == nullptr) return body;
+  const std::string status = bytes.substr(0, bytes.find('\r'));
   if (body) return fail(printable(problem_in(*body).empty() ? status : problem_in(*body)));
-  if (status.find(" 404") != std::string::npos) {
+  if (response->status == 404) {
     return fail("it has no JSON gateway at /v3, which needs etcd 3.4 or later with `enable-grpc-gateway`");
   }
-  // What etcd refuses before its gateway, it refuses in plain text.
-  const std::string text = response.substr(end_of_head + 4, longest_problem);
+  // etcd answers in plain text if it refuses a request before the request reaches its gateway.
+  const std::string text = response->body.substr(0, longest_problem);
   return fail(printable(text.empty() ? status : fmt::format("{}: {}", status, text.substr(0, text.find('\n')))));
 }
 
@@ -55,19 +55,18 @@ Result<Etcd> Etcd::create(Loop& loop, const EtcdOptions& options) {
     std::istringstream list{urls};
     for (std::string url; std::getline(list, url, ',');) {
       const bool is_secure = url.starts_with("https://");
-      if (is_secure && !tls) return fail(fmt::format("{} needs --etcd-certificates", in_quotes(url)), Fault::bad_input);
+      if (is_secure && !tls) return bad_input({}, "{} needs --etcd-certificates", in_quotes(url));
       if (url.ends_with('/')) url.pop_back();
       if (is_secure || url.starts_with("http://")) url.erase(0, url.find('/') + 2);
-      const Address address = WEIR_TRY(Address::parse(url));
+      const HostPort address = WEIR_TRY(HostPort::parse(url));
       if (!is_secure && !address.is_loopback()) {
-        return fail(
-            fmt::format("etcd at {} is not on loopback, so it needs https and --etcd-certificates", in_quotes(url)),
-            Fault::bad_input);
+        return bad_input({}, "etcd at {} is not on loopback, so it needs https and --etcd-certificates",
+                         in_quotes(url));
       }
       etcd.members_.push_back({address, is_secure ? tls : std::nullopt});
     }
   }
-  if (etcd.members_.empty()) return fail("--etcd names no member", Fault::bad_input);
+  if (etcd.members_.empty()) return bad_input({}, "--etcd names no member");
   return etcd;
 }
 
@@ -85,7 +84,7 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
     if (const auto open = weak.lock()) open->close();
     if (!result) {
       current_ = (tried + 1) % members_.size();
-      result = fail(fmt::format("etcd at {}: {}", members_[tried].address.text(), result.error().message));
+      result = fail("etcd at {}: {}", members_[tried].address.text(), result.error().message);
     }
     std::exchange(exchange->answer, nullptr)(std::move(result));
   };
@@ -97,11 +96,9 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
   };
   loop_->after(timeout, [end] { end(fail("no answer within a second")); });
 
-  // HTTP/1.0 has no chunks: the answer is all that comes before the connection closes.
-  const std::string body = to_json(request);
+  const std::string host = member.address.text();
   connection->send(
-      fmt::format("POST /v3/{} HTTP/1.0\r\nHost: {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{}",
-                  path, member.address.text(), body.size(), body));
+      http::post_request("/v3/" + path, {{"Host", host}, {"Content-Type", "application/json"}}, to_json(request)));
 }
 
 void Etcd::get(const std::string& name, Answer answer) {
@@ -118,9 +115,9 @@ std::string Etcd::encode(std::string_view bytes) {
 }
 
 Value Etcd::value_in(const Value& range) {
-  const std::vector<Value>& entries = field_of(range, "kvs").items;
+  const std::vector<Value>& entries = items_at(range, "kvs");
   if (entries.empty()) return {};
-  const std::string& text = field_of(entries.front(), "value").text;
+  const std::string& text = text_at(entries.front(), "value");
   std::string bytes(text.size(), '\0');
   const int size =
       EVP_DecodeBlock(reinterpret_cast<unsigned char*>(bytes.data()), bytes_of(text), static_cast<int>(text.size()));

@@ -35,7 +35,7 @@ class Etcd {
 
  private:
   struct Member {
-    Address address;
+    HostPort address;
     std::optional<Tls> tls;
   };
 

@@ -1,6 +1,5 @@
 #include "controller/cluster/loop.hpp"
 
-#include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
@@ -14,7 +13,9 @@
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
+#include "base/threads.hpp"
 
 namespace weir::controller {
 namespace {
@@ -38,7 +39,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
  public:
   explicit Stream(asio::io_context& context) : socket_{context} {}
 
-  void prepare_tls(const Tls& tls, const Address* server) {
+  void prepare_tls(const Tls& tls, const HostPort* server) {
     tls_.reset(SSL_new(tls.context.get()));
     server != nullptr ? SSL_set_connect_state(tls_.get()) : SSL_set_accept_state(tls_.get());
     if (server != nullptr && tls.checks_host_name) SSL_set1_host(tls_.get(), server->host.c_str());
@@ -154,7 +155,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
       case SSL_ERROR_WANT_WRITE: await(Readiness::wait_write); break;
       default:
         const long verdict = SSL_get_verify_result(tls_.get());
-        end(verdict != X509_V_OK ? std::string{"its certificate is refused: "} + X509_verify_cert_error_string(verdict)
+        end(verdict != X509_V_OK ? fmt::format("its certificate is refused: {}", X509_verify_cert_error_string(verdict))
                                  : last_tls_error());
     }
     return 0;
@@ -223,23 +224,20 @@ void Loop::after(Duration delay, std::function<void()> work) {
 
 void Loop::on_signal(int signal, const std::function<void()>& work) {
   keep_watching(std::make_shared<asio::signal_set>(parts_->context, signal), work);
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
-  ::pthread_sigmask(SIG_UNBLOCK, &only, nullptr);
+  mask_signals(SIG_UNBLOCK, signal_set({signal}));
 }
 
-Result<Address> Loop::listen(const Address& address, const std::function<void(Descriptor)>& accept, bool has_tls) {
+Result<HostPort> Loop::listen(const HostPort& address, const std::function<void(Descriptor)>& accept, bool has_tls) {
   WEIR_TRY(check_privacy(address, has_tls));
   try {
     const tcp::endpoint endpoint =
         *tcp::resolver{parts_->context}.resolve(address.host, std::to_string(address.port)).begin();
     tcp::acceptor acceptor{parts_->context, endpoint};
-    const Address bound{address.host, acceptor.local_endpoint().port()};
+    const HostPort bound{address.host, acceptor.local_endpoint().port()};
     accept_from(Descriptor{acceptor.release()}, accept);
     return bound;
   } catch (const boost::system::system_error& error) {
-    return fail(fmt::format("cannot listen at {}: {}", printable(address.text()), error.code().message()));
+    return fail("cannot listen at {}: {}", printable(address.text()), error.code().message());
   }
 }
 
@@ -256,7 +254,7 @@ std::shared_ptr<Connection> Loop::adopt(Descriptor socket, const std::optional<T
   return stream;
 }
 
-std::shared_ptr<Connection> Loop::connect(const Address& address, const std::optional<Tls>& tls) {
+std::shared_ptr<Connection> Loop::connect(const HostPort& address, const std::optional<Tls>& tls) {
   auto stream = std::make_shared<Stream>(parts_->context);
   if (const Result<> is_private = check_privacy(address, tls.has_value()); !is_private) {
     stream->end(is_private.error().message);
@@ -276,11 +274,10 @@ std::shared_ptr<Connection> Loop::connect(const Address& address, const std::opt
   return stream;
 }
 
-Result<> check_privacy(const Address& address, bool has_tls) {
+Result<> check_privacy(const HostPort& address, bool has_tls) {
   if (has_tls || address.is_loopback()) return {};
-  return fail(fmt::format("{} is not loopback, so it needs certificates; `weir certificates` makes them",
-                          in_quotes(address.text())),
-              Fault::bad_input);
+  return bad_input({}, "{} is not loopback, so it needs certificates; `weir certificates` makes them",
+                   in_quotes(address.text()));
 }
 
 }  // namespace weir::controller

@@ -6,7 +6,7 @@
 #include <weir/units.hpp>
 
 #include "base/descriptor.hpp"
-#include "controller/cluster/address.hpp"
+#include "base/host_port.hpp"
 #include "controller/cluster/tls.hpp"
 
 namespace weir::controller {
@@ -50,12 +50,12 @@ class Loop {
   void on_signal(int signal, const std::function<void()>& work);
 
   /// Without TLS, only loopback is allowed. Returns the address that it got, for port 0.
-  Result<Address> listen(const Address& address, const std::function<void(Descriptor socket)>& accept, bool has_tls);
+  Result<HostPort> listen(const HostPort& address, const std::function<void(Descriptor socket)>& accept, bool has_tls);
   void accept_from(Descriptor listener, const std::function<void(Descriptor socket)>& accept);
   /// With TLS, this end is the server.
   std::shared_ptr<Connection> adopt(Descriptor socket, const std::optional<Tls>& tls = {});
   /// A failure comes through `on_close`.
-  std::shared_ptr<Connection> connect(const Address& address, const std::optional<Tls>& tls);
+  std::shared_ptr<Connection> connect(const HostPort& address, const std::optional<Tls>& tls);
 
  private:
   struct Parts;
@@ -63,6 +63,6 @@ class Loop {
 };
 
 /// Fails unless the address is loopback or there is TLS.
-Result<> check_privacy(const Address& address, bool has_tls);
+Result<> check_privacy(const HostPort& address, bool has_tls);
 
 }  // namespace weir::controller

@@ -1,15 +1,11 @@
 #include "controller/cluster/nodes.hpp"
 
-#include <fmt/core.h>
-#include <poll.h>
-
-#include <weir/text.hpp>
-
 #include "base/directory.hpp"
-#include "base/json.hpp"
+#include "base/fields.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "base/unix_socket.hpp"
 #include "controller/cluster/uplink.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -20,13 +16,8 @@ constexpr size_t longest_greeting = 4096;
 /// A node that is refused dials five times a second.
 constexpr Duration problem_interval = 10s;
 
-bool has_hung_up(const Descriptor& socket) {
-  pollfd state{socket.get(), POLLRDHUP, 0};
-  return ::poll(&state, 1, 0) > 0;
-}
-
 void refuse(Connection& connection, const std::string& reason) {
-  connection.send(to_json(Value::map({{"jsonrpc", "2.0"}, {"error", Value::map({{"message", reason}})}})) + '\n');
+  connection.send(control::error_response("null", control::ErrorCode::failed, reason) + '\n');
   connection.close();
 }
 
@@ -68,7 +59,7 @@ void Nodes::connect_local(const std::filesystem::path& directory, bool has_repor
   retry(true);
 }
 
-Result<Address> Nodes::listen(const Address& address, const std::optional<Tls>& tls) {
+Result<HostPort> Nodes::listen(const HostPort& address, const std::optional<Tls>& tls) {
   const auto accept = [this, tls](Descriptor socket) {
     arrivals_.push_back(std::move(socket));
     if (arrivals_.size() == 1) loop_.post([this, tls] { admit_latest(tls); });
@@ -79,7 +70,7 @@ Result<Address> Nodes::listen(const Address& address, const std::optional<Tls>& 
 /// All nodes dial a new leader at once, and each waits only so long. Taking them together, or in order, would spend
 /// every handshake on one that is about to give up; so they go one to a turn of the loop, the latest first.
 void Nodes::admit_latest(const std::optional<Tls>& tls) {
-  while (!arrivals_.empty() && has_hung_up(arrivals_.front())) arrivals_.pop_front();
+  while (!arrivals_.empty() && has_stopped_sending(arrivals_.front().get())) arrivals_.pop_front();
   if (arrivals_.empty()) return;
   const std::shared_ptr<Connection> connection = loop_.adopt(std::move(arrivals_.back()), tls);
   arrivals_.pop_back();
@@ -106,14 +97,14 @@ void Nodes::admit_latest(const std::optional<Tls>& tls) {
 
 void Nodes::greet(const std::shared_ptr<Connection>& connection, std::string_view line) {
   const Value hello = field_of(parse_json(line).value_or(Value{}), "params");
-  if (number_in(hello, "version") != link_version) {
+  if (number_at(hello, "version") != link_version) {
     report_problem("a node could not join: it is no daemon of this version of Weir");
     return refuse(*connection, "it is another version of Weir");
   }
   if (controller_ == nullptr) return refuse(*connection, "it does not lead");
   const std::string certified = connection->certified_name();
-  const std::string& name = field_of(hello, "name").text;
-  attach(connection, certified + '/' + field_of(hello, "instance").text, name.empty() ? certified : name, [] {});
+  const std::string& name = text_at(hello, "name");
+  attach(connection, certified + '/' + text_at(hello, "instance"), name.empty() ? certified : name, [] {});
 }
 
 void Nodes::attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,

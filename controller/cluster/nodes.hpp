@@ -17,7 +17,7 @@ class Nodes {
       Controller* controller, std::function<bool()> may_act = [] { return true; });
   /// Keeps trying while no runtime is there.
   void add_local(const std::filesystem::path& directory);
-  Result<Address> listen(const Address& address, const std::optional<Tls>& tls);
+  Result<HostPort> listen(const HostPort& address, const std::optional<Tls>& tls);
   /// Lets the controller do what is due, now and from now on.
   void advance();
 

@@ -1,20 +1,19 @@
 #include "controller/cluster/service.hpp"
 
-#include <fmt/core.h>
 #include <sys/socket.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
-#include "base/json.hpp"
+#include "base/fields.hpp"
 #include "base/json_rpc.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
 #include "base/random.hpp"
 #include "base/unix_socket.hpp"
 #include "base/yaml.hpp"
 #include "controller/device/calibration.hpp"
-#include "controller/engine/fields.hpp"
 #include "controller/policy/admission.hpp"
-#include "runtime/plan/plan.hpp"
+#include "controller/policy/policy_file.hpp"
 
 namespace weir::controller {
 namespace {
@@ -23,19 +22,6 @@ namespace {
 constexpr Duration farewell_time = 50ms;
 constexpr size_t longest_call = 4096;
 constexpr size_t most_callers = 128;
-
-std::string answer_line(const Value& id, const Result<Value>& result) {
-  Value answer = Value::map({{"jsonrpc", "2.0"}, {"id", id}});
-  if (result) {
-    answer.add("result", *result);
-    return to_json(answer) + '\n';
-  }
-  const Error& error = result.error();
-  const auto code =
-      std::ranges::find(control::fault_codes, error.fault, &std::pair<Fault, control::ErrorCode>::first)->second;
-  answer.add("error", Value::map({{"code", static_cast<int>(code)}, {"message", error.text()}}));
-  return to_json(answer) + '\n';
-}
 
 }  // namespace
 
@@ -54,8 +40,8 @@ Result<> calibrate_shares(Policies& policies, const Policies& earlier, const Nod
     log(fmt::format("calibrating {}", in_quotes(directory)));
     const Result<Calibration> measured = calibrate({.directory = directory, .warn = log});
     if (!measured)
-      return bad_input(share.written_capacity.where,
-                       fmt::format("{}; `calibrate_in` names another directory", measured.error().message));
+      return bad_input(share.written_capacity.where, "{}; `calibrate_in` names another directory",
+                       measured.error().message);
     share.capacity[all_bytes] = measured->cost.read.bandwidth.per_second;
     log(fmt::format("the capacity of {} is {}/s", in_quotes(share.name.value),
                     rounded_bytes(share.capacity[all_bytes])));
@@ -76,8 +62,8 @@ Service::~Service() {
 Result<> Service::start(std::optional<Policies> policies) {
   if (options_.directory && options_.etcd.urls.empty() &&
       connect_to(*options_.directory / controller_socket_name, {})) {
-    return fail(fmt::format("a controller already runs at {}; `weir reload` makes it read its file again",
-                            printable(options_.directory->native())));
+    return fail("a controller already runs at {}; `weir reload` makes it read its file again",
+                printable(options_.directory->native()));
   }
   owner_ = host_name() + '-' + random_text(8);
   const std::string text = policies ? "" : WEIR_TRY(read_document(options_.file));
@@ -85,7 +71,7 @@ Result<> Service::start(std::optional<Policies> policies) {
   for (const std::string& directory : options_.local_nodes) nodes_.add_local(directory);
   if (options_.listen) {
     const std::optional<Tls> tls = WEIR_TRY(Tls::load_if_given(options_.certificates));
-    const Address wanted = WEIR_TRY(Address::parse(*options_.listen));
+    const HostPort wanted = WEIR_TRY(HostPort::parse(*options_.listen));
     address_ = WEIR_TRY(nodes_.listen(wanted, tls));
     options_.log(fmt::format("listening for daemons at {}", printable(address_->text())));
   }
@@ -99,8 +85,8 @@ Result<> Service::start(std::optional<Policies> policies) {
 }
 
 Result<> Service::join_election(const std::string& text) {
-  if (!address_) return fail("--etcd needs --listen, so that daemons have an address to find", Fault::bad_input);
-  Address address = options_.advertise ? WEIR_TRY(Address::parse(*options_.advertise)) : *address_;
+  if (!address_) return bad_input({}, "--etcd needs --listen, so that daemons have an address to find");
+  HostPort address = options_.advertise ? WEIR_TRY(HostPort::parse(*options_.advertise)) : *address_;
   if (address.host == "0.0.0.0" || address.host == "::") address.host = host_name();
   const auto on_deposed = [this] {
     options_.log("no longer the leader");
@@ -108,7 +94,7 @@ Result<> Service::join_election(const std::string& text) {
     controller_.reset();
   };
   const auto on_policies = [this](const std::string& stored) {
-    Result<Policies> policies = read(stored, "etcd:" + options_.etcd.prefix + "/policies");
+    Result<Policies> policies = read(stored, fmt::format("etcd:{}/policies", options_.etcd.prefix));
     if (!policies) return options_.log(fmt::format("{}; keeping the old policies", policies.error().text()));
     if (policies->document == policies_.document) return;
     options_.log("taking the policies that etcd holds; `weir reload` replaces them with a controller's file");
@@ -207,10 +193,11 @@ void Service::open_socket() {
 
 void Service::answer(const std::shared_ptr<Connection>& connection, std::string_view line, bool is_trusted) {
   const Value request = parse_json(line.substr(0, longest_call)).value_or(Value{});
-  const auto reply = [connection, id = field_of(request, "id")](const Result<Value>& result) {
-    connection->send(answer_line(id, result));
+  const auto reply = [connection, id = control::id_of_request(request)](const Result<Value>& result) {
+    if (result) return connection->send(control::result_response(id, *result) + '\n');
+    connection->send(control::error_response(id, control::code_of(result.error().fault), result.error().text()) + '\n');
   };
-  const std::string& method = field_of(request, "method").text;
+  const std::string& method = text_at(request, "method");
   if (method == "status") return reply(status());
   if (method != "reload") return reply(fail("a controller has the methods status and reload", Fault::not_found));
   if (!is_trusted)

@@ -29,7 +29,7 @@ class Service {
 
   [[nodiscard]] Loop& loop() { return loop_; }
   /// Where daemons can dial it.
-  [[nodiscard]] const std::optional<Address>& address() const { return address_; }
+  [[nodiscard]] const std::optional<HostPort>& address() const { return address_; }
 
   // In the loop's thread.
   [[nodiscard]] Value status();
@@ -56,7 +56,7 @@ class Service {
   Nodes nodes_;
   std::string owner_;
   Policies policies_;
-  std::optional<Address> address_;
+  std::optional<HostPort> address_;
   std::optional<Controller> controller_;
   std::optional<Election> election_;
   std::filesystem::path socket_path_;

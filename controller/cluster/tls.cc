@@ -1,10 +1,9 @@
 #include "controller/cluster/tls.hpp"
 
-#include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
-#include <weir/text.hpp>
+#include "base/messages.hpp"
 
 namespace weir::controller {
 
@@ -20,9 +19,8 @@ Result<Tls> Tls::load(const std::filesystem::path& directory) {
   Tls tls{{SSL_CTX_new(TLS_method()), SSL_CTX_free}};
   SSL_CTX* context = tls.context.get();
   const auto refuse = [&](const char* file) {
-    return fail(fmt::format("{}: {}; `weir certificates` makes these files", printable((directory / file).native()),
-                            last_tls_error()),
-                Fault::bad_input);
+    return bad_input({}, "{}: {}; `weir certificates` makes these files", printable((directory / file).native()),
+                     last_tls_error());
   };
   if (SSL_CTX_load_verify_file(context, (directory / "ca.pem").c_str()) != 1) return refuse("ca.pem");
   if (SSL_CTX_use_certificate_chain_file(context, (directory / "cert.pem").c_str()) != 1) return refuse("cert.pem");

@@ -1,13 +1,11 @@
 #include "controller/cluster/uplink.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <weir/text.hpp>
 
-#include "base/json.hpp"
+#include "base/fields.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -24,14 +22,14 @@ constexpr std::array<std::string_view, 4> allowed_methods{"stage_info", "collect
 
 std::string hello_line(const std::string& name, const std::string& instance) {
   const Value params = Value::map({{"version", link_version}, {"name", name}, {"instance", instance}});
-  return to_json(Value::map({{"jsonrpc", "2.0"}, {"method", "hello"}, {"params", params}})) + '\n';
+  return control::request_line("hello", params, "");
 }
 
 Result<std::unique_ptr<Uplink>> Uplink::start(Options options) {
   std::unique_ptr<Uplink> link{new Uplink{std::move(options)}};
   link->tls_ = WEIR_TRY(Tls::load_if_given(link->options_.certificates));
   if (link->options_.controller) {
-    link->address_ = WEIR_TRY(Address::parse(*link->options_.controller));
+    link->address_ = WEIR_TRY(HostPort::parse(*link->options_.controller));
     WEIR_TRY(check_privacy(*link->address_, link->tls_.has_value()));
   } else {
     link->etcd_ = WEIR_TRY(Etcd::create(link->loop_, link->options_.etcd));
@@ -53,13 +51,12 @@ void Uplink::find_controller() {
   if (address_) return dial(*address_);
   etcd_->get("leader", [this](const Result<Value>& record) {
     if (!record) return give_up(record.error().message);
-    const Result<Address> address =
-        Address::parse(field_of(parse_json(record->text).value_or(Value{}), "address").text);
+    const Result<HostPort> address = HostPort::parse(text_at(parse_json(record->text).value_or(Value{}), "address"));
     address ? dial(*address) : give_up("etcd knows of no leader");
   });
 }
 
-void Uplink::dial(const Address& address) {
+void Uplink::dial(const HostPort& address) {
   peer_ = fmt::format("the controller at {}", printable(address.text()));
   connection_ = loop_.connect(address, tls_);
   connection_->on_line = [this](std::string_view line) { answer(line); };
@@ -74,8 +71,8 @@ void Uplink::dial(const Address& address) {
 void Uplink::answer(std::string_view line) {
   deadline_ = Loop::now() + timeout;
   const Value request = parse_json(line).value_or(Value{});
-  if (std::ranges::count(allowed_methods, field_of(request, "method").text) == 0) {
-    const std::string& problem = field_of(field_of(request, "error"), "message").text;
+  if (std::ranges::count(allowed_methods, text_at(request, "method")) == 0) {
+    const std::string& problem = text_at(field_of(request, "error"), "message");
     return give_up(
         fmt::format("{}: {}", peer_, problem.empty() ? "it asked for what a controller may not" : printable(problem)));
   }

@@ -33,14 +33,14 @@ class Uplink {
   explicit Uplink(Options options) : options_{std::move(options)} {}
 
   void find_controller();
-  void dial(const Address& address);
+  void dial(const HostPort& address);
   void answer(std::string_view line);
   void watch(uint64_t attempt);
   void give_up(const std::string& reason);
 
   Options options_;
   Loop loop_;
-  std::optional<Address> address_;
+  std::optional<HostPort> address_;
   std::optional<Etcd> etcd_;
   std::optional<Tls> tls_;
   std::string instance_;

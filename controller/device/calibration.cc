@@ -1,7 +1,6 @@
 #include "controller/device/calibration.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
@@ -11,9 +10,9 @@
 #include <thread>
 #include <weir/quantity.hpp>
 #include <weir/request.hpp>
-#include <weir/text.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/messages.hpp"
 
 namespace weir::controller {
 namespace {
@@ -38,15 +37,13 @@ std::vector<Block> noise(Bytes size) {
 Result<> examine_place(const CalibrationOptions& options) {
   const std::string place = in_quotes(options.directory.native());
   struct statfs space {};
-  if (::statfs(options.directory.c_str(), &space) != 0)
-    return system_failure(fmt::format("cannot calibrate {}", place));
+  if (::statfs(options.directory.c_str(), &space) != 0) return system_failure("cannot calibrate {}", place);
   if (space.f_type == TMPFS_MAGIC || space.f_type == RAMFS_MAGIC) {
     options.warn(fmt::format("warning: {} is in memory, so there is no device to measure", place));
   }
   // Some file systems, ramfs too, report no size at all.
   if (space.f_blocks > 0 && options.size.count > space.f_bavail * static_cast<uint64_t>(space.f_frsize) / 2) {
-    return fail(
-        fmt::format("a scratch file of {} would take over half of the free space in {}", to_text(options.size), place));
+    return fail("a scratch file of {} would take over half of the free space in {}", to_text(options.size), place);
   }
   return {};
 }
@@ -56,18 +53,18 @@ Result<Descriptor> open_scratch(const CalibrationOptions& options) {
   std::string name = options.directory / ".weir-calibrate-XXXXXX";
   Descriptor file{::open(options.directory.c_str(), O_TMPFILE | O_RDWR | O_CLOEXEC, 0600)};
   if (!file && errno == EOPNOTSUPP && (file = Descriptor{::mkostemp(name.data(), O_CLOEXEC)})) ::unlink(name.c_str());
-  if (!file) return system_failure(fmt::format("cannot make a scratch file in {}", place));
+  if (!file) return system_failure("cannot make a scratch file in {}", place);
   if (::fcntl(file.get(), F_SETFL, O_DIRECT) != 0) {
-    return fail(fmt::format("the file system of {} has no direct I/O, so only its cache could be measured", place));
+    return fail("the file system of {} has no direct I/O, so only its cache could be measured", place);
   }
 
   const std::vector<Block> piece = noise(1_MiB);
   for (Bytes at; at < options.size; at += 1_MiB) {
     if (::pwrite(file.get(), piece.data(), (1_MiB).count, static_cast<off_t>(at.count)) != (1_MiB).count) {
-      return system_failure(fmt::format("cannot fill the scratch file in {}", place));
+      return system_failure("cannot fill the scratch file in {}", place);
     }
   }
-  if (::fdatasync(file.get()) != 0) return system_failure(fmt::format("cannot fill the scratch file in {}", place));
+  if (::fdatasync(file.get()) != 0) return system_failure("cannot fill the scratch file in {}", place);
   return file;
 }
 
@@ -98,7 +95,7 @@ Result<double> measure(const Descriptor& file, const CalibrationOptions& options
                       std::chrono::duration<double>{std::chrono::steady_clock::now() - start}.count();
   for (std::jthread& thread : threads) thread.request_stop();
   threads.clear();
-  if (error != 0) return fail(fmt::format("the scratch file failed: {}", std::generic_category().message(error)));
+  if (error != 0) return fail("the scratch file failed: {}", std::generic_category().message(error));
   return rate;
 }
 
@@ -138,7 +135,7 @@ unsigned sufficient_depth(std::span<const DepthSample> samples) {
 }
 
 Result<Calibration> calibrate(const CalibrationOptions& options) {
-  if (options.size < sizes.back()) return fail("the scratch file needs at least 1MiB", Fault::bad_input);
+  if (options.size < sizes.back()) return bad_input({}, "the scratch file needs at least 1MiB");
   WEIR_TRY(examine_place(options));
   auto next_step = [&, step = size_t{0}](const std::string& doing) mutable {
     options.progress(++step, 1 + depths.size() + 2 * sizes.size(), doing);
@@ -153,7 +150,7 @@ Result<Calibration> calibrate(const CalibrationOptions& options) {
   result.depth = sufficient_depth(result.depths);
   for (const Op op : {Op::read, Op::write}) {
     for (const Bytes size : sizes) {
-      next_step((op == Op::read ? "reads of " : "writes of ") + to_text(size));
+      next_step(fmt::format("{} of {}", op == Op::read ? "reads" : "writes", to_text(size)));
       (op == Op::read ? result.reads : result.writes)
           .push_back({size, 1 / WEIR_TRY(measure(file, options, op, size, result.depth))});
     }

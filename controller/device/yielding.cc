@@ -1,11 +1,14 @@
 #include "controller/device/yielding.hpp"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <array>
 #include <fstream>
+
+#include "base/files.hpp"
 
 namespace weir::controller {
 namespace {
@@ -27,24 +30,13 @@ constexpr double growth_each_step = 2;
 constexpr double full_speed = 0x1p35;
 constexpr double sector_bytes = 512;
 
-std::vector<fs::path> entries_of(const fs::path& directory) {
-  std::error_code error;
-  std::vector<fs::path> entries;
-  for (fs::directory_iterator entry{directory, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  return entries;
-}
-
 /// A partition shares its disk with the others.
 std::string disk_under(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) return {};
   const dev_t device = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
   std::error_code error;
-  const fs::path entry =
-      fs::canonical("/sys/dev/block/" + std::to_string(major(device)) + ':' + std::to_string(minor(device)), error);
+  const fs::path entry = fs::canonical(fmt::format("/sys/dev/block/{}:{}", major(device), minor(device)), error);
   if (error) return {};
   return (fs::exists(entry / "partition", error) ? entry.parent_path() : entry) / "stat";
 }
@@ -87,7 +79,8 @@ Result<Disks> Disks::under(const std::vector<std::string>& paths) {
   if (paths.empty() || std::ranges::count(disks.stat_files_, "") > 0) {
     disks.stat_files_.clear();
     std::error_code error;
-    for (const fs::path& disk : entries_of("/sys/block")) {
+    for (const std::string& name : names_in("/sys/block")) {
+      const fs::path disk = "/sys/block/" + name;
       if (fs::exists(disk / "device", error)) disks.stat_files_.push_back(disk / "stat");
     }
   }
@@ -124,8 +117,8 @@ Traffic traffic_of_tree(pid_t root) {
       if (name == "read_bytes:") total.read += bytes;
       if (name == "write_bytes:") total.written += bytes;
     }
-    for (const fs::path& thread : entries_of(process / "task")) {
-      std::ifstream children{thread / "children"};
+    for (const std::string& thread : names_in(process / "task")) {
+      std::ifstream children{process / "task" / thread / "children"};
       for (pid_t child = 0; children >> child;) pending.push_back(child);
     }
   }

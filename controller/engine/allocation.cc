@@ -1,7 +1,5 @@
 #include "controller/engine/allocation.hpp"
 
-#include <cmath>
-
 namespace weir::controller {
 namespace {
 

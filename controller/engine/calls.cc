@@ -1,12 +1,11 @@
 // The controller's side of the control API: what it asks of nodes, and what it makes of their answers.
-#include <fmt/core.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
-#include "base/json.hpp"
+#include "base/fields.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "controller/engine/controller.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -17,11 +16,6 @@ constexpr std::array method_names{"stage_info", "collect", "set_overlay", "clear
 /// A stack's modules may change with no sign of it in its counters.
 constexpr Duration description_lifetime = 5s;
 constexpr Duration retry_after_refusal = 1s;
-
-std::string head_of(const Stage& stage, const Controller::Settings& settings) {
-  return "\"stack\":" + to_json(stage.id) + ",\"owner\":" + to_json(settings.owner) +
-         ",\"term\":" + std::to_string(settings.term);
-}
 
 }  // namespace
 
@@ -49,11 +43,11 @@ void Controller::adopt_policies(Node& node, Instant now) {
       stage.adopt(policies_, share->second);
       for (const std::string& problem : stage.problems()) {
         if (std::ranges::count(known, problem) == 0)
-          settings_.log(fmt::format("{}: {}", printable(fmt::format("{}: {}", node.name, stack)), problem));
+          settings_.log(fmt::format("{}: {}: {}", printable(node.name), printable(stack), problem));
       }
       ++entry;
     } else {
-      call(node, Kind::clear, '{' + head_of(stage, settings_) + '}', now);
+      clear_overlay(node, stage, now);
       entry = node.stages.erase(entry);
     }
   }
@@ -65,7 +59,7 @@ Node& Controller::connect(const std::string& identity, const std::string& name,
   if (node == nullptr) node = &nodes_.emplace_back(Node{identity, name, {}});
   disconnect(*node);
   node->send = std::move(send);
-  call(*node, Kind::describe, "{}", now);
+  call(*node, Kind::describe, no_params, now);
   return *node;
 }
 
@@ -78,14 +72,25 @@ void Controller::disconnect(Node& node) {
   }
 }
 
-void Controller::call(Node& node, Kind kind, std::string_view params, Instant now, const std::string& stack,
+void Controller::call(Node& node, Kind kind, WriteJson write_params, Instant now, const std::string& stack,
                       bool is_awaited) {
   if (!node.send) return;
   node.calls.push_back({kind, now, stack, is_awaited ? step_count_ : 0});
   if (is_awaited) ++awaited_;
   if (kind == Kind::describe) node.describe_at = now + description_lifetime;
-  std::string line = R"({"jsonrpc":"2.0","id":1,"method":")";
-  node.send(line.append(method_names[size_t(kind)]).append(R"(","params":)").append(params).append("}\n"));
+  const auto write_object = [&](JsonWriter& json) { json.object([&] { write_params(json); }); };
+  node.send(control::request_line(method_names[size_t(kind)], write_object));
+}
+
+void Controller::write_sender(JsonWriter& json, const Stage& stage) const {
+  json.key("stack").text(stage.id);
+  json.key("owner").text(settings_.owner);
+  json.key("term").raw(std::to_string(settings_.term));
+}
+
+void Controller::clear_overlay(Node& node, const Stage& stage, Instant now) {
+  const auto write_params = [&](JsonWriter& json) { write_sender(json, stage); };
+  call(node, Kind::clear, write_params, now);
 }
 
 void Controller::order(Node& node, const std::string& stack, Instant now, bool is_awaited) {
@@ -96,13 +101,17 @@ void Controller::order(Node& node, const std::string& stack, Instant now, bool i
   stage.ordered_at = now;
   stage.has_new_rules = false;
   ++stage.unconfirmed_orders;
-  const std::string head = head_of(stage, settings_) + R"(,"lease":")" + weir::to_text(policies_.lease) + '"';
-  call(node, Kind::order, stage.order(head), now, stack, is_awaited);
+  const auto write_params = [&](JsonWriter& json) {
+    write_sender(json, stage);
+    json.key("lease").text(weir::to_text(policies_.lease));
+    stage.write_overlay(json);
+  };
+  call(node, Kind::order, write_params, now, stack, is_awaited);
 }
 
 void Controller::resign(Instant now) {
   for (Node& node : nodes_) {
-    for (const auto& [stack, stage] : node.stages) call(node, Kind::clear, '{' + head_of(stage, settings_) + '}', now);
+    for (const auto& [stack, stage] : node.stages) clear_overlay(node, stage, now);
     node.stages.clear();
   }
   share_of_stack_.clear();
@@ -116,68 +125,67 @@ void Controller::receive(Node& node, std::string_view line, Instant now) {
   if (call.awaited_in == step_count_) --awaited_;
   if (call.kind == Kind::collect) node.is_prompt = step_ == Step::collecting && call.sent_at == round_began_at_;
 
-  Result<Value> parsed = parse_json(line);
-  if (!parsed) parsed = Value::map({{"error", Value::map({{"message", "its answer is not JSON"}})}});
-  const Value& answer = *parsed;
-  const Value& result = field_of(answer, "result");
-  if (call.kind == Kind::describe && result.is_map()) {
-    take_description(node, result);
+  Result<Value> response = parse_json(line);
+  const Result<Value> result =
+      response ? control::result_in_response(std::move(*response), "the node") : fail("its answer is not JSON");
+  if (call.kind == Kind::order) take_confirmation(node, call, result, now);
+  if (!result || !result->is_map()) return;
+  if (call.kind == Kind::collect) take_report(node, *result, now);
+  if (call.kind == Kind::describe) {
+    take_description(node, *result);
     adopt_policies(node, now);
   }
-  if (call.kind == Kind::collect && result.is_map()) take_report(node, result, now);
-  if (call.kind == Kind::order) take_confirmation(node, call, field_of(answer, "error"), now);
 }
 
 void Controller::take_description(Node& node, const Value& result) {
-  for (const Value& stack : field_of(result, "stacks").items) {
-    const std::string& mount = field_of(stack, "mount").text;
+  for (const Value& stack : items_at(result, "stacks")) {
+    const std::string& mount = text_at(stack, "mount");
     if (!share_of_stack_.contains(mount)) continue;
     node.stages[mount].describe(stack);
     // A later controller has come and gone, or the clock was set back: nobody is in charge, so this one may be.
-    const auto term = static_cast<uint64_t>(std::clamp(number_in(stack, "term"), 0.0, 0x1p53));
+    const auto term = static_cast<uint64_t>(std::clamp(number_at(stack, "term"), 0.0, 0x1p53));
     if (term > settings_.term && stack.find("overlay") == nullptr) settings_.term = term + 1;
   }
 }
 
 void Controller::take_report(Node& node, const Value& result, Instant now) {
   node.reported_at = now;
-  const std::vector<Value>& stacks = field_of(result, "stacks").items;
+  const std::vector<Value>& stacks = items_at(result, "stacks");
   std::erase_if(node.stages, [&](const auto& entry) {
-    return std::ranges::none_of(stacks,
-                                [&](const Value& stack) { return field_of(stack, "id").text == entry.second.id; });
+    return std::ranges::none_of(stacks, [&](const Value& stack) { return text_at(stack, "id") == entry.second.id; });
   });
   for (const Value& stack : stacks) {
-    const auto share = share_of_stack_.find(field_of(stack, "mount").text);
+    const auto share = share_of_stack_.find(text_at(stack, "mount"));
     if (share == share_of_stack_.end()) continue;
     const auto stage = node.stages.find(share->first);
     if (stage == node.stages.end()) {
       node.describe_at = now;
-    } else if (stage->second.id == field_of(stack, "id").text) {
-      stage->second.observe(stack, number_in(result, "time_ns") / 1e9, policies_.shares[share->second]);
+    } else if (stage->second.id == text_at(stack, "id")) {
+      stage->second.observe(stack, number_at(result, "time_ns") / 1e9, policies_.shares[share->second]);
     }
   }
   node.declarations.clear();
-  for (const Value& job : field_of(result, "jobs").items) {
-    Declaration& declaration = node.declarations[field_of(job, "job").text];
-    if (const double period = number_in(job, "period_seconds"); period > 0) declaration.period = period;
-    declaration.is_in_phase = field_of(job, "in_phase").text == "true";
+  for (const Value& job : items_at(result, "jobs")) {
+    Declaration& declaration = node.declarations[text_at(job, "job")];
+    if (const double period = number_at(job, "period_seconds"); period > 0) declaration.period = period;
+    declaration.is_in_phase = flag_at(job, "in_phase");
   }
 }
 
-void Controller::take_confirmation(Node& node, const Node::Call& call, const Value& error, Instant now) {
+void Controller::take_confirmation(Node& node, const Node::Call& call, const Result<Value>& result, Instant now) {
   const auto found = node.stages.find(call.stack);
   if (found == node.stages.end() || found->second.unconfirmed_orders == 0) return;
   Stage& stage = found->second;
   const bool is_last = --stage.unconfirmed_orders == 0;
-  if (error.is_null()) {
+  if (result) {
     stage.refusal.clear();
     stage.confirmed_order_at = now;
     if (is_last) stage.confirm();
     return;
   }
-  const std::string message = printable(field_of(error, "message").text);
+  const std::string message = printable(result.error().message);
   if (std::exchange(stage.refusal, message) != message) {
-    settings_.log(fmt::format("{}: refused: {}", printable(fmt::format("{}: {}", node.name, call.stack)), message));
+    settings_.log(fmt::format("{}: {}: refused: {}", printable(node.name), printable(call.stack), message));
   }
   if (is_last) stage.ordered_at = stage.confirmed_order_at;
   stage.has_new_rules = true;

@@ -38,6 +38,8 @@ struct Node {
   bool is_prompt = true;
 };
 
+inline constexpr auto no_params = [](JsonWriter& /*json*/) {};
+
 class Controller {
  public:
   struct Settings {
@@ -69,11 +71,14 @@ class Controller {
  private:
   enum class Step : uint8_t { resting, collecting, lowering };
 
-  void call(Node& node, Node::Call::Kind kind, std::string_view params, Instant now, const std::string& stack = {},
+  /// `write_params` writes the members of the parameters' object.
+  void call(Node& node, Node::Call::Kind kind, WriteJson write_params, Instant now, const std::string& stack = {},
             bool is_awaited = false);
+  void write_sender(JsonWriter& json, const Stage& stage) const;
+  void clear_overlay(Node& node, const Stage& stage, Instant now);
   void take_description(Node& node, const Value& result);
   void take_report(Node& node, const Value& result, Instant now);
-  void take_confirmation(Node& node, const Node::Call& call, const Value& error, Instant now);
+  void take_confirmation(Node& node, const Node::Call& call, const Result<Value>& result, Instant now);
   void adopt_policies(Node& node, Instant now);
 
   void begin_step(Step step, Instant deadline);

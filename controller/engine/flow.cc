@@ -1,8 +1,6 @@
 #include "controller/engine/flow.hpp"
 
-#include <cmath>
-
-#include "controller/engine/fields.hpp"
+#include "base/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -37,11 +35,11 @@ Amounts amounts_between(const Counters& before, const Counters& after, const Sha
 }  // namespace
 
 Counters Counters::from(const Value& channel) {
-  Counters counters{number_in(channel, "read_bytes"),  number_in(channel, "write_bytes"),
-                    number_in(channel, "read_ops"),    number_in(channel, "write_ops"),
-                    number_in(channel, "sync_ops"),    number_in(channel, "meta_ops"),
-                    number_in(channel, "wait_seconds")};
-  if (channel.find("device_fraction") != nullptr) counters.device_fraction = number_in(channel, "device_fraction");
+  Counters counters{number_at(channel, "read_bytes"),  number_at(channel, "write_bytes"),
+                    number_at(channel, "read_ops"),    number_at(channel, "write_ops"),
+                    number_at(channel, "sync_ops"),    number_at(channel, "meta_ops"),
+                    number_at(channel, "wait_seconds")};
+  if (channel.find("device_fraction") != nullptr) counters.device_fraction = number_at(channel, "device_fraction");
   return counters;
 }
 

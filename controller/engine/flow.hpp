@@ -50,8 +50,9 @@ class Flow {
   /// A policy's rule feeds it. Once the policy is gone it is retired: left out of orders, and then forgotten.
   bool is_of_policy = false;
   bool is_retired = false;
-  bool has_made_channels = false;
+  /// The numbers of the last report that listed the channel, and of the last in which it inherited another's counts.
   uint64_t listed_in = 0;
+  uint64_t inherited_in = 0;
 
  private:
   void estimate(bool has_waited);

@@ -1,7 +1,6 @@
 // The steps of a round.
 #include "controller/engine/allocation.hpp"
 #include "controller/engine/controller.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {
@@ -60,14 +59,17 @@ void Controller::collect(Instant now) {
   round_began_at_ = now;
   begin_step(Step::collecting, now + policies_.interval / 2);
   const bool charges_device = std::ranges::count(policies_.shares, Charge::device, &Share::charge) > 0;
+  const auto write_params = [&](JsonWriter& json) {
+    if (charges_device) json.key("device").value(true);
+  };
   for (Node& node : nodes_) {
     // A node that was late once is not waited for again until it has been in time.
     if (std::ranges::count(node.calls, Kind::collect, &Node::Call::kind) > 0) {
       node.is_prompt = false;
       continue;
     }
-    if (now >= node.describe_at) call(node, Kind::describe, "{}", now);
-    call(node, Kind::collect, charges_device ? R"({"device":true})" : "{}", now, {}, node.is_prompt);
+    if (now >= node.describe_at) call(node, Kind::describe, no_params, now);
+    call(node, Kind::collect, write_params, now, {}, node.is_prompt);
   }
 }
 

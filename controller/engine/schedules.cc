@@ -1,7 +1,6 @@
 #include "controller/engine/schedules.hpp"
 
 #include "controller/algorithms/tail_latency.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {

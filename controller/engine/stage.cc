@@ -1,11 +1,8 @@
 #include "controller/engine/stage.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
-#include "base/json.hpp"
-#include "controller/engine/fields.hpp"
+#include "base/fields.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
 
 namespace weir::controller {
 namespace {
@@ -15,20 +12,25 @@ constexpr std::pair byte_rates{1.0, 0x1p44};
 constexpr std::pair call_rates{0.001, 1e9};
 
 bool has(const Value& modules, const char* key, std::string_view text) {
-  return std::ranges::any_of(modules.items, [&](const Value& module) { return field_of(module, key).text == text; });
+  return std::ranges::any_of(modules.items, [&](const Value& module) { return text_at(module, key) == text; });
 }
 
-void append_rate(std::string& text, Meter meter, double rate) {
+bool schedules_by_priority(const Value& module) {
+  if (text_at(module, "role") != "schedules") return false;
+  if (module.find("channel_options") != nullptr)
+    return std::ranges::count(items_at(module, "channel_options"), "priority", &Value::text) > 0;
+  // Daemons of version 0.1.0 do not list the options. These two of their schedulers have priorities.
+  return text_at(module, "type") == "priority" || text_at(module, "type") == "wfq";
+}
+
+void write_rate(JsonWriter& json, Meter meter, double rate) {
+  if (rate == 0) return json.text("paused");
   const auto [least, most] = counts_calls(meter) ? call_rates : byte_rates;
-  text.append("\"").append(meter_names[meter]).append("\":\"");
-  if (rate == 0) {
-    text += "paused\"";
-    return;
-  }
-  std::array<char, 32> digits{};
-  const auto written = std::to_chars(digits.begin(), digits.end(), std::clamp(rate, least, most),
-                                     std::chars_format::fixed, counts_calls(meter) ? 3 : 0);
-  text.append(digits.data(), written.ptr).append(counts_calls(meter) ? "\"" : "B/s\"");
+  std::array<char, 32> text{};
+  char* end = std::to_chars(text.begin(), text.end(), std::clamp(rate, least, most), std::chars_format::fixed,
+                            counts_calls(meter) ? 3 : 0)
+                  .ptr;
+  json.text({text.data(), counts_calls(meter) ? end : std::copy_n("B/s", 3, end)});
 }
 
 }  // namespace
@@ -36,7 +38,7 @@ void append_rate(std::string& text, Meter meter, double rate) {
 void Stage::describe(const Value& stack) {
   const Value& modules = field_of(stack, "modules");
   const bool can_enforce = has(modules, "role", "classifies") && has(modules, "role", "limits");
-  if (const std::string& new_id = field_of(stack, "id").text; new_id != id) {
+  if (const std::string& new_id = text_at(stack, "id"); new_id != id) {
     if (!id.empty() && (can_enforce_ || !can_enforce)) return;
     *this = {};
     id = new_id;
@@ -68,7 +70,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
     } else if (policy.route) {
       lacks(policy, fmt::format("a module {}", in_quotes(*policy.route)));
     }
-    if (policy.priority && (has(modules_, "type", "priority") || has(modules_, "type", "wfq"))) {
+    if (policy.priority && std::ranges::any_of(modules_.items, schedules_by_priority)) {
       schedule.add(name, Value::map({{"priority", Codec<Priority>::write(*policy.priority)}}));
     } else if (policy.priority) {
       lacks(policy, "a `priority` or `wfq` scheduler");
@@ -83,20 +85,18 @@ void Stage::adopt(const Policies& policies, size_t share) {
 
   Value limits = Value::map();
   if (const auto& cost = policies.shares[share].cost) limits.add("cost", Codec<CostModel>::write(*cost));
-  std::string text = "\"rules\":" + to_json(rules) + ",\"limits\":" + to_json(limits);
-  if (!schedule.items.empty()) text += ",\"schedule\":" + to_json(schedule);
-  has_new_rules = has_new_rules || text != rules_;
-  rules_ = std::move(text);
+  decltype(rules_) members{{"rules", to_json(rules)}, {"limits", to_json(limits)}};
+  if (!schedule.items.empty()) members.emplace_back("schedule", to_json(schedule));
+  has_new_rules = has_new_rules || members != rules_;
+  rules_ = std::move(members);
 }
 
 void Stage::welcome(const std::string& name, Flow& flow, const Share& share) {
-  // A channel that was made since the last round started from nothing, under the rates of the one it came from.
-  const bool is_just_made = observation_count_ > 1;
-  if (is_just_made) flow.observe({}, 0, share);
-  const auto parent = flows.find(name.substr(0, name.find('/')));
-  if (parent == flows.end() || &parent->second == &flow) return;
-  parent->second.has_made_channels = true;
-  if (!is_just_made) return;
+  // A channel that was made since the last round started with counters of 0, and with the rates of its parent.
+  if (observation_count_ == 1) return;
+  flow.observe({}, 0, share);
+  const auto parent = flows.find(parent_channel(name));
+  if (parent == flows.end()) return;
   flow.sent = parent->second.sent;
   flow.is_of_policy = parent->second.is_of_policy;
 }
@@ -104,44 +104,47 @@ void Stage::welcome(const std::string& name, Flow& flow, const Share& share) {
 void Stage::observe(const Value& stack, double node_seconds, const Share& share) {
   const double seconds = node_seconds - std::exchange(observed_at_, node_seconds);
   ++observation_count_;
-  const std::vector<Value>& channels = field_of(stack, "channels").items;
-  std::vector<std::pair<Flow*, const Value*>> heirs;
-  size_t staying = 0;
+  const std::vector<Value>& channels = items_at(stack, "channels");
+  std::vector<Flow*> listed;
+  listed.reserve(channels.size());
   for (const Value& channel : channels) {
-    const std::string& name = field_of(channel, "name").text;
-    const auto [entry, is_new] = flows.try_emplace(name);
-    Flow& flow = entry->second;
-    if (is_new) welcome(name, flow, share);
-    if (std::exchange(flow.listed_in, observation_count_) + 1 == observation_count_) ++staying;
-    if (flow.has_made_channels || name == "default") {
-      heirs.emplace_back(&flow, &channel);
-    } else {
-      flow.observe(Counters::from(channel), seconds, share);
+    const auto [entry, is_new] = flows.try_emplace(text_at(channel, "name"));
+    if (is_new) welcome(entry->first, entry->second, share);
+    listed.emplace_back(&entry->second)->listed_in = observation_count_;
+  }
+  const auto remains = [&](const std::string& name) {
+    return flows.contains(name) && flows[name].listed_in == observation_count_;
+  };
+  for (const auto& [name, flow] : flows) {
+    if (flow.listed_in + 1 != observation_count_) continue;
+    // Also `default`, since a channel may have a slash in its name without having been made by a `per` rule.
+    for (const std::string& heir : {channel_inheriting_counts(name, remains), std::string{"default"}}) {
+      if (remains(heir)) flows[heir].inherited_in = observation_count_;
     }
   }
-  // All that a channel ever counted is added to one of these when it goes, and that is no demand.
-  const bool has_any_gone = staying < std::exchange(listed_count_, channels.size());
-  for (const auto& [flow, channel] : heirs) flow->observe(Counters::from(*channel), has_any_gone ? 0 : seconds, share);
+  // Inherited counts are no demand, so a flow that got any only starts a new interval.
+  for (size_t index = 0; Flow * flow : listed) {
+    flow->observe(Counters::from(channels[index++]), flow->inherited_in == observation_count_ ? 0 : seconds, share);
+  }
   std::erase_if(flows, [&](const auto& entry) {
     const auto& [name, flow] = entry;
     return flow.listed_in != observation_count_ && (!flow.is_of_policy || name.find('/') != std::string::npos);
   });
 }
 
-std::string Stage::order(std::string_view head) const {
-  std::string text = "{";
-  text.append(head).append(",").append(rules_).append(",\"channels\":{");
-  for (const auto& [name, flow] : flows) {
-    if (flow.is_retired) continue;
-    text.append(text.back() == '{' ? "" : ",").append(to_json(name)).append(":{");
+void Stage::write_overlay(JsonWriter& json) const {
+  for (const auto& [key, value] : rules_) json.key(key).raw(value);
+  const auto write_rates = [&](const Flow& flow) {
     for (const Meter meter : all_meters) {
       if (flow.sent[meter] == unbounded) continue;
-      if (text.back() != '{') text += ',';
-      append_rate(text, meter, flow.bucket_rate(meter, flow.sent[meter]));
+      write_rate(json.key(meter_names[meter]), meter, flow.bucket_rate(meter, flow.sent[meter]));
     }
-    text += '}';
-  }
-  return text + "}}";
+  };
+  json.key("channels").object([&] {
+    for (const auto& entry : flows) {
+      if (!entry.second.is_retired) json.key(entry.first).object([&] { write_rates(entry.second); });
+    }
+  });
 }
 
 void Stage::confirm() {

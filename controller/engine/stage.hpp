@@ -1,6 +1,7 @@
 // One node's stack of one share, as the controller sees it.
 #pragma once
 
+#include "base/json.hpp"
 #include "controller/engine/flow.hpp"
 
 namespace weir::controller {
@@ -21,8 +22,8 @@ class Stage {
   /// Takes in the stack's entry of `collect`.
   void observe(const Value& stack, double node_seconds, const Share& share);
 
-  /// The parameters of `set_overlay` that give each flow what it was last `sent`, after `head`.
-  [[nodiscard]] std::string order(std::string_view head) const;
+  /// Writes the members of `set_overlay` that carry the rules, and give each flow the rates in its `sent`.
+  void write_overlay(JsonWriter& json) const;
   /// The node enforces the last order, and no other.
   void confirm();
   /// The node has gone back to its own settings.
@@ -49,13 +50,12 @@ class Stage {
   void welcome(const std::string& name, Flow& flow, const Share& share);
 
   Value modules_;
-  /// The part of an order that does not change from round to round.
-  std::string rules_;
+  /// The members of the overlay that stay the same from round to round: their keys, and their values as JSON.
+  std::vector<std::pair<std::string_view, std::string>> rules_;
   std::vector<std::string> problems_;
   bool can_enforce_ = false;
   double observed_at_ = 0;
   uint64_t observation_count_ = 0;
-  size_t listed_count_ = 0;
 };
 
 }  // namespace weir::controller

@@ -1,11 +1,9 @@
 // What the controller says of itself.
-#include <fmt/core.h>
 
 #include <cmath>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "controller/engine/controller.hpp"
-#include "controller/engine/fields.hpp"
 
 namespace weir::controller {
 namespace {

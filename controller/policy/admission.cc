@@ -1,9 +1,6 @@
 #include "controller/policy/admission.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
+#include "base/messages.hpp"
 #include "controller/algorithms/tail_latency.hpp"
 
 namespace weir::controller {
@@ -33,9 +30,9 @@ class Sum {
   [[nodiscard]] Result<> check_within(double most, const std::string& what) const {
     // Fractions of calls do not add up exactly.
     if (total_ <= most * (1 + 1e-12)) return {};
-    const std::string kind = meter_ == all_bytes ? "" : std::string{" for `"} + meter_names[meter_] + '`';
-    return bad_input(where_, fmt::format("the minimums{} add up to {}, more than {}, {}: {}", kind,
-                                         to_text(meter_, total_), what, to_text(meter_, most), names_));
+    const std::string kind = meter_ == all_bytes ? "" : fmt::format(" for `{}`", meter_names[meter_]);
+    return bad_input(where_, "the minimums{} add up to {}, more than {}, {}: {}", kind, to_text(meter_, total_), what,
+                     to_text(meter_, most), names_);
   }
 
  private:
@@ -53,9 +50,8 @@ Result<> settle_minimums(Policies& policies, size_t root) {
   for (const size_t child : policy.children) WEIR_TRY(settle_minimums(policies, child));
   for (const Meter meter : all_meters) {
     if (policy.min[meter] > policy.limit[meter] || policy.min[meter] == unbounded) {
-      return bad_input(
-          policy.written_min.where,
-          fmt::format("the minimum of {} must be a figure, and no more than its limit", in_quotes(policy.name.value)));
+      return bad_input(policy.written_min.where, "the minimum of {} must be a figure, and no more than its limit",
+                       in_quotes(policy.name.value));
     }
     Sum sum{meter};
     for (const size_t child : policy.children) sum.add(policies.policies[child]);
@@ -96,14 +92,12 @@ Result<> check_admission(const Policies& policies) {
       }
       if (sum.total() == 0) continue;
       if (share.algorithm != Algorithm::max_min) {
-        return bad_input(sum.where(),
-                         fmt::format("a minimum needs `algorithm: max_min`, which {} does not have", name));
+        return bad_input(sum.where(), "a minimum needs `algorithm: max_min`, which {} does not have", name);
       }
       if (share.capacity[meter] == unbounded && !(share.written_capacity.calibrates && meter == all_bytes)) {
-        return bad_input(
-            sum.where(),
-            fmt::format("a minimum needs a capacity to come out of; give the share {} `capacity: {{{}: ...}}`", name,
-                        meter_names[meter]));
+        return bad_input(sum.where(),
+                         "a minimum needs a capacity to come out of; give the share {} `capacity: {{{}: ...}}`", name,
+                         meter_names[meter]);
       }
       WEIR_TRY(sum.check_within(share.capacity[meter], fmt::format("the capacity of {}", name)));
     }

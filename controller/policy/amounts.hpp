@@ -18,6 +18,8 @@ inline constexpr Amounts no_limits{unbounded, unbounded, unbounded, unbounded, u
 
 constexpr bool counts_calls(Meter meter) { return meter >= data_calls; }
 
+inline double in_seconds(Duration time) { return std::chrono::duration<double>{time}.count(); }
+
 /// For people: "50MiB/s", "5000/s", "unlimited".
 std::string to_text(Meter meter, double amount);
 

@@ -1,10 +1,9 @@
 #include "controller/policy/matches.hpp"
 
-#include <fmt/core.h>
+#include <weir/match.hpp>
 
-#include <weir/text.hpp>
-
-#include "runtime/plan/plan.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
 
 namespace weir::controller {
 namespace {
@@ -48,27 +47,20 @@ bool takes_all_of(const Policy& earlier, const Policy& later) {
 
 }  // namespace
 
-/// A stack's classifier is the judge of what a match may say.
 Result<> check_matches(std::vector<Policy>& policies, Warnings& warnings) {
-  Value rules = Value::list();
-  for (const Policy& policy : policies) {
-    Value channel{policy.name.value};
-    channel.where = policy.name.where;
-    // Policies of different shares never meet, so no rule here may seem to match all.
-    const bool matches_all = policy.match.is_null() || policy.match == Value::map();
-    const Value match = matches_all ? Value::map({{"op", "read"}}) : policy.match;
-    rules.items.emplace_back(Value::map({{"match", match}, {"channel", channel}})).where = policy.name.where;
-  }
-  const Value modules =
-      Value::list({Value::map({{"type", "classifier"}, {"rules", rules}}), Value::map({{"type", "passthrough"}})});
-  const Plan plan = WEIR_TRY(plan_stack(Value::map({{"mount", "fs::/"}, {"modules", modules}})));
-  warnings.insert(warnings.end(), plan.warnings.begin(), plan.warnings.end());
-  const Value* normal = plan.document.find("modules")->items.front().find("rules");
+  Warnings of_matches;
+  std::vector<Match> matches;
+  for (const Policy& policy : policies) matches.push_back(WEIR_TRY(Codec<Match>::read(policy.match, of_matches)));
   for (size_t index = 0; Policy & policy : policies) {
-    const Value* match = normal->items[index++].find("match");
-    if (match != nullptr && !policy.match.items.empty()) policy.match = *match;
-    warn_of_trust(policy, warnings);
+    const Match& match = matches[index++];
+    WEIR_TRY(check_match(match, of_matches));
+    // A stack has the channel `default`, and one for each earlier policy.
+    WEIR_TRY(check_new_channel(policy.name.value, policy.name.where, index));
+    if (!policy.match.items.empty()) policy.match = Codec<Match>::write(match);
   }
+  sort_and_shorten(of_matches);
+  warnings.insert(warnings.end(), of_matches.begin(), of_matches.end());
+  for (const Policy& policy : policies) warn_of_trust(policy, warnings);
   return {};
 }
 

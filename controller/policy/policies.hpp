@@ -1,4 +1,4 @@
-// A policy file, read, checked and admitted.
+// What a policy file says, once policy_file.hpp has read and checked it.
 #pragma once
 
 #include <weir/context.hpp>
@@ -102,11 +102,5 @@ struct Policies {
   /// The normal form.
   Value document;
 };
-
-bool is_policy_file(const Value& document);
-OptionInfo describe_policy_file();
-
-/// A share that says `calibrate` is admitted only once its capacity is known.
-Result<Policies> read_policies(const Value& document);
 
 }  // namespace weir::controller

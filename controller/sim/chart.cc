@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 #include <span>
-#include <sstream>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir::controller {
 namespace {
@@ -17,50 +17,46 @@ constexpr double width = 860;
 class Canvas {
  public:
   explicit Canvas(double height) {
-    svg_.precision(5);
-    svg_ << R"(<svg xmlns="http://www.w3.org/2000/svg" width=")" << width << R"(" height=")" << height
-         << R"(" font-family="sans-serif" font-size="12">)" << '\n';
+    add(R"(<svg xmlns="http://www.w3.org/2000/svg" width="{:.5g}" height="{:.5g}" {}>)", width, height,
+        R"(font-family="sans-serif" font-size="12")");
     box(0, 0, width, height, "white");
   }
 
   void box(double x, double y, double across, double down, const char* colour) {
-    svg_ << "<rect x=\"" << x << "\" y=\"" << y << "\" width=\"" << across << "\" height=\"" << down << "\" fill=\""
-         << colour << "\"/>\n";
+    add(R"(<rect x="{:.5g}" y="{:.5g}" width="{:.5g}" height="{:.5g}" fill="{}"/>)", x, y, across, down, colour);
   }
 
   void text(double x, double y, const std::string& words, const char* anchor = "start", bool is_bold = false) {
-    svg_ << "<text x=\"" << x << "\" y=\"" << y << "\" text-anchor=\"" << anchor
-         << (is_bold ? "\" font-weight=\"bold\">" : "\">");
+    std::string escaped;
     for (const char letter : printable(words)) {
-      if (letter == '<' || letter == '>' || letter == '&') {
-        svg_ << "&#" << int{letter} << ';';
-      } else {
-        svg_ << letter;
-      }
+      const bool is_markup = letter == '<' || letter == '>' || letter == '&';
+      escaped += is_markup ? fmt::format("&#{};", int{letter}) : std::string{letter};
     }
-    svg_ << "</text>\n";
+    add(R"(<text x="{:.5g}" y="{:.5g}" text-anchor="{}"{}>{}</text>)", x, y, anchor,
+        is_bold ? R"( font-weight="bold")" : "", escaped);
   }
 
   template <class Place>
   void line(const std::vector<std::pair<double, double>>& points, const char* colour, Place place) {
-    svg_ << R"(<polyline fill="none" stroke-width="1.5" stroke=")" << colour << "\" points=\"";
-    for (const auto& point : points)
-      svg_ << std::round(place(point).first * 10) / 10 << ',' << std::round(place(point).second) << ' ';
-    svg_ << "\"/>\n";
+    std::string list;
+    for (const auto& point : points) {
+      list += fmt::format("{:.5g},{:.5g} ", std::round(place(point).first * 10) / 10, std::round(place(point).second));
+    }
+    add(R"(<polyline fill="none" stroke-width="1.5" stroke="{}" points="{}"/>)", colour, list);
   }
 
-  std::string finish() { return svg_.str() + "</svg>\n"; }
+  std::string finish() { return svg_ + "</svg>\n"; }
 
  private:
-  std::ostringstream svg_;
+  template <class... Arguments>
+  void add(fmt::format_string<const Arguments&...> element, const Arguments&... arguments) {
+    svg_ += fmt::format(element, arguments...) + '\n';
+  }
+
+  std::string svg_;
 };
 
-std::string figure(double value) {
-  std::ostringstream text;
-  text.precision(5);
-  text << value;
-  return text.str();
-}
+std::string figure(double value) { return fmt::format("{:.5g}", value); }
 
 struct Axis {
   double least = HUGE_VAL;

@@ -1,7 +1,5 @@
 #include "controller/sim/model_cluster.hpp"
 
-#include "controller/engine/fields.hpp"
-
 namespace weir::controller {
 namespace {
 

@@ -1,6 +1,7 @@
 // A stand-in for a daemon: it answers a controller's calls as one does, and its traffic is whatever it is told.
 #pragma once
 
+#include "base/json.hpp"
 #include "controller/engine/flow.hpp"
 
 namespace weir::controller {
@@ -27,7 +28,7 @@ class ModelNode {
   };
 
   [[nodiscard]] Value describe() const;
-  [[nodiscard]] std::string collect(Instant now) const;
+  void collect(JsonWriter& json, Instant now) const;
   Result<> change(const Value& params, Instant now);
 
   std::map<std::string, Stack> stacks_;

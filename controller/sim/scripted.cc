@@ -1,11 +1,9 @@
 #include "controller/sim/scripted.hpp"
 
-#include <fmt/core.h>
-
 #include <cmath>
-#include <weir/text.hpp>
 
-#include "controller/engine/fields.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
 #include "controller/sim/model_cluster.hpp"
 
 namespace weir::controller {
@@ -24,16 +22,15 @@ Result<size_t> share_of(const Demand& demand, const Policies& policies) {
     for (const Share& share : policies.shares) {
       if (known.emplace_back(share.name.value) == demand.share->value) return known.size() - 1;
     }
-    return bad_input(demand.share->where, fmt::format("no share is named {}{}", in_quotes(demand.share->value),
-                                                      suggestion(demand.share->value, known)));
+    return bad_input(demand.share->where, "no share is named {}{}", in_quotes(demand.share->value),
+                     suggestion(demand.share->value, known));
   }
-  const std::string name = demand.channel.value.substr(0, demand.channel.value.find('/'));
+  const std::string name = parent_channel(demand.channel.value);
   for (const Policy& policy : policies.policies) {
     if (known.emplace_back(policy.name.value) == name) return policy.shares.front();
   }
   if (known.emplace_back("default") == name) return 0;
-  return bad_input(demand.channel.where,
-                   fmt::format("no policy is named {}{}", in_quotes(name), suggestion(name, known)));
+  return bad_input(demand.channel.where, "no policy is named {}{}", in_quotes(name), suggestion(name, known));
 }
 
 /// Says what one load wants, step by step.
@@ -95,8 +92,7 @@ class Run {
     outcome_.timeline = {"What each channel reads", "seconds", "MiB/s"};
     jobs_ = WEIR_TRY(jobs_of(workload_));
     progress_.resize(jobs_.size());
-    if (!jobs_.empty() && capacity() == unbounded)
-      return fail("periodic jobs need a share with a capacity", Fault::bad_input);
+    if (!jobs_.empty() && capacity() == unbounded) return bad_input({}, "periodic jobs need a share with a capacity");
     for (const PeriodicJob& job : jobs_) {
       add({"local", 0, "jobs/" + job.name.value, 0}, {.job = &job});
       begin_iteration(scripts_.size() - 1, job.release.value);

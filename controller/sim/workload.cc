@@ -1,13 +1,12 @@
 #include "controller/sim/workload.hpp"
 
-#include <fmt/core.h>
-
 #include <cmath>
 #include <numbers>
 #include <set>
 #include <weir/hash.hpp>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir {
 
@@ -17,7 +16,7 @@ Result<controller::Seconds> Codec<controller::Seconds>::read(const Value& value,
   if (const Result<Duration> time = parse_duration(value.text); !seconds && time)
     seconds = std::chrono::duration<double>{*time}.count();
   if (!seconds || !(*seconds >= 0 && *seconds <= longest)) {
-    return bad_input(value.where, fmt::format("expected seconds from 0 to 1e9, not {}", in_quotes(value.text)));
+    return bad_input(value.where, "expected seconds from 0 to 1e9, not {}", in_quotes(value.text));
   }
   return controller::Seconds{*seconds + 0.0, value.where};
 }
@@ -103,7 +102,7 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings) {
   std::set<std::string_view> names;
   for (const PeriodicJob& job : workload.jobs) {
     if (!names.insert(job.name.value).second)
-      return bad_input(job.name.where, fmt::format("there is already a job named {}", in_quotes(job.name.value)));
+      return bad_input(job.name.where, "there is already a job named {}", in_quotes(job.name.value));
     if (job.period() < shortest_period) return bad_input(job.io.where, "an iteration takes at least 1us");
     if (job.iterations.value == 0) return bad_input(job.iterations.where, "a job has at least one iteration");
   }
@@ -124,6 +123,9 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings) {
   }
   return workload;
 }
+
+Value normal_form(const Workload& workload) { return Codec<Workload>::write(workload); }
+OptionInfo describe_workload_file() { return Codec<Workload>::describe(); }
 
 Result<std::vector<PeriodicJob>> jobs_of(const Workload& workload) {
   std::vector<PeriodicJob> jobs = workload.jobs;

@@ -93,6 +93,8 @@ struct Workload {
 
 bool is_workload_file(const Value& document);
 Result<Workload> read_workload(const Value& document, Warnings& warnings);
+Value normal_form(const Workload& workload);
+OptionInfo describe_workload_file();
 
 /// Those that the file lists, and those that it generates from its seed.
 Result<std::vector<PeriodicJob>> jobs_of(const Workload& workload);

@@ -1,1 +1,1 @@
-weir_module(classifier INLINE classifier.cc glob.cc SOURCES configure.cc match.cc)
+weir_module(classifier INLINE classifier.cc SOURCES configure.cc)

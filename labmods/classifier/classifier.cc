@@ -1,8 +1,7 @@
 #include "classifier.hpp"
 
 #include <algorithm>
-
-#include "glob.hpp"
+#include <weir/glob.hpp>
 
 namespace weir::labmods {
 namespace {

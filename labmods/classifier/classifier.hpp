@@ -1,10 +1,9 @@
 #pragma once
 
 #include <weir/hash.hpp>
+#include <weir/match.hpp>
 #include <weir/module.hpp>
 #include <weir/unmatched.hpp>
-
-#include "match.hpp"
 
 namespace weir::labmods {
 
@@ -21,7 +20,7 @@ struct Classifier {
   static constexpr bool repeatable = true;
 
   struct Options {
-    std::vector<Located<WrittenRule>> rules;
+    std::vector<Located<ClassifierRule>> rules;
     std::vector<Located<std::string>> routes;
     std::optional<bool> report_unmatched;
     std::optional<Located<Duration>> hold_unmatched;

@@ -1,25 +1,16 @@
 // The runtime's half of classifier: from rules as they are written to flat tests and their index.
-#include <fmt/core.h>
-#include <grp.h>
-#include <pwd.h>
-
 #include <bit>
-#include <charconv>
 #include <filesystem>
 #include <set>
 #include <unordered_map>
-#include <weir/text.hpp>
+#include <weir/glob.hpp>
 
 #include "classifier.hpp"
-#include "glob.hpp"
 
 namespace weir::labmods {
 namespace {
 
 using Key = Classifier::Key;
-
-constexpr std::string_view special_characters = "*?[\\";
-constexpr size_t longest_pattern = 4096;
 
 struct Alternative {
   Key key;
@@ -29,14 +20,10 @@ struct Alternative {
 };
 using Alternatives = std::vector<Alternative>;
 
-std::string_view plain_prefix(std::string_view pattern) {
-  return pattern.substr(0, pattern.find_first_of(special_characters));
-}
-
 std::string escaped(std::string_view text) {
   std::string pattern;
   for (const char letter : text) {
-    if (special_characters.find(letter) != std::string_view::npos) pattern += '\\';
+    if (glob_prefix({&letter, 1}).empty()) pattern += '\\';
     pattern += letter;
   }
   return pattern;
@@ -44,7 +31,7 @@ std::string escaped(std::string_view text) {
 
 /// Requests carry resolved paths, so a pattern that starts with a symbolic link must also match where that leads.
 std::optional<std::string> resolved_pattern(const std::string& pattern) {
-  const std::string_view plain = plain_prefix(pattern);
+  const std::string_view plain = glob_prefix(pattern);
   const std::string directory{plain.size() == pattern.size() ? plain : plain.substr(0, plain.rfind('/'))};
   std::error_code error;
   const std::string resolved = std::filesystem::weakly_canonical(directory, error);
@@ -54,7 +41,7 @@ std::optional<std::string> resolved_pattern(const std::string& pattern) {
 
 void add_path(Alternatives& alternatives, std::string pattern) {
   if (pattern.find('/') == std::string::npos) return alternatives.push_back({Key::file_name, pattern});
-  const bool covers_contents = pattern.ends_with('/') || plain_prefix(pattern).size() == pattern.size();
+  const bool covers_contents = pattern.ends_with('/') || glob_prefix(pattern).size() == pattern.size();
   while (pattern.ends_with('/')) pattern.pop_back();
   if (pattern.starts_with("./")) pattern.erase(0, 2);
   std::vector<std::string> patterns{pattern};
@@ -69,51 +56,11 @@ void add_path(Alternatives& alternatives, std::string pattern) {
   }
 }
 
-// NOLINTBEGIN(concurrency-mt-unsafe): one thread configures, and listing accounts has no portable reentrant form.
-std::vector<uint32_t> accounts_matching(Key key, const std::string& pattern) {
-  std::vector<uint32_t> numbers;
-  if (plain_prefix(pattern).size() == pattern.size()) {
-    if (const passwd* user = key == Key::user ? getpwnam(pattern.c_str()) : nullptr) numbers.push_back(user->pw_uid);
-    if (const group* team = key == Key::group ? getgrnam(pattern.c_str()) : nullptr) numbers.push_back(team->gr_gid);
-  } else if (key == Key::user) {
-    setpwent();
-    while (const passwd* user = getpwent()) {
-      if (glob_matches_text(pattern, user->pw_name)) numbers.push_back(user->pw_uid);
-    }
-    endpwent();
-  } else {
-    setgrent();
-    while (const group* team = getgrent()) {
-      if (glob_matches_text(pattern, team->gr_name)) numbers.push_back(team->gr_gid);
-    }
-    endgrent();
-  }
-  return numbers;
-}
-// NOLINTEND(concurrency-mt-unsafe)
-
-/// A client cannot look names up, so they become numbers here.
-Alternatives accounts(Key key, const AnyOf<std::string>& written, Setup& setup) {
-  Alternatives alternatives;
-  for (const auto& [name, where] : written) {
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    if (error == std::errc{} && end == name.data() + name.size()) {
-      alternatives.push_back({key, {}, number, number});
-    } else if (name == "*") {
-      alternatives.push_back({key, {}, 0, UINT32_MAX});
-    } else if (const auto numbers = accounts_matching(key, name); !numbers.empty()) {
-      for (const uint32_t each : numbers) alternatives.push_back({key, {}, each, each});
-    } else {
-      setup.warn(where, fmt::format("this machine has no {}{}, so nothing matches it",
-                                    key == Key::user ? "user " : "group ", in_quotes(name)));
-      alternatives.push_back({key, {}, UINT64_MAX, UINT64_MAX});
-    }
-  }
-  return alternatives;
-}
-
 Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup) {
+  // A client cannot look names up, so they become numbers here.
+  Warnings warnings;
+  const AccountIds accounts = WEIR_TRY(check_match(match, warnings));
+  for (Error& warning : warnings) setup.warn(warning.where, std::move(warning.message));
   std::vector<Alternatives> conditions;
   for (const auto& [key, patterns] : {std::pair{Key::job, &match.job}, std::pair{Key::account, &match.account},
                                       std::pair{Key::context, &match.context}, std::pair{Key::thread, &match.thread},
@@ -121,7 +68,6 @@ Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup
     if (patterns->empty()) continue;
     Alternatives& alternatives = conditions.emplace_back();
     for (const auto& [pattern, where] : *patterns) {
-      if (pattern.size() > longest_pattern) return bad_input(where, "a pattern has at most 4096 bytes");
       if (key == Key::path) {
         add_path(alternatives, pattern);
       } else {
@@ -132,8 +78,10 @@ Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup
   if (!match.thread.empty() || !match.context.empty()) setup.reads_thread();
   if (!match.pid.empty()) conditions.emplace_back();
   for (const auto& pid : match.pid) conditions.back().push_back({Key::pid, {}, pid.value, pid.value});
-  if (!match.user.empty()) conditions.push_back(accounts(Key::user, match.user, setup));
-  if (!match.group.empty()) conditions.push_back(accounts(Key::group, match.group, setup));
+  if (!match.user.empty()) conditions.emplace_back();
+  for (const auto& [least, most] : accounts.users) conditions.back().push_back({Key::user, {}, least, most});
+  if (!match.group.empty()) conditions.emplace_back();
+  for (const auto& [least, most] : accounts.groups) conditions.back().push_back({Key::group, {}, least, most});
   if (!match.size.empty()) conditions.emplace_back();
   for (const auto& size : match.size) {
     conditions.back().push_back({Key::size, {}, size.value.least.count, size.value.most.count});
@@ -155,7 +103,7 @@ class IndexBuilder {
     }
     if (best == nullptr) return unindexed_.push_back(rule);
     for (const Alternative& alternative : *best) {
-      probes_.emplace(alternative.key, plain_prefix(alternative.pattern).size());
+      probes_.emplace(alternative.key, glob_prefix(alternative.pattern).size());
       std::vector<uint32_t>& rules = rules_by_hash_[hash_of(alternative)];
       if (rules.empty() || rules.back() != rule) rules.push_back(rule);
     }
@@ -179,11 +127,11 @@ class IndexBuilder {
   static bool is_number(Key key) { return key == Key::pid || key == Key::user; }
   static bool is_indexable(const Alternative& alternative) {
     return is_number(alternative.key) ? alternative.least == alternative.most
-                                      : !plain_prefix(alternative.pattern).empty();
+                                      : !glob_prefix(alternative.pattern).empty();
   }
   static uint64_t hash_of(const Alternative& alternative) {
     return is_number(alternative.key) ? Classifier::index_hash(alternative.key, alternative.least)
-                                      : Classifier::index_hash(alternative.key, plain_prefix(alternative.pattern));
+                                      : Classifier::index_hash(alternative.key, glob_prefix(alternative.pattern));
   }
 
   std::unordered_map<uint64_t, std::vector<uint32_t>> rules_by_hash_;
@@ -191,9 +139,9 @@ class IndexBuilder {
   std::vector<uint32_t> unindexed_;
 };
 
-Result<Classifier::Rule> compile(const Located<WrittenRule>& located, const std::vector<Alternatives>& conditions,
+Result<Classifier::Rule> compile(const Located<ClassifierRule>& located, const std::vector<Alternatives>& conditions,
                                  Setup& setup) {
-  const WrittenRule& written = located.value;
+  const ClassifierRule& written = located.value;
   if (!written.channel && !written.per && !written.next) {
     return bad_input(located.where, "this rule does nothing; give it a channel, or a next");
   }

@@ -1,8 +1,8 @@
 // The methods by which a client reaches a stack's data path. None of them opens a path that the client names.
-#include <fmt/core.h>
 
 #include <charconv>
 
+#include "base/messages.hpp"
 #include "base/stack_facts.hpp"
 #include "base/unix_socket.hpp"
 #include "runtime/control/params.hpp"
@@ -68,10 +68,9 @@ void log_refusal(const Call& call, const Error& error) {
 Result<Value> open_queue(Call& call) {
   const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
   if (params.layout != layout_version) {
-    return bad_input(
-        {},
-        fmt::format("the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
-                    layout_version, params.layout));
+    return bad_input({},
+                     "the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
+                     layout_version, params.layout);
   }
   const QueueSpec spec{
       params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),

@@ -1,7 +1,6 @@
 // Changes to a mounted stack: by an operator, and by a controller's overlay.
-#include <fmt/core.h>
 
-#include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
 
@@ -95,8 +94,8 @@ struct TermParams : StackParams {
 Result<Draft*> draft_in_term(Call& call, const TermParams& params) {
   Draft* draft = WEIR_TRY(draft_of(call, {params, std::nullopt}));
   if (const uint64_t highest = draft->settings().highest_term; params.term < highest) {
-    return fail(fmt::format("stale term: {} has term {}, and {} has seen {}", in_quotes(params.owner), params.term,
-                            in_quotes(text_at(draft->document(), "mount")), highest));
+    return fail("stale term: {} has term {}, and {} has seen {}", in_quotes(params.owner), params.term,
+                in_quotes(text_at(draft->document(), "mount")), highest);
   }
   return draft;
 }

@@ -1,6 +1,6 @@
 // PAIO's and IOFlow's calls that change channels and rules. IOFlow's queue is a channel.
-#include <fmt/core.h>
 
+#include "base/messages.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {
@@ -203,8 +203,7 @@ Result<> do_chore(Draft& draft, const HousekeepingParams& params) {
     case Chore::create_module: break;
   }
   const std::string id = params.module.value_or(params.type);
-  if (module_with_id(draft.document(), id))
-    return bad_input({}, fmt::format("there is a module {} already", in_quotes(id)));
+  if (module_with_id(draft.document(), id)) return bad_input({}, "there is a module {} already", in_quotes(id));
   WEIR_TRY(draft.add_module(Value::map({{"id", id}, {"type", params.type}}), params.before));
   return draft.set(id, params.options);
 }

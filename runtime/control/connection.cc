@@ -5,7 +5,6 @@
 #include <sys/un.h>
 
 #include <cerrno>
-#include <cstring>
 
 #include "base/unix_socket.hpp"
 
@@ -50,7 +49,7 @@ Connection::Next Connection::step() {
     return answer_.line.empty() ? Next::go_on : send();
   }
   input_.erase(0, std::exchange(line_start_, 0));
-  if (!skips_line_ && input_.size() > dispatcher_.allowance_of(peer_).line_bytes) {
+  if (!skips_line_ && input_.size() > dispatcher_.limits_of(peer_).line_bytes) {
     answer_ = dispatcher_.refuse_long_line(peer_);
     skips_line_ = true;
   }
@@ -66,7 +65,7 @@ void Connection::answer_line(size_t end) {
   const std::string_view line = std::string_view{input_}.substr(line_start_, end - line_start_);
   if (!std::exchange(skips_line_, false)) {
     const Instant now = std::chrono::steady_clock::now();
-    const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
+    const bool is_too_long = line.size() > dispatcher_.limits_of(peer_).line_bytes;
     answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_)
                           : dispatcher_.answer(line, peer_, {socket_, now - deferred_since_.value_or(now)});
     has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
@@ -99,22 +98,9 @@ Connection::Next Connection::receive() {
 }
 
 Connection::Next Connection::send() {
-  iovec rest{.iov_base = answer_.line.data() + sent_, .iov_len = answer_.line.size() - sent_};
-  msghdr message{};
-  message.msg_iov = &rest;
-  message.msg_iovlen = 1;
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
-  if (answer_.passed) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof(int));
-    const int number = answer_.passed.get();
-    std::memcpy(CMSG_DATA(header), &number, sizeof number);
-  }
-  const ssize_t count = ::sendmsg(socket_, &message, MSG_NOSIGNAL);
+  const int passed = answer_.passed.get();
+  const std::string_view rest = std::string_view{answer_.line}.substr(sent_);
+  const ssize_t count = send_with_descriptors(socket_, rest, {&passed, answer_.passed ? 1U : 0U});
   if (count < 0) return errno == EAGAIN || errno == EINTR ? Next::await_room : Next::close;
   answer_.passed = {};
   sent_ += static_cast<size_t>(count);

@@ -1,13 +1,11 @@
 #include "runtime/control/dispatcher.hpp"
 
-#include <fmt/core.h>
-
 #include <deque>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
-#include "base/json.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {
@@ -18,33 +16,14 @@ constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
 constexpr Duration longest_deferral = 8s;
 /// A value takes over 100 bytes, and a call's parameters are copied a few times. These leave room for a stack with the
 /// most channels that it can have, and for a batch of the most calls.
-constexpr JsonLimits line_limits{.values_in_item = 400'000, .values = 700'000};
+constexpr JsonLimits json_limits{.values_in_item = 400'000, .values = 700'000};
 
-/// `id` and `content` are JSON.
-std::string response(std::string_view id, std::string_view outcome, std::string_view content) {
-  std::string text;
-  text.reserve(id.size() + content.size() + 40);
-  text.append(R"({"jsonrpc":"2.0","id":)").append(id);
-  text.append(",\"").append(outcome).append("\":").append(content).append("}");
-  return text;
-}
+/// For the runtime's user and root. The line has room for the largest stack file, however it is escaped.
+constexpr RequestLimits owner_limits{.line_bytes = size_t{8} << 20U, .batch_calls = 100'000};
+constexpr RequestLimits other_user_limits{.line_bytes = size_t{64} << 10U, .batch_calls = 16};
 
-std::string refusal(const Value& id, ErrorCode code, const std::string& message) {
-  return response(to_json(id), "error", to_json(Value::map({{"code", static_cast<int>(code)}, {"message", message}})));
-}
-
-std::string refusal(std::string_view id, const Error& error) {
-  const auto* const row =
-      std::find_if(fault_codes.begin(), fault_codes.end(), [&](const auto& each) { return each.first == error.fault; });
-  Value content = Value::map({{"code", static_cast<int>(row->second)}, {"message", error.text()}});
-  if (error.where.line != 0) {
-    content.add("data", Value::map({{"file", error.file},
-                                    {"line", error.where.line},
-                                    {"column", error.where.column},
-                                    {"cause", error.message}}));
-  }
-  return response(id, "error", to_json(content));
-}
+/// The response to a whole line, which has no id.
+std::string refusal(ErrorCode code, std::string_view message) { return error_response("null", code, message); }
 
 const Method* find_method(const Value& request) {
   const std::string_view name = text_at(request, "method");
@@ -52,27 +31,11 @@ const Method* find_method(const Value& request) {
   return method != methods().end() && method->name == name ? &*method : nullptr;
 }
 
-std::string unknown_method(const Value& id, const std::string& name) {
+std::string unknown_method(const std::string& id, const std::string& name) {
   std::vector<std::string> known;
   for (const Method& method : methods()) known.emplace_back(method.name);
-  return refusal(id, ErrorCode::unknown_method,
-                 fmt::format("unknown method {}{}", in_quotes(name), suggestion(name, known)));
-}
-
-bool is_text(const Value* value) { return value != nullptr && value->type == Value::Type::text; }
-bool is_valid_id(const Value& id) { return id.is_null() || is_text(&id) || id.type == Value::Type::number; }
-
-/// Null if `request` is well formed.
-const char* flaw_in(const Value& request) {
-  const Value* version = request.find("jsonrpc");
-  const Value* id = request.find("id");
-  const Value* params = request.find("params");
-  if (!request.is_map()) return "a request is an object";
-  if (!is_text(version) || version->text != "2.0") return R"(a request needs "jsonrpc": "2.0")";
-  if (!is_text(request.find("method"))) return R"(a request needs a "method", which is a string)";
-  if (id != nullptr && !is_valid_id(*id)) return R"("id" is a string or a number)";
-  if (params != nullptr && params->is_scalar()) return R"("params" is an object)";
-  return nullptr;
+  return error_response(id, ErrorCode::unknown_method,
+                        fmt::format("unknown method {}{}", in_quotes(name), suggestion(name, known)));
 }
 
 /// Takes as long wherever the two differ.
@@ -102,13 +65,13 @@ class Dispatcher::Exchange {
           const Method* method = find_method(request);
           is_leading =
               is_leading && method != nullptr && method->access == Access::editor && replies_.size() < most_calls();
-          if (is_leading) take(request, nullptr);
+          if (is_leading) take(request, method, nullptr);
           return is_leading;
         },
-        line_limits);
-    if (!message) return refusal({}, ErrorCode::parse_error, message.error().text());
+        json_limits);
+    if (!message) return refusal(ErrorCode::parse_error, message.error().text());
     if (message->is_list()) return answer_batch(message->items);
-    take(*message, &passed);
+    take(*message, find_method(*message), &passed);
     commit();
     return std::move(replies_.front());
   }
@@ -120,12 +83,12 @@ class Dispatcher::Exchange {
     std::string id;
   };
 
-  [[nodiscard]] size_t most_calls() const { return dispatcher_.allowance_of(peer_).batch_calls; }
+  [[nodiscard]] size_t most_calls() const { return dispatcher_.limits_of(peer_).batch_calls; }
 
   std::string answer_batch(std::vector<Value>& requests) {
     size_t change_count = replies_.size();
     if (const size_t count = change_count + requests.size(); count == 0 || count > most_calls()) {
-      return refusal({}, ErrorCode::invalid_request, fmt::format("a batch has 1 to {} calls", most_calls()));
+      return refusal(ErrorCode::invalid_request, fmt::format("a batch has 1 to {} calls", most_calls()));
     }
     const Method* irrevocable = nullptr;
     for (const Value& request : requests) {
@@ -135,11 +98,11 @@ class Dispatcher::Exchange {
     }
     if (irrevocable != nullptr && change_count > 1) {
       return refusal(
-          {}, ErrorCode::invalid_request,
+          ErrorCode::invalid_request,
           fmt::format("{} cannot be undone, so it cannot share a batch with other changes", irrevocable->name));
     }
     is_batch_ = true;
-    for (Value& request : requests) take(request, nullptr);
+    for (Value& request : requests) take(request, find_method(request), nullptr);
     commit();
     std::string all;
     for (const std::string& reply : replies_) {
@@ -150,16 +113,15 @@ class Dispatcher::Exchange {
   }
 
   /// A notification's reply stays empty. An edit's is replaced if the commit fails.
-  void take(Value& request, Descriptor* passed) {
+  void take(Value& request, const Method* method, Descriptor* passed) {
     std::string& reply = replies_.emplace_back();
-    const Value* id = request.find("id");
-    const Method* method = find_method(request);
-    if (const char* flaw = flaw_in(request)) {
-      reply = refusal(id != nullptr && is_valid_id(*id) ? *id : Value{}, ErrorCode::invalid_request, flaw);
+    const std::string id = request.find("id") != nullptr ? id_of_request(request) : "";
+    if (const char* flaw = flaw_in_request(request)) {
+      reply = error_response(id_of_request(request), ErrorCode::invalid_request, flaw);
       return note_failure({flaw});
     }
     if (method == nullptr) {
-      if (id != nullptr) reply = unknown_method(*id, text_at(request, "method"));
+      if (!id.empty()) reply = unknown_method(id, text_at(request, "method"));
       return note_failure({"unknown method"});
     }
     Value* params = request.find("params");
@@ -175,14 +137,13 @@ class Dispatcher::Exchange {
     });
     if (!result) note_failure(result.error());
     is_deferred_ = edits_.has_met_change() && may_defer();
-    const std::string id_text = id != nullptr ? to_json(*id) : "";
-    if (id != nullptr) {
-      if (result && written.empty()) written = to_json(*result);
-      reply = result ? response(id_text, "result", written) : refusal(id_text, result.error());
+    if (!id.empty()) {
+      const auto write_result = [&](JsonWriter& json) { written.empty() ? json.value(*result) : json.raw(written); };
+      reply = result ? result_response(id, write_result) : error_response(id, result.error());
       answered_bytes_ += reply.size();
     }
     if (result && method->access == Access::editor) {
-      pending_.push_back({replies_.size() - 1, id_text});
+      pending_.push_back({replies_.size() - 1, id});
       last_edits_result_ = std::move(*result);
     }
   }
@@ -220,17 +181,17 @@ class Dispatcher::Exchange {
     if (!outcome && is_batch_) outcome.error().message.insert(0, "the batch changed nothing: ");
     if (!outcome) {
       for (const auto& [reply, id] : pending_) {
-        if (!id.empty()) replies_[reply] = refusal(id, outcome.error());
+        if (!id.empty()) replies_[reply] = error_response(id, outcome.error());
       }
       return;
     }
     for (const std::string& stack : outcome->changed)
       dispatcher_.log_(fmt::format("changed {} for {}", stack, who(peer_)));
     const auto& [reply, id] = pending_.back();
-    if (outcome->warnings.empty() || id.empty() || !field_of(last_edits_result_, "warnings").items.empty()) return;
+    if (outcome->warnings.empty() || id.empty() || !items_at(last_edits_result_, "warnings").empty()) return;
     Value& warnings = last_edits_result_.set("warnings", Value::list());
     for (const Error& warning : outcome->warnings) warnings.items.emplace_back(warning.text_as_warning());
-    replies_[reply] = response(id, "result", to_json(last_edits_result_));
+    replies_[reply] = result_response(id, last_edits_result_);
   }
 
   const Dispatcher& dispatcher_;
@@ -262,8 +223,8 @@ bool Dispatcher::is_owner(const Peer& peer) const {
   return admin_group_ && (peer.group == *admin_group_ || std::ranges::count(peer.other_groups, *admin_group_) > 0);
 }
 
-const Allowance& Dispatcher::allowance_of(const Peer& peer) const {
-  return is_owner(peer) ? owners_allowance : guests_allowance;
+RequestLimits Dispatcher::limits_of(const Peer& peer) const {
+  return is_owner(peer) ? owner_limits : other_user_limits;
 }
 
 void Dispatcher::compact_stacks(const Peer& peer) const {
@@ -274,12 +235,12 @@ void Dispatcher::compact_stacks(const Peer& peer) const {
 }
 
 Answer Dispatcher::refuse_long_line(const Peer& peer) const {
-  const std::string limit = to_text(Bytes{allowance_of(peer).line_bytes});
-  return {refusal({}, ErrorCode::invalid_request, fmt::format("the line is longer than {}", limit)) + '\n'};
+  const std::string limit = to_text(Bytes{limits_of(peer).line_bytes});
+  return {refusal(ErrorCode::invalid_request, fmt::format("the line is longer than {}", limit)) + '\n'};
 }
 
 Answer Dispatcher::refuse_for_memory() {
-  return {refusal({}, ErrorCode::failed, "too many long lines are arriving at once; send this one again later") + '\n'};
+  return {refusal(ErrorCode::failed, "too many long lines are arriving at once; send this one again later") + '\n'};
 }
 
 Answer Dispatcher::answer(std::string_view line, const Peer& peer, const Delivery& delivery) const {
@@ -307,7 +268,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   }
   if (method.access >= Access::owner && !is_owner(peer)) {
     const std::string others = admin_group_ ? ", root or its admin group" : " or root";
-    return fail(fmt::format("permission denied: only the daemon's user{} may {}", others, method.name), Fault::denied);
+    return fail(Fault::denied, "permission denied: only the daemon's user{} may {}", others, method.name);
   }
   if (method.access == Access::client && !is_owner(peer) && !token_.empty() && !peer.has_token) {
     return fail("permission denied: this runtime serves another `weir run`", Fault::denied);
@@ -316,7 +277,7 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   Result<Value> result = method.answer(details);
   written = std::move(details.written);
   if (result && details.passed) {
-    if (passed == nullptr) return fail(fmt::format("{} passes a descriptor, so it cannot be in a batch", method.name));
+    if (passed == nullptr) return fail("{} passes a descriptor, so it cannot be in a batch", method.name);
     *passed = std::move(details.passed);
   }
   return result;

@@ -1,10 +1,15 @@
 // JSON-RPC 2.0: from a line of text to its answer. It knows nothing of sockets.
 #pragma once
 
-#include "base/json_rpc.hpp"
 #include "runtime/control/methods.hpp"
 
 namespace weir::control {
+
+/// How much one line may ask of the server's only thread.
+struct RequestLimits {
+  size_t line_bytes;
+  size_t batch_calls;
+};
 
 struct Answer {
   std::string line{};  ///< With its newline. Empty if there is nothing to say.
@@ -29,7 +34,7 @@ class Dispatcher {
   [[nodiscard]] Answer answer(std::string_view line, const Peer& peer, const Delivery& delivery = {}) const;
   [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
   [[nodiscard]] static Answer refuse_for_memory();
-  [[nodiscard]] const Allowance& allowance_of(const Peer& peer) const;
+  [[nodiscard]] RequestLimits limits_of(const Peer& peer) const;
   /// For when the peer's lines are answered.
   void compact_stacks(const Peer& peer) const;
 

@@ -1,10 +1,8 @@
 #include "runtime/control/methods.hpp"
 
-#include <fmt/core.h>
-
 #include <climits>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "base/processes.hpp"
 #include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
@@ -135,7 +133,7 @@ struct UngovernedParams {
 Result<Value> report_ungoverned(Call& call) {
   const auto [run, program, reason] = WEIR_TRY(params_of<UngovernedParams>(call));
   if (std::max({run.size(), program.size(), reason.size()}) > PATH_MAX) {
-    return bad_input({}, fmt::format("run, program and reason have at most {} bytes each", PATH_MAX));
+    return bad_input({}, "run, program and reason have at most {} bytes each", PATH_MAX);
   }
   return Value::map({{"first", call.runtime.note_ungoverned(run, program, reason)}});
 }
@@ -155,7 +153,7 @@ constexpr std::array table{
 }  // namespace
 
 Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key) {
-  if (text.is_null() == object.is_null()) return bad_input({}, R"(give either "text" or )" + in_quotes(object_key));
+  if (text.is_null() == object.is_null()) return bad_input({}, R"(give either "text" or "{}")", object_key);
   if (text.is_null()) return object;
   if (!text.is_scalar()) return detail::expected(text, "a stack file's text");
   return in_file(file, parse_yaml(text.text));

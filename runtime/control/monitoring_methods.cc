@@ -87,7 +87,7 @@ Result<Value> events(Call& call) {
 }
 
 Result<Value> explain_request(Call& call) {
-  auto question = WEIR_TRY(params_of<Question>(call));
+  auto question = WEIR_TRY(read_question(call.params));
   if (!question.user) question.user = std::to_string(call.peer.user);
   std::map<uint32_t, std::pair<size_t, const LiveStack*>> by_layer;
   for (const LiveStack* stack : call.runtime.stacks(call.peer)) {

@@ -1,8 +1,6 @@
 // What the methods have in common.
 #pragma once
 
-#include <weir/text.hpp>
-
 #include "runtime/control/methods.hpp"
 #include "runtime/mount/transaction.hpp"
 

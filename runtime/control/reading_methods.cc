@@ -1,22 +1,27 @@
 // The calls that tell of stacks and change nothing.
-#include <fmt/core.h>
 
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "runtime/control/params.hpp"
 #include "runtime/mount/declared_jobs.hpp"
 #include "runtime/mount/statistics.hpp"
+#include "runtime/plan/registry.hpp"
 #include "runtime/queues/queue_table.hpp"
 
 namespace weir::control {
 namespace {
 
-const char* role_name(Role role) {
-  switch (role) {
-    case Role::classifies: return "classifies";
-    case Role::limits: return "limits";
-    case Role::schedules: return "schedules";
-    case Role::driver: return "driver";
-    default: return "none";
+/// Adds the names of the fields that lie at `path` among a module's options.
+void add_field_names(Value& names, const ModuleType& type, std::initializer_list<std::string_view> path) {
+  const OptionInfo options = type.describe();
+  const OptionInfo* info = &options;
+  for (const std::string_view key : path) {
+    const auto member = std::ranges::find(info->within, key, &OptionInfo::name);
+    if (member == info->within.end()) return;
+    info = member->form == OptionInfo::Form::record || member->within.empty() ? &*member : &member->within.front();
+  }
+  for (const OptionInfo& member : info->within) {
+    if (std::ranges::count(names.items, member.name, &Value::text) == 0) names.items.emplace_back(member.name);
   }
 }
 
@@ -26,7 +31,11 @@ Result<Value> stage_info(Call& call) {
     Value modules = Value::list();
     for (const PlannedModule& module : stack.plan().modules) {
       const Hooks& hooks = module.type->hooks;
-      modules.items.push_back(Value::map({{"id", module.id}, {"type", hooks.name}, {"role", role_name(hooks.role)}}));
+      Value& entry = modules.items.emplace_back(
+          Value::map({{"id", module.id}, {"type", hooks.name}, {"role", role_name(hooks.role)}}));
+      // Schedulers differ: a controller must know whether this one has priorities.
+      if (hooks.role == Role::schedules)
+        add_field_names(entry.add("channel_options", Value::list()), *module.type, {"channels"});
     }
     Value info = Value::map({{"mount", stack.plan().mount.text()},
                              {"id", std::to_string(uint64_t(stack.id()))},
@@ -46,37 +55,43 @@ struct CollectParams : SomeStacksParams {
       field("device", &CollectParams::device, "Add the part of each channel's bytes that reached a device"));
 };
 
+void write_counters(JsonWriter& json, LiveStack& stack, bool adds_device_fractions, Instant now) {
+  stack.reclaim_channels(now);
+  std::map<std::string, double> at_device;
+  // A stack with its own device does its I/O in the runtime, so no client's counters in /proc show that I/O.
+  const Plan& plan = stack.plan();
+  if (adds_device_fractions && plan.mount.kind == Kind::file && !plan.holds_files && !plan.has_vfs) {
+    const Value activity = stack.watch().activity(stack.mounted(), now);
+    at_device = stack.watch().device_use.fractions(*activity.find("processes"));
+  }
+  json.key("mount").text(plan.mount.text());
+  json.key("id").text(std::to_string(uint64_t(stack.id())));
+  json.key("channels").list([&] {
+    for (const auto& [name, channel] : all_channels(stack.mounted())) {
+      Value statistics = statistics_of_channel(stack.view(), name, channel);
+      if (at_device.contains(name)) statistics.add("device_fraction", at_device[name]);
+      json.value(statistics);
+    }
+  });
+}
+
 Result<Value> collect(Call& call) {
   const auto params = WEIR_TRY(params_of<CollectParams>(call));
   call.runtime.queues().settle();
   const Instant now = Moment::now().steady;
-  std::string& out = call.written = R"({"time_ns":)" + std::to_string(now.time_since_epoch().count());
-  if (const Value jobs = call.runtime.declared_jobs().list(); !jobs.items.empty()) {
-    append_json(out.append(R"(,"jobs":)"), jobs);
-  }
-  out += R"(,"stacks":[)";
-  for (LiveStack* stack : WEIR_TRY(stacks_of(call, params))) {
-    stack->reclaim_channels(now);
-    std::map<std::string, double> at_device;
-    // The I/O of a stack that has its own device is the runtime's, and no client's counters show it.
-    const Plan& plan = stack->plan();
-    if (params.device && plan.mount.kind == Kind::file && !plan.holds_files && !plan.has_vfs) {
-      const Value activity = stack->watch().activity(stack->mounted(), now);
-      at_device = stack->watch().device_use.fractions(*activity.find("processes"));
-    }
-    out.reserve(out.size() + stack->plan().channels.size() * 160);
-    append_json(out.append(out.back() == '[' ? "" : ",").append(R"({"mount":)"), stack->plan().mount.text());
-    out += R"(,"id":")" + std::to_string(uint64_t(stack->id())) + R"(","channels":[)";
-    for (const auto& [name, channel] : all_channels(stack->mounted())) {
-      Value statistics = statistics_of_channel(stack->view(), name, channel);
-      if (const auto found = at_device.find(name); found != at_device.end()) {
-        statistics.add("device_fraction", found->second);
-      }
-      append_json(out.append(out.back() == '[' ? "" : ","), statistics);
-    }
-    out += "]}";
-  }
-  out += "]}";
+  const std::vector<LiveStack*> stacks = WEIR_TRY(stacks_of(call, params));
+  append_json(call.written, [&](JsonWriter& json) {
+    json.object([&] {
+      json.key("time_ns").value(now.time_since_epoch().count());
+      if (const Value jobs = call.runtime.declared_jobs().list(); !jobs.items.empty()) json.key("jobs").value(jobs);
+      json.key("stacks").list([&] {
+        for (LiveStack* stack : stacks) {
+          call.written.reserve(call.written.size() + stack->plan().channels.size() * 160);
+          json.object([&] { write_counters(json, *stack, params.device, now); });
+        }
+      });
+    });
+  });
   return Value{};
 }
 
@@ -87,20 +102,6 @@ Result<Value> show(Call& call) {
   answer.add("document", WEIR_TRY(parse_json(stack.settings().document)));
   answer.add("in_force", WEIR_TRY(stack.in_force(Moment::now())));
   return answer;
-}
-
-/// Adds the names of the fields that lie at `path` among a module's options.
-void add_field_names(Value& names, const ModuleType& type, std::initializer_list<std::string_view> path) {
-  const OptionInfo options = type.describe();
-  const OptionInfo* info = &options;
-  for (const std::string_view key : path) {
-    const auto member = std::ranges::find(info->within, key, &OptionInfo::name);
-    if (member == info->within.end()) return;
-    info = member->form == OptionInfo::Form::record || member->within.empty() ? &*member : &member->within.front();
-  }
-  for (const OptionInfo& member : info->within) {
-    if (std::ranges::count(names.items, member.name, &Value::text) == 0) names.items.emplace_back(member.name);
-  }
 }
 
 Result<Value> get_queue_info(Call& call) {
@@ -144,9 +145,8 @@ Result<Value> get_queue_stats(Call& call) {
     if (name == params.queue) return statistics_of_channel(stack.view(), name, channel);
     known.push_back(std::move(name));
   }
-  return fail(fmt::format("{} has no channel {}{}", in_quotes(params.stack), in_quotes(params.queue),
-                          suggestion(params.queue, known)),
-              Fault::not_found);
+  return fail(Fault::not_found, "{} has no channel {}{}", in_quotes(params.stack), in_quotes(params.queue),
+              suggestion(params.queue, known));
 }
 
 constexpr std::array table{

@@ -15,6 +15,8 @@
 #include <unordered_map>
 
 #include "base/directory.hpp"
+#include "base/messages.hpp"
+#include "base/threads.hpp"
 #include "base/unix_socket.hpp"
 #include "runtime/control/alarm.hpp"
 #include "runtime/control/connection.hpp"
@@ -40,22 +42,6 @@ size_t most_clients() {
   return std::clamp<size_t>(limit.rlim_cur / 2, 2, 4096);
 }
 
-class StopSignalsUnblocked {
- public:
-  StopSignalsUnblocked() {
-    sigset_t signals;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGTERM);
-    sigaddset(&signals, SIGINT);
-    ::pthread_sigmask(SIG_UNBLOCK, &signals, &before_);
-  }
-  StopSignalsUnblocked(const StopSignalsUnblocked&) = delete;
-  ~StopSignalsUnblocked() { ::pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_{};
-};
-
 /// No timer runs for a client: one that is slow may be stopped in a debugger. It is dropped only to make room.
 class Loop {
  public:
@@ -72,7 +58,7 @@ class Loop {
     for (const Descriptor& listener : listeners) await_client(watch(listener));
     watch(stop_event).async_wait(Watched::wait_read, handler([this] { stop(); }));
     signals_.async_wait(handler([this] { stop(); }));
-    const StopSignalsUnblocked unblocked;
+    const ScopedSignalMask unblocked{SIG_UNBLOCK, signal_set({SIGTERM, SIGINT})};
     return threads_.run(last_call_timeout);
   }
 
@@ -126,7 +112,7 @@ class Loop {
       // Whatever was being done is lost, but the stacks need not be.
       return true;
     } catch (const std::exception& error) {
-      threads_.locked([&] { outcome = fail(std::string{"cannot serve the control API: "} + error.what()); });
+      threads_.locked([&] { outcome = fail("cannot serve the control API: {}", error.what()); });
       context_.stop();
       return false;
     }
@@ -326,7 +312,7 @@ Result<> Server::run() {
     served = loop->outcome;
     if (!has_ended) std::ignore = loop.release();
   } catch (const std::exception& error) {
-    served = fail(std::string{"cannot serve the control API: "} + error.what());
+    served = fail("cannot serve the control API: {}", error.what());
   }
   mailbox_->close();
   return served;

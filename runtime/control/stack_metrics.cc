@@ -1,8 +1,8 @@
 #include "runtime/control/stack_metrics.hpp"
 
 #include <map>
-#include <span>
 
+#include "base/fields.hpp"
 #include "base/prometheus.hpp"
 
 namespace weir::metrics {
@@ -14,18 +14,11 @@ struct Series {
   const char* label;
 };
 
-std::span<const Value> items_at(const Value& map, std::string_view key) {
-  const Value* list = map.find(key);
-  return list != nullptr ? std::span{list->items} : std::span<const Value>{};
-}
-
-double number_in(const Value& value) { return std::strtod(value.text.c_str(), nullptr); }
-
 template <class Visit>
 void each_channel(const Value& collected, Visit visit) {
   for (const Value& stack : items_at(collected, "stacks")) {
     for (const Value& channel : items_at(stack, "channels")) {
-      visit(stack.find("mount")->text, channel.find("name")->text, channel);
+      visit(text_at(stack, "mount"), text_at(channel, "name"), channel);
     }
   }
 }
@@ -33,20 +26,20 @@ void each_channel(const Value& collected, Visit visit) {
 void write_counters(Writer& writer, const Value& collected, std::initializer_list<Series> all) {
   each_channel(collected, [&](const std::string& stack, const std::string& name, const Value& channel) {
     for (const auto& [field, op] : all) {
-      writer.sample({{"stack", stack}, {"channel", name}, {"op", op}}, number_in(*channel.find(field)));
+      writer.sample({{"stack", stack}, {"channel", name}, {"op", op}}, number_at(channel, field));
     }
   });
 }
 
 void write_limits(Writer& writer, const Value& collected, std::initializer_list<Series> all) {
   const auto write = [&](const std::string& stack, const std::string& channel, const Value& holder) {
-    const Value* limits = holder.find("limits");
+    const Value& limits = field_of(holder, "limits");
     for (const auto& [field, op] : all) {
-      const Value* limit = limits != nullptr ? limits->find(field) : nullptr;
-      if (limit != nullptr) writer.sample({{"stack", stack}, {"channel", channel}, {"op", op}}, number_in(*limit));
+      if (limits.find(field) == nullptr) continue;
+      writer.sample({{"stack", stack}, {"channel", channel}, {"op", op}}, number_at(limits, field));
     }
   };
-  for (const Value& stack : items_at(collected, "stacks")) write(stack.find("mount")->text, "", stack);
+  for (const Value& stack : items_at(collected, "stacks")) write(text_at(stack, "mount"), "", stack);
   each_channel(collected, write);
 }
 
@@ -59,7 +52,7 @@ std::string stack_metrics(const Value& collected) {
   writer.sample({{"version", WEIR_VERSION}}, 1);
   writer.family("weir_stack_version", Type::gauge, "Goes up with each change of a stack's own settings.");
   for (const Value& stack : items_at(collected, "stacks")) {
-    writer.sample({{"stack", stack.find("mount")->text}}, number_in(*stack.find("version")));
+    writer.sample({{"stack", text_at(stack, "mount")}}, number_at(stack, "version"));
   }
   writer.family("weir_moved_bytes_total", Type::counter, "Bytes that really moved.");
   write_counters(writer, collected, {{"read_bytes", "read"}, {"write_bytes", "write"}});
@@ -68,7 +61,7 @@ std::string stack_metrics(const Value& collected) {
                  {{"read_ops", "read"}, {"write_ops", "write"}, {"sync_ops", "sync"}, {"meta_ops", "meta"}});
   writer.family("weir_wait_seconds_total", Type::counter, "Time for which requests were held, added up.");
   each_channel(collected, [&](const std::string& stack, const std::string& name, const Value& channel) {
-    writer.sample({{"stack", stack}, {"channel", name}}, number_in(*channel.find("wait_seconds")));
+    writer.sample({{"stack", stack}, {"channel", name}}, number_at(channel, "wait_seconds"));
   });
   writer.family("weir_limit_bytes_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
   write_limits(writer, collected, {{"rate", "all"}, {"read", "read"}, {"write", "write"}});
@@ -83,7 +76,7 @@ std::string state_metrics(const Value& listed) {
   for (const char* key : {"unavailable", "stacks"}) {
     for (const Value& stack : items_at(listed, key)) {
       const Value* state = stack.find("state");
-      states[stack.find("mount")->text] = state != nullptr ? state->text : "running";
+      states[text_at(stack, "mount")] = state != nullptr ? state->text : "running";
     }
   }
   Writer writer;

@@ -1,11 +1,10 @@
 #include "runtime/mount/document.hpp"
 
-#include <fmt/core.h>
-
 #include <set>
-#include <weir/text.hpp>
+#include <weir/match.hpp>
 
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "runtime/plan/registry.hpp"
 
 namespace weir {
@@ -13,18 +12,10 @@ namespace {
 
 constexpr size_t most_differences = 200;
 
-const char* verb_of(Role role) {
-  if (role == Role::classifies) return "classifies";
-  return role == Role::limits ? "limits" : "schedules";
-}
-
-/// Only the module knows that `fsync` is `sync`, and that 1M is 1MiB.
-Value normal_match(const Value& match, const ModuleType& classifier) {
-  const Value rule = Value::map({{"match", match}, {"channel", "any"}});
-  const Result<Value> options = normal_options(classifier, Value::map({{"rules", rule}}));
-  const Value* rules = options ? options->find("rules") : nullptr;
-  const Value* normal = rules != nullptr && !rules->items.empty() ? rules->items.front().find("match") : nullptr;
-  return normal != nullptr ? *normal : match;
+/// In the normal form, `fsync` is `sync` and 1M is 1MiB. A bad match is left for the planner to refuse.
+Value normal_match(const Value& match) {
+  Warnings none;
+  return Codec<Match>::read(match, none).map(Codec<Match>::write).value_or(match);
 }
 
 void append_match(std::string& key, const Value& match) {
@@ -106,22 +97,16 @@ class Comparison {
       std::set<std::string> known;
       for (const Value& item : others.items) known.insert(shown(&item));
       for (const Value& item : from.items) {
-        if (!known.contains(shown(&item))) lines.push_back(fmt::format("{}{}: {}", verb, path, shown(&item)));
+        if (!known.contains(shown(&item))) lines.push_back(fmt::format("{} {}: {}", verb, path, shown(&item)));
       }
     };
-    report_missing(before, after, "remove from ");
-    report_missing(after, before, "add to ");
+    report_missing(before, after, "remove from");
+    report_missing(after, before, "add to");
     if (lines.size() == earlier_lines) lines.push_back(fmt::format("reorder {}", path));
   }
 };
 
 }  // namespace
-
-const std::string& text_at(const Value& map, std::string_view key) {
-  static const std::string none;
-  const Value* entry = map.find(key);
-  return entry == nullptr ? none : entry->text;
-}
 
 std::vector<Value>& modules_of(Value& document) { return document.find("modules")->items; }
 
@@ -137,16 +122,15 @@ Result<Value*> module_with_id(Value& document, const std::string& id) {
   for (Value& module : modules_of(document)) {
     if (known.emplace_back(text_at(module, "id")) == id) return &module;
   }
-  return fail(
-      fmt::format("{} has no module {}{}", in_quotes(text_at(document, "mount")), in_quotes(id), suggestion(id, known)),
-      Fault::not_found);
+  return fail(Fault::not_found, "{} has no module {}{}", in_quotes(text_at(document, "mount")), in_quotes(id),
+              suggestion(id, known));
 }
 
 Result<Value*> module_with_role(Value& document, Role role, const std::optional<std::string>& id) {
   if (id) {
     Value* module = WEIR_TRY(module_with_id(document, *id));
     if (has_role(*module, role)) return module;
-    return bad_input({}, fmt::format("{} is not a module that {}", in_quotes(*id), verb_of(role)));
+    return bad_input({}, "{} is not a module that {}", in_quotes(*id), role_name(role));
   }
   for (Value& module : modules_of(document)) {
     if (has_role(module, role)) return &module;
@@ -155,13 +139,12 @@ Result<Value*> module_with_role(Value& document, Role role, const std::optional<
   for (const ModuleType* type : module_types()) {
     if (type->hooks.role == role) advice.append(advice.empty() ? "; add a " : " or ").append(type->hooks.name);
   }
-  return fail(fmt::format("{} has no module that {}{}", in_quotes(text_at(document, "mount")), verb_of(role), advice));
+  return fail("{} has no module that {}{}", in_quotes(text_at(document, "mount")), role_name(role), advice);
 }
 
 Result<> check_is_option(std::string_view key) {
   if (key != "id" && key != "type") return {};
-  return bad_input({},
-                   fmt::format("{} is not an option; `weir swap` and `weir apply` replace modules", in_quotes(key)));
+  return bad_input({}, "{} is not an option; `weir swap` and `weir apply` replace modules", in_quotes(key));
 }
 
 std::vector<Value>& rules_of(Value& classifier) {
@@ -171,15 +154,11 @@ std::vector<Value>& rules_of(Value& classifier) {
   return rules->items;
 }
 
-std::string rule_key(const Value& rule, const ModuleType& classifier) {
+std::string rule_key(const Value& rule) {
   std::string key = text_at(rule, "channel");
-  if (const Value* match = rule.find("match")) {
-    if (match->find("op") != nullptr || match->find("size") != nullptr) {
-      append_match(key, normal_match(*match, classifier));
-    } else {
-      append_match(key, *match);
-    }
-  }
+  const Value& match = field_of(rule, "match");
+  const bool has_synonyms = match.find("op") != nullptr || match.find("size") != nullptr;
+  has_synonyms ? append_match(key, normal_match(match)) : append_match(key, match);
   return key;
 }
 

@@ -1,16 +1,17 @@
 // Finds things in a stack's document. A module is found by its role, and the role says which options it has:
-// `rules` for one that classifies, and `channels` for one that limits or schedules.
+//
+//   classifies   `rules`, a list of ClassifierRule (weir/match.hpp)
+//   limits       each of `limit_keys`, for the whole stack and in `channels.NAME`; and `cost`, a CostModel
+//   schedules    `channels.NAME.priority` and `channels.NAME.weight`, if it declares them
 #pragma once
 
+#include "base/fields.hpp"
 #include "runtime/plan/plan.hpp"
 
 namespace weir {
 
 /// The options of a module that limits, for the whole stack and for each channel.
 inline constexpr std::array limit_keys{"rate", "read", "write", "iops", "meta", "burst"};
-
-/// The text of a map's entry; empty if there is none.
-const std::string& text_at(const Value& map, std::string_view key);
 
 std::vector<Value>& modules_of(Value& document);
 Result<const ModuleType*> type_of(const Value& module);
@@ -26,7 +27,7 @@ Result<> check_is_option(std::string_view key);
 
 std::vector<Value>& rules_of(Value& classifier);
 /// The same for two rules that match the same requests and put them in the same channel, however they are written.
-std::string rule_key(const Value& rule, const ModuleType& classifier);
+std::string rule_key(const Value& rule);
 
 /// What it takes to turn one normal form into another, a line for each thing.
 std::vector<std::string> differences(const Value& before, const Value& after);

@@ -1,10 +1,7 @@
 #include "runtime/mount/draft.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/json.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -25,7 +22,7 @@ Result<OptionPath> split_path(std::string_view key, const OptionInfo& options) {
     path.emplace_back(rest.substr(0, dot));
     if (dot == std::string_view::npos) return path;
     if (path.size() > 8 || (info != nullptr && (info->form == OptionInfo::Form::list || info->within.empty()))) {
-      return bad_input({}, fmt::format("{}: {} can only be set as a whole", in_quotes(key), in_quotes(path.back())));
+      return bad_input({}, "{}: {} can only be set as a whole", in_quotes(key), in_quotes(path.back()));
     }
     rest.remove_prefix(dot + 1);
   }
@@ -41,18 +38,17 @@ std::string channel_of(const Value& rule) {
 Result<> check_can_run(const Value& document, const Value& module) {
   const Result<const ModuleType*> type = type_of(module);
   if (!type || (*type)->runs_inline || text_at(document, "execution") != "inline") return {};
-  return bad_input({}, fmt::format("{} cannot run inline, as {} does; save the stack with `weir show`, write "
-                                   "`execution: queued` there, and `weir apply` it",
-                                   in_quotes(text_at(module, "type")), in_quotes(text_at(document, "mount"))));
+  return bad_input({},
+                   "{} cannot run inline, as {} does; save the stack with `weir show`, write "
+                   "`execution: queued` there, and `weir apply` it",
+                   in_quotes(text_at(module, "type")), in_quotes(text_at(document, "mount")));
 }
 
 /// For a change that is sound by itself, and not beneath the overlay. The advice in `error` would be to undo it.
 Failure blame_overlay(const Overlay& overlay, const Error& error) {
-  return fail(
-      fmt::format(
-          "the controller {} is in charge, and could not go on after this change: {}; stop the controller first",
-          in_quotes(overlay.owner), error.message.substr(0, error.message.find(';'))),
-      error.fault);
+  return fail(error.fault,
+              "the controller {} is in charge, and could not go on after this change: {}; stop the controller first",
+              in_quotes(overlay.owner), error.message.substr(0, error.message.find(';')));
 }
 
 }  // namespace
@@ -149,17 +145,16 @@ Result<> Draft::remove_module(const std::string& id) {
 
 Result<> Draft::add_rule(Value rule, const RulePlace& place) {
   Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, place.module));
-  const ModuleType& type = *WEIR_TRY(type_of(classifier));
   std::vector<Value>& rules = rules_of(classifier);
   if (place.position > rules.size()) {
-    return bad_input({}, fmt::format("position: there are only {} rules", rules.size()));
+    return bad_input({}, "position: there are only {} rules", rules.size());
   }
   is_edited_ = true;
   const auto [entry, is_first_use] = indexes_.try_emplace(&classifier);
   Index& index = entry->second;
-  for (size_t at = 0; is_first_use && at < rules.size(); ++at) index.emplace(rule_key(rules[at], type), at);
+  for (size_t at = 0; is_first_use && at < rules.size(); ++at) index.emplace(rule_key(rules[at]), at);
 
-  std::string key = rule_key(rule, type);
+  std::string key = rule_key(rule);
   const auto same = index.find(key);
   if (!place.lease) {
     settings_.leases.erase(key);
@@ -180,19 +175,17 @@ Result<> Draft::add_rule(Value rule, const RulePlace& place) {
       note_edit();
       return {};
     }
-    if (has_default) index[rule_key(rules.back(), type)] = rules.size();
+    if (has_default) index[rule_key(rules.back())] = rules.size();
     index.emplace(std::move(key), rules.size() - (has_default ? 1 : 0));
     rules.insert(rules.end() - (has_default ? 1 : 0), std::move(rule));
   }
   return {};
 }
 
-template <class Predicate>
-size_t Draft::remove_rules_if(Value& classifier, Predicate is_removed) {
-  const ModuleType& type = *type_of(classifier).value();
+size_t Draft::remove_rules_if(Value& classifier, FunctionRef<bool(const Value& rule)> is_removed) {
   const size_t count = std::erase_if(rules_of(classifier), [&](const Value& rule) {
-    if (!is_removed(rule, type)) return false;
-    settings_.leases.erase(rule_key(rule, type));
+    if (!is_removed(rule)) return false;
+    settings_.leases.erase(rule_key(rule));
     return true;
   });
   if (count > 0) note_edit();
@@ -201,15 +194,13 @@ size_t Draft::remove_rules_if(Value& classifier, Predicate is_removed) {
 
 Result<size_t> Draft::remove_rules(const std::string& channel, const Value& match, const ModuleId& id) {
   Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, id));
-  const std::string key =
-      rule_key(Value::map({{"match", match}, {"channel", channel}}), *WEIR_TRY(type_of(classifier)));
-  const size_t count = remove_rules_if(classifier, [&](const Value& rule, const ModuleType& type) {
-    return text_at(rule, "channel") == channel && (match.is_null() || rule_key(rule, type) == key);
+  const std::string key = rule_key(Value::map({{"match", match}, {"channel", channel}}));
+  const size_t count = remove_rules_if(classifier, [&](const Value& rule) {
+    return text_at(rule, "channel") == channel && (match.is_null() || rule_key(rule) == key);
   });
   if (count > 0) return count;
-  return fail(fmt::format("no rule{} feeds the channel {}",
-                          match.is_null() ? "" : fmt::format(" with the match {}", to_json(match)), in_quotes(channel)),
-              Fault::not_found);
+  return fail(Fault::not_found, "no rule{} feeds the channel {}",
+              match.is_null() ? "" : fmt::format(" with the match {}", to_json(match)), in_quotes(channel));
 }
 
 Result<> Draft::route(const std::string& channel, const ModuleId& next, const ModuleId& id) {
@@ -227,7 +218,7 @@ Result<> Draft::route(const std::string& channel, const ModuleId& next, const Mo
     rule.erase("next");
     if (next) rule.add("next", *next);
   }
-  if (!has_any) return fail(fmt::format("no rule feeds the channel {}", in_quotes(channel)), Fault::not_found);
+  if (!has_any) return fail(Fault::not_found, "no rule feeds the channel {}", in_quotes(channel));
   return {};
 }
 
@@ -259,15 +250,14 @@ Result<> Draft::remove_channel(const std::string& channel) {
   size_t removed = settings_.queue_sizes.erase(channel);
   for (Value& module : modules_of(document_)) {
     if (has_role(module, Role::classifies)) {
-      removed += remove_rules_if(
-          module, [&](const Value& rule, const ModuleType& /*type*/) { return text_at(rule, "channel") == channel; });
+      removed += remove_rules_if(module, [&](const Value& rule) { return text_at(rule, "channel") == channel; });
     } else if (Value* channels = module.find("channels"); channels != nullptr && channels->is_map()) {
       removed += std::erase_if(channels->items, [&](const Value& each) { return each.key == channel; });
     }
   }
   std::erase_if(settings_.overrides,
                 [&](const Override& each) { return each.path.size() > 2 && each.path[1] == channel; });
-  if (removed == 0) return fail(fmt::format("there is no channel {}", in_quotes(channel)), Fault::not_found);
+  if (removed == 0) return fail(Fault::not_found, "there is no channel {}", in_quotes(channel));
   note_edit();
   return {};
 }
@@ -279,8 +269,8 @@ void Draft::expire() {
   if (std::ranges::none_of(settings_.leases, has_ended)) return;
   for (Value& module : modules_of(document_)) {
     if (!has_role(module, Role::classifies)) continue;
-    remove_rules_if(module, [&](const Value& rule, const ModuleType& type) {
-      const auto lease = settings_.leases.find(rule_key(rule, type));
+    remove_rules_if(module, [&](const Value& rule) {
+      const auto lease = settings_.leases.find(rule_key(rule));
       return lease != settings_.leases.end() && has_ended(*lease);
     });
   }

@@ -65,8 +65,7 @@ class Draft {
   /// For any edit that may move what the indexes point to.
   void note_edit();
   Result<> set_option(Value& module, Value& holder, const OptionPath& path, const Value& value);
-  template <class Predicate>
-  size_t remove_rules_if(Value& classifier, Predicate is_removed);
+  size_t remove_rules_if(Value& classifier, FunctionRef<bool(const Value& rule)> is_removed);
 
   Settings settings_;
   Moment now_;

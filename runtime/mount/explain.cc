@@ -3,8 +3,7 @@
 #include <grp.h>
 #include <pwd.h>
 
-#include <weir/text.hpp>
-
+#include "base/messages.hpp"
 #include "runtime/mount/document.hpp"
 #include "runtime/mount/made_channels.hpp"
 
@@ -21,7 +20,7 @@ class NoHost final : public Host {
 
 Result<uint32_t> account(Per per, const std::string& name) {
   if (const std::optional<uint32_t> number = account_number(per, name)) return *number;
-  return bad_input({}, std::string{"this machine has no "} + (per == Per::user ? "user " : "group ") + in_quotes(name));
+  return bad_input({}, "this machine has no {} {}", Codec<Per>::write(per).text, in_quotes(name));
 }
 
 /// The first is the user's own.
@@ -66,6 +65,11 @@ void add_limits(Value& list, const Value& module, const Value* limits, const cha
 }
 
 }  // namespace
+
+Result<Question> read_question(const Value& params) {
+  Warnings none;
+  return Codec<Question>::read(params, none);
+}
 
 size_t reach_of(const MountName& mount, const std::string& resolved_mount_path, const std::string& path) {
   if (path == mount.text()) return path.size();

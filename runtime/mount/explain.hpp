@@ -33,6 +33,8 @@ struct Question {
   };
 };
 
+Result<Question> read_question(const Value& params);
+
 /// The length of the name by which the stack governs `path`; 0 if it does not.
 size_t reach_of(const MountName& mount, const std::string& resolved_mount_path, const std::string& path);
 

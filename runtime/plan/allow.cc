@@ -1,13 +1,13 @@
 #include "runtime/plan/allow.hpp"
 
-#include <fmt/core.h>
 #include <grp.h>
 #include <pwd.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <charconv>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {

@@ -1,8 +1,6 @@
 #include "runtime/plan/channel_table.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -78,16 +76,10 @@ ChannelIds ChannelTable::ids() const {
 
 Result<ChannelTable::Channel*> ChannelTable::find_or_add(const Located<std::string>& name) {
   if (const auto found = channels_.find(name.value); found != channels_.end()) return &found->second;
-  if (name.value.empty() || name.value.size() > max_channel_name_bytes || name.value.find('\0') != std::string::npos) {
-    return bad_input(name.where, fmt::format("{} cannot name a channel: a name has 1 to {} bytes, and no NUL",
-                                             in_quotes(name.value), max_channel_name_bytes));
-  }
+  WEIR_TRY(check_new_channel(name.value, name.where, channels_.size()));
   if (const std::optional<MadeFrom> origin = origin_of(name.value)) {
-    return bad_input(name.where, fmt::format("{} cannot name a channel here: a `per` rule makes names like it from {}",
-                                             in_quotes(name.value), in_quotes(origin->parent)));
-  }
-  if (channels_.size() == max_named_channels) {
-    return bad_input(name.where, fmt::format("a stack has at most {} named channels", max_named_channels));
+    return bad_input(name.where, "{} cannot name a channel here: a `per` rule makes names like it from {}",
+                     in_quotes(name.value), in_quotes(origin->parent));
   }
   const auto kept = earlier_.find(name.value);
   return &channels_.emplace(name.value, Channel{kept == earlier_.end() ? unused_id() : kept->second}).first->second;

@@ -7,8 +7,6 @@
 
 namespace weir {
 
-inline constexpr size_t max_channel_name_bytes = 200;
-
 class ChannelTable {
  public:
   /// `earlier` must outlive the table.

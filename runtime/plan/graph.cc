@@ -1,9 +1,6 @@
 #include "runtime/plan/graph.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
+#include "base/messages.hpp"
 #include "runtime/plan/registry.hpp"
 
 namespace weir {
@@ -37,8 +34,7 @@ class Walk {
     for (const Edge& edge : loop.subspan(1)) blamed = !closing.is_written && edge.is_written ? &edge : blamed;
     std::string names;
     for (const Edge& edge : loop) names += printable(graph_[edge.to].id.value) + " -> ";
-    return bad_input(blamed->where,
-                     fmt::format("the modules form a cycle: {}{}", names, printable(graph_[closing.to].id.value)));
+    return bad_input(blamed->where, "the modules form a cycle: {}{}", names, printable(graph_[closing.to].id.value));
   }
 
   const Graph& graph_;
@@ -48,9 +44,8 @@ class Walk {
 
 Result<> check_takes(const Vertex& receiver, Kind sent, const std::string& sender, Position where) {
   if ((receiver.type->takes | sent) == receiver.type->takes) return {};
-  return bad_input(where,
-                   fmt::format("module {} takes {} requests, but {} sends it {} requests", in_quotes(receiver.id.value),
-                               kinds_text(receiver.type->takes), sender, kinds_text(sent)));
+  return bad_input(where, "module {} takes {} requests, but {} sends it {} requests", in_quotes(receiver.id.value),
+                   kinds_text(receiver.type->takes), sender, kinds_text(sent));
 }
 
 Failure unreachable(const Graph& graph, size_t index) {
@@ -58,10 +53,9 @@ Failure unreachable(const Graph& graph, size_t index) {
   const Vertex& before = graph[index - 1];
   const char* cause =
       before.type->hooks.role == Role::driver ? " is a driver, which ends the stack," : " sends none on to it,";
-  return bad_input(graph[index].where,
-                   fmt::format("module {} is unreachable: {}{} and no `next` leads a request to it{}",
-                               in_quotes(graph[index].id.value), in_quotes(before.id.value), cause,
-                               has_classifier ? "; if a policy will, name it in the classifier's `routes`" : ""));
+  return bad_input(graph[index].where, "module {} is unreachable: {}{} and no `next` leads a request to it{}",
+                   in_quotes(graph[index].id.value), in_quotes(before.id.value), cause,
+                   has_classifier ? "; if a policy will, name it in the classifier's `routes`" : "");
 }
 
 }  // namespace
@@ -72,8 +66,7 @@ Result<size_t> find_vertex(const Graph& graph, const Located<std::string>& id) {
   }
   std::vector<std::string> known;
   for (const Vertex& vertex : graph) known.push_back(vertex.id.value);
-  return bad_input(id.where,
-                   fmt::format("next: no module has the id {}{}", in_quotes(id.value), suggestion(id.value, known)));
+  return bad_input(id.where, "next: no module has the id {}{}", in_quotes(id.value), suggestion(id.value, known));
 }
 
 Result<std::vector<ModuleSet>> check_graph(const Graph& graph, const MountName& mount) {

@@ -1,9 +1,10 @@
 #include "runtime/plan/plan.hpp"
 
-#include <fmt/core.h>
+#include <weir/match.hpp>
 
-#include <weir/text.hpp>
-
+#include "base/fields.hpp"
+#include "base/messages.hpp"
+#include "base/yaml.hpp"
 #include "runtime/plan/allow.hpp"
 #include "runtime/plan/channel_table.hpp"
 #include "runtime/plan/graph.hpp"
@@ -14,7 +15,6 @@ namespace {
 
 constexpr uint32_t file_version = 1;
 constexpr size_t max_id_bytes = 200;
-constexpr size_t most_warnings = 50;
 
 /// A stack file without its modules, which may be large and are read where they lie.
 struct Heading {
@@ -42,8 +42,8 @@ Result<Heading> read_heading(const Value& document, Warnings& warnings) {
   // First, because a later version may have keys that this one does not know.
   if (const Value* version = document.find("version")) {
     if (WEIR_TRY(Codec<uint32_t>::read(*version, warnings)) != file_version) {
-      return bad_input(version->where, fmt::format("this Weir reads stack files of version {}, not {}", file_version,
-                                                   printable(version->text)));
+      return bad_input(version->where, "this Weir reads stack files of version {}, not {}", file_version,
+                       printable(version->text));
     }
   }
   Value heading = Value::map();
@@ -64,8 +64,7 @@ Failure missing_type(const Value& module) {
   const std::array<std::string, 1> type{"type"};
   for (const Value& entry : module.items) {
     if (closest_word(entry.key, type) != nullptr) {
-      return bad_input(entry.key_where,
-                       fmt::format("unknown key {}{}", in_quotes(entry.key), suggestion(entry.key, type)));
+      return bad_input(entry.key_where, "unknown key {}{}", in_quotes(entry.key), suggestion(entry.key, type));
     }
   }
   return detail::missing_key(module, "type");
@@ -79,7 +78,7 @@ Result<Vertex> read_vertex(const Value& module) {
   Vertex vertex{.id = WEIR_TRY(read_name(id != nullptr ? *id : *type)), .where = module.where};
   vertex.type = WEIR_TRY(read_name(*type).and_then(find_module_type));
   if (vertex.id.value.empty() || vertex.id.value.size() > max_id_bytes) {
-    return bad_input(vertex.id.where, fmt::format("an id has 1 to {} bytes", max_id_bytes));
+    return bad_input(vertex.id.where, "an id has 1 to {} bytes", max_id_bytes);
   }
   return vertex;
 }
@@ -88,16 +87,15 @@ Result<Graph> read_vertices(const Value& modules) {
   if (!modules.is_list()) return detail::expected(modules, "a list of modules");
   if (modules.items.empty()) return bad_input(modules.where, "a stack needs a module, such as {type: passthrough}");
   if (modules.items.size() > max_modules) {
-    return bad_input(modules.items[max_modules].where, fmt::format("a stack has at most {} modules", max_modules));
+    return bad_input(modules.items[max_modules].where, "a stack has at most {} modules", max_modules);
   }
   Graph graph;
   for (const Value& module : modules.items) {
     Vertex vertex = WEIR_TRY(read_vertex(module));
     if (const auto first = find_vertex(graph, vertex.id)) {
       const uint32_t line = graph[*first].id.where.line;
-      return bad_input(vertex.id.where,
-                       fmt::format("duplicate id {}{}; give each module an `id` of its own", in_quotes(vertex.id.value),
-                                   line == 0 ? "" : fmt::format(", first used on line {}", line)));
+      return bad_input(vertex.id.where, "duplicate id {}{}; give each module an `id` of its own",
+                       in_quotes(vertex.id.value), line == 0 ? "" : fmt::format(", first used on line {}", line));
     }
     graph.push_back(std::move(vertex));
   }
@@ -182,8 +180,7 @@ class ModuleSetup final : public Setup {
   Result<ModuleIndex> default_next(const Value* written) {
     if (vertex_.type->hooks.role == Role::driver) {
       if (written == nullptr) return no_module;
-      return bad_input(written->key_where,
-                       fmt::format("{} is a driver, so it has no `next`", in_quotes(vertex_.id.value)));
+      return bad_input(written->key_where, "{} is a driver, so it has no `next`", in_quotes(vertex_.id.value));
     }
     Edge edge{.to = index_ + 1, .where = vertex_.where};
     if (written != nullptr) {
@@ -192,9 +189,8 @@ class ModuleSetup final : public Setup {
     }
     if (!falls_through_) return no_module;
     if (edge.to < graph_.size()) return connect(edge);
-    return bad_input(vertex_.where,
-                     fmt::format("the stack ends at {}, which is not a driver{}", in_quotes(vertex_.id.value),
-                                 plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : ""));
+    return bad_input(vertex_.where, "the stack ends at {}, which is not a driver{}", in_quotes(vertex_.id.value),
+                     plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : "");
   }
 
   Plan& plan_;
@@ -212,8 +208,8 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
       std::find_if(graph.begin(), graph.end(), [](const Vertex& each) { return !each.type->runs_inline; });
   if (!written) return queued == graph.end() ? Execution::in_caller : Execution::queued;
   if (written->value == Execution::in_caller && queued != graph.end()) {
-    return bad_input(written->where, fmt::format("module {} cannot run inline; write `execution: queued`",
-                                                 in_quotes(queued->id.value)));
+    return bad_input(written->where, "module {} cannot run inline; write `execution: queued`",
+                     in_quotes(queued->id.value));
   }
   return written->value;
 }
@@ -261,38 +257,19 @@ Value normal_form(const Plan& plan, Heading heading) {
 /// Before any module is configured, so that the order of rules and modules does not decide what a name means.
 void note_parents(const Value& modules, const Graph& graph, ChannelTable& channels) {
   for (size_t index = 0; index < graph.size(); ++index) {
-    const Value* rules = modules.items[index].find("rules");
-    if (rules == nullptr || graph[index].type->hooks.role != Role::classifies) continue;
-    for (const Value& rule : rules->is_list() ? std::span{rules->items} : std::span{rules, 1}) {
-      if (rule.find("per") == nullptr) continue;
-      Warnings none;
-      const Value* channel = rule.find("channel");
-      if (const Result<Per> per = Codec<Per>::read(*rule.find("per"), none)) {
-        channels.note_parent(channel != nullptr ? channel->text : "default", *per);
-      }
-    }
+    if (graph[index].type->hooks.role != Role::classifies) continue;
+    for (const auto& [name, per] : per_channels_of(field_of(modules.items[index], "rules")))
+      channels.note_parent(name, per);
   }
-}
-
-void sort_and_shorten(Warnings& warnings) {
-  std::stable_sort(warnings.begin(), warnings.end(), [](const Error& left, const Error& right) {
-    return std::pair{left.where.line, left.where.column} < std::pair{right.where.line, right.where.column};
-  });
-  if (warnings.size() <= most_warnings + 1) return;
-  warnings[most_warnings].message = fmt::format("{} more warnings from here on", warnings.size() - most_warnings);
-  warnings.resize(most_warnings + 1);
 }
 
 }  // namespace
 
 OptionInfo describe_stack_file() { return Codec<Heading>::describe(); }
 
-Result<Value> normal_options(const ModuleType& type, const Value& options) {
-  Plan plan;
-  Graph graph{{.id = {type.hooks.name}, .type = &type}};
-  ChannelTable channels{plan.channels};
-  ModuleSetup setup{plan, graph, channels, 0};
-  return WEIR_TRY(type.configure(options, setup))->options();
+Result<Plan> plan_stack_file(const std::string& file) {
+  Value document = WEIR_TRY(load_yaml(file));
+  return in_file(file, plan_stack(std::move(document)));
 }
 
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {

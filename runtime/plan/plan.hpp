@@ -3,27 +3,15 @@
 
 #include <map>
 #include <memory>
-#include <string>
-#include <vector>
 #include <weir/module.hpp>
 
+#include "base/names.hpp"
 #include "guest/shared/layout.hpp"
 #include "runtime/plan/timetable.hpp"
 
 namespace weir {
 
-inline constexpr size_t max_named_channels = first_made_channel;
-
-/// `fs::/data`, with the path in its lexically normal form.
-struct MountName {
-  Kind kind = Kind::file;
-  std::string path;
-
-  [[nodiscard]] std::string text() const;
-  friend bool operator==(const MountName&, const MountName&) = default;
-};
-
-Result<MountName> parse_mount_name(std::string_view text);
+static_assert(max_named_channels == first_made_channel);
 
 enum class Execution : uint8_t { in_caller, queued };
 constexpr std::array<const char*, 2> option_names(Execution /*unused*/) { return {"inline", "queued"}; }
@@ -83,10 +71,10 @@ struct Plan {
 /// Timetables give the rates that are in force at `time`.
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
 
+/// Reads and plans a stack file. An error names the file.
+Result<Plan> plan_stack_file(const std::string& file);
+
 /// All but the modules.
 OptionInfo describe_stack_file();
-
-/// The normal form of one module's options, outside any stack.
-Result<Value> normal_options(const ModuleType& type, const Value& options);
 
 }  // namespace weir

@@ -1,12 +1,10 @@
 #include "runtime/plan/registry.hpp"
 
-#include <fmt/core.h>
-
 #include <mutex>
-#include <weir/text.hpp>
 
 #include "base/files.hpp"
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 #include "runtime/plan/library.hpp"
 
 // The linker marks the ends of the section that WEIR_MODULE fills.
@@ -58,8 +56,8 @@ Result<std::shared_ptr<Library>> load_type(const std::string& name, const fs::pa
   const std::string bytes = WEIR_TRY(read_whole(file));
   std::shared_ptr<Library> library = WEIR_TRY(Library::load(bytes, file));
   if (name == library->type().hooks.name) return library;
-  return fail(fmt::format("{} has the module {}, not {}", in_quotes(file.native()),
-                          in_quotes(library->type().hooks.name), in_quotes(name)));
+  return fail("{} has the module {}, not {}", in_quotes(file.native()), in_quotes(library->type().hooks.name),
+              in_quotes(name));
 }
 
 }  // namespace
@@ -93,8 +91,7 @@ Result<const ModuleType*> find_module_type(const Located<std::string>& name) {
     if (!library) return bad_input(name.where, library.error().message);
     return &(all.installed[type] = *library)->type();
   }
-  return bad_input(name.where,
-                   fmt::format("unknown module type {}{}", in_quotes(name.value), suggestion(name.value, known)));
+  return bad_input(name.where, "unknown module type {}{}", in_quotes(name.value), suggestion(name.value, known));
 }
 
 std::vector<std::string> types_on_module_path() {

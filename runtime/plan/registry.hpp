@@ -26,6 +26,10 @@ std::shared_ptr<Library> install_library(const std::string& name, std::shared_pt
 void set_type_aside(const std::string& name, std::string message);
 std::vector<std::string> messages_of_types_set_aside();
 
+inline const char* role_name(Role role) {
+  return std::array{"none", "classifies", "limits", "schedules", "driver"}.at(static_cast<size_t>(role));
+}
+
 /// For people: "file", "key-value or block", "any".
 std::string kinds_text(Kind kinds);
 

@@ -1,10 +1,9 @@
 #include "runtime/plan/timetable.hpp"
 
-#include <fmt/core.h>
-
 #include <charconv>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -38,7 +37,7 @@ Result<size_t> parse_day(std::string_view text) {
   for (size_t index = 0; index < day_names.size(); ++index) {
     if (word.size() >= 3 && day_names.at(index).starts_with(word)) return index;
   }
-  return bad_input({}, fmt::format("{} is neither a day such as mon nor a time such as 08:00", in_quotes(text)));
+  return bad_input({}, "{} is neither a day such as mon nor a time such as 08:00", in_quotes(text));
 }
 
 Result<long> parse_time(std::string_view text) {
@@ -53,15 +52,13 @@ Result<long> parse_time(std::string_view text) {
     is_valid = is_valid && error == std::errc{} && end == digits.end() && number < bound;
     seconds += unit * number;
   }
-  if (!is_valid || !rest.empty())
-    return bad_input({}, fmt::format("{} is not a time from 00:00 to 23:59:59", in_quotes(text)));
+  if (!is_valid || !rest.empty()) return bad_input({}, "{} is not a time from 00:00 to 23:59:59", in_quotes(text));
   return seconds;
 }
 
 std::string time_text(long seconds) {
-  const auto digits = [](long number) { return (number < 10 ? "0" : "") + std::to_string(number); };
-  return digits(seconds / 3600) + ':' + digits(seconds / 60 % 60) +
-         (seconds % 60 != 0 ? ':' + digits(seconds % 60) : "");
+  const std::string text = fmt::format("{:02}:{:02}", seconds / 3600, seconds / 60 % 60);
+  return seconds % 60 != 0 ? fmt::format("{}:{:02}", text, seconds % 60) : text;
 }
 
 struct Slot {
@@ -113,8 +110,7 @@ Result<> resolve_within(Value& value, const OptionInfo& info, std::time_t time, 
   if (value.is_scalar() && Timetable::looks_like(value.text) && (info.type == "rate" || info.type == "call rate")) {
     auto timetable =
         Timetable::parse(value.text, info.type == "rate" ? Timetable::Unit::bytes : Timetable::Unit::calls);
-    if (!timetable)
-      return bad_input(value.where, fmt::format("{}: {}", printable(value.key), timetable.error().message));
+    if (!timetable) return bad_input(value.where, "{}: {}", printable(value.key), timetable.error().message);
     value.text = timetable->rate_at(time);
     found.push_back({path, std::move(*timetable)});
   }
@@ -141,7 +137,7 @@ Result<Timetable> Timetable::parse(std::string_view text, Unit unit) {
     const std::string_view written = take_slot(text);
     if (written.empty()) continue;
     const Result<std::vector<Slot>> more = parse_slots(written, unit);
-    if (!more) return bad_input({}, fmt::format("in the slot {}: {}", in_quotes(written), more.error().message));
+    if (!more) return bad_input({}, "in the slot {}: {}", in_quotes(written), more.error().message);
     slots.insert(slots.end(), more->begin(), more->end());
   }
   if (slots.empty()) return bad_input({}, "a timetable needs a slot");
@@ -155,7 +151,7 @@ Result<Timetable> Timetable::parse(std::string_view text, Unit unit) {
     for (size_t index = 0; index < slot.day_count; ++index) {
       const long start = static_cast<long>((slot.first_day + index) % 7) * day + slot.start;
       if (std::exchange(day_counts[start], slot.day_count) == slot.day_count) {
-        return bad_input({}, fmt::format("two slots begin at {} on the same day", time_text(slot.start)));
+        return bad_input({}, "two slots begin at {} on the same day", time_text(slot.start));
       }
       timetable.slots_[start] = slot.rate;
     }

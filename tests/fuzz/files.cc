@@ -3,7 +3,7 @@
 
 #include "base/yaml.hpp"
 #include "base/yaml_writer.hpp"
-#include "controller/policy/policies.hpp"
+#include "controller/policy/policy_file.hpp"
 #include "controller/sim/exact.hpp"
 #include "runtime/plan/plan.hpp"
 #include "tests/fuzz/target.hpp"

@@ -3,16 +3,13 @@
 #include <fnmatch.h>
 #include <rapidcheck.h>
 
+#include <weir/glob.hpp>
 #include <weir/harness.hpp>
 
-#include "labmods/classifier/glob.hpp"
 #include "simulation.hpp"
 
 namespace weir::test {
 namespace {
-
-using labmods::glob_matches_path;
-using labmods::glob_matches_text;
 
 std::string made_of(const std::vector<std::string>& parts, int least, int most) {
   std::string text;

@@ -3,8 +3,9 @@
 
 #include <numeric>
 
+#include "base/fields.hpp"
 #include "base/yaml.hpp"
-#include "controller/engine/fields.hpp"
+#include "controller/policy/policy_file.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/model_cluster.hpp"
 #include "controller/sim/scripted.hpp"
@@ -283,7 +284,7 @@ TEST(Controller, PeriodsAreFoundWithinThreeIterationsThoughTheJobWritesALog) {
     for (double moved = 0; moved < 100;) moved += cluster.run(25ms)[0] * 0.025;
   }
   const Value status = cluster.controller().status();
-  EXPECT_NEAR(number_in(field_of(field_of(status, "shares").items.at(0), "jobs").items.at(0), "period_seconds"), 10,
+  EXPECT_NEAR(number_at(field_of(field_of(status, "shares").items.at(0), "jobs").items.at(0), "period_seconds"), 10,
               0.2);
 }
 

@@ -1,11 +1,10 @@
 // mount.labstack FILE is `weir mount FILE`, under the name that LabStor gave it.
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cstdio>
-#include <weir/text.hpp>
 
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 
 namespace {
 

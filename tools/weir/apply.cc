@@ -1,9 +1,6 @@
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "runtime/plan/plan.hpp"
 #include "tools/weir/live/change.hpp"
@@ -27,18 +24,18 @@ Result<int> apply(const Arguments& arguments) {
     const auto has_same_name = [&](const Value& info) {
       return field_of(info, "mount") == field_of(document, "mount");
     };
-    params.add("stack", WEIR_TRY(target->stack_where(
-                            has_same_name, fmt::format("at {}", in_quotes(field_of(document, "mount").text)))));
+    params.add("stack", WEIR_TRY(target->stack_where(has_same_name,
+                                                     fmt::format("at {}", in_quotes(text_at(document, "mount"))))));
   }
-  const Value answer = WEIR_TRY(target->client.call("apply", std::move(params)));
+  const Value answer = WEIR_TRY(target->client.call("apply", params));
   report_answer_warnings(answer);
   if (arguments.has("--json")) {
     print_json(answer);
     return 0;
   }
-  for (const Value& change : field_of(answer, "changes").items) print(printable(change.text) + '\n');
-  if (field_of(answer, "changes").items.empty())
-    say(fmt::format("{} is already like that", in_quotes(field_of(answer, "mount").text)));
+  for (const Value& change : items_at(answer, "changes")) print(printable(change.text) + '\n');
+  if (items_at(answer, "changes").empty())
+    say(fmt::format("{} is already like that", in_quotes(text_at(answer, "mount"))));
   return 0;
 }
 

@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <cmath>
@@ -26,17 +25,10 @@ Value samples_of(const std::vector<controller::CostSample>& samples) {
   return list;
 }
 
-template <class Quantity>
-Result<Quantity> option_in(const Arguments& arguments, const std::string& name,
-                           Result<Quantity> (*parse)(std::string_view), Quantity usual) {
-  const Result<Quantity> given = arguments.has(name) ? parse(*arguments.value(name)) : usual;
-  return given ? given : fail(fmt::format("{}: {}", name, given.error().message), Fault::bad_input);
-}
-
 Result<int> calibrate(const Arguments& arguments) {
   controller::CalibrationOptions options{.directory = *arguments.value("PATH"), .progress = show_progress, .warn = say};
-  options.size = WEIR_TRY(option_in(arguments, "--size", parse_bytes, options.size));
-  options.step_time = WEIR_TRY(option_in(arguments, "--step", parse_duration, options.step_time));
+  options.size = WEIR_TRY(arguments.value_or("--size", options.size));
+  options.step_time = WEIR_TRY(arguments.value_or("--step", options.step_time));
   const controller::Calibration measured = WEIR_TRY(controller::calibrate(options));
   Value result = Value::map({{"capacity", to_text(measured.cost.read.bandwidth)},
                              {"cost", Codec<CostModel>::write(measured.cost)},

@@ -9,13 +9,9 @@
 //   }};
 #pragma once
 
-#include <functional>
 #include <map>
 #include <optional>
-#include <span>
-#include <string>
-#include <vector>
-#include <weir/result.hpp>
+#include <weir/options.hpp>
 
 namespace weir::cli {
 
@@ -47,12 +43,24 @@ struct Operand {
   const char* choices = nullptr;
 };
 
+/// Reads a number, a size, a duration or the like. An error names the option.
+template <class T>
+Result<T> parse_option(std::string_view name, Value text) {
+  text.key = name;
+  Warnings none;
+  return Codec<T>::read(text, none);
+}
+
 /// What was given, by the name of its option or operand.
 class Arguments {
  public:
   [[nodiscard]] bool has(std::string_view name) const { return given_.contains(name); }
   [[nodiscard]] std::optional<std::string> value(std::string_view name) const;
   [[nodiscard]] std::vector<std::string> values(std::string_view name) const;
+  template <class T>
+  [[nodiscard]] Result<T> value_or(std::string_view name, T otherwise) const {
+    return has(name) ? parse_option<T>(name, *value(name)) : otherwise;
+  }
   void set(std::string name, std::vector<std::string> words) { given_[std::move(name)] = std::move(words); }
 
  private:

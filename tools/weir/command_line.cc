@@ -1,13 +1,11 @@
 // The only file that includes CLI11, which is slow to compile. Only the command that runs is ever described to it.
 #include "tools/weir/command_line.hpp"
 
-#include <fmt/core.h>
-
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "tools/weir/table.hpp"
 
 namespace weir::cli {
@@ -24,7 +22,7 @@ Result<const Option*> find_option(const Command& command, const std::string& nam
     known.emplace_back(option.name);
   }
   known.emplace_back("--help");
-  return bad_input({}, fmt::format("unknown option {}{}", in_quotes(name), suggestion(name, known)));
+  return bad_input({}, "unknown option {}{}", in_quotes(name), suggestion(name, known));
 }
 
 struct SortedWords {
@@ -51,13 +49,13 @@ Result<SortedWords> sort_words(const Command& command, std::span<const std::stri
     const std::string name = option->name;
     sorted.options.push_back(name);
     if (option->value == nullptr) {
-      if (equals != std::string::npos) return bad_input({}, fmt::format("{} takes no value", name));
+      if (equals != std::string::npos) return bad_input({}, "{} takes no value", name);
     } else if (equals != std::string::npos) {
       sorted.options.push_back(word.substr(equals + 1));
     } else if (next != words.end() && *next != "--") {
       sorted.options.push_back(*next++);
     } else {
-      return bad_input({}, fmt::format("{} needs its {}", name, option->value));
+      return bad_input({}, "{} needs its {}", name, option->value);
     }
   }
   sorted.operands.insert(sorted.operands.end(), next, words.end());
@@ -78,7 +76,7 @@ Result<> read_options(const Command& command, const std::vector<std::string>& wo
   for (const Option& option : command.options) {
     const std::vector<std::string>& given = app.get_option(option.name)->results();
     if (given.size() > 1 && option.value != nullptr && !option.repeats) {
-      return bad_input({}, fmt::format("{} may be given only once", option.name));
+      return bad_input({}, "{} may be given only once", option.name);
     }
     if (!given.empty()) arguments.set(option.name, given);
   }
@@ -88,12 +86,12 @@ Result<> read_options(const Command& command, const std::vector<std::string>& wo
 Result<> read_operands(const Command& command, std::span<const std::string> words, Arguments& arguments) {
   for (const Operand& operand : command.operands) {
     if (words.empty() && (operand.count == Operand::Count::optional || operand.count == Operand::Count::any)) continue;
-    if (words.empty()) return bad_input({}, fmt::format("{} is missing", operand.name));
+    if (words.empty()) return bad_input({}, "{} is missing", operand.name);
     const auto taken = operand.count >= Operand::Count::any ? words : words.first(1);
     arguments.set(operand.name, {taken.begin(), taken.end()});
     words = words.subspan(taken.size());
   }
-  if (!words.empty()) return bad_input({}, fmt::format("unexpected argument {}", in_quotes(words.front())));
+  if (!words.empty()) return bad_input({}, "unexpected argument {}", in_quotes(words.front()));
   return {};
 }
 
@@ -119,13 +117,13 @@ Result<Arguments> parse_command_line(const Command& command, std::span<const std
 }
 
 std::string usage_of(const Command& command) {
-  std::string usage = std::string{"weir "} + command.name + (command.options.empty() ? "" : " [OPTIONS]");
+  std::string usage = fmt::format("weir {}{}", command.name, command.options.empty() ? "" : " [OPTIONS]");
   for (const Operand& operand : command.operands) usage += ' ' + usage_of(operand);
   return usage;
 }
 
 std::string usage_of(const Option& option) {
-  return option.name + (option.value == nullptr ? "" : std::string{" "} + option.value);
+  return option.value == nullptr ? option.name : fmt::format("{} {}", option.name, option.value);
 }
 
 std::string help_of(const Option& option) { return std::string{option.help} + (option.repeats ? "; may repeat" : ""); }

@@ -1,10 +1,7 @@
-
-#include <fmt/core.h>
 #include <malloc.h>
 
 #include <csignal>
 #include <thread>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/resource_limits.hpp"
@@ -18,6 +15,8 @@
 #include "tools/weir/readiness.hpp"
 
 #ifdef WEIR_WITH_FUSE
+#include "base/messages.hpp"
+#include "base/threads.hpp"
 #include "labmods/fuse/fuse.hpp"
 #else
 constexpr weir::VfsDoor::Opener open_fuse_door = nullptr;
@@ -31,11 +30,7 @@ void prepare_process() {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   // The server unblocks these while it runs, so that whenever one comes, the directory is left clean.
-  sigset_t stopping;
-  sigemptyset(&stopping);
-  sigaddset(&stopping, SIGTERM);
-  sigaddset(&stopping, SIGINT);
-  ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
+  mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT}));
 
   raise_to_hard_limit(RLIMIT_NOFILE);
   // Any thread may take a stack's turn, and each of glibc's heaps, eight to a core, would keep the most it ever held.
@@ -47,13 +42,12 @@ Result<int> serve(const Arguments& arguments) {
   const std::optional<uint32_t> admin_group = WEIR_TRY(admin_group_in(arguments));
   const std::vector<std::filesystem::path> stack_files = WEIR_TRY(configured_stack_files(arguments));
   prepare_process();
-  const auto log = log_line;
 
   const std::filesystem::path directory = WEIR_TRY(make_runtime_directory());
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued, open_fuse_door));
-  for (const std::string& note : runtime->take_notes()) log(note);
+  for (const std::string& note : runtime->take_notes()) log_line(note);
   // Tidying up now would lose the stacks that were taken up, so the directory is left as a crash leaves it.
   const auto must = [&](auto result) {
     if (!result && runtime->has_recovered()) {
@@ -64,20 +58,20 @@ Result<int> serve(const Arguments& arguments) {
   };
   const auto server = WEIR_TRY(must(control::Server::create(*runtime, {.directory = directory,
                                                                        .abstract_name = runtime->abstract_name(),
-                                                                       .log = log,
+                                                                       .log = log_line,
                                                                        .admin_group = admin_group,
                                                                        .on_started = announce_readiness,
                                                                        .stops_runtime = true})));
   runtime->configure(stack_files);
-  for (const std::string& note : runtime->take_notes()) log(note);
+  for (const std::string& note : runtime->take_notes()) log_line(note);
   const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
-  if (metrics) log(fmt::format("metrics are at {}", metrics->url()));
+  if (metrics) log_line(fmt::format("metrics are at {}", metrics->url()));
   const auto uplink = WEIR_TRY(must(start_uplink(
-      arguments, [&](const std::string& line) { return server->call(line); }, log)));
-  log("version " WEIR_VERSION " is listening at " + printable((directory / socket_name).native()));
+      arguments, [&](const std::string& line) { return server->call(line); }, log_line)));
+  log_line(fmt::format("version {} is listening at {}", WEIR_VERSION, printable((directory / socket_name).native())));
   if (const Result<> served = server->run(); !served) {
     // Some thread may be stuck, so nothing can be destroyed.
-    log(served.error().text());
+    log_line(served.error().text());
     ::unlink((directory / socket_name).c_str());
     std::_Exit(1);
   }

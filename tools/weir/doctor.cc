@@ -1,4 +1,3 @@
-#include <fmt/core.h>
 #include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <sys/statvfs.h>
@@ -6,9 +5,9 @@
 #include <unistd.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
@@ -146,17 +145,16 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
 /// By the same steps as `weir run` takes.
 Result<Value> examine(const std::string& name, guest::Interception interception, const std::string& interposer) {
   guest::PathText path;
-  if (!guest::find_in_path(name.c_str(), path))
-    return fail(fmt::format("no program is named {}", in_quotes(name)), Fault::bad_input);
+  if (!guest::find_in_path(name.c_str(), path)) return bad_input({}, "no program is named {}", in_quotes(name));
   struct stat status {};
   if (::access(path.c_str(), X_OK) != 0 || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    return fail(fmt::format("{} is not a program that you can run", in_quotes(name)), Fault::bad_input);
+    return bad_input({}, "{} is not a program that you can run", in_quotes(name));
   }
   guest::Inspection inspection = guest::inspect_program({.path = path.c_str()});
   guest::inspect_by_trial({.path = path.c_str()}, inspection);
   const std::string no_filter = obstacle_to_filter(interposer);
   if (interception == guest::Interception::seccomp && !no_filter.empty()) {
-    return fail(fmt::format("--intercept seccomp: {}", no_filter));
+    return fail("--intercept seccomp: {}", no_filter);
   }
   guest::Message obstacle;
   const guest::Door door = guest::choose_door(inspection, interception,
@@ -179,15 +177,14 @@ Result<Value> examine(const std::string& name, guest::Interception interception,
 }
 
 std::string describe(const Value& program) {
-  const std::string& path = field_of(program, "path").text;
-  const std::string& executable = field_of(program, "executable").text;
-  const std::string& way = field_of(program, "intercept").text;
-  return printable(path) + (executable == path ? "" : fmt::format(", run by {},", printable(executable))) +
-         (way == "none" ? " would not be governed: " : fmt::format(" would be governed by {}: ", way)) +
-         field_of(program, "reason").text + '\n' +
-         (field_of(program, "no_new_privs").text == "true"
-              ? "It and all that it starts would lose setuid and file capabilities.\n"
-              : "");
+  const std::string& path = text_at(program, "path");
+  const std::string& executable = text_at(program, "executable");
+  const std::string& way = text_at(program, "intercept");
+  return fmt::format(
+      "{}{} would {}: {}\n{}", printable(path),
+      executable == path ? "" : fmt::format(", run by {},", printable(executable)),
+      way == "none" ? "not be governed" : "be governed by " + way, text_at(program, "reason"),
+      flag_at(program, "no_new_privs") ? "It and all that it starts would lose setuid and file capabilities.\n" : "");
 }
 
 Result<int> diagnose(const Arguments& arguments) {

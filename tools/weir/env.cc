@@ -1,6 +1,9 @@
+#include <fmt/core.h>
 #include <unistd.h>
+
 #include <algorithm>
 
+#include "base/processes.hpp"
 #include "base/random.hpp"
 #include "guest/attach/links.hpp"
 #include "tools/weir/command.hpp"
@@ -24,27 +27,24 @@ std::string for_shell(const std::string& value) {
 /// Holds `ARRAY_TASK:JOB` for the job that is that task. Slurm leaves an array's variables in the jobs that it submits.
 constexpr const char* array_scope_variable = "WEIR_ARRAY_SCOPE";
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 struct ArrayTask {
   std::string array;
   std::string scope;
 };
 
 std::optional<ArrayTask> own_array_task() {
-  const std::string array = variable("SLURM_ARRAY_JOB_ID");
-  const std::string task = array + '_' + variable("SLURM_ARRAY_TASK_ID") + ':';
-  const std::string scope = task + variable(guest::slurm_job_variable);
-  const std::string inherited = variable(array_scope_variable);
+  const std::string array = environment_variable("SLURM_ARRAY_JOB_ID");
+  const std::string task = array + '_' + environment_variable("SLURM_ARRAY_TASK_ID") + ':';
+  const std::string scope = task + environment_variable(guest::slurm_job_variable);
+  const std::string inherited = environment_variable(array_scope_variable);
   if (array.empty() || (inherited.starts_with(task) && inherited != scope)) return std::nullopt;
   return ArrayTask{array, scope};
 }
 
 /// Whether the job has a name other than its id.
-bool is_job_named() { return guest::own_label(guest::job_variables).name != variable(guest::slurm_job_variable); }
+bool is_job_named() {
+  return guest::own_label(guest::job_variables).name != environment_variable(guest::slurm_job_variable);
+}
 
 Result<int> print_environment(const Arguments& arguments) {
   std::optional<std::string> job = arguments.value("--job");
@@ -84,7 +84,7 @@ Result<int> print_environment(const Arguments& arguments) {
   const bool is_raw = arguments.has("--raw");
   const char* prefix = is_raw || arguments.has("--plain") ? "" : "export ";
   for (const Value& each : variables.items)
-    print(prefix + each.key + '=' + (is_raw ? each.text : for_shell(each.text)) + '\n');
+    print(fmt::format("{}{}={}\n", prefix, each.key, is_raw ? each.text : for_shell(each.text)));
   return 0;
 }
 

@@ -1,13 +1,9 @@
 #include "runtime/mount/explain.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
 #include "base/json.hpp"
-#include "base/yaml.hpp"
+#include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
@@ -33,10 +29,8 @@ Value question_in(const Arguments& arguments) {
 
 Result<Value> ask_file(const std::string& name, const Value& params) {
   const std::string file = WEIR_TRY(find_stack_file(name));
-  const Value document = WEIR_TRY(load_yaml(file));
-  const Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
-  Warnings none;
-  const Question question = WEIR_TRY(Codec<Question>::read(params, none));
+  const Plan plan = WEIR_TRY(plan_stack_file(file));
+  const Question question = WEIR_TRY(read_question(params));
   Value stacks = Value::list();
   if (reach_of(plan.mount, resolved_path_of(plan.mount), question.path) > 0) {
     stacks.items.push_back(WEIR_TRY(explain(plan.document, question)));
@@ -51,23 +45,22 @@ Result<Value> ask(const Arguments& arguments, const Value& question) {
 
 std::string explanation_text(const Value& stack) {
   Table table;
-  table.add({"stack", field_of(stack, "mount").text});
-  for (const Value& rule : field_of(stack, "rules").items) {
-    table.add({"rule", fmt::format("{} of {}: {}", field_of(rule, "number").text, field_of(rule, "module").text,
+  table.add({"stack", text_at(stack, "mount")});
+  for (const Value& rule : items_at(stack, "rules")) {
+    table.add({"rule", fmt::format("{} of {}: {}", text_at(rule, "number"), text_at(rule, "module"),
                                    to_json(field_of(rule, "rule")))});
   }
-  if (field_of(stack, "rules").items.empty()) table.add({"rule", "none matches"});
-  table.add({"channel", field_of(stack, "channel").text});
+  if (items_at(stack, "rules").empty()) table.add({"rule", "none matches"});
+  table.add({"channel", text_at(stack, "channel")});
   std::string way;
-  for (const Value& module : field_of(stack, "modules").items) way += (way.empty() ? "" : " -> ") + module.text;
+  for (const Value& module : items_at(stack, "modules")) way += (way.empty() ? "" : " -> ") + module.text;
   table.add({"modules", way});
-  for (const Value& limits : field_of(stack, "limits").items) {
+  for (const Value& limits : items_at(stack, "limits")) {
     std::string text;
     for (const Value& limit : limits.items) {
       if (limit.key != "module" && limit.key != "of") text += fmt::format("{} {}, ", limit.key, limit.text);
     }
-    table.add({"limit",
-               fmt::format("{}for the {}, in {}", text, field_of(limits, "of").text, field_of(limits, "module").text)});
+    table.add({"limit", fmt::format("{}for the {}, in {}", text, text_at(limits, "of"), text_at(limits, "module"))});
   }
   return table.text();
 }
@@ -79,9 +72,9 @@ Result<int> print_explanation(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  const std::vector<Value>& stacks = field_of(answer, "stacks").items;
+  const std::vector<Value>& stacks = items_at(answer, "stacks");
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
-  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(field_of(question, "path").text)));
+  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(text_at(question, "path"))));
   return 0;
 }
 

@@ -1,12 +1,9 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/key_value.hpp>
-#include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/install_tree.hpp"
-#include "base/yaml.hpp"
+#include "base/messages.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"
@@ -26,8 +23,8 @@ const char* verdict_on(const Findings& findings) {
   const auto is_about_key = [](const std::string& problem) {
     return problem.ends_with(kv::describe_error(EKEYREJECTED));
   };
-  if (findings.problems.empty()) return " is clean: ";
-  return std::ranges::all_of(findings.problems, is_about_key) ? " needs another key: " : " is damaged: ";
+  if (findings.problems.empty()) return "is clean";
+  return std::ranges::all_of(findings.problems, is_about_key) ? "needs another key" : "is damaged";
 }
 
 /// One line that changes, on a terminal; elsewhere a line every few seconds.
@@ -55,17 +52,15 @@ class ProgressLine {
 
 Result<int> check_store(const Arguments& arguments) {
   const std::string file = WEIR_TRY(find_stack_file(*arguments.value("FILE")));
-  const Value document = WEIR_TRY(load_yaml(file));
-  Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  Plan plan = WEIR_TRY(plan_stack_file(file));
   const std::string name = plan.mount.text();
   if (!plan.holds_files && plan.mount.kind != Kind::key_value) {
-    return fail(fmt::format("{} stores neither keys nor files, so there is nothing to check", in_quotes(name)),
-                Fault::bad_input);
+    return bad_input({}, "{} stores neither keys nor files, so there is nothing to check", in_quotes(name));
   }
   const std::string export_to = arguments.value("--export").value_or("");
   std::error_code ignored;
   if (arguments.has("--export") && (export_to.empty() || std::filesystem::exists(export_to, ignored))) {
-    return fail("--export needs a path at which there is nothing yet", Fault::bad_input);
+    return bad_input({}, "--export needs a path at which there is nothing yet");
   }
 
   const bool holds_files = plan.mount.kind == Kind::file;
@@ -87,7 +82,7 @@ Result<int> check_store(const Arguments& arguments) {
                            {"problems", Value::list({findings.problems.begin(), findings.problems.end()})}}));
   } else {
     for (const std::string& problem : findings.problems) print(problem + '\n');
-    print(printable(name) + verdict_on(findings) + amount_of(findings, items) + '\n');
+    print(fmt::format("{} {}: {}\n", printable(name), verdict_on(findings), amount_of(findings, items)));
   }
   return findings.problems.empty() ? 0 : 1;
 }

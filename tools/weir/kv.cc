@@ -1,13 +1,11 @@
-#include <fmt/core.h>
 #include <unistd.h>
 
-#include <weir/quantity.hpp>
 #include <weir/store.hpp>
-#include <weir/text.hpp>
-#include "base/yaml.hpp"
 
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"
@@ -38,7 +36,7 @@ Result<File> open_file(const std::string& name, bool is_written) {
   if (name == "-") return File{is_written ? stdout : stdin, [](std::FILE* /*file*/) { return 0; }};
   File file{std::fopen(name.c_str(), is_written ? "we" : "re"), std::fclose};
   if (file) return file;
-  return fail(system_failure(fmt::format("cannot open {}", in_quotes(name))).value().message,
+  return fail(system_failure("cannot open {}", in_quotes(name)).value().message,
               is_written ? Fault::failed : Fault::bad_input);
 }
 
@@ -49,7 +47,7 @@ Result<> read_parts(std::FILE* file, const std::string& name, Take take) {
   while (const size_t size = std::fread(part.data(), 1, part.size(), file)) {
     if (!take(std::string_view{part.data(), size})) break;
   }
-  return std::ferror(file) == 0 ? Result<>{} : system_failure(fmt::format("cannot read {}", in_quotes(name)));
+  return std::ferror(file) == 0 ? Result<>{} : system_failure("cannot read {}", in_quotes(name));
 }
 
 template <class Visit>
@@ -78,19 +76,15 @@ Result<int> put(const Job& job) {
   const auto take = [&](std::string_view part) { return value.append(part).size() <= WEIR_LARGEST_VALUE; };
   const File file = WEIR_TRY(open_file(name, false));
   WEIR_TRY(read_parts(file.get(), name, take));
-  if (value.size() > WEIR_LARGEST_VALUE)
-    return fail("a value has at most 64 MiB, and this one has more", Fault::bad_input);
+  if (value.size() > WEIR_LARGEST_VALUE) return bad_input({}, "a value has at most 64 MiB, and this one has more");
   Store{job.stack}.put(job.words[0], value, Durability::power);
   return 0;
 }
 
 Result<int> get(const Job& job) {
   const auto quantity = [&](const std::string& option, uint64_t otherwise) -> Result<uint64_t> {
-    const std::optional<std::string> text = job.arguments.value(option);
-    if (!text || *text == "0") return text ? 0 : otherwise;
-    const Result<Bytes> bytes = parse_bytes(*text);
-    return bytes ? Result<uint64_t>{bytes->count}
-                 : fail(fmt::format("{}: {}", option, bytes.error().message), Fault::bad_input);
+    if (job.arguments.value(option) == "0") return 0;
+    return WEIR_TRY(job.arguments.value_or(option, Bytes{otherwise})).count;
   };
   const uint64_t offset = WEIR_TRY(quantity("--offset", 0));
   const uint64_t size = WEIR_TRY(quantity("--size", SIZE_MAX));
@@ -139,7 +133,7 @@ Result<> write_archive(const KeySource& source, const std::string& path, const s
   WEIR_TRY(archive.finish());
   return path == "-" || ::fsync(::fileno(file.get())) == 0 || errno == EINVAL
              ? Result<>{}
-             : system_failure(fmt::format("cannot write {}", in_quotes(name)));
+             : system_failure("cannot write {}", in_quotes(name));
 }
 
 /// An earlier export stays until the new one is whole.
@@ -157,8 +151,7 @@ Result<> export_from(const Job& job, const KeySource& source) {
   WEIR_TRY(open_file(draft, true));
   fs::permissions(draft, earlier.permissions() | fs::perms::owner_write, error);
   WEIR_TRY(write_archive(source, draft, name));
-  if (::rename(draft.c_str(), target.c_str()) != 0)
-    return system_failure(fmt::format("cannot replace {}", in_quotes(name)));
+  if (::rename(draft.c_str(), target.c_str()) != 0) return system_failure("cannot replace {}", in_quotes(name));
   return {};
 }
 
@@ -166,10 +159,9 @@ bool names_file(const std::string& name) { return name.find("::") >= name.find('
 
 Result<int> export_all(const Job& job) {
   if (names_file(job.stack)) {
-    const Value document = WEIR_TRY(load_yaml(job.stack));
-    Plan plan = WEIR_TRY(in_file(job.stack, plan_stack(document)));
+    Plan plan = WEIR_TRY(plan_stack_file(job.stack));
     if (plan.mount.kind != Kind::key_value) {
-      return fail(fmt::format("{} is not a key-value stack", in_quotes(plan.mount.text())), Fault::bad_input);
+      return bad_input({}, "{} is not a key-value stack", in_quotes(plan.mount.text()));
     }
     WEIR_TRY(read_unmounted(std::move(plan), [&](LocalPort& stack) {
       return export_from(job, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
@@ -189,8 +181,8 @@ Result<int> export_all(const Job& job) {
 /// A slip in the image's path must not look like an empty store.
 std::optional<std::string> missing_image(const std::string& file) {
   const Value document = load_yaml(file).value_or(Value{});
-  for (const Value& module : field_of(document, "modules").items) {
-    const std::string& device = field_of(module, "device").text;
+  for (const Value& module : items_at(document, "modules")) {
+    const std::string& device = text_at(module, "device");
     if (device.starts_with('/') && ::access(device.c_str(), F_OK) != 0 && errno == ENOENT) return device;
   }
   return std::nullopt;
@@ -253,12 +245,12 @@ Result<int> use_store(const Arguments& arguments) {
     if (known.emplace_back(action.name) != wanted) continue;
     Job job{arguments, *arguments.value("NAME"), arguments.values("WORD")};
     if (job.words.size() < action.least || job.words.size() > action.most) {
-      return fail(fmt::format("write `weir kv {} {}`", wanted, action.operands), Fault::bad_input);
+      return bad_input({}, "write `weir kv {} {}`", wanted, action.operands);
     }
     if (names_file(job.stack)) {
       job.stack = WEIR_TRY(find_stack_file(job.stack));
       if (const std::optional<std::string> image = missing_image(job.stack)) {
-        if (wanted == "export") return fail(fmt::format("there is no image {} to export", in_quotes(*image)));
+        if (wanted == "export") return fail("there is no image {} to export", in_quotes(*image));
         say(fmt::format("there is no image {} yet, so the store is a new one", in_quotes(*image)));
       }
     }
@@ -269,7 +261,7 @@ Result<int> use_store(const Arguments& arguments) {
       return fail(error.what(), is_usage ? Fault::bad_input : Fault::failed);
     }
   }
-  return fail(fmt::format("unknown action {}{}", in_quotes(wanted), suggestion(wanted, known)), Fault::bad_input);
+  return bad_input({}, "unknown action {}{}", in_quotes(wanted), suggestion(wanted, known));
 }
 
 const Registration registration{{

@@ -15,8 +15,8 @@ namespace {
 std::string modules_text(const Value& modules) {
   std::string text;
   for (const Value& module : modules.items) {
-    const std::string& id = field_of(module, "id").text;
-    const std::string& type = field_of(module, "type").text;
+    const std::string& id = text_at(module, "id");
+    const std::string& type = text_at(module, "type");
     text += (text.empty() ? "" : ", ") + id + (id == type ? "" : fmt::format(" ({})", type));
   }
   return text;
@@ -27,7 +27,7 @@ Value list_runs() {
   for (const RunNote& run : find_runs()) {
     Result<control::Client> client = control::Client::connect(run.directory, 1s);
     const Value listed = client ? client->call("list").value_or(Value{}) : Value{};
-    if (field_of(listed, "stacks").items.empty()) continue;
+    if (items_at(listed, "stacks").empty()) continue;
     runs.items.push_back(Value::map(
         {{"pid", run.pid}, {"job", run.job}, {"command", run.command}, {"stacks", field_of(listed, "stacks")}}));
   }
@@ -36,8 +36,8 @@ Value list_runs() {
 
 /// The last column is there only if some stack is not simply running.
 std::string stacks_table(const Value& listed) {
-  std::vector<Value> stacks = field_of(listed, "stacks").items;
-  std::ranges::copy(field_of(listed, "unavailable").items, std::back_inserter(stacks));
+  std::vector<Value> stacks = items_at(listed, "stacks");
+  std::ranges::copy(items_at(listed, "unavailable"), std::back_inserter(stacks));
   if (stacks.empty()) return {};
   const bool shows_state =
       std::ranges::any_of(stacks, [](const Value& stack) { return stack.find("state") != nullptr; });
@@ -49,10 +49,10 @@ std::string stacks_table(const Value& listed) {
   add({"STACK", "EXECUTION", "MODULES", "STATE"});
   const auto or_else = [](const std::string& text, const char* other) { return text.empty() ? other : text; };
   for (const Value& stack : stacks) {
-    const std::string& cause = field_of(stack, "cause").text;
-    add({field_of(stack, "mount").text, or_else(field_of(stack, "execution").text, "-"),
+    const std::string& cause = text_at(stack, "cause");
+    add({text_at(stack, "mount"), or_else(text_at(stack, "execution"), "-"),
          or_else(modules_text(field_of(stack, "modules")), "-"),
-         or_else(field_of(stack, "state").text, "running") + (cause.empty() ? "" : ": " + cause)});
+         or_else(text_at(stack, "state"), "running") + (cause.empty() ? "" : ": " + cause)});
   }
   return table.text();
 }
@@ -62,10 +62,10 @@ std::string runs_table(const Value& runs) {
   Table table;
   table.add({"RUN", "JOB", "STACK", "MODULES", "COMMAND"});
   for (const Value& run : runs.items) {
-    const std::string& job = field_of(run, "job").text;
-    for (const Value& stack : field_of(run, "stacks").items) {
-      table.add({field_of(run, "pid").text, job.empty() ? "-" : job, field_of(stack, "mount").text,
-                 modules_text(field_of(stack, "modules")), field_of(run, "command").text});
+    const std::string& job = text_at(run, "job");
+    for (const Value& stack : items_at(run, "stacks")) {
+      table.add({text_at(run, "pid"), job.empty() ? "-" : job, text_at(stack, "mount"),
+                 modules_text(field_of(stack, "modules")), text_at(run, "command")});
     }
   }
   return table.text();
@@ -78,7 +78,7 @@ Result<int> list_stacks(const Arguments& arguments) {
     listed = Value::map({{"stacks", Value::list()}});
   }
   Value answer = WEIR_TRY(std::move(listed));
-  for (const Value& warning : field_of(answer, "warnings").items) say(fmt::format("warning: {}", warning.text));
+  for (const Value& warning : items_at(answer, "warnings")) say(fmt::format("warning: {}", warning.text));
   if (arguments.has("--json")) {
     if (!runs.items.empty()) answer.add("runs", runs);
     print_json(answer);

@@ -1,8 +1,6 @@
-#include <fmt/core.h>
-
 #include <cstdio>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "tools/weir/command_line.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
@@ -16,9 +14,9 @@ std::string overview() {
   Table table;
   for (const auto& [name, command] : commands()) table.add({"  " + name, command.summary});
   return fmt::format(
-      "Usage: weir COMMAND [OPTIONS]\n\nClassify, limit and count the I/O of unmodified programs.\n\n{}\n`weir COMMAND "
-      "--help` describes a command, and `weir --version` prints the version.\nWEIR_DIR names the daemon's "
-      "directory.\n\nExample:\n  weir run --read 50MiB/s -- tar cf backup.tar /srv/data\n",
+      "Usage: weir COMMAND [OPTIONS]\n\nClassify, limit and count the I/O of unmodified programs.\n\n{}\n"
+      "`weir COMMAND --help` describes a command, and `weir --version` prints the version.\n"
+      "WEIR_DIR names the daemon's directory.\n\nExample:\n  weir run --read 50MiB/s -- tar cf backup.tar /srv/data\n",
       table.text());
 }
 

@@ -11,8 +11,6 @@ namespace {
 
 using Form = OptionInfo::Form;
 
-constexpr std::array role_names{"none", "classifies", "limits", "schedules", "driver"};
-
 /// What one item of a list or map looks like, or else the option itself.
 const OptionInfo& element_of(const OptionInfo& option) {
   const bool is_container = (option.form == Form::list || option.form == Form::map) && !option.within.empty();
@@ -42,7 +40,7 @@ Value options_json(const OptionInfo& record) {
 Value type_json(const ModuleType& type) {
   return Value::map({{"type", type.hooks.name},
                      {"help", type.help},
-                     {"role", role_names.at(static_cast<size_t>(type.hooks.role))},
+                     {"role", role_name(type.hooks.role)},
                      {"takes", kinds_text(type.takes)},
                      {"emits", emits_text(type)},
                      {"inline", type.runs_inline},

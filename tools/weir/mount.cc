@@ -23,7 +23,7 @@ Result<int> mount(const Arguments& arguments) {
     WEIR_TRY(in_file(file, plan_stack(document)));
   }
   const Value answer = WEIR_TRY(std::move(mounted));
-  for (const Value& warning : field_of(answer, "warnings").items) {
+  for (const Value& warning : items_at(answer, "warnings")) {
     std::fprintf(stderr, "%s\n", printable(warning.text).c_str());
   }
   if (arguments.has("--json")) print_json(answer);

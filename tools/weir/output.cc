@@ -1,11 +1,9 @@
 #include "tools/weir/output.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdio>
-#include <weir/text.hpp>
 
 #include "base/json.hpp"
+#include "base/messages.hpp"
 
 namespace weir::cli {
 

@@ -1,34 +1,21 @@
 #include "tools/weir/queued_options.hpp"
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <sstream>
-#include <weir/options.hpp>
-#include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "runtime/queues/mapping_guard.hpp"
 
 namespace weir::cli {
 namespace {
 
 template <class T>
-Result<T> parsed(const std::string& option, const std::string& text) {
-  Warnings none;
-  Result<T> value = Codec<T>::read(text, none);
-  if (!value) return bad_input({}, fmt::format("{}: {}", option, value.error().message));
-  return value;
-}
-
-template <class T>
 Result<> read(const Arguments& arguments, const std::string& option, T& value, T least, T most) {
-  const std::optional<std::string> text = arguments.value(option);
-  if (!text) return {};
-  value = WEIR_TRY(parsed<T>(option, *text));
+  if (!arguments.has(option)) return {};
+  value = WEIR_TRY(arguments.value_or(option, value));
   if (value >= least && value <= most) return {};
-  return bad_input(
-      {}, fmt::format("{} runs from {} to {}", option, Codec<T>::write(least).text, Codec<T>::write(most).text));
+  return bad_input({}, "{} runs from {} to {}", option, Codec<T>::write(least).text, Codec<T>::write(most).text);
 }
 
 Result<std::vector<uint32_t>> cpus_in(const std::string& list) {
@@ -37,8 +24,8 @@ Result<std::vector<uint32_t>> cpus_in(const std::string& list) {
   std::vector<uint32_t> cpus;
   std::istringstream words{list + ','};
   for (std::string word; std::getline(words, word, ',');) {
-    const uint32_t cpu = WEIR_TRY(parsed<uint32_t>("--pin", word));
-    if (!CPU_ISSET(cpu, &allowed)) return bad_input({}, fmt::format("--pin: this process may not run on CPU {}", cpu));
+    const uint32_t cpu = WEIR_TRY(parse_option<uint32_t>("--pin", word));
+    if (!CPU_ISSET(cpu, &allowed)) return bad_input({}, "--pin: this process may not run on CPU {}", cpu);
     cpus.push_back(cpu);
   }
   return cpus;

@@ -9,7 +9,7 @@ namespace {
 Result<int> call_once(const Arguments& arguments) {
   Value params;
   if (const auto text = arguments.value("JSON")) params = WEIR_TRY(parse_json(*text));
-  print_json(WEIR_TRY(control::call_daemon(*arguments.value("METHOD"), std::move(params))));
+  print_json(WEIR_TRY(control::call_daemon(*arguments.value("METHOD"), params)));
   return 0;
 }
 

@@ -1,12 +1,8 @@
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/wait.h>
 
-#include <csignal>
-#include <cstring>
-#include <weir/text.hpp>
-
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "base/rpc_client.hpp"
 #include "guest/attach/launch.hpp"
@@ -48,7 +44,7 @@ class Run {
     daemon_ = WEIR_TRY(join_daemon());
     WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
     if (arguments_.has("--pace") && wanted.own.empty()) {
-      return fail("--pace needs a limit or a stack file of the run's own", Fault::bad_input);
+      return bad_input({}, "--pace needs a limit or a stack file of the run's own");
     }
     if (wanted.own.empty() && !daemon_ && (arguments_.has("--write-back") || arguments_.has("--drop-cache"))) {
       wanted.own.push_back({WEIR_TRY(plan_without_limits()), 0});
@@ -153,12 +149,12 @@ class Run {
     if (!period) return {};
     const std::string_view job = guest::own_label(guest::job_variables).name;
     const bool is_hosted = arguments_.has("--policy");
-    if (job.empty()) return fail("--period needs --job", Fault::bad_input);
-    if (!daemon_ && !is_hosted) return fail("--period needs a daemon, or --policy", Fault::bad_input);
+    if (job.empty()) return bad_input({}, "--period needs --job");
+    if (!daemon_ && !is_hosted) return bad_input({}, "--period needs a daemon, or --policy");
     control::Client client =
         WEIR_TRY(control::Client::connect((is_hosted ? own_->address : daemon_->address).directory));
     const Result<Value> answer = client.call("declare_job", Value::map({{"job", job}, {"period", *period}}));
-    return answer ? Result<>{} : fail(fmt::format("--period: {}", answer.error().message), answer.error().fault);
+    return answer ? Result<>{} : fail(answer.error().fault, "--period: {}", answer.error().message);
   }
 
   [[nodiscard]] const Address& reported_runtime() const {
@@ -174,7 +170,7 @@ class Run {
     const std::string file = arguments_.value("--stats").value_or("-");
     if (file == "-") return {};
     statistics_file_ = Descriptor{::open(file.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666)};
-    if (!statistics_file_) return system_failure(fmt::format("--stats: cannot write {}", in_quotes(file)));
+    if (!statistics_file_) return system_failure("--stats: cannot write {}", in_quotes(file));
     return {};
   }
 
@@ -218,7 +214,7 @@ class Run {
         statistics_file_ ? to_json(*statistics, JsonStyle::pretty) + '\n' : statistics_table(*statistics);
     if (::dprintf(statistics_file_ ? statistics_file_.get() : STDERR_FILENO, "%s", text.c_str()) < 0 &&
         statistics_file_) {
-      return system_failure(fmt::format("--stats: cannot write {}", in_quotes(*arguments_.value("--stats"))));
+      return system_failure("--stats: cannot write {}", in_quotes(*arguments_.value("--stats")));
     }
     return {};
   }

@@ -1,10 +1,7 @@
-#include <fmt/core.h>
-
-#include <charconv>
 #include <cmath>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/scripted.hpp"
@@ -32,11 +29,6 @@ constexpr std::array all_metrics{Metric{"utilization", "Utilization (higher is b
 
 using Results = std::vector<std::pair<std::string, Metrics>>;
 
-std::string with_decimals(double value, int decimals) {
-  std::array<char, 400> text{};
-  return {text.data(), std::to_chars(text.begin(), text.end(), value, std::chars_format::fixed, decimals).ptr};
-}
-
 /// A job that gets nothing done has an endless stretch, which JSON has only null for.
 Value add_metrics(Value map, const Metrics& metrics) {
   for (const Metric& metric : all_metrics)
@@ -48,16 +40,10 @@ std::string table_of(const Results& results) {
   Table table{1};
   table.add({"POLICY", "UTILIZATION", "MAX STRETCH", "I/O SLOWDOWN"});
   for (const auto& [name, metrics] : results) {
-    table.add({name, with_decimals(metrics.utilization, 4), with_decimals(metrics.max_stretch, 4),
-               with_decimals(metrics.io_slowdown, 4)});
+    table.add({name, fmt::format("{:.4f}", metrics.utilization), fmt::format("{:.4f}", metrics.max_stretch),
+               fmt::format("{:.4f}", metrics.io_slowdown)});
   }
   return table.text();
-}
-
-Result<uint64_t> count_in(const Arguments& arguments, const std::string& name, uint64_t usual) {
-  Warnings none;
-  const Result<uint64_t> given = arguments.has(name) ? Codec<uint64_t>::read(*arguments.value(name), none) : usual;
-  return given ? given : fail(fmt::format("{}: {}", name, given.error().message), Fault::bad_input);
 }
 
 Result<Metrics> mean_over_seeds(Workload workload, const SetPolicy& policy, uint64_t count) {
@@ -70,9 +56,9 @@ Result<Metrics> mean_over_seeds(Workload workload, const SetPolicy& policy, uint
 }
 
 Result<int> run_model(const Arguments& arguments, const Workload& workload, std::span<const SetPolicy> policies) {
-  if (!workload.demands.empty()) return fail("scripted demands need a policy file: --policy FILE", Fault::bad_input);
-  const uint64_t seeds = WEIR_TRY(count_in(arguments, "--seeds", 1));
-  if (seeds == 0 || seeds > 100'000) return fail("--seeds runs from 1 to 100,000", Fault::bad_input);
+  if (!workload.demands.empty()) return bad_input({}, "scripted demands need a policy file: --policy FILE");
+  const uint64_t seeds = WEIR_TRY(arguments.value_or<uint64_t>("--seeds", 1));
+  if (seeds == 0 || seeds > 100'000) return bad_input({}, "--seeds runs from 1 to 100,000");
   Results results;
   Value list = Value::list();
   for (const SetPolicy& policy : policies) {
@@ -112,7 +98,7 @@ Result<int> run_controller(const Arguments& arguments, const Workload& workload,
   for (const auto& [name, bytes, seconds, finished_at] : outcome.channels) {
     const double rate = seconds > 0 ? bytes / seconds : 0;
     table.add({name, rounded_bytes(bytes), rounded_bytes(rate) + "/s",
-               finished_at ? with_decimals(*finished_at, 2) + " s" : "-"});
+               finished_at ? fmt::format("{:.2f} s", *finished_at) : "-"});
     channels.items.push_back(Value::map({{"name", name},
                                          {"bytes", std::llround(bytes)},
                                          {"rate", std::llround(rate)},
@@ -130,7 +116,7 @@ Result<int> run_controller(const Arguments& arguments, const Workload& workload,
 
 Result<int> simulate(const Arguments& arguments) {
   Workload workload = WEIR_TRY(load_workload(*arguments.value("FILE")));
-  workload.seed = WEIR_TRY(count_in(arguments, "--seed", workload.seed));
+  workload.seed = WEIR_TRY(arguments.value_or<uint64_t>("--seed", workload.seed));
   const std::string policy = arguments.value("--policy").value_or("all");
   if (policy == "all") return run_model(arguments, workload, controller::set_policies);
   std::vector<std::string> known;
@@ -139,8 +125,7 @@ Result<int> simulate(const Arguments& arguments) {
   }
   const Result<std::string> file = find_policy_file(policy);
   if (!file)
-    return fail(fmt::format("--policy: no such policy or file: {}{}", in_quotes(policy), suggestion(policy, known)),
-                Fault::bad_input);
+    return bad_input({}, "--policy: no such policy or file: {}{}", in_quotes(policy), suggestion(policy, known));
   return run_controller(arguments, workload, *file);
 }
 

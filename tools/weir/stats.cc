@@ -15,7 +15,7 @@ Result<int> print_statistics(const Arguments& arguments) {
     print_json(answer);
     return 0;
   }
-  if (field_of(answer, "stacks").items.empty()) say("no stack that you may use is mounted");
+  if (items_at(answer, "stacks").empty()) say("no stack that you may use is mounted");
   print(statistics_table(answer));
   return 0;
 }

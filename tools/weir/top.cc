@@ -6,8 +6,6 @@
 #include <cmath>
 #include <deque>
 #include <thread>
-#include <weir/options.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
 #include "base/json.hpp"
@@ -23,17 +21,12 @@ namespace {
 constexpr size_t history_length = 16;
 constexpr size_t most_processes = 5;
 
-std::string formatted(const char* format, double number) {
-  std::array<char, 32> text{};
-  std::snprintf(text.data(), text.size(), format, number);
-  return text.data();
-}
-
 std::string latency_text(const Value& rates, std::string_view key) {
   const double seconds = number_at(rates, key);
   if (seconds == 0) return "-";
-  if (seconds < 1e-3) return formatted(seconds < 1e-5 ? "%.1fus" : "%.0fus", seconds * 1e6);
-  return seconds < 1 ? formatted(seconds < 1e-2 ? "%.1fms" : "%.0fms", seconds * 1e3) : formatted("%.1fs", seconds);
+  if (seconds < 1e-3) return fmt::format("{:.{}f}us", seconds * 1e6, seconds < 1e-5 ? 1 : 0);
+  return seconds < 1 ? fmt::format("{:.{}f}ms", seconds * 1e3, seconds < 1e-2 ? 1 : 0)
+                     : fmt::format("{:.1f}s", seconds);
 }
 
 bool has_unicode() {
@@ -45,7 +38,7 @@ class Screen {
  public:
   /// Leaves out the least busy channels if there are more than fit in `height` lines.
   std::string draw(const Value& rates, size_t height) {
-    const std::vector<Value>& stacks = field_of(rates, "stacks").items;
+    const std::vector<Value>& stacks = items_at(rates, "stacks");
     if (stacks.empty()) return "no stack that you may use is mounted\n";
     earlier_ = std::exchange(history_, {});
     const std::string processes = processes_table(stacks);
@@ -54,11 +47,11 @@ class Screen {
     Table table{1};
     table.add({"STACK, CHANNEL", "READ", "WRITTEN", "LIMIT", "USED", "CALLS/S", "WAITING", "P50", "P99", "HISTORY"});
     for (const Value& stack : stacks) {
-      const std::string& mount = field_of(stack, "mount").text;
+      const std::string& mount = text_at(stack, "mount");
       table.add(row(mount, mount, stack));
-      const std::span channels{field_of(stack, "channels").items};
+      const std::span channels{items_at(stack, "channels")};
       for (const Value& channel : channels.first(std::min(room, channels.size()))) {
-        const std::string& name = field_of(channel, "name").text;
+        const std::string& name = text_at(channel, "name");
         table.add(row("  " + name, mount + '\0' + name, channel));
       }
       if (channels.size() > room) table.add({fmt::format("  and {} more", channels.size() - room)});
@@ -71,16 +64,17 @@ class Screen {
     const double read = number_at(rates, "read_bytes_per_second");
     const double written = number_at(rates, "write_bytes_per_second");
     const auto limit = nearest_limit(field_of(rates, "limits"), rates);
-    return {title,
-            rate_text(read),
-            rate_text(written),
-            limit ? limit->first : "-",
-            limit ? formatted("%.0f%%", limit->second * 100) : "-",
-            formatted("%.0f", number_at(rates, "data_calls_per_second") + number_at(rates, "meta_calls_per_second")),
-            formatted("%.1f", number_at(rates, "waiting")),
-            latency_text(rates, "p50_seconds"),
-            latency_text(rates, "p99_seconds"),
-            sparkline(key, read + written)};
+    return {
+        title,
+        rate_text(read),
+        rate_text(written),
+        limit ? limit->first : "-",
+        limit ? fmt::format("{:.0f}%", limit->second * 100) : "-",
+        fmt::format("{:.0f}", number_at(rates, "data_calls_per_second") + number_at(rates, "meta_calls_per_second")),
+        fmt::format("{:.1f}", number_at(rates, "waiting")),
+        latency_text(rates, "p50_seconds"),
+        latency_text(rates, "p99_seconds"),
+        sparkline(key, read + written)};
   }
 
   std::string sparkline(const std::string& key, double rate) {
@@ -100,7 +94,7 @@ class Screen {
   static std::string processes_table(const std::vector<Value>& stacks) {
     std::vector<std::pair<const Value*, const Value*>> all;
     for (const Value& stack : stacks) {
-      for (const Value& process : field_of(stack, "processes").items) all.emplace_back(&stack, &process);
+      for (const Value& process : items_at(stack, "processes")) all.emplace_back(&stack, &process);
     }
     if (all.empty()) return {};
     std::ranges::stable_sort(all, std::greater{},
@@ -108,9 +102,9 @@ class Screen {
     Table table{4};
     table.add({"PID", "PROGRAM", "STACK", "CHANNEL", "RATE", "CALLS/S"});
     for (const auto& [stack, process] : std::span{all}.first(std::min(all.size(), most_processes))) {
-      table.add({field_of(*process, "pid").text, field_of(*process, "program").text, field_of(*stack, "mount").text,
-                 field_of(*process, "channel").text, rate_text(number_at(*process, "bytes_per_second")),
-                 formatted("%.0f", number_at(*process, "calls_per_second"))});
+      table.add({text_at(*process, "pid"), text_at(*process, "program"), text_at(*stack, "mount"),
+                 text_at(*process, "channel"), rate_text(number_at(*process, "bytes_per_second")),
+                 fmt::format("{:.0f}", number_at(*process, "calls_per_second"))});
     }
     return '\n' + table.text();
   }
@@ -136,18 +130,9 @@ void show_on_terminal(Screen& screen, const Value& rates) {
   print(frame + "\033[J");
 }
 
-template <class T>
-Result<T> option_or(const Arguments& arguments, const char* name, T otherwise) {
-  if (!arguments.has(name)) return otherwise;
-  Value value{*arguments.value(name)};
-  value.key = name;
-  Warnings none;
-  return Codec<T>::read(value, none);
-}
-
 Result<int> top(const Arguments& arguments) {
-  const Duration interval = WEIR_TRY(option_or<Duration>(arguments, "--interval", 1s));
-  const uint64_t count = WEIR_TRY(option_or<uint64_t>(arguments, "--count", UINT64_MAX));
+  const Duration interval = WEIR_TRY(arguments.value_or<Duration>("--interval", 1s));
+  const uint64_t count = WEIR_TRY(arguments.value_or<uint64_t>("--count", UINT64_MAX));
   if (interval < 10ms || interval > 10s) return bad_input({}, "--interval: it runs from 10ms to 10s");
   Target target = WEIR_TRY(find_target(arguments.value("NAME")));
   const Value params = target.stack ? Value::map({{"stack", *target.stack}}) : Value{};

@@ -1,10 +1,7 @@
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
 #include "base/rpc_client.hpp"
-#include "runtime/plan/plan.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
@@ -15,8 +12,7 @@ Result<int> unmount(const Arguments& arguments) {
   const MountName name = WEIR_TRY(parse_mount_name(*arguments.value("NAME")));
   const Value params = Value::map({{"stack", name.text()}, {"force", arguments.has("--force")}});
   const Value answer = WEIR_TRY(control::call_daemon("unmount", params));
-  for (const Value& warning : field_of(answer, "warnings").items)
-    say(fmt::format("warning: {}", printable(warning.text)));
+  for (const Value& warning : items_at(answer, "warnings")) say(fmt::format("warning: {}", printable(warning.text)));
   return 0;
 }
 

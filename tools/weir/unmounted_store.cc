@@ -1,9 +1,6 @@
 #include "tools/weir/unmounted_store.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
+#include "base/messages.hpp"
 #include "runtime/mount/live_stack.hpp"
 #include "runtime/mount/runtime.hpp"
 #include "tools/weir/live/target.hpp"
@@ -13,8 +10,7 @@ namespace weir::cli {
 
 Result<> read_unmounted(Plan plan, const std::function<Result<>(LocalPort& stack)>& read) {
   std::string directory = (private_directories_parent() / "weir-fsck-XXXXXX").string();
-  if (::mkdtemp(directory.data()) == nullptr)
-    return system_failure(fmt::format("cannot make {}", in_quotes(directory)));
+  if (::mkdtemp(directory.data()) == nullptr) return system_failure("cannot make {}", in_quotes(directory));
   const auto mount_and_read = [&]() -> Result<> {
     const std::string name = plan.mount.text();
     const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::inspection, {.guards_segments = false}));

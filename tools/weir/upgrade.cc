@@ -1,8 +1,5 @@
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 #include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
@@ -13,20 +10,18 @@ namespace {
 Result<int> upgrade(const Arguments& arguments) {
   std::error_code error;
   const std::string library = std::filesystem::canonical(*arguments.value("LIBRARY"), error);
-  if (error)
-    return bad_input({}, fmt::format("cannot read {}: {}", in_quotes(*arguments.value("LIBRARY")), error.message()));
+  if (error) return bad_input({}, "cannot read {}: {}", in_quotes(*arguments.value("LIBRARY")), error.message());
   Target target = WEIR_TRY(find_target(arguments.value("--run")));
   const Value answer = WEIR_TRY(target.client.call("upgrade", Value::map({{"library", library}})));
   if (arguments.has("--json")) {
     print_json(answer);
     return 0;
   }
-  const std::string type = printable(field_of(answer, "type").text);
-  for (const Value& stack : field_of(answer, "stacks").items) {
+  const std::string type = printable(text_at(answer, "type"));
+  for (const Value& stack : items_at(answer, "stacks")) {
     print(fmt::format("upgraded {} in {}\n", type, printable(stack.text)));
   }
-  if (field_of(answer, "stacks").items.empty())
-    say(fmt::format("no stack has a {} yet; the next will get this build", type));
+  if (items_at(answer, "stacks").empty()) say(fmt::format("no stack has a {} yet; the next will get this build", type));
   return 0;
 }
 

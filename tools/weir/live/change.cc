@@ -1,11 +1,9 @@
 #include "tools/weir/live/change.hpp"
 
-#include <fmt/core.h>
-
 #include <ctime>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "tools/weir/output.hpp"
 
@@ -17,12 +15,12 @@ Result<Value> options_in(const std::vector<std::string>& words) {
   for (const std::string& word : words) {
     const size_t equals = word.find('=');
     if (equals == 0 || equals == std::string::npos) {
-      return bad_input({}, fmt::format("{} is not KEY=VALUE, such as rate=20MiB/s", in_quotes(word)));
+      return bad_input({}, "{} is not KEY=VALUE, such as rate=20MiB/s", in_quotes(word));
     }
     const std::string text = word.substr(equals + 1);
     Result<Value> value = text.empty() ? Value{} : Value{text};
     if (text.starts_with('[') || text.starts_with('{')) value = parse_yaml(text);
-    if (!value) return bad_input({}, fmt::format("{}: {}", word.substr(0, equals), value.error().message));
+    if (!value) return bad_input({}, "{}: {}", word.substr(0, equals), value.error().message);
     options.set(word.substr(0, equals), std::move(*value));
   }
   return options;
@@ -39,7 +37,7 @@ std::string local_time_text(const Value& seconds) {
 }  // namespace
 
 void report_answer_warnings(const Value& answer) {
-  for (const Value& warning : field_of(answer, "warnings").items) {
+  for (const Value& warning : items_at(answer, "warnings")) {
     std::fprintf(stderr, "%s%s\n", warning.text.starts_with("warning") ? "weir: " : "",
                  printable(warning.text).c_str());
   }
@@ -51,7 +49,7 @@ Result<int> change_module(const Arguments& arguments, const char* method, Value 
   params.add("stack", WEIR_TRY(target.stack_with_module(*arguments.value("ID"))));
   params.add("module", *arguments.value("ID"));
   if (const auto version = arguments.value(version_option.name)) params.add("version", *version);
-  const Value answer = WEIR_TRY(target.client.call(method, std::move(params)));
+  const Value answer = WEIR_TRY(target.client.call(method, params));
   report_answer_warnings(answer);
   if (const Value* until = answer.find("until")) {
     say(fmt::format("this holds until the timetable's next slot, at {}", local_time_text(*until)));

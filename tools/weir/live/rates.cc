@@ -6,7 +6,7 @@
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
-#include "tools/weir/output.hpp"
+#include "base/names.hpp"
 
 namespace weir::cli {
 namespace {
@@ -18,7 +18,7 @@ constexpr std::array rate_keys{"read_bytes_per_second", "write_bytes_per_second"
 class Lookup {
  public:
   Lookup(const Value& list, std::string_view key) {
-    for (const Value& item : list.items) items_.emplace(field_of(item, key).text, &item);
+    for (const Value& item : list.items) items_.emplace(text_at(item, key), &item);
   }
   const Value& operator[](const Value& key) const {
     static const Value nothing;
@@ -38,12 +38,12 @@ double growth(const Value& before, const Value& after, std::string_view key) {
 
 void add_percentiles(Value& channel, const Value& before, const Value& after) {
   std::map<double, double> earlier;
-  for (const Value& bucket : field_of(before, "buckets").items) {
+  for (const Value& bucket : items_at(before, "buckets")) {
     earlier[std::stod(bucket.items.at(0).text)] = std::stod(bucket.items.at(1).text);
   }
   std::map<double, double> top_by_calls_so_far;
   double total = 0;
-  for (const Value& bucket : field_of(after, "buckets").items) {
+  for (const Value& bucket : items_at(after, "buckets")) {
     const double top_ns = std::stod(bucket.items.at(0).text);
     total += growth(earlier[top_ns], std::stod(bucket.items.at(1).text));
     top_by_calls_so_far.emplace(total, top_ns);
@@ -58,12 +58,11 @@ using Channels = std::vector<const Value*>;
 /// The channels that have gone, by the one that their counts were added to.
 std::map<std::string, Channels> departures_between(const Value& before, const Value& after) {
   const Lookup remaining{field_of(after, "channels"), "name"};
+  const auto remains = [&](const std::string& name) { return !remaining[name].is_null(); };
   std::map<std::string, Channels> departures;
-  for (const Value& channel : field_of(before, "channels").items) {
-    const Value& name = field_of(channel, "name");
-    if (!remaining[name].is_null()) continue;
-    const std::string parent = name.text.substr(0, name.text.find('/'));
-    departures[remaining[Value{parent}].is_null() ? "default" : parent].push_back(&channel);
+  for (const Value& channel : items_at(before, "channels")) {
+    const std::string& name = text_at(channel, "name");
+    if (!remains(name)) departures[channel_inheriting_counts(name, remains)].push_back(&channel);
   }
   return departures;
 }
@@ -90,7 +89,7 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
   const Lookup latencies{field_of(after, "latencies"), "channel"};
   std::map<std::string, Channels> departures = departures_between(before, after);
   std::vector<Value> channels;
-  for (const Value& channel : field_of(after, "channels").items) {
+  for (const Value& channel : items_at(after, "channels")) {
     const Value& name = field_of(channel, "name");
     add_percentiles(
         channels.emplace_back(channel_rates(earlier_channels[name], channel, departures[name.text], seconds)),
@@ -109,7 +108,7 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
 
   const Lookup earlier_processes{field_of(before, "processes"), "pid"};
   std::vector<Value> processes;
-  for (const Value& process : field_of(after, "processes").items) {
+  for (const Value& process : items_at(after, "processes")) {
     const Value& earlier = earlier_processes[field_of(process, "pid")];
     if (growth(earlier, process, "calls") + growth(earlier, process, "bytes") == 0) continue;
     processes.push_back(Value::map({{"pid", field_of(process, "pid")},
@@ -127,16 +126,12 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
 
 }  // namespace
 
-double number_at(const Value& map, std::string_view key) {
-  return std::strtod(field_of(map, key).text.c_str(), nullptr);
-}
-
 Value rates_between(const Value& before, const Value& after) {
   const double seconds = std::max(1e-9, (number_at(after, "time_ns") - number_at(before, "time_ns")) / 1e9);
   Value rates = Value::map({{"seconds", seconds}});
   std::vector<Value>& stacks = rates.add("stacks", Value::list()).items;
   const Lookup earlier{field_of(before, "stacks"), "id"};
-  for (const Value& stack : field_of(after, "stacks").items) {
+  for (const Value& stack : items_at(after, "stacks")) {
     stacks.push_back(stack_rates(earlier[field_of(stack, "id")], stack, seconds));
   }
   return rates;

@@ -6,9 +6,6 @@
 
 namespace weir::cli {
 
-/// 0 if there is none.
-double number_at(const Value& map, std::string_view key);
-
 /// `{"seconds", "stacks": [{"mount", "limits", "channels": [...], "processes": [...]}]}`, with rates a second, the mean
 /// number of waiting requests and latency percentiles. Channels and processes are in order, the busiest first.
 Value rates_between(const Value& before, const Value& after);

@@ -1,17 +1,16 @@
 #include "tools/weir/live/target.hpp"
 
-#include <fmt/core.h>
-
+#include <algorithm>
 #include <charconv>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
+#include "base/processes.hpp"
 #include "guest/attach/labels.hpp"
-#include "runtime/plan/plan.hpp"
-#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
@@ -22,29 +21,17 @@ constexpr const char* note_file = "run.json";
 constexpr const char* note_version = "1";
 constexpr size_t longest_command = 200;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string own_home() {
-  const std::string named = variable("WEIR_DIR");
+  const std::string named = environment_variable("WEIR_DIR");
   std::error_code error;
   return named.empty() ? ""
-                       : fs::weakly_canonical(fs::absolute(named, error) / "weir.sock", error).parent_path().native();
+                       : fs::weakly_canonical(fs::absolute(named, error) / socket_name, error).parent_path().native();
 }
 
 uint32_t pid_in(std::string_view text) {
   uint32_t pid = 0;
   std::from_chars(text.begin(), text.end(), pid);
   return pid;
-}
-
-uint32_t parent_of(uint32_t pid) {
-  constexpr std::string_view field = "\nPPid:\t";
-  const std::string status = read_whole("/proc/" + std::to_string(pid) + "/status").value_or("");
-  const size_t at = status.find(field);
-  return at == std::string::npos ? 0 : pid_in(std::string_view{status}.substr(at + field.size()));
 }
 
 }  // namespace
@@ -67,7 +54,7 @@ Result<> RunNote::write(const fs::path& runtime_directory) const {
 
 fs::path private_directories_parent() {
   if (::access("/dev/shm", W_OK | X_OK) == 0) return "/dev/shm";
-  const std::string temporary = variable("TMPDIR");
+  const std::string temporary = environment_variable("TMPDIR");
   return temporary.starts_with('/') ? temporary : "/tmp";
 }
 
@@ -78,11 +65,10 @@ std::vector<RunNote> find_runs() {
     if (!name.starts_with(private_directory_prefix)) continue;
     const Result<Value> note =
         read_whole(parent / name / note_file, ::geteuid() == 0 ? Whose::anyones : Whose::own).and_then(parse_json);
-    if (!note || field_of(*note, "version").text != note_version || field_of(*note, "home").text != own_home())
-      continue;
+    if (!note || text_at(*note, "version") != note_version || text_at(*note, "home") != own_home()) continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
-    runs.push_back({pid_in(field_of(*note, "pid").text), field_of(*note, "job").text, field_of(*note, "command").text,
-                    own_home(), parent / name});
+    runs.push_back(
+        {pid_in(text_at(*note, "pid")), text_at(*note, "job"), text_at(*note, "command"), own_home(), parent / name});
   }
   std::ranges::sort(runs, {}, &RunNote::pid);
   return runs;
@@ -96,34 +82,33 @@ Result<RunNote> find_run(const std::string& name) {
   }
   if (found.empty()) {
     std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
-    if (found.size() > 1)
-      return fail(fmt::format("several runs have the job {}; give a pid from `weir ls`", in_quotes(name)));
+    if (found.size() > 1) return fail("several runs have the job {}; give a pid from `weir ls`", in_quotes(name));
   }
   // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
   if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
-  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
+  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_process(pid)) {
     if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
   }
-  return fail(fmt::format("no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
-                          "fs::/data; `weir ls` lists both",
-                          in_quotes(name)),
-              Fault::not_found);
+  return fail(Fault::not_found,
+              "no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
+              "fs::/data; `weir ls` lists both",
+              in_quotes(name));
 }
 
 Result<std::string> Target::stack_where(const std::function<bool(const Value&)>& is_meant, const std::string& what) {
   if (stack) return *stack;
   const Value info = WEIR_TRY(client.call("stage_info"));
-  const std::vector<Value>& stacks = field_of(info, "stacks").items;
+  const std::vector<Value>& stacks = items_at(info, "stacks");
   // Its limits come first, and the only stack there is gives the better error.
   const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
-  if (found == stacks.end()) return fail(fmt::format("that run has no stack {}", what), Fault::not_found);
-  return field_of(*found, "id").text;
+  if (found == stacks.end()) return fail(Fault::not_found, "that run has no stack {}", what);
+  return text_at(*found, "id");
 }
 
 Result<std::string> Target::stack_with_module(const std::string& id) {
   const auto has_module = [&](const Value& info) {
-    return std::ranges::any_of(field_of(info, "modules").items,
-                               [&](const Value& module) { return field_of(module, "id").text == id; });
+    return std::ranges::any_of(items_at(info, "modules"),
+                               [&](const Value& module) { return text_at(module, "id") == id; });
   };
   return stack_where(has_module, fmt::format("with a module {}", in_quotes(id)));
 }

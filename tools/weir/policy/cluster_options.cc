@@ -1,10 +1,7 @@
 #include "tools/weir/policy/cluster_options.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/directory.hpp"
+#include "base/messages.hpp"
 #include "base/rpc_client.hpp"
 #include "controller/cluster/service.hpp"
 #include "tools/weir/live/target.hpp"
@@ -21,10 +18,10 @@ Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& argume
                                                          std::function<void(const std::string&)> log) {
   const bool dials = arguments.has(controller_option.name);
   if (!dials && !arguments.has(etcd_option.name)) return nullptr;
-  if (dials && arguments.has(etcd_option.name)) return fail("give --controller or --etcd, not both", Fault::bad_input);
+  if (dials && arguments.has(etcd_option.name)) return bad_input({}, "give --controller or --etcd, not both");
   return controller::Uplink::start(
       {arguments.value(controller_option.name), etcd_options_in(arguments), arguments.value(certificates_option.name),
-       arguments.value(node_name_option.name).value_or(controller::host_name()), std::move(call), std::move(log)});
+       arguments.value(node_name_option.name).value_or(host_name()), std::move(call), std::move(log)});
 }
 
 Result<Value> call_controller(const Arguments& arguments, std::string_view method) {
@@ -49,8 +46,7 @@ Result<Value> call_controller(const Arguments& arguments, std::string_view metho
     if (Result<control::Client> systems = connect(system_directory)) client = std::move(systems);
   }
   if (!client && client.error().fault == Fault::not_found) {
-    return fail(
-        fmt::format("no controller at {}; start one with `weir controller FILE`", printable(directory.native())));
+    return fail("no controller at {}; start one with `weir controller FILE`", printable(directory.native()));
   }
   return WEIR_TRY(std::move(client)).call(method);
 }

@@ -1,12 +1,11 @@
 #include "tools/weir/policy/files.hpp"
 
-#include <fmt/core.h>
-
 #include <fstream>
-#include <weir/text.hpp>
 
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
+#include "controller/policy/policy_file.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -43,14 +42,13 @@ Result<controller::Workload> load_workload(const std::string& file) {
 Result<std::optional<Value>> check_controllers_file(const std::string& file, const Value& document) {
   if (document.find("mount") != nullptr) return std::nullopt;
   if (controller::is_policy_file(document)) return WEIR_TRY(policies_in(file, document)).document;
-  if (controller::is_workload_file(document))
-    return Codec<controller::Workload>::write(WEIR_TRY(workload_in(file, document)));
+  if (controller::is_workload_file(document)) return normal_form(WEIR_TRY(workload_in(file, document)));
   return std::nullopt;
 }
 
 Result<> write_text(const std::string& file, const std::string& text) {
   if (std::ofstream stream{file}; stream << text << std::flush) return {};
-  return system_failure(fmt::format("cannot write {}", in_quotes(file)));
+  return system_failure("cannot write {}", in_quotes(file));
 }
 
 }  // namespace weir::cli

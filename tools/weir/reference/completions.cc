@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "tools/weir/reference/reference.hpp"
@@ -33,14 +35,14 @@ std::string bash_completion() {
   std::string cases;
   std::string choices;
   const auto offer_after = [&](const std::string& name, const char* previous, const char* words) {
-    if (words != nullptr) choices += "    '" + name + ' ' + previous + "') options='" + words + "' ;;\n";
+    if (words != nullptr) choices += fmt::format("    '{} {}') options='{}' ;;\n", name, previous, words);
   };
   for (const auto& [name, command] : commands()) {
     names += name + ' ';
     offer_after(name, command.name, first_choices(command));
     for (const Option& option : command.options) offer_after(name, option.name, option.choices);
-    cases += "    " + name + ") options='--help";
-    for (const Option& option : command.options) cases += std::string{" "} + option.name;
+    cases += fmt::format("    {}) options='--help", name);
+    for (const Option& option : command.options) cases += fmt::format(" {}", option.name);
     cases += has_operand(command, "NAME") ? "' takes_stack=1 ;;\n" : "' ;;\n";
   }
   return R"script(# shellcheck shell=bash
@@ -81,15 +83,15 @@ std::string zsh_completion() {
   std::string names;
   std::string cases;
   for (const auto& [name, command] : commands()) {
-    names += "    " + in_double_quotes(name + ':' + command.summary) + '\n';
-    cases += "  " + name + ") _arguments -S";
+    names += fmt::format("    {}\n", in_double_quotes(name + ':' + command.summary));
+    cases += fmt::format("  {}) _arguments -S", name);
     for (const Option& option : command.options) {
-      const std::string offer = option.choices == nullptr ? "_files" : '(' + std::string{option.choices} + ')';
+      const std::string offer = option.choices == nullptr ? "_files" : fmt::format("({})", option.choices);
       const std::string value = option.value == nullptr ? "" : ':' + with_backslashes(option.value, ":") + ':' + offer;
-      cases += ' ' + in_double_quotes((option.repeats ? "*" : "") + std::string{option.name} + '[' +
-                                      with_backslashes(option.help, "[]") + ']' + value);
+      cases += ' ' + in_double_quotes(fmt::format("{}{}[{}]{}", option.repeats ? "*" : "", option.name,
+                                                  with_backslashes(option.help, "[]"), value));
     }
-    if (const char* words = first_choices(command)) cases += " '1:action:(" + std::string{words} + ")'";
+    if (const char* words = first_choices(command)) cases += fmt::format(" '1:action:({})'", words);
     if (has_operand(command, "CMD")) {
       cases += " '*::command:_normal' ;;\n";
     } else {
@@ -118,16 +120,16 @@ complete -c weir -n 'contains -- -- (commandline -opc)' -f -a '(__weir_complete_
 )script";
   for (const auto& [name, command] : commands()) {
     script += "complete -c weir -n __fish_use_subcommand -f -a " + name + described(command.summary);
-    const std::string within = "complete -c weir -n '__weir_command_is " + name + "'";
+    const std::string within = fmt::format("complete -c weir -n '__weir_command_is {}'", name);
     for (const Option& option : command.options) {
-      script += within + " -l " + (option.name + 2) + (option.value != nullptr ? " -r" : "");
-      if (option.choices != nullptr) script += " -f -a '" + std::string{option.choices} + "'";
+      script += fmt::format("{} -l {}{}", within, option.name + 2, option.value != nullptr ? " -r" : "");
+      if (option.choices != nullptr) script += fmt::format(" -f -a '{}'", option.choices);
       script += described(option.help);
     }
     if (const char* words = first_choices(command)) {
-      script += within + " -n 'test (count (commandline -opc)) = 2' -f -a '" + words + "'\n";
+      script += fmt::format("{} -n 'test (count (commandline -opc)) = 2' -f -a '{}'\n", within, words);
     }
-    if (has_operand(command, "NAME")) script += within + " -a \"(" + list_stacks + ")\"\n";
+    if (has_operand(command, "NAME")) script += fmt::format("{} -a \"({})\"\n", within, list_stacks);
   }
   return script;
 }

@@ -23,9 +23,9 @@ std::string literal(std::string_view text) {
 }
 
 std::string heading(const std::string& name, const std::string& summary, const std::string& usage, char section = '1') {
-  return fmt::format(".TH {} {}{}{} \\- {}.SH SYNOPSIS\n{}", name, section,
-                     " \"\" \"Weir " WEIR_VERSION "\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n", name,
-                     literal(summary).substr(2), literal(usage));
+  return fmt::format(
+      ".TH {0} {1} \"\" \"Weir {2}\" \"Weir Manual\"\n.ad l\n.nh\n.SH NAME\n{0} \\- {3}.SH SYNOPSIS\n{4}", name,
+      section, WEIR_VERSION, literal(summary).substr(2), literal(usage));
 }
 
 std::string entry(const std::string& term, const std::string& meaning) {
@@ -61,11 +61,10 @@ std::string overview_man_page() {
   std::string page = heading("weir", "Hold unmodified programs to I/O limits and guarantees", "weir COMMAND [OPTIONS]");
   page += ".SH COMMANDS\n";
   for (const auto& [name, command] : commands()) page += entry("weir-" + name + "(1)", command.summary);
-  page +=
-      fmt::format(".SH ENVIRONMENT\n{}{}{}{}", entry("WEIR_DIR", "The daemon's directory"),
-                  entry("WEIR_JOB, WEIR_ACCOUNT, WEIR_CONTEXT", "What a program says of itself, for rules to match"),
-                  entry("WEIR_MODULE_PATH", "Directories with modules from outside"),
-                  entry("WEIR_TIMEOUT", "How long a program waits for a daemon that shows no sign of life"));
+  page += ".SH ENVIRONMENT\n" + entry("WEIR_DIR", "The daemon's directory");
+  page += entry("WEIR_JOB, WEIR_ACCOUNT, WEIR_CONTEXT", "What a program says of itself, for rules to match");
+  page += entry("WEIR_MODULE_PATH", "Directories with modules from outside");
+  page += entry("WEIR_TIMEOUT", "How long a program waits for a daemon that shows no sign of life");
   return fmt::format("{}{}.SH SEE ALSO\n{}", page, examples("weir run --read 50MiB/s -- tar cf backup.tar /srv/data"),
                      literal("The manual, in share/doc/weir of the installed tree."));
 }

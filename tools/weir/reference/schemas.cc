@@ -1,4 +1,4 @@
-#include "controller/policy/policies.hpp"
+#include "controller/policy/policy_file.hpp"
 #include "controller/sim/workload.hpp"
 #include "runtime/plan/plan.hpp"
 #include "runtime/plan/registry.hpp"
@@ -81,6 +81,6 @@ Value stack_file_schema() {
 }
 
 Value policy_file_schema() { return file_schema("A Weir policy file", controller::describe_policy_file()); }
-Value workload_file_schema() { return file_schema("A Weir workload file", Codec<controller::Workload>::describe()); }
+Value workload_file_schema() { return file_schema("A Weir workload file", controller::describe_workload_file()); }
 
 }  // namespace weir::cli

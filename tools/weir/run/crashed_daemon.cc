@@ -1,13 +1,13 @@
 #include "tools/weir/run/crashed_daemon.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <memory>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
+#include "base/messages.hpp"
+#include "base/processes.hpp"
 #include "guest/attach/environment.hpp"
 #include "guest/attach/kernel.hpp"
 #include "guest/attach/links.hpp"
@@ -62,9 +62,7 @@ std::string links_to_crashed_daemons() {
   std::vector<std::filesystem::path> directories;
   if (const auto found = find_runtime_directory()) directories.push_back(*found);
   // Clients pass over the system's directory while nothing answers there.
-  if (const char* named = std::getenv("WEIR_DIR"); named == nullptr || *named == '\0') {
-    directories.emplace_back("/run/weir");
-  }
+  if (environment_variable("WEIR_DIR").empty()) directories.emplace_back(system_directory);
   std::string links;
   for (const std::filesystem::path& directory : directories) {
     const Remains remains = remains_in(directory);

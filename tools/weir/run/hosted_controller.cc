@@ -1,10 +1,7 @@
 #include "tools/weir/run/hosted_controller.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "controller/cluster/service.hpp"
 #include "tools/weir/output.hpp"
@@ -18,8 +15,7 @@ using controller::Service;
 
 Result<Plan> plan_for(const Policies& policies, size_t share) {
   if (const std::string& stack = policies.shares[share].stack.value; !stack.starts_with("fs::")) {
-    return fail(fmt::format("--policy: {} has no files; give its stack with --stack", in_quotes(stack)),
-                Fault::bad_input);
+    return bad_input({}, "--policy: {} has no files; give its stack with --stack", in_quotes(stack));
   }
   const auto needs_scheduler = [&](const controller::Policy& policy) { return policy.is_in(share) && policy.priority; };
   Value modules =
@@ -34,10 +30,9 @@ Result<Plan> plan_for(const Policies& policies, size_t share) {
 void await_first_orders(Service& service, const Ready& ready) {
   if (!service.is_settled()) return service.loop().after(1ms, [&] { await_first_orders(service, ready); });
   const Value status = service.status();
-  const std::vector<Value>& problems = field_of(status, "problems").items;
+  const std::vector<Value>& problems = items_at(status, "problems");
   if (problems.empty()) return ready({});
-  ready(fail(fmt::format("--policy: {}: {}", field_of(problems.front(), "stack").text,
-                         field_of(problems.front(), "problem").text)));
+  ready(fail("--policy: {}: {}", text_at(problems.front(), "stack"), text_at(problems.front(), "problem")));
 }
 
 }  // namespace
@@ -47,8 +42,7 @@ Result<Companion> host_controller(const std::string& name, const std::vector<std
   std::error_code ignored;
   const std::string file = WEIR_TRY(find_policy_file(name));
   Policies policies = WEIR_TRY(load_policies(file));
-  if (!paths.empty() && policies.shares.size() > 1)
-    return fail("--path needs a policy file with one share", Fault::bad_input);
+  if (!paths.empty() && policies.shares.size() > 1) return bad_input({}, "--path needs a policy file with one share");
   if (!paths.empty()) policies.shares.front().stack.value = "fs::" + paths.front();
   WEIR_TRY(in_file(file, controller::calibrate_shares(policies, {}, say)));
   for (size_t share = 0; share < policies.shares.size(); ++share) {

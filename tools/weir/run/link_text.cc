@@ -1,17 +1,15 @@
 #include "tools/weir/run/link_text.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <memory>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 #include "base/rpc_client.hpp"
 #include "guest/attach/links.hpp"
-#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
@@ -135,14 +133,13 @@ Result<std::optional<Daemon>> join_daemon() {
   if (!client && client.error().fault == Fault::not_found) return std::nullopt;
   if (!client) return Failure{client.error()};
   const Value answer = WEIR_TRY(client->call("join"));
-  return Daemon{
-      {directory, field_of(answer, "socket").text, field_of(answer, "token").text, field_of(answer, "owner").text},
-      field_of(answer, "stacks")};
+  return Daemon{{directory, text_at(answer, "socket"), text_at(answer, "token"), text_at(answer, "owner")},
+                field_of(answer, "stacks")};
 }
 
 Failure no_daemon(std::string_view or_else) {
-  return fail(fmt::format("no daemon at {}; start one with `weir daemon`{}",
-                          printable(find_runtime_directory().value_or("").native()), or_else));
+  return fail("no daemon at {}; start one with `weir daemon`{}",
+              printable(find_runtime_directory().value_or("").native()), or_else);
 }
 
 Result<std::string> with_inherited_links(const std::string& links) {
@@ -151,22 +148,20 @@ Result<std::string> with_inherited_links(const std::string& links) {
   if (inherited != nullptr) ::setenv(guest::runtimes_variable, kept.c_str(), 1);
   const std::string all = kept + links;
   if (!std::make_unique<guest::Links>()->parse(all)) {
-    return fail(
-        fmt::format("too much to hand down: at most {} runtimes of nested runs, and {} paths and programs in 32 KiB",
-                    guest::max_links, guest::max_link_items));
+    return fail("too much to hand down: at most {} runtimes of nested runs, and {} paths and programs in 32 KiB",
+                guest::max_links, guest::max_link_items);
   }
   return all;
 }
 
 Result<std::string> find_interposer() {
   const std::string path = WEIR_TRY(beside_program(WEIR_INTERPOSER_FROM_BIN)).lexically_normal();
-  if (::access(path.c_str(), R_OK) != 0)
-    return system_failure(fmt::format("cannot read the interposer {}", in_quotes(path)));
+  if (::access(path.c_str(), R_OK) != 0) return system_failure("cannot read the interposer {}", in_quotes(path));
   // The loader splits at the first two, and expands what follows the third.
   if (path.find_first_of(" :$") != std::string::npos) {
-    return fail(fmt::format(
+    return fail(
         "LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: {}; install Weir under another prefix",
-        in_quotes(path)));
+        in_quotes(path));
   }
   return path;
 }
@@ -174,11 +169,11 @@ Result<std::string> find_interposer() {
 Result<> check_interception(const std::string& name) {
   if (guest::interception_named(name) != guest::Interception::unstated) return {};
   const std::array<std::string, 3> known{"auto", "preload", "seccomp"};
-  return fail(fmt::format("--intercept: unknown way {}{}", in_quotes(name), suggestion(name, known)), Fault::bad_input);
+  return bad_input({}, "--intercept: unknown way {}{}", in_quotes(name), suggestion(name, known));
 }
 
 Result<> set_job(const std::string& job) {
-  if (job.empty() || job.size() > longest_job) return fail("--job: a name has 1 to 255 bytes", Fault::bad_input);
+  if (job.empty() || job.size() > longest_job) return bad_input({}, "--job: a name has 1 to 255 bytes");
   ::setenv(guest::job_variables.own, job.c_str(), 1);
   if (const std::string scope = slurm_job(); scope.empty()) {
     ::unsetenv(guest::job_variables.scope);

@@ -1,7 +1,6 @@
 #include "tools/weir/run/private_runtime.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
@@ -9,13 +8,14 @@
 
 #include <csignal>
 #include <thread>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
-#include "base/json.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "base/segment.hpp"
+#include "base/threads.hpp"
 #include "guest/attach/kernel.hpp"
 #include "runtime/control/server.hpp"
 #include "runtime/mount/abandoned.hpp"
@@ -45,7 +45,7 @@ class PrivateDirectory {
     const fs::path parent = private_directories_parent();
     std::string name = (parent / private_directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
-      return system_failure(fmt::format("cannot make a directory in {}", in_quotes(parent.string())));
+      return system_failure("cannot make a directory in {}", in_quotes(parent.string()));
     return path_ = name;
   }
 
@@ -69,9 +69,7 @@ void await_last_process(const Segment& names) {
 int stop_order() { return SIGRTMAX; }
 
 void await_stop_order() {
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, stop_order());
+  const sigset_t only = signal_set({stop_order()});
   for (siginfo_t order{}; ::sigwaitinfo(&only, &order) < 0 || order.si_code != SI_QUEUE || order.si_pid != 1;) continue;
 }
 
@@ -84,12 +82,7 @@ void detach(Descriptor& report) {
     std::signal(signal, SIG_IGN);
   }
   for (int signal = SIGRTMIN; signal < stop_order(); ++signal) std::signal(signal, SIG_IGN);
-  sigset_t stopping;
-  sigemptyset(&stopping);
-  sigaddset(&stopping, SIGTERM);
-  sigaddset(&stopping, SIGINT);
-  sigaddset(&stopping, stop_order());
-  ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
+  mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT, stop_order()}));
 
   constexpr int report_number = 3;
   ::dup2(report.release(), report_number);
@@ -141,7 +134,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   std::thread{[&] {
     // A service manager signals all of a service's processes, and the command needs its stacks until it has ended.
     // The call returns once the server has installed its own handlers.
-    server->call(R"({"jsonrpc":"2.0","id":1,"method":"version"})");
+    server->call(control::request_line("version"));
     for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_IGN);
     await_last_process(runtime->namespace_segment());
     server->stop();
@@ -197,9 +190,9 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
   const Result<Value> report = parse_json({text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))});
   if (!report) return fail("the runtime ended before it was ready");
   if (const Value* error = report->find("error")) return fail(error->text);
-  return PrivateRuntime{{field_of(*report, "directory").text, field_of(*report, "socket").text,
-                         field_of(*report, "token").text, std::to_string(::geteuid()), true},
-                        std::stoi(field_of(*report, "pid").text)};
+  return PrivateRuntime{{text_at(*report, "directory"), text_at(*report, "socket"), text_at(*report, "token"),
+                         std::to_string(::geteuid()), true},
+                        std::stoi(text_at(*report, "pid"))};
 }
 
 void stop_private_runtime(const PrivateRuntime& runtime) {

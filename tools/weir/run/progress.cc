@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
 #include "tools/weir/live/rates.hpp"
-#include "tools/weir/output.hpp"
+#include "base/rpc_client.hpp"
 
 namespace weir::cli {
 namespace {
@@ -31,12 +30,12 @@ Value Progress::look() {
 void Progress::show(bool is_last) {
   const Value now = look();
   const Value whole = rates_between(first_, now);
-  const std::vector<Value>& stacks = field_of(whole, "stacks").items;
+  const std::vector<Value>& stacks = items_at(whole, "stacks");
   if (stacks.empty()) return;
   // Limits add up, so a byte may be counted by several stacks. The busiest speaks for the run.
   const auto busiest = std::ranges::max_element(stacks, {}, byte_rate);
   const Value recent = is_last ? whole : rates_between(std::exchange(last_, now), now);
-  const Value& rates = field_of(recent, "stacks").items.at(static_cast<size_t>(busiest - stacks.begin()));
+  const Value& rates = items_at(recent, "stacks").at(static_cast<size_t>(busiest - stacks.begin()));
   const double seconds = number_at(whole, "seconds");
 
   std::string text =

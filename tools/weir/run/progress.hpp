@@ -1,11 +1,6 @@
 // The line of `weir run --progress`.
 #pragma once
 
-#include <chrono>
-#include <optional>
-
-#include "base/rpc_client.hpp"
-
 namespace weir::cli {
 
 class Progress {

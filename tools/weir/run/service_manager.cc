@@ -5,10 +5,11 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstring>
-#include <fstream>
 #include <vector>
 
+#include "base/processes.hpp"
 #include "base/random.hpp"
 #include "guest/attach/fixed_text.hpp"
 #include "tools/weir/live/target.hpp"
@@ -22,18 +23,9 @@ constexpr int first_activated_socket = 3;
 /// SCM_MAX_FD.
 constexpr size_t most_descriptors = 253;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool is_descendant(pid_t process, pid_t ancestor) {
-  while (process > 1 && process != ancestor) {
-    std::ifstream status{"/proc/" + std::to_string(std::exchange(process, 0)) + "/status"};
-    for (std::string word; process == 0 && status >> word;) {
-      if (word == "PPid:") status >> process;
-    }
-  }
+  while (process > 1 && process != ancestor)
+    process = static_cast<pid_t>(parent_process(static_cast<uint32_t>(process)));
   return process == ancestor;
 }
 
@@ -54,7 +46,7 @@ std::string with_main_process(std::string_view text, pid_t command, pid_t main_p
 
 Result<ServiceManagerLink> ServiceManagerLink::create() {
   ServiceManagerLink link;
-  const std::string name = variable(notify_variable);
+  const std::string name = environment_variable(notify_variable);
   if (!name.starts_with('/') && !name.starts_with('@')) return link;
   link.socket_ = Descriptor{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   const int on = 1;
@@ -98,7 +90,7 @@ bool ServiceManagerLink::bind_to_abstract_name() {
 }
 
 bool ServiceManagerLink::names_main_process(const char* name) const {
-  return variable(name) == std::to_string(main_process_);
+  return environment_variable(name) == std::to_string(main_process_);
 }
 
 void ServiceManagerLink::prepare_command() const {
@@ -111,7 +103,8 @@ void ServiceManagerLink::prepare_command() const {
 }
 
 void ServiceManagerLink::close_activated_sockets() const {
-  const long count = names_main_process("LISTEN_PID") ? std::strtol(variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
+  const long count =
+      names_main_process("LISTEN_PID") ? std::strtol(environment_variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
   // Weir's own descriptors close on exec, so a count that is too high costs none of them.
   for (int socket = first_activated_socket; socket - first_activated_socket < count && ::fcntl(socket, F_GETFD) == 0;) {
     ::close(socket++);

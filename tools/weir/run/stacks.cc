@@ -1,14 +1,12 @@
 #include "tools/weir/run/stacks.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
-#include "base/yaml.hpp"
+#include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/hosted_controller.hpp"
@@ -40,7 +38,7 @@ Result<Value> limits_of(const Arguments& arguments) {
     if (Timetable::looks_like(*text)) {
       read = Timetable::parse(*text, counts_calls ? Timetable::Unit::calls : Timetable::Unit::bytes).map(valid);
     }
-    if (!read) return fail(fmt::format("{}: {}", option, read.error().message), Fault::bad_input);
+    if (!read) return bad_input({}, "{}: {}", option, read.error().message);
     if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text))
       say(fmt::format("{}: {}", option, *hint));
     limits.add(key, *text);
@@ -52,9 +50,8 @@ Result<Value> limits_of(const Arguments& arguments) {
 Result<Value> scheduler_of(const Arguments& arguments) {
   const std::optional<std::string> text = arguments.value("--depth");
   if (!text) return Value{};
-  Warnings none;
-  if (Codec<uint32_t>::read(*text, none).value_or(0) == 0) {
-    return fail(fmt::format("--depth: {} is not a whole number of at least 1", in_quotes(*text)), Fault::bad_input);
+  if (arguments.value_or("--depth", 0U).value_or(0) == 0) {
+    return bad_input({}, "--depth: {} is not a whole number of at least 1", in_quotes(*text));
   }
   return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
 }
@@ -62,7 +59,7 @@ Result<Value> scheduler_of(const Arguments& arguments) {
 /// The module `yield`, which starts at its floor; null without --yield.
 Result<Value> yielder_of(const Arguments& arguments) {
   if (!arguments.has("--yield"))
-    return arguments.has("--floor") ? fail("--floor needs --yield", Fault::bad_input) : Result<Value>{};
+    return arguments.has("--floor") ? bad_input({}, "--floor needs --yield") : Result<Value>{};
   return Value::map({{"id", "yield"}, {"type", "token_bucket"}, {"rate", to_text(WEIR_TRY(floor_in(arguments)))}});
 }
 
@@ -76,8 +73,7 @@ Result<Plan> plan_limits(Value limits, const Value& yielder, const Value& schedu
 
 Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
   const std::string file = WEIR_TRY(find_stack_file(name));
-  const Value document = WEIR_TRY(load_yaml(file));
-  Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  Plan plan = WEIR_TRY(plan_stack_file(file));
   report_warnings(plan.warnings, file);
   if (!paths.empty() && plan.mount.kind == Kind::file) {
     plan.mount.path = paths.front();
@@ -90,10 +86,10 @@ Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon
   if (!daemon) return no_daemon(fmt::format(" and mount {} there, or give --stack a file", in_quotes(name.text())));
   std::vector<std::string> known;
   for (const Value& stack : daemon->stacks.items) {
-    if (known.emplace_back(field_of(stack, "mount").text) == name.text()) return field_of(stack, "id").text;
+    if (known.emplace_back(text_at(stack, "mount")) == name.text()) return text_at(stack, "id");
   }
-  return fail(fmt::format("no stack that you may use is mounted at {}{}", in_quotes(name.text()),
-                          known.empty() ? "" : suggestion(name.text(), known)));
+  return fail("no stack that you may use is mounted at {}{}", in_quotes(name.text()),
+              known.empty() ? "" : suggestion(name.text(), known));
 }
 
 }  // namespace
@@ -148,8 +144,7 @@ Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, cons
         option == "--path" ? std::filesystem::canonical(path, error)
                            : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
     if (error || path.empty()) {
-      return fail(fmt::format("{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty"),
-                  Fault::bad_input);
+      return bad_input({}, "{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty");
     }
     if (!resolved.has_filename()) resolved = resolved.parent_path();
     if (std::ranges::count(paths, resolved.string()) == 0) paths.push_back(resolved);

@@ -11,6 +11,7 @@
 #include <csignal>
 #include <vector>
 
+#include "base/threads.hpp"
 #include "tools/weir/run/service_manager.hpp"
 #include "tools/weir/run/signal_probes.hpp"
 
@@ -18,13 +19,9 @@ namespace weir::cli {
 namespace {
 
 void raise_by_default(int signal) {
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
-  ::sigprocmask(SIG_UNBLOCK, &only, nullptr);
-  ::sigprocmask(SIG_BLOCK, &only, nullptr);
+  const ScopedSignalMask unblocked{SIG_UNBLOCK, signal_set({signal})};
 }
 
 /// Otherwise a reader would see the end of a pipe only when Weir ends, and not when the command closes it.
@@ -76,9 +73,8 @@ void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
 Result<int> supervise(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
                       Duration interval) {
   sigset_t all;
-  sigset_t inherited_mask;
   sigfillset(&all);
-  ::sigprocmask(SIG_BLOCK, &all, &inherited_mask);
+  const sigset_t inherited_mask = mask_signals(SIG_BLOCK, all);
   const auto inherited_disposition = std::signal(SIGCHLD, SIG_DFL);
   const pid_t parent = ::getpid();
   const ServiceManagerLink manager = WEIR_TRY(ServiceManagerLink::create());
@@ -91,7 +87,7 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) std::raise(SIGKILL);
     std::signal(SIGCHLD, inherited_disposition);
-    ::sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    mask_signals(SIG_SETMASK, inherited_mask);
     manager.prepare_command();
     ::_exit(start());
   }

@@ -1,7 +1,6 @@
 #include "tools/weir/run/unseen.hpp"
 
 #include <dirent.h>
-#include <fmt/core.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -10,6 +9,8 @@
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
+#include "base/messages.hpp"
+#include "base/threads.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/door/pacing.hpp"
 #include "tools/weir/output.hpp"
@@ -41,9 +42,7 @@ uint64_t number_in(std::string_view text, int base = 10) {
   return number;
 }
 
-std::string proc(pid_t process, std::string_view name) {
-  return "/proc/" + std::to_string(process) + '/' + std::string{name};
-}
+std::string proc(pid_t process, std::string_view name) { return fmt::format("/proc/{}/{}", process, name); }
 
 /// What it and the children that it has reaped have had fetched from devices, and have dirtied in the page cache.
 std::array<uint64_t, 2> moved_by(pid_t process) {
@@ -85,7 +84,7 @@ Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, 
                                                         const guest::Inheritance& inheritance, bool paces) {
   std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, reach}};
   if (const std::string_view obstacle = obstacle_to_watching(); !obstacle.empty()) {
-    if (paces) return fail(fmt::format("--pace: {}", obstacle));
+    if (paces) return fail("--pace: {}", obstacle);
     return nullptr;
   }
   if (paces) {
@@ -95,12 +94,7 @@ Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, 
     ::prctl(PR_SET_CHILD_SUBREAPER, 1);
   }
   unseen->at_start_ = moved_by(::getpid());
-  sigset_t all;
-  sigset_t mask;
-  sigfillset(&all);
-  ::pthread_sigmask(SIG_SETMASK, &all, &mask);
-  unseen->thread_ = std::thread{&UnseenBytes::run, unseen.get()};
-  ::pthread_sigmask(SIG_SETMASK, &mask, nullptr);
+  unseen->thread_ = start_thread("weir-watch", [self = unseen.get()] { self->run(); });
   return unseen;
 }
 
@@ -193,13 +187,12 @@ std::optional<UnseenBytes::Moved> UnseenBytes::counted() {
     return std::nullopt;
   }
   std::map<std::string, Moved> by_directory;
-  for (const Value& stack : field_of(*statistics, "stacks").items) {
-    const std::string& mount = field_of(stack, "mount").text;
+  for (const Value& stack : items_at(*statistics, "stacks")) {
+    const std::string& mount = text_at(stack, "mount");
     if (!mount.starts_with("fs::")) continue;
     Moved sum{};
-    for (const Value& channel : field_of(stack, "channels").items) {
-      sum = {sum[0] + number_in(field_of(channel, "read_bytes").text),
-             sum[1] + number_in(field_of(channel, "write_bytes").text)};
+    for (const Value& channel : items_at(stack, "channels")) {
+      sum = {sum[0] + number_in(text_at(channel, "read_bytes")), sum[1] + number_in(text_at(channel, "write_bytes"))};
     }
     Moved& most = by_directory[mount.substr(4)];
     most = {std::max(most[0], sum[0]), std::max(most[1], sum[1])};

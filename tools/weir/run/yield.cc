@@ -1,16 +1,18 @@
 #include "tools/weir/run/yield.hpp"
 
-#include <fmt/core.h>
 #include <sys/prctl.h>
 
 #include <weir/quantity.hpp>
+
+#include "base/messages.hpp"
+#include "base/rpc_client.hpp"
 
 namespace weir::cli {
 
 Result<ByteRate> floor_in(const Arguments& arguments) {
   const Result<ByteRate> floor = parse_byte_rate(arguments.value("--floor").value_or("5MiB/s"));
   if (floor && !floor->is_paused()) return floor;
-  return fail(fmt::format("--floor: {}", floor ? "it cannot be paused" : floor.error().message), Fault::bad_input);
+  return bad_input({}, "--floor: {}", floor ? "it cannot be paused" : floor.error().message);
 }
 
 Result<Yield> Yield::create(const Arguments& arguments, const std::vector<std::string>& paths,

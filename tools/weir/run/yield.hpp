@@ -1,7 +1,6 @@
 // `weir run --yield`: the supervisor watches the disks, and sets the rate of the module `yield`.
 #pragma once
 
-#include "base/rpc_client.hpp"
 #include "controller/device/yielding.hpp"
 #include "tools/weir/command.hpp"
 

@@ -1,6 +1,5 @@
 #include "tools/weir/store/archive.hpp"
 
-#include <fmt/core.h>
 #include <weir/store.h>
 
 #include <array>
@@ -8,7 +7,8 @@
 #include <optional>
 #include <weir/hash.hpp>
 #include <weir/key_value.hpp>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir::cli {
 namespace {
@@ -42,12 +42,11 @@ std::optional<std::array<uint64_t, count>> numbers_in(std::string_view line) {
 }  // namespace
 
 ArchiveWriter::ArchiveWriter(std::FILE* file, std::string name) : file_{file}, name_{std::move(name)} {
-  std::fputs((std::string{magic} + std::string{version} + '\n').c_str(), file_);
+  std::fputs(fmt::format("{}{}\n", magic, version).c_str(), file_);
 }
 
 Result<> ArchiveWriter::add(std::string_view key, std::string_view value) {
-  if (value.size() > kv::largest_value)
-    return fail(fmt::format("{} has over 64 MiB, which no import would take", in_quotes(key)));
+  if (value.size() > kv::largest_value) return fail("{} has over 64 MiB, which no import would take", in_quotes(key));
   const std::string line = fmt::format("{} {} {}\n", key.size(), value.size(), sum_of(key, value));
   for (const std::string_view part : {std::string_view{line}, key, value, std::string_view{"\n"}}) {
     std::fwrite(part.data(), 1, part.size(), file_);
@@ -57,13 +56,13 @@ Result<> ArchiveWriter::add(std::string_view key, std::string_view value) {
 }
 
 Result<> ArchiveWriter::finish() {
-  std::fputs((std::string{last_word} + std::to_string(count_) + '\n').c_str(), file_);
+  std::fputs(fmt::format("{}{}\n", last_word, count_).c_str(), file_);
   std::fflush(file_);
   return status();
 }
 
 Result<> ArchiveWriter::status() const {
-  return std::ferror(file_) == 0 ? Result<>{} : system_failure(fmt::format("cannot write {}", in_quotes(name_)));
+  return std::ferror(file_) == 0 ? Result<>{} : system_failure("cannot write {}", in_quotes(name_));
 }
 
 Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
@@ -78,8 +77,7 @@ Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
   for (uint64_t count = 0;; ++count) {
     const std::string line = read_line(file);
     const auto refuse_record = [&](const std::string& cause) {
-      return refuse(
-          fmt::format("record {}{}", count + 1, std::feof(file) != 0 ? ": the file is cut short" : ": " + cause));
+      return refuse(fmt::format("record {}: {}", count + 1, std::feof(file) != 0 ? "the file is cut short" : cause));
     };
     if (line.starts_with(last_word)) {
       if (line.substr(last_word.size()) == std::to_string(count) && std::fgetc(file) == EOF) return count;

@@ -1,15 +1,14 @@
 #include "tools/weir/store/inspection.hpp"
 
-#include <fmt/core.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include <map>
 #include <weir/key_value.hpp>
 #include <weir/posix_files.hpp>
-#include <weir/text.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/messages.hpp"
 
 namespace weir::cli {
 namespace {
@@ -43,7 +42,7 @@ Result<> read_each_key(const Inspection& inspection,
   const kv::Buffer value{kv::largest_value};
   for (std::string after;;) {
     const int64_t size = inspection.call({.kind = Kind::key_value, .op = Op::readdir, .target = after}, keys.bytes());
-    if (size < 0) return fail(fmt::format("cannot list the keys: {}", problem(after, size)));
+    if (size < 0) return fail("cannot list the keys: {}", problem(after, size));
     if (size == 0) return {};
     std::span<const std::byte> page = keys.bytes().first(static_cast<size_t>(size));
     for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
@@ -112,7 +111,7 @@ class TreeWalk {
   }
 
   Result<> made(const std::string& path, int result) const {
-    return result >= 0 ? Result<>{} : system_failure(fmt::format("cannot write {}", in_quotes(exported(path))));
+    return result >= 0 ? Result<>{} : system_failure("cannot write {}", in_quotes(exported(path)));
   }
 
   /// One file that cannot be saved must not cost the others.
@@ -286,7 +285,7 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
   const std::string& name = inspection.export_to;
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file{name.empty() ? nullptr : std::fopen(name.c_str(), "wxe"),
                                                              std::fclose};
-  if (!name.empty() && !file) return system_failure(fmt::format("cannot create {}", in_quotes(name)));
+  if (!name.empty() && !file) return system_failure("cannot create {}", in_quotes(name));
   std::optional<ArchiveWriter> archive;
   if (file) archive.emplace(file.get(), name);
 
@@ -309,9 +308,9 @@ Result<Findings> inspect_keys(const Inspection& inspection) {
 Result<> export_keys(LocalPort& stack, ArchiveWriter& archive) {
   const std::string advice = "; `weir fsck --export` saves what can be read";
   const Inspection inspection{stack, "", {}};
-  if (usage_of(inspection).lost_stretches > 0) return fail(fmt::format("the store is damaged{}", advice));
+  if (usage_of(inspection).lost_stretches > 0) return fail("the store is damaged{}", advice);
   return read_each_key(inspection, [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
-    return error < 0 ? fail(fmt::format("cannot get {}{}", problem(key, error), advice)) : archive.add(key, value);
+    return error < 0 ? fail("cannot get {}{}", problem(key, error), advice) : archive.add(key, value);
   });
 }
 

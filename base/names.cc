@@ -1,10 +1,10 @@
-#include <fmt/core.h>
+#include "base/names.hpp"
 
+#include <array>
 #include <climits>
 #include <filesystem>
-#include <weir/text.hpp>
 
-#include "runtime/plan/plan.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -22,7 +22,7 @@ Failure not_a_name(std::string_view text) {
       advice = fmt::format("; did you mean {}?", in_quotes(std::string{scheme} + path));
     }
   }
-  return bad_input({}, fmt::format("{} is not the name of a stack{}", in_quotes(text), advice));
+  return bad_input({}, "{} is not the name of a stack{}", in_quotes(text), advice);
 }
 
 }  // namespace
@@ -39,13 +39,26 @@ Result<MountName> parse_mount_name(std::string_view text) {
     if (!text.starts_with(scheme)) continue;
     const std::string_view written = text.substr(scheme.size());
     if (!written.starts_with('/') || written.find('\0') != std::string_view::npos) break;
-    if (written.size() >= PATH_MAX)
-      return bad_input({}, fmt::format("{} is longer than a path can be", in_quotes(text)));
+    if (written.size() >= PATH_MAX) return bad_input({}, "{} is longer than a path can be", in_quotes(text));
     std::string path = std::filesystem::path{written}.lexically_normal();
     while (path.size() > 1 && path.ends_with('/')) path.pop_back();
     return MountName{kind, std::move(path)};
   }
   return not_a_name(text);
+}
+
+Result<> check_new_channel(const std::string& name, Position where, size_t count) {
+  constexpr size_t longest = 200;
+  if (name.empty() || name.size() > longest || name.find('\0') != std::string::npos) {
+    return bad_input(where, "{} cannot name a channel: a name has 1 to {} bytes, and no NUL", in_quotes(name), longest);
+  }
+  if (count == max_named_channels) return bad_input(where, "a stack has at most {} named channels", count);
+  return {};
+}
+
+std::string channel_inheriting_counts(const std::string& removed, FunctionRef<bool(const std::string& name)> remains) {
+  const std::string parent = parent_channel(removed);
+  return remains(parent) ? parent : "default";
 }
 
 }  // namespace weir

@@ -1,13 +1,11 @@
-#include "controller/policy/policies.hpp"
-
-#include <fmt/core.h>
+#include "controller/policy/policy_file.hpp"
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
+#include "base/names.hpp"
 #include "controller/policy/admission.hpp"
 #include "controller/policy/matches.hpp"
-#include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
 namespace {
@@ -37,7 +35,7 @@ class Names {
 
   Result<> add(const Located<std::string>& name) {
     if (!numbers_.emplace(name.value, all_.size()).second) {
-      return bad_input(name.where, fmt::format("there is already a {} named {}", kind_, in_quotes(name.value)));
+      return bad_input(name.where, "there is already a {} named {}", kind_, in_quotes(name.value));
     }
     all_.push_back(name.value);
     return {};
@@ -46,8 +44,7 @@ class Names {
   [[nodiscard]] Result<size_t> find(const Located<std::string>& name) const {
     const auto found = numbers_.find(name.value);
     if (found != numbers_.end()) return found->second;
-    return bad_input(name.where,
-                     fmt::format("no {} is named {}{}", kind_, in_quotes(name.value), suggestion(name.value, all_)));
+    return bad_input(name.where, "no {} is named {}{}", kind_, in_quotes(name.value), suggestion(name.value, all_));
   }
 
  private:
@@ -73,8 +70,7 @@ Result<> settle_option(const Share& share, Algorithm owner, const char* key, std
                        T usual) {
   if (share.algorithm == owner && !option) option = {usual};
   if (share.algorithm == owner || !option) return {};
-  return bad_input(option->where,
-                   fmt::format("{} needs `algorithm: {}`", in_quotes(key), Codec<Algorithm>::write(owner).text));
+  return bad_input(option->where, "{} needs `algorithm: {}`", in_quotes(key), Codec<Algorithm>::write(owner).text);
 }
 
 Result<> check_share(Share& share) {
@@ -88,8 +84,7 @@ Result<> check_share(Share& share) {
   }
   const bool lacks_capacity = !share.written_capacity.calibrates && share.capacity[all_bytes] == unbounded;
   if (share.algorithm != Algorithm::max_min && lacks_capacity) {
-    return bad_input(share.name.where,
-                     fmt::format("{} needs a `capacity` in bytes", Codec<Algorithm>::write(share.algorithm).text));
+    return bad_input(share.name.where, "{} needs a `capacity` in bytes", Codec<Algorithm>::write(share.algorithm).text);
   }
   if (share.cost) {
     if (const Result<> valid = share.cost->check(); !valid) return bad_input(share.name.where, valid.error().message);
@@ -99,7 +94,7 @@ Result<> check_share(Share& share) {
   WEIR_TRY(settle_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
   if (share.floor && share.floor->value.per_second > share.capacity[all_bytes]) {
     return bad_input(share.floor->where.line != 0 ? share.floor->where : share.name.where,
-                     fmt::format("the floor of {} is more than the capacity", weir::to_text(share.floor->value)));
+                     "the floor of {} is more than the capacity", weir::to_text(share.floor->value));
   }
   return {};
 }
@@ -129,21 +124,21 @@ Result<> check_figures(Policy& policy) {
 Result<> place(PolicyFile& file, size_t number, const Names& shares, size_t depth = 0) {
   Policy& policy = file.policies[number];
   if (depth == deepest_nesting) {
-    return bad_input(policy.name.where, fmt::format("policies nest in a circle, or deeper than {}", deepest_nesting));
+    return bad_input(policy.name.where, "policies nest in a circle, or deeper than {}", deepest_nesting);
   }
   if (policy.parent) WEIR_TRY(place(file, *policy.parent, shares, depth + 1));
   if (!policy.shares.empty()) return {};
   for (const Located<std::string>& name : policy.share_names) {
     const size_t share = WEIR_TRY(shares.find(name));
     if (policy.parent && !file.policies[*policy.parent].is_in(share)) {
-      return bad_input(name.where, fmt::format("its parent has no part of the share {}", in_quotes(name.value)));
+      return bad_input(name.where, "its parent has no part of the share {}", in_quotes(name.value));
     }
     if (!policy.is_in(share)) policy.shares.push_back(share);
   }
   if (policy.shares.empty()) {
     if (!policy.parent && file.shares.value.size() > 1) {
-      return bad_input(policy.name.where,
-                       fmt::format("{} must name its `share`, as there are several", in_quotes(policy.name.value)));
+      return bad_input(policy.name.where, "{} must name its `share`, as there are several",
+                       in_quotes(policy.name.value));
     }
     policy.shares = policy.parent ? file.policies[*policy.parent].shares : std::vector<size_t>{0};
   }

@@ -1,14 +1,14 @@
-#include "glob.hpp"
+// The globs of a rule's match, without allocation or recursion. Freestanding.
+#pragma once
 
 #include <cstdint>
+#include <string_view>
 
-namespace weir::labmods {
-namespace {
-
-constexpr size_t none = std::string_view::npos;
+namespace weir {
+namespace detail {
 
 /// Reads one UTF-8 character, or one byte of what is not UTF-8, as a number that sorts as the character does.
-uint32_t next_character(std::string_view text, size_t& at) {
+inline uint32_t next_character(std::string_view text, size_t& at) {
   uint32_t character = static_cast<uint8_t>(text[at++]);
   if (character < 0xc0) return character;
   for (int more = 0; more < 3 && at < text.size() && (static_cast<uint8_t>(text[at]) & 0xc0U) == 0x80; ++more) {
@@ -17,13 +17,13 @@ uint32_t next_character(std::string_view text, size_t& at) {
   return character;
 }
 
-uint32_t next_literal(std::string_view pattern, size_t& at) {
+inline uint32_t next_literal(std::string_view pattern, size_t& at) {
   if (pattern[at] == '\\' && at + 1 < pattern.size()) ++at;
   return next_character(pattern, at);
 }
 
 /// Matches the set that opens at `at`, and moves past it. A bracket that never closes stands for itself.
-bool set_matches(std::string_view pattern, size_t& at, uint32_t character) {
+inline bool set_matches(std::string_view pattern, size_t& at, uint32_t character) {
   size_t scan = at + 1;
   const bool is_negated = scan < pattern.size() && (pattern[scan] == '!' || pattern[scan] == '^');
   if (is_negated) ++scan;
@@ -43,9 +43,9 @@ bool set_matches(std::string_view pattern, size_t& at, uint32_t character) {
 }
 
 /// Only the latest `*` and the latest `**` are ever tried again, so the time is polynomial whatever the pattern.
-class Matcher {
+class GlobMatcher {
  public:
-  Matcher(std::string_view pattern, std::string_view text, bool is_path)
+  GlobMatcher(std::string_view pattern, std::string_view text, bool is_path)
       : pattern_{pattern}, text_{text}, is_path_{is_path} {}
 
   bool run() {
@@ -60,6 +60,8 @@ class Matcher {
   }
 
  private:
+  static constexpr size_t none = std::string_view::npos;
+
   struct Place {
     size_t pattern = none;
     size_t text = 0;
@@ -119,10 +121,21 @@ class Matcher {
   Place deep_star_;
 };
 
-}  // namespace
+}  // namespace detail
 
-bool glob_matches_text(std::string_view pattern, std::string_view text) { return Matcher{pattern, text, false}.run(); }
+/// `*`, `?`, `[a-z]`, `[!a-z]`, and `\` before a character that stands for itself.
+[[gnu::noinline]] inline bool glob_matches_text(std::string_view pattern, std::string_view text) {
+  return detail::GlobMatcher{pattern, text, false}.run();
+}
 
-bool glob_matches_path(std::string_view pattern, std::string_view path) { return Matcher{pattern, path, true}.run(); }
+/// As glob_matches_text, but only `**` matches a slash. `**/` also matches no directory at all.
+[[gnu::noinline]] inline bool glob_matches_path(std::string_view pattern, std::string_view path) {
+  return detail::GlobMatcher{pattern, path, true}.run();
+}
 
-}  // namespace weir::labmods
+/// The part of `pattern` before its first special character.
+inline std::string_view glob_prefix(std::string_view pattern) {
+  return pattern.substr(0, pattern.find_first_of("*?[\\"));
+}
+
+}  // namespace weir

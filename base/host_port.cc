@@ -1,33 +1,33 @@
-#include "controller/cluster/address.hpp"
+#include "base/host_port.hpp"
 
 #include <arpa/inet.h>
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <array>
 #include <charconv>
-#include <weir/text.hpp>
 
-namespace weir::controller {
+#include "base/messages.hpp"
 
-Result<Address> Address::parse(std::string_view text) {
+namespace weir {
+
+Result<HostPort> HostPort::parse(std::string_view text) {
   const size_t colon = text.rfind(':');
   const std::string_view port = colon == std::string_view::npos ? text : text.substr(colon + 1);
   std::string_view host = colon == std::string_view::npos ? "127.0.0.1" : text.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  Address address{host == "localhost" ? "127.0.0.1" : std::string{host}};
+  HostPort address{host == "localhost" ? "127.0.0.1" : std::string{host}};
   const auto [end, error] = std::from_chars(port.begin(), port.end(), address.port);
   if (host.empty() || error != std::errc{} || end != port.end()) {
-    return fail(fmt::format("{} is not an address; write HOST:PORT", in_quotes(text)), Fault::bad_input);
+    return bad_input({}, "{} is not an address; write HOST:PORT", in_quotes(text));
   }
   return address;
 }
 
-std::string Address::text() const {
-  return (host.find(':') == std::string::npos ? host : '[' + host + ']') + ':' + std::to_string(port);
+std::string HostPort::text() const {
+  return host.find(':') == std::string::npos ? fmt::format("{}:{}", host, port) : fmt::format("[{}]:{}", host, port);
 }
 
-bool Address::is_loopback() const {
+bool HostPort::is_loopback() const {
   in_addr number{};
   return host == "::1" ||
          (::inet_pton(AF_INET, host.c_str(), &number) == 1 && ntohl(number.s_addr) >> 24U == IN_LOOPBACKNET);
@@ -39,4 +39,4 @@ std::string host_name() {
   return name.data();
 }
 
-}  // namespace weir::controller
+}  // namespace weir

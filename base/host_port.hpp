@@ -3,14 +3,14 @@
 #include <string>
 #include <weir/result.hpp>
 
-namespace weir::controller {
+namespace weir {
 
-struct Address {
+struct HostPort {
   std::string host;
   uint16_t port = 0;
 
   /// `HOST:PORT`, `[IPv6]:PORT`, or a bare `PORT` on loopback.
-  static Result<Address> parse(std::string_view text);
+  static Result<HostPort> parse(std::string_view text);
 
   [[nodiscard]] std::string text() const;
   /// By its spelling alone, so that no name server has a say.
@@ -19,4 +19,4 @@ struct Address {
 
 std::string host_name();
 
-}  // namespace weir::controller
+}  // namespace weir
