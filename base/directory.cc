@@ -5,10 +5,10 @@
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <optional>
 
 #include "base/messages.hpp"
+#include "base/processes.hpp"
 #include "base/unix_socket.hpp"
 
 namespace weir {
@@ -17,8 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::optional<fs::path> path_in_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
+  const std::string value = environment_variable(name);
+  if (value.empty()) return std::nullopt;
   std::error_code error;
   fs::path path = fs::absolute(value, error);
   if (error) path = value;

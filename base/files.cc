@@ -20,12 +20,16 @@ Result<std::string> read_whole(const std::filesystem::path& path, Whose whose) {
   if (!S_ISREG(status.st_mode) || status.st_size > (1L << 30U)) return fail("{}: it is no file of up to 1 GiB", action);
   if (whose == Whose::own && status.st_uid != ::geteuid())
     return fail(Fault::denied, "{}: it is another user's", action);
+  if (std::optional<std::string> bytes = read_all(file.get())) return std::move(*bytes);
+  return system_failure(action);
+}
+
+std::optional<std::string> read_all(int descriptor, size_t most) {
   std::string bytes;
   for (std::array<char, 65536> block;;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::read(file.get(), block.data(), block.size()));
-    if (count < 0) return system_failure(action);
-    if (count == 0) return bytes;
-    bytes.append(block.data(), static_cast<size_t>(count));
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor, block.data(), block.size()));
+    if (count < 0) return std::nullopt;
+    if (count == 0 || bytes.append(block.data(), static_cast<size_t>(count)).size() > most) return bytes;
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
+#include <optional>
 #include <vector>
 #include <weir/result.hpp>
 
@@ -16,6 +16,9 @@ Result<std::string> read_whole(const std::filesystem::path& path, Whose whose = 
 
 /// A reader finds the old file or the new one, whenever the writer dies. Only this user may read it. It is not synced.
 Result<> replace_whole(const std::filesystem::path& path, std::string_view bytes);
+
+/// Reads to the end, or until more than `most` bytes have come. Nothing, with errno set, if it fails.
+std::optional<std::string> read_all(int descriptor, size_t most = SIZE_MAX);
 
 /// False with errno set.
 bool write_all(int descriptor, std::string_view bytes);

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/byte_escapes.hpp"
 #include "base/messages.hpp"
 #include "base/tree.hpp"
 
@@ -88,9 +87,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   }
 
   bool open(Value::Type type) {
-    if (open_.size() == max_nesting) {
-      return refuse(bad_input({}, "JSON is nested more than {} deep", max_nesting));
-    }
+    if (open_.size() == max_nesting) return refuse(bad_input({}, "JSON is nested more than {} deep", max_nesting));
     if (!count_value()) return false;
     push(type);
     open_.push_back(values_.size());

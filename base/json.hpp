@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-#include <string_view>
 #include <weir/value.hpp>
 
 #include "base/function_ref.hpp"
@@ -24,7 +22,7 @@ Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& it
 
 enum class JsonStyle : uint8_t { compact, pretty };
 
-/// Always valid JSON, with no newline at the end: see byte_escapes.hpp for what is not UTF-8. Compact text is one line.
+/// Always valid JSON, with no newline at the end: see tree.hpp for what is not UTF-8. Compact text is one line.
 std::string to_json(const Value& value, JsonStyle style = JsonStyle::compact);
 
 /// Writes JSON without building a tree first, for messages that are large or frequent. It escapes as to_json does.

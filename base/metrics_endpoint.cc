@@ -6,7 +6,6 @@
 
 #include <array>
 #include <list>
-#include <vector>
 
 #include "base/host_port.hpp"
 #include "base/http.hpp"

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <string>
 #include <thread>
 #include <weir/result.hpp>
 

@@ -6,7 +6,6 @@
 
 #include <bit>
 #include <boost/interprocess/mapped_region.hpp>
-#include <vector>
 #include <weir/quantity.hpp>
 
 #include "base/messages.hpp"

@@ -9,7 +9,6 @@
 #include <cerrno>
 #include <cstring>
 #include <thread>
-#include <vector>
 
 #include "base/messages.hpp"
 

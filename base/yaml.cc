@@ -7,15 +7,14 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <optional>
-#include <span>
+#include <cctype>
 #include <sstream>
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/byte_escapes.hpp"
 #include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
 #include "base/messages.hpp"
 #include "base/tree.hpp"
 
@@ -246,24 +245,56 @@ std::optional<Failure> invisible_cause(std::string_view text, uint32_t last_line
   return std::nullopt;
 }
 
-Failure unreadable() {
-  Failure failure = system_failure("cannot read it");
-  failure.value().fault = Fault::bad_input;
-  return failure;
-}
-
 Result<std::string> read_bounded(const std::filesystem::path& file) {
   const Descriptor input{::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY)};
-  if (!input) return unreadable();
-  std::string text;
-  std::array<char, 16384> block{};
-  while (text.size() <= max_document_bytes) {
-    const ssize_t count = ::read(input.get(), block.data(), block.size());
-    if (count == 0) return text;
-    if (count < 0 && errno != EINTR) return unreadable();
-    if (count > 0) text.append(block.data(), static_cast<size_t>(count));
+  std::optional<std::string> text = input ? read_all(input.get(), max_document_bytes) : std::nullopt;
+  if (!text) return bad_input({}, system_failure("cannot read it").value().message);
+  if (text->size() > max_document_bytes) return too_large();
+  return std::move(*text);
+}
+
+constexpr size_t line_width = 100;
+
+std::string scalar_text(const std::string& text) {
+  const auto is_word = [](char byte) { return std::isalnum(static_cast<unsigned char>(byte)) != 0 || byte == '/'; };
+  const auto is_plain = [&](char byte) {
+    return is_word(byte) || byte == '_' || byte == '-' || byte == '.' || byte == ':';
+  };
+  const bool needs_no_quotes = !text.empty() && is_word(text.front()) && text.back() != ':' &&
+                               std::all_of(text.begin(), text.end(), is_plain) && text != "null" && text != "Null" &&
+                               text != "NULL";
+  return needs_no_quotes ? text : to_json(text);
+}
+
+/// Gives up, with a text that is too long, as soon as it is wider than a line.
+std::string on_one_line(const Value& value) {
+  if (value.is_null()) return "null";
+  if (value.is_scalar()) return scalar_text(value.text);
+  std::string text = value.is_map() ? "{" : "[";
+  for (const Value& item : value.items) {
+    if (text.size() > line_width) break;
+    if (text.size() > 1) text += ", ";
+    if (value.is_map()) text += scalar_text(item.key) + ": ";
+    text += on_one_line(item);
   }
-  return too_large();
+  return text + (value.is_map() ? '}' : ']');
+}
+
+/// The first line is already indented.
+void append_block(std::string& out, const Value& container, size_t indent) {
+  for (const Value& item : container.items) {
+    if (&item != container.items.data()) out.append(indent, ' ');
+    const std::string lead = container.is_map() ? scalar_text(item.key) + ':' : "-";
+    const std::string line = on_one_line(item);
+    const bool lists_maps = item.is_list() && !item.items.empty() && item.items.front().is_map();
+    out += lead;
+    if (item.items.empty() || (!lists_maps && indent + lead.size() + line.size() < line_width)) {
+      out += fmt::format(" {}\n", line);
+      continue;
+    }
+    out += container.is_map() ? '\n' + std::string(indent + 2, ' ') : " ";
+    append_block(out, item, indent + 2);
+  }
 }
 
 }  // namespace
@@ -290,6 +321,13 @@ Result<std::string> read_document(const std::filesystem::path& file) {
 
 Result<Value> load_yaml(const std::filesystem::path& file) {
   return in_file(file.native(), parse_yaml(WEIR_TRY(read_document(file))));
+}
+
+std::string to_yaml(const Value& value) {
+  if (value.items.empty()) return on_one_line(value) + '\n';
+  std::string out;
+  append_block(out, value, 0);
+  return out;
 }
 
 }  // namespace weir

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <string>
-#include <string_view>
 #include <weir/value.hpp>
 
 namespace weir {
@@ -24,5 +22,8 @@ Result<T> in_file(std::string_view file, Result<T> result) {
   if (!result && result.error().file.empty()) result.error().file = file;
   return result;
 }
+
+/// A document that parse_yaml reads back as `value`. Whatever fits on a line is put on one.
+std::string to_yaml(const Value& value);
 
 }  // namespace weir

@@ -44,12 +44,24 @@ Result<SizeRange> parse_size_range(std::string_view text) {
   return SizeRange{exact, exact};
 }
 
+template <class Entry>
+std::optional<uint32_t> look_up(const std::string& name, int (*lookup)(const char*, Entry*, char*, size_t, Entry**),
+                                uint32_t Entry::*id) {
+  // A group's entry holds all its members.
+  constexpr size_t largest_entry = size_t{16} << 20U;
+  Entry entry{};
+  Entry* found = nullptr;
+  std::vector<char> room(1024);
+  while (lookup(name.c_str(), &entry, room.data(), room.size(), &found) == ERANGE && room.size() < largest_entry)
+    room.resize(room.size() * 4);
+  return found != nullptr ? std::optional{entry.*id} : std::nullopt;
+}
+
 // NOLINTBEGIN(concurrency-mt-unsafe): one thread configures, and listing accounts has no portable reentrant form.
 std::vector<uint32_t> accounts_matching(Per key, const std::string& pattern) {
   std::vector<uint32_t> numbers;
   if (glob_prefix(pattern).size() == pattern.size()) {
-    if (const passwd* user = key == Per::user ? getpwnam(pattern.c_str()) : nullptr) numbers.push_back(user->pw_uid);
-    if (const group* team = key == Per::group ? getgrnam(pattern.c_str()) : nullptr) numbers.push_back(team->gr_gid);
+    if (const std::optional<uint32_t> number = find_account(key, pattern)) numbers.push_back(*number);
   } else if (key == Per::user) {
     setpwent();
     while (const passwd* user = getpwent()) {
@@ -70,11 +82,7 @@ std::vector<uint32_t> accounts_matching(Per key, const std::string& pattern) {
 AccountIds::Ranges account_ids(Per key, const AnyOf<std::string>& names, Warnings& warnings) {
   AccountIds::Ranges ranges;
   for (const auto& [name, where] : names) {
-    uint32_t number = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    if (error == std::errc{} && end == name.data() + name.size()) {
-      ranges.emplace_back(number, number);
-    } else if (name == "*") {
+    if (name == "*") {
       ranges.emplace_back(0, UINT32_MAX);
     } else if (const auto numbers = accounts_matching(key, name); !numbers.empty()) {
       for (const uint32_t each : numbers) ranges.emplace_back(each, each);
@@ -180,6 +188,13 @@ Value Codec<Match>::write(const Match& match) {
 }
 
 OptionInfo Codec<Match>::describe() { return Codec<MatchRecord>::describe(); }
+
+std::optional<uint32_t> find_account(Per kind, const std::string& name) {
+  uint32_t number = 0;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  if (error == std::errc{} && end == name.data() + name.size()) return number;
+  return kind == Per::user ? look_up(name, getpwnam_r, &passwd::pw_uid) : look_up(name, getgrnam_r, &group::gr_gid);
+}
 
 Result<AccountIds> check_match(const Match& match, Warnings& warnings) {
   for (const auto* patterns :

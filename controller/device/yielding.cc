@@ -106,23 +106,4 @@ Traffic Disks::traffic() const {
   return total;
 }
 
-Traffic traffic_of_tree(pid_t root) {
-  Traffic total;
-  for (std::vector<pid_t> pending{root}; !pending.empty();) {
-    const fs::path process = "/proc/" + std::to_string(pending.back());
-    pending.pop_back();
-    std::ifstream counters{process / "io"};
-    double bytes = 0;
-    for (std::string name; counters >> name >> bytes;) {
-      if (name == "read_bytes:") total.read += bytes;
-      if (name == "write_bytes:") total.written += bytes;
-    }
-    for (const std::string& thread : names_in(process / "task")) {
-      std::ifstream children{process / "task" / thread / "children"};
-      for (pid_t child = 0; children >> child;) pending.push_back(child);
-    }
-  }
-  return total;
-}
-
 }  // namespace weir::controller

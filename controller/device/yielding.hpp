@@ -1,10 +1,7 @@
 // `weir run --yield`: full speed on an idle device, and a floor while others use it.
 #pragma once
 
-#include <sys/types.h>
-
 #include <deque>
-#include <string>
 #include <vector>
 #include <weir/result.hpp>
 #include <weir/units.hpp>
@@ -54,8 +51,5 @@ class Disks {
  private:
   std::vector<std::string> stat_files_;
 };
-
-/// What the descendants of a process, living and reaped, have sent to devices.
-Traffic traffic_of_tree(pid_t root);
 
 }  // namespace weir::controller

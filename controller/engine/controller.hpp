@@ -8,7 +8,7 @@
 #include <functional>
 #include <list>
 
-#include "controller/engine/schedules.hpp"
+#include "controller/engine/allocation.hpp"
 
 namespace weir::controller {
 

@@ -1,5 +1,4 @@
 // The steps of a round.
-#include "controller/engine/allocation.hpp"
 #include "controller/engine/controller.hpp"
 
 namespace weir::controller {

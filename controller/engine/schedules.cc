@@ -1,4 +1,4 @@
-#include "controller/engine/schedules.hpp"
+#include "controller/engine/allocation.hpp"
 
 #include "controller/algorithms/tail_latency.hpp"
 

@@ -1,7 +1,5 @@
 // What the controller says of itself.
 
-#include <cmath>
-
 #include "base/messages.hpp"
 #include "controller/engine/controller.hpp"
 

@@ -1,8 +1,6 @@
 // The flows of one share, over all nodes, grouped as the policies group them.
 #pragma once
 
-#include <span>
-
 #include "controller/engine/stage.hpp"
 
 namespace weir::controller {

@@ -1,7 +1,6 @@
 // A figure for each thing that a token bucket can limit.
 #pragma once
 
-#include <array>
 #include <weir/options.hpp>
 
 #include "controller/algorithms/max_min.hpp"

@@ -1,7 +1,5 @@
 #include "controller/sim/scripted.hpp"
 
-#include <cmath>
-
 #include "base/messages.hpp"
 #include "base/names.hpp"
 #include "controller/sim/model_cluster.hpp"

@@ -52,6 +52,9 @@ struct ClassifierRule {
       field("next", &ClassifierRule::next, "The id of the module that a matching request visits next")};
 };
 
+/// The id of the user or group, as `kind` says, with this name or number. Any thread may call it.
+std::optional<uint32_t> find_account(Per kind, const std::string& name);
+
 /// The ids that a match's `user` and `group` stand for on this machine, as inclusive ranges.
 struct AccountIds {
   using Ranges = std::vector<std::pair<uint64_t, uint64_t>>;

@@ -119,15 +119,13 @@ Result<Value> open_queue_pipe(Call& call) {
   return Value::map();
 }
 
-constexpr std::array table{
-    Method{"declare_job", Access::client, declare_job},
-    Method{"open_queue", Access::client, open_queue},
-    Method{"open_queue_pipe", Access::client, open_queue_pipe},
-    Method{"open_stack", Access::client, open_stack},
-};
-
 }  // namespace
 
-std::span<const Method> connector_methods() { return table; }
+std::vector<Method> attach_methods() {
+  return {{"declare_job", Access::client, declare_job},
+          {"open_queue", Access::client, open_queue},
+          {"open_queue_pipe", Access::client, open_queue_pipe},
+          {"open_stack", Access::client, open_stack}};
+}
 
 }  // namespace weir::control

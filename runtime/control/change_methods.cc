@@ -43,26 +43,21 @@ Result<Value> swap(Call& call) {
   return edited(draft);
 }
 
-struct ApplyParams {
-  Value text;
-  std::string file;
+struct ApplyParams : StackTextParams {
   Value document;
   std::optional<std::string> stack;
   std::optional<uint64_t> version;
   bool dry_run = false;
-  static constexpr auto fields = std::tuple{
-      field("text", &ApplyParams::text, "A stack file's text"),
-      field("file", &ApplyParams::file, "What to call that text in messages; it is never opened"),
+  static constexpr auto fields = with<StackTextParams>(
       field("document", &ApplyParams::document, "The stack as an object, instead of text"),
       field("stack", &ApplyParams::stack, "The stack to change, if not the one that the file names"),
       field("version", &ApplyParams::version, "Refuse unless the stack is at this one"),
-      field("dry_run", &ApplyParams::dry_run, "Only say what would change"),
-  };
+      field("dry_run", &ApplyParams::dry_run, "Only say what would change"));
 };
 
 Result<Value> apply(Call& call) {
   const auto params = WEIR_TRY(params_of<ApplyParams>(call));
-  Value document = WEIR_TRY(document_of(params.text, params.file, params.document, "document"));
+  Value document = WEIR_TRY(document_of(params, params.document, "document"));
   if (params.stack && document.is_map()) {
     document.set("mount", WEIR_TRY(call.runtime.stack(call.peer, *params.stack))->plan().mount.text());
   }
@@ -142,17 +137,15 @@ Result<Value> clear_overlay(Call& call) {
   return answer;
 }
 
-constexpr std::array table{
-    Method{"apply", Access::editor, apply},
-    Method{"clear_overlay", Access::editor, clear_overlay},
-    Method{"enforcement_rule", Access::editor, set},
-    Method{"set", Access::editor, set},
-    Method{"set_overlay", Access::editor, set_overlay},
-    Method{"swap", Access::editor, swap},
-};
-
 }  // namespace
 
-std::span<const Method> change_methods() { return table; }
+std::vector<Method> change_methods() {
+  return {{"apply", Access::editor, apply},
+          {"clear_overlay", Access::editor, clear_overlay},
+          {"enforcement_rule", Access::editor, set},
+          {"set", Access::editor, set},
+          {"set_overlay", Access::editor, set_overlay},
+          {"swap", Access::editor, swap}};
+}
 
 }  // namespace weir::control

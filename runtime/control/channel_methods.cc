@@ -219,18 +219,16 @@ Result<Value> housekeeping_rule(Call& call) {
   return edited(draft);
 }
 
-constexpr std::array table{
-    Method{"configure_queue_routing", Access::editor, configure_queue_routing},
-    Method{"configure_queue_service", Access::editor, configure_queue_service},
-    Method{"configure_token_bucket", Access::editor, configure_token_bucket},
-    Method{"create_queue_rule", Access::editor, create_queue_rule},
-    Method{"differentiation_rule", Access::editor, differentiation_rule},
-    Method{"housekeeping_rule", Access::editor, housekeeping_rule},
-    Method{"remove_queue_rule", Access::editor, remove_queue_rule},
-};
-
 }  // namespace
 
-std::span<const Method> queue_methods() { return table; }
+std::vector<Method> channel_methods() {
+  return {{"configure_queue_routing", Access::editor, configure_queue_routing},
+          {"configure_queue_service", Access::editor, configure_queue_service},
+          {"configure_token_bucket", Access::editor, configure_token_bucket},
+          {"create_queue_rule", Access::editor, create_queue_rule},
+          {"differentiation_rule", Access::editor, differentiation_rule},
+          {"housekeeping_rule", Access::editor, housekeeping_rule},
+          {"remove_queue_rule", Access::editor, remove_queue_rule}};
+}
 
 }  // namespace weir::control

@@ -10,20 +10,15 @@
 namespace weir::control {
 namespace {
 
-struct MountParams {
-  Value text;
-  std::string file;
+struct MountParams : StackTextParams {
   Value stack;
-  static constexpr auto fields = std::tuple{
-      field("text", &MountParams::text, "A stack file's text"),
-      field("file", &MountParams::file, "What to call that text in messages; it is never opened"),
-      field("stack", &MountParams::stack, "The stack as an object, instead of text"),
-  };
+  static constexpr auto fields =
+      with<StackTextParams>(field("stack", &MountParams::stack, "The stack as an object, instead of text"));
 };
 
 Result<Value> mount(Call& call) {
   const MountParams params = WEIR_TRY(params_of<MountParams>(call));
-  const Value document = WEIR_TRY(document_of(params.text, params.file, params.stack, "stack"));
+  const Value document = WEIR_TRY(document_of(params, params.stack, "stack"));
   Plan plan = WEIR_TRY(in_file(params.file, plan_stack(document)));
   const std::string name = plan.mount.text();
   Value warnings = warnings_of(plan, params.file);
@@ -86,13 +81,8 @@ Result<Value> list(Call& call) {
   return call.runtime.list(call.peer);
 }
 
-struct StatsParams {
-  std::optional<std::string> stack;
-  static constexpr auto fields = std::tuple{field("stack", &StatsParams::stack, "Only this stack")};
-};
-
 Result<Value> stats(Call& call) {
-  const StatsParams params = WEIR_TRY(params_of<StatsParams>(call));
+  const SomeStacksParams params = WEIR_TRY(params_of<SomeStacksParams>(call));
   std::optional<MountName> only;
   if (params.stack) only = WEIR_TRY(parse_mount_name(*params.stack));
   return call.runtime.statistics(call.peer, only);
@@ -152,7 +142,8 @@ constexpr std::array table{
 
 }  // namespace
 
-Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key) {
+Result<Value> document_of(const StackTextParams& params, const Value& object, const char* object_key) {
+  const auto& [text, file] = params;
   if (text.is_null() == object.is_null()) return bad_input({}, R"(give either "text" or "{}")", object_key);
   if (text.is_null()) return object;
   if (!text.is_scalar()) return detail::expected(text, "a stack file's text");
@@ -173,8 +164,8 @@ std::string who(const Peer& peer) { return fmt::format("user {}, pid {}", peer.u
 std::span<const Method> methods() {
   static const std::vector<Method> all = [] {
     std::vector<Method> gathered{table.begin(), table.end()};
-    for (const auto more :
-         {change_methods(), connector_methods(), queue_methods(), reading_methods(), seeing_methods()}) {
+    for (const auto& more :
+         {change_methods(), attach_methods(), channel_methods(), reading_methods(), monitoring_methods()}) {
       gathered.insert(gathered.end(), more.begin(), more.end());
     }
     std::ranges::sort(gathered, {}, &Method::name);

@@ -104,14 +104,12 @@ Result<Value> explain_request(Call& call) {
   return Value::map({{"stacks", stacks}});
 }
 
-constexpr std::array table{
-    Method{"activity", Access::anyone, activity},
-    Method{"events", Access::anyone, events},
-    Method{"explain", Access::anyone, explain_request},
-};
-
 }  // namespace
 
-std::span<const Method> seeing_methods() { return table; }
+std::vector<Method> monitoring_methods() {
+  return {{"activity", Access::anyone, activity},
+          {"events", Access::anyone, events},
+          {"explain", Access::anyone, explain_request}};
+}
 
 }  // namespace weir::control

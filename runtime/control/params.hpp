@@ -12,6 +12,12 @@ Result<Params> params_of(const Call& call) {
   return Codec<Params>::read(call.params, none);
 }
 
+/// The fields of `Base`, and some more.
+template <class Base, class... Fields>
+constexpr auto with(Fields... fields) {
+  return std::tuple_cat(Base::fields, std::tuple{fields...});
+}
+
 struct StackParams {
   std::string stack;
   static constexpr auto fields = std::tuple{required_field("stack", &StackParams::stack, "The stack's name")};
@@ -20,15 +26,8 @@ struct StackParams {
 struct EditParams : StackParams {
   std::optional<uint64_t> version;
   static constexpr auto fields =
-      std::tuple_cat(StackParams::fields,
-                     std::tuple{field("version", &EditParams::version, "Refuse unless the stack is at this one")});
+      with<StackParams>(field("version", &EditParams::version, "Refuse unless the stack is at this one"));
 };
-
-/// The fields of `Base`, and some more.
-template <class Base, class... Fields>
-constexpr auto with(Fields... fields) {
-  return std::tuple_cat(Base::fields, std::tuple{fields...});
-}
 
 inline Result<Draft*> draft_of(Call& call, const EditParams& params) {
   return call.edits.edit(*WEIR_TRY(call.runtime.stack(call.peer, params.stack)), params.version);
@@ -62,8 +61,16 @@ Result<Value> describe_stacks(const Call& call, const SomeStacksParams& params, 
 
 inline Value time_now() { return Value::map({{"time_ns", Moment::now().steady.time_since_epoch().count()}}); }
 
-/// A stack file's text, which is called `file` in errors, or else the stack as an object.
-Result<Value> document_of(const Value& text, const std::string& file, const Value& object, const char* object_key);
+struct StackTextParams {
+  Value text;
+  std::string file;
+  static constexpr auto fields =
+      std::tuple{field("text", &StackTextParams::text, "A stack file's text"),
+                 field("file", &StackTextParams::file, "What to call that text in messages; it is never opened")};
+};
+
+/// The stack that a call gives, either as text or as the object in the parameter `object_key`.
+Result<Value> document_of(const StackTextParams& params, const Value& object, const char* object_key);
 
 Value warnings_of(const Plan& plan, const std::string& file);
 
@@ -71,10 +78,10 @@ Value warnings_of(const Plan& plan, const std::string& file);
 std::string who(const Peer& peer);
 
 // Each of these files has a table of its methods.
-std::span<const Method> change_methods();
-std::span<const Method> connector_methods();
-std::span<const Method> queue_methods();
-std::span<const Method> reading_methods();
-std::span<const Method> seeing_methods();
+std::vector<Method> change_methods();
+std::vector<Method> attach_methods();
+std::vector<Method> channel_methods();
+std::vector<Method> reading_methods();
+std::vector<Method> monitoring_methods();
 
 }  // namespace weir::control

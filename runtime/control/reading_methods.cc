@@ -149,16 +149,14 @@ Result<Value> get_queue_stats(Call& call) {
               suggestion(params.queue, known));
 }
 
-constexpr std::array table{
-    Method{"collect", Access::anyone, collect},
-    Method{"get_queue_info", Access::anyone, get_queue_info},
-    Method{"get_queue_stats", Access::anyone, get_queue_stats},
-    Method{"show", Access::anyone, show},
-    Method{"stage_info", Access::anyone, stage_info},
-};
-
 }  // namespace
 
-std::span<const Method> reading_methods() { return table; }
+std::vector<Method> reading_methods() {
+  return {{"collect", Access::anyone, collect},
+          {"get_queue_info", Access::anyone, get_queue_info},
+          {"get_queue_stats", Access::anyone, get_queue_stats},
+          {"show", Access::anyone, show},
+          {"stage_info", Access::anyone, stage_info}};
+}
 
 }  // namespace weir::control

@@ -146,9 +146,7 @@ Result<> Draft::remove_module(const std::string& id) {
 Result<> Draft::add_rule(Value rule, const RulePlace& place) {
   Value& classifier = *WEIR_TRY(module_with_role(document_, Role::classifies, place.module));
   std::vector<Value>& rules = rules_of(classifier);
-  if (place.position > rules.size()) {
-    return bad_input({}, "position: there are only {} rules", rules.size());
-  }
+  if (place.position > rules.size()) return bad_input({}, "position: there are only {} rules", rules.size());
   is_edited_ = true;
   const auto [entry, is_first_use] = indexes_.try_emplace(&classifier);
   Index& index = entry->second;

@@ -3,6 +3,8 @@
 #include <grp.h>
 #include <pwd.h>
 
+#include <weir/match.hpp>
+
 #include "base/messages.hpp"
 #include "runtime/mount/document.hpp"
 #include "runtime/mount/made_channels.hpp"
@@ -19,7 +21,7 @@ class NoHost final : public Host {
 };
 
 Result<uint32_t> account(Per per, const std::string& name) {
-  if (const std::optional<uint32_t> number = account_number(per, name)) return *number;
+  if (const std::optional<uint32_t> number = find_account(per, name)) return *number;
   return bad_input({}, "this machine has no {} {}", Codec<Per>::write(per).text, in_quotes(name));
 }
 

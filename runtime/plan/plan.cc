@@ -7,7 +7,6 @@
 #include "base/yaml.hpp"
 #include "runtime/plan/allow.hpp"
 #include "runtime/plan/channel_table.hpp"
-#include "runtime/plan/graph.hpp"
 #include "runtime/plan/registry.hpp"
 
 namespace weir {

@@ -1,7 +1,6 @@
 // A stack file, read, checked and configured: all that can be known without mounting it.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <weir/module.hpp>
 

@@ -2,7 +2,6 @@
 #include <weir/quantity.hpp>
 
 #include "base/yaml.hpp"
-#include "base/yaml_writer.hpp"
 #include "controller/policy/policy_file.hpp"
 #include "controller/sim/exact.hpp"
 #include "runtime/plan/plan.hpp"

@@ -6,7 +6,6 @@
 
 #include "base/json.hpp"
 #include "base/yaml.hpp"
-#include "base/yaml_writer.hpp"
 #include "tests/unit/support.hpp"
 
 // After GoogleTest, whose macros it uses.

@@ -29,10 +29,7 @@ Result<int> apply(const Arguments& arguments) {
   }
   const Value answer = WEIR_TRY(target->client.call("apply", params));
   report_answer_warnings(answer);
-  if (arguments.has("--json")) {
-    print_json(answer);
-    return 0;
-  }
+  if (print_if_json(arguments, answer)) return 0;
   for (const Value& change : items_at(answer, "changes")) print(printable(change.text) + '\n');
   if (items_at(answer, "changes").empty())
     say(fmt::format("{} is already like that", in_quotes(text_at(answer, "mount"))));

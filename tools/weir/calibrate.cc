@@ -3,9 +3,8 @@
 #include <cmath>
 #include <weir/quantity.hpp>
 
-#include "base/yaml_writer.hpp"
+#include "base/yaml.hpp"
 #include "controller/device/calibration.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -1,7 +1,6 @@
 #include <weir/text.hpp>
 
 #include "controller/cluster/tls.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -1,8 +1,6 @@
 #include "base/install_tree.hpp"
 #include "base/yaml.hpp"
-#include "base/yaml_writer.hpp"
 #include "runtime/plan/plan.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
 
@@ -23,11 +21,8 @@ Result<int> check(const Arguments& arguments) {
   const std::filesystem::path file = !stack && policies ? std::filesystem::path{*policies} : WEIR_TRY(stack);
   const Value document = WEIR_TRY(load_yaml(file));
   const Value normal = WEIR_TRY(normal_form(file, document));
-  if (arguments.has("--json")) {
-    print_json(normal);
-  } else {
-    print(to_yaml(normal));
-  }
+  if (print_if_json(arguments, normal)) return 0;
+  print(to_yaml(normal));
   return 0;
 }
 

@@ -9,8 +9,6 @@
 //   }};
 #pragma once
 
-#include <map>
-#include <optional>
 #include <weir/options.hpp>
 
 namespace weir::cli {

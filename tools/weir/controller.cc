@@ -7,7 +7,7 @@
 #include "base/metrics_endpoint.hpp"
 #include "base/resource_limits.hpp"
 #include "controller/cluster/service.hpp"
-#include "tools/weir/log.hpp"
+#include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/policy/files.hpp"
 #include "tools/weir/policy/status_metrics.hpp"

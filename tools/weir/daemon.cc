@@ -1,17 +1,10 @@
 #include <malloc.h>
 
-#include <csignal>
-#include <thread>
-
 #include "base/directory.hpp"
 #include "base/resource_limits.hpp"
-#include "runtime/control/server.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/daemon_options.hpp"
-#include "tools/weir/log.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
-#include "tools/weir/queued_options.hpp"
 #include "tools/weir/readiness.hpp"
 
 #ifdef WEIR_WITH_FUSE

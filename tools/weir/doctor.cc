@@ -12,10 +12,8 @@
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/attach/trial_exec.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/link_text.hpp"
 #include "tools/weir/run/unseen.hpp"
 #include "tools/weir/table.hpp"
 
@@ -205,12 +203,9 @@ Result<int> diagnose(const Arguments& arguments) {
   }
   report.add("checks", std::move(checks));
   if (!program.is_null()) report.add("program", program);
-  if (arguments.has("--json")) {
-    print_json(report);
-  } else {
-    print(fmt::format("Linux {}\n\n{}{}", printable(kernel_release()), table.text(),
-                      program.is_null() ? "" : '\n' + describe(program)));
-  }
+  if (print_if_json(arguments, report)) return 0;
+  print(fmt::format("Linux {}\n\n{}{}", printable(kernel_release()), table.text(),
+                    program.is_null() ? "" : '\n' + describe(program)));
   return 0;
 }
 

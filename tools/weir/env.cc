@@ -1,12 +1,9 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include <algorithm>
-
 #include "base/processes.hpp"
 #include "base/random.hpp"
 #include "guest/attach/links.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
 
@@ -77,10 +74,7 @@ Result<int> print_environment(const Arguments& arguments) {
   // Only an interposer examines a program before it starts, and whoever takes these variables has none.
   say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
       "use `weir run -- PROGRAM`, or for a whole shell `exec weir run -- \"$SHELL\"`");
-  if (arguments.has("--json")) {
-    print_json(variables);
-    return 0;
-  }
+  if (print_if_json(arguments, variables)) return 0;
   const bool is_raw = arguments.has("--raw");
   const char* prefix = is_raw || arguments.has("--plain") ? "" : "export ";
   for (const Value& each : variables.items)

@@ -5,7 +5,6 @@
 #include "base/json.hpp"
 #include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
@@ -68,10 +67,7 @@ std::string explanation_text(const Value& stack) {
 Result<int> print_explanation(const Arguments& arguments) {
   const Value question = question_in(arguments);
   const Value answer = WEIR_TRY(ask(arguments, question));
-  if (arguments.has("--json")) {
-    print_json(answer);
-    return 0;
-  }
+  if (print_if_json(arguments, answer)) return 0;
   const std::vector<Value>& stacks = items_at(answer, "stacks");
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
   if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(text_at(question, "path"))));

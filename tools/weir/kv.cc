@@ -6,10 +6,8 @@
 #include "base/install_tree.hpp"
 #include "base/messages.hpp"
 #include "base/yaml.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/store/inspection.hpp"
-#include "tools/weir/unmounted_store.hpp"
 
 namespace weir::cli {
 namespace {

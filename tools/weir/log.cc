@@ -1,4 +1,4 @@
-#include "tools/weir/log.hpp"
+#include "tools/weir/output.hpp"
 
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_color_sinks.h>

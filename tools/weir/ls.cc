@@ -1,10 +1,6 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/fields.hpp"
-#include "base/rpc_client.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"

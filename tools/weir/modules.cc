@@ -2,7 +2,6 @@
 
 #include "base/json.hpp"
 #include "runtime/plan/registry.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
 

@@ -6,7 +6,6 @@
 #include "base/rpc_client.hpp"
 #include "base/yaml.hpp"
 #include "runtime/plan/plan.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -26,7 +25,7 @@ Result<int> mount(const Arguments& arguments) {
   for (const Value& warning : items_at(answer, "warnings")) {
     std::fprintf(stderr, "%s\n", printable(warning.text).c_str());
   }
-  if (arguments.has("--json")) print_json(answer);
+  print_if_json(arguments, answer);
   return 0;
 }
 

@@ -11,6 +11,11 @@ void print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), std
 
 void print_json(const Value& value) { print(to_json(value, JsonStyle::pretty) + '\n'); }
 
+bool print_if_json(const Arguments& arguments, const Value& value) {
+  if (arguments.has("--json")) print_json(value);
+  return arguments.has("--json");
+}
+
 void say(std::string_view message) { std::fprintf(stderr, "weir: %s\n", printable(message).c_str()); }
 
 void report(const Error& error) {

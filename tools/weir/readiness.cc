@@ -8,7 +8,7 @@
 #include <cstdlib>
 
 #include "base/unix_socket.hpp"
-#include "tools/weir/log.hpp"
+#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 

@@ -1,6 +1,5 @@
 #include "base/json.hpp"
 #include "base/rpc_client.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

@@ -4,7 +4,6 @@
 #include "base/json.hpp"
 #include "base/messages.hpp"
 #include "base/random.hpp"
-#include "base/rpc_client.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/shared/symbols.hpp"
@@ -47,7 +46,9 @@ class Run {
       return bad_input({}, "--pace needs a limit or a stack file of the run's own");
     }
     if (wanted.own.empty() && !daemon_ && (arguments_.has("--write-back") || arguments_.has("--drop-cache"))) {
-      wanted.own.push_back({WEIR_TRY(plan_without_limits()), 0});
+      // These options act on governed files, so they need a stack even without a limit.
+      const std::string mount = "fs::" + (reach_.paths.empty() ? "/" : reach_.paths.front());
+      wanted.own.push_back({WEIR_TRY(plan_on_real_files(mount, {})), 0});
     }
     if (stays() && !wanted.own.empty() && obstacle_to_watching().empty()) reach_.switches.emplace_back("watched");
     WEIR_TRY(attach(std::move(wanted)));
@@ -55,15 +56,15 @@ class Run {
 
     if (!stays()) return exec();
     std::optional<Progress> progress;
-    std::optional<Yield> yield;
+    std::function<void()> yield;
     if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
-    if (arguments_.has("--yield")) yield = WEIR_TRY(Yield::create(arguments_, reach_.paths, own_->address.directory));
+    if (arguments_.has("--yield")) yield = WEIR_TRY(start_yielding(arguments_, reach_.paths, own_->address.directory));
     if (has_own_stacks_) {
       unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, reach_, inheritance(), arguments_.has("--pace")));
     }
     const Duration interval = yield ? controller::Yielder::interval : Progress::interval;
     const auto tick = [&, count = int64_t{0}]() mutable {
-      if (yield) yield->update();
+      if (yield) yield();
       if (progress && ++count % (Progress::interval / interval) == 0) progress->update();
     };
     const int status = WEIR_TRY(supervise(
@@ -81,13 +82,6 @@ class Run {
   [[nodiscard]] bool stays() const {
     const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
-  }
-
-  /// For options that act on governed files, and need no limit.
-  [[nodiscard]] Result<Plan> plan_without_limits() const {
-    const std::string mount = "fs::" + (reach_.paths.empty() ? "/" : reach_.paths.front());
-    return plan_stack(
-        Value::map({{"mount", mount}, {"modules", Value::list({Value::map({{"type", "passthrough"}})})}}));
   }
 
   Result<> read_interception() {

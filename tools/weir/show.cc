@@ -1,6 +1,5 @@
 #include "base/fields.hpp"
-#include "base/yaml_writer.hpp"
-#include "tools/weir/command.hpp"
+#include "base/yaml.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 
@@ -12,11 +11,8 @@ Result<int> show(const Arguments& arguments) {
   const std::string stack = WEIR_TRY(target.stack_where([](const Value& /*info*/) { return true; }, "of its own"));
   const Value answer = WEIR_TRY(target.client.call("show", Value::map({{"stack", stack}})));
   const Value& document = field_of(answer, arguments.has("--in-force") ? "in_force" : "document");
-  if (arguments.has("--json")) {
-    print_json(document);
-  } else {
-    print(to_yaml(document));
-  }
+  if (print_if_json(arguments, document)) return 0;
+  print(to_yaml(document));
   return 0;
 }
 

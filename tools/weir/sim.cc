@@ -5,7 +5,6 @@
 #include "base/yaml.hpp"
 #include "controller/sim/exact.hpp"
 #include "controller/sim/scripted.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/files.hpp"
 #include "tools/weir/table.hpp"
@@ -74,11 +73,8 @@ Result<int> run_model(const Arguments& arguments, const Workload& workload, std:
     }
     WEIR_TRY(write_text(*file, to_svg(charts)));
   }
-  if (arguments.has("--json")) {
-    print_json(policies.size() == 1 ? list.items.front() : Value::map({{"policies", list}}));
-  } else {
-    print(table_of(results));
-  }
+  if (print_if_json(arguments, policies.size() == 1 ? list.items.front() : Value::map({{"policies", list}}))) return 0;
+  print(table_of(results));
   return 0;
 }
 
@@ -106,11 +102,8 @@ Result<int> run_controller(const Arguments& arguments, const Workload& workload,
   }
   Value result = outcome.metrics ? add_metrics(Value::map(), *outcome.metrics) : Value::map();
   result.add("channels", channels);
-  if (arguments.has("--json")) {
-    print_json(result);
-  } else {
-    print(outcome.metrics ? table_of({{*arguments.value("--policy"), *outcome.metrics}}) : table.text());
-  }
+  if (print_if_json(arguments, result)) return 0;
+  print(outcome.metrics ? table_of({{*arguments.value("--policy"), *outcome.metrics}}) : table.text());
   return 0;
 }
 

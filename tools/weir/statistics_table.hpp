@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <weir/value.hpp>
 
 namespace weir::cli {

@@ -1,5 +1,4 @@
 #include "base/fields.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/statistics_table.hpp"
@@ -11,10 +10,7 @@ Result<int> print_statistics(const Arguments& arguments) {
   Target target = WEIR_TRY(find_target(arguments.value("NAME")));
   const Value answer =
       WEIR_TRY(target.client.call("stats", target.stack ? Value::map({{"stack", *target.stack}}) : Value{}));
-  if (arguments.has("--json")) {
-    print_json(answer);
-    return 0;
-  }
+  if (print_if_json(arguments, answer)) return 0;
   if (items_at(answer, "stacks").empty()) say("no stack that you may use is mounted");
   print(statistics_table(answer));
   return 0;

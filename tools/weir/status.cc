@@ -61,9 +61,8 @@ std::string jobs_table(const Value& status) {
 
 Result<int> show_status(const Arguments& arguments) {
   const Value status = WEIR_TRY(call_controller(arguments, "status"));
-  if (arguments.has("--json")) {
-    print_json(status);
-  } else if (text_at(status, "role") != "leader") {
+  if (print_if_json(arguments, status)) return 0;
+  if (text_at(status, "role") != "leader") {
     const std::string& leader = text_at(status, "leader");
     print(fmt::format("This controller is a standby; {}.\n",
                       leader.empty() ? "none leads" : fmt::format("the leader is at {}", printable(leader))));

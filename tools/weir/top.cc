@@ -9,7 +9,6 @@
 
 #include "base/fields.hpp"
 #include "base/json.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/rates.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"

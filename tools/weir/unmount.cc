@@ -2,7 +2,6 @@
 #include "base/messages.hpp"
 #include "base/names.hpp"
 #include "base/rpc_client.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {

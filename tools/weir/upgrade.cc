@@ -1,6 +1,5 @@
 #include "base/fields.hpp"
 #include "base/messages.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 
@@ -13,10 +12,7 @@ Result<int> upgrade(const Arguments& arguments) {
   if (error) return bad_input({}, "cannot read {}: {}", in_quotes(*arguments.value("LIBRARY")), error.message());
   Target target = WEIR_TRY(find_target(arguments.value("--run")));
   const Value answer = WEIR_TRY(target.client.call("upgrade", Value::map({{"library", library}})));
-  if (arguments.has("--json")) {
-    print_json(answer);
-    return 0;
-  }
+  if (print_if_json(arguments, answer)) return 0;
   const std::string type = printable(text_at(answer, "type"));
   for (const Value& stack : items_at(answer, "stacks")) {
     print(fmt::format("upgraded {} in {}\n", type, printable(stack.text)));

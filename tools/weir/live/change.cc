@@ -57,7 +57,7 @@ Result<int> change_module(const Arguments& arguments, const char* method, Value 
   if (const Value* owner = answer.find("overlay")) {
     say(fmt::format("the controller {} is in charge, and what it sets comes first", in_quotes(owner->text)));
   }
-  if (arguments.has("--json")) print_json(answer);
+  print_if_json(arguments, answer);
   return 0;
 }
 

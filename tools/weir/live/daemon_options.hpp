@@ -3,6 +3,7 @@
 
 #include "base/metrics_endpoint.hpp"
 #include "runtime/control/server.hpp"
+#include "runtime/queues/options.hpp"
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {
@@ -19,5 +20,9 @@ Result<std::vector<std::filesystem::path>> configured_stack_files(const Argument
 
 /// Null if they were not asked for. The server must be run before this is destroyed.
 Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& arguments, control::Server& server);
+
+/// `others`, followed by the options that say how queued stacks are served.
+std::vector<Option> with_queued_options(std::vector<Option> others);
+Result<QueuedOptions> queued_options(const Arguments& arguments);
 
 }  // namespace weir::cli

@@ -1,7 +1,6 @@
 #include "tools/weir/live/target.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
@@ -56,6 +55,15 @@ fs::path private_directories_parent() {
   if (::access("/dev/shm", W_OK | X_OK) == 0) return "/dev/shm";
   const std::string temporary = environment_variable("TMPDIR");
   return temporary.starts_with('/') ? temporary : "/tmp";
+}
+
+PrivateDirectory::PrivateDirectory(std::string_view prefix) {
+  std::string name = (private_directories_parent() / prefix).string() + "XXXXXX";
+  if (::mkdtemp(name.data()) != nullptr) path = name;
+}
+
+PrivateDirectory::~PrivateDirectory() {
+  if (std::error_code ignored; !path.empty()) fs::remove_all(path, ignored);
 }
 
 std::vector<RunNote> find_runs() {

@@ -26,6 +26,16 @@ inline constexpr std::string_view private_directory_prefix = "weir-run-";
 /// Where private runtimes have their directories.
 std::filesystem::path private_directories_parent();
 
+/// A new directory in private_directories_parent(), which is removed with all its contents.
+struct PrivateDirectory {
+  /// `path` is empty, with errno set, if the directory cannot be made.
+  explicit PrivateDirectory(std::string_view prefix);
+  PrivateDirectory(const PrivateDirectory&) = delete;
+  ~PrivateDirectory();
+
+  std::filesystem::path path;
+};
+
 /// The runs that are going, that this user may change, and that have the same WEIR_DIR.
 std::vector<RunNote> find_runs();
 /// By its pid, that of a process under it, or its job.

@@ -2,7 +2,6 @@
 
 #include "base/directory.hpp"
 #include "base/messages.hpp"
-#include "base/rpc_client.hpp"
 #include "controller/cluster/service.hpp"
 #include "tools/weir/live/target.hpp"
 

@@ -1,7 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "tools/weir/reference/reference.hpp"
 
 namespace weir::cli {

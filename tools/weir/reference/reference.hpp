@@ -1,8 +1,6 @@
 // What other programs need to know of Weir, made from the declarations of its commands and options.
 #pragma once
 
-#include <weir/value.hpp>
-
 #include "tools/weir/command.hpp"
 
 namespace weir::cli {

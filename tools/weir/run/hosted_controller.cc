@@ -1,4 +1,4 @@
-#include "tools/weir/run/hosted_controller.hpp"
+#include "tools/weir/run/stacks.hpp"
 
 #include "base/fields.hpp"
 #include "base/messages.hpp"
@@ -18,12 +18,11 @@ Result<Plan> plan_for(const Policies& policies, size_t share) {
     return bad_input({}, "--policy: {} has no files; give its stack with --stack", in_quotes(stack));
   }
   const auto needs_scheduler = [&](const controller::Policy& policy) { return policy.is_in(share) && policy.priority; };
-  Value modules =
-      Value::list({Value::map({{"type", "classifier"}}), Value::map({{"id", "policy"}, {"type", "token_bucket"}})});
-  if (std::ranges::any_of(policies.policies, needs_scheduler))
-    modules.items.push_back(Value::map({{"type", "priority"}}));
-  modules.items.push_back(Value::map({{"type", "passthrough"}}));
-  return plan_stack(Value::map({{"mount", policies.shares[share].stack.value}, {"modules", modules}}));
+  const bool has_scheduler = std::ranges::any_of(policies.policies, needs_scheduler);
+  return plan_on_real_files(
+      policies.shares[share].stack.value,
+      {Value::map({{"type", "classifier"}}), Value::map({{"id", "policy"}, {"type", "token_bucket"}}),
+       has_scheduler ? Value::map({{"type", "priority"}}) : Value{}});
 }
 
 /// The command must not start before its policies hold, nor at all if they cannot.

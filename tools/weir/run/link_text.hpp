@@ -2,8 +2,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <vector>
 #include <weir/value.hpp>
 
 #include "guest/attach/environment.hpp"

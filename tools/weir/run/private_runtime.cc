@@ -6,9 +6,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include <csignal>
-#include <thread>
-
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/json_rpc.hpp"
@@ -29,29 +26,6 @@ namespace fs = std::filesystem;
 /// How long a process may take from exec to attaching. One that was killed on the way never arrives.
 constexpr Duration longest_arrival = 5s;
 constexpr Duration arrival_poll = 5ms;
-
-/// Removed with all that is in it.
-class PrivateDirectory {
- public:
-  PrivateDirectory() = default;
-  PrivateDirectory(const PrivateDirectory&) = delete;
-  PrivateDirectory& operator=(const PrivateDirectory&) = delete;
-  ~PrivateDirectory() {
-    std::error_code ignored;
-    if (!path_.empty()) fs::remove_all(path_, ignored);
-  }
-
-  Result<fs::path> make() {
-    const fs::path parent = private_directories_parent();
-    std::string name = (parent / private_directory_prefix).string() + "XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr)
-      return system_failure("cannot make a directory in {}", in_quotes(parent.string()));
-    return path_ = name;
-  }
-
- private:
-  fs::path path_;
-};
 
 /// Every attached process holds a shared lock on the namespace.
 void await_last_process(const Segment& names) {
@@ -102,8 +76,10 @@ void send(Descriptor report, const Value& message) {
 
 Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
                bool is_under_process_one, Descriptor& report) {
-  PrivateDirectory own;
-  const fs::path directory = WEIR_TRY(own.make());
+  const PrivateDirectory own{private_directory_prefix};
+  const fs::path& directory = own.path;
+  if (directory.empty())
+    return system_failure("cannot make a directory in {}", in_quotes(private_directories_parent().native()));
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run));

@@ -3,8 +3,6 @@
 
 #include <sys/types.h>
 
-#include <functional>
-
 #include "runtime/plan/plan.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/run/link_text.hpp"

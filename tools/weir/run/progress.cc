@@ -6,8 +6,8 @@
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
-#include "tools/weir/live/rates.hpp"
 #include "base/rpc_client.hpp"
+#include "tools/weir/live/rates.hpp"
 
 namespace weir::cli {
 namespace {

@@ -7,7 +7,6 @@
 
 #include <array>
 #include <cstring>
-#include <vector>
 
 #include "base/processes.hpp"
 #include "base/random.hpp"

@@ -5,7 +5,6 @@
 #include <sys/types.h>
 
 #include <memory>
-#include <string>
 #include <weir/result.hpp>
 
 #include "base/descriptor.hpp"

@@ -9,7 +9,6 @@
 #include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/hosted_controller.hpp"
 #include "tools/weir/run/yield.hpp"
 
 namespace weir::cli {
@@ -66,9 +65,7 @@ Result<Value> yielder_of(const Arguments& arguments) {
 Result<Plan> plan_limits(Value limits, const Value& yielder, const Value& scheduler, const std::string& directory) {
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
-  Value modules = Value::list({limits, yielder, scheduler, Value::map({{"type", "passthrough"}})});
-  std::erase(modules.items, Value{});
-  return plan_stack(Value::map({{"mount", "fs::" + directory}, {"modules", modules}}));
+  return plan_on_real_files("fs::" + directory, {limits, yielder, scheduler});
 }
 
 Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
@@ -93,6 +90,12 @@ Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon
 }
 
 }  // namespace
+
+Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> modules) {
+  std::erase(modules, Value{});
+  modules.push_back(Value::map({{"type", "passthrough"}}));
+  return plan_stack(Value::map({{"mount", mount}, {"modules", Value::list(std::move(modules))}}));
+}
 
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
                                    const std::optional<Daemon>& daemon) {

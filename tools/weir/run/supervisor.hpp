@@ -2,7 +2,6 @@
 #pragma once
 
 #include <functional>
-#include <string_view>
 #include <weir/result.hpp>
 #include <weir/units.hpp>
 

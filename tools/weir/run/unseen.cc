@@ -4,7 +4,6 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
-#include <csignal>
 #include <set>
 #include <weir/quantity.hpp>
 
@@ -78,6 +77,16 @@ std::string_view obstacle_to_watching() {
   if (!guest::has_own_proc()) return "/proc is not that of this pid namespace";
   if (::access("/proc/self/io", R_OK) != 0) return "this kernel has no /proc/PID/io";
   return ::access("/proc/thread-self/children", R_OK) == 0 ? "" : "this kernel has no /proc/PID/task/TID/children";
+}
+
+std::array<uint64_t, 2> moved_by_process_tree() {
+  std::array<uint64_t, 2> total{};
+  std::vector<pid_t> tree{::getpid()};
+  for (size_t next = 0; next < tree.size(); ++next) {
+    std::ranges::transform(total, moved_by(tree[next]), total.begin(), std::plus{});
+    add_children(tree[next], tree);
+  }
+  return total;
 }
 
 Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, const Reach& reach,

@@ -3,12 +3,15 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <map>
 #include <weir/key_value.hpp>
 #include <weir/posix_files.hpp>
 
 #include "base/descriptor.hpp"
 #include "base/messages.hpp"
+#include "runtime/mount/live_stack.hpp"
+#include "runtime/mount/runtime.hpp"
+#include "tools/weir/live/target.hpp"
+#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
@@ -312,6 +315,19 @@ Result<> export_keys(LocalPort& stack, ArchiveWriter& archive) {
   return read_each_key(inspection, [&](const std::string& key, int64_t error, std::string_view value) -> Result<> {
     return error < 0 ? fail("cannot get {}{}", problem(key, error), advice) : archive.add(key, value);
   });
+}
+
+Result<> read_unmounted(Plan plan, const std::function<Result<>(LocalPort& stack)>& read) {
+  const PrivateDirectory directory{"weir-fsck-"};
+  if (directory.path.empty())
+    return system_failure("cannot make {}", in_quotes((private_directories_parent() / "weir-fsck-XXXXXX").native()));
+  const std::string name = plan.mount.text();
+  const auto runtime =
+      WEIR_TRY(Runtime::create(directory.path, Runtime::Scope::inspection, {.guards_segments = false}));
+  WEIR_TRY(runtime->mount(std::move(plan)));
+  const MountedStack& stack = WEIR_TRY(runtime->stack({.is_admin = true}, name))->mounted();
+  for (const std::string& note : stack.take_notes()) say(note);
+  return read(*stack.enter());
 }
 
 }  // namespace weir::cli

@@ -1,9 +1,9 @@
 // Reads all that a store holds, through the modules of its stack.
 #pragma once
 
-#include <vector>
 #include <weir/stack_environment.hpp>
 
+#include "runtime/plan/plan.hpp"
 #include "tools/weir/store/archive.hpp"
 
 namespace weir::cli {
@@ -30,5 +30,8 @@ Result<Findings> inspect_keys(const Inspection& inspection);
 /// Adds every key to the archive, and fails at the first thing that keeps it from being whole.
 Result<> export_keys(LocalPort& stack, ArchiveWriter& archive);
 Result<Findings> inspect_files(const Inspection& inspection);
+
+/// Nothing is written to the device, so this works where it is full, failing or read-only.
+Result<> read_unmounted(Plan plan, const std::function<Result<>(LocalPort& stack)>& read);
 
 }  // namespace weir::cli
