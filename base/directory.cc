@@ -38,7 +38,7 @@ fs::path users_directory() {
   return "/dev/shm/weir-" + std::to_string(::geteuid());
 }
 
-/// Anyone may create a name in /dev/shm, and so could put a daemon of theirs in the user's way.
+/// Anyone may create a name in /dev/shm, and so could lead the user to a daemon of their own.
 Result<fs::path> checked_as_private(const fs::path& directory) {
   struct stat status {};
   if (::lstat(directory.c_str(), &status) != 0) return directory;
@@ -55,7 +55,7 @@ Result<fs::path> make_directory(const fs::path& directory, mode_t mode) {
       ::stat(directory.parent_path().c_str(), &status) != 0 && errno == ENOENT) {
     WEIR_TRY(make_directory(directory.parent_path(), mode));
   }
-  // The second call undoes the umask.
+  // chmod undoes the umask.
   if (::mkdir(directory.c_str(), mode) == 0 ? ::chmod(directory.c_str(), mode) != 0 : errno != EEXIST) {
     return system_failure(action);
   }
@@ -80,7 +80,7 @@ Result<fs::path> make_runtime_directory() {
 }
 
 Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
-  // A file, and not the directory itself, which anyone who may read it could lock.
+  // Locks a file, because anyone who may read the directory could lock the directory itself.
   const fs::path path = directory / "weir.lock";
   const std::string action = fmt::format("cannot lock {}", printable(path.native()));
   while (true) {
@@ -90,7 +90,7 @@ Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
       if (errno != EWOULDBLOCK) return system_failure(action);
       return fail("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native()));
     }
-    // The last holder may have removed the file between the two calls.
+    // The last holder may have removed the file between open and flock.
     struct stat status {};
     if (::fstat(file.get(), &status) != 0) return system_failure(action);
     if (status.st_nlink > 0) return DirectoryLock{path, std::move(file)};

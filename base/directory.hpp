@@ -11,14 +11,14 @@ namespace weir {
 inline constexpr const char* socket_name = "weir.sock";
 inline constexpr const char* system_directory = "/run/weir";
 
-/// Where clients look for the daemon, as an absolute path that need not exist: WEIR_DIR, or /run/weir where a system
-/// daemon runs, or else the user's own. It fails if the user's own is there and someone else could have written it.
+/// The absolute path, which need not exist, where clients look for the daemon: WEIR_DIR, else /run/weir if a system
+/// daemon runs, else the user's own directory. Fails if another user could have written to that last directory.
 Result<std::filesystem::path> find_runtime_directory();
 
-/// Where a new daemon belongs, made if it is missing. Without WEIR_DIR, root's daemon is the system's.
+/// The directory for a new daemon, made if it is missing. Without WEIR_DIR, root gets the system's directory.
 Result<std::filesystem::path> make_runtime_directory();
 
-/// Held for as long as a runtime owns a directory. The kernel lets go of it when the process dies.
+/// Held for as long as a runtime owns a directory. The kernel releases the lock when the process dies.
 class DirectoryLock {
  public:
   static Result<DirectoryLock> take(const std::filesystem::path& directory);

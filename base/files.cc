@@ -11,14 +11,14 @@
 
 namespace weir {
 
-Result<std::string> read_whole(const std::filesystem::path& path, Whose whose) {
+Result<std::string> read_whole(const std::filesystem::path& path, FileOwner owner) {
   const std::string action = fmt::format("cannot read {}", in_quotes(path.native()));
-  const int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | (whose == Whose::own ? O_NOFOLLOW : 0);
+  const int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC | (owner == FileOwner::this_user ? O_NOFOLLOW : 0);
   const Descriptor file{::open(path.c_str(), flags)};
   struct stat status {};
   if (!file || ::fstat(file.get(), &status) != 0) return system_failure(action);
   if (!S_ISREG(status.st_mode) || status.st_size > (1L << 30U)) return fail("{}: it is no file of up to 1 GiB", action);
-  if (whose == Whose::own && status.st_uid != ::geteuid())
+  if (owner == FileOwner::this_user && status.st_uid != ::geteuid())
     return fail(Fault::denied, "{}: it is another user's", action);
   if (std::optional<std::string> bytes = read_all(file.get())) return std::move(*bytes);
   return system_failure(action);
@@ -46,7 +46,7 @@ Result<> replace_whole(const std::filesystem::path& path, std::string_view bytes
   const std::string draft = path.native() + ".new";
   ::unlink(draft.c_str());
   const Descriptor file{::open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
-  // An exchange where it can be had: ext4 takes a rename over a file as a wish to flush it.
+  // Tries an exchange first, because ext4 flushes a file that is renamed over another.
   const bool is_done = file && write_all(file.get(), bytes) &&
                        (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, path.c_str(), RENAME_EXCHANGE) == 0 ||
                         ::rename(draft.c_str(), path.c_str()) == 0);

@@ -1,4 +1,4 @@
-// Small files, whole.
+// Reads and writes small files in one piece.
 #pragma once
 
 #include <filesystem>
@@ -8,13 +8,13 @@
 
 namespace weir {
 
-/// `own` is for a directory in which somebody else might have put a file.
-enum class Whose : uint8_t { anyones, own };
+/// `this_user` refuses links and other users' files, for a directory in which somebody else might have put a file.
+enum class FileOwner : uint8_t { anyone, this_user };
 
 /// Regular files only, of at most 1 GiB.
-Result<std::string> read_whole(const std::filesystem::path& path, Whose whose = Whose::anyones);
+Result<std::string> read_whole(const std::filesystem::path& path, FileOwner owner = FileOwner::anyone);
 
-/// A reader finds the old file or the new one, whenever the writer dies. Only this user may read it. It is not synced.
+/// Atomic: a reader finds the old file or the new one, even if the writer dies. The mode is 0600. It does not sync.
 Result<> replace_whole(const std::filesystem::path& path, std::string_view bytes);
 
 /// Reads to the end, or until more than `most` bytes have come. Nothing, with errno set, if it fails.
@@ -23,7 +23,7 @@ std::optional<std::string> read_all(int descriptor, size_t most = SIZE_MAX);
 /// False with errno set.
 bool write_all(int descriptor, std::string_view bytes);
 
-/// In order. None if the directory cannot be read.
+/// Sorted. Empty if the directory cannot be read.
 std::vector<std::string> names_in(const std::filesystem::path& directory);
 
 }  // namespace weir

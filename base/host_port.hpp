@@ -12,7 +12,7 @@ struct HostPort {
   static Result<HostPort> parse(std::string_view text);
 
   [[nodiscard]] std::string text() const;
-  /// By its spelling alone, so that no name server has a say.
+  /// Judges by the spelling alone, so that no name server can influence the answer.
   [[nodiscard]] bool is_loopback() const;
 };
 

@@ -7,13 +7,13 @@
 
 namespace weir {
 
-/// `relative`, taken from the directory that holds the running program.
+/// Resolves `relative` from the directory that holds the running program.
 Result<std::filesystem::path> beside_program(const std::filesystem::path& relative);
 
 /// The names of the ready stacks, or of the files in a folder beside them, in order.
 std::vector<std::string> ready_files(const std::filesystem::path& folder = {});
 
-/// The file `name` if there is one, or else the ready one of that name. An error says which was probably meant.
+/// The file `name` if it exists, or else the ready file of that name. An error suggests the closest name.
 Result<std::filesystem::path> find_ready_file(const std::string& name, const std::filesystem::path& folder,
                                               const std::string& kind);
 inline Result<std::filesystem::path> find_stack_file(const std::string& name) {

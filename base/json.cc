@@ -36,7 +36,7 @@ std::string cause_of(rapidjson::ParseErrorCode code, std::string_view rest) {
   return cause;
 }
 
-/// The library lets an escaped second half of a pair through on its own. Those that stand for bytes are allowed.
+/// RapidJSON accepts the second half of a surrogate pair on its own. Only those that escape a byte are allowed.
 bool has_surrogate(std::string_view text) {
   for (size_t at = 0; (at = text.find('\xed', at)) != std::string_view::npos; ++at) {
     if (character_length(text.substr(at)) == 0 && text[at + 1] != '\xb2' && text[at + 1] != '\xb3') return true;
@@ -71,7 +71,7 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
     return false;
   }
 
-  /// In place: the text lies in the parser's own copy, and only gets shorter.
+  /// Unescapes in place: the text lies in the parser's own copy, and only gets shorter.
   bool decode(std::string_view& text) {
     if (std::ranges::none_of(text, [](char byte) { return byte == '\xed' || byte == '\xee'; })) return true;
     if (has_surrogate(text)) return refuse(bad_input({}, "not valid JSON: half of a surrogate pair"));
@@ -135,9 +135,9 @@ class TreeBuilder : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, TreeB
   JsonLimits limits_;
   size_t values_in_item_ = 0;
   size_t values_before_item_ = 0;
-  /// Each open container, followed by its items so far. It gets them when it closes, in one allocation.
+  /// Each open container, followed by its items so far. The items move into it when it closes, in one allocation.
   std::vector<Value> values_;
-  /// Where the items of each begin.
+  /// The index in `values_` at which each open container's items begin.
   std::vector<size_t> open_;
   std::string_view key_;
   Result<Value> result_;
@@ -164,7 +164,7 @@ void append_string(std::string& out, std::string_view text) {
     text.remove_prefix(plain);
     if (text.empty()) break;
     const size_t length = starts_with_byte_escape(text) ? 0 : character_length(text);
-    // JSON allows U+007F to U+009F as they are, but a terminal obeys them.
+    // JSON allows U+007F to U+009F unescaped, but a terminal takes them for control codes.
     const bool is_control = length == 2 && text[0] == '\xc2' && static_cast<uint8_t>(text[1]) < 0xa0;
     if (length == 0) {
       const auto byte = static_cast<uint8_t>(text[0]);
@@ -247,12 +247,12 @@ Result<Value> parse_json(std::string_view text) {
 }
 
 Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes, JsonLimits limits) {
-  // The library would take a NUL for the end of the text.
+  // RapidJSON would take a NUL for the end of the text.
   if (const size_t nul = text.find('\0'); nul != std::string_view::npos) {
     return bad_input(position_in(text, nul), "not valid JSON: a NUL character");
   }
   if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
-  // It checks UTF-8 by whole characters, and so may look a few bytes past the end.
+  // RapidJSON checks UTF-8 by whole characters, and so may read a few bytes past the end.
   std::string copy;
   copy.reserve(text.size() + 4);
   copy.append(text).append(4, '\0');

@@ -11,13 +11,13 @@ Result<Value> parse_json(std::string_view text);
 
 /// How many values a text may have in memory at once.
 struct JsonLimits {
-  /// In each item if the text is a list, and else in all.
+  /// The limit for each item if the text is a list, and otherwise for the whole text.
   size_t values_in_item = SIZE_MAX;
   size_t values = SIZE_MAX;
 };
 
-/// The same, but if the text is a list, each item is offered to `takes` as soon as it is read. The result lacks those
-/// that it took, so a long list need never be in memory at once.
+/// As parse_json, but if the text is a list, each item is offered to `takes` as soon as it is read. The result lacks
+/// the items that were taken, so a long list need never be in memory at once.
 Result<Value> parse_json_items(std::string_view text, FunctionRef<bool(Value& item)> takes, JsonLimits limits = {});
 
 enum class JsonStyle : uint8_t { compact, pretty };

@@ -15,7 +15,7 @@
 namespace weir::metrics {
 namespace {
 
-constexpr size_t most_visitors = 32;
+constexpr size_t most_connections = 32;
 constexpr size_t longest_request = 16384;
 
 union SocketAddress {
@@ -47,13 +47,13 @@ std::string respond(const http::RequestHead& request, const Endpoint::Render& re
   return page ? response(200, *page) : response(503, page.error().text() + '\n');
 }
 
-struct Visitor {
+struct Connection {
   Descriptor socket;
   std::string request{};
   std::string answer{};
   size_t sent = 0;
 
-  /// False once there is no more to do.
+  /// Reads or writes what it can. Returns false when the connection should be closed.
   bool step(const Endpoint::Render& render) {
     if (answer.empty()) {
       std::array<char, 4096> block;
@@ -104,25 +104,25 @@ Endpoint::~Endpoint() {
 }
 
 void Endpoint::serve() const {
-  std::list<Visitor> visitors;
+  std::list<Connection> connections;
   for (;;) {
     std::vector<pollfd> watched{{stop_event_.get(), POLLIN, 0}, {listener_.get(), POLLIN, 0}};
-    for (const Visitor& visitor : visitors) {
-      watched.push_back({visitor.socket.get(), static_cast<short>(visitor.answer.empty() ? POLLIN : POLLOUT), 0});
+    for (const Connection& connection : connections) {
+      watched.push_back({connection.socket.get(), static_cast<short>(connection.answer.empty() ? POLLIN : POLLOUT), 0});
     }
     ::poll(watched.data(), watched.size(), -1);
     if (watched[0].revents != 0) return;
     auto polled = watched.begin() + 2;
-    for (auto visitor = visitors.begin(); visitor != visitors.end(); ++polled) {
-      visitor = polled->revents == 0 || visitor->step(render_) ? std::next(visitor) : visitors.erase(visitor);
+    for (auto connection = connections.begin(); connection != connections.end(); ++polled) {
+      connection = polled->revents == 0 || connection->step(render_) ? std::next(connection) : connections.erase(connection);
     }
     if (watched[1].revents == 0) continue;
     if (Descriptor socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {
-      // No timer runs for a visitor: the oldest makes room.
-      if (visitors.size() == most_visitors) visitors.pop_front();
-      visitors.push_back({std::move(socket)});
+      // Connections have no timeout. Instead, the oldest is closed when there are too many.
+      if (connections.size() == most_connections) connections.pop_front();
+      connections.push_back({std::move(socket)});
     } else {
-      // Out of descriptors, the listener stays readable.
+      // When descriptors run out the listener stays readable, so trying again at once would spin.
       std::this_thread::sleep_for(std::chrono::milliseconds{10});
     }
   }

@@ -12,7 +12,7 @@ namespace weir::metrics {
 
 class Endpoint {
  public:
-  /// Gives the page, in the endpoint's thread.
+  /// Returns the page. It is called in the endpoint's thread.
   using Render = std::function<Result<std::string>()>;
 
   /// `address` is `PORT`, which means loopback, or `HOST:PORT`. Port 0 takes any that is free.

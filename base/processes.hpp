@@ -13,8 +13,8 @@ std::string environment_variable(const char* name);
 /// 0 if the process has no parent, or cannot be seen.
 uint32_t parent_process(uint32_t pid);
 
-/// The pids of those whose working directory is `directory` or lies under it, so far as this process may see them.
-/// It makes no call on the directory itself.
+/// The pids of the visible processes whose working directory is `directory` or lies under it. It makes no system call
+/// on the directory itself.
 std::vector<std::string> processes_working_in(const std::string& directory);
 
 }  // namespace weir

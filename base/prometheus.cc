@@ -9,9 +9,9 @@
 namespace weir::metrics {
 namespace {
 
-/// The format allows only UTF-8, and whoever reads it with curl has a terminal.
+/// Escapes what is not printable UTF-8: the format allows only UTF-8, and curl prints the page to a terminal.
 void append_label_value(std::string& text, std::string_view value) {
-  // A name that spells an escape out must not give the same series as the name with that byte.
+  // A name with the letters `\n` must not give the same series as a name with a newline.
   std::string unambiguous;
   for (size_t at = 0; at < value.size(); ++at) {
     const bool spells_escape = value[at] == '\\' && at + 1 < value.size() &&

@@ -1,4 +1,4 @@
-// Numbers that nobody can guess.
+// Random numbers that are good enough for secrets.
 #pragma once
 
 #include <sys/random.h>

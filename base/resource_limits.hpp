@@ -4,7 +4,7 @@
 
 namespace weir {
 
-/// Lifts this process's soft limit, such as RLIMIT_NOFILE, as far as it may.
+/// Raises this process's soft limit, such as RLIMIT_NOFILE, to the hard limit.
 inline void raise_to_hard_limit(int resource) {
   if (rlimit limit{}; ::getrlimit(resource, &limit) == 0) {
     limit.rlim_cur = limit.rlim_max;

@@ -94,7 +94,7 @@ Result<std::string> Client::receive_line() {
   return line;
 }
 
-/// Asks on a connection of its own.
+/// Asks on a second connection, since the first is waiting for its answer.
 bool Client::is_in_transition(Duration timeout) const {
   Result<Client> other = connect_socket(path_, timeout, "");
   const Value listed = other ? other->call("list").value_or(Value{}) : Value{};
@@ -111,7 +111,7 @@ Result<> Client::await(short event) {
   for (bool may_ask = !path_.empty();;) {
     const auto time = std::chrono::ceil<std::chrono::milliseconds>(left() - (may_ask ? timeout_ / 2 : 0s));
     pollfd watched{.fd = socket_.get(), .events = event, .revents = 0};
-    // It looks once even when the time is up, because this process may be the one that was stopped.
+    // Polls once even after the deadline, because it may have been this process that was stopped.
     const int ready = ::poll(&watched, 1, static_cast<int>(std::clamp<int64_t>(time.count(), 0, INT32_MAX)));
     if (ready > 0) return {};
     if (ready < 0 && errno != EINTR) return system_failure("cannot wait for {}", server_);

@@ -18,10 +18,10 @@ class Client {
   /// shows meanwhile that it is starting, changing or stopping a stack, which has deadlines of its own.
   static Result<Client> connect(const std::filesystem::path& directory, Duration timeout = default_timeout());
 
-  /// To any server of JSON-RPC lines, such as a controller. Errors call it `server`.
+  /// Connects to any server of JSON-RPC lines, such as a controller. `server` is its name in errors.
   static Result<Client> connect_socket(const std::filesystem::path& socket, Duration timeout, const char* server);
 
-  /// To a runtime whose directory has been removed.
+  /// Connects to a runtime whose directory has been removed.
   static Result<Client> connect_abstract(std::string_view name, Duration timeout = default_timeout());
 
   /// The result, or the server's error with its fault and position.
@@ -42,14 +42,14 @@ class Client {
   Duration timeout_;
   Instant deadline_{};
   std::string server_ = "the daemon";
-  /// Where to ask what keeps a runtime; empty if that is not to be done.
+  /// The socket on which to ask why a runtime is slow to answer. Empty if the server is not to be asked.
   std::filesystem::path path_;
   std::string received_;
   Descriptor passed_;
   uint64_t last_id_ = 0;
 };
 
-/// One call of the daemon that find_runtime_directory leads to.
+/// Makes one call to the daemon in find_runtime_directory().
 Result<Value> call_daemon(std::string_view method, const Value& params = {});
 
 }  // namespace weir::control

@@ -62,7 +62,7 @@ Result<Segment> Segment::create(const std::filesystem::path& path, size_t size) 
   ::unlink(parts->draft().c_str());
   parts->file = Descriptor{::open(parts->draft().c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (!parts->file) return system_failure("cannot create {}", in_quotes(path.string()));
-  // Whatever the umask is.
+  // The umask may have taken rights from the owner.
   ::fchmod(parts->file.get(), 0600);
   Segment segment{std::move(parts)};
   WEIR_TRY(segment.grow(size));
@@ -73,7 +73,7 @@ Result<Segment> Segment::create_unnamed(size_t size) {
   auto parts = std::make_unique<Parts>("", true);
   parts->file = Descriptor{::memfd_create("weir", MFD_CLOEXEC)};
   if (!parts->file) return system_failure("cannot make shared memory");
-  // Or whoever is given it to read could open it again through /proc, to write.
+  // Otherwise a process that is given a read-only descriptor could reopen it through /proc for writing.
   ::fchmod(parts->file.get(), 0600);
   Segment segment{std::move(parts)};
   WEIR_TRY(segment.grow(size));

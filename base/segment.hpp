@@ -14,7 +14,7 @@ class Segment {
   /// Makes a zeroed segment, for its owner alone, that takes its name only when it is published.
   /// Its memory is reserved here, so a full file system is an error now and never a SIGBUS later.
   static Result<Segment> create(const std::filesystem::path& path, size_t size);
-  /// The same with no name, in memory that the directory's size does not limit. Only `reopen` reaches it.
+  /// As `create`, but with no name, in memory that the directory's size does not limit. Only `reopen` reaches it.
   static Result<Segment> create_unnamed(size_t size);
   /// Maps a segment that an earlier runtime of this user published.
   static Result<Segment> open(const std::filesystem::path& path);
@@ -35,7 +35,7 @@ class Segment {
 
   [[nodiscard]] std::byte* data() const;
   [[nodiscard]] size_t size() const;
-  /// What a client should map to see the segment grow for a while.
+  /// More than `size`, so that a client which maps this much need not map again each time the segment grows.
   [[nodiscard]] size_t mapped_size() const;
   [[nodiscard]] int descriptor() const;
 

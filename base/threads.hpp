@@ -22,7 +22,7 @@ class ScopedSignalMask {
   sigset_t before_;
 };
 
-/// Starts a thread that takes no signal but its own faults. Throws if it cannot.
+/// Starts a thread with all signals blocked but faults such as SIGSEGV. Throws if it cannot.
 std::thread start_thread(const char* name, std::function<void()> body);
 
 }  // namespace weir

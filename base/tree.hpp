@@ -17,7 +17,7 @@ bool is_json_number(std::string_view text);
 // JSON and YAML can only hold Unicode, and a name may be any bytes. So a byte XX that is not part of a UTF-8 character
 // is written as the private-use character U+EFXX, which every parser accepts and keeps.
 
-/// Whether `text` begins with one of U+EF80 to U+EFFF. Where a name has such a character, each of its bytes is escaped.
+/// Whether `text` begins with one of U+EF80 to U+EFFF. If a name really has such a character, each byte is escaped.
 inline bool starts_with_byte_escape(std::string_view text) {
   return text.size() >= 3 && text[0] == '\xee' && (text[1] == '\xbe' || text[1] == '\xbf');
 }

@@ -23,7 +23,7 @@ Result<Descriptor> connect_abstract(std::string_view name);
 
 /// Whether the other end has closed the connection, and not merely finished writing.
 bool has_hung_up(int socket);
-/// Whether the other end has done either.
+/// Whether the other end has closed the connection or finished writing.
 bool has_stopped_sending(int socket);
 
 /// As send(2) with MSG_NOSIGNAL. The descriptors travel with the first byte.

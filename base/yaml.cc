@@ -54,7 +54,7 @@ Result<std::string> clean_text(std::string_view text) {
     clean += byte;
     at = byte == '\n' ? Position{at.line + 1, 1} : Position{at.line, at.column + 1};
   }
-  // With white space after it, the parser takes an unclosed quotation for a closed one.
+  // The parser would take an unclosed quotation for a closed one if white space followed it.
   clean.erase(clean.find_last_not_of(" \t\n") + 1);
   return clean;
 }
@@ -76,7 +76,7 @@ Result<> resolve_merge(Value& map) {
   return {};
 }
 
-/// The parser has no other way to be stopped. It never leaves this file.
+/// An exception is the only way to stop the parser. This exception never leaves this file.
 struct Refusal : std::exception {
   explicit Refusal(Error cause) : error{std::move(cause)} {}
   Error error;
@@ -228,7 +228,7 @@ std::string explained(const std::string& message) {
   return text;
 }
 
-/// White space that looks right and is not, on the line where the parser gave up or the one before.
+/// Looks for a tab or a no-break space, on the line where the parser gave up and on the line before.
 std::optional<Failure> invisible_cause(std::string_view text, uint32_t last_line) {
   for (uint32_t number = 1; number <= last_line && !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
@@ -266,7 +266,7 @@ std::string scalar_text(const std::string& text) {
   return needs_no_quotes ? text : to_json(text);
 }
 
-/// Gives up, with a text that is too long, as soon as it is wider than a line.
+/// Stops as soon as the text is wider than a line, and returns that partial text.
 std::string on_one_line(const Value& value) {
   if (value.is_null()) return "null";
   if (value.is_scalar()) return scalar_text(value.text);

@@ -10,7 +10,7 @@ inline constexpr size_t max_document_bytes = size_t{1} << 20U;
 /// One document, with positions, and with its aliases and merge keys resolved. An empty one is null.
 Result<Value> parse_yaml(std::string_view text);
 
-/// The text of a file or a pipe, of which no more is read than a document may have. An error names the file.
+/// The text of a file or a pipe, of at most max_document_bytes. An error names the file.
 Result<std::string> read_document(const std::filesystem::path& file);
 
 /// An error names the file.

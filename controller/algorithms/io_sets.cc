@@ -6,18 +6,18 @@
 namespace weir::controller {
 namespace {
 
-/// The mean follows about this many iterations, so a job that changes its habits changes its set.
+/// The mean period covers about this many iterations, so a job whose period changes moves to another set.
 constexpr unsigned remembered_iterations = 16;
-/// A shorter silence ends no phase: a job that waits shows it only every 25 ms, and one may be off the processor.
-constexpr double shortest_rest = 0.08;
+/// A shorter gap ends no phase: a waiting job reports its wait only every 25 ms, and a job may be descheduled.
+constexpr double shortest_phase_gap = 0.08;
 /// Phases count as the same within this part of their size.
 constexpr double size_tolerance = 0.01;
-/// A job that falls just short waits a step for the rest, so it is given more than it should need.
+/// A job that gets slightly too little waits a whole step for the rest, so it is given more than it should need.
 constexpr double finishing_margin = 1.25;
 
 void begin_phase(IoSets::Job& job, double now, double capacity) {
   if (job.phase_count > 0) {
-    // Its I/O counts for the time that it would take alone: waiting for its turn must not move it to another set.
+    // The I/O counts for the time that it would take alone, so that waiting cannot move the job to another set.
     const double period = now - job.last_active_at + job.phase_bytes / capacity;
     job.mean_period += (period - job.mean_period) / std::min(job.phase_count, remembered_iterations);
   }
@@ -29,12 +29,12 @@ void begin_phase(IoSets::Job& job, double now, double capacity) {
   job.queued_at = now;
 }
 
-/// Silence shows that a phase is over only after the device has stood idle, so the end of a regular one is foreseen.
-void foresee_end(IoSets::Job& job, bool is_active, double bytes_in_a_step) {
+/// By the time a gap shows that a phase is over, the device has stood idle. So a regular phase's end is predicted.
+void predict_end(IoSets::Job& job, bool is_active, double bytes_in_a_step) {
   if (is_active && job.part_needed == 0) job.is_regular = false;
   const double rest = std::max(0.0, job.last_phase_bytes - job.phase_bytes);
-  const bool is_foreseen = job.is_regular && job.holds_since && bytes_in_a_step > 0;
-  job.part_needed = is_foreseen ? std::min(1.0, finishing_margin * rest / bytes_in_a_step) : 1;
+  const bool is_predictable = job.is_regular && job.holds_since && bytes_in_a_step > 0;
+  job.part_needed = is_predictable ? std::min(1.0, finishing_margin * rest / bytes_in_a_step) : 1;
 }
 
 }  // namespace
@@ -54,7 +54,7 @@ void IoSets::observe(double now, std::span<const Activity> activities, const Set
       job.phase_bytes += activity.bytes;
       job.last_active_at = now;
       job.is_pausing = false;
-    } else if (const double quiet = now - job.last_active_at; quiet >= std::max(settings.phase_gap, shortest_rest)) {
+    } else if (const double quiet = now - job.last_active_at; quiet >= std::max(settings.phase_gap, shortest_phase_gap)) {
       job.is_in_phase = false;
       job.holds_since.reset();
     } else if (quiet >= settings.phase_gap && (fractions_[activity.job] > 0 || job.part_needed == 0)) {
@@ -64,14 +64,14 @@ void IoSets::observe(double now, std::span<const Activity> activities, const Set
       job.holds_since.reset();
       job.queued_at = now;
     }
-    foresee_end(job, activity.is_active, job.fraction_in_turn * settings.capacity * (now - observed_at_));
+    predict_end(job, activity.is_active, job.fraction_in_turn * settings.capacity * (now - observed_at_));
   }
   observed_at_ = now;
   jobs_ = std::move(listed);
-  take_turns(now);
+  assign_turns(now);
 }
 
-void IoSets::take_turns(double now) {
+void IoSets::assign_turns(double now) {
   fractions_ = divide(nullptr);
   const Job* finishing = nullptr;
   for (auto& [name, job] : jobs_) {
@@ -116,7 +116,7 @@ std::map<std::string, double> IoSets::divide(const Job* left_out) const {
     if (wants_turn(job) && period && holders[set_of(*period)] == &job)
       fraction = (1 - unknown / in_phase) * priority_of_set(set_of(*period)) / priorities;
     if (wants_turn(job) && !period) fraction = 1 / in_phase;
-    // On an idle device, whoever comes first has something to start with.
+    // On an idle device every job gets a part, so that the first to wake can start at once.
     if (in_phase == 0) fraction = 1 / static_cast<double>(jobs_.size());
   }
   return fractions;

@@ -28,7 +28,7 @@ class IoSets {
   struct Activity {
     std::string job;
     double bytes = 0;
-    /// It moved data, waited to, or says that it is in an I/O phase.
+    /// The job moved data, waited to move data, or declared that it is in an I/O phase.
     bool is_active = false;
     std::optional<double> declared_period{};
   };
@@ -39,14 +39,14 @@ class IoSets {
 
     std::optional<double> declared_period;
     bool is_in_phase = false;
-    /// It fell quiet in its turn. Others go on, but it has its place back if the phase turns out not to be over.
+    /// The job went quiet during its turn. Others go on, but it gets its place back if the phase was not over.
     bool is_pausing = false;
     double last_active_at = 0;
     double queued_at = 0;
     std::optional<double> holds_since;
     double phase_bytes = 0;
     double last_phase_bytes = 0;
-    /// Its last two phases moved the same, and this one has not outgrown them.
+    /// The last two phases moved the same number of bytes, and the current phase has not moved more.
     bool is_regular = false;
     double fraction_in_turn = 0;
     /// The part of the next step for which it will need its turn.
@@ -57,12 +57,12 @@ class IoSets {
 
   /// Jobs that are not listed are forgotten.
   void observe(double now, std::span<const Activity> activities, const Settings& settings);
-  /// Each job's fraction of the capacity. One whose period is not yet known gets a fair share.
+  /// Each job's fraction of the capacity. A job whose period is not yet known gets a fair share.
   [[nodiscard]] const std::map<std::string, double>& fractions() const { return fractions_; }
   [[nodiscard]] const std::map<std::string, Job>& jobs() const { return jobs_; }
 
  private:
-  void take_turns(double now);
+  void assign_turns(double now);
   [[nodiscard]] std::map<std::string, double> divide(const Job* left_out) const;
 
   std::map<std::string, Job> jobs_;

@@ -22,22 +22,22 @@ void add_up(Claim& claim) {
 }
 
 /// Raises each part's `given` towards its `ceiling`, in proportion to the weights. Returns what is left.
-double pour(double amount, std::vector<Claim>& parts, double Claim::*ceiling) {
-  struct Thirst {
-    double level;  ///< The amount for each unit of weight at which it is full.
+double fill_by_weight(double amount, std::vector<Claim>& parts, double Claim::*ceiling) {
+  struct Shortfall {
+    double level;  ///< The amount per unit of weight at which the claim reaches its ceiling.
     Claim* claim;
     double weight_from_here;
   };
-  std::vector<Thirst> thirsty;
+  std::vector<Shortfall> shortfalls;
   for (Claim& part : parts) {
-    if (part.*ceiling > part.given) thirsty.push_back({(part.*ceiling - part.given) / part.weight, &part, 0});
+    if (part.*ceiling > part.given) shortfalls.push_back({(part.*ceiling - part.given) / part.weight, &part, 0});
   }
-  std::ranges::sort(thirsty, {}, &Thirst::level);
-  // Added up from the end: taking weights of very different sizes off one total would leave only rounding.
+  std::ranges::sort(shortfalls, {}, &Shortfall::level);
+  // Sums from the end: subtracting weights of very different sizes from one total would leave only rounding error.
   double weight = 0;
-  for (size_t index = thirsty.size(); index-- > 0;)
-    thirsty[index].weight_from_here = weight += thirsty[index].claim->weight;
-  for (const auto& [level, claim, weight_from_here] : thirsty) {
+  for (size_t index = shortfalls.size(); index-- > 0;)
+    shortfalls[index].weight_from_here = weight += shortfalls[index].claim->weight;
+  for (const auto& [level, claim, weight_from_here] : shortfalls) {
     const double more = std::min(claim->*ceiling - claim->given, amount * (claim->weight / weight_from_here));
     claim->given += more;
     amount = std::max(0.0, amount - more);
@@ -47,26 +47,26 @@ double pour(double amount, std::vector<Claim>& parts, double Claim::*ceiling) {
 
 /// Returns what is left. Minimums that do not all fit fall short by the same fraction.
 double meet_minimums(double amount, std::vector<Claim>& parts) {
-  const auto lack = [](const Claim& part) { return std::max(0.0, std::min(part.min, part.demand) - part.held); };
+  const auto unmet_minimum = [](const Claim& part) { return std::max(0.0, std::min(part.min, part.demand) - part.held); };
   double total = 0;
   for (const Claim& part : parts) {
     amount -= part.held;
-    total += lack(part);
+    total += unmet_minimum(part);
   }
   amount = std::max(0.0, amount);
   const double fraction = total > amount ? amount / total : 1;
-  for (Claim& part : parts) part.given = part.held + lack(part) * fraction;
+  for (Claim& part : parts) part.given = part.held + unmet_minimum(part) * fraction;
   return std::max(0.0, amount - total);
 }
 
-void hand_down(Claim& claim) {
+void distribute(Claim& claim) {
   claim.needed = std::min(claim.given, claim.demand);
   if (std::isinf(claim.given)) {
     for (Claim& part : claim.parts) part.given = part.room;
   } else {
-    pour(pour(meet_minimums(claim.given, claim.parts), claim.parts, &Claim::demand), claim.parts, &Claim::room);
+    fill_by_weight(fill_by_weight(meet_minimums(claim.given, claim.parts), claim.parts, &Claim::demand), claim.parts, &Claim::room);
   }
-  for (Claim& part : claim.parts) hand_down(part);
+  for (Claim& part : claim.parts) distribute(part);
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ void hand_down(Claim& claim) {
 void allocate(Claim& root) {
   add_up(root);
   root.given = root.room;
-  hand_down(root);
+  distribute(root);
 }
 
 }  // namespace weir::controller

@@ -14,7 +14,7 @@ struct Claim {
   double limit = unbounded;
   double weight = 1;
   double demand = 0;
-  /// What it was promised before and has not yet given back. It gets no less.
+  /// What the claim was promised earlier and may still be using. It is given no less.
   double held = 0;
   std::vector<Claim> parts{};
 
@@ -22,7 +22,7 @@ struct Claim {
   /// The part of `given` that meets demand. The rest is room to grow, which nobody else wanted.
   double needed = 0;
   double given = 0;
-  /// The most that it and its parts could be given.
+  /// The most that the claim and its parts could be given.
   double room = 0;
 };
 

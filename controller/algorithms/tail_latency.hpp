@@ -7,10 +7,10 @@
 
 namespace weir::controller {
 
-/// The channels that it governs. The first two hold up a store's writes when they fall behind.
+/// The channels that the algorithm limits. The first two stall a store's writes when they fall behind.
 inline constexpr std::array<std::string_view, 3> background_channels{"flush", "compaction_l0", "compaction"};
 
-/// What the foreground leaves goes to flushes and level-0 compactions, and to deeper ones only while those rest.
+/// What the foreground leaves goes to flushes and level-0 compactions, or to deeper compactions if both are idle.
 constexpr std::array<double, 3> background_rates(double capacity, double floor, double foreground, bool is_flushing,
                                                  bool is_compacting_l0) {
   const double left = std::max(capacity - foreground, floor);

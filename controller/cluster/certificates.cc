@@ -26,7 +26,7 @@ struct Identity {
   std::shared_ptr<X509> certificate;
 };
 
-/// With no `authority`, it signs itself.
+/// With no `authority`, the certificate is self-signed.
 Result<Identity> issue(const std::string& name, const Identity* authority, Extensions extensions) {
   const Identity made{{EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free}, {X509_new(), X509_free}};
   X509* certificate = made.certificate.get();

@@ -6,14 +6,14 @@
 namespace weir::controller {
 namespace {
 
-/// The shortest that etcd grants with its default timeouts.
-constexpr std::chrono::seconds lease_time = 2s;
+/// The shortest time that etcd's lease can have, with etcd's default timeouts.
+constexpr std::chrono::seconds etcd_lease_time = 2s;
 constexpr Duration poll_interval = 200ms;
 
 Value read(const std::string& key) { return Value::map({{"request_range", Value::map({{"key", key}})}}); }
 
-Value write(const std::string& key, std::string_view text, const std::string& lease = "0") {
-  return Value::map({{"request_put", Value::map({{"key", key}, {"value", Etcd::encode(text)}, {"lease", lease}})}});
+Value write(const std::string& key, std::string_view text, const std::string& etcd_lease = "0") {
+  return Value::map({{"request_put", Value::map({{"key", key}, {"value", Etcd::encode(text)}, {"lease", etcd_lease}})}});
 }
 
 /// A key that is missing is at revision 0.
@@ -54,33 +54,33 @@ void Election::call(const std::string& path, const Value& request, Step next) {
     if (has_withdrawn_) return;
     const std::string failure = answer ? "" : answer.error().message;
     if (std::exchange(last_failure_, failure) != failure) events_.log(answer ? "etcd answers again" : failure);
-    answer ? (this->*next)(*answer) : rest();
+    answer ? (this->*next)(*answer) : poll_later();
   });
 }
 
-void Election::rest(const Value& /*answer*/) {
+void Election::poll_later(const Value& /*answer*/) {
   if (is_leader_ && !leads()) step_down();
   loop_.after(poll_interval, [this] { poll(); });
 }
 
 void Election::step_down() {
-  if (std::exchange(is_leader_, false)) events_.on_deposed();
+  if (std::exchange(is_leader_, false)) events_.on_leadership_lost();
 }
 
 void Election::poll() {
   if (has_withdrawn_) return;
   const Value reads = Value::list({read(etcd_.key("leader")), read(etcd_.key("term")), read(etcd_.key("policies"))});
-  call("kv/txn", Value::map({{"success", reads}}), &Election::take_state);
+  call("kv/txn", Value::map({{"success", reads}}), &Election::on_state);
 }
 
-void Election::take_state(const Value& answer) {
+void Election::on_state(const Value& answer) {
   const Value policies = Etcd::value_in(range_in(answer, 2));
   if (policies.is_null()) {
     const std::string key = etcd_.key("policies");
     return call("kv/txn",
                 Value::map({{"compare", Value::list({is_at(key, "0")})},
                             {"success", Value::list({write(key, own_policies_)})}}),
-                &Election::rest);
+                &Election::poll_later);
   }
   if (const std::string revision = revision_in(range_in(answer, 2));
       std::exchange(policies_revision_, revision) != revision) {
@@ -90,33 +90,33 @@ void Election::take_state(const Value& answer) {
   const Value leader = Etcd::value_in(range_in(answer, 0));
   leader_ = text_at(parse_json(leader.text).value_or(Value{}), "address");
   if (leader.text != record_ || !leads()) step_down();
-  if (is_leader_) return call("lease/keepalive", Value::map({{"ID", lease_}}), &Election::take_renewal);
-  if (!leader.is_null()) return rest();
+  if (is_leader_) return call("lease/keepalive", Value::map({{"ID", etcd_lease_}}), &Election::on_renewal);
+  if (!leader.is_null()) return poll_later();
 
   term_ =
       new_term(static_cast<uint64_t>(number_at(Value::map({{"term", Etcd::value_in(range_in(answer, 1))}}), "term")));
   term_revision_ = revision_in(range_in(answer, 1));
-  call("lease/grant", Value::map({{"TTL", lease_time.count()}}), &Election::take_lease);
+  call("lease/grant", Value::map({{"TTL", etcd_lease_time.count()}}), &Election::on_etcd_lease);
 }
 
-void Election::take_lease(const Value& answer) {
-  lease_ = text_at(answer, "ID");
-  leads_until_ = asked_at_ + lease_time;
+void Election::on_etcd_lease(const Value& answer) {
+  etcd_lease_ = text_at(answer, "ID");
+  leads_until_ = asked_at_ + etcd_lease_time;
   const Value conditions = Value::list({is_at(etcd_.key("leader"), "0"), is_at(etcd_.key("term"), term_revision_)});
   const Value writes =
-      Value::list({write(etcd_.key("leader"), record_, lease_), write(etcd_.key("term"), std::to_string(term_))});
-  call("kv/txn", Value::map({{"compare", conditions}, {"success", writes}}), &Election::take_result);
+      Value::list({write(etcd_.key("leader"), record_, etcd_lease_), write(etcd_.key("term"), std::to_string(term_))});
+  call("kv/txn", Value::map({{"compare", conditions}, {"success", writes}}), &Election::on_election_result);
 }
 
-void Election::take_result(const Value& answer) {
+void Election::on_election_result(const Value& answer) {
   is_leader_ = flag_at(answer, "succeeded");
   if (is_leader_) events_.on_elected(term_);
-  rest();
+  poll_later();
 }
 
-void Election::take_renewal(const Value& answer) {
-  if (number_at(field_of(answer, "result"), "TTL") > 0) leads_until_ = asked_at_ + lease_time;
-  rest();
+void Election::on_renewal(const Value& answer) {
+  if (number_at(field_of(answer, "result"), "TTL") > 0) leads_until_ = asked_at_ + etcd_lease_time;
+  poll_later();
 }
 
 void Election::store_policies(const std::string& text, const std::function<void(Result<>)>& done) {
@@ -127,7 +127,7 @@ void Election::store_policies(const std::string& text, const std::function<void(
 void Election::withdraw(const std::function<void()>& done) {
   has_withdrawn_ = true;
   if (!std::exchange(is_leader_, false)) return done();
-  etcd_.call("lease/revoke", Value::map({{"ID", lease_}}), [done](const Result<Value>& /*answer*/) { done(); });
+  etcd_.call("lease/revoke", Value::map({{"ID", etcd_lease_}}), [done](const Result<Value>& /*answer*/) { done(); });
 }
 
 }  // namespace weir::controller

@@ -1,6 +1,6 @@
 // Elects one of several controllers, and keeps their policy file, in etcd.
 //
-//   PREFIX/leader     {"version": 1, "owner", "address"}, under the leader's lease
+//   PREFIX/leader     {"version": 1, "owner", "address"}, under etcd's lease of the leader
 //   PREFIX/term       the latest leader's term
 //   PREFIX/policies   the text of the policy file
 #pragma once
@@ -13,7 +13,7 @@ class Election {
  public:
   struct Events {
     std::function<void(uint64_t term)> on_elected;
-    std::function<void()> on_deposed;
+    std::function<void()> on_leadership_lost;
     /// The stored policy file has changed.
     std::function<void(const std::string& text)> on_policies;
     std::function<void(const std::string& message)> log;
@@ -37,11 +37,11 @@ class Election {
 
   void poll();
   void call(const std::string& path, const Value& request, Step next);
-  void take_state(const Value& answer);
-  void take_lease(const Value& answer);
-  void take_result(const Value& answer);
-  void take_renewal(const Value& answer);
-  void rest(const Value& answer = {});
+  void on_state(const Value& answer);
+  void on_etcd_lease(const Value& answer);
+  void on_election_result(const Value& answer);
+  void on_renewal(const Value& answer);
+  void poll_later(const Value& answer = {});
   void step_down();
 
   Loop& loop_;
@@ -51,7 +51,7 @@ class Election {
   std::string own_policies_;
   std::string policies_revision_;
   std::string leader_;
-  std::string lease_;
+  std::string etcd_lease_;
   std::string term_revision_;
   std::string last_failure_;
   uint64_t term_ = 0;
@@ -61,7 +61,7 @@ class Election {
   bool has_withdrawn_ = false;
 };
 
-/// Higher than `earlier`, and than that of any controller that started before now, with etcd or without.
+/// A term above `earlier`, and above the term of every controller that started before now, with etcd or without.
 uint64_t new_term(uint64_t earlier = 0);
 
 }  // namespace weir::controller

@@ -20,7 +20,7 @@ constexpr size_t longest_problem = 200;
 
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
 
-/// etcd 3.6 has only a `message`, earlier ones an `error` too, and a stream has the one within the other.
+/// etcd 3.6 sends only `message`, earlier versions also send `error`, and a stream has `message` inside `error`.
 const std::string& problem_in(const Value& body) {
   const Value& error = field_of(body, "error");
   return error.is_scalar() ? error.text : text_at(error.is_map() ? error : body, "message");

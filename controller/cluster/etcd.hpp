@@ -10,7 +10,7 @@ namespace weir::controller {
 struct EtcdOptions {
   /// `http://127.0.0.1:2379`, or `https://HOST:PORT`; an item may hold several, with commas between.
   std::vector<std::string> urls;
-  /// Keeps clusters of Weir apart that share one etcd.
+  /// Separates clusters of Weir that share one etcd.
   std::string prefix = "/weir";
   std::optional<std::string> certificates{};
 };
@@ -19,10 +19,10 @@ class Etcd {
  public:
   using Answer = std::function<void(Result<Value> answer)>;
 
-  /// Must outlive the loop's running.
+  /// The client must live for as long as the loop runs.
   static Result<Etcd> create(Loop& loop, const EtcdOptions& options);
 
-  /// One try at one member, for a second at most. After a failure, the next call goes to the next member.
+  /// Tries one member once, for at most a second. After a failure, the next call goes to the next member.
   void call(const std::string& path, const Value& request, Answer answer);
   /// The value of a key under the prefix, or null.
   void get(const std::string& name, Answer answer);

@@ -66,12 +66,12 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
     is_closed_ = true;
     error_code ignored;
     socket_.close(ignored);
-    // Not now: one of them may be running, and they may own this.
+    // Later, because one of the handlers may be running, and the handlers may own this stream.
     asio::post(socket_.get_executor(), [self = shared_from_this()] {
       self->on_line = nullptr;
       self->on_close = nullptr;
     });
-    is_silenced_ = true;
+    is_closed_by_owner_ = true;
   }
 
   [[nodiscard]] std::string certified_name() const override {
@@ -85,7 +85,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
   void end(const std::string& reason) {
     if (std::exchange(is_closed_, true)) return;
     asio::post(socket_.get_executor(), [self = shared_from_this(), reason] {
-      if (self->on_close && !self->is_silenced_) self->on_close(reason, self->received_);
+      if (self->on_close && !self->is_closed_by_owner_) self->on_close(reason, self->received_);
       self->close();
     });
   }
@@ -96,21 +96,21 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
     flush();
     take(std::exchange(unread_, {}));
     std::array<char, 16384> buffer;
-    for (size_t size = 0; !is_closed_ && !is_held_back() && (size = transfer(buffer, Readiness::wait_read)) > 0;) {
+    for (size_t size = 0; !is_closed_ && !must_stop_reading() && (size = transfer(buffer, Readiness::wait_read)) > 0;) {
       take({buffer.data(), size});
-      // A short read has emptied the socket, unless TLS has more of what it read in hand.
-      if (is_held_back()) return;
+      // A short read has emptied the socket, but OpenSSL may still have data buffered.
+      if (must_stop_reading()) return;
       if (size < buffer.size() && !tls_) return await(Readiness::wait_read);
     }
-    if (!takes_turns) flush();
+    if (!has_backpressure) flush();
   }
 
-  [[nodiscard]] bool is_held_back() const { return takes_turns && !unsent_.empty(); }
+  [[nodiscard]] bool must_stop_reading() const { return has_backpressure && !unsent_.empty(); }
 
   void take(std::string_view bytes) {
     for (size_t end = 0; !is_closed_ && (end = bytes.find('\n')) != std::string_view::npos;
          bytes.remove_prefix(end + 1)) {
-      if (is_held_back()) {
+      if (must_stop_reading()) {
         unread_ = bytes;
         return;
       }
@@ -130,7 +130,7 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
     }
   }
 
-  /// Reads or writes. If it returns 0, the stream has ended or will be pumped again.
+  /// Reads or writes. After a result of 0, the stream has either ended, or will call `pump` when the socket is ready.
   size_t transfer(std::span<char> bytes, Readiness::wait_type direction) {
     const bool reads = direction == Readiness::wait_read;
     if (!tls_) {
@@ -173,12 +173,12 @@ class Stream final : public Connection, public std::enable_shared_from_this<Stre
   Readiness socket_;
   std::unique_ptr<SSL, decltype(&SSL_free)> tls_{nullptr, SSL_free};
   std::string received_;
-  /// Lines that wait for their turn.
+  /// Lines that have been received, and wait until the last answer is sent.
   std::string unread_;
   std::string unsent_;
   std::array<bool, 2> is_awaiting_{};
   bool is_closed_ = false;
-  bool is_silenced_ = false;
+  bool is_closed_by_owner_ = false;
 };
 
 void keep_accepting(Loop& loop, const std::shared_ptr<Readiness>& listener,

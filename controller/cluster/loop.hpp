@@ -10,21 +10,21 @@
 
 namespace weir::controller {
 
-/// Carries lines. It stays open while its loop lives, until either end closes it; no handler runs inside `send`.
+/// Carries lines. It stays open until either end closes it or the loop ends. No handler runs inside `send`.
 class Connection {
  public:
   virtual ~Connection() = default;
-  /// `text` has its newline. A peer that lets too much pile up is dropped.
+  /// `text` includes its newline. A peer that leaves too much unread is disconnected.
   virtual void send(std::string_view text) = 0;
   /// No handler is called afterwards.
   virtual void close() = 0;
   /// The name in the peer's certificate, or empty.
   [[nodiscard]] virtual std::string certified_name() const = 0;
 
-  /// A longer line ends the connection. By default it has room for the counters of the most channels of a stack.
+  /// A longer line ends the connection. The default has room for the counters of a stack with the most channels.
   size_t longest_line = size_t{32} << 20U;
-  /// Whether no more is read while an answer is unsent, so that a peer which does not read costs little memory.
-  bool takes_turns = false;
+  /// Stops reading while an answer is unsent, so that a peer which does not read costs little memory.
+  bool has_backpressure = false;
   std::function<void(std::string_view line)> on_line;
   /// `rest` is what came after the last newline.
   std::function<void(const std::string& reason, std::string_view rest)> on_close;
@@ -48,7 +48,7 @@ class Loop {
   /// Unblocks the signal in this thread.
   void on_signal(int signal, const std::function<void()>& work);
 
-  /// Without TLS, only loopback is allowed. Returns the address that it got, for port 0.
+  /// Without TLS, only loopback is allowed. Returns the bound address, since port 0 takes any free port.
   Result<HostPort> listen(const HostPort& address, const std::function<void(Descriptor socket)>& accept, bool has_tls);
   void accept_from(Descriptor listener, const std::function<void(Descriptor socket)>& accept);
   /// With TLS, this end is the server.

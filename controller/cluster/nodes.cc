@@ -11,9 +11,9 @@ namespace weir::controller {
 namespace {
 
 constexpr Duration retry_interval = 100ms;
-constexpr Duration longest_hello = 5s;
-constexpr size_t longest_greeting = 4096;
-/// A node that is refused dials five times a second.
+constexpr Duration hello_timeout = 5s;
+constexpr size_t longest_hello_bytes = 4096;
+/// The least time between two logged problems, since a refused node dials five times a second.
 constexpr Duration problem_interval = 10s;
 
 void refuse(Connection& connection, const std::string& reason) {
@@ -61,41 +61,41 @@ void Nodes::connect_local(const std::filesystem::path& directory, bool has_repor
 
 Result<HostPort> Nodes::listen(const HostPort& address, const std::optional<Tls>& tls) {
   const auto accept = [this, tls](Descriptor socket) {
-    arrivals_.push_back(std::move(socket));
-    if (arrivals_.size() == 1) loop_.post([this, tls] { admit_latest(tls); });
+    pending_sockets_.push_back(std::move(socket));
+    if (pending_sockets_.size() == 1) loop_.post([this, tls] { accept_latest(tls); });
   };
   return loop_.listen(address, accept, tls.has_value());
 }
 
-/// All nodes dial a new leader at once, and each waits only so long. Taking them together, or in order, would spend
-/// every handshake on one that is about to give up; so they go one to a turn of the loop, the latest first.
-void Nodes::admit_latest(const std::optional<Tls>& tls) {
-  while (!arrivals_.empty() && has_stopped_sending(arrivals_.front().get())) arrivals_.pop_front();
-  if (arrivals_.empty()) return;
-  const std::shared_ptr<Connection> connection = loop_.adopt(std::move(arrivals_.back()), tls);
-  arrivals_.pop_back();
-  if (!arrivals_.empty()) loop_.post([this, tls] { admit_latest(tls); });
+/// All nodes dial a new leader at once, and each gives up after a timeout. Accepting them together, or oldest first,
+/// would spend every handshake on a node about to give up. So each turn of the loop accepts one: the latest.
+void Nodes::accept_latest(const std::optional<Tls>& tls) {
+  while (!pending_sockets_.empty() && has_stopped_sending(pending_sockets_.front().get())) pending_sockets_.pop_front();
+  if (pending_sockets_.empty()) return;
+  const std::shared_ptr<Connection> connection = loop_.adopt(std::move(pending_sockets_.back()), tls);
+  pending_sockets_.pop_back();
+  if (!pending_sockets_.empty()) loop_.post([this, tls] { accept_latest(tls); });
 
-  const size_t longest_answer = std::exchange(connection->longest_line, longest_greeting);
-  const auto has_greeted = std::make_shared<bool>(false);
-  connection->on_line = [this, has_greeted, longest_answer, weak = std::weak_ptr{connection}](std::string_view line) {
-    // Later, since it replaces the handler that is running. A daemon says nothing more until it is asked.
-    if (std::exchange(*has_greeted, true)) return;
+  const size_t longest_answer = std::exchange(connection->longest_line, longest_hello_bytes);
+  const auto has_sent_hello = std::make_shared<bool>(false);
+  connection->on_line = [this, has_sent_hello, longest_answer, weak = std::weak_ptr{connection}](std::string_view line) {
+    // Posted, since accept_hello replaces this running handler. A daemon sends nothing more until it is asked.
+    if (std::exchange(*has_sent_hello, true)) return;
     loop_.post([this, own = weak.lock(), longest_answer, text = std::string{line}] {
       own->longest_line = longest_answer;
-      greet(own, text);
+      accept_hello(own, text);
     });
   };
   connection->on_close = [this, has_tls = tls.has_value()](const std::string& reason, std::string_view /*rest*/) {
     report_problem(fmt::format("a node could not join: {}{}", reason,
                                has_tls ? "; has it --certificates from the same authority?" : ""));
   };
-  loop_.after(longest_hello, [has_greeted, weak = std::weak_ptr{connection}] {
-    if (const auto open = weak.lock(); open && !*has_greeted) open->close();
+  loop_.after(hello_timeout, [has_sent_hello, weak = std::weak_ptr{connection}] {
+    if (const auto open = weak.lock(); open && !*has_sent_hello) open->close();
   });
 }
 
-void Nodes::greet(const std::shared_ptr<Connection>& connection, std::string_view line) {
+void Nodes::accept_hello(const std::shared_ptr<Connection>& connection, std::string_view line) {
   const Value hello = field_of(parse_json(line).value_or(Value{}), "params");
   if (number_at(hello, "version") != link_version) {
     report_problem("a node could not join: it is no daemon of this version of Weir");

@@ -12,19 +12,19 @@ class Nodes {
 
   Nodes(Loop& loop, Log log) : loop_{loop}, log_{std::move(log)} {}
 
-  /// Null while this process does not lead, and so wants no node. `may_act` is asked before anything is sent.
+  /// `controller` is null while this process does not lead; nodes are then refused. Nothing is sent unless `may_act`.
   void serve(
       Controller* controller, std::function<bool()> may_act = [] { return true; });
   /// Keeps trying while no runtime is there.
   void add_local(const std::filesystem::path& directory);
   Result<HostPort> listen(const HostPort& address, const std::optional<Tls>& tls);
-  /// Lets the controller do what is due, now and from now on.
+  /// Lets the controller do what is due, and sets a timer for its next step.
   void advance();
 
  private:
   void connect_local(const std::filesystem::path& directory, bool has_reported);
-  void admit_latest(const std::optional<Tls>& tls);
-  void greet(const std::shared_ptr<Connection>& connection, std::string_view line);
+  void accept_latest(const std::optional<Tls>& tls);
+  void accept_hello(const std::shared_ptr<Connection>& connection, std::string_view line);
   void attach(const std::shared_ptr<Connection>& connection, const std::string& identity, const std::string& name,
               const std::function<void()>& on_lost);
   void report_problem(const std::string& message);
@@ -38,7 +38,7 @@ class Nodes {
   Log log_;
   Controller* controller_ = nullptr;
   std::function<bool()> may_act_;
-  std::deque<Descriptor> arrivals_;
+  std::deque<Descriptor> pending_sockets_;
   std::map<std::string, Attached> attached_;
   Instant alarm_at_ = Instant::max();
   Instant reported_at_{};

@@ -18,8 +18,8 @@
 namespace weir::controller {
 namespace {
 
-/// For its last words to leave.
-constexpr Duration farewell_time = 50ms;
+/// Time for the last messages to be sent before the loop stops.
+constexpr Duration shutdown_delay = 50ms;
 constexpr size_t longest_call = 4096;
 constexpr size_t most_callers = 128;
 
@@ -88,7 +88,7 @@ Result<> Service::join_election(const std::string& text) {
   if (!address_) return bad_input({}, "--etcd needs --listen, so that daemons have an address to find");
   HostPort address = options_.advertise ? WEIR_TRY(HostPort::parse(*options_.advertise)) : *address_;
   if (address.host == "0.0.0.0" || address.host == "::") address.host = host_name();
-  const auto on_deposed = [this] {
+  const auto on_leadership_lost = [this] {
     options_.log("no longer the leader");
     nodes_.serve(nullptr);
     controller_.reset();
@@ -102,7 +102,7 @@ Result<> Service::join_election(const std::string& text) {
   };
   Etcd etcd = WEIR_TRY(Etcd::create(loop_, options_.etcd));
   election_.emplace(loop_, std::move(etcd), owner_, address, text,
-                    Election::Events{[this](uint64_t term) { lead(term); }, on_deposed, on_policies, options_.log});
+                    Election::Events{[this](uint64_t term) { lead(term); }, on_leadership_lost, on_policies, options_.log});
   return {};
 }
 
@@ -147,8 +147,8 @@ void Service::reload(const std::function<void(Result<>)>& done) {
 
 void Service::stop() {
   if (std::exchange(is_stopping_, true)) return;
-  const auto leave = [this] { loop_.after(farewell_time, [this] { loop_.stop(); }); };
-  // A standby is about to take over, and until then the last rates are the best that there are.
+  const auto leave = [this] { loop_.after(shutdown_delay, [this] { loop_.stop(); }); };
+  // A standby is about to take over. Until it does, the stacks should keep the last rates.
   if (election_) return election_->withdraw(leave);
   controller_->resign(Loop::now());
   leave();
@@ -177,8 +177,8 @@ void Service::open_socket() {
                             (peer.uid == 0 || peer.uid == ::geteuid());
     const std::shared_ptr<Connection> connection = loop_.adopt(std::move(socket));
     connection->longest_line = longest_call;
-    connection->takes_turns = true;
-    // Anybody may connect, so the oldest makes room.
+    connection->has_backpressure = true;
+    // Anybody may connect, so the oldest connection is closed when there are too many.
     std::erase_if(callers_, [](const auto& caller) { return caller.expired(); });
     if (callers_.size() == most_callers) {
       callers_.front().lock()->close();

@@ -12,11 +12,11 @@ struct ServiceOptions {
   std::string file;
   std::vector<std::string> local_nodes{};
   std::optional<std::string> listen{};
-  /// The address that daemons find in etcd, if not the one that it listens at.
+  /// The address that daemons find in etcd, if it differs from `listen`.
   std::optional<std::string> advertise{};
   std::optional<std::string> certificates{};
   EtcdOptions etcd{};
-  /// Where to put its socket.
+  /// The directory for the socket that `weir status` uses.
   std::optional<std::filesystem::path> directory{};
   Nodes::Log log = [](const std::string& /*message*/) {};
 };
@@ -28,16 +28,16 @@ class Service {
   ~Service();
 
   [[nodiscard]] Loop& loop() { return loop_; }
-  /// Where daemons can dial it.
+  /// The address that daemons can dial.
   [[nodiscard]] const std::optional<HostPort>& address() const { return address_; }
 
-  // In the loop's thread.
+  // Call these in the loop's thread.
   [[nodiscard]] Value status();
-  /// Whether a node enforces its first orders.
+  /// Whether the nodes enforce their first overlays, or have refused them.
   [[nodiscard]] bool is_settled() const { return controller_ && controller_->is_settled(); }
   /// A file that is not valid changes nothing.
   void reload(const std::function<void(Result<>)>& done);
-  /// Hands the stacks back, and stops the loop.
+  /// Returns the stacks to their own settings, or leaves them to a standby, and stops the loop.
   void stop();
 
  private:

@@ -26,7 +26,7 @@ Result<Tls> Tls::load(const std::filesystem::path& directory) {
   if (SSL_CTX_use_certificate_chain_file(context, (directory / "cert.pem").c_str()) != 1) return refuse("cert.pem");
   if (SSL_CTX_use_PrivateKey_file(context, (directory / "key.pem").c_str(), SSL_FILETYPE_PEM) != 1)
     return refuse("key.pem");
-  // Once, and without the root, which the peer has: decoding a certificate is a third of a handshake's work.
+  // Builds the chain once, without the root, which the peer has: decoding a certificate is a third of a handshake.
   SSL_CTX_build_cert_chain(context, SSL_BUILD_CHAIN_FLAG_UNTRUSTED | SSL_BUILD_CHAIN_FLAG_NO_ROOT |
                                         SSL_BUILD_CHAIN_FLAG_IGNORE_ERROR | SSL_BUILD_CHAIN_FLAG_CLEAR_ERROR);
   SSL_CTX_set_mode(context, SSL_MODE_NO_AUTO_CHAIN);
@@ -34,7 +34,7 @@ Result<Tls> Tls::load(const std::filesystem::path& directory) {
   SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, nullptr);
   SSL_CTX_set_mode(context,
                    SSL_MODE_ENABLE_PARTIAL_WRITE | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER | SSL_MODE_RELEASE_BUFFERS);
-  // Every message ends in a newline, so a cut cannot pass for a whole one.
+  // Every message ends in a newline, so a truncated message cannot pass for a whole one.
   SSL_CTX_set_options(context, SSL_OP_IGNORE_UNEXPECTED_EOF);
   SSL_CTX_set_num_tickets(context, 0);
   SSL_CTX_set_read_ahead(context, 1);

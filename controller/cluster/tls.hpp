@@ -17,7 +17,7 @@ struct Tls {
   static Result<std::optional<Tls>> load_if_given(const std::optional<std::string>& directory);
 
   std::shared_ptr<ssl_ctx_st> context;
-  /// For an authority that also signs for others.
+  /// Needed where the authority also signs certificates for other services.
   bool checks_host_name = false;
 };
 

@@ -11,7 +11,7 @@ namespace weir::controller {
 namespace {
 
 constexpr Duration retry_interval = 200ms;
-/// A controller speaks at once, and then every second at least. One that does not is frozen, or cut off.
+/// A controller calls at once, and then at least every second. A silent controller is frozen, or cut off.
 constexpr Duration first_timeout = 1500ms;
 constexpr Duration timeout = 2s;
 
@@ -50,9 +50,9 @@ Uplink::~Uplink() {
 void Uplink::find_controller() {
   if (address_) return dial(*address_);
   etcd_->get("leader", [this](const Result<Value>& record) {
-    if (!record) return give_up(record.error().message);
+    if (!record) return reconnect_later(record.error().message);
     const Result<HostPort> address = HostPort::parse(text_at(parse_json(record->text).value_or(Value{}), "address"));
-    address ? dial(*address) : give_up("etcd knows of no leader");
+    address ? dial(*address) : reconnect_later("etcd knows of no leader");
   });
 }
 
@@ -61,11 +61,11 @@ void Uplink::dial(const HostPort& address) {
   connection_ = loop_.connect(address, tls_);
   connection_->on_line = [this](std::string_view line) { answer(line); };
   connection_->on_close = [this](const std::string& reason, std::string_view /*rest*/) {
-    give_up(fmt::format("{}: {}", peer_, reason));
+    reconnect_later(fmt::format("{}: {}", peer_, reason));
   };
   connection_->send(hello_line(options_.name, instance_));
   deadline_ = Loop::now() + first_timeout;
-  watch(attempt_);
+  check_deadline(attempt_);
 }
 
 void Uplink::answer(std::string_view line) {
@@ -73,26 +73,26 @@ void Uplink::answer(std::string_view line) {
   const Value request = parse_json(line).value_or(Value{});
   if (std::ranges::count(allowed_methods, text_at(request, "method")) == 0) {
     const std::string& problem = text_at(field_of(request, "error"), "message");
-    return give_up(
+    return reconnect_later(
         fmt::format("{}: {}", peer_, problem.empty() ? "it asked for what a controller may not" : printable(problem)));
   }
-  if (!std::exchange(has_heard_, true)) {
+  if (!std::exchange(is_connected_, true)) {
     last_failure_.clear();
     options_.log(fmt::format("connected to {}", peer_));
   }
   connection_->send(options_.call(std::string{line}));
 }
 
-void Uplink::watch(uint64_t attempt) {
+void Uplink::check_deadline(uint64_t attempt) {
   if (attempt != attempt_) return;
-  if (Loop::now() >= deadline_) return give_up(fmt::format("{} is silent", peer_));
-  loop_.after(deadline_ - Loop::now(), [this, attempt] { watch(attempt); });
+  if (Loop::now() >= deadline_) return reconnect_later(fmt::format("{} is silent", peer_));
+  loop_.after(deadline_ - Loop::now(), [this, attempt] { check_deadline(attempt); });
 }
 
-void Uplink::give_up(const std::string& reason) {
+void Uplink::reconnect_later(const std::string& reason) {
   if (std::exchange(last_failure_, reason) != reason) options_.log(fmt::format("{}; trying again", reason));
   if (connection_) std::exchange(connection_, nullptr)->close();
-  has_heard_ = false;
+  is_connected_ = false;
   ++attempt_;
   loop_.after(retry_interval, [this] { find_controller(); });
 }

@@ -20,7 +20,7 @@ class Uplink {
     EtcdOptions etcd;
     std::optional<std::string> certificates;
     std::string name;
-    /// One line of the control API, in the link's thread.
+    /// Answers one line of the control API. It is called in the link's thread.
     std::function<std::string(std::string line)> call;
     std::function<void(const std::string& message)> log;
   };
@@ -35,8 +35,8 @@ class Uplink {
   void find_controller();
   void dial(const HostPort& address);
   void answer(std::string_view line);
-  void watch(uint64_t attempt);
-  void give_up(const std::string& reason);
+  void check_deadline(uint64_t attempt);
+  void reconnect_later(const std::string& reason);
 
   Options options_;
   Loop loop_;
@@ -49,7 +49,7 @@ class Uplink {
   std::string last_failure_;
   uint64_t attempt_ = 0;
   Instant deadline_{};
-  bool has_heard_ = false;
+  bool is_connected_ = false;
   std::thread thread_;
 };
 

@@ -26,7 +26,7 @@ struct alignas(4096) Block {
   std::array<uint64_t, 512> words;
 };
 
-/// Noise, since some devices compress.
+/// Random data, since some devices compress.
 std::vector<Block> noise(Bytes size) {
   std::vector<Block> blocks(size.count / sizeof(Block));
   std::mt19937_64 random{std::random_device{}()};
@@ -87,7 +87,7 @@ Result<double> measure(const Descriptor& file, const CalibrationOptions& options
   for (unsigned thread = 0; thread < depth; ++thread) threads.emplace_back(work);
   const auto start = std::chrono::steady_clock::now();
   const uint64_t before = count;
-  // A slow device may need longer to finish enough of them.
+  // A slow device may need several steps to finish enough requests.
   for (bool is_enough = false; !is_enough && error == 0; is_enough = count - before >= 2ULL * depth) {
     std::this_thread::sleep_for(options.step_time);
   }

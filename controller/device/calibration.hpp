@@ -35,7 +35,7 @@ struct Calibration {
 struct CalibrationOptions {
   std::filesystem::path directory;
   Bytes size = 256_MiB;
-  /// For each depth, and each size in each direction.
+  /// The time spent on each depth, and on each size in each direction.
   Duration step_time = 250ms;
   std::function<void(size_t step, size_t steps, const std::string& doing)> progress = [](auto&&... /*unused*/) {};
   std::function<void(const std::string& message)> warn = [](const std::string& /*message*/) {};

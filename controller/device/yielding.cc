@@ -22,15 +22,15 @@ constexpr Duration write_delay = 45s;
 /// The file system writes a journal and metadata for the command's files.
 constexpr double write_overhead = 1.05;
 constexpr double tolerated_writes = 256 << 10;
-/// Others must show twice within this time, since the two counters are not read at one instant.
+/// Other traffic must be seen twice within this time, since the two counters are not read at the same instant.
 constexpr Duration confirmation_time = 250ms;
 constexpr Duration hold_time = 1s;
 constexpr double growth_each_step = 2;
-/// Past any device.
+/// Faster than any device.
 constexpr double full_speed = 0x1p35;
 constexpr double sector_bytes = 512;
 
-/// A partition shares its disk with the others.
+/// The `stat` file of the whole disk, since a partition shares its disk with the other partitions.
 std::string disk_under(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) return {};
@@ -44,20 +44,20 @@ std::string disk_under(const std::string& path) {
 }  // namespace
 
 double Yielder::Credit::spend(Instant now, double earned, double seen, Duration lifetime) {
-  while (!lots.empty() && now - lots.front().first > lifetime) lots.pop_front();
-  if (earned > 0) lots.emplace_back(now, earned);
-  while (!lots.empty() && lots.front().second <= seen) {
-    seen -= lots.front().second;
-    lots.pop_front();
+  while (!entries.empty() && now - entries.front().first > lifetime) entries.pop_front();
+  if (earned > 0) entries.emplace_back(now, earned);
+  while (!entries.empty() && entries.front().second <= seen) {
+    seen -= entries.front().second;
+    entries.pop_front();
   }
-  if (lots.empty() || seen <= 0) return seen;
-  lots.front().second -= seen;
+  if (entries.empty() || seen <= 0) return seen;
+  entries.front().second -= seen;
   return 0;
 }
 
 ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {
   const Traffic devices = std::exchange(devices_, of_devices);
-  // A process is missed for an instant between its end and its parent's wait.
+  // The command's counters dip for an instant between a process's end and its parent's wait.
   const Traffic command = std::exchange(
       command_, {std::max(command_.read, of_command.read), std::max(command_.written, of_command.written)});
   if (devices.read < 0) return rate_;
@@ -66,7 +66,7 @@ ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {
   const double others_written = writes_.spend(now, (command_.written - command.written) * write_overhead,
                                               of_devices.written - devices.written, write_delay);
   if (others_read >= sector_bytes || others_written > tolerated_writes) {
-    if (now - std::exchange(suspected_at_, now) <= confirmation_time) quiet_from_ = now + hold_time;
+    if (now - std::exchange(others_seen_at_, now) <= confirmation_time) quiet_from_ = now + hold_time;
   }
   const double grown = rate_.per_second * growth_each_step;
   rate_ = now < quiet_from_ ? floor_ : (grown < full_speed ? ByteRate{grown} : ByteRate::unlimited());

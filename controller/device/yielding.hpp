@@ -24,11 +24,11 @@ class Yielder {
   ByteRate step(Instant now, Traffic of_devices, Traffic of_command);
 
  private:
-  /// The command's bytes that the devices have yet to show. Those that never show, as on another device, lapse.
+  /// The command's bytes that the devices have yet to show. Bytes that never show, as on another device, expire.
   struct Credit {
-    std::deque<std::pair<Instant, double>> lots;
+    std::deque<std::pair<Instant, double>> entries;
 
-    /// Returns what `seen` has beyond it.
+    /// Adds `earned` to the credit, pays `seen` from it, and returns the part of `seen` that it did not cover.
     double spend(Instant now, double earned, double seen, Duration lifetime);
   };
 
@@ -38,7 +38,7 @@ class Yielder {
   Traffic command_;
   Credit reads_;
   Credit writes_;
-  Instant suspected_at_{};
+  Instant others_seen_at_{};
   Instant quiet_from_{};
 };
 

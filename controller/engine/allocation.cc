@@ -3,16 +3,16 @@
 namespace weir::controller {
 namespace {
 
-/// The part of a capacity or a limit that is spread over all its flows, so that an idle one can show that it has woken.
+/// The part of a capacity or limit that is spread over all its flows, so that an idle flow can show new demand.
 constexpr double part_for_floors = 0.01;
-/// The part of a level that is kept for tenants with no minimum: the first where the minimums leave nothing.
-constexpr std::pair part_for_the_rest{0.01, 0.05};
-/// So many new values of a `per` policy can start in one interval on what the policy has to spare.
-constexpr double newcomers_at_once = 16;
+/// Tenants with no minimum are guaranteed 5% of their level if that much is unreserved, and always 1%.
+constexpr std::pair part_without_minimum{0.01, 0.05};
+/// This many new values of a `per` policy can start in one interval on the policy's spare rate.
+constexpr double new_channels_at_once = 16;
 
-class Builder {
+class ClaimBuilder {
  public:
-  Builder(Meter meter, Spare spare, Holding holding) : meter_{meter}, spare_{spare}, holding_{holding} {}
+  ClaimBuilder(Meter meter, Spare spare, Reserved reserved) : meter_{meter}, spare_{spare}, reserved_{reserved} {}
 
   [[nodiscard]] Claim claim_of(const Tenant& tenant, double floor = unbounded, double enclosing_limit = unbounded,
                                bool is_root = true) const {
@@ -24,41 +24,41 @@ class Builder {
     }
     claim.parts.reserve(tenant.parts.size() + tenant.members.size());
     for (const Tenant& part : tenant.parts) {
-      const double times = part.is_pattern ? standing_of(part, tenant) : 1;
+      const double times = part.is_template ? weight_factor_of(part, tenant) : 1;
       claim.parts.push_back(claim_of(part, floor * times, std::min(enclosing_limit, claim.limit), false));
       claim.parts.back().weight *= times;
     }
     weigh(claim.parts, is_root ? claim.limit : claim.min);
     for (const Tenant::Member& member : tenant.members) claim.parts.push_back(claim_of(member, floor));
     if (claim.parts.empty()) claim.limit = 0;
-    if (tenant.is_pattern) {
+    if (tenant.is_template) {
       double demand = 0;
       for (const Claim& part : claim.parts) demand += part.demand;
-      claim.limit = std::min(claim.limit, std::max(demand, enclosing_limit / newcomers_at_once));
+      claim.limit = std::min(claim.limit, std::max(demand, enclosing_limit / new_channels_at_once));
     }
     return claim;
   }
 
  private:
   [[nodiscard]] Claim claim_of(const Tenant::Member& member, double floor) const {
-    // A promise of no limit, from before a reload, cannot be kept out of a capacity.
+    // An unlimited rate that was promised before a reload cannot be reserved out of a capacity.
     const double promised = member.flow->promised[meter_] == unbounded ? 0 : member.flow->promised[meter_];
     if (!member.is_responsive) return {.limit = 0, .held = promised};
-    return {.limit = holding_ == Holding::of_all ? member.flow->target[meter_] : unbounded,
+    return {.limit = reserved_ == Reserved::all_nodes ? member.flow->target[meter_] : unbounded,
             .demand = std::max(member.flow->demand(meter_), floor == unbounded ? 0 : floor),
-            .held = holding_ == Holding::of_all ? promised : 0};
+            .held = reserved_ == Reserved::all_nodes ? promised : 0};
   }
 
-  /// Channels outlive their jobs. So that these do not crowd newcomers out, an idle pattern counts as all of them.
-  [[nodiscard]] double standing_of(const Tenant& pattern, const Tenant& policy) const {
+  /// Channels outlive their jobs. So that idle ones do not starve new ones, an idle template weighs as much as all.
+  [[nodiscard]] double weight_factor_of(const Tenant& template_channel, const Tenant& policy) const {
     const auto is_idle = [&](const Tenant& tenant) {
       return std::ranges::all_of(tenant.members, [&](const auto& member) { return member.flow->demand(meter_) == 0; });
     };
-    if (!is_idle(pattern)) return 1;
+    if (!is_idle(template_channel)) return 1;
     return std::max(1.0, static_cast<double>(std::ranges::count_if(policy.parts, is_idle) - 1));
   }
 
-  /// Turns minimums into weights, and keeps those who have none from starving.
+  /// Turns minimums into weights, and keeps claims with no minimum from starving.
   void weigh(std::vector<Claim>& parts, double whole) const {
     double total = 0;
     double least = unbounded;
@@ -69,7 +69,7 @@ class Builder {
       if (part.min == 0) ++count_without;
     }
     if (total == 0) return;
-    const double kept = std::clamp(whole - total, whole * part_for_the_rest.first, whole * part_for_the_rest.second);
+    const double kept = std::clamp(whole - total, whole * part_without_minimum.first, whole * part_without_minimum.second);
     for (Claim& part : parts) {
       if (spare_ == Spare::proportional) part.weight *= std::max(1.0, part.min / least);
       if (part.min == 0 && whole != unbounded) part.min = kept / count_without;
@@ -78,7 +78,7 @@ class Builder {
 
   Meter meter_;
   Spare spare_;
-  Holding holding_;
+  Reserved reserved_;
 };
 
 /// A claim's parts are its tenant's parts, and then its members.
@@ -90,20 +90,20 @@ void each_pair(Tenant& tenant, const Claim& claim, const Visit& visit) {
 }
 
 template <class Visit>
-void allocate_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Holding holding,
+void allocate_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Reserved reserved,
                      const Visit& visit) {
   for (size_t share = 0; share < roots.size(); ++share) {
-    Claim claim = Builder{meter, policies.shares[share].spare, holding}.claim_of(roots[share]);
+    Claim claim = ClaimBuilder{meter, policies.shares[share].spare, reserved}.claim_of(roots[share]);
     allocate(claim);
     each_pair(roots[share], claim, visit);
   }
 }
 
-/// The figures of a policy on several shares hold for all of them together, so each share gets a part: by max-min
-/// fairness, over what it could use of the whole.
-void split_across_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Holding holding) {
+/// The minimum and limit of a policy on several shares hold for all of them together. They are split among the shares
+/// by max-min fairness, over what the policy could use in each.
+void split_across_shares(const Policies& policies, std::span<Tenant> roots, Meter meter, Reserved reserved) {
   std::map<const Policy*, std::pair<Claim, std::vector<Tenant*>>> spanning;
-  allocate_shares(policies, roots, meter, holding, [&](Tenant& tenant, const Claim& claim) {
+  allocate_shares(policies, roots, meter, reserved, [&](Tenant& tenant, const Claim& claim) {
     if (tenant.policy == nullptr || tenant.policy->shares.size() == 1) return;
     auto& [whole, tenants] = spanning[tenant.policy];
     whole.parts.push_back({.demand = claim.needed, .held = claim.held});
@@ -131,7 +131,7 @@ bool is_limited(std::span<Tenant> roots, Meter meter) {
 
 }  // namespace
 
-void set_targets(const Policies& policies, std::span<Tenant> roots, Holding holding) {
+void set_targets(const Policies& policies, std::span<Tenant> roots, Reserved reserved) {
   const bool spans =
       std::ranges::any_of(policies.policies, [](const Policy& policy) { return policy.shares.size() > 1; });
   for (const Meter meter : all_meters) {
@@ -141,12 +141,12 @@ void set_targets(const Policies& policies, std::span<Tenant> roots, Holding hold
       }
       continue;
     }
-    if (spans && holding == Holding::of_silent_nodes) split_across_shares(policies, roots, meter, holding);
-    allocate_shares(policies, roots, meter, holding, [&](Tenant& tenant, const Claim& claim) {
+    if (spans && reserved == Reserved::unresponsive_nodes) split_across_shares(policies, roots, meter, reserved);
+    allocate_shares(policies, roots, meter, reserved, [&](Tenant& tenant, const Claim& claim) {
       for (size_t index = tenant.parts.size(); const Tenant::Member& member : tenant.members) {
         double& target = member.flow->target[meter];
         const double given = claim.parts[index++].given;
-        target = holding == Holding::of_all ? std::min(target, given) : given;
+        target = reserved == Reserved::all_nodes ? std::min(target, given) : given;
       }
     });
   }

@@ -13,7 +13,7 @@ namespace {
 using Kind = Node::Call::Kind;
 
 constexpr std::array method_names{"stage_info", "collect", "set_overlay", "clear_overlay"};
-/// A stack's modules may change with no sign of it in its counters.
+/// `stage_info` is called this often, since a stack's modules may change with no sign of it in the counters.
 constexpr Duration description_lifetime = 5s;
 constexpr Duration retry_after_refusal = 1s;
 
@@ -32,7 +32,7 @@ void Controller::set_policies(Policies policies, Instant now) {
     node.describe_at = now;
   }
   // The targets of a round that is under way are the old policies'.
-  begin_step(Step::resting, now);
+  begin_step(Step::idle, now);
 }
 
 void Controller::adopt_policies(Node& node, Instant now) {
@@ -67,7 +67,7 @@ void Controller::disconnect(Node& node) {
   node.send = nullptr;
   node.calls.clear();
   for (auto& [stack, stage] : node.stages) {
-    stage.unconfirmed_orders = 0;
+    stage.unconfirmed_overlays = 0;
     stage.has_new_rules = true;
   }
 }
@@ -90,23 +90,23 @@ void Controller::write_sender(JsonWriter& json, const Stage& stage) const {
 
 void Controller::clear_overlay(Node& node, const Stage& stage, Instant now) {
   const auto write_params = [&](JsonWriter& json) { write_sender(json, stage); };
-  call(node, Kind::clear, write_params, now);
+  call(node, Kind::clear_overlay, write_params, now);
 }
 
-void Controller::order(Node& node, const std::string& stack, Instant now, bool is_awaited) {
+void Controller::set_overlay(Node& node, const std::string& stack, Instant now, bool is_awaited) {
   Stage& stage = node.stages.at(stack);
   for (auto& [name, flow] : stage.flows) {
     for (const Meter meter : all_meters) flow.promised[meter] = std::max(flow.promised[meter], flow.sent[meter]);
   }
-  stage.ordered_at = now;
+  stage.overlay_sent_at = now;
   stage.has_new_rules = false;
-  ++stage.unconfirmed_orders;
+  ++stage.unconfirmed_overlays;
   const auto write_params = [&](JsonWriter& json) {
     write_sender(json, stage);
-    json.key("lease").text(weir::to_text(policies_.lease));
+    json.key("lease").text(weir::to_text(policies_.time_to_live));
     stage.write_overlay(json);
   };
-  call(node, Kind::order, write_params, now, stack, is_awaited);
+  call(node, Kind::set_overlay, write_params, now, stack, is_awaited);
 }
 
 void Controller::resign(Instant now) {
@@ -115,7 +115,7 @@ void Controller::resign(Instant now) {
     node.stages.clear();
   }
   share_of_stack_.clear();
-  begin_step(Step::resting, Instant::max());
+  begin_step(Step::idle, Instant::max());
 }
 
 void Controller::receive(Node& node, std::string_view line, Instant now) {
@@ -123,32 +123,32 @@ void Controller::receive(Node& node, std::string_view line, Instant now) {
   const Node::Call call = std::move(node.calls.front());
   node.calls.pop_front();
   if (call.awaited_in == step_count_) --awaited_;
-  if (call.kind == Kind::collect) node.is_prompt = step_ == Step::collecting && call.sent_at == round_began_at_;
+  if (call.kind == Kind::collect) node.answers_in_time = step_ == Step::collecting && call.sent_at == round_began_at_;
 
   Result<Value> response = parse_json(line);
   const Result<Value> result =
       response ? control::result_in_response(std::move(*response), "the node") : fail("its answer is not JSON");
-  if (call.kind == Kind::order) take_confirmation(node, call, result, now);
+  if (call.kind == Kind::set_overlay) on_overlay_response(node, call, result, now);
   if (!result || !result->is_map()) return;
-  if (call.kind == Kind::collect) take_report(node, *result, now);
+  if (call.kind == Kind::collect) on_counters(node, *result, now);
   if (call.kind == Kind::describe) {
-    take_description(node, *result);
+    on_stage_info(node, *result);
     adopt_policies(node, now);
   }
 }
 
-void Controller::take_description(Node& node, const Value& result) {
+void Controller::on_stage_info(Node& node, const Value& result) {
   for (const Value& stack : items_at(result, "stacks")) {
     const std::string& mount = text_at(stack, "mount");
     if (!share_of_stack_.contains(mount)) continue;
     node.stages[mount].describe(stack);
-    // A later controller has come and gone, or the clock was set back: nobody is in charge, so this one may be.
+    // A later controller has come and gone, or the clock was set back. No overlay is in force, so this one takes over.
     const auto term = static_cast<uint64_t>(std::clamp(number_at(stack, "term"), 0.0, 0x1p53));
     if (term > settings_.term && stack.find("overlay") == nullptr) settings_.term = term + 1;
   }
 }
 
-void Controller::take_report(Node& node, const Value& result, Instant now) {
+void Controller::on_counters(Node& node, const Value& result, Instant now) {
   node.reported_at = now;
   const std::vector<Value>& stacks = items_at(result, "stacks");
   std::erase_if(node.stages, [&](const auto& entry) {
@@ -166,20 +166,20 @@ void Controller::take_report(Node& node, const Value& result, Instant now) {
   }
   node.declarations.clear();
   for (const Value& job : items_at(result, "jobs")) {
-    Declaration& declaration = node.declarations[text_at(job, "job")];
+    JobDeclaration& declaration = node.declarations[text_at(job, "job")];
     if (const double period = number_at(job, "period_seconds"); period > 0) declaration.period = period;
     declaration.is_in_phase = flag_at(job, "in_phase");
   }
 }
 
-void Controller::take_confirmation(Node& node, const Node::Call& call, const Result<Value>& result, Instant now) {
+void Controller::on_overlay_response(Node& node, const Node::Call& call, const Result<Value>& result, Instant now) {
   const auto found = node.stages.find(call.stack);
-  if (found == node.stages.end() || found->second.unconfirmed_orders == 0) return;
+  if (found == node.stages.end() || found->second.unconfirmed_overlays == 0) return;
   Stage& stage = found->second;
-  const bool is_last = --stage.unconfirmed_orders == 0;
+  const bool is_last = --stage.unconfirmed_overlays == 0;
   if (result) {
     stage.refusal.clear();
-    stage.confirmed_order_at = now;
+    stage.overlay_confirmed_at = now;
     if (is_last) stage.confirm();
     return;
   }
@@ -187,7 +187,7 @@ void Controller::take_confirmation(Node& node, const Node::Call& call, const Res
   if (std::exchange(stage.refusal, message) != message) {
     settings_.log(fmt::format("{}: {}: refused: {}", printable(node.name), printable(call.stack), message));
   }
-  if (is_last) stage.ordered_at = stage.confirmed_order_at;
+  if (is_last) stage.overlay_sent_at = stage.overlay_confirmed_at;
   stage.has_new_rules = true;
   stage.retry_at = now + retry_after_refusal;
   node.describe_at = now;
@@ -197,7 +197,7 @@ bool Controller::is_settled() const {
   return round_count_ > 0 && !nodes_.empty() && std::ranges::all_of(nodes_, [](const Node& node) {
            const auto is_done = [](const auto& entry) {
              const Stage& stage = entry.second;
-             return !stage.can_enforce() || !stage.refusal.empty() || stage.confirmed_order_at != Instant{};
+             return !stage.can_enforce() || !stage.refusal.empty() || stage.overlay_confirmed_at != Instant{};
            };
            return !node.send || (node.calls.empty() && std::ranges::all_of(node.stages, is_done));
          });

@@ -1,7 +1,7 @@
 // The rounds of control. It has no clock and no socket of its own, so the live controller and `weir sim` share it.
 //
-// A round collects counters, decides, lowers rates, and raises others only once the lowered ones are confirmed. So what
-// the nodes enforce never adds up to more than a capacity or a limit, whichever of them is slow.
+// A round collects counters, decides, lowers rates, and raises other rates only once the nodes confirm the lowering. So
+// the rates in force never add up to more than a capacity or a limit, even if a node is slow.
 #pragma once
 
 #include <deque>
@@ -15,27 +15,27 @@ namespace weir::controller {
 /// A runtime, reached through lines of its control API.
 struct Node {
   struct Call {
-    enum class Kind : uint8_t { describe, collect, order, clear };
+    enum class Kind : uint8_t { describe, collect, set_overlay, clear_overlay };
 
     Kind kind;
     Instant sent_at;
     std::string stack;
-    /// The step of the round that waits for it, or 0.
+    /// The number of the step that waits for the answer, or 0.
     uint64_t awaited_in;
   };
 
   /// The same for each connection of one runtime.
   std::string identity;
   std::string name;
-  /// Empty while it is not connected.
+  /// Empty while the node is not connected.
   std::function<void(const std::string& line)> send;
-  /// A runtime answers in order.
+  /// The calls that await an answer. A runtime answers in order.
   std::deque<Call> calls{};
   std::map<std::string, Stage> stages{};
-  Declarations declarations{};
+  JobDeclarations declarations{};
   Instant reported_at{};
   Instant describe_at{};
-  bool is_prompt = true;
+  bool answers_in_time = true;
 };
 
 inline constexpr auto no_params = [](JsonWriter& /*json*/) {};
@@ -57,28 +57,28 @@ class Controller {
                 Instant now);
   static void disconnect(Node& node);
   void receive(Node& node, std::string_view line, Instant now);
-  /// Does what is due, and returns when to be called again. To be called after `receive` too.
+  /// Does what is due, and returns when to call it again. Call it after `receive` too.
   Instant advance(Instant now);
-  /// Hands every stack back to its own settings.
+  /// Returns every stack to its own settings.
   void resign(Instant now);
 
   /// What `weir status --json` prints.
   [[nodiscard]] Value status();
   [[nodiscard]] const Policies& policies() const { return policies_; }
-  /// Whether every node that is connected has answered all, and enforces the policies or has refused to.
+  /// Whether every connected node has answered all calls, and enforces the policies or has refused them.
   [[nodiscard]] bool is_settled() const;
 
  private:
-  enum class Step : uint8_t { resting, collecting, lowering };
+  enum class Step : uint8_t { idle, collecting, lowering };
 
   /// `write_params` writes the members of the parameters' object.
   void call(Node& node, Node::Call::Kind kind, WriteJson write_params, Instant now, const std::string& stack = {},
             bool is_awaited = false);
   void write_sender(JsonWriter& json, const Stage& stage) const;
   void clear_overlay(Node& node, const Stage& stage, Instant now);
-  void take_description(Node& node, const Value& result);
-  void take_report(Node& node, const Value& result, Instant now);
-  void take_confirmation(Node& node, const Node::Call& call, const Result<Value>& result, Instant now);
+  void on_stage_info(Node& node, const Value& result);
+  void on_counters(Node& node, const Value& result, Instant now);
+  void on_overlay_response(Node& node, const Node::Call& call, const Result<Value>& result, Instant now);
   void adopt_policies(Node& node, Instant now);
 
   void begin_step(Step step, Instant deadline);
@@ -88,7 +88,7 @@ class Controller {
   void decide(Instant now);
   void lower(Instant now);
   void raise(Instant now);
-  void order(Node& node, const std::string& stack, Instant now, bool is_awaited);
+  void set_overlay(Node& node, const std::string& stack, Instant now, bool is_awaited);
 
   Policies policies_;
   Settings settings_;
@@ -96,7 +96,7 @@ class Controller {
   std::map<std::string, IoSets> io_sets_;
   std::list<Node> nodes_;
   std::map<std::string, Node*> node_with_identity_;
-  Step step_ = Step::resting;
+  Step step_ = Step::idle;
   uint64_t step_count_ = 0;
   size_t awaited_ = 0;
   Instant deadline_{};

@@ -6,9 +6,9 @@ namespace weir::controller {
 namespace {
 
 /// A flow that waited for this part of an interval wants more.
-constexpr double telling_wait = 0.1;
-/// A satisfied flow gets this much more than it uses. The estimate then stays while use is within the band of it,
-/// so that steady traffic needs no new orders.
+constexpr double significant_wait = 0.1;
+/// A satisfied flow gets this much more than it uses. The estimate then stays while the use is within `steady_band` of
+/// it, so that steady traffic needs no new overlay.
 constexpr double headroom = 1.15;
 constexpr std::pair steady_band{0.8, 0.95};
 /// A program that was off the processor for an interval must not lose its rate for the next.
@@ -50,7 +50,7 @@ void Flow::observe(const Counters& counters, double seconds, const Share& share)
   if (share.charge == Charge::calls || (!counters.device_fraction && amounts[all_bytes] > 0)) {
     charged_fraction_ = 1;
   } else if (counters.device_fraction) {
-    // Quick to charge more, and slow to charge less.
+    // The charged fraction rises at once, and falls slowly.
     const double fraction = std::clamp(*counters.device_fraction, least_charged_fraction, 1.0);
     charged_fraction_ = std::max(fraction, charged_fraction_ * slowest_decay);
   }
@@ -65,14 +65,14 @@ void Flow::observe(const Counters& counters, double seconds, const Share& share)
     used_[meter] = amounts[meter] / seconds * (counts_calls(meter) ? 1 : charged_fraction_);
     smoothly_used_[meter] += (used_[meter] - smoothly_used_[meter]) * std::min(1.0, 2 * seconds);
   }
-  const bool has_waited = waited >= telling_wait * seconds;
+  const bool has_waited = waited >= significant_wait * seconds;
   // One good interval after a long wait may be no more than the burst being spent.
   estimate(has_waited || (had_waited_ && waited > 0));
   had_waited_ = has_waited;
 }
 
 void Flow::estimate(bool has_waited) {
-  // The wait is not told by meter: it is put down to those that are nearest their rates.
+  // The counters do not say which meter caused a wait, so it is blamed on the meters nearest to their rates.
   Amounts fullness{};
   for (const Meter meter : all_meters)
     fullness[meter] = sent[meter] > 0 ? std::min(1.0, used_[meter] / sent[meter]) : 0;

@@ -22,32 +22,32 @@ struct Counters {
 
 class Flow {
  public:
-  /// Takes in the counters, `seconds` after the last ones. With 0, they are only where the next interval starts.
+  /// Takes in the counters, `seconds` after the last ones. With 0 seconds, they only start the next interval.
   void observe(const Counters& counters, double seconds, const Share& share);
 
   /// Unbounded while the flow is held back, since nobody can tell how much more it would take.
   [[nodiscard]] double demand(Meter meter) const { return is_held_back_[meter] ? unbounded : estimate_[meter]; }
-  /// What it used in the last interval, a second.
+  /// The rates that the flow used in the last interval.
   [[nodiscard]] const Amounts& used() const { return used_; }
-  /// The same over about a second, for people.
+  /// The same rates, averaged over about a second for `weir status`.
   [[nodiscard]] const Amounts& smoothly_used() const { return smoothly_used_; }
   [[nodiscard]] bool is_active() const { return is_active_; }
   [[nodiscard]] bool is_waiting() const { return is_waiting_; }
   [[nodiscard]] bool has_been_active() const { return has_been_active_; }
-  /// The bytes since the last call of this.
+  /// The bytes moved since the last call of take_bytes.
   double take_bytes() { return std::exchange(untaken_bytes_, 0); }
-  /// The rate for its bucket that lets it use `amount`: more, if some of its calls are not charged.
+  /// The bucket's rate that lets the flow use `amount`. It is higher if cache hits are not charged.
   [[nodiscard]] double bucket_rate(Meter meter, double amount) const {
     return counts_calls(meter) ? amount : amount / charged_fraction_;
   }
 
-  /// What this round gives it.
+  /// The rates that this round gives the flow.
   Amounts target{};
-  /// What the last order gave it.
+  /// The rates in the last overlay that was sent.
   Amounts sent{};
-  /// The most that its node may now be enforcing: the greatest of the orders since the last one that was confirmed.
+  /// The most that the node may now be enforcing: the highest rates sent since the last confirmed overlay.
   Amounts promised{};
-  /// A policy's rule feeds it. Once the policy is gone it is retired: left out of orders, and then forgotten.
+  /// A policy's rule feeds the flow. Once the policy is gone the flow is retired: left out of overlays, then forgotten.
   bool is_of_policy = false;
   bool is_retired = false;
   /// The numbers of the last report that listed the channel, and of the last in which it inherited another's counts.

@@ -6,9 +6,9 @@ namespace {
 
 using Kind = Node::Call::Kind;
 
-/// A node that has this many orders unanswered gets no more.
-constexpr unsigned most_unconfirmed_orders = 4;
-/// Rounding is no reason for an order.
+/// A stack that has this many overlays unconfirmed is sent no more.
+constexpr unsigned most_unconfirmed_overlays = 4;
+/// A smaller change is rounding error, and needs no new overlay.
 constexpr double least_change = 1e-6;
 
 /// Whether some flow's `left` is more than its `right`.
@@ -32,7 +32,7 @@ void each_responsive_stage(std::list<Node>& nodes, Visit visit) {
 }  // namespace
 
 Instant Controller::advance(Instant now) {
-  if (step_ == Step::resting && now >= deadline_) collect(now);
+  if (step_ == Step::idle && now >= deadline_) collect(now);
   if (step_ == Step::collecting && (awaited_ == 0 || now >= deadline_)) {
     review_nodes(now);
     decide(now);
@@ -42,7 +42,7 @@ Instant Controller::advance(Instant now) {
     raise(now);
     round_took_ = now - round_began_at_;
     ++round_count_;
-    begin_step(Step::resting, round_began_at_ + policies_.interval);
+    begin_step(Step::idle, round_began_at_ + policies_.interval);
   }
   return deadline_;
 }
@@ -64,24 +64,24 @@ void Controller::collect(Instant now) {
   for (Node& node : nodes_) {
     // A node that was late once is not waited for again until it has been in time.
     if (std::ranges::count(node.calls, Kind::collect, &Node::Call::kind) > 0) {
-      node.is_prompt = false;
+      node.answers_in_time = false;
       continue;
     }
     if (now >= node.describe_at) call(node, Kind::describe, no_params, now);
-    call(node, Kind::collect, write_params, now, {}, node.is_prompt);
+    call(node, Kind::collect, write_params, now, {}, node.answers_in_time);
   }
 }
 
 void Controller::review_nodes(Instant now) {
-  // An order takes some time to arrive, and its lease starts only then.
+  // An overlay takes some time to arrive, and its time to live starts only then.
   const auto has_expired = [&](const Stage& stage) {
-    return now > stage.ordered_at + policies_.lease + policies_.interval;
+    return now > stage.overlay_sent_at + policies_.time_to_live + policies_.interval;
   };
   for (Node& node : nodes_) {
-    const bool is_heard = node.send && now - node.reported_at < policies_.lease / 2;
+    const bool has_reported = node.send && now - node.reported_at < policies_.time_to_live / 2;
     for (auto& [stack, stage] : node.stages) {
-      stage.is_responsive = is_heard && stage.can_enforce() && stage.has_been_observed() && now >= stage.retry_at &&
-                            stage.unconfirmed_orders < most_unconfirmed_orders;
+      stage.is_responsive = has_reported && stage.can_enforce() && stage.has_been_observed() && now >= stage.retry_at &&
+                            stage.unconfirmed_overlays < most_unconfirmed_overlays;
       if (has_expired(stage)) stage.forget_promises();
     }
   }
@@ -104,10 +104,10 @@ std::vector<Tenant> Controller::group_all_flows() {
 }
 
 void Controller::decide(Instant now) {
-  Declarations declarations;
+  JobDeclarations declarations;
   for (const Node& node : nodes_) {
     for (const auto& [job, own] : node.declarations) {
-      Declaration& joint = declarations[job];
+      JobDeclaration& joint = declarations[job];
       joint = {own.period ? own.period : joint.period, joint.is_in_phase || (own.is_in_phase && node.send)};
     }
   }
@@ -119,21 +119,21 @@ void Controller::decide(Instant now) {
       schedule_io_sets(share, root, io_sets_[share.stack.value], declarations, in_seconds(now.time_since_epoch()));
     }
   }
-  set_targets(policies_, roots, Holding::of_silent_nodes);
+  set_targets(policies_, roots, Reserved::unresponsive_nodes);
 }
 
 void Controller::lower(Instant now) {
   begin_step(Step::lowering, now + policies_.interval / 2);
   size_t count = 0;
   each_responsive_stage(nodes_, [&](auto&&... /*stage*/) { ++count; });
-  // One order is applied whole, so a lone stack needs no first step.
+  // An overlay is applied atomically, so a single stack needs no lowering step.
   if (count == 1) return;
   each_responsive_stage(nodes_, [&](Node& node, const std::string& stack, Stage& stage) {
     if (!exceeds(stage, &Flow::sent, &Flow::target)) return;
     for (auto& [name, flow] : stage.flows) {
       for (const Meter meter : all_meters) flow.sent[meter] = std::min(flow.sent[meter], flow.target[meter]);
     }
-    order(node, stack, now, node.is_prompt);
+    set_overlay(node, stack, now, node.answers_in_time);
   });
 }
 
@@ -152,15 +152,15 @@ void Controller::raise(Instant now) {
     for (size_t share = 0; share < roots.size(); ++share) {
       if (policies_.shares[share].algorithm == Algorithm::tail_latency) roots[share].limit[all_bytes] = unbounded;
     }
-    set_targets(policies_, roots, Holding::of_all);
+    set_targets(policies_, roots, Reserved::all_nodes);
   }
   each_responsive_stage(nodes_, [&](Node& node, const std::string& stack, Stage& stage) {
     const bool has_changed = exceeds(stage, &Flow::target, &Flow::sent) || exceeds(stage, &Flow::sent, &Flow::target);
-    const bool is_due = now + policies_.interval >= stage.ordered_at + policies_.lease / 2;
+    const bool is_due = now + policies_.interval >= stage.overlay_sent_at + policies_.time_to_live / 2;
     const bool follows_device = policies_.shares[share_of_stack_.at(stack)].charge == Charge::device;
     if (!has_changed && !is_due && !follows_device && !stage.has_new_rules) return;
     for (auto& [name, flow] : stage.flows) flow.sent = flow.target;
-    order(node, stack, now, false);
+    set_overlay(node, stack, now, false);
   });
 }
 

@@ -5,11 +5,11 @@
 namespace weir::controller {
 namespace {
 
-/// What the jobs that wait their turn, or compute, get between them. Asking for it is how they show that they wait.
+/// Shared by the jobs that wait for their turn, or compute. Using it up is how a job shows that it is waiting.
 constexpr double part_for_waiting_jobs = 0.002;
 /// A token bucket's usual burst.
 constexpr double burst_seconds = 0.05;
-/// While the jobs that have their turns use less than this part of the capacity, those that wait get the difference.
+/// While the jobs whose turn it is use less than this part of the capacity, the waiting jobs get the difference.
 constexpr double least_part_used = 0.5;
 
 struct Use {
@@ -26,14 +26,14 @@ struct Use {
   }
 };
 
-/// What a job could also do out of its turn, such as writing a log, is no I/O phase.
+/// I/O that fits into the out-of-turn rate, such as writing a log, is not an I/O phase.
 bool is_in_io(const Tenant& job, double bytes, double rate_out_of_turn) {
   Use use;
   use.add(job);
   return use.is_waiting || (use.rate > rate_out_of_turn && bytes > rate_out_of_turn * burst_seconds);
 }
 
-/// The rate for each job that waits, so that a slow one cannot keep the device idle.
+/// The rate for each waiting job, so that a slow job cannot keep the device idle during its turn.
 double rate_to_lend(std::span<Tenant* const> jobs, const IoSets& sets, double capacity) {
   Use in_turn;
   double waiting = 0;
@@ -72,7 +72,7 @@ void schedule_tail_latency(const Share& share, Tenant& root) {
   root.limit[all_bytes] = unbounded;
 }
 
-void schedule_io_sets(const Share& share, Tenant& root, IoSets& sets, const Declarations& declarations, double now) {
+void schedule_io_sets(const Share& share, Tenant& root, IoSets& sets, const JobDeclarations& declarations, double now) {
   std::vector<Tenant*> jobs;
   std::vector<IoSets::Activity> activities;
   root.each_tenant([&](Tenant& owner) {

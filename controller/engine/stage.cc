@@ -7,7 +7,7 @@
 namespace weir::controller {
 namespace {
 
-/// The range of a token bucket.
+/// The rates that a token bucket accepts.
 constexpr std::pair byte_rates{1.0, 0x1p44};
 constexpr std::pair call_rates{0.001, 1e9};
 
@@ -91,7 +91,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
   rules_ = std::move(members);
 }
 
-void Stage::welcome(const std::string& name, Flow& flow, const Share& share) {
+void Stage::init_flow(const std::string& name, Flow& flow, const Share& share) {
   // A channel that was made since the last round started with counters of 0, and with the rates of its parent.
   if (observation_count_ == 1) return;
   flow.observe({}, 0, share);
@@ -109,7 +109,7 @@ void Stage::observe(const Value& stack, double node_seconds, const Share& share)
   listed.reserve(channels.size());
   for (const Value& channel : channels) {
     const auto [entry, is_new] = flows.try_emplace(text_at(channel, "name"));
-    if (is_new) welcome(entry->first, entry->second, share);
+    if (is_new) init_flow(entry->first, entry->second, share);
     listed.emplace_back(&entry->second)->listed_in = observation_count_;
   }
   const auto remains = [&](const std::string& name) {
@@ -118,8 +118,8 @@ void Stage::observe(const Value& stack, double node_seconds, const Share& share)
   for (const auto& [name, flow] : flows) {
     if (flow.listed_in + 1 != observation_count_) continue;
     // Also `default`, since a channel may have a slash in its name without having been made by a `per` rule.
-    for (const std::string& heir : {channel_inheriting_counts(name, remains), std::string{"default"}}) {
-      if (remains(heir)) flows[heir].inherited_in = observation_count_;
+    for (const std::string& inheritor : {channel_inheriting_counts(name, remains), std::string{"default"}}) {
+      if (remains(inheritor)) flows[inheritor].inherited_in = observation_count_;
     }
   }
   // Inherited counts are no demand, so a flow that got any only starts a new interval.

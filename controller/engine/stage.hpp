@@ -6,8 +6,8 @@
 
 namespace weir::controller {
 
-/// What a job has said of itself.
-struct Declaration {
+/// What a job has declared through `declare_job`.
+struct JobDeclaration {
   std::optional<double> period;
   bool is_in_phase = false;
 };
@@ -15,39 +15,39 @@ struct Declaration {
 class Stage {
  public:
   /// Takes in the stack's entry of `stage_info`.
-  /// Of two stacks with one name, as a `weir run` may have, it keeps to one that can enforce.
+  /// Of two stacks with one name, as a `weir run` may have, it keeps the one that can enforce policies.
   void describe(const Value& stack);
-  /// Works out which of the policies' rules it can take.
+  /// Builds the overlay's rules from the policies, and notes what the stack cannot enforce.
   void adopt(const Policies& policies, size_t share);
   /// Takes in the stack's entry of `collect`.
   void observe(const Value& stack, double node_seconds, const Share& share);
 
   /// Writes the members of `set_overlay` that carry the rules, and give each flow the rates in its `sent`.
   void write_overlay(JsonWriter& json) const;
-  /// The node enforces the last order, and no other.
+  /// Records that the node enforces the last overlay, and no earlier one.
   void confirm();
-  /// The node has gone back to its own settings.
+  /// Records that the overlay has expired, so the stack is back at its own settings.
   void forget_promises();
 
   [[nodiscard]] bool can_enforce() const { return can_enforce_; }
   [[nodiscard]] bool has_been_observed() const { return observed_at_ != 0; }
-  /// What it cannot do of what the policies ask.
+  /// What the policies ask for and the stack cannot do.
   [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }
 
   /// The runtime's own name for this mount of the stack.
   std::string id;
   std::map<std::string, Flow> flows;
-  /// Whether it takes part in this round. If not, it keeps what it was promised.
+  /// Whether the stack takes part in this round. If not, its flows keep what they were promised.
   bool is_responsive = false;
   bool has_new_rules = true;
-  unsigned unconfirmed_orders = 0;
-  Instant ordered_at{};
-  Instant confirmed_order_at{};
+  unsigned unconfirmed_overlays = 0;
+  Instant overlay_sent_at{};
+  Instant overlay_confirmed_at{};
   Instant retry_at{};
   std::string refusal;
 
  private:
-  void welcome(const std::string& name, Flow& flow, const Share& share);
+  void init_flow(const std::string& name, Flow& flow, const Share& share);
 
   Value modules_;
   /// The members of the overlay that stay the same from round to round: their keys, and their values as JSON.

@@ -1,4 +1,4 @@
-// What the controller says of itself.
+// The controller's status, as `weir status` shows it.
 
 #include "base/messages.hpp"
 #include "controller/engine/controller.hpp"
@@ -32,7 +32,7 @@ struct Totals {
 /// Null stands for no bound.
 Value figure(double amount) { return amount == unbounded ? Value{} : Value{std::round(amount * 1000) / 1000}; }
 
-/// Bytes always, and each other meter that has a figure.
+/// Always has the meter of all bytes, and any other meter that has a minimum or a limit.
 Value meters_of(const Totals& totals, const Amounts& min, const Amounts& limit, const char* limit_name) {
   Value meters = Value::map();
   for (const Meter meter : all_meters) {
@@ -75,7 +75,7 @@ Value jobs_of(const IoSets& sets) {
 Value Controller::status() {
   Value problems = Value::list();
   std::vector<size_t> node_counts(policies_.shares.size());
-  std::vector<bool> is_troubled(policies_.shares.size());
+  std::vector<bool> has_problem(policies_.shares.size());
   std::vector<std::string> refusals;
   for (const Node& node : nodes_) {
     for (const auto& [stack, stage] : node.stages) {
@@ -84,7 +84,7 @@ Value Controller::status() {
       refusals.insert(refusals.end(), own.begin(), own.end());
       if (!stage.refusal.empty()) own.push_back(fmt::format("refused: {}", stage.refusal));
       if (own.empty() && !stage.is_responsive && stage.has_been_observed()) own.emplace_back("it does not answer");
-      is_troubled[share] = is_troubled[share] || !stage.can_enforce() || !stage.refusal.empty();
+      has_problem[share] = has_problem[share] || !stage.can_enforce() || !stage.refusal.empty();
       node_counts[share] += stage.is_responsive && stage.refusal.empty() ? 1 : 0;
       for (const std::string& problem : own) {
         problems.items.push_back(Value::map({{"node", node.name}, {"stack", stack}, {"problem", problem}}));
@@ -94,7 +94,7 @@ Value Controller::status() {
 
   for (size_t index = 0; const Share& share : policies_.shares) {
     if (std::ranges::none_of(nodes_, [&](const Node& node) { return node.stages.contains(share.stack.value); })) {
-      is_troubled[index] = true;
+      has_problem[index] = true;
       problems.items.push_back(Value::map(
           {{"node", ""}, {"stack", share.stack.value}, {"problem", "no node mounts a stack of exactly this name"}}));
     }
@@ -126,7 +126,7 @@ Value Controller::status() {
     const auto is_about_it = [&](const std::string& text) {
       return text.starts_with(fmt::format("the policy {}", in_quotes(policy.name.value)));
     };
-    const bool is_enforced = std::ranges::none_of(policy.shares, [&](size_t share) { return is_troubled[share]; }) &&
+    const bool is_enforced = std::ranges::none_of(policy.shares, [&](size_t share) { return has_problem[share]; }) &&
                              std::ranges::none_of(refusals, is_about_it);
     policies.items.push_back(Value::map({{"name", policy.name.value},
                                          {"matched", totals.has_traffic},

@@ -17,7 +17,7 @@ void take_channels(Channels& channels, const std::string& name, const Amounts& l
   };
   if (const auto own = channels.find(name); own != channels.end()) {
     take(own);
-    tenant.parts.back().is_pattern = tenant.policy != nullptr && tenant.policy->per.has_value();
+    tenant.parts.back().is_template = tenant.policy != nullptr && tenant.policy->per.has_value();
   }
   const std::string prefix = name + '/';
   for (auto made = channels.lower_bound(prefix); made != channels.end() && made->first.starts_with(prefix);) {

@@ -17,8 +17,8 @@ struct Tenant {
   Amounts min{};
   Amounts limit = no_limits;
   double weight = 1;
-  /// Each new value of a `per` policy starts with this one's rate, until the controller has seen it.
-  bool is_pattern = false;
+  /// A `per` policy's own channel. Each new value starts with this channel's rate, until the controller has seen it.
+  bool is_template = false;
   std::vector<Tenant> parts{};
   std::vector<Member> members{};
 
@@ -28,7 +28,7 @@ struct Tenant {
     for (const Tenant& part : parts) part.each_member(visit);
   }
 
-  /// This one and all beneath it, parents first.
+  /// Visits this tenant and all beneath it, parents first.
   template <class Visit>
   void each_tenant(Visit&& visit) {
     visit(*this);

@@ -6,7 +6,7 @@
 namespace weir::controller {
 namespace {
 
-/// Adds up minimums, and remembers whose they are.
+/// Adds up minimums, and remembers their policies for the error message.
 class Sum {
  public:
   explicit Sum(Meter meter) : meter_{meter} {}
@@ -45,9 +45,9 @@ class Sum {
 
 }  // namespace
 
-Result<> settle_minimums(Policies& policies, size_t root) {
+Result<> derive_minimums(Policies& policies, size_t root) {
   Policy& policy = policies.policies[root];
-  for (const size_t child : policy.children) WEIR_TRY(settle_minimums(policies, child));
+  for (const size_t child : policy.children) WEIR_TRY(derive_minimums(policies, child));
   for (const Meter meter : all_meters) {
     if (policy.min[meter] > policy.limit[meter] || policy.min[meter] == unbounded) {
       return bad_input(policy.written_min.where, "the minimum of {} must be a figure, and no more than its limit",
@@ -62,7 +62,7 @@ Result<> settle_minimums(Policies& policies, size_t root) {
   return {};
 }
 
-void warn_of_idle_settings(Policies& policies) {
+void warn_of_unused_settings(Policies& policies) {
   const auto warn = [&](Position where, std::string message) {
     policies.warnings.push_back({.message = std::move(message), .where = where});
   };

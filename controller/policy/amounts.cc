@@ -16,25 +16,25 @@ Amounts WrittenAmounts::values_or(double otherwise) const {
 
 }  // namespace controller
 
-using controller::Figures;
+using controller::AmountsOption;
 using controller::WrittenAmounts;
 
-Result<Figures> Codec<Figures>::read(const Value& value, Warnings& warnings) {
-  Figures figures{.amounts = {}, .calibrates = value.text == "calibrate", .where = value.where};
+Result<AmountsOption> Codec<AmountsOption>::read(const Value& value, Warnings& warnings) {
+  AmountsOption amounts_option{.amounts = {}, .calibrates = value.text == "calibrate", .where = value.where};
   if (value.is_map()) {
-    figures.amounts = WEIR_TRY(Codec<WrittenAmounts>::read(value, warnings));
-  } else if (!figures.calibrates) {
-    figures.amounts.rate = WEIR_TRY(Codec<ByteRate>::read(value, warnings));
+    amounts_option.amounts = WEIR_TRY(Codec<WrittenAmounts>::read(value, warnings));
+  } else if (!amounts_option.calibrates) {
+    amounts_option.amounts.rate = WEIR_TRY(Codec<ByteRate>::read(value, warnings));
   }
-  return figures;
+  return amounts_option;
 }
 
-Value Codec<Figures>::write(const Figures& option) {
+Value Codec<AmountsOption>::write(const AmountsOption& option) {
   if (option.calibrates) return "calibrate";
   Value map = Codec<WrittenAmounts>::write(option.amounts);
   return map.items.empty() ? Value{} : map;
 }
 
-OptionInfo Codec<Figures>::describe() { return {.type = "rate, or map of rates"}; }
+OptionInfo Codec<AmountsOption>::describe() { return {.type = "rate, or map of rates"}; }
 
 }  // namespace weir

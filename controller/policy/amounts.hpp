@@ -11,7 +11,7 @@ enum Meter : uint8_t { all_bytes, read_bytes, written_bytes, data_calls, metadat
 inline constexpr std::array all_meters{all_bytes, read_bytes, written_bytes, data_calls, metadata_calls};
 inline constexpr std::array meter_names{"rate", "read", "write", "iops", "meta"};
 
-/// So many a second, by Meter.
+/// A rate per second for each Meter.
 using Amounts = std::array<double, all_meters.size()>;
 inline constexpr Amounts no_limits{unbounded, unbounded, unbounded, unbounded, unbounded};
 
@@ -39,9 +39,9 @@ struct WrittenAmounts {
   [[nodiscard]] Amounts values_or(double otherwise) const;
 };
 
-struct Figures {
+struct AmountsOption {
   WrittenAmounts amounts;
-  /// The word `calibrate` stands in their place.
+  /// The file has the word `calibrate` instead of amounts.
   bool calibrates = false;
   Position where{};
 };
@@ -49,8 +49,8 @@ struct Figures {
 }  // namespace weir::controller
 
 template <>
-struct weir::Codec<weir::controller::Figures> {
-  static Result<controller::Figures> read(const Value& value, Warnings& warnings);
-  static Value write(const controller::Figures& option);
+struct weir::Codec<weir::controller::AmountsOption> {
+  static Result<controller::AmountsOption> read(const Value& value, Warnings& warnings);
+  static Value write(const controller::AmountsOption& option);
   static OptionInfo describe();
 };

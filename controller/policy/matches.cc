@@ -8,7 +8,7 @@
 namespace weir::controller {
 namespace {
 
-void warn_of_trust(const Policy& policy, Warnings& warnings) {
+void warn_of_claimable_guarantee(const Policy& policy, Warnings& warnings) {
   const bool is_guarantee = policy.written_min.where.line != 0 || policy.priority == Priority::high;
   const auto has = [&](const char* key) { return policy.match.find(key) != nullptr; };
   if (!is_guarantee || has("user") || has("group")) return;
@@ -60,7 +60,7 @@ Result<> check_matches(std::vector<Policy>& policies, Warnings& warnings) {
   }
   sort_and_shorten(of_matches);
   warnings.insert(warnings.end(), of_matches.begin(), of_matches.end());
-  for (const Policy& policy : policies) warn_of_trust(policy, warnings);
+  for (const Policy& policy : policies) warn_of_claimable_guarantee(policy, warnings);
   return {};
 }
 
@@ -68,14 +68,14 @@ std::vector<size_t> order_of_rules(const std::vector<Policy>& policies) {
   std::vector<size_t> order;
   std::vector<bool> is_placed(policies.size());
   for (size_t number = 0; number < policies.size(); ++number) {
-    // A parent that only groups takes nothing from its children, which so keep their places.
+    // A parent that only groups has no rule, so its children keep their places in the file's order.
     if (policies[number].has_rule()) append_rules(policies, number, is_placed, order);
   }
   return order;
 }
 
 void warn_of_unreachable(const std::vector<Policy>& policies, std::span<const size_t> order, Warnings& warnings) {
-  // Keeps the time linear.
+  // Comparing with only so many earlier rules keeps the time linear.
   constexpr size_t most_compared = 256;
   for (size_t place = 0; place < order.size(); ++place) {
     const Policy& later = policies[order[place]];

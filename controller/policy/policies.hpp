@@ -24,7 +24,7 @@ constexpr std::array<const char*, 2> option_names(Charge /*unused*/) { return {"
 struct Share {
   Located<std::string> name;
   Located<std::string> stack;
-  Figures written_capacity;
+  AmountsOption written_capacity;
   std::optional<std::string> calibrate_in;
   Algorithm algorithm = Algorithm::max_min;
   Spare spare = Spare::proportional;
@@ -56,9 +56,9 @@ struct Policy {
   std::optional<Located<std::string>> parent_name;
   Value match;
   std::optional<Per> per;
-  Figures written_min;
-  Figures written_limit;
-  Figures written_limit_each;
+  AmountsOption written_min;
+  AmountsOption written_limit;
+  AmountsOption written_limit_each;
   Located<double> weight{1};
   std::optional<Priority> priority;
   std::optional<std::string> route;
@@ -93,7 +93,7 @@ struct Policy {
 
 struct Policies {
   Duration interval{};
-  Duration lease{};
+  Duration time_to_live{};
   std::vector<Share> shares;
   std::vector<Policy> policies;
   /// The policies that have a rule, in the order that requests try them: the file's, but a parent after its children.

@@ -16,14 +16,14 @@ constexpr const char* channel_of_jobs = "jobs";
 struct PolicyFile {
   Located<uint32_t> version{1};
   Located<Duration> interval{100ms};
-  std::optional<Located<Duration>> lease;
+  std::optional<Located<Duration>> time_to_live;
   Located<std::vector<Share>> shares;
   std::vector<Policy> policies;
 
   static constexpr auto fields = std::tuple{
       field("version", &PolicyFile::version, "The format's version"),
       field("interval", &PolicyFile::interval, "The time between two rounds of control"),
-      field("lease", &PolicyFile::lease, "How long a stack keeps the controller's rates without hearing from it"),
+      field("lease", &PolicyFile::time_to_live, "How long a stack keeps the controller's rates without hearing from it"),
       required_field("shares", &PolicyFile::shares, "The resources"),
       field("policies", &PolicyFile::policies, "The first match wins")};
 };
@@ -58,15 +58,15 @@ Result<> check_timing(PolicyFile& file) {
   if (file.interval.value < 5ms || file.interval.value > 1s) {
     return bad_input(file.interval.where, "the interval runs from 5ms to 1s");
   }
-  if (!file.lease) file.lease = {std::max<Duration>(1s, 4 * file.interval.value)};
-  if (file.lease->value < 4 * file.interval.value || file.lease->value > 1h) {
-    return bad_input(file.lease->where, "the lease runs from four intervals to 1h");
+  if (!file.time_to_live) file.time_to_live = {std::max<Duration>(1s, 4 * file.interval.value)};
+  if (file.time_to_live->value < 4 * file.interval.value || file.time_to_live->value > 1h) {
+    return bad_input(file.time_to_live->where, "the lease runs from four intervals to 1h");
   }
   return {};
 }
 
 template <class T>
-Result<> settle_option(const Share& share, Algorithm owner, const char* key, std::optional<Located<T>>& option,
+Result<> check_algorithm_option(const Share& share, Algorithm owner, const char* key, std::optional<Located<T>>& option,
                        T usual) {
   if (share.algorithm == owner && !option) option = {usual};
   if (share.algorithm == owner || !option) return {};
@@ -89,9 +89,9 @@ Result<> check_share(Share& share) {
   if (share.cost) {
     if (const Result<> valid = share.cost->check(); !valid) return bad_input(share.name.where, valid.error().message);
   }
-  WEIR_TRY(settle_option(share, Algorithm::tail_latency, "floor", share.floor, ByteRate{10 << 20}));
-  WEIR_TRY(settle_option<Duration>(share, Algorithm::io_sets, "phase_gap", share.phase_gap, 0s));
-  WEIR_TRY(settle_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
+  WEIR_TRY(check_algorithm_option(share, Algorithm::tail_latency, "floor", share.floor, ByteRate{10 << 20}));
+  WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "phase_gap", share.phase_gap, 0s));
+  WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
   if (share.floor && share.floor->value.per_second > share.capacity[all_bytes]) {
     return bad_input(share.floor->where.line != 0 ? share.floor->where : share.name.where,
                      "the floor of {} is more than the capacity", weir::to_text(share.floor->value));
@@ -99,13 +99,13 @@ Result<> check_share(Share& share) {
   return {};
 }
 
-Result<> check_figures(Policy& policy) {
+Result<> check_amounts(Policy& policy) {
   const Located<std::string>& name = policy.name;
   if (name.value == "default" || name.value.find('/') != std::string::npos) {
     return bad_input(name.where, "a policy's name has no slash, and is not \"default\"");
   }
-  for (const Figures* figures : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
-    if (figures->calibrates) return bad_input(figures->where, "only a share's capacity can be `calibrate`");
+  for (const AmountsOption* amounts_option : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
+    if (amounts_option->calibrates) return bad_input(amounts_option->where, "only a share's capacity can be `calibrate`");
   }
   if (!(policy.weight.value >= 0.001 && policy.weight.value <= 1000)) {
     return bad_input(policy.weight.where, "a weight runs from 0.001 to 1000");
@@ -120,7 +120,7 @@ Result<> check_figures(Policy& policy) {
   return {};
 }
 
-/// Parents first, so that a child can take its shares from them.
+/// Decides a policy's shares. Its parent is placed first, so that the child can inherit the parent's shares.
 Result<> place(PolicyFile& file, size_t number, const Names& shares, size_t depth = 0) {
   Policy& policy = file.policies[number];
   if (depth == deepest_nesting) {
@@ -152,7 +152,7 @@ Result<> link_policies(PolicyFile& file, const Names& shares) {
   Names names{"policy"};
   for (Policy& policy : file.policies) {
     WEIR_TRY(names.add(policy.name));
-    WEIR_TRY(check_figures(policy));
+    WEIR_TRY(check_amounts(policy));
   }
   for (size_t number = 0; number < file.policies.size(); ++number) {
     Policy& policy = file.policies[number];
@@ -164,7 +164,7 @@ Result<> link_policies(PolicyFile& file, const Names& shares) {
   return {};
 }
 
-/// IO-Sets tells jobs apart, so jobs that no policy names get one that does.
+/// IO-Sets needs a channel for each job, so this adds a `per: job` policy for the jobs that no other policy matches.
 void add_policy_for_jobs(PolicyFile& file) {
   if (std::ranges::any_of(file.policies, [](const Policy& policy) { return policy.name.value == channel_of_jobs; }))
     return;
@@ -205,14 +205,14 @@ Result<Policies> read_policies(const Value& document) {
   warn_of_unreachable(file.policies, order, warnings);
 
   Value normal = Codec<PolicyFile>::write(file);
-  Policies policies{file.interval.value,      file.lease->value, std::move(file.shares.value),
+  Policies policies{file.interval.value,      file.time_to_live->value, std::move(file.shares.value),
                     std::move(file.policies), std::move(order),  std::move(warnings),
                     std::move(normal)};
   for (size_t number = 0; number < policies.policies.size(); ++number) {
-    if (!policies.policies[number].parent) WEIR_TRY(settle_minimums(policies, number));
+    if (!policies.policies[number].parent) WEIR_TRY(derive_minimums(policies, number));
   }
   WEIR_TRY(check_admission(policies));
-  warn_of_idle_settings(policies);
+  warn_of_unused_settings(policies);
   return policies;
 }
 

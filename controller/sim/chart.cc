@@ -65,7 +65,7 @@ struct Axis {
     least = std::min(least, value);
     most = std::max(most, value);
   }
-  /// Widens it to round figures, and returns the step between them.
+  /// Widens the axis to round numbers, and returns the step between its ticks.
   double round(double least_step) {
     if (least > most) least = most = 0;
     const double span = most > least ? most - least : 1;

@@ -27,7 +27,7 @@ struct BarChart {
 
 /// Only the first twelve series are drawn.
 std::string to_svg(const LineChart& chart);
-/// One under the other.
+/// Draws the charts one under the other.
 std::string to_svg(const std::vector<BarChart>& charts);
 
 }  // namespace weir::controller

@@ -50,7 +50,7 @@ class Model {
     size_t set = 0;
     double priority = 1;
     uint64_t iteration = 0;
-    /// With the whole of the phase that is being served.
+    /// The I/O time so far, including all of the phase that is being served.
     double io_begun = 0;
     std::optional<double> ends_at_service;
   };
@@ -127,7 +127,7 @@ class Model {
   Events serving_;
   double now_ = 0;
   double service_ = 0;
-  /// Priorities differ by many powers of ten, and are added and taken away without end.
+  /// A long double, because priorities that differ by many powers of ten are added and subtracted without end.
   long double priorities_ = 0;
 };
 

@@ -20,13 +20,13 @@ ModelCluster::Member& ModelCluster::member(const std::string& name) {
 }
 
 void ModelCluster::exchange() {
-  for (bool has_news = true; std::exchange(has_news, false);) {
+  for (bool has_answered = true; std::exchange(has_answered, false);) {
     controller_.advance(now_);
     for (auto& [name, member] : members_) {
       for (; !member.is_frozen && !member.calls.empty(); member.calls.pop_front()) {
         controller_.receive(*member.node, member.model.answer(member.calls.front(), now_), now_);
         after_each_call();
-        has_news = true;
+        has_answered = true;
       }
     }
   }

@@ -12,7 +12,7 @@ class ModelCluster {
     ModelNode model;
     Node* node = nullptr;
     std::deque<std::string> calls{};
-    /// It reads nothing, as under SIGSTOP.
+    /// The node reads no call, as under SIGSTOP.
     bool is_frozen = false;
   };
 
@@ -28,7 +28,7 @@ class ModelCluster {
 
   explicit ModelCluster(const Policies& policies) : controller_{policies, {.owner = "sim"}} {}
 
-  /// Connected at its first mention, with every share's stack.
+  /// The first use of a name connects a node that has every share's stack.
   Member& member(const std::string& name);
   /// Lets the controller do all that is due, and then moves the clock on while the loads run at what they are allowed.
   void step(Duration time, std::span<Load> loads);

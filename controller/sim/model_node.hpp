@@ -1,4 +1,4 @@
-// A stand-in for a daemon: it answers a controller's calls as one does, and its traffic is whatever it is told.
+// A stand-in for a daemon. It answers a controller's calls as a daemon does, with counters that its owner sets.
 #pragma once
 
 #include "base/json.hpp"
@@ -12,7 +12,7 @@ class ModelNode {
   explicit ModelNode(const std::vector<std::string>& stacks);
 
   std::string answer(std::string_view line, Instant now);
-  /// What its bucket would enforce.
+  /// The limits that the channel's bucket would enforce.
   [[nodiscard]] Amounts limits(const std::string& stack, const std::string& channel, Instant now) const;
   /// The channel is made if it is new.
   Counters& counters(const std::string& stack, const std::string& channel) {

@@ -36,7 +36,7 @@ struct Script {
   const Demand* demand = nullptr;
   const PeriodicJob* job = nullptr;
   /// Bytes that it has yet to move, in all or in this phase.
-  double owed = 0;
+  double bytes_left = 0;
   double computes_until = 0;
   uint64_t iteration = 0;
   size_t channel = 0;
@@ -48,7 +48,7 @@ class Run {
       : workload_{workload}, policies_{policies}, step_{policies.interval / steps_an_interval}, cluster_{policies} {}
 
   Result<Outcome> run() {
-    WEIR_TRY(cast());
+    WEIR_TRY(create_loads());
     const double seconds = in_seconds(step_);
     if (workload_.end() / in_seconds(policies_.interval) * static_cast<double>(loads_.size()) > most_work) {
       return bad_input(workload_.window.where, "that is over 20 million intervals times loads; shorten the window");
@@ -64,7 +64,7 @@ class Run {
       cluster_.step(step_, loads_);
       std::vector<bool> is_active(unplotted.size());
       for (size_t load = 0; load < loads_.size(); ++load) {
-        settle(load, now + seconds);
+        finish_step(load, now + seconds);
         if (step < first) continue;
         const size_t channel = scripts_[load].channel;
         unplotted[channel] += loads_[load].moved;
@@ -86,7 +86,7 @@ class Run {
  private:
   [[nodiscard]] double capacity() const { return policies_.shares.front().capacity[all_bytes]; }
 
-  Result<> cast() {
+  Result<> create_loads() {
     outcome_.timeline = {"What each channel reads", "seconds", "MiB/s"};
     jobs_ = WEIR_TRY(jobs_of(workload_));
     progress_.resize(jobs_.size());
@@ -98,7 +98,7 @@ class Run {
     for (const Demand& demand : workload_.demands) {
       const size_t share = WEIR_TRY(share_of(demand, policies_));
       add({demand.node, share, demand.channel.value, 0},
-          {.demand = &demand, .owed = demand.volume ? static_cast<double>(demand.volume->count) : unbounded});
+          {.demand = &demand, .bytes_left = demand.volume ? static_cast<double>(demand.volume->count) : unbounded});
     }
     return {};
   }
@@ -117,23 +117,23 @@ class Run {
   void begin_iteration(size_t job, double from) {
     Script& script = scripts_[job];
     script.computes_until = from + phase_length(workload_, script.job->compute.value, job, 2 * script.iteration);
-    script.owed = capacity() * phase_length(workload_, script.job->io.value, job, 2 * script.iteration + 1);
+    script.bytes_left = capacity() * phase_length(workload_, script.job->io.value, job, 2 * script.iteration + 1);
     progress_[job].compute +=
         std::max(0.0, std::min(script.computes_until, workload_.end()) - std::max(from, workload_.begin()));
   }
 
   [[nodiscard]] static double wanted(const Script& script, double now, double seconds) {
     const double middle = now + seconds / 2;
-    if (script.job != nullptr) return middle >= script.computes_until ? script.owed / seconds : 0;
+    if (script.job != nullptr) return middle >= script.computes_until ? script.bytes_left / seconds : 0;
     const bool is_on = middle >= script.demand->from.value && (!script.demand->to || middle < script.demand->to->value);
-    return is_on ? std::min(script.demand->rate.per_second, script.owed / seconds) : 0;
+    return is_on ? std::min(script.demand->rate.per_second, script.bytes_left / seconds) : 0;
   }
 
-  void settle(size_t load, double now) {
+  void finish_step(size_t load, double now) {
     Script& script = scripts_[load];
-    script.owed -= loads_[load].moved;
-    if (script.owed >= 1 || (script.job != nullptr ? now < script.computes_until : loads_[load].wanted == 0)) return;
-    script.owed = 0;
+    script.bytes_left -= loads_[load].moved;
+    if (script.bytes_left >= 1 || (script.job != nullptr ? now < script.computes_until : loads_[load].wanted == 0)) return;
+    script.bytes_left = 0;
     if (script.job == nullptr) {
       outcome_.channels[script.channel].finished_at = now;
     } else if (++script.iteration < script.job->iterations.value) {

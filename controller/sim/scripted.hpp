@@ -8,13 +8,13 @@
 namespace weir::controller {
 
 struct Outcome {
-  /// Inside the window.
+  /// What a channel did inside the window.
   struct Channel {
     std::string name;
     double bytes = 0;
-    /// The time for which it wanted anything.
+    /// The time for which the channel had any demand.
     double active_seconds = 0;
-    /// When its last demand with a volume had it all.
+    /// When the channel's last demand with a `volume` finished.
     std::optional<double> finished_at{};
   };
 

@@ -28,7 +28,7 @@ constexpr size_t most_jobs = 100'000;
 constexpr double most_iterations = 5e8;
 constexpr double shortest_period = 1e-6;
 
-/// From 0 to 1. Not the standard library's distributions, which differ between its makers.
+/// From 0 to 1. The standard library's distributions would give different numbers in different implementations.
 double uniform(uint64_t seed, uint64_t stream, uint64_t index) {
   return (static_cast<double>(mix(mix(mix(0, seed), stream), index) >> 11U) + 0.5) * 0x1p-53;
 }
@@ -55,7 +55,7 @@ Result<> check(const Generator& generator) {
 }
 
 Result<> generate(const Generator& generator, uint64_t seed, std::vector<PeriodicJob>& jobs) {
-  // Apart from the streams of the noise.
+  // Different from the streams that the noise uses.
   const auto stream = [](size_t job) { return ~uint64_t{job}; };
   const size_t first = jobs.size();
   double sum = 0;

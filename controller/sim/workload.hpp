@@ -96,7 +96,7 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings);
 Value normal_form(const Workload& workload);
 OptionInfo describe_workload_file();
 
-/// Those that the file lists, and those that it generates from its seed.
+/// The jobs that the file lists, and the jobs that it generates from its seed.
 Result<std::vector<PeriodicJob>> jobs_of(const Workload& workload);
 
 /// The length of one phase. It depends on the seed alone, so every policy meets the same noise.

@@ -34,7 +34,7 @@ struct Classifier {
 
   using Shared = UnmatchedCallers;
 
-  /// What a test looks at. `size` comes last in a rule: only a rule that matches otherwise makes sizes matter.
+  /// What a test looks at. `size` is tested last, so that it narrows a lease only if the rest of the rule matches.
   enum class Key : uint32_t { job, account, context, thread, program, path, file_name, pid, user, group, size };
 
   /// One alternative for one key: a pattern, or a range of numbers.
@@ -62,13 +62,13 @@ struct Classifier {
     uint32_t length;
   };
 
-  /// An entry of an open-addressed table; the rules are in order. Empty if there are none.
+  /// An entry of an open-addressed table, with its rules in order. An entry with no rules is a free slot.
   struct IndexEntry {
     uint64_t hash;
     Slice<uint32_t> rules;
   };
 
-  // Padding would make equal rules differ in their bytes, and so cost an epoch.
+  // Padding would make equal rules differ in their bytes, and the runtime would then publish a needless new epoch.
   static_assert(std::has_unique_object_representations_v<Test> && std::has_unique_object_representations_v<Probe>);
 
   static uint64_t index_hash(Key key, std::string_view text) { return mix(static_cast<uint64_t>(key), text); }
@@ -77,7 +77,7 @@ struct Classifier {
   Result<> configure(const Options& options, Setup& setup);
   Verdict submit(Request& request, Context& context) const;
 
-  /// Negative if they are not even reported.
+  /// How long a new caller that matches no rule is held. Negative if such callers are not even reported.
   Duration unmatched_hold;
   Slice<Rule> rules;
   Slice<uint32_t> unindexed;

@@ -1,4 +1,4 @@
-// Becomes readable when something falls due, and never otherwise.
+// Two timers, one for each clock. They become readable when something falls due, and never otherwise.
 #pragma once
 
 #include "base/descriptor.hpp"
@@ -11,7 +11,7 @@ class Alarm {
   Alarm();
 
   void set(const Due& due);
-  /// Quiets it after it rang. True if that was because somebody set the wall clock.
+  /// Clears the timers after one has fired. Returns true if the cause was that somebody set the wall clock.
   bool acknowledge();
 
   [[nodiscard]] const Descriptor& steady() const { return steady_; }

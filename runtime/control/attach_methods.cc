@@ -13,7 +13,7 @@
 namespace weir::control {
 namespace {
 
-/// With the rights by which `open_segment` gives a stack's memory.
+/// Finds the stack with the same rights that `open_segment` uses for a stack's memory.
 Result<const MountedStack*> usable_stack(const Call& call, const std::string& name) {
   Result<LiveStack*> stack = call.runtime.stack(call.peer.has_token ? Peer{} : call.peer, name);
   if (!stack && call.peer.sponsor != nullptr) stack = call.runtime.stack(*call.peer.sponsor, name);
@@ -76,10 +76,10 @@ Result<Value> open_queue(Call& call) {
       params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
       decoded(params.job), decoded(params.account)};
   Result<const MountedStack*> usable = usable_stack(call, params.stack);
-  // Clients take a plain failure of this call for a lack of room, which is worth waiting out.
+  // Clients take Fault::failed from this call to mean a lack of room, and would wait and try again.
   if (!usable && usable.error().fault == Fault::failed) usable.error().fault = Fault::not_found;
   const MountedStack* stack = WEIR_TRY(std::move(usable));
-  // A queue is dear to make, and under load many who asked for one have left.
+  // A queue is expensive to make, and under load many callers have left before their turn comes.
   if (has_hung_up(call.socket)) return fail("the caller has left");
   Result<OpenedQueue> made = call.runtime.queues().open(stack->for_queues(), call.peer, spec);
   if (!made) log_refusal(call, made.error());

@@ -7,7 +7,7 @@
 namespace weir::control {
 namespace {
 
-constexpr Duration longest_overlay = 24h;
+constexpr Duration longest_time_to_live = 24h;
 
 struct SetParams : EditParams {
   std::string module;
@@ -68,7 +68,7 @@ Result<Value> apply(Call& call) {
   Value changes = Value::list();
   for (std::string& line : differences(draft.document(), plan.document)) changes.items.emplace_back(std::move(line));
   if (!draft.settings().overrides.empty()) changes.items.emplace_back("end the rates that override timetables");
-  if (!draft.settings().leases.empty()) changes.items.emplace_back("end the leases of rules");
+  if (!draft.settings().leases.empty()) changes.items.emplace_back("end the time to live of rules");
   if (!params.dry_run && !changes.items.empty()) draft.replace(std::move(plan.document));
   Value answer = Value::map({{"mount", plan.mount.text()},
                              {"version", draft.version()},
@@ -96,13 +96,13 @@ Result<Draft*> draft_in_term(Call& call, const TermParams& params) {
 }
 
 struct OverlayParams : TermParams {
-  Duration lease{};
+  Duration time_to_live{};
   Value rules;
   Value limits;
   Value channels;
   Value schedule;
   static constexpr auto fields =
-      with<TermParams>(required_field("lease", &OverlayParams::lease, "How long it holds unless it is set again"),
+      with<TermParams>(required_field("lease", &OverlayParams::time_to_live, "How long it holds unless it is set again"),
                        field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
                        field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
                        field("channels", &OverlayParams::channels, "Each channel's limits"),
@@ -111,14 +111,14 @@ struct OverlayParams : TermParams {
 
 Result<Value> set_overlay(Call& call) {
   auto params = WEIR_TRY(params_of<OverlayParams>(call));
-  if (params.lease <= 0s || params.lease > longest_overlay) return bad_input({}, "lease: it runs from 1ns to 24h");
+  if (params.time_to_live <= 0s || params.time_to_live > longest_time_to_live) return bad_input({}, "lease: it runs from 1ns to 24h");
   if (!params.rules.is_null() && !params.rules.is_list()) return detail::expected(params.rules, "a list of rules");
   for (const Value* map : {&params.limits, &params.channels, &params.schedule}) {
     if (!map->is_null() && !map->is_map()) return detail::expected(*map, "a map");
   }
   Draft& draft = *WEIR_TRY(draft_in_term(call, params));
   draft.settings().highest_term = params.term;
-  draft.settings().overlay = {std::move(params.owner),  draft.now().steady + params.lease, std::move(params.rules),
+  draft.settings().overlay = {std::move(params.owner),  draft.now().steady + params.time_to_live, std::move(params.rules),
                               std::move(params.limits), std::move(params.channels),        std::move(params.schedule)};
   return edited(draft);
 }

@@ -6,7 +6,7 @@
 namespace weir::control {
 namespace {
 
-constexpr Duration longest_lease = 24h * 365;
+constexpr Duration longest_time_to_live = 24h * 365;
 
 struct ModuleParams : EditParams {
   std::optional<std::string> module;
@@ -25,17 +25,17 @@ struct RuleParams : ModuleParams {
   Value per;
   Value next;
   std::optional<uint64_t> position;
-  std::optional<Duration> lease;
+  std::optional<Duration> time_to_live;
   static constexpr auto fields =
       with<ModuleParams>(field("match", &RuleParams::match, "As in a stack file; left out, all requests match"),
                          field("per", &RuleParams::per, "Makes a channel for each user, group or job"),
                          field("next", &RuleParams::next, "The module that a matching request visits next"),
                          field("position", &RuleParams::position, "Its place among the rules, from 0"),
-                         field("lease", &RuleParams::lease, "How long it stays unless it is created again"));
+                         field("lease", &RuleParams::time_to_live, "How long it stays unless it is created again"));
 };
 
 Result<Value> add_rule(Call& call, RuleParams& params, std::string channel) {
-  if (params.lease && (*params.lease <= 0s || *params.lease > longest_lease)) {
+  if (params.time_to_live && (*params.time_to_live <= 0s || *params.time_to_live > longest_time_to_live)) {
     return bad_input({}, "lease: it runs from 1ns to a year");
   }
   if (!params.match.is_null() && !params.match.is_map()) return detail::expected(params.match, "a map");
@@ -46,7 +46,7 @@ Result<Value> add_rule(Call& call, RuleParams& params, std::string channel) {
     if (!part->is_null()) rule.items.push_back(std::move(*part));
   }
   rule.add("channel", std::move(channel));
-  WEIR_TRY(draft.add_rule(std::move(rule), {params.module, params.position, params.lease}));
+  WEIR_TRY(draft.add_rule(std::move(rule), {params.module, params.position, params.time_to_live}));
   return edited(draft);
 }
 
@@ -95,7 +95,7 @@ Result<Value> differentiation_rule(Call& call) {
 }
 
 struct BucketParams : QueueParams {
-  Value unread;  ///< The limits go to the module as they were given.
+  Value unread;  ///< Not read: the limits are passed to the module as they were given.
   static constexpr auto fields = with<QueueParams>(
       field("rate", &BucketParams::unread, "Bytes read and written together"),
       field("read", &BucketParams::unread, "Bytes read"), field("write", &BucketParams::unread, "Bytes written"),
@@ -171,13 +171,13 @@ Result<Value> configure_queue_routing(Call& call) {
   return edited(draft);
 }
 
-enum class Chore : uint8_t { create_channel, remove_channel, create_module, remove_module };
-constexpr std::array<const char*, 4> option_names(Chore /*unused*/) {
+enum class HousekeepingAction : uint8_t { create_channel, remove_channel, create_module, remove_module };
+constexpr std::array<const char*, 4> option_names(HousekeepingAction /*unused*/) {
   return {"create_channel", "remove_channel", "create_module", "remove_module"};
 }
 
 struct HousekeepingParams : ModuleParams {
-  Chore action{};
+  HousekeepingAction action{};
   std::string channel;
   std::string type;
   Value options;
@@ -190,17 +190,17 @@ struct HousekeepingParams : ModuleParams {
                          field("before", &HousekeepingParams::before, "The module that the new one goes ahead of"));
 };
 
-Result<> do_chore(Draft& draft, const HousekeepingParams& params) {
+Result<> apply_action(Draft& draft, const HousekeepingParams& params) {
   switch (params.action) {
-    case Chore::create_channel: {
+    case HousekeepingAction::create_channel: {
       const bool only_schedules = !module_with_role(draft.document(), Role::limits, params.module) &&
                                   module_with_role(draft.document(), Role::schedules, params.module);
       return draft.set_channel(only_schedules ? Role::schedules : Role::limits, params.channel, params.options,
                                params.module);
     }
-    case Chore::remove_channel: return draft.remove_channel(params.channel);
-    case Chore::remove_module: return draft.remove_module(*params.module);
-    case Chore::create_module: break;
+    case HousekeepingAction::remove_channel: return draft.remove_channel(params.channel);
+    case HousekeepingAction::remove_module: return draft.remove_module(*params.module);
+    case HousekeepingAction::create_module: break;
   }
   const std::string id = params.module.value_or(params.type);
   if (module_with_id(draft.document(), id)) return bad_input({}, "there is a module {} already", in_quotes(id));
@@ -215,7 +215,7 @@ Result<Value> housekeeping_rule(Call& call) {
     return detail::missing_key(call.params, key);
   }
   Draft& draft = *WEIR_TRY(draft_of(call, params));
-  WEIR_TRY(do_chore(draft, params));
+  WEIR_TRY(apply_action(draft, params));
   return edited(draft);
 }
 

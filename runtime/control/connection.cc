@@ -22,7 +22,7 @@ Result<Peer> peer_of(int socket) {
     return system_failure("cannot tell who connected");
   }
   Peer peer{.user = credentials.uid, .group = credentials.gid, .pid = static_cast<uint32_t>(credentials.pid)};
-  // Given too little room, the kernel says how much it needs. One too old to know the option leaves the list empty.
+  // With too little room, the kernel says how much it needs. A kernel without the option leaves the list empty.
   size = 0;
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size) != 0 && errno == ERANGE) {
     peer.other_groups.resize(size / sizeof(gid_t));
@@ -41,7 +41,7 @@ Connection::Next Connection::step() {
   if (!answer_.line.empty()) return send();
   if (const size_t end = input_.find('\n', searched_); end != std::string::npos) {
     answer_line(end);
-    // A notification is carried out after its sender has left, but a client that has given up is not kept.
+    // A notification is carried out even after its sender has left, but a client that hung up is kept for only 10 s.
     if (deferred_since_) {
       const bool is_abandoned = std::chrono::steady_clock::now() - *deferred_since_ > 10s && has_hung_up(socket_);
       return is_abandoned ? Next::close : Next::await_stack;
@@ -55,7 +55,7 @@ Connection::Next Connection::step() {
   }
   if (skips_line_ || input_.empty()) std::string{}.swap(input_);
   if (input_.empty()) dispatcher_.compact_stacks(peer_);
-  if (input_.empty() && std::exchange(has_swollen_, false)) ::malloc_trim(0);
+  if (input_.empty() && std::exchange(should_trim_heap_, false)) ::malloc_trim(0);
   searched_ = input_.size();
   if (!answer_.line.empty()) return send();
   return input_ended_ ? Next::close : receive();
@@ -68,19 +68,19 @@ void Connection::answer_line(size_t end) {
     const bool is_too_long = line.size() > dispatcher_.limits_of(peer_).line_bytes;
     answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_)
                           : dispatcher_.answer(line, peer_, {socket_, now - deferred_since_.value_or(now)});
-    has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
+    should_trim_heap_ = should_trim_heap_ || std::max(line.size(), answer_.line.size()) > large_bytes;
     deferred_since_ = answer_.is_deferred ? std::optional{deferred_since_.value_or(now)} : std::nullopt;
   }
   if (!deferred_since_) line_start_ = searched_ = end + 1;
 }
 
-bool Connection::shed_line() {
+bool Connection::drop_partial_line() {
   if (!answer_.line.empty() || line_start_ == input_.size() || input_.find('\n', searched_) != std::string::npos)
     return false;
   std::string{}.swap(input_);
   line_start_ = searched_ = 0;
   if (!std::exchange(skips_line_, true)) answer_ = Dispatcher::refuse_for_memory();
-  has_swollen_ = true;
+  should_trim_heap_ = true;
   return true;
 }
 

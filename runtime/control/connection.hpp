@@ -1,4 +1,4 @@
-// One client of the server. It never waits: it says what to wait for.
+// One client of the server. It never blocks: `step` returns what to wait for.
 #pragma once
 
 #include "runtime/control/dispatcher.hpp"
@@ -17,12 +17,12 @@ class Connection {
   Connection(int socket, Peer peer, const Dispatcher& dispatcher)
       : socket_{socket}, peer_{std::move(peer)}, dispatcher_{dispatcher} {}
 
-  /// One read, or one line's answer, so that clients take turns.
+  /// Does one read, or answers one line, so that clients take turns.
   Next step();
-  /// The memory of its lines and its answer.
+  /// The memory that the unread lines and the unsent answer take.
   [[nodiscard]] size_t held_bytes() const { return input_.capacity() + answer_.line.capacity(); }
-  /// Gives up a line that has not all arrived, and will refuse it. False if it has no such line.
-  bool shed_line();
+  /// Discards a line that has partly arrived, and answers it with an error. False if there is no such line.
+  bool drop_partial_line();
   [[nodiscard]] const Peer& peer() const { return peer_; }
 
  private:
@@ -39,7 +39,7 @@ class Connection {
   bool skips_line_ = false;
   bool input_ended_ = false;
   /// A line or an answer was so large that the memory which it took should go back to the system.
-  bool has_swollen_ = false;
+  bool should_trim_heap_ = false;
   std::optional<Instant> deferred_since_;
   Answer answer_;
   size_t sent_ = 0;

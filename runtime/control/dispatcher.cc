@@ -12,7 +12,7 @@ namespace weir::control {
 namespace {
 
 constexpr size_t max_batch_answer_bytes = size_t{64} << 20U;
-/// More than a change may spend on draining, and less than a call's timeout.
+/// Longer than a change may spend on draining, and shorter than a call's timeout.
 constexpr Duration longest_deferral = 8s;
 /// A value takes over 100 bytes, and a call's parameters are copied a few times. These leave room for a stack with the
 /// most channels that it can have, and for a batch of the most calls.
@@ -38,7 +38,7 @@ std::string unknown_method(const std::string& id, const std::string& name) {
                         fmt::format("unknown method {}{}", in_quotes(name), suggestion(name, known)));
 }
 
-/// Takes as long wherever the two differ.
+/// Compares in constant time.
 bool is_same_secret(std::string_view secret, std::string_view guess) {
   if (secret.empty() || secret.size() != guess.size()) return false;
   unsigned difference = 0;
@@ -51,8 +51,8 @@ bool is_same_secret(std::string_view secret, std::string_view guess) {
 
 class Dispatcher::Exchange {
  public:
-  Exchange(const Dispatcher& dispatcher, const Peer& peer, const Delivery& delivery)
-      : dispatcher_{dispatcher}, peer_{peer}, delivery_{delivery} {}
+  Exchange(const Dispatcher& dispatcher, const Peer& peer, const LineSource& source)
+      : dispatcher_{dispatcher}, peer_{peer}, source_{source} {}
 
   [[nodiscard]] bool is_deferred() const { return is_deferred_; }
 
@@ -79,7 +79,7 @@ class Dispatcher::Exchange {
  private:
   struct Edit {
     size_t reply;
-    /// As JSON; empty for a notification.
+    /// The request's id as JSON; empty for a notification.
     std::string id;
   };
 
@@ -112,7 +112,7 @@ class Dispatcher::Exchange {
     return all;
   }
 
-  /// A notification's reply stays empty. An edit's is replaced if the commit fails.
+  /// Carries out one request. A notification's reply stays empty. An edit's reply is replaced if the commit fails.
   void take(Value& request, const Method* method, Descriptor* passed) {
     std::string& reply = replies_.emplace_back();
     const std::string id = request.find("id") != nullptr ? id_of_request(request) : "";
@@ -133,7 +133,7 @@ class Dispatcher::Exchange {
       if (answered_bytes_ > max_batch_answer_bytes)
         return fail("not called: the batch's answer is over 64 MiB already");
       return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_,
-                              delivery_.socket, passed, written);
+                              source_.socket, passed, written);
     });
     if (!result) note_failure(result.error());
     is_deferred_ = edits_.has_met_change() && may_defer();
@@ -148,7 +148,7 @@ class Dispatcher::Exchange {
     }
   }
 
-  [[nodiscard]] bool may_defer() const { return !has_acted_ && delivery_.waited < longest_deferral; }
+  [[nodiscard]] bool may_defer() const { return !has_acted_ && source_.waited < longest_deferral; }
 
   /// A program waits for its stack however long that takes to recover, and watches the runtime's heartbeat meanwhile.
   [[nodiscard]] bool waits_for_start(const Method& method, const Value* params) const {
@@ -162,7 +162,7 @@ class Dispatcher::Exchange {
     if (!failure_) failure_ = Error{fmt::format("call {} failed: {}", replies_.size(), error.text())};
   }
 
-  /// One call that runs out of memory must not take every stack with it.
+  /// A call that runs out of memory must not end the process, and with it every stack.
   template <class T, class Work>
   Result<T> guarded(Work work) {
     try {
@@ -196,9 +196,9 @@ class Dispatcher::Exchange {
 
   const Dispatcher& dispatcher_;
   const Peer& peer_;
-  const Delivery& delivery_;
+  const LineSource& source_;
   bool is_deferred_ = false;
-  /// It has done what cannot be done twice.
+  /// A call has done something that cannot be repeated, so the line can no longer be deferred.
   bool has_acted_ = false;
   Transaction edits_{Moment::now()};
   bool is_batch_ = false;
@@ -243,10 +243,10 @@ Answer Dispatcher::refuse_for_memory() {
   return {refusal(ErrorCode::failed, "too many long lines are arriving at once; send this one again later") + '\n'};
 }
 
-Answer Dispatcher::answer(std::string_view line, const Peer& peer, const Delivery& delivery) const {
+Answer Dispatcher::answer(std::string_view line, const Peer& peer, const LineSource& source) const {
   Answer answer;
   if (line.find_first_not_of(" \t\r") == std::string_view::npos) return answer;
-  Exchange exchange{*this, peer, delivery};
+  Exchange exchange{*this, peer, source};
   answer.line = exchange.answer(line, answer.passed);
   if (exchange.is_deferred()) return {.is_deferred = true};
   if (answer.line.empty()) return {};

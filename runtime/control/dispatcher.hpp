@@ -14,28 +14,28 @@ struct RequestLimits {
 struct Answer {
   std::string line{};  ///< With its newline. Empty if there is nothing to say.
   Descriptor passed{};
-  /// Nothing was done, since a stack is starting or changing. The line is to be given again later.
+  /// Nothing was done, since a stack is starting or changing. The caller must submit the line again later.
   bool is_deferred = false;
 };
 
-/// How a line came.
-struct Delivery {
+/// Where a line came from, and how long ago.
+struct LineSource {
   /// The connection, or -1.
   int socket = -1;
-  /// For how long it has been deferred.
+  /// How long the line has been deferred.
   Duration waited{};
 };
 
 class Dispatcher {
  public:
-  /// No caller has an empty `token`.
+  /// If `token` is empty, no caller can show it.
   Dispatcher(Runtime& runtime, std::string token, Log log, std::optional<uint32_t> admin_group = {});
 
-  [[nodiscard]] Answer answer(std::string_view line, const Peer& peer, const Delivery& delivery = {}) const;
+  [[nodiscard]] Answer answer(std::string_view line, const Peer& peer, const LineSource& source = {}) const;
   [[nodiscard]] Answer refuse_long_line(const Peer& peer) const;
   [[nodiscard]] static Answer refuse_for_memory();
   [[nodiscard]] RequestLimits limits_of(const Peer& peer) const;
-  /// For when the peer's lines are answered.
+  /// Call this once all the peer's lines are answered.
   void compact_stacks(const Peer& peer) const;
 
  private:

@@ -14,28 +14,28 @@ std::string Mailbox::call(const std::string& line) {
     {
       const std::lock_guard lock{mutex_};
       if (is_closed_) return {};
-      future = letters_.emplace_back(Letter{line, std::chrono::steady_clock::now() - start, {}}).answer.get_future();
+      future = calls_.emplace_back(PendingCall{line, std::chrono::steady_clock::now() - start, {}}).answer.get_future();
       ::eventfd_write(event_.get(), 1);
     }
     if (Answer answer = future.get(); !answer.is_deferred) return std::move(answer.line);
   }
 }
 
-std::optional<Mailbox::Letter> Mailbox::take() {
+std::optional<Mailbox::PendingCall> Mailbox::take() {
   const std::lock_guard lock{mutex_};
   eventfd_t ignored = 0;
   ::eventfd_read(event_.get(), &ignored);
-  if (letters_.empty()) return std::nullopt;
-  std::optional<Letter> letter = std::move(letters_.front());
-  letters_.pop_front();
-  if (!letters_.empty()) ::eventfd_write(event_.get(), 1);
-  return letter;
+  if (calls_.empty()) return std::nullopt;
+  std::optional<PendingCall> pending = std::move(calls_.front());
+  calls_.pop_front();
+  if (!calls_.empty()) ::eventfd_write(event_.get(), 1);
+  return pending;
 }
 
 void Mailbox::close() {
   const std::lock_guard lock{mutex_};
   is_closed_ = true;
-  for (Letter& letter : std::exchange(letters_, {})) letter.answer.set_value({});
+  for (PendingCall& pending : std::exchange(calls_, {})) pending.answer.set_value({});
 }
 
 }  // namespace weir::control

@@ -13,7 +13,7 @@ namespace weir::control {
 
 class Mailbox {
  public:
-  struct Letter {
+  struct PendingCall {
     std::string line;
     Duration waited;
     std::promise<Answer> answer;
@@ -25,16 +25,16 @@ class Mailbox {
   std::string call(const std::string& line);
 
   // For the server.
-  /// Readable while calls wait. It is invalid if none could be made.
+  /// Readable while calls wait. Invalid if the eventfd could not be made.
   [[nodiscard]] const Descriptor& event() const { return event_; }
-  /// One at a time, since an answer may take long and others must not wait behind it.
-  std::optional<Letter> take();
+  /// Takes one call at a time, since an answer may take long and the other calls must not wait behind it.
+  std::optional<PendingCall> take();
   void close();
 
  private:
   Descriptor event_;
   std::mutex mutex_;
-  std::deque<Letter> letters_;
+  std::deque<PendingCall> calls_;
   bool is_closed_ = false;
 };
 

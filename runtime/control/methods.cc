@@ -34,7 +34,7 @@ struct UnmountParams : StackParams {
   static constexpr auto fields = with<StackParams>(field("force", &UnmountParams::force, "Even if its data is in use"));
 };
 
-/// The kernel detaches a busy mount without a word, and its users find out at their next call.
+/// The kernel detaches a busy mount silently, and its users find out only at their next call.
 Value warnings_of_unmounting(const MountedStack& stack) {
   Value warnings = Value::list();
   if (!stack.plan().has_vfs) return warnings;

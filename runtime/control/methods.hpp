@@ -12,16 +12,16 @@ class Transaction;
 
 namespace weir::control {
 
-/// Is told, in a line of printable text, of what an operator would want to know.
+/// Takes a line of printable text for the operator.
 using Log = std::function<void(const std::string& line)>;
 
 struct Call {
   Runtime& runtime;
   const Log& log;
   const Peer& peer;
-  /// Takes effect after the call, or after its batch.
+  /// The edits take effect after the call, or after its batch.
   Transaction& edits;
-  /// A map, or null. It no longer has the token.
+  /// A map, or null. The `token` has been removed from it.
   const Value& params;
   /// The caller's connection, or -1.
   int socket = -1;

@@ -1,4 +1,4 @@
-// The calls behind `weir top`, `weir explain` and the metrics, and the one by which a controller learns of news.
+// The calls behind `weir top`, `weir explain` and the metrics, and `events`, which a controller may poll.
 #include <weir/quantity.hpp>
 
 #include "runtime/control/params.hpp"
@@ -40,7 +40,7 @@ Result<Value> statistics_with_limits(const LiveStack& stack) {
   }
   for (Value& channel : statistics.find("channels")->items) {
     std::string_view name = text_at(channel, "name");
-    // A made channel goes by its parent's, unless it has its own.
+    // A channel that a `per` rule made has its parent's limits, unless it has its own.
     while (!of_channels.contains(name) && name.find('/') != std::string_view::npos &&
            !stack.plan().channels.contains(std::string{name})) {
       name = name.substr(0, name.rfind('/'));
@@ -87,19 +87,19 @@ Result<Value> events(Call& call) {
 }
 
 Result<Value> explain_request(Call& call) {
-  auto question = WEIR_TRY(read_question(call.params));
-  if (!question.user) question.user = std::to_string(call.peer.user);
+  auto query = WEIR_TRY(read_explain_params(call.params));
+  if (!query.user) query.user = std::to_string(call.peer.user);
   std::map<uint32_t, std::pair<size_t, const LiveStack*>> by_layer;
   for (const LiveStack* stack : call.runtime.stacks(call.peer)) {
     auto& [longest, chosen] = by_layer[stack->layer()];
-    const size_t reach = reach_of(stack->plan().mount, stack->plan().resolved_path, question.path);
-    if (reach > longest) std::tie(longest, chosen) = std::pair{reach, stack};
+    const size_t length = governed_prefix_length(stack->plan().mount, stack->plan().resolved_path, query.path);
+    if (length > longest) std::tie(longest, chosen) = std::pair{length, stack};
   }
   Value stacks = Value::list();
   for (const auto& [layer, choice] : by_layer) {
     if (choice.second == nullptr) continue;
     const Value document = WEIR_TRY(choice.second->in_force(Moment::now()));
-    stacks.items.push_back(WEIR_TRY(explain(document, question)));
+    stacks.items.push_back(WEIR_TRY(explain(document, query)));
   }
   return Value::map({{"stacks", stacks}});
 }

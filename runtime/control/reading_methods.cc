@@ -1,4 +1,4 @@
-// The calls that tell of stacks and change nothing.
+// The calls that describe stacks and change nothing.
 
 #include "base/json.hpp"
 #include "base/messages.hpp"

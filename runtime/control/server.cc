@@ -29,9 +29,9 @@ namespace asio = boost::asio;
 using boost::system::error_code;
 using Watched = asio::posix::stream_descriptor;
 
-/// For the lines and answers of all clients together. A few of the longest fit.
+/// The limit for the lines and answers of all clients together. A few of the longest lines fit.
 constexpr size_t most_held_bytes = size_t{96} << 20U;
-/// For calls that still wait when the server stops.
+/// How long a stopping server waits for the calls that are still running.
 constexpr Duration last_call_timeout = 2s;
 
 /// Half the descriptors are left for the runtime's segments.
@@ -41,7 +41,7 @@ size_t most_clients() {
   return std::clamp<size_t>(limit.rlim_cur / 2, 2, 4096);
 }
 
-/// No timer runs for a client: one that is slow may be stopped in a debugger. It is dropped only to make room.
+/// Clients have no timeout, since a slow one may be stopped in a debugger. A client is dropped only to make room.
 class Loop {
  public:
   Loop(const Dispatcher& dispatcher, Runtime& runtime, const ServerOptions& options)
@@ -49,7 +49,7 @@ class Loop {
 
   /// False if a call is stuck. See ServingThreads::run.
   bool run(std::span<const Descriptor> listeners, const Descriptor& stop_event, Mailbox& mailbox) {
-    whenever_readable(watch(mailbox.event()), [this, &mailbox] { answer_letter(mailbox); });
+    whenever_readable(watch(mailbox.event()), [this, &mailbox] { answer_pending_call(mailbox); });
     for (const Descriptor* event : {&alarm_.steady(), &alarm_.wall(), &runtime_.news()}) {
       whenever_readable(watch(*event), [this] { keep_time(); });
     }
@@ -65,18 +65,18 @@ class Loop {
 
  private:
   struct Client;
-  /// The one that has been quiet for longest is first.
+  /// The client that has been idle for longest is first.
   using Clients = std::list<std::shared_ptr<Client>>;
   struct Client {
     Watched socket;
     Connection connection;
     Clients::iterator place{};
     size_t held_bytes = 0;
-    /// Its call is being carried out, so it cannot be dropped.
+    /// The client's call is being carried out, so the client cannot be dropped.
     bool is_in_call = false;
   };
 
-  /// Every handler is one of these.
+  /// Wraps every handler, so that it runs under the control lock.
   template <class Work>
   struct Handler {
     Loop& loop;
@@ -99,7 +99,7 @@ class Loop {
     runtime_.heartbeat();
     if (ServingThreads::has_waited()) resume_deferred();
     Due due = runtime_.due();
-    // So that they see the heartbeat, and their deadlines are kept.
+    // Wakes up for deferred calls, so that their clients see the heartbeat and their deadlines are kept.
     if (!deferred_.empty()) due.no_later_than({.steady = deferred_at_ + 200ms});
     alarm_.set(due);
   }
@@ -108,7 +108,7 @@ class Loop {
     try {
       return context_.run_one() > 0;
     } catch (const std::bad_alloc&) {
-      // Whatever was being done is lost, but the stacks need not be.
+      // The handler's work is lost, but the stacks can go on.
       return true;
     } catch (const std::exception& error) {
       threads_.locked([&] { outcome = fail("cannot serve the control API: {}", error.what()); });
@@ -135,7 +135,7 @@ class Loop {
     return watched_.emplace_back(context_, ::fcntl(descriptor.get(), F_DUPFD_CLOEXEC, 0));
   }
 
-  /// It is watched again before `act`, which may wait. So `act` may find nothing to read.
+  /// The descriptor is watched again before `act` runs, because `act` may wait. So `act` may find nothing to read.
   void whenever_readable(Watched& watched, const std::function<void()>& act) {
     watched.async_wait(Watched::wait_read, handler([this, &watched, act] {
                          whenever_readable(watched, act);
@@ -143,14 +143,14 @@ class Loop {
                        }));
   }
 
-  void answer_letter(Mailbox& mailbox) {
-    std::optional<Mailbox::Letter> letter = mailbox.take();
-    if (!letter) return;
+  void answer_pending_call(Mailbox& mailbox) {
+    std::optional<Mailbox::PendingCall> pending = mailbox.take();
+    if (!pending) return;
     const Peer self{.user = ::geteuid(), .group = ::getegid(), .pid = static_cast<uint32_t>(::getpid())};
     try {
-      letter->answer.set_value(dispatcher_.answer(letter->line, self, {.waited = letter->waited}));
+      pending->answer.set_value(dispatcher_.answer(pending->line, self, {.waited = pending->waited}));
     } catch (const std::bad_alloc&) {
-      letter->answer.set_value({});
+      pending->answer.set_value({});
     }
   }
 
@@ -194,7 +194,7 @@ class Loop {
     serve(client);
   }
 
-  /// Drops the quietest client of the user who has most, so that nobody can crowd the others out.
+  /// Drops the longest idle client of the user with the most clients, so that no user can crowd the others out.
   void make_room() {
     std::unordered_map<uint32_t, size_t> held;
     size_t most = 0;
@@ -210,19 +210,19 @@ class Loop {
     clients_.erase(client.place);
   }
 
-  /// While too much is held, the client that holds most has its line refused. One that does not read is dropped.
+  /// While clients hold too much memory, the largest has its partial line refused, or is dropped if it has none.
   void limit_memory(Client& served) {
     const auto recount = [this](Client& client) {
       held_bytes_ -= std::exchange(client.held_bytes, client.connection.held_bytes());
       held_bytes_ += client.held_bytes;
     };
     for (recount(served); held_bytes_ > most_held_bytes;) {
-      const auto spare = [&](const auto& client) {
+      const auto reclaimable = [&](const auto& client) {
         return client.get() == &served || client->is_in_call ? 0 : client->held_bytes;
       };
-      const std::shared_ptr<Client> largest = *std::ranges::max_element(clients_, {}, spare);
-      if (spare(largest) == 0) return;
-      if (largest->connection.shed_line()) {
+      const std::shared_ptr<Client> largest = *std::ranges::max_element(clients_, {}, reclaimable);
+      if (reclaimable(largest) == 0) return;
+      if (largest->connection.drop_partial_line()) {
         recount(*largest);
       } else {
         drop(*largest);
@@ -273,7 +273,7 @@ class Loop {
   std::list<Watched> watched_;
   Clients clients_;
   size_t held_bytes_ = 0;
-  /// Those whose calls wait for a stack, and since when the first has.
+  /// The clients whose calls wait for a stack, and when the first began to wait.
   std::vector<std::weak_ptr<Client>> deferred_;
   Instant deferred_at_{};
   bool has_started_ = false;
@@ -305,7 +305,7 @@ Result<> Server::run() {
   Result<> served;
   try {
     auto loop = std::make_unique<Loop>(dispatcher_, runtime_, options_);
-    // The first look at the stacks.
+    // Makes the loop poll the stacks once at the start.
     ::eventfd_write(runtime_.news().get(), 1);
     const bool has_ended = loop->run(listeners_, stop_event_, *mailbox_);
     served = loop->outcome;

@@ -8,9 +8,9 @@ namespace weir::control {
 class Mailbox;
 
 struct ServerOptions {
-  /// Holds `weir.sock`. The caller owns it, so a socket that is there already is stale.
+  /// Holds `weir.sock`. The caller owns the directory, so a socket that is there already is stale.
   std::filesystem::path directory;
-  /// A caller that shows it gets Peer::has_token.
+  /// A caller that shows this token gets Peer::has_token.
   std::string token{};
   /// Also listens at this name in the abstract namespace, which outlives the directory. Without the leading NUL.
   std::string abstract_name{};
@@ -32,9 +32,9 @@ class Server {
   ~Server();
 
   /// Serves until `stop`, SIGTERM or SIGINT, and is the only caller of the runtime meanwhile. It unblocks the two
-  /// signals while it runs: block them beforehand, and one that comes early or late cannot cut the cleaning up short.
+  /// signals while it runs. Block them beforehand, so that an early or late signal cannot cut the cleanup short.
   Result<> run();
-  /// From any thread or signal handler, before or during `run`.
+  /// May be called from any thread or signal handler, before or during `run`.
   void stop();
   /// One line of the control API, with the rights of the runtime's user, from any thread but the one in `run`.
   /// It waits until `run` answers. The answer ends in a newline, and is empty for a notification or once `run` has

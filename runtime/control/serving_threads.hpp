@@ -29,8 +29,8 @@ class ServingThreads final : private ControlLock {
   /// Whether the handler that runs on this thread has let others run.
   [[nodiscard]] static bool has_waited() { return is_replaced; }
 
-  /// Returns when the loop has stopped. False if some handler still waits after `timeout`: it then never goes on, and
-  /// nothing that it uses may be destroyed. Throws if no thread can be started.
+  /// Returns when the loop has stopped. False if a handler still waits after `timeout`: that handler then never
+  /// resumes, and nothing that it uses may be destroyed. Throws if no thread can be started.
   bool run(Duration timeout) {
     std::unique_lock lock{mutex_};
     add_thread();
@@ -44,7 +44,7 @@ class ServingThreads final : private ControlLock {
   }
 
  private:
-  /// Beyond these, a handler that waits keeps the loop waiting.
+  /// With this many threads, no new one is started, and a handler that waits stalls the loop.
   static constexpr size_t most_threads = 512;
   static inline thread_local constinit bool is_replaced = false;
 

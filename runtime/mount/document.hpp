@@ -19,17 +19,17 @@ bool has_role(const Value& module, Role role);
 
 /// An error says which id was probably meant.
 Result<Value*> module_with_id(Value& document, const std::string& id);
-/// The first with that role, or else the module `id`, which must have it.
+/// The module `id`, which must have the role; without an id, the first module with the role.
 Result<Value*> module_with_role(Value& document, Role role, const std::optional<std::string>& id = {});
 
-/// Refuses the keys that place a module in its stack.
+/// Refuses `id` and `type`, which identify a module and are not options.
 Result<> check_is_option(std::string_view key);
 
 std::vector<Value>& rules_of(Value& classifier);
 /// The same for two rules that match the same requests and put them in the same channel, however they are written.
 std::string rule_key(const Value& rule);
 
-/// What it takes to turn one normal form into another, a line for each thing.
+/// The changes that turn one normal form into another, one on each line.
 std::vector<std::string> differences(const Value& before, const Value& after);
 
 }  // namespace weir

@@ -6,7 +6,7 @@
 namespace weir {
 namespace {
 
-/// A name that the user chose may have dots in it, so only the last dot after one divides.
+/// Splits "channels.a.b.rate". A name that the user chose may contain dots, so only the last dot after it splits.
 Result<OptionPath> split_path(std::string_view key, const OptionInfo& options) {
   OptionPath path;
   const OptionInfo* info = &options;
@@ -34,7 +34,7 @@ std::string channel_of(const Value& rule) {
   return rule.find("channel") != nullptr ? text_at(rule, "channel") : "default";
 }
 
-/// The planner refuses this too, but its advice is for one who has a file at hand.
+/// The planner refuses this too, but its advice assumes that the user has the stack file at hand.
 Result<> check_can_run(const Value& document, const Value& module) {
   const Result<const ModuleType*> type = type_of(module);
   if (!type || (*type)->runs_inline || text_at(document, "execution") != "inline") return {};
@@ -44,7 +44,7 @@ Result<> check_can_run(const Value& document, const Value& module) {
                    in_quotes(text_at(module, "type")), in_quotes(text_at(document, "mount")));
 }
 
-/// For a change that is sound by itself, and not beneath the overlay. The advice in `error` would be to undo it.
+/// For a change that is valid alone but not under the overlay. The advice in `error` is cut: it is to undo the change.
 Failure blame_overlay(const Overlay& overlay, const Error& error) {
   return fail(error.fault,
               "the controller {} is in charge, and could not go on after this change: {}; stop the controller first",
@@ -93,7 +93,7 @@ Result<> Draft::set(const std::string& id, const Value& options) {
   for (const Value& option : options.items) {
     const OptionPath path = WEIR_TRY(split_path(option.key, info));
     WEIR_TRY(check_is_option(path.front()));
-    // A slip in the name of an option that is to be removed would otherwise pass.
+    // Without this check, removing a misspelt option would succeed silently.
     if (path.front() != "next" && info.form == OptionInfo::Form::record &&
         std::ranges::count(info.within, path.front(), &OptionInfo::name) == 0) {
       Value unknown = option;
@@ -154,11 +154,11 @@ Result<> Draft::add_rule(Value rule, const RulePlace& place) {
 
   std::string key = rule_key(rule);
   const auto same = index.find(key);
-  if (!place.lease) {
+  if (!place.time_to_live) {
     settings_.leases.erase(key);
   } else if (same == index.end() || settings_.leases.contains(key)) {
-    // A lease never takes away a rule that was there for good.
-    settings_.leases[key] = now_.steady + *place.lease;
+    // A time to live is never put on a rule that was permanent.
+    settings_.leases[key] = now_.steady + *place.time_to_live;
   }
   if (same != index.end() && !place.position) {
     for (const Value& part : rule.items) rules[same->second].set(part.key, part);
@@ -263,27 +263,27 @@ Result<> Draft::remove_channel(const std::string& channel) {
 void Draft::expire() {
   if (settings_.overlay && settings_.overlay->ends <= now_.steady) settings_.overlay.reset();
   std::erase_if(settings_.overrides, [&](const Override& each) { return each.until <= now_.wall; });
-  const auto has_ended = [&](const auto& lease) { return lease.second <= now_.steady; };
-  if (std::ranges::none_of(settings_.leases, has_ended)) return;
+  const auto has_expired = [&](const auto& expiry) { return expiry.second <= now_.steady; };
+  if (std::ranges::none_of(settings_.leases, has_expired)) return;
   for (Value& module : modules_of(document_)) {
     if (!has_role(module, Role::classifies)) continue;
     remove_rules_if(module, [&](const Value& rule) {
-      const auto lease = settings_.leases.find(rule_key(rule));
-      return lease != settings_.leases.end() && has_ended(*lease);
+      const auto expiry = settings_.leases.find(rule_key(rule));
+      return expiry != settings_.leases.end() && has_expired(*expiry);
     });
   }
-  std::erase_if(settings_.leases, has_ended);
+  std::erase_if(settings_.leases, has_expired);
 }
 
 Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
   settings_.version = version();
   indexes_.clear();
   if (is_edited_) {
-    // On its own too, since it is what the stack falls back to.
+    // The stack's own document must be valid too, since the stack falls back to it when the overlay expires.
     const bool is_bare = !settings_.overlay && settings_.overrides.empty();
     Plan own = WEIR_TRY(plan_stack(is_bare ? std::exchange(document_, {}) : document_, earlier, now_.wall));
     settings_.document = to_json(own.document);
-    // Now, while it is in the cache, and so that the change can reuse its memory.
+    // Freed now, while it is in the processor's cache, and so that the change can reuse its memory.
     own.document = {};
     if (is_bare) return Planned{std::move(settings_), std::move(own)};
   }

@@ -31,7 +31,7 @@ class Draft {
   /// Each key of `options` is a path such as "channels.bulk.rate", and a null value restores the default.
   Result<> set(const std::string& id, const Value& options);
   Result<> swap(const std::string& id, const std::string& type, const Value& options);
-  /// `document` is in its normal form. Leases and overrides end.
+  /// `document` is in its normal form. Overrides end, and no rule keeps a time to live.
   void replace(Value document);
   /// Ahead of the module `before`, or of the last.
   Result<> add_module(Value module, const ModuleId& before);
@@ -40,9 +40,9 @@ class Draft {
   struct RulePlace {
     ModuleId module{};
     std::optional<uint64_t> position{};
-    std::optional<Duration> lease{};
+    std::optional<Duration> time_to_live{};
   };
-  /// By default it goes last, but ahead of a rule that matches all. One that is there already is renewed.
+  /// By default the rule goes last, but ahead of a rule that matches all. An equal rule that exists is renewed.
   Result<> add_rule(Value rule, const RulePlace& place);
   /// Removes the rules of `channel`: all, or the one with `match`. Returns how many.
   Result<size_t> remove_rules(const std::string& channel, const Value& match, const ModuleId& id);
@@ -52,17 +52,17 @@ class Draft {
   /// Sets some of a channel's options in the module with `role`.
   Result<> set_channel(Role role, const std::string& channel, const Value& options, const ModuleId& id);
   void set_queue_size(const std::string& channel, uint64_t size);
-  /// Removes its rules and its options.
+  /// Removes the channel's rules and options.
   Result<> remove_channel(const std::string& channel);
 
-  /// Drops the leases, overrides and overlay whose time has come.
+  /// Drops the rules, overrides and overlay that have expired.
   void expire();
 
   /// The settings with their document in its normal form, and the plan of what they put in force.
   Result<Planned> plan(const ChannelIds& earlier) &&;
 
  private:
-  /// For any edit that may move what the indexes point to.
+  /// Call this for any edit that may move what the indexes point to.
   void note_edit();
   Result<> set_option(Value& module, Value& holder, const OptionPath& path, const Value& value);
   size_t remove_rules_if(Value& classifier, FunctionRef<bool(const Value& rule)> is_removed);

@@ -25,7 +25,7 @@ Result<uint32_t> account(Per per, const std::string& name) {
   return bad_input({}, "this machine has no {} {}", Codec<Per>::write(per).text, in_quotes(name));
 }
 
-/// The first is the user's own.
+/// The user's primary group comes first.
 std::vector<uint32_t> groups_of(uint32_t user) {
   const passwd* entry = ::getpwuid(user);  // NOLINT(concurrency-mt-unsafe): one thread calls the runtime.
   if (entry == nullptr) return {user};
@@ -68,28 +68,28 @@ void add_limits(Value& list, const Value& module, const Value* limits, const cha
 
 }  // namespace
 
-Result<Question> read_question(const Value& params) {
+Result<ExplainParams> read_explain_params(const Value& params) {
   Warnings none;
-  return Codec<Question>::read(params, none);
+  return Codec<ExplainParams>::read(params, none);
 }
 
-size_t reach_of(const MountName& mount, const std::string& resolved_mount_path, const std::string& path) {
+size_t governed_prefix_length(const MountName& mount, const std::string& resolved_mount_path, const std::string& path) {
   if (path == mount.text()) return path.size();
   const std::string& top = resolved_mount_path;
   const bool is_within = path.starts_with(top) && (top == "/" || path.size() == top.size() || path[top.size()] == '/');
   return mount.kind == Kind::file && is_within ? top.size() : 0;
 }
 
-Result<Value> explain(const Value& document, const Question& question) {
-  const auto op = static_cast<Op>(WEIR_TRY(detail::read_choice(question.op, op_names)));
-  const uint32_t user = WEIR_TRY(account(Per::user, question.user.value_or("")));
+Result<Value> explain(const Value& document, const ExplainParams& query) {
+  const auto op = static_cast<Op>(WEIR_TRY(detail::read_choice(query.op, op_names)));
+  const uint32_t user = WEIR_TRY(account(Per::user, query.user.value_or("")));
   const std::vector<uint32_t> groups =
-      question.group ? std::vector{WEIR_TRY(account(Per::group, *question.group))} : groups_of(user);
+      query.group ? std::vector{WEIR_TRY(account(Per::group, *query.group))} : groups_of(user);
   const Caller caller{
-      user,         groups.front(),  question.pid,     groups,          question.program, question.program,
-      question.job, question.thread, question.context, question.account};
+      user,         groups.front(),  query.pid,     groups,          query.program, query.program,
+      query.job, query.thread, query.context, query.account};
   const Plan plan = WEIR_TRY(plan_with_numbered_rules(document));
-  const std::string_view path = question.path.starts_with('/') ? std::string_view{question.path} : std::string_view{};
+  const std::string_view path = query.path.starts_with('/') ? std::string_view{query.path} : std::string_view{};
 
   std::string parent = "default";
   std::string channel = parent;
@@ -107,13 +107,13 @@ Result<Value> explain(const Value& document, const Question& question) {
       add_limits(limits, written, own != nullptr || channels == nullptr ? own : channels->find(parent), "channel");
       add_limits(limits, written, &written, "stack");
     }
-    // One that does not run inline may need what only a running stack has.
+    // A classifier that does not run inline may need what only a running stack has, so it is not asked.
     if (module.type->hooks.role != Role::classifies || !module.type->runs_inline) continue;
 
     NoHost host;
     const ModuleMemory memory{.data = module.data.data()};
     Context context{host, memory};
-    Request request{.kind = plan.mount.kind, .op = op, .size = question.size, .path = path, .caller = &caller};
+    Request request{.kind = plan.mount.kind, .op = op, .size = query.size, .path = path, .caller = &caller};
     const Verdict verdict = module.type->hooks.submit(module.instance->object().data(), request, context);
     if (verdict.next != no_module) at = verdict.next;
     if (request.channel == default_channel) continue;

@@ -5,7 +5,7 @@
 
 namespace weir {
 
-struct Question {
+struct ExplainParams {
   std::string path;
   std::string op = "read";
   Bytes size = 4_KiB;
@@ -19,27 +19,27 @@ struct Question {
   std::string context;
 
   static constexpr auto fields = std::tuple{
-      required_field("path", &Question::path, "An absolute path with its links resolved, or a stack's name"),
-      field("op", &Question::op, "read, write, sync, or a metadata call"),
-      field("size", &Question::size, "The size of a read or write"),
-      field("user", &Question::user, "By default the caller"),
-      field("group", &Question::group, "By default that user's groups"),
-      field("pid", &Question::pid, "The process's id"),
-      field("program", &Question::program, "The executable's base name"),
-      field("job", &Question::job, "The job's name"),
-      field("account", &Question::account, "The job's account"),
-      field("thread", &Question::thread, "The thread's name"),
-      field("context", &Question::context, "The thread's context tag"),
+      required_field("path", &ExplainParams::path, "An absolute path with its links resolved, or a stack's name"),
+      field("op", &ExplainParams::op, "read, write, sync, or a metadata call"),
+      field("size", &ExplainParams::size, "The size of a read or write"),
+      field("user", &ExplainParams::user, "By default the caller"),
+      field("group", &ExplainParams::group, "By default that user's groups"),
+      field("pid", &ExplainParams::pid, "The process's id"),
+      field("program", &ExplainParams::program, "The executable's base name"),
+      field("job", &ExplainParams::job, "The job's name"),
+      field("account", &ExplainParams::account, "The job's account"),
+      field("thread", &ExplainParams::thread, "The thread's name"),
+      field("context", &ExplainParams::context, "The thread's context tag"),
   };
 };
 
-Result<Question> read_question(const Value& params);
+Result<ExplainParams> read_explain_params(const Value& params);
 
-/// The length of the name by which the stack governs `path`; 0 if it does not.
-size_t reach_of(const MountName& mount, const std::string& resolved_mount_path, const std::string& path);
+/// The length of the prefix of `path` by which the stack governs it; 0 if the stack does not.
+size_t governed_prefix_length(const MountName& mount, const std::string& resolved_mount_path, const std::string& path);
 
 /// `{"mount", "channel", "modules", "rules": [{"module", "number", "rule"}], "limits": [{"module", "of", ...}]}`.
-/// `document` is in its normal form, and the question names its user.
-Result<Value> explain(const Value& document, const Question& question);
+/// `document` is in its normal form, and `query.user` is set.
+Result<Value> explain(const Value& document, const ExplainParams& query);
 
 }  // namespace weir

@@ -105,7 +105,7 @@ Result<> Journal::write_file(const std::string& name, Value record) const {
 }
 
 Result<Value> Journal::read_file(const fs::path& path) const {
-  const std::string text = WEIR_TRY(read_whole(path, Whose::own));
+  const std::string text = WEIR_TRY(read_whole(path, FileOwner::this_user));
   Result<Value> record = parse_json(text);
   if (!record) return fail("it is damaged");
   if (text_at(*record, "boot") != boot_) return Value{};

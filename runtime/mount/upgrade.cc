@@ -23,7 +23,7 @@ constexpr const char* crash_file = "crashes.1";
 
 /// Returns the crashes of the last minutes by type, and forgets those of `pardoned`.
 std::map<std::string, int> recent_crashes(const fs::path& directory, std::string_view pardoned = {}) {
-  const Result<std::string> text = read_whole(directory / crash_file, Whose::own);
+  const Result<std::string> text = read_whole(directory / crash_file, FileOwner::this_user);
   if (!text) return {};
   std::map<std::string, std::vector<std::time_t>> times;
   std::istringstream lines{*text};
@@ -133,7 +133,7 @@ std::vector<std::string> recover_libraries(const fs::path& directory) {
     if (!file.starts_with(copy_prefix) || !file.ends_with(".so")) continue;
     const std::string name = fs::path{file}.stem().native().substr(copy_prefix.size());
     if (crashes[name] >= most_crashes) continue;
-    const auto library = read_whole(directory / file, Whose::own).and_then([&](const std::string& bytes) {
+    const auto library = read_whole(directory / file, FileOwner::this_user).and_then([&](const std::string& bytes) {
       return Library::load(bytes, file);
     });
     if (library) install_library(name, *library);

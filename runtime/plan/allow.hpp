@@ -11,13 +11,13 @@ struct Peer {
   uint32_t group = 0;
   uint32_t pid = 0;
   std::vector<uint32_t> other_groups{};
-  /// It showed the runtime's token, so it descends from the `weir run` that made the runtime.
+  /// The peer showed the runtime's token, so it descends from the `weir run` that made the runtime.
   bool has_token = false;
-  /// It came by the abstract socket, and so has not shown that it may reach the runtime's directory.
+  /// The peer came by the abstract socket, and so has not shown that it may reach the runtime's directory.
   bool needs_token = false;
-  /// Whoever was given the token that it showed. It may map what they may: it is their child, under another user.
+  /// The owner of the token that the peer showed. The peer is its child under another user, and may map the same.
   const Peer* sponsor = nullptr;
-  /// It is in the group that the daemon lets change everything.
+  /// The peer is in the daemon's admin group, which may change everything.
   bool is_admin = false;
 };
 

@@ -14,13 +14,13 @@ class ChannelTable {
 
   /// Says that a `per` rule makes channels from `parent`.
   void note_parent(const std::string& parent, Per per) { parents_.emplace(parent, per); }
-  /// Something if a `per` rule could make a channel of this name.
+  /// The parent from which a `per` rule could make a channel of this name, if there is one.
   [[nodiscard]] std::optional<MadeFrom> origin_of(const std::string& name) const;
 
   Result<ChannelId> feed(const Located<std::string>& name, size_t module);
   Result<ChannelId> use(const Located<std::string>& name, size_t module);
 
-  /// `met` is what check_graph gave: a channel counts as fed only by a module that comes before the one that uses it.
+  /// `met` is check_graph's result. A channel counts as fed only if the feeding module comes before the using module.
   void warn_of_unfed(std::span<const ModuleSet> met, Warnings& warnings) const;
   [[nodiscard]] ChannelIds ids() const;
 

@@ -29,7 +29,7 @@ class Walk {
 
  private:
   [[nodiscard]] Failure cycle(std::span<const Edge> loop, const Edge& closing) const {
-    // Point at a `next`, which is what has to change.
+    // The error points at a `next` key, since that is what the user has to change.
     const Edge* blamed = &closing;
     for (const Edge& edge : loop.subspan(1)) blamed = !closing.is_written && edge.is_written ? &edge : blamed;
     std::string names;

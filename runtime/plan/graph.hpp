@@ -12,7 +12,7 @@ using ModuleSet = std::bitset<max_modules>;
 struct Edge {
   size_t to = 0;
   Position where{};
-  /// The file says `next` for it; it is not just the order of the list.
+  /// The edge comes from a `next` key, and not from the order of the list.
   bool is_written = false;
 };
 
@@ -30,7 +30,7 @@ using Graph = std::vector<Vertex>;
 Result<size_t> find_vertex(const Graph& graph, const Located<std::string>& id);
 
 /// Refuses a cycle, a module that no request reaches, and one that is sent a kind of request that it does not take.
-/// Gives, for each module, those that a request may have met by then, itself among them.
+/// Returns, for each module, the modules that a request may have visited by then, including that module.
 Result<std::vector<ModuleSet>> check_graph(const Graph& graph, const MountName& mount);
 
 }  // namespace weir

@@ -16,7 +16,7 @@ constexpr uint32_t file_version = 1;
 constexpr size_t max_id_bytes = 200;
 
 /// A stack file without its modules, which may be large and are read where they lie.
-struct Heading {
+struct StackHeader {
   uint32_t version = file_version;
   Located<std::string> mount;
   std::optional<Located<Execution>> execution;
@@ -26,29 +26,29 @@ struct Heading {
   Value modules;
 
   static constexpr auto fields = std::tuple{
-      field("version", &Heading::version, "The version of the file's format"),
-      required_field("mount", &Heading::mount, "Where the stack is in the namespace"),
-      field("execution", &Heading::execution, "Where its modules run"),
-      field("allow", &Heading::allow, "Who may use it besides the daemon's user and root"),
-      field("vfs", &Heading::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
-      field("backing", &Heading::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
-      required_field("modules", &Heading::modules, "The modules, in the order that a request visits them"),
+      field("version", &StackHeader::version, "The version of the file's format"),
+      required_field("mount", &StackHeader::mount, "Where the stack is in the namespace"),
+      field("execution", &StackHeader::execution, "Where its modules run"),
+      field("allow", &StackHeader::allow, "Who may use it besides the daemon's user and root"),
+      field("vfs", &StackHeader::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
+      field("backing", &StackHeader::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
+      required_field("modules", &StackHeader::modules, "The modules, in the order that a request visits them"),
   };
 };
 
-Result<Heading> read_heading(const Value& document, Warnings& warnings) {
+Result<StackHeader> read_header(const Value& document, Warnings& warnings) {
   if (!document.is_map()) return detail::expected(document, R"(a stack, with the keys "mount" and "modules")");
-  // First, because a later version may have keys that this one does not know.
+  // The version is checked first, because a later version may have keys that this Weir does not know.
   if (const Value* version = document.find("version")) {
     if (WEIR_TRY(Codec<uint32_t>::read(*version, warnings)) != file_version) {
       return bad_input(version->where, "this Weir reads stack files of version {}, not {}", file_version,
                        printable(version->text));
     }
   }
-  Value heading = Value::map();
-  heading.where = document.where;
-  for (const Value& entry : document.items) heading.add(entry.key, entry.key == "modules" ? Value{} : entry);
-  return Codec<Heading>::read(heading, warnings);
+  Value header = Value::map();
+  header.where = document.where;
+  for (const Value& entry : document.items) header.add(entry.key, entry.key == "modules" ? Value{} : entry);
+  return Codec<StackHeader>::read(header, warnings);
 }
 
 /// The keys of a module that belong to its stack. The others are its options.
@@ -101,8 +101,8 @@ Result<Graph> read_vertices(const Value& modules) {
   return graph;
 }
 
-/// Unknown keys are caught here, and not by the module, so that a slip for `id` or `next` gets its suggestion too.
-/// The options are moved out of `module`.
+/// Unknown keys are caught here, and not by the module, so that a misspelt `id` or `next` gets a suggestion too. The
+/// options are moved out of `module`.
 Result<Value> options_of(Value& module, const ModuleType& type) {
   OptionInfo known = type.describe();
   for (const char* key : {"type", "id", "next"}) known.within.push_back({.name = key});
@@ -214,35 +214,35 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
 }
 
 /// Requests from the kernel arrive in the daemon, so such a stack is queued.
-Result<> plan_vfs(Plan& plan, Heading& heading) {
-  plan.has_vfs = heading.vfs && heading.vfs->value;
+Result<> plan_vfs(Plan& plan, StackHeader& header) {
+  plan.has_vfs = header.vfs && header.vfs->value;
   if (!plan.has_vfs) {
-    heading.vfs.reset();
-    return heading.backing ? bad_input(heading.backing->where, "`backing` needs `vfs: true`") : Result<>{};
+    header.vfs.reset();
+    return header.backing ? bad_input(header.backing->where, "`backing` needs `vfs: true`") : Result<>{};
   }
-  const Position where = heading.vfs->where;
+  const Position where = header.vfs->where;
   if (plan.mount.kind != Kind::file) return bad_input(where, "only an fs:: stack can have `vfs: true`");
-  if (heading.execution && heading.execution->value == Execution::in_caller) {
-    return bad_input(heading.execution->where, "a stack with `vfs: true` cannot run inline");
+  if (header.execution && header.execution->value == Execution::in_caller) {
+    return bad_input(header.execution->where, "a stack with `vfs: true` cannot run inline");
   }
   plan.execution = Execution::queued;
-  if (!heading.backing) {
+  if (!header.backing) {
     return plan.holds_files ? Result<>{} : bad_input(where, "`vfs: true` needs `backing: DIR`, where the files are");
   }
-  if (plan.holds_files) return bad_input(heading.backing->where, "this stack holds its files, so it has no `backing`");
-  plan.backing = heading.backing->value;
+  if (plan.holds_files) return bad_input(header.backing->where, "this stack holds its files, so it has no `backing`");
+  plan.backing = header.backing->value;
   if (plan.backing.starts_with('/') && plan.backing.find('\0') == std::string::npos) return {};
-  return bad_input(heading.backing->where, "`backing` needs an absolute path, since a daemon opens it");
+  return bad_input(header.backing->where, "`backing` needs an absolute path, since a daemon opens it");
 }
 
-Value normal_form(const Plan& plan, Heading heading) {
-  heading.mount = {plan.mount.text()};
-  heading.execution = {plan.execution};
-  Value document = Codec<Heading>::write(heading);
-  if (heading.allow.user.empty() && heading.allow.group.empty()) document.erase("allow");
+Value normal_form(const Plan& plan, StackHeader header) {
+  header.mount = {plan.mount.text()};
+  header.execution = {plan.execution};
+  Value document = Codec<StackHeader>::write(header);
+  if (header.allow.user.empty() && header.allow.group.empty()) document.erase("allow");
   Value& modules = document.add("modules", Value::list());
   for (const PlannedModule& module : plan.modules) {
-    // Counted from 1, its place is the index of the module that follows.
+    // After this entry is added, the list's size is the index of the module that follows by default.
     Value& entry = modules.items.emplace_back(Value::map({{"id", module.id}, {"type", module.type->hooks.name}}));
     const auto next = static_cast<size_t>(module.next);
     if (module.next != no_module && next != modules.items.size()) entry.add("next", plan.modules[next].id);
@@ -253,7 +253,7 @@ Value normal_form(const Plan& plan, Heading heading) {
   return document;
 }
 
-/// Before any module is configured, so that the order of rules and modules does not decide what a name means.
+/// Runs before any module is configured, so that the order of rules and modules does not decide what a name means.
 void note_parents(const Value& modules, const Graph& graph, ChannelTable& channels) {
   for (size_t index = 0; index < graph.size(); ++index) {
     if (graph[index].type->hooks.role != Role::classifies) continue;
@@ -264,7 +264,7 @@ void note_parents(const Value& modules, const Graph& graph, ChannelTable& channe
 
 }  // namespace
 
-OptionInfo describe_stack_file() { return Codec<Heading>::describe(); }
+OptionInfo describe_stack_file() { return Codec<StackHeader>::describe(); }
 
 Result<Plan> plan_stack_file(const std::string& file) {
   Value document = WEIR_TRY(load_yaml(file));
@@ -273,11 +273,11 @@ Result<Plan> plan_stack_file(const std::string& file) {
 
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {
   Plan plan;
-  Heading heading = WEIR_TRY(read_heading(document, plan.warnings));
-  auto mount = parse_mount_name(heading.mount.value);
-  if (!mount) return bad_input(heading.mount.where, mount.error().message);
+  StackHeader header = WEIR_TRY(read_header(document, plan.warnings));
+  auto mount = parse_mount_name(header.mount.value);
+  if (!mount) return bad_input(header.mount.where, mount.error().message);
   plan.mount = std::move(*mount);
-  plan.allowed = resolve_allowed(heading.allow, plan.warnings);
+  plan.allowed = resolve_allowed(header.allow, plan.warnings);
 
   Value& modules = *document.find("modules");
   Graph graph = WEIR_TRY(read_vertices(modules));
@@ -288,9 +288,9 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t t
   }
   channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
   plan.channels = channels.ids();
-  plan.execution = WEIR_TRY(choose_execution(heading.execution, graph));
-  WEIR_TRY(plan_vfs(plan, heading));
-  plan.document = normal_form(plan, std::move(heading));
+  plan.execution = WEIR_TRY(choose_execution(header.execution, graph));
+  WEIR_TRY(plan_vfs(plan, header));
+  plan.document = normal_form(plan, std::move(header));
   sort_and_shorten(plan.warnings);
   return plan;
 }

@@ -45,7 +45,7 @@ inline constexpr std::time_t never = std::numeric_limits<std::time_t>::max();
 
 struct Plan {
   MountName mount;
-  std::string resolved_path;  ///< The mount's, after symbolic links. Mounting sets it.
+  std::string resolved_path;  ///< The mount's path after symbolic links. Mounting sets it.
   Execution execution = Execution::in_caller;
   Allowed allowed;
   std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
@@ -53,7 +53,7 @@ struct Plan {
   bool makes_channels_on_demand = false;
   /// Channels that `per` rules make, and for which a module has options of their own.
   std::map<std::string, MadeFrom> made_with_options;
-  /// When a timetable moves on, and the plan is out of date.
+  /// When a timetable's next slot begins, and the plan is out of date.
   std::time_t next_slot = never;
   bool reads_thread = false;
   bool reads_data = false;
@@ -73,7 +73,7 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::tim
 /// Reads and plans a stack file. An error names the file.
 Result<Plan> plan_stack_file(const std::string& file);
 
-/// All but the modules.
+/// Describes all of a stack file but its modules.
 OptionInfo describe_stack_file();
 
 }  // namespace weir

@@ -31,7 +31,7 @@ Libraries& libraries() {
   return all;
 }
 
-/// By type; of two, the one that comes first on the path.
+/// The libraries by type. If two have the same type, the first on the path wins.
 std::map<std::string, fs::path> files_on_module_path() {
   std::vector<fs::path> directories;
   const char* variable = ::secure_getenv("WEIR_MODULE_PATH");

@@ -10,7 +10,7 @@ namespace weir {
 
 class Library;
 
-/// Those that are linked in, in order of name.
+/// The types that are linked in, in order of name.
 std::span<const ModuleType* const> module_types();
 
 /// Also loads `NAME.so` or `libNAME.so` from the module path. An error says which type was probably meant.
@@ -19,7 +19,7 @@ Result<const ModuleType*> find_module_type(const Located<std::string>& name);
 /// The types for which a directory of the module path has a library: WEIR_MODULE_PATH, then the installed tree's.
 std::vector<std::string> types_on_module_path();
 
-/// Makes `library` what `name` means from now on, and returns what it meant. Null is what is linked in or on the path.
+/// Makes `name` mean `library`, and returns the earlier library. Null stands for the linked type, or that on the path.
 std::shared_ptr<Library> install_library(const std::string& name, std::shared_ptr<Library> library);
 
 /// Until a library is installed for it, `name` is an error with this message.

@@ -75,7 +75,7 @@ struct Slot {
   }
 };
 
-/// One for each day or range of days that it lists.
+/// Returns a slot for each day, or range of days, that `text` lists.
 Result<std::vector<Slot>> parse_slots(std::string_view text, Timetable::Unit unit) {
   std::vector<Slot> slots;
   for (bool has_more = !Timetable::looks_like(text.substr(0, text.find(' '))); has_more;) {
@@ -97,7 +97,7 @@ Result<std::vector<Slot>> parse_slots(std::string_view text, Timetable::Unit uni
   return slots;
 }
 
-/// A comma ends a slot only after its time. One before that is in its list of days.
+/// A comma ends a slot only after the slot's time. An earlier comma is part of its list of days.
 std::string_view take_slot(std::string_view& text) {
   text.remove_prefix(std::min(text.size(), text.find_first_not_of(" \n,")));
   const std::string_view slot = text.substr(0, text.find(',', text.find(':')));
@@ -173,7 +173,7 @@ std::time_t Timetable::next_slot(std::time_t time) const {
   const auto later = slots_.upper_bound(second_of_week(now));
   std::time_t next = time + (later == slots_.end() ? slots_.begin()->first + week : later->first) - second_of_week(now);
   if (local(next).tm_gmtoff == now.tm_gmtoff) return next;
-  // The clocks change first. Find when, and go on from there.
+  // The offset from UTC changes before the next slot. Find when, and go on from there.
   for (std::time_t before = time; next - before > 1;) {
     const std::time_t middle = before + (next - before) / 2;
     (local(middle).tm_gmtoff == now.tm_gmtoff ? before : next) = middle;

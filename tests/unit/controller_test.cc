@@ -213,7 +213,7 @@ TEST(Controller, CacheHitsAreNotChargedWhenTheShareSaysSo) {
   EXPECT_THAT(cluster.run(), are_near({400}));
 }
 
-TEST(Controller, AFrozenNodesShareIsLentOnlyAfterItsLease) {
+TEST(Controller, AFrozenNodesShareIsLentOnlyAfterItsOverlayExpires) {
   Cluster cluster{must(read("{name: x}"))};
   cluster.add("x", "a");
   cluster.add("x", "b");

@@ -75,9 +75,9 @@ struct Command {
   int usage_status = 2;
   /// The exit status for any other error.
   int failure_status = 1;
-  /// Those that `run` returns besides 0, with their meanings.
+  /// The statuses that `run` returns besides 0, with their meanings.
   std::vector<std::pair<const char*, const char*>> other_statuses{};
-  /// Returns the exit status. An error is printed for it.
+  /// Returns the exit status, or an error, which the caller prints.
   Result<int> (*run)(const Arguments& arguments);
 };
 

@@ -29,7 +29,7 @@ Result<std::string> render_metrics(Service& service) {
 Result<int> control(const Arguments& arguments) {
   std::signal(SIGPIPE, SIG_IGN);
   raise_to_hard_limit(RLIMIT_NOFILE);
-  // It may start before its daemon, or with none.
+  // A controller may start before its daemon, or on a machine with no daemon.
   const Result<std::filesystem::path> made = make_runtime_directory();
   const std::filesystem::path directory = made ? *made : WEIR_TRY(find_runtime_directory());
   controller::ServiceOptions options{.file = WEIR_TRY(find_policy_file(*arguments.value("FILE"))),

@@ -22,11 +22,11 @@ void prepare_process() {
   // A closed log and a limit on file size are errors to report, not reasons to die.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  // The server unblocks these while it runs, so that whenever one comes, the directory is left clean.
+  // The server unblocks these only while it runs, so the directory is left clean whenever either signal comes.
   mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT}));
 
   raise_to_hard_limit(RLIMIT_NOFILE);
-  // Any thread may take a stack's turn, and each of glibc's heaps, eight to a core, would keep the most it ever held.
+  // Any thread may run a stack's modules, and each of glibc's arenas, eight to a core, would keep its peak memory.
   ::mallopt(M_ARENA_MAX, static_cast<int>(std::thread::hardware_concurrency()));  // NOLINT(concurrency-mt-unsafe)
 }
 
@@ -41,7 +41,7 @@ Result<int> serve(const Arguments& arguments) {
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::daemon, queued, open_fuse_door));
   for (const std::string& note : runtime->take_notes()) log_line(note);
-  // Tidying up now would lose the stacks that were taken up, so the directory is left as a crash leaves it.
+  // Cleaning up now would lose the recovered stacks, so the directory is left as a crash leaves it.
   const auto must = [&](auto result) {
     if (!result && runtime->has_recovered()) {
       report(result.error());

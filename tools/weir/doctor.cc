@@ -140,7 +140,7 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
   return all;
 }
 
-/// By the same steps as `weir run` takes.
+/// Decides how a program would be governed, by the same steps as `weir run`.
 Result<Value> examine(const std::string& name, guest::Interception interception, const std::string& interposer) {
   guest::PathText path;
   if (!guest::find_in_path(name.c_str(), path)) return bad_input({}, "no program is named {}", in_quotes(name));

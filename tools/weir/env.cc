@@ -10,7 +10,7 @@
 namespace weir::cli {
 namespace {
 
-/// In quotes only where a shell needs them, since `env $(weir env)` would keep them.
+/// Quotes only where a shell needs it, since `env $(weir env)` would keep the quotes.
 std::string for_shell(const std::string& value) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::string_view{"/._-+:@%,="}.find(char(letter)) != std::string_view::npos;
@@ -48,15 +48,15 @@ Result<int> print_environment(const Arguments& arguments) {
   const std::optional<ArrayTask> task = arguments.has("--whole-array") ? own_array_task() : std::nullopt;
   if (task && !job && !is_job_named()) job = task->array;
   if (job) WEIR_TRY(set_job(*job));
-  const Reach reach{.exempt = arguments.values("--exempt"),
+  const RunScope scope{.exempt = arguments.values("--exempt"),
                     .run = random_text(12),
                     .interception = arguments.value("--intercept").value_or(""),
                     .is_environment = true};
-  if (arguments.has("--intercept")) WEIR_TRY(check_interception(reach.interception));
+  if (arguments.has("--intercept")) WEIR_TRY(check_interception(scope.interception));
   const std::string interposer = WEIR_TRY(find_interposer());
   const std::optional<Daemon> daemon = WEIR_TRY(join_daemon());
   if (!daemon) return no_daemon("");
-  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, reach)));
+  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, scope)));
 
   // What the variables already hold here is kept, and is printed even if it needs no change.
   Value variables = Value::map();
@@ -71,7 +71,7 @@ Result<int> print_environment(const Arguments& arguments) {
   }
   if (task) variables.add(array_scope_variable, task->scope);
 
-  // Only an interposer examines a program before it starts, and whoever takes these variables has none.
+  // Only the interposer examines a program before it starts, and the shell that takes these variables has none.
   say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
       "use `weir run -- PROGRAM`, or for a whole shell `exec weir run -- \"$SHELL\"`");
   if (print_if_json(arguments, variables)) return 0;

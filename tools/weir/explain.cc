@@ -12,34 +12,34 @@
 namespace weir::cli {
 namespace {
 
-Value question_in(const Arguments& arguments) {
+Value params_in(const Arguments& arguments) {
   std::string path = *arguments.value("PATH");
   if (std::error_code error; !parse_mount_name(path)) {
     path = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
   }
-  Value question = Value::map({{"path", path}, {"user", ::geteuid()}});
+  Value query = Value::map({{"path", path}, {"user", ::geteuid()}});
   for (const std::string key :
        {"op", "size", "user", "group", "pid", "program", "job", "account", "thread", "context"}) {
-    if (const auto given = arguments.value("--" + key)) question.set(key, *given);
+    if (const auto given = arguments.value("--" + key)) query.set(key, *given);
   }
-  if (Value* program = question.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
-  return question;
+  if (Value* program = query.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
+  return query;
 }
 
 Result<Value> ask_file(const std::string& name, const Value& params) {
   const std::string file = WEIR_TRY(find_stack_file(name));
   const Plan plan = WEIR_TRY(plan_stack_file(file));
-  const Question question = WEIR_TRY(read_question(params));
+  const ExplainParams query = WEIR_TRY(read_explain_params(params));
   Value stacks = Value::list();
-  if (reach_of(plan.mount, resolved_path_of(plan.mount), question.path) > 0) {
-    stacks.items.push_back(WEIR_TRY(explain(plan.document, question)));
+  if (governed_prefix_length(plan.mount, resolved_path_of(plan.mount), query.path) > 0) {
+    stacks.items.push_back(WEIR_TRY(explain(plan.document, query)));
   }
   return Value::map({{"stacks", stacks}});
 }
 
-Result<Value> ask(const Arguments& arguments, const Value& question) {
-  if (const auto file = arguments.value("--stack")) return ask_file(*file, question);
-  return WEIR_TRY(find_target(arguments.value("--run"))).client.call("explain", question);
+Result<Value> ask(const Arguments& arguments, const Value& query) {
+  if (const auto file = arguments.value("--stack")) return ask_file(*file, query);
+  return WEIR_TRY(find_target(arguments.value("--run"))).client.call("explain", query);
 }
 
 std::string explanation_text(const Value& stack) {
@@ -65,12 +65,12 @@ std::string explanation_text(const Value& stack) {
 }
 
 Result<int> print_explanation(const Arguments& arguments) {
-  const Value question = question_in(arguments);
-  const Value answer = WEIR_TRY(ask(arguments, question));
+  const Value query = params_in(arguments);
+  const Value answer = WEIR_TRY(ask(arguments, query));
   if (print_if_json(arguments, answer)) return 0;
   const std::vector<Value>& stacks = items_at(answer, "stacks");
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
-  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(text_at(question, "path"))));
+  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(text_at(query, "path"))));
   return 0;
 }
 

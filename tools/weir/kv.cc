@@ -20,7 +20,7 @@ constexpr int no_such_key = 3;
 constexpr size_t keys_in_a_page = 4096;
 
 /// What follows the action and the stack's name.
-struct Job {
+struct Invocation {
   const Arguments& arguments;
   std::string stack;
   std::vector<std::string> words;
@@ -38,7 +38,7 @@ Result<File> open_file(const std::string& name, bool is_written) {
               is_written ? Fault::failed : Fault::bad_input);
 }
 
-/// Shows `take` the file a part at a time, for as long as it answers true.
+/// Passes the file to `take` a part at a time, for as long as `take` returns true.
 template <class Take>
 Result<> read_parts(std::FILE* file, const std::string& name, Take take) {
   std::string part((256_KiB).count, '\0');
@@ -58,8 +58,8 @@ Result<> for_each_key(const Store& store, const std::string& prefix, Visit visit
   }
 }
 
-Result<int> missing(const Job& job) {
-  say(fmt::format("there is no key {} in {}", in_quotes(job.words[0]), in_quotes(job.stack)));
+Result<int> missing(const Invocation& call) {
+  say(fmt::format("there is no key {} in {}", in_quotes(call.words[0]), in_quotes(call.stack)));
   return no_such_key;
 }
 
@@ -68,49 +68,49 @@ Result<int> flushed() {
                                                               : system_failure("cannot write the output");
 }
 
-Result<int> put(const Job& job) {
-  const std::string name = job.word(1, "-");
+Result<int> put(const Invocation& call) {
+  const std::string name = call.word(1, "-");
   std::string value;
   const auto take = [&](std::string_view part) { return value.append(part).size() <= WEIR_LARGEST_VALUE; };
   const File file = WEIR_TRY(open_file(name, false));
   WEIR_TRY(read_parts(file.get(), name, take));
   if (value.size() > WEIR_LARGEST_VALUE) return bad_input({}, "a value has at most 64 MiB, and this one has more");
-  Store{job.stack}.put(job.words[0], value, Durability::power);
+  Store{call.stack}.put(call.words[0], value, Durability::power);
   return 0;
 }
 
-Result<int> get(const Job& job) {
+Result<int> get(const Invocation& call) {
   const auto quantity = [&](const std::string& option, uint64_t otherwise) -> Result<uint64_t> {
-    if (job.arguments.value(option) == "0") return 0;
-    return WEIR_TRY(job.arguments.value_or(option, Bytes{otherwise})).count;
+    if (call.arguments.value(option) == "0") return 0;
+    return WEIR_TRY(call.arguments.value_or(option, Bytes{otherwise})).count;
   };
   const uint64_t offset = WEIR_TRY(quantity("--offset", 0));
   const uint64_t size = WEIR_TRY(quantity("--size", SIZE_MAX));
-  const std::optional<std::string> value = Store{job.stack}.get(job.words[0], offset, size);
-  if (!value) return missing(job);
+  const std::optional<std::string> value = Store{call.stack}.get(call.words[0], offset, size);
+  if (!value) return missing(call);
   std::fwrite(value->data(), 1, value->size(), stdout);
   return flushed();
 }
 
-Result<int> erase(const Job& job) { return Store{job.stack}.erase(job.words[0], Durability::power) ? 0 : missing(job); }
+Result<int> erase(const Invocation& call) { return Store{call.stack}.erase(call.words[0], Durability::power) ? 0 : missing(call); }
 
-Result<int> list(const Job& job) {
+Result<int> list(const Invocation& call) {
   Value keys = Value::list();
-  WEIR_TRY(for_each_key(Store{job.stack}, job.word(0, ""), [&](const std::string& key) -> Result<> {
-    if (job.arguments.has("--json")) {
+  WEIR_TRY(for_each_key(Store{call.stack}, call.word(0, ""), [&](const std::string& key) -> Result<> {
+    if (call.arguments.has("--json")) {
       keys.items.emplace_back(key);
     } else {
-      print(job.arguments.has("--null") ? key + '\0' : printable(key) + '\n');
+      print(call.arguments.has("--null") ? key + '\0' : printable(key) + '\n');
     }
     return {};
   }));
-  if (job.arguments.has("--json")) print_json(Value::map({{"keys", keys}}));
+  if (call.arguments.has("--json")) print_json(Value::map({{"keys", keys}}));
   return flushed();
 }
 
-Result<int> usage(const Job& job) {
-  const weir_kv_space space = Store{job.stack}.usage();
-  if (job.arguments.has("--json")) {
+Result<int> usage(const Invocation& call) {
+  const weir_kv_space space = Store{call.stack}.usage();
+  if (call.arguments.has("--json")) {
     print_json(Value::map({{"keys", space.keys},
                            {"used", space.used},
                            {"capacity", space.capacity},
@@ -135,13 +135,13 @@ Result<> write_archive(const KeySource& source, const std::string& path, const s
 }
 
 /// An earlier export stays until the new one is whole.
-Result<> export_from(const Job& job, const KeySource& source) {
+Result<> export_from(const Invocation& call, const KeySource& source) {
   namespace fs = std::filesystem;
-  const std::string name = job.word(0, "-");
+  const std::string name = call.word(0, "-");
   std::error_code error;
   const fs::file_status earlier = fs::status(name, error);
   if (name == "-" || !fs::is_regular_file(earlier) || name.starts_with("/dev/std")) {
-    return write_archive(source, name, job.word(0, "the output"));
+    return write_archive(source, name, call.word(0, "the output"));
   }
   const std::string target = fs::canonical(name);
   const std::string draft = target + ".part" + std::to_string(::getpid());
@@ -155,19 +155,19 @@ Result<> export_from(const Job& job, const KeySource& source) {
 
 bool names_file(const std::string& name) { return name.find("::") >= name.find('/'); }
 
-Result<int> export_all(const Job& job) {
-  if (names_file(job.stack)) {
-    Plan plan = WEIR_TRY(plan_stack_file(job.stack));
+Result<int> export_all(const Invocation& call) {
+  if (names_file(call.stack)) {
+    Plan plan = WEIR_TRY(plan_stack_file(call.stack));
     if (plan.mount.kind != Kind::key_value) {
       return bad_input({}, "{} is not a key-value stack", in_quotes(plan.mount.text()));
     }
     WEIR_TRY(read_unmounted(std::move(plan), [&](LocalPort& stack) {
-      return export_from(job, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
+      return export_from(call, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
     }));
     return 0;
   }
-  const Store store{job.stack};
-  WEIR_TRY(export_from(job, [&](ArchiveWriter& archive) {
+  const Store store{call.stack};
+  WEIR_TRY(export_from(call, [&](ArchiveWriter& archive) {
     return for_each_key(store, "", [&](const std::string& key) {
       const std::optional<std::string> value = store.get(key);
       return value ? archive.add(key, *value) : Result<>{};
@@ -176,7 +176,7 @@ Result<int> export_all(const Job& job) {
   return 0;
 }
 
-/// A slip in the image's path must not look like an empty store.
+/// A misspelt path of an image must not look like an empty store.
 std::optional<std::string> missing_image(const std::string& file) {
   const Value document = load_yaml(file).value_or(Value{});
   for (const Value& module : items_at(document, "modules")) {
@@ -187,9 +187,9 @@ std::optional<std::string> missing_image(const std::string& file) {
 }
 
 /// The whole archive is checked first, so a bad one changes nothing.
-Result<int> import_all(const Job& job) {
-  const std::string name = job.word(0, "the input");
-  File file = WEIR_TRY(open_file(job.word(0, "-"), false));
+Result<int> import_all(const Invocation& call) {
+  const std::string name = call.word(0, "the input");
+  File file = WEIR_TRY(open_file(call.word(0, "-"), false));
   if (std::ftell(file.get()) != 0) {
     File copy{std::tmpfile(), std::fclose};
     const auto keep = [&](std::string_view part) { return std::fwrite(part.data(), 1, part.size(), copy.get()) > 0; };
@@ -202,7 +202,7 @@ Result<int> import_all(const Job& job) {
   WEIR_TRY(read_archive(file.get(), name, [](auto&&...) {}));
   std::rewind(file.get());
 
-  const Store store{job.stack};
+  const Store store{call.stack};
   client::Batch batch;
   size_t size = 0;
   const uint64_t count = WEIR_TRY(read_archive(file.get(), name, [&](std::string key, std::string value) {
@@ -223,7 +223,7 @@ struct Action {
   const char* operands;
   size_t least;
   size_t most;
-  Result<int> (*run)(const Job& job);
+  Result<int> (*run)(const Invocation& call);
 };
 
 constexpr std::array actions{
@@ -241,19 +241,19 @@ Result<int> use_store(const Arguments& arguments) {
   std::vector<std::string> known;
   for (const Action& action : actions) {
     if (known.emplace_back(action.name) != wanted) continue;
-    Job job{arguments, *arguments.value("NAME"), arguments.values("WORD")};
-    if (job.words.size() < action.least || job.words.size() > action.most) {
+    Invocation call{arguments, *arguments.value("NAME"), arguments.values("WORD")};
+    if (call.words.size() < action.least || call.words.size() > action.most) {
       return bad_input({}, "write `weir kv {} {}`", wanted, action.operands);
     }
-    if (names_file(job.stack)) {
-      job.stack = WEIR_TRY(find_stack_file(job.stack));
-      if (const std::optional<std::string> image = missing_image(job.stack)) {
+    if (names_file(call.stack)) {
+      call.stack = WEIR_TRY(find_stack_file(call.stack));
+      if (const std::optional<std::string> image = missing_image(call.stack)) {
         if (wanted == "export") return fail("there is no image {} to export", in_quotes(*image));
         say(fmt::format("there is no image {} yet, so the store is a new one", in_quotes(*image)));
       }
     }
     try {
-      return action.run(job);
+      return action.run(call);
     } catch (const client::Error& error) {
       const bool is_usage = error.number == EINVAL || error.number == ENAMETOOLONG;
       return fail(error.what(), is_usage ? Fault::bad_input : Fault::failed);

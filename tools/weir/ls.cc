@@ -20,7 +20,7 @@ std::string modules_text(const Value& modules) {
 
 Value list_runs() {
   Value runs = Value::list();
-  for (const RunNote& run : find_runs()) {
+  for (const RunRecord& run : find_runs()) {
     Result<control::Client> client = control::Client::connect(run.directory, 1s);
     const Value listed = client ? client->call("list").value_or(Value{}) : Value{};
     if (items_at(listed, "stacks").empty()) continue;

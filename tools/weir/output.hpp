@@ -16,7 +16,7 @@ void say(std::string_view message);
 void report(const Error& error);
 void report_warnings(std::span<const Error> warnings, std::string_view file);
 
-/// A line of a server's log, on standard error, from any thread. It must be printable.
+/// Writes a line of a server's log to standard error, from any thread. The line must be printable.
 void log_line(const std::string& line);
 
 }  // namespace weir::cli

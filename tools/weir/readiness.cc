@@ -1,4 +1,4 @@
-// One datagram, so that every `weir run` need not load libsystemd.
+// Sends the datagram itself, so that `weir` need not load libsystemd for every run.
 #include "tools/weir/readiness.hpp"
 
 #include <sys/socket.h>

@@ -11,7 +11,7 @@
 #include "tools/weir/run/crashed_daemon.hpp"
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
-#include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/run/child_process.hpp"
 #include "tools/weir/run/unseen.hpp"
 #include "tools/weir/run/yield.hpp"
 #include "tools/weir/statistics_table.hpp"
@@ -30,67 +30,68 @@ class Run {
   Result<int> run() {
     interposer_ = WEIR_TRY(find_interposer());
     if (const auto job = arguments_.value("--job")) WEIR_TRY(set_job(*job));
-    reach_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path")),
+    scope_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path")),
               .excepted = WEIR_TRY(resolved_paths(arguments_, "--except")),
               .exempt = arguments_.values("--exempt"),
               .is_strict = arguments_.has("--strict"),
               .run = random_text(12)};
     WEIR_TRY(read_interception());
-    guest::safe_calls = reach_.safe_calls = guest::find_safe_calls();
+    guest::safe_calls = scope_.safe_calls = guest::find_safe_calls();
     if (arguments_.has("--drop-cache") && !guest::may_call(guest::OptionalCall::mincore)) {
       say("warning: a seccomp filter forbids mincore, so --drop-cache drops only the pages that CMD adds to a file");
     }
     daemon_ = WEIR_TRY(join_daemon());
-    WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, reach_.paths, daemon_));
+    WantedStacks wanted = WEIR_TRY(wanted_stacks(arguments_, scope_.paths, daemon_));
     if (arguments_.has("--pace") && wanted.own.empty()) {
       return bad_input({}, "--pace needs a limit or a stack file of the run's own");
     }
     if (wanted.own.empty() && !daemon_ && (arguments_.has("--write-back") || arguments_.has("--drop-cache"))) {
       // These options act on governed files, so they need a stack even without a limit.
-      const std::string mount = "fs::" + (reach_.paths.empty() ? "/" : reach_.paths.front());
+      const std::string mount = "fs::" + (scope_.paths.empty() ? "/" : scope_.paths.front());
       wanted.own.push_back({WEIR_TRY(plan_on_real_files(mount, {})), 0});
     }
-    if (stays() && !wanted.own.empty() && obstacle_to_watching().empty()) reach_.switches.emplace_back("watched");
+    if (stays_as_parent() && !wanted.own.empty() && obstacle_to_watching().empty()) scope_.switches.emplace_back("watched");
     WEIR_TRY(attach(std::move(wanted)));
     WEIR_TRY(declare_period());
 
-    if (!stays()) return exec();
+    if (!stays_as_parent()) return exec();
     std::optional<Progress> progress;
     std::function<void()> yield;
     if (arguments_.has("--progress")) progress.emplace(reported_runtime().directory);
-    if (arguments_.has("--yield")) yield = WEIR_TRY(start_yielding(arguments_, reach_.paths, own_->address.directory));
+    if (arguments_.has("--yield")) yield = WEIR_TRY(start_yielding(arguments_, scope_.paths, own_->address.directory));
     if (has_own_stacks_) {
-      unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, reach_, inheritance(), arguments_.has("--pace")));
+      unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, scope_, inheritance(), arguments_.has("--pace")));
     }
     const Duration interval = yield ? controller::Yielder::interval : Progress::interval;
     const auto tick = [&, count = int64_t{0}]() mutable {
       if (yield) yield();
       if (progress && ++count % (Progress::interval / interval) == 0) progress->update();
     };
-    const int status = WEIR_TRY(supervise(
+    const int status = WEIR_TRY(run_as_child(
         interposer_, [this] { return exec(); }, progress || yield ? tick : std::function<void()>{}, interval));
     if (progress) progress->finish();
     if (unseen_) unseen_->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_) stop_private_runtime(*own_);
     WEIR_TRY(reported);
-    return end_like(status);
+    return exit_like(status);
   }
 
  private:
-  /// Process 1 has orphans to reap, and takes the runtime with it when it ends.
-  [[nodiscard]] bool stays() const {
-    const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !reach_.paths.empty();
+  /// Whether to run the command as a child, and not exec it. Process 1 has orphans to reap, and its end kills the
+  /// runtime.
+  [[nodiscard]] bool stays_as_parent() const {
+    const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !scope_.paths.empty();
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
   }
 
   Result<> read_interception() {
     if (const auto way = arguments_.value("--intercept")) {
       WEIR_TRY(check_interception(*way));
-      reach_.interception = *way;
+      scope_.interception = *way;
     }
     for (const std::string name : run_switches) {
-      if (arguments_.has("--" + name)) reach_.switches.push_back(name);
+      if (arguments_.has("--" + name)) scope_.switches.push_back(name);
     }
     return {};
   }
@@ -112,12 +113,12 @@ class Run {
 
     std::string links = daemon_ ? daemon_links(wanted) : links_to_crashed_daemons();
     // With no stack of its own, a private runtime still learns which paths were touched.
-    if (has_own_stacks_ || !reach_.paths.empty() || !daemon_) {
-      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunNote::of_command(arguments_.values("CMD")),
+    if (has_own_stacks_ || !scope_.paths.empty() || !daemon_) {
+      own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunRecord::of_command(arguments_.values("CMD")),
                                             wanted.controller));
-      Reach reach = reach_;
-      reach.bound_stack = reach.paths.empty() ? "" : "all";
-      links += link_text(own_->address, reach);
+      RunScope scope = scope_;
+      scope.bound_stack = scope.paths.empty() ? "" : "all";
+      links += link_text(own_->address, scope);
     }
     const Result<std::string> all_links = with_inherited_links(links);
     runtimes_->attach(all_links.value_or(links), guest::find_variable(environ, guest::warned_variable) != nullptr);
@@ -127,15 +128,15 @@ class Run {
 
   /// `--path` and `--except` narrow the daemon's stacks only when those are all that the run has: limits add up.
   [[nodiscard]] std::string daemon_links(const WantedStacks& wanted) const {
-    Reach reach = reach_;
+    RunScope scope = scope_;
     std::string links;
-    for (const std::string& id : reach.paths.empty() ? std::vector<std::string>{} : wanted.mounted) {
-      reach.bound_stack = id;
-      links += link_text(daemon_->address, reach);
+    for (const std::string& id : scope.paths.empty() ? std::vector<std::string>{} : wanted.mounted) {
+      scope.bound_stack = id;
+      links += link_text(daemon_->address, scope);
     }
-    if (has_own_stacks_ || !links.empty()) reach.paths = reach.excepted = {};
-    reach.bound_stack.clear();
-    return links + link_text(daemon_->address, reach);
+    if (has_own_stacks_ || !links.empty()) scope.paths = scope.excepted = {};
+    scope.bound_stack.clear();
+    return links + link_text(daemon_->address, scope);
   }
 
   [[nodiscard]] Result<> declare_period() const {
@@ -151,7 +152,7 @@ class Run {
     return answer ? Result<>{} : fail(answer.error().fault, "--period: {}", answer.error().message);
   }
 
-  [[nodiscard]] const Address& reported_runtime() const {
+  [[nodiscard]] const RuntimeAddress& reported_runtime() const {
     return has_own_stacks_ || !daemon_ ? own_->address : daemon_->address;
   }
 
@@ -159,7 +160,7 @@ class Run {
     return own_ ? runtimes_->segment(runtimes_->links().size() - 1) : nullptr;
   }
 
-  /// Before the command runs: a file that cannot be written should not come to light after hours.
+  /// Called before the command runs, so that a file that cannot be written is not discovered hours later.
   Result<> open_statistics_file() {
     const std::string file = arguments_.value("--stats").value_or("-");
     if (file == "-") return {};
@@ -173,7 +174,7 @@ class Run {
     std::vector<std::string> words = arguments_.values("CMD");
     std::vector<char*> pointers(words.size() + 1);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
-    // Past the interposer of an enclosing run, which would do all this a second time.
+    // Bypasses the interposer of an enclosing run, which would do all this a second time.
     auto* const plain_exec = reinterpret_cast<decltype(&::execvpe)>(symbol_in_libc("execvpe"));
     const std::optional<int> error = guest::launch(
         *runtimes_, inheritance(), {.path = pointers[0], .is_searched_for = true, .arguments = pointers.data()},
@@ -189,13 +190,13 @@ class Run {
   Result<> report(int status) {
     const bool has_started = !WIFEXITED(status) || WEXITSTATUS(status) < own_failure || WEXITSTATUS(status) > not_found;
     const NamespaceSegment* names = has_started ? own_namespace() : nullptr;
-    for (size_t index = 0; names != nullptr && index < reach_.paths.size(); ++index) {
+    for (size_t index = 0; names != nullptr && index < scope_.paths.size(); ++index) {
       if ((names->touched_paths >> std::min<size_t>(index, 63) & 1U) != 0) continue;
-      say(fmt::format("warning: nothing under --path {} was touched", in_quotes(reach_.paths[index])));
+      say(fmt::format("warning: nothing under --path {} was touched", in_quotes(scope_.paths[index])));
     }
     if (!arguments_.has("--stats")) return {};
 
-    const Address& address = reported_runtime();
+    const RuntimeAddress& address = reported_runtime();
     Result<control::Client> client = control::Client::connect(address.directory);
     if (!client && address.is_private) client = control::Client::connect_abstract(address.socket);
     Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
@@ -215,7 +216,7 @@ class Run {
 
   const Arguments& arguments_;
   std::string interposer_;
-  Reach reach_;
+  RunScope scope_;
   std::optional<Daemon> daemon_;
   std::optional<PrivateRuntime> own_;
   bool has_own_stacks_ = false;

@@ -17,7 +17,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// A daemon in a directory of its own is a second one, or an experiment, and must not take the first one's devices.
+/// A daemon under WEIR_DIR is a second daemon or an experiment, and must not take the first daemon's devices.
 fs::path usual_folder() {
   if (!environment_variable("WEIR_DIR").empty()) return {};
   if (::geteuid() == 0) return "/etc/weir/stacks.d";

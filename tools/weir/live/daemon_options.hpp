@@ -15,10 +15,10 @@ inline constexpr Option metrics_option{"--metrics", "[HOST:]PORT", "Serve Promet
 
 Result<std::optional<uint32_t>> admin_group_in(const Arguments& arguments);
 
-/// In order of name. Without the option, and without WEIR_DIR, they are those of the system's or the user's folder.
+/// In order of name. Without `--config` and WEIR_DIR, the files come from the system's or the user's folder.
 Result<std::vector<std::filesystem::path>> configured_stack_files(const Arguments& arguments);
 
-/// Null if they were not asked for. The server must be run before this is destroyed.
+/// Null without `--metrics`. The server must have been run before the endpoint is destroyed.
 Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& arguments, control::Server& server);
 
 /// `others`, followed by the options that say how queued stacks are served.

@@ -30,7 +30,7 @@ class Lookup {
   std::map<std::string_view, const Value*> items_;
 };
 
-/// A counter that fell was started again.
+/// A counter that fell has restarted from 0.
 double growth(double before, double after) { return after >= before ? after - before : after; }
 double growth(const Value& before, const Value& after, std::string_view key) {
   return growth(number_at(before, key), number_at(after, key));
@@ -55,7 +55,7 @@ void add_percentiles(Value& channel, const Value& before, const Value& after) {
 
 using Channels = std::vector<const Value*>;
 
-/// The channels that have gone, by the one that their counts were added to.
+/// The channels that were removed, by the name of the channel that inherited their counts.
 std::map<std::string, Channels> departures_between(const Value& before, const Value& after) {
   const Lookup remaining{field_of(after, "channels"), "name"};
   const auto remains = [&](const std::string& name) { return !remaining[name].is_null(); };

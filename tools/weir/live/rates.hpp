@@ -1,4 +1,4 @@
-// From two answers of `activity` to what happened between them.
+// Turns two answers of `activity` into the rates between them.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ Value rates_between(const Value& before, const Value& after);
 
 /// "1.4 MiB/s".
 std::string rate_text(double bytes_per_second);
-/// The one of `limits` that `rates` come closest to, as "50.0 MiB/s", and the part of it that they use.
+/// The limit that `rates` come closest to, as "50.0 MiB/s", and the part of that limit which they use.
 std::optional<std::pair<std::string, double>> nearest_limit(const Value& limits, const Value& rates);
 
 }  // namespace weir::cli

@@ -16,8 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* note_file = "run.json";
-constexpr const char* note_version = "1";
+constexpr const char* record_file = "run.json";
+constexpr const char* record_version = "1";
 constexpr size_t longest_command = 200;
 
 std::string own_home() {
@@ -35,20 +35,20 @@ uint32_t pid_in(std::string_view text) {
 
 }  // namespace
 
-RunNote RunNote::of_command(const std::vector<std::string>& words) {
-  RunNote note{.pid = static_cast<uint32_t>(::getpid()),
+RunRecord RunRecord::of_command(const std::vector<std::string>& words) {
+  RunRecord record{.pid = static_cast<uint32_t>(::getpid()),
                .job = std::string{guest::own_label(guest::job_variables).name},
                .home = own_home()};
-  for (const std::string& word : words) note.command += (note.command.empty() ? "" : " ") + word;
-  note.command.resize(std::min(note.command.size(), longest_command));
-  return note;
+  for (const std::string& word : words) record.command += (record.command.empty() ? "" : " ") + word;
+  record.command.resize(std::min(record.command.size(), longest_command));
+  return record;
 }
 
-Result<> RunNote::write(const fs::path& runtime_directory) const {
+Result<> RunRecord::write(const fs::path& runtime_directory) const {
   return replace_whole(
-      runtime_directory / note_file,
+      runtime_directory / record_file,
       to_json(
-          Value::map({{"version", note_version}, {"pid", pid}, {"job", job}, {"command", command}, {"home", home}})));
+          Value::map({{"version", record_version}, {"pid", pid}, {"job", job}, {"command", command}, {"home", home}})));
 }
 
 fs::path private_directories_parent() {
@@ -66,36 +66,36 @@ PrivateDirectory::~PrivateDirectory() {
   if (std::error_code ignored; !path.empty()) fs::remove_all(path, ignored);
 }
 
-std::vector<RunNote> find_runs() {
-  std::vector<RunNote> runs;
+std::vector<RunRecord> find_runs() {
+  std::vector<RunRecord> runs;
   const fs::path parent = private_directories_parent();
   for (const std::string& name : names_in(parent)) {
     if (!name.starts_with(private_directory_prefix)) continue;
-    const Result<Value> note =
-        read_whole(parent / name / note_file, ::geteuid() == 0 ? Whose::anyones : Whose::own).and_then(parse_json);
-    if (!note || text_at(*note, "version") != note_version || text_at(*note, "home") != own_home()) continue;
+    const Result<Value> record =
+        read_whole(parent / name / record_file, ::geteuid() == 0 ? FileOwner::anyone : FileOwner::this_user).and_then(parse_json);
+    if (!record || text_at(*record, "version") != record_version || text_at(*record, "home") != own_home()) continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
     runs.push_back(
-        {pid_in(text_at(*note, "pid")), text_at(*note, "job"), text_at(*note, "command"), own_home(), parent / name});
+        {pid_in(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"), own_home(), parent / name});
   }
-  std::ranges::sort(runs, {}, &RunNote::pid);
+  std::ranges::sort(runs, {}, &RunRecord::pid);
   return runs;
 }
 
-Result<RunNote> find_run(const std::string& name) {
-  const std::vector<RunNote> runs = find_runs();
-  std::vector<RunNote> found;
+Result<RunRecord> find_run(const std::string& name) {
+  const std::vector<RunRecord> runs = find_runs();
+  std::vector<RunRecord> found;
   if (name.find_first_not_of("0123456789") == std::string::npos) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.pid == pid_in(name); });
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.pid == pid_in(name); });
   }
   if (found.empty()) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.job == name; });
     if (found.size() > 1) return fail("several runs have the job {}; give a pid from `weir ls`", in_quotes(name));
   }
   // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
-  if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
+  if (!found.empty()) return std::ranges::min(found, {}, [](const RunRecord& run) { return run.command.size(); });
   for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_process(pid)) {
-    if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
+    if (const auto run = std::ranges::find(runs, pid, &RunRecord::pid); run != runs.end()) return *run;
   }
   return fail(Fault::not_found,
               "no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
@@ -107,7 +107,7 @@ Result<std::string> Target::stack_where(const std::function<bool(const Value&)>&
   if (stack) return *stack;
   const Value info = WEIR_TRY(client.call("stage_info"));
   const std::vector<Value>& stacks = items_at(info, "stacks");
-  // Its limits come first, and the only stack there is gives the better error.
+  // A run's limits are its first stack. A lone stack is always chosen, since the runtime then gives a better error.
   const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
   if (found == stacks.end()) return fail(Fault::not_found, "that run has no stack {}", what);
   return text_at(*found, "id");
@@ -123,7 +123,7 @@ Result<std::string> Target::stack_with_module(const std::string& id) {
 
 Result<Target> find_target(const std::optional<std::string>& name) {
   if (name && !name->empty() && name->find("::") == std::string::npos && !name->starts_with('/')) {
-    const RunNote run = WEIR_TRY(find_run(*name));
+    const RunRecord run = WEIR_TRY(find_run(*name));
     return Target{WEIR_TRY(control::Client::connect(run.directory))};
   }
   std::optional<std::string> stack;

@@ -9,7 +9,7 @@
 namespace weir::cli {
 
 /// What a private runtime's directory says of the `weir run` that made it.
-struct RunNote {
+struct RunRecord {
   uint32_t pid = 0;
   std::string job{};
   std::string command{};
@@ -18,7 +18,7 @@ struct RunNote {
   std::filesystem::path directory{};
 
   /// For this process.
-  static RunNote of_command(const std::vector<std::string>& words);
+  static RunRecord of_command(const std::vector<std::string>& words);
   [[nodiscard]] Result<> write(const std::filesystem::path& runtime_directory) const;
 };
 
@@ -37,13 +37,13 @@ struct PrivateDirectory {
 };
 
 /// The runs that are going, that this user may change, and that have the same WEIR_DIR.
-std::vector<RunNote> find_runs();
-/// By its pid, that of a process under it, or its job.
-Result<RunNote> find_run(const std::string& name);
+std::vector<RunRecord> find_runs();
+/// Finds a run by its pid, by the pid of a process under it, or by its job.
+Result<RunRecord> find_run(const std::string& name);
 
 struct Target {
   control::Client client;
-  /// Empty for a run, which may have several.
+  /// Empty for a run, which may have several stacks.
   std::optional<std::string> stack{};
 
   /// `stack`, or else the id of the run's stack that `is_meant` picks by its stage_info.

@@ -41,7 +41,7 @@ Result<Value> call_controller(const Arguments& arguments, std::string_view metho
   const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
   Result<control::Client> client = connect(directory);
   if (!client && client.error().fault == Fault::not_found && std::getenv("WEIR_DIR") == nullptr) {
-    // Root's controller is there even on a machine with no daemon.
+    // Root's controller has its socket in the system's directory, even on a machine with no daemon.
     if (Result<control::Client> systems = connect(system_directory)) client = std::move(systems);
   }
   if (!client && client.error().fault == Fault::not_found) {

@@ -24,7 +24,7 @@ Result<std::unique_ptr<controller::Uplink>> start_uplink(const Arguments& argume
 
 inline constexpr Operand run_operand{"RUN", "The pid or job of a `weir run --policy`", Operand::Count::optional};
 
-/// One call of that run's controller, or else of the one whose socket is in the runtime's directory.
+/// Makes one call to the controller of the run RUN, or else to the controller in the runtime's directory.
 Result<Value> call_controller(const Arguments& arguments, std::string_view method);
 
 }  // namespace weir::cli

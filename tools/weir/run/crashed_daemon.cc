@@ -17,7 +17,7 @@
 namespace weir::cli {
 namespace {
 
-/// By bare system calls, so that an enclosing run does not count Weir's looking.
+/// Uses bare system calls, so that an enclosing run does not count these reads.
 template <class Layout>
 bool read_segment(const std::filesystem::path& path, Layout& layout, struct stat& status) {
   const guest::ScopedDescriptor file = guest::open_scoped(path.c_str(), O_RDONLY | O_NONBLOCK);
@@ -26,26 +26,26 @@ bool read_segment(const std::filesystem::path& path, Layout& layout, struct stat
          layout.header.magic == segment_magic;
 }
 
-struct Remains {
+struct LeftoverStacks {
   bool has_stacks = false;
-  /// That this user may use.
+  /// Stores that this user may use.
   bool has_stores = false;
   uid_t owner = 0;
 };
 
-Remains remains_in(const std::filesystem::path& directory) {
+LeftoverStacks leftovers_in(const std::filesystem::path& directory) {
   NamespaceSegment names{};
   struct stat status {};
   if (!read_segment(directory / namespace_file, names, status) || names.is_stopped != 0) return {};
-  Remains remains{.owner = status.st_uid};
+  LeftoverStacks leftovers{.owner = status.st_uid};
   for (const StackId id : names.stacks) {
     if (id == StackId{}) continue;
     Shape shape{};
-    remains.has_stacks = true;
-    remains.has_stores |=
+    leftovers.has_stacks = true;
+    leftovers.has_stores |=
         read_segment(directory / SegmentName{id, SegmentName::Part::shape}.text(), shape, status) && shape.holds_files;
   }
-  return remains;
+  return leftovers;
 }
 
 bool is_inherited(const std::filesystem::path& directory) {
@@ -60,19 +60,19 @@ bool is_inherited(const std::filesystem::path& directory) {
 std::string links_to_crashed_daemons() {
   std::vector<std::filesystem::path> directories;
   if (const auto found = find_runtime_directory()) directories.push_back(*found);
-  // Clients pass over the system's directory while nothing answers there.
+  // find_runtime_directory skips the system's directory while no daemon answers there.
   if (environment_variable("WEIR_DIR").empty()) directories.emplace_back(system_directory);
   std::string links;
   for (const std::filesystem::path& directory : directories) {
-    const Remains remains = remains_in(directory);
-    if (!remains.has_stacks || is_inherited(directory)) continue;
+    const LeftoverStacks leftovers = leftovers_in(directory);
+    if (!leftovers.has_stacks || is_inherited(directory)) continue;
     say(
         fmt::format("warning: the daemon at {} has died, so its stacks do not govern this run; `weir daemon` brings "
                     "them back for later runs{}",
                     printable(directory.native()),
-                    remains.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
-    // With every path excepted, only the stores count: nobody could lift a paused limit.
-    if (remains.has_stores) links += link_text({directory, "", "", std::to_string(remains.owner)}, {.excepted = {"/"}});
+                    leftovers.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
+    // Every path is excepted, so that only the stores apply: with no daemon, nobody could lift a paused limit.
+    if (leftovers.has_stores) links += link_text({directory, "", "", std::to_string(leftovers.owner)}, {.excepted = {"/"}});
   }
   return links;
 }

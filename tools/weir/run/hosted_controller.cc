@@ -26,8 +26,8 @@ Result<Plan> plan_for(const Policies& policies, size_t share) {
 }
 
 /// The command must not start before its policies hold, nor at all if they cannot.
-void await_first_orders(Service& service, const Ready& ready) {
-  if (!service.is_settled()) return service.loop().after(1ms, [&] { await_first_orders(service, ready); });
+void await_first_overlays(Service& service, const Ready& ready) {
+  if (!service.is_settled()) return service.loop().after(1ms, [&] { await_first_overlays(service, ready); });
   const Value status = service.status();
   const std::vector<Value>& problems = items_at(status, "problems");
   if (problems.empty()) return ready({});
@@ -36,7 +36,7 @@ void await_first_orders(Service& service, const Ready& ready) {
 
 }  // namespace
 
-Result<Companion> host_controller(const std::string& name, const std::vector<std::string>& paths,
+Result<HostedService> host_controller(const std::string& name, const std::vector<std::string>& paths,
                                   std::vector<LayeredPlan>& plans, uint32_t next_layer) {
   std::error_code ignored;
   const std::string file = WEIR_TRY(find_policy_file(name));
@@ -56,7 +56,7 @@ Result<Companion> host_controller(const std::string& name, const std::vector<std
                                                                      const Ready& ready) {
     const auto service = Service::create({.file = file, .local_nodes = {directory}, .directory = directory}, policies);
     if (!service) return ready(Failure{service.error()});
-    await_first_orders(**service, ready);
+    await_first_overlays(**service, ready);
     (*service)->loop().run();
   };
 }

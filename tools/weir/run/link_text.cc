@@ -58,8 +58,7 @@ class Fields {
 
   [[nodiscard]] bool is_replaced_by(const Fields& later) const {
     const auto is_same = [&](std::string_view name) { return field(name) == later.field(name); };
-    // Another user's token may lead to more stacks, unless it is for another daemon, as on the node that submitted a
-    // job.
+    // A link with another user's token is kept, since it may lead to more stacks, unless it is for another daemon.
     if (!field("private").empty() || !is_same("dir") || (is_same("socket") && !is_same("token"))) return false;
     return (!field("env").empty() && is_same("env")) || options() == later.options();
   }
@@ -86,7 +85,7 @@ std::vector<Fields> split_links(std::string_view text) {
   return links;
 }
 
-/// Without this, each generation of a job that submits itself would have one link more.
+/// Drops replaced links. Otherwise a job that submits itself would gain one link in each generation.
 std::string links_still_needed(std::string_view inherited, std::string_view added) {
   std::vector<Fields> links = split_links(inherited);
   const size_t inherited_count = links.size();
@@ -105,7 +104,7 @@ std::string links_still_needed(std::string_view inherited, std::string_view adde
 
 }  // namespace
 
-std::string link_text(const Address& address, const Reach& reach) {
+std::string link_text(const RuntimeAddress& address, const RunScope& scope) {
   std::string link;
   add_field(link, "v", guest::link_version);
   add_field(link, "dir", address.directory);
@@ -113,17 +112,17 @@ std::string link_text(const Address& address, const Reach& reach) {
   add_field(link, "socket", address.socket);
   add_field(link, "token", address.token);
   add_field(link, "private", address.is_private ? "1" : "");
-  add_field(link, "run", reach.run);
-  add_field(link, "env", reach.is_environment ? "1" : "");
-  add_field(link, "slurm", reach.is_environment ? "" : slurm_job());
-  add_field(link, "strict", reach.is_strict ? "1" : "");
-  add_field(link, "intercept", reach.interception);
-  for (const std::string& name : reach.switches) add_field(link, name, "1");
-  add_field(link, "safe", reach.safe_calls != 0 ? std::to_string(reach.safe_calls) : "");
-  add_field(link, "bind", reach.bound_stack);
-  for (const std::string& path : reach.paths) add_field(link, "path", path);
-  for (const std::string& path : reach.excepted) add_field(link, "except", path);
-  for (const std::string& program : reach.exempt) add_field(link, "exempt", program);
+  add_field(link, "run", scope.run);
+  add_field(link, "env", scope.is_environment ? "1" : "");
+  add_field(link, "slurm", scope.is_environment ? "" : slurm_job());
+  add_field(link, "strict", scope.is_strict ? "1" : "");
+  add_field(link, "intercept", scope.interception);
+  for (const std::string& name : scope.switches) add_field(link, name, "1");
+  add_field(link, "safe", scope.safe_calls != 0 ? std::to_string(scope.safe_calls) : "");
+  add_field(link, "bind", scope.bound_stack);
+  for (const std::string& path : scope.paths) add_field(link, "path", path);
+  for (const std::string& path : scope.excepted) add_field(link, "except", path);
+  for (const std::string& program : scope.exempt) add_field(link, "exempt", program);
   return link + ':';
 }
 
@@ -157,7 +156,7 @@ Result<std::string> with_inherited_links(const std::string& links) {
 Result<std::string> find_interposer() {
   const std::string path = WEIR_TRY(beside_program(WEIR_INTERPOSER_FROM_BIN)).lexically_normal();
   if (::access(path.c_str(), R_OK) != 0) return system_failure("cannot read the interposer {}", in_quotes(path));
-  // The loader splits at the first two, and expands what follows the third.
+  // The loader splits LD_PRELOAD at spaces and colons, and expands what follows a dollar sign.
   if (path.find_first_of(" :$") != std::string::npos) {
     return fail(
         "LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: {}; install Weir under another prefix",

@@ -1,4 +1,4 @@
-// Writes the links that client/guest/links.hpp reads.
+// Writes the links that guest/attach/links.hpp reads.
 #pragma once
 
 #include <optional>
@@ -9,7 +9,7 @@
 namespace weir::cli {
 
 /// Where a runtime is, and what lets a process reach it.
-struct Address {
+struct RuntimeAddress {
   std::string directory;
   std::string socket;
   std::string token;
@@ -21,7 +21,7 @@ struct Address {
 inline constexpr std::array run_switches{"write-back", "drop-cache", "charge-deletes", "refuse-unseen-rings"};
 
 /// What the options of a run say about the programs and files under it.
-struct Reach {
+struct RunScope {
   std::vector<std::string> paths{};
   std::vector<std::string> excepted{};
   /// "all", a stack's id, or empty: see Link::bound_stack.
@@ -34,25 +34,25 @@ struct Reach {
   std::vector<std::string> switches{};
   /// See Link::safe_calls.
   uint32_t safe_calls = 0;
-  /// It is for `weir env` to print.
+  /// The link is for `weir env` to print.
   bool is_environment = false;
 };
 
-std::string link_text(const Address& address, const Reach& reach);
+std::string link_text(const RuntimeAddress& address, const RunScope& scope);
 
 struct Daemon {
-  Address address;
+  RuntimeAddress address;
   Value stacks;  ///< `[{"mount", "id"}]`: those that this user may use.
 };
 
 /// Nothing if no daemon runs.
 Result<std::optional<Daemon>> join_daemon();
 
-/// Says how to start one.
+/// An error that says how to start a daemon.
 Failure no_daemon(std::string_view or_else);
 
-/// The links that this process has inherited, and then `links`; refused if that is more than a process can hold. It
-/// takes out of the environment those that another Slurm job has made, and those that a later one makes needless.
+/// The inherited links followed by `links`; fails if a process cannot hold so many. It also removes from the
+/// environment the links that another Slurm job made, and those that a later link replaces.
 Result<std::string> with_inherited_links(const std::string& links);
 
 /// The interposer's path, if LD_PRELOAD can carry it.

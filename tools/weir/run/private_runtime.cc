@@ -23,7 +23,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// How long a process may take from exec to attaching. One that was killed on the way never arrives.
+/// How long a process may take from exec to attaching. A process that is killed meanwhile never attaches.
 constexpr Duration longest_arrival = 5s;
 constexpr Duration arrival_poll = 5ms;
 
@@ -40,14 +40,14 @@ void await_last_process(const Segment& names) {
 }
 
 /// The one signal that stops the runtime, and only if process 1 has queued it.
-int stop_order() { return SIGRTMAX; }
+int stop_signal() { return SIGRTMAX; }
 
-void await_stop_order() {
-  const sigset_t only = signal_set({stop_order()});
+void await_stop_signal() {
+  const sigset_t only = signal_set({stop_signal()});
   for (siginfo_t order{}; ::sigwaitinfo(&only, &order) < 0 || order.si_code != SI_QUEUE || order.si_pid != 1;) continue;
 }
 
-/// Holds no terminal, pipe or directory of the command's, and takes none of the signals meant for it.
+/// Gives up the command's terminal and descriptors, and ignores the signals that are meant for the command.
 void detach(Descriptor& report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "weir-runtime");
@@ -55,8 +55,8 @@ void detach(Descriptor& report) {
                            SIGPROF, SIGIO, SIGPWR}) {
     std::signal(signal, SIG_IGN);
   }
-  for (int signal = SIGRTMIN; signal < stop_order(); ++signal) std::signal(signal, SIG_IGN);
-  mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT, stop_order()}));
+  for (int signal = SIGRTMIN; signal < stop_signal(); ++signal) std::signal(signal, SIG_IGN);
+  mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT, stop_signal()}));
 
   constexpr int report_number = 3;
   ::dup2(report.release(), report_number);
@@ -74,7 +74,7 @@ void send(Descriptor report, const Value& message) {
   std::ignore = ::write(report.get(), text.data(), text.size());
 }
 
-Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+Result<> serve(std::vector<LayeredPlan>& plans, const RunRecord& record, const HostedService& service,
                bool is_under_process_one, Descriptor& report) {
   const PrivateDirectory own{private_directory_prefix};
   const fs::path& directory = own.path;
@@ -83,7 +83,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run));
-  // The last first, since it may link to an earlier one.
+  // Stores are unmounted in reverse order, since a store may link to an earlier one.
   std::vector<MountName> stores;
   for (auto& [plan, layer] : plans) {
     if (plan.holds_files || plan.mount.kind == Kind::key_value) stores.insert(stores.begin(), plan.mount);
@@ -92,7 +92,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   const std::string token = random_text(32);
   const auto server = WEIR_TRY(control::Server::create(
       *runtime, {.directory = directory, .token = token, .abstract_name = runtime->abstract_name()}));
-  WEIR_TRY(note.write(directory));
+  WEIR_TRY(record.write(directory));
   std::ignore = ::chdir("/");
 
   runtime->namespace_segment().as<NamespaceSegment>().arriving = 1;
@@ -102,8 +102,8 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
     send(std::move(report), outcome ? address : Value::map({{"error", outcome.error().text()}}));
     if (!outcome) server->stop();
   };
-  if (companion) {
-    std::thread{companion, directory, ready}.detach();
+  if (service) {
+    std::thread{service, directory, ready}.detach();
   } else {
     ready({});
   }
@@ -117,7 +117,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   }}.detach();
   if (is_under_process_one) {
     std::thread{[&] {
-      await_stop_order();
+      await_stop_signal();
       server->stop();
     }}.detach();
   }
@@ -133,34 +133,34 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   ::_exit(0);
 }
 
-[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunRecord& record, const HostedService& service,
                                  bool is_under_process_one, Descriptor report) {
   detach(report);
-  const Result<> served = serve(plans, note, companion, is_under_process_one, report);
+  const Result<> served = serve(plans, record, service, is_under_process_one, report);
   if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
   ::_exit(1);
 }
 
 }  // namespace
 
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
-                                             const Companion& companion) {
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunRecord& record,
+                                             const HostedService& service) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
   const Descriptor reading{ends[0]};
   Descriptor writing{ends[1]};
   const bool is_process_one = ::getpid() == 1;
-  // Twice, so that a command which waits for all its children does not wait for the runtime.
-  const pid_t middle = ::fork();
-  if (middle < 0) return system_failure("cannot start a runtime");
-  if (middle == 0) {
-    if (::fork() == 0) become_runtime(plans, note, companion, is_process_one, std::move(writing));
+  // Forks twice, so that a command which waits for all its children does not wait for the runtime.
+  const pid_t intermediate = ::fork();
+  if (intermediate < 0) return system_failure("cannot start a runtime");
+  if (intermediate == 0) {
+    if (::fork() == 0) become_runtime(plans, record, service, is_process_one, std::move(writing));
     ::_exit(0);
   }
   writing = Descriptor{};
-  while (::waitpid(middle, nullptr, 0) < 0 && errno == EINTR) continue;
+  while (::waitpid(intermediate, nullptr, 0) < 0 && errno == EINTR) continue;
 
-  // The report is written at once, and a pipe hands over so short a write whole.
+  // The report is one short write, which a pipe delivers whole.
   std::array<char, PIPE_BUF> text{};
   const ssize_t length = TEMP_FAILURE_RETRY(::read(reading.get(), text.data(), text.size()));
   const Result<Value> report = parse_json({text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))});
@@ -172,7 +172,7 @@ Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, con
 }
 
 void stop_private_runtime(const PrivateRuntime& runtime) {
-  if (::sigqueue(runtime.pid, stop_order(), {}) == 0) ::waitpid(runtime.pid, nullptr, 0);
+  if (::sigqueue(runtime.pid, stop_signal(), {}) == 0) ::waitpid(runtime.pid, nullptr, 0);
 }
 
 }  // namespace weir::cli

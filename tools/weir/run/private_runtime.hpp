@@ -15,20 +15,20 @@ struct LayeredPlan {
 };
 
 using Ready = std::function<void(const Result<>& outcome)>;
-/// Runs in a thread of the runtime for as long as that lives. The runtime is ready only when it has said so.
-using Companion = std::function<void(const std::filesystem::path& directory, const Ready& ready)>;
+/// Runs in a thread of the runtime, for the runtime's whole life. The runtime is ready only once `ready` is called.
+using HostedService = std::function<void(const std::filesystem::path& directory, const Ready& ready)>;
 
 struct PrivateRuntime {
-  Address address;
+  RuntimeAddress address;
   pid_t pid;
 };
 
-/// Returns once the stacks are mounted. The runtime then expects one arrival, the caller's, and ends by itself when
-/// no process is attached or on its way.
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
-                                             const Companion& companion);
+/// Returns once the stacks are mounted. The runtime then waits for the caller to attach, and ends by itself when no
+/// process is attached or about to attach.
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunRecord& record,
+                                             const HostedService& service);
 
-/// For process 1, whose end would kill the runtime: ends it though processes are attached, and waits for that.
+/// For process 1, whose end would kill the runtime: stops the runtime though processes are attached, and waits.
 void stop_private_runtime(const PrivateRuntime& runtime);
 
 }  // namespace weir::cli

@@ -21,7 +21,7 @@ double byte_rate(const Value& stack) {
 Progress::Progress(std::filesystem::path runtime_directory)
     : directory_{std::move(runtime_directory)}, first_{look()}, last_{first_} {}
 
-/// A connection for each look, so that the command inherits none and a restarted daemon is found.
+/// Connects anew each time, so that the command inherits no connection and a restarted daemon is found.
 Value Progress::look() {
   Result<control::Client> client = control::Client::connect(directory_, 200ms);
   return client ? client->call("activity", Value::map({{"sample", false}})).value_or(Value{}) : Value{};
@@ -32,7 +32,7 @@ void Progress::show(bool is_last) {
   const Value whole = rates_between(first_, now);
   const std::vector<Value>& stacks = items_at(whole, "stacks");
   if (stacks.empty()) return;
-  // Limits add up, so a byte may be counted by several stacks. The busiest speaks for the run.
+  // Limits add up, so several stacks may count the same byte. The busiest stack's figures are shown.
   const auto busiest = std::ranges::max_element(stacks, {}, byte_rate);
   const Value recent = is_last ? whole : rates_between(std::exchange(last_, now), now);
   const Value& rates = items_at(recent, "stacks").at(static_cast<size_t>(busiest - stacks.begin()));

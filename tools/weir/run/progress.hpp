@@ -11,7 +11,7 @@ class Progress {
 
   /// Writes to standard error: over the last line on a terminal, and a new line elsewhere.
   void update() { show(false); }
-  /// With the mean rate of the whole run.
+  /// Writes the last line, with the mean rate of the whole run.
   void finish() { show(true); }
 
  private:

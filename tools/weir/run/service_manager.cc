@@ -28,7 +28,8 @@ bool is_descendant(pid_t process, pid_t ancestor) {
   return process == ancestor;
 }
 
-/// Many daemons name themselves. The manager would then refuse all later notifications, since this process sends them.
+/// Many daemons send their own MAINPID. The manager would then refuse all later notifications, as this process sends
+/// them.
 std::string with_main_process(std::string_view text, pid_t command, pid_t main_process) {
   const std::string claim = "MAINPID=" + std::to_string(command);
   if (text.find(claim) == std::string_view::npos) return std::string{text};
@@ -49,7 +50,7 @@ Result<ServiceManagerLink> ServiceManagerLink::create() {
   if (!name.starts_with('/') && !name.starts_with('@')) return link;
   link.socket_ = Descriptor{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   const int on = 1;
-  // Of the same kind as the manager's: only a file can be reached from another network namespace.
+  // A file if the manager's socket is a file, since only a file can be reached from another network namespace.
   if (::setsockopt(link.socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
       !((name.starts_with('/') && link.bind_to_file()) || link.bind_to_abstract_name())) {
     return system_failure("cannot make a socket for the command's notifications");
@@ -93,7 +94,7 @@ bool ServiceManagerLink::names_main_process(const char* name) const {
 }
 
 void ServiceManagerLink::prepare_command() const {
-  // It is an optional check, and of this process's parent.
+  // LISTEN_PIDFDID is optional, and identifies the parent and not the command.
   if (names_main_process("LISTEN_PID")) ::unsetenv("LISTEN_PIDFDID");
   for (const char* name : {"LISTEN_PID", "WATCHDOG_PID", "SYSTEMD_EXEC_PID"}) {
     if (names_main_process(name)) ::setenv(name, std::to_string(::getpid()).c_str(), 1);
@@ -104,7 +105,7 @@ void ServiceManagerLink::prepare_command() const {
 void ServiceManagerLink::close_activated_sockets() const {
   const long count =
       names_main_process("LISTEN_PID") ? std::strtol(environment_variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
-  // Weir's own descriptors close on exec, so a count that is too high costs none of them.
+  // Stops at a descriptor that closes on exec, as Weir's own do, in case the count is too high.
   for (int socket = first_activated_socket; socket - first_activated_socket < count && ::fcntl(socket, F_GETFD) == 0;) {
     ::close(socket++);
   }

@@ -13,7 +13,7 @@ namespace weir::cli {
 
 class ServiceManagerLink {
  public:
-  /// Before the fork.
+  /// Call this before the fork.
   static Result<ServiceManagerLink> create();
 
   /// In the child: changes the variables that name the main process, or the manager's socket.
@@ -23,7 +23,7 @@ class ServiceManagerLink {
 
   /// Readable when there is a notification; negative if no manager asks for any.
   [[nodiscard]] int descriptor() const { return socket_.get(); }
-  /// Sends on, as this process's own, the notifications that have come.
+  /// Forwards the notifications that have come, as this process's own.
   void relay(pid_t command) const;
 
  private:

@@ -15,20 +15,20 @@ namespace weir::cli {
 namespace {
 
 constexpr Duration time_for_others = 30ms;
-/// It may have been stopped.
+/// A probe may have been stopped, and then never answers.
 constexpr int longest_answer_ms = 2000;
 
-/// Returns the other end.
+/// Makes a socket pair, and returns the probe's end.
 Descriptor connect(Descriptor& ours) {
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) return {};
   ours = Descriptor{ends[0]};
   const Descriptor theirs{ends[1]};
-  // Above the numbers that it is to take.
+  // Above the descriptors to which the probes' ends will be moved.
   return Descriptor{::fcntl(theirs.get(), F_DUPFD_CLOEXEC, guest::outer_probe_socket + 1)};
 }
 
-/// Whether the probe at `socket` has had the signal from the same sender. It then forgets it.
+/// Whether the probe at `socket` has had the signal from the same sender. The probe then forgets the signal.
 bool take(Descriptor& socket, const siginfo_t& signal) {
   pollfd answer{socket.get(), POLLIN, 0};
   pid_t sender = guest::no_sender;
@@ -44,7 +44,7 @@ bool take(Descriptor& socket, const siginfo_t& signal) {
 SignalProbes::SignalProbes(std::string_view interposer) {
   const Descriptor inner = connect(inner_);
   const Descriptor outer = connect(outer_);
-  // Another file than weir's, or `kill $(pidof /usr/bin/weir)` would seem to have reached the command.
+  // The probes must not run weir's own file, or `kill $(pidof /usr/bin/weir)` would seem to have reached the command.
   guest::PathText path;
   guest::append_supervisor_path(interposer, path);
   const std::array<const char*, 2> words{guest::signal_probe_name, nullptr};
@@ -54,8 +54,8 @@ SignalProbes::SignalProbes(std::string_view interposer) {
   }
   environment.push_back(nullptr);
 
-  const pid_t middle = ::fork();
-  if (middle == 0) {
+  const pid_t intermediate = ::fork();
+  if (intermediate == 0) {
     if (::fork() == 0) {
       ::dup2(inner.get(), guest::inner_probe_socket);
       ::dup2(outer.get(), guest::outer_probe_socket);
@@ -64,7 +64,7 @@ SignalProbes::SignalProbes(std::string_view interposer) {
     }
     ::_exit(0);
   }
-  if (middle > 0) ::waitpid(middle, nullptr, 0);
+  if (intermediate > 0) ::waitpid(intermediate, nullptr, 0);
 }
 
 bool SignalProbes::ask(std::span<ReceivedSignal> signals) {
@@ -72,7 +72,7 @@ bool SignalProbes::ask(std::span<ReceivedSignal> signals) {
   for (auto& [information, has_reached_group, has_reached_others] : signals) {
     if (!has_reached_group && take(inner_, information)) {
       has_reached_group = true;
-      // Two in quick succession may have become one there, and still be two here.
+      // Two signals in quick succession may have merged in the probe, and still be two in this process.
       const int number = information.si_signo;
       while (number < SIGRTMIN && guest::take_pending(number) != guest::no_sender) take(inner_, information);
     }

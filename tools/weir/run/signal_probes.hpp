@@ -19,16 +19,16 @@ struct ReceivedSignal {
 
 class SignalProbes {
  public:
-  /// Starts those processes from the supervisor's file, which lies beside `interposer`. They are nobody's children,
-  /// and end when this object does. All signals must be blocked.
+  /// Starts the probes from the seccomp supervisor's file, which lies beside `interposer`. They are not children of
+  /// this process, and end when this object does. All signals must be blocked.
   explicit SignalProbes(std::string_view interposer);
 
-  /// Finds out whom else the signals have reached. This takes a few milliseconds, however many they are: a service
-  /// manager signals its processes one after another.
+  /// Finds out which probes each signal has reached. It waits a few milliseconds, once for all signals, because a
+  /// service manager signals its processes one after another.
   void compare(std::span<ReceivedSignal> signals);
 
  private:
-  /// Whether both probes have had them all.
+  /// Returns whether both probes have had all the signals.
   bool ask(std::span<ReceivedSignal> signals);
 
   Descriptor inner_;

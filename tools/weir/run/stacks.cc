@@ -99,7 +99,8 @@ Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> mod
 
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
                                    const std::optional<Daemon>& daemon) {
-  // Stack files share a layer, where the longest prefix wins. Whatever governs the same directory adds up instead.
+  // Stack files share a layer, in which the longest prefix wins. Stacks on one directory get layers of their own, so
+  // all apply.
   constexpr uint32_t shared_layer = 0;
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;
@@ -142,7 +143,7 @@ Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, cons
   std::vector<std::string> paths;
   for (const std::string& path : arguments.values(option)) {
     std::error_code error;
-    // What is left out may be made later; what is governed must be there, or a slip would govern nothing.
+    // An excepted path may be made later. A governed path must exist, or a misspelt one would govern nothing.
     std::filesystem::path resolved =
         option == "--path" ? std::filesystem::canonical(path, error)
                            : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);

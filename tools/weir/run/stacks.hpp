@@ -7,12 +7,12 @@
 namespace weir::cli {
 
 struct WantedStacks {
-  /// The limits first, if there are any.
+  /// The run's own stacks. The stack for its limits comes first, if there is one.
   std::vector<LayeredPlan> own;
   /// The ids of the daemon's stacks that `--stack` names.
   std::vector<std::string> mounted;
   /// The controller that `--policy` asks for.
-  Companion controller;
+  HostedService controller;
 };
 
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
@@ -24,8 +24,8 @@ Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> mod
 /// The directories given to `option`, absolute and after symbolic links.
 Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option);
 
-/// Reads the file, and adds a stack to `plans` for each share that has none there. `next_layer` is free for them.
-Result<Companion> host_controller(const std::string& name, const std::vector<std::string>& paths,
+/// For `--policy`: reads the file, and adds a stack to `plans`, in `next_layer`, for each share that has none there.
+Result<HostedService> host_controller(const std::string& name, const std::vector<std::string>& paths,
                                   std::vector<LayeredPlan>& plans, uint32_t next_layer);
 
 }  // namespace weir::cli

@@ -17,14 +17,14 @@
 namespace weir::cli {
 namespace {
 
-/// A process runs at full speed between two looks, and pays afterwards.
+/// A process runs at full speed between two samples, and is charged afterwards.
 constexpr Duration pacing_interval = 4ms;
 constexpr Duration watching_interval = 100ms;
 /// Below this, the difference may be no more than libraries, readahead and whole pages written for a few bytes.
 constexpr Bytes least_worth_a_warning = 32_MiB;
 constexpr Bytes least_mapping = 1_MiB;
 
-/// By bare system calls, so that an enclosing run does not count Weir's looking.
+/// Uses bare system calls, so that an enclosing run does not count these reads.
 std::string contents(const std::string& path) {
   const guest::ScopedDescriptor file = guest::open_scoped(path.c_str(), O_RDONLY);
   std::string text;
@@ -43,7 +43,7 @@ uint64_t number_in(std::string_view text, int base = 10) {
 
 std::string proc(pid_t process, std::string_view name) { return fmt::format("/proc/{}/{}", process, name); }
 
-/// What it and the children that it has reaped have had fetched from devices, and have dirtied in the page cache.
+/// The bytes that the process and its reaped children have read from devices, and have dirtied in the page cache.
 std::array<uint64_t, 2> moved_by(pid_t process) {
   const std::string text = contents(proc(process, "io"));
   const auto figure = [&](std::string_view name) {
@@ -65,7 +65,7 @@ void add_children(pid_t process, std::vector<pid_t>& found) {
   if (threads != nullptr) ::closedir(threads);
 }
 
-/// Neither one that somebody else has stopped, which must not be woken, nor one that others wait for.
+/// Not a process that somebody else has stopped, which must not be woken, nor one of Weir's, which others wait for.
 bool may_be_paused(pid_t process) {
   const std::string status = contents(proc(process, "status"));
   return status.find("\nState:\tT") == std::string::npos && !status.starts_with("Name:\tweir");
@@ -89,9 +89,9 @@ std::array<uint64_t, 2> moved_by_process_tree() {
   return total;
 }
 
-Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, const Reach& reach,
+Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const RuntimeAddress& runtime, const RunScope& scope,
                                                         const guest::Inheritance& inheritance, bool paces) {
-  std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, reach}};
+  std::unique_ptr<UnseenBytes> unseen{new UnseenBytes{runtime, scope}};
   if (const std::string_view obstacle = obstacle_to_watching(); !obstacle.empty()) {
     if (paces) return fail("--pace: {}", obstacle);
     return nullptr;
@@ -108,22 +108,22 @@ Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const Address& runtime, 
 }
 
 void UnseenBytes::run() {
-  // What has been moved by suspects and not yet charged: no more than that is ever put down to them.
+  // The bytes that the candidate processes have moved and not been charged for. They are never charged more.
   Moved owed{};
-  // The first looks come soon, so that a short command's mappings are seen too.
+  // The first samples come soon, so that a short command's mappings are seen too.
   for (Duration pause = pacing_interval;; pause = pacer_ ? pause : std::min(pause * 3 / 2, watching_interval)) {
     std::unique_lock lock{mutex_};
     if (wake_.wait_for(lock, pause, [this] { return is_stopping_.load(); })) return;
     lock.unlock();
-    std::array<Suspects, 2> suspects = look();
-    for (size_t direction = 0; pacer_ && direction < suspects.size(); ++direction) {
-      Suspects& found = suspects[direction];
+    std::array<UnseenIo, 2> unseen_io = look();
+    for (size_t direction = 0; pacer_ && direction < unseen_io.size(); ++direction) {
+      UnseenIo& found = unseen_io[direction];
       owed[direction] = std::min(owed[direction] + found.bytes, unseen_[direction]);
       if (found.processes.empty()) continue;
       found.bytes = std::exchange(owed[direction], 0);
-      // Whichever way it moves bytes, a process must stand still while either is paid for.
-      const std::vector<pid_t>& others = suspects[1 - direction].processes;
-      Suspects all = found;
+      // A process is paused while either direction is paid for, whichever direction it moves bytes in.
+      const std::vector<pid_t>& others = unseen_io[1 - direction].processes;
+      UnseenIo all = found;
       all.processes.insert(all.processes.end(), others.begin(), others.end());
       if (all.bytes > 0) pace(direction, all);
     }
@@ -141,11 +141,11 @@ void UnseenBytes::stop() {
   thread_.join();
 }
 
-/// Parents first: a child that is reaped meanwhile is then missed for one look, and never counted twice.
-std::array<UnseenBytes::Suspects, 2> UnseenBytes::look() {
+/// Reads parents first: a child that is reaped meanwhile is then missed in one sample, and never counted twice.
+std::array<UnseenBytes::UnseenIo, 2> UnseenBytes::look() {
   if (directories_.empty()) counted();
   const Instant now = std::chrono::steady_clock::now();
-  std::array<Suspects, 2> suspects;
+  std::array<UnseenIo, 2> unseen_io;
   Moved total = moved_by(::getpid());
   std::map<pid_t, Process> living;
   std::vector<pid_t> tree;
@@ -164,7 +164,7 @@ std::array<UnseenBytes::Suspects, 2> UnseenBytes::look() {
       total[direction] += process.moved[direction];
       if (process.moved[direction] <= before[direction] || (process.mapped_file.empty() && !governs_everything()))
         continue;
-      Suspects& found = suspects[direction];
+      UnseenIo& found = unseen_io[direction];
       found.bytes += process.moved[direction] - before[direction];
       found.processes.push_back(pid);
       if (found.path.empty()) found.path = process.mapped_file;
@@ -172,14 +172,14 @@ std::array<UnseenBytes::Suspects, 2> UnseenBytes::look() {
   }
   processes_ = std::move(living);
 
-  // Afterwards, so that a call which ends meanwhile is not taken for unseen.
+  // The stacks' counters are read last, so that a call which ends meanwhile is not taken for unseen.
   const bool has_changed = std::exchange(total_, total) != total;
   const std::optional<Moved> seen = has_changed || is_stopping_ ? counted() : std::nullopt;
   for (size_t direction = 0; seen && direction < total.size(); ++direction) {
     unseen_[direction] = total[direction] - std::min(total[direction], at_start_[direction] + (*seen)[direction]);
     counted_ = (*seen)[0] + (*seen)[1];
   }
-  return suspects;
+  return unseen_io;
 }
 
 /// Stacks on one directory add their limits up, and each counts the same bytes.
@@ -207,31 +207,31 @@ std::optional<UnseenBytes::Moved> UnseenBytes::counted() {
     most = {std::max(most[0], sum[0]), std::max(most[1], sum[1])};
   }
   Moved all{};
-  directories_ = reach_.paths;
+  directories_ = scope_.paths;
   for (const auto& [directory, moved] : by_directory) {
     all = {all[0] + moved[0], all[1] + moved[1]};
-    if (reach_.paths.empty()) directories_.push_back(directory);
+    if (scope_.paths.empty()) directories_.push_back(directory);
   }
   return all;
 }
 
-void UnseenBytes::pace(size_t direction, const Suspects& suspects) {
-  guest::PacingOrder order{.op = static_cast<Op>(direction), .bytes = Bytes{suspects.bytes}};
+void UnseenBytes::pace(size_t direction, const UnseenIo& unseen_io) {
+  guest::PacingOrder order{.op = static_cast<Op>(direction), .bytes = Bytes{unseen_io.bytes}};
   size_t count = 0;
-  for (const pid_t process : suspects.processes) {
+  for (const pid_t process : unseen_io.processes) {
     if (count < order.processes.size() && may_be_paused(process)) order.processes[count++] = process;
   }
   if (count == 0) return;
-  (suspects.path.empty() ? "/" : suspects.path).copy(order.path.data(), order.path.size());
+  (unseen_io.path.empty() ? "/" : unseen_io.path).copy(order.path.data(), order.path.size());
   char answer = 0;
   if (::send(pacer_.get(), &order, sizeof order, MSG_NOSIGNAL) > 0 && ::recv(pacer_.get(), &answer, 1, 0) == 1) {
-    paced_ += suspects.bytes;
-    unseen_[direction] -= suspects.bytes;
+    paced_ += unseen_io.bytes;
+    unseen_[direction] -= unseen_io.bytes;
     return;
   }
   // The command's end cuts the answer off, but not the charge.
-  if (is_stopping_) paced_ += suspects.bytes;
-  // The pacer may have died with them stopped.
+  if (is_stopping_) paced_ += unseen_io.bytes;
+  // The pacer may have died while the processes were stopped.
   for (const pid_t process : std::span{order.processes}.first(count)) ::kill(process, SIGCONT);
 }
 
@@ -259,21 +259,21 @@ std::string UnseenBytes::read_maps(pid_t process) {
 
 bool UnseenBytes::governs(std::string_view path) const {
   const auto holds = [&](const std::string& directory) { return guest::is_within(path, directory); };
-  // These are memory, whatever they are called.
+  // These paths name memory, and not files.
   const bool is_memory = path.starts_with("/memfd:") || path.starts_with("/SYSV") || path.starts_with("/[") ||
                          path.starts_with("/dev/zero") || path.starts_with("/dev/shm/");
-  return !is_memory && std::ranges::any_of(directories_, holds) && std::ranges::none_of(reach_.excepted, holds);
+  return !is_memory && std::ranges::any_of(directories_, holds) && std::ranges::none_of(scope_.excepted, holds);
 }
 
-/// Otherwise the difference also holds what the run was never meant to govern.
+/// If this is false, the unseen bytes include I/O that the run was never meant to govern.
 bool UnseenBytes::governs_everything() const {
-  return reach_.excepted.empty() && reach_.exempt.empty() && std::ranges::count(directories_, "/") > 0;
+  return scope_.excepted.empty() && scope_.exempt.empty() && std::ranges::count(directories_, "/") > 0;
 }
 
 void UnseenBytes::finish() {
   stop();
   look();
-  // Programs and libraries are paged in too, and one that has soon ended may not have been seen at all.
+  // Programs and libraries are paged in too, and a short-lived program may not have been sampled at all.
   uint64_t bytes = has_seen_mapping_ ? unseen_[0] : 0;
   for (const auto& [path, size] : code_sizes_) bytes -= std::min(bytes, size);
   if (has_seen_mapping_ || governs_everything()) bytes += unseen_[1];

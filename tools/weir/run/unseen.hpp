@@ -21,9 +21,9 @@ std::array<uint64_t, 2> moved_by_process_tree();
 
 class UnseenBytes {
  public:
-  /// Watches this process's descendants from now on. With `paces`, it has them pay for what it finds.
-  /// Null if there is an obstacle and it need not pace.
-  static Result<std::unique_ptr<UnseenBytes>> watch(const Address& runtime, const Reach& reach,
+  /// Watches this process's descendants from now on. With `paces`, it charges them for the unseen bytes. Returns null
+  /// if /proc cannot be used and `paces` is false.
+  static Result<std::unique_ptr<UnseenBytes>> watch(const RuntimeAddress& runtime, const RunScope& scope,
                                                     const guest::Inheritance& inheritance, bool paces);
   UnseenBytes(const UnseenBytes&) = delete;
   UnseenBytes& operator=(const UnseenBytes&) = delete;
@@ -39,37 +39,37 @@ class UnseenBytes {
 
   struct Process {
     Moved moved{};
-    /// The largest governed file that it has mapped, or had at the last look.
+    /// The largest governed file that the process had mapped at the last sample.
     std::string mapped_file;
     Instant maps_read_at{};
   };
 
   /// Processes that have moved bytes which may be unseen.
-  struct Suspects {
+  struct UnseenIo {
     std::vector<pid_t> processes;
     std::string path;
     uint64_t bytes = 0;
   };
 
-  UnseenBytes(Address runtime, Reach reach) : runtime_{std::move(runtime)}, reach_{std::move(reach)} {}
+  UnseenBytes(RuntimeAddress runtime, RunScope scope) : runtime_{std::move(runtime)}, scope_{std::move(scope)} {}
 
   void run();
   void stop();
-  std::array<Suspects, 2> look();
+  std::array<UnseenIo, 2> look();
   std::optional<Moved> counted();
-  void pace(size_t direction, const Suspects& suspects);
-  /// Notes its code, and returns the largest other governed file that it has mapped.
+  void pace(size_t direction, const UnseenIo& unseen_io);
+  /// Records the process's program and libraries, and returns the largest other governed file that it has mapped.
   std::string read_maps(pid_t process);
   [[nodiscard]] bool governs(std::string_view path) const;
   [[nodiscard]] bool governs_everything() const;
 
-  Address runtime_;
-  Reach reach_;
+  RuntimeAddress runtime_;
+  RunScope scope_;
   std::optional<control::Client> client_;
   std::vector<std::string> directories_;
   Descriptor pacer_;
   std::map<pid_t, Process> processes_;
-  /// Of the programs and libraries that have been seen mapped, by path.
+  /// The sizes of the programs and libraries that have been seen mapped, by path.
   std::map<std::string, uint64_t> code_sizes_;
   Moved at_start_{};
   Moved total_{};

@@ -19,7 +19,7 @@ constexpr std::string_view last_word = "end ";
 
 uint64_t sum_of(std::string_view key, std::string_view value) { return mix(mix(0, key), value); }
 
-/// Empty unless it is short and ends with a newline.
+/// Returns "" unless the line is short and ends with a newline.
 std::string read_line(std::FILE* file) {
   std::array<char, 80> room{};
   const std::string_view line = std::fgets(room.data(), room.size(), file) != nullptr ? room.data() : "";

@@ -24,7 +24,7 @@ class ArchiveWriter {
   uint64_t count_ = 0;
 };
 
-/// Shows `visit` each key and value, until it finds something wrong. Returns how many there were.
+/// Passes each key and value to `visit`, and stops at the first error. Returns the number of keys.
 Result<uint64_t> read_archive(std::FILE* file, const std::string& name,
                               const std::function<void(std::string key, std::string value)>& visit);
 

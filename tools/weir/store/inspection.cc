@@ -81,7 +81,8 @@ class TreeWalk {
           fmt::format("files that no directory leads to: {}", space.files - seen_.size() - space.orphans));
       if (exports()) WEIR_TRY(save_lost_files());
     }
-    // Last, since making their files changes their times, and their modes may forbid it.
+    // Directories' attributes are set last, since making their files changes their times, and their modes may forbid
+    // it.
     for (; !directories_.empty(); directories_.pop_back()) export_attributes(seen_.at(directories_.back()));
     return findings_;
   }
@@ -107,17 +108,17 @@ class TreeWalk {
     return result;
   }
 
-  /// False, with a problem noted, for an error.
-  bool is_fine(const std::string& path, int64_t result) {
+  /// If `result` is an error, notes the problem and returns false.
+  bool note_result(const std::string& path, int64_t result) {
     if (result < 0) findings_.problems.push_back(problem(path.empty() ? "/" : path, result));
     return result >= 0;
   }
 
-  Result<> made(const std::string& path, int result) const {
+  Result<> check_exported(const std::string& path, int result) const {
     return result >= 0 ? Result<>{} : system_failure("cannot write {}", in_quotes(exported(path)));
   }
 
-  /// One file that cannot be saved must not cost the others.
+  /// A file that cannot be saved is noted, and the walk goes on.
   Result<> walk(const std::string& top, uint64_t top_node) {
     for (pending_.emplace_back(top, top_node); !pending_.empty();) {
       const auto [path, node] = std::move(pending_.back());
@@ -142,7 +143,7 @@ class TreeWalk {
       std::memcpy(nodes.data() + nodes.size() - count, &payload()[sizeof(files::Space)], count * sizeof(uint64_t));
     }
     const std::string place = "/lost+found";
-    WEIR_TRY(made(place, ::mkdir(exported(place).c_str(), 0700) != 0 && errno != EEXIST ? -1 : 0));
+    WEIR_TRY(check_exported(place, ::mkdir(exported(place).c_str(), 0700) != 0 && errno != EEXIST ? -1 : 0));
     // Directories first, so that their files keep their names.
     for (const bool wants_directory : {true, false}) {
       for (const uint64_t node : nodes) {
@@ -167,20 +168,20 @@ class TreeWalk {
     const int64_t found = call(Op::stat, details);
     const Seen& file = seen_[node] = {path, details.status};
     ++findings_.items;
-    if (!is_fine(path, found)) return {};
-    if (file.status.is_damaged != 0) is_fine(path, -EBADMSG);
+    if (!note_result(path, found)) return {};
+    if (file.status.is_damaged != 0) note_result(path, -EBADMSG);
 
     if (S_ISDIR(file.status.mode) || (S_ISREG(file.status.mode) && file.status.is_damaged == 0)) {
       const int64_t handle = call(Op::open, details);
-      if (!is_fine(path, handle)) return {};
+      if (!note_result(path, handle)) return {};
       details.start.handle = static_cast<uint64_t>(handle);
       WEIR_TRY(S_ISDIR(file.status.mode) ? read_directory(file, details) : read_data(file, details.start.handle));
       call(Op::close, details);
     } else if (S_ISLNK(file.status.mode) && file.status.is_damaged == 0) {
       const int64_t size = call(Op::readlink, details);
-      if (is_fine(path, size) && exports()) WEIR_TRY(made(path, ::symlink(text(size).c_str(), exported(path).c_str())));
+      if (note_result(path, size) && exports()) WEIR_TRY(check_exported(path, ::symlink(text(size).c_str(), exported(path).c_str())));
     } else if (S_ISFIFO(file.status.mode) && exports()) {
-      WEIR_TRY(made(path, ::mkfifo(exported(path).c_str(), 0600)));
+      WEIR_TRY(check_exported(path, ::mkfifo(exported(path).c_str(), 0600)));
     }
     read_extended_attributes(file);
     if (!S_ISDIR(file.status.mode)) export_attributes(file);
@@ -188,11 +189,11 @@ class TreeWalk {
   }
 
   Result<> read_directory(const Seen& directory, files::Call& details) {
-    if (exports()) WEIR_TRY(made(directory.path, ::mkdir(exported(directory.path).c_str(), 0700)));
+    if (exports()) WEIR_TRY(check_exported(directory.path, ::mkdir(exported(directory.path).c_str(), 0700)));
     directories_.push_back(directory.status.node);
     for (std::string after = "..";;) {
       const int64_t size = call(Op::readdir, details, after);
-      if (!is_fine(directory.path, size) || size == 0) return {};
+      if (!note_result(directory.path, size) || size == 0) return {};
       std::span<const std::byte> page = payload().first(static_cast<size_t>(size));
       files::DirectoryEntry entry{};
       for (std::string_view name = files::take_entry(page, entry); !name.empty();
@@ -209,12 +210,12 @@ class TreeWalk {
   Result<> read_data(const Seen& file, uint64_t handle) {
     const Descriptor copy{exports() ? ::open(exported(file.path).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                                     : -1};
-    if (exports()) WEIR_TRY(made(file.path, copy ? ::ftruncate(copy.get(), static_cast<off_t>(file.status.size)) : -1));
+    if (exports()) WEIR_TRY(check_exported(file.path, copy ? ::ftruncate(copy.get(), static_cast<off_t>(file.status.size)) : -1));
     int64_t error = 0;
-    uint64_t careful_until = 0;
+    uint64_t single_blocks_until = 0;
     for (uint64_t offset = 0; offset < file.status.size;) {
-      const bool is_careful = offset < careful_until;
-      if (!is_careful) {
+      const bool reads_single_blocks = offset < single_blocks_until;
+      if (!reads_single_blocks) {
         files::Call seeking{.start = {.handle = handle},
                             .first = static_cast<int64_t>(offset),
                             .option = uint32_t(files::Seeking::data)};
@@ -222,20 +223,20 @@ class TreeWalk {
         if (next_data < 0) break;
         offset = static_cast<uint64_t>(next_data);
       }
-      const std::span room = payload().first(is_careful ? file.status.block_size : payload().size());
+      const std::span room = payload().first(reads_single_blocks ? file.status.block_size : payload().size());
       const int64_t size = inspection_.call({.op = Op::read, .offset = offset, .argument = handle}, room);
-      if (size < 0 && !is_careful) {
-        careful_until = offset + room.size();
+      if (size < 0 && !reads_single_blocks) {
+        single_blocks_until = offset + room.size();
         continue;
       }
       if (size < 0) error = size;
       if (size > 0 && copy && ::pwrite(copy.get(), room.data(), size, static_cast<off_t>(offset)) != size)
-        return made(file.path, -1);
+        return check_exported(file.path, -1);
       findings_.bytes += static_cast<uint64_t>(std::max<int64_t>(size, 0));
       offset += room.size();
       inspection_.progress(findings_, used_);
     }
-    is_fine(file.path, error);
+    note_result(file.path, error);
     return {};
   }
 
@@ -243,17 +244,17 @@ class TreeWalk {
     files::Call details{
         .start = {file.status.node}, .first = files::largest_attribute, .option = uint32_t(files::Attribute::list)};
     const int64_t size = call(Op::xattr, details);
-    const std::string names = is_fine(file.path, size) ? text(size) : "";
+    const std::string names = note_result(file.path, size) ? text(size) : "";
     details.option = uint32_t(files::Attribute::get);
     for (const char* name = names.c_str(); name < names.c_str() + names.size(); name += std::strlen(name) + 1) {
       const int64_t value_size = call(Op::xattr, details, name);
-      if (is_fine(file.path, value_size) && exports()) {
+      if (note_result(file.path, value_size) && exports()) {
         ::lsetxattr(exported(file.path).c_str(), name, payload().data(), static_cast<size_t>(value_size), 0);
       }
     }
   }
 
-  /// So far as this user may.
+  /// Sets the owner, mode and times, as far as this user may.
   void export_attributes(const Seen& file) const {
     if (!exports() || file.status.is_damaged != 0) return;
     const std::string path = exported(file.path);

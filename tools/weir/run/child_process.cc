@@ -1,4 +1,4 @@
-#include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/run/child_process.hpp"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -24,7 +24,7 @@ void raise_by_default(int signal) {
 }
 
 /// Otherwise a reader would see the end of a pipe only when Weir ends, and not when the command closes it.
-void let_go_of_descriptors(std::initializer_list<int> own) {
+void close_standard_streams(std::initializer_list<int> own) {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) {
     // If the stream was closed from the start, its number may have gone to one of this process's own.
     if (std::ranges::count(own, stream) == 0) ::close(stream);
@@ -38,7 +38,7 @@ bool is_pending(int signal) {
   return ::sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
 }
 
-/// Those that are meant for the command.
+/// Takes the pending signals, and returns those that are meant for the command.
 std::vector<ReceivedSignal> take_signals(const sigset_t& all) {
   constexpr size_t most_at_once = 1024;
   constexpr timespec no_time{};
@@ -69,7 +69,7 @@ void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
 
 }  // namespace
 
-Result<int> supervise(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
+Result<int> run_as_child(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
                       Duration interval) {
   sigset_t all;
   sigfillset(&all);
@@ -90,7 +90,7 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
     manager.prepare_command();
     ::_exit(start());
   }
-  let_go_of_descriptors({signals.get(), manager.descriptor()});
+  close_standard_streams({signals.get(), manager.descriptor()});
   manager.close_activated_sockets();
   SignalProbes probe{interposer};
 
@@ -114,13 +114,13 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
         manager.relay(child);
         return status;
       }
-      // The shell must see the job stop. A command that alone is sent SIGSTOP will alone be sent SIGCONT.
+      // The shell must see the job stop. But if only the command was sent SIGSTOP, only the command will get SIGCONT.
       if (ended == child && (std::exchange(is_stopping, false) || WSTOPSIG(status) != SIGSTOP)) std::raise(SIGSTOP);
     }
   }
 }
 
-int end_like(int wait_status) {
+int exit_like(int wait_status) {
   constexpr int signalled = 128;
   if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
   const rlimit no_core{0, 0};
