@@ -8,10 +8,6 @@ Failure detail::format_failure(Fault fault, Position where, fmt::string_view for
   return Failure{Error{fmt::vformat(format, arguments), fault, where}};
 }
 
-Failure detail::format_system_failure(fmt::string_view format, fmt::format_args arguments) {
-  return system_failure(fmt::vformat(format, arguments));
-}
-
 void sort_and_shorten(std::vector<Error>& warnings) {
   constexpr size_t most_warnings = 50;
   std::ranges::stable_sort(warnings, {}, [](const Error& each) {

@@ -10,7 +10,6 @@
 namespace weir {
 namespace detail {
 Failure format_failure(Fault fault, Position where, fmt::string_view format, fmt::format_args arguments);
-Failure format_system_failure(fmt::string_view format, fmt::format_args arguments);
 
 /// Leaves `fail("text")` and `fail("text", Fault::denied)` to the kit's own functions.
 template <class... Arguments>
@@ -38,7 +37,7 @@ requires detail::FormatArguments<Arguments...> Failure bad_input(Position where,
 template <class... Arguments>
 requires detail::FormatArguments<Arguments...> Failure system_failure(fmt::format_string<const Arguments&...> format,
                                                                       const Arguments&... arguments) {
-  return detail::format_system_failure(format, fmt::make_format_args(arguments...));
+  return system_failure(fmt::format(format, arguments...));
 }
 
 /// Sorts warnings by their position in the file, and replaces all but the first 50 by a count.

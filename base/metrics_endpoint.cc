@@ -114,7 +114,8 @@ void Endpoint::serve() const {
     if (watched[0].revents != 0) return;
     auto polled = watched.begin() + 2;
     for (auto connection = connections.begin(); connection != connections.end(); ++polled) {
-      connection = polled->revents == 0 || connection->step(render_) ? std::next(connection) : connections.erase(connection);
+      connection =
+          polled->revents == 0 || connection->step(render_) ? std::next(connection) : connections.erase(connection);
     }
     if (watched[1].revents == 0) continue;
     if (Descriptor socket{::accept4(listener_.get(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC)}) {

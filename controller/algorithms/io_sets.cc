@@ -54,7 +54,8 @@ void IoSets::observe(double now, std::span<const Activity> activities, const Set
       job.phase_bytes += activity.bytes;
       job.last_active_at = now;
       job.is_pausing = false;
-    } else if (const double quiet = now - job.last_active_at; quiet >= std::max(settings.phase_gap, shortest_phase_gap)) {
+    } else if (const double quiet = now - job.last_active_at;
+               quiet >= std::max(settings.phase_gap, shortest_phase_gap)) {
       job.is_in_phase = false;
       job.holds_since.reset();
     } else if (quiet >= settings.phase_gap && (fractions_[activity.job] > 0 || job.part_needed == 0)) {

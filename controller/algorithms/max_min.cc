@@ -47,7 +47,9 @@ double fill_by_weight(double amount, std::vector<Claim>& parts, double Claim::*c
 
 /// Returns what is left. Minimums that do not all fit fall short by the same fraction.
 double meet_minimums(double amount, std::vector<Claim>& parts) {
-  const auto unmet_minimum = [](const Claim& part) { return std::max(0.0, std::min(part.min, part.demand) - part.held); };
+  const auto unmet_minimum = [](const Claim& part) {
+    return std::max(0.0, std::min(part.min, part.demand) - part.held);
+  };
   double total = 0;
   for (const Claim& part : parts) {
     amount -= part.held;
@@ -64,7 +66,8 @@ void distribute(Claim& claim) {
   if (std::isinf(claim.given)) {
     for (Claim& part : claim.parts) part.given = part.room;
   } else {
-    fill_by_weight(fill_by_weight(meet_minimums(claim.given, claim.parts), claim.parts, &Claim::demand), claim.parts, &Claim::room);
+    fill_by_weight(fill_by_weight(meet_minimums(claim.given, claim.parts), claim.parts, &Claim::demand), claim.parts,
+                   &Claim::room);
   }
   for (Claim& part : claim.parts) distribute(part);
 }

@@ -13,7 +13,8 @@ constexpr Duration poll_interval = 200ms;
 Value read(const std::string& key) { return Value::map({{"request_range", Value::map({{"key", key}})}}); }
 
 Value write(const std::string& key, std::string_view text, const std::string& etcd_lease = "0") {
-  return Value::map({{"request_put", Value::map({{"key", key}, {"value", Etcd::encode(text)}, {"lease", etcd_lease}})}});
+  return Value::map(
+      {{"request_put", Value::map({{"key", key}, {"value", Etcd::encode(text)}, {"lease", etcd_lease}})}});
 }
 
 /// A key that is missing is at revision 0.

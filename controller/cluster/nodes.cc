@@ -78,7 +78,8 @@ void Nodes::accept_latest(const std::optional<Tls>& tls) {
 
   const size_t longest_answer = std::exchange(connection->longest_line, longest_hello_bytes);
   const auto has_sent_hello = std::make_shared<bool>(false);
-  connection->on_line = [this, has_sent_hello, longest_answer, weak = std::weak_ptr{connection}](std::string_view line) {
+  connection->on_line = [this, has_sent_hello, longest_answer,
+                         weak = std::weak_ptr{connection}](std::string_view line) {
     // Posted, since accept_hello replaces this running handler. A daemon sends nothing more until it is asked.
     if (std::exchange(*has_sent_hello, true)) return;
     loop_.post([this, own = weak.lock(), longest_answer, text = std::string{line}] {

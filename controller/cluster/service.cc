@@ -101,8 +101,9 @@ Result<> Service::join_election(const std::string& text) {
     adopt(std::move(*policies));
   };
   Etcd etcd = WEIR_TRY(Etcd::create(loop_, options_.etcd));
-  election_.emplace(loop_, std::move(etcd), owner_, address, text,
-                    Election::Events{[this](uint64_t term) { lead(term); }, on_leadership_lost, on_policies, options_.log});
+  election_.emplace(
+      loop_, std::move(etcd), owner_, address, text,
+      Election::Events{[this](uint64_t term) { lead(term); }, on_leadership_lost, on_policies, options_.log});
   return {};
 }
 

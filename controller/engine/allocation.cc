@@ -69,7 +69,8 @@ class ClaimBuilder {
       if (part.min == 0) ++count_without;
     }
     if (total == 0) return;
-    const double kept = std::clamp(whole - total, whole * part_without_minimum.first, whole * part_without_minimum.second);
+    const double kept =
+        std::clamp(whole - total, whole * part_without_minimum.first, whole * part_without_minimum.second);
     for (Claim& part : parts) {
       if (spare_ == Spare::proportional) part.weight *= std::max(1.0, part.min / least);
       if (part.min == 0 && whole != unbounded) part.min = kept / count_without;

@@ -20,12 +20,13 @@ struct PolicyFile {
   Located<std::vector<Share>> shares;
   std::vector<Policy> policies;
 
-  static constexpr auto fields = std::tuple{
-      field("version", &PolicyFile::version, "The format's version"),
-      field("interval", &PolicyFile::interval, "The time between two rounds of control"),
-      field("lease", &PolicyFile::time_to_live, "How long a stack keeps the controller's rates without hearing from it"),
-      required_field("shares", &PolicyFile::shares, "The resources"),
-      field("policies", &PolicyFile::policies, "The first match wins")};
+  static constexpr auto fields =
+      std::tuple{field("version", &PolicyFile::version, "The format's version"),
+                 field("interval", &PolicyFile::interval, "The time between two rounds of control"),
+                 field("lease", &PolicyFile::time_to_live,
+                       "How long a stack keeps the controller's rates without hearing from it"),
+                 required_field("shares", &PolicyFile::shares, "The resources"),
+                 field("policies", &PolicyFile::policies, "The first match wins")};
 };
 
 /// Finds shares or policies by name.
@@ -67,7 +68,7 @@ Result<> check_timing(PolicyFile& file) {
 
 template <class T>
 Result<> check_algorithm_option(const Share& share, Algorithm owner, const char* key, std::optional<Located<T>>& option,
-                       T usual) {
+                                T usual) {
   if (share.algorithm == owner && !option) option = {usual};
   if (share.algorithm == owner || !option) return {};
   return bad_input(option->where, "{} needs `algorithm: {}`", in_quotes(key), Codec<Algorithm>::write(owner).text);
@@ -105,7 +106,8 @@ Result<> check_amounts(Policy& policy) {
     return bad_input(name.where, "a policy's name has no slash, and is not \"default\"");
   }
   for (const AmountsOption* amounts_option : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
-    if (amounts_option->calibrates) return bad_input(amounts_option->where, "only a share's capacity can be `calibrate`");
+    if (amounts_option->calibrates)
+      return bad_input(amounts_option->where, "only a share's capacity can be `calibrate`");
   }
   if (!(policy.weight.value >= 0.001 && policy.weight.value <= 1000)) {
     return bad_input(policy.weight.where, "a weight runs from 0.001 to 1000");
@@ -206,7 +208,7 @@ Result<Policies> read_policies(const Value& document) {
 
   Value normal = Codec<PolicyFile>::write(file);
   Policies policies{file.interval.value,      file.time_to_live->value, std::move(file.shares.value),
-                    std::move(file.policies), std::move(order),  std::move(warnings),
+                    std::move(file.policies), std::move(order),         std::move(warnings),
                     std::move(normal)};
   for (size_t number = 0; number < policies.policies.size(); ++number) {
     if (!policies.policies[number].parent) WEIR_TRY(derive_minimums(policies, number));

@@ -132,7 +132,8 @@ class Run {
   void finish_step(size_t load, double now) {
     Script& script = scripts_[load];
     script.bytes_left -= loads_[load].moved;
-    if (script.bytes_left >= 1 || (script.job != nullptr ? now < script.computes_until : loads_[load].wanted == 0)) return;
+    if (script.bytes_left >= 1 || (script.job != nullptr ? now < script.computes_until : loads_[load].wanted == 0))
+      return;
     script.bytes_left = 0;
     if (script.job == nullptr) {
       outcome_.channels[script.channel].finished_at = now;

@@ -101,25 +101,27 @@ struct OverlayParams : TermParams {
   Value limits;
   Value channels;
   Value schedule;
-  static constexpr auto fields =
-      with<TermParams>(required_field("lease", &OverlayParams::time_to_live, "How long it holds unless it is set again"),
-                       field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
-                       field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
-                       field("channels", &OverlayParams::channels, "Each channel's limits"),
-                       field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"));
+  static constexpr auto fields = with<TermParams>(
+      required_field("lease", &OverlayParams::time_to_live, "How long it holds unless it is set again"),
+      field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
+      field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
+      field("channels", &OverlayParams::channels, "Each channel's limits"),
+      field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"));
 };
 
 Result<Value> set_overlay(Call& call) {
   auto params = WEIR_TRY(params_of<OverlayParams>(call));
-  if (params.time_to_live <= 0s || params.time_to_live > longest_time_to_live) return bad_input({}, "lease: it runs from 1ns to 24h");
+  if (params.time_to_live <= 0s || params.time_to_live > longest_time_to_live)
+    return bad_input({}, "lease: it runs from 1ns to 24h");
   if (!params.rules.is_null() && !params.rules.is_list()) return detail::expected(params.rules, "a list of rules");
   for (const Value* map : {&params.limits, &params.channels, &params.schedule}) {
     if (!map->is_null() && !map->is_map()) return detail::expected(*map, "a map");
   }
   Draft& draft = *WEIR_TRY(draft_in_term(call, params));
   draft.settings().highest_term = params.term;
-  draft.settings().overlay = {std::move(params.owner),  draft.now().steady + params.time_to_live, std::move(params.rules),
-                              std::move(params.limits), std::move(params.channels),        std::move(params.schedule)};
+  draft.settings().overlay = {std::move(params.owner),    draft.now().steady + params.time_to_live,
+                              std::move(params.rules),    std::move(params.limits),
+                              std::move(params.channels), std::move(params.schedule)};
   return edited(draft);
 }
 

@@ -132,8 +132,8 @@ class Dispatcher::Exchange {
     Result<Value> result = guarded<Value>([&]() -> Result<Value> {
       if (answered_bytes_ > max_batch_answer_bytes)
         return fail("not called: the batch's answer is over 64 MiB already");
-      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_,
-                              source_.socket, passed, written);
+      return dispatcher_.call(*method, params == nullptr ? Value{} : std::move(*params), peer_, edits_, source_.socket,
+                              passed, written);
     });
     if (!result) note_failure(result.error());
     is_deferred_ = edits_.has_met_change() && may_defer();

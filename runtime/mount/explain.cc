@@ -85,9 +85,8 @@ Result<Value> explain(const Value& document, const ExplainParams& query) {
   const uint32_t user = WEIR_TRY(account(Per::user, query.user.value_or("")));
   const std::vector<uint32_t> groups =
       query.group ? std::vector{WEIR_TRY(account(Per::group, *query.group))} : groups_of(user);
-  const Caller caller{
-      user,         groups.front(),  query.pid,     groups,          query.program, query.program,
-      query.job, query.thread, query.context, query.account};
+  const Caller caller{user,          groups.front(), query.pid,    groups,        query.program,
+                      query.program, query.job,      query.thread, query.context, query.account};
   const Plan plan = WEIR_TRY(plan_with_numbered_rules(document));
   const std::string_view path = query.path.starts_with('/') ? std::string_view{query.path} : std::string_view{};
 

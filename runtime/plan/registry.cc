@@ -65,9 +65,7 @@ Result<std::shared_ptr<Library>> load_type(const std::string& name, const fs::pa
 std::span<const ModuleType* const> module_types() {
   static const std::vector<const ModuleType*> types = [] {
     std::vector<const ModuleType*> linked(+weir_types_begin, +weir_types_end);
-    std::sort(linked.begin(), linked.end(), [](const ModuleType* left, const ModuleType* right) {
-      return std::string_view{left->hooks.name} < right->hooks.name;
-    });
+    std::ranges::sort(linked, {}, [](const ModuleType* type) { return std::string_view{type->hooks.name}; });
     return linked;
   }();
   return types;

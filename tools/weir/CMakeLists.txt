@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 find_package(spdlog REQUIRED)
 
 # What commands are declared with, apart so that tests can link it.
-set(framework command.cc command_line.cc table.cc)
+set(framework command_line.cc table.cc)
 add_library(weir_command_line STATIC ${framework})
 weir_export_headers(weir_command_line PUBLIC)
 weir_hosted(weir_command_line)

@@ -102,6 +102,11 @@ std::string usage_of(const Operand& operand) {
   return operand.count == Operand::Count::rest ? fmt::format("-- {}...", name) : name;
 }
 
+std::map<std::string, Command>& registered() {
+  static std::map<std::string, Command> all;
+  return all;
+}
+
 }  // namespace
 
 Result<Arguments> parse_command_line(const Command& command, std::span<const std::string> words) {
@@ -142,5 +147,23 @@ std::string help_text(const Command& command) {
   return fmt::format("Usage: {}\n\n{}.\n\n{}\nExample:\n{}\n", usage_of(command), command.summary, table.text(),
                      example);
 }
+
+std::optional<std::string> Arguments::value(std::string_view name) const {
+  const auto found = given_.find(name);
+  if (found == given_.end() || found->second.empty()) return std::nullopt;
+  return found->second.front();
+}
+
+std::vector<std::string> Arguments::values(std::string_view name) const {
+  const auto found = given_.find(name);
+  return found == given_.end() ? std::vector<std::string>{} : found->second;
+}
+
+Registration::Registration(Command command) {
+  const std::string name = command.name;
+  registered().emplace(name, std::move(command));
+}
+
+const std::map<std::string, Command>& commands() { return registered(); }
 
 }  // namespace weir::cli

@@ -5,7 +5,7 @@
 #include "tools/weir/live/daemon_options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
-#include "tools/weir/readiness.hpp"
+#include "tools/weir/service_manager.hpp"
 
 #ifdef WEIR_WITH_FUSE
 #include "base/messages.hpp"

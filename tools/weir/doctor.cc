@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
@@ -95,14 +96,7 @@ Finding memory_access() {
 }
 
 Finding fast_wake_ups() {
-  const std::string release = kernel_release();
-  std::array<int, 2> version{};
-  std::string_view rest = release;
-  for (int& part : version) {
-    const std::string_view digits = guest::take_until(rest, ".");
-    std::from_chars(digits.data(), digits.data() + digits.size(), part);
-  }
-  const bool is_new = version >= std::array{6, 6};
+  const bool is_new = ::strverscmp(kernel_release().c_str(), "6.6") >= 0;
   return {
       "fast notifications", is_new,
       is_new ? "a call and its answer stay on one processor" : "before Linux 6.6, each call wakes another processor"};

@@ -49,9 +49,9 @@ Result<int> print_environment(const Arguments& arguments) {
   if (task && !job && !is_job_named()) job = task->array;
   if (job) WEIR_TRY(set_job(*job));
   const RunScope scope{.exempt = arguments.values("--exempt"),
-                    .run = random_text(12),
-                    .interception = arguments.value("--intercept").value_or(""),
-                    .is_environment = true};
+                       .run = random_text(12),
+                       .interception = arguments.value("--intercept").value_or(""),
+                       .is_environment = true};
   if (arguments.has("--intercept")) WEIR_TRY(check_interception(scope.interception));
   const std::string interposer = WEIR_TRY(find_interposer());
   const std::optional<Daemon> daemon = WEIR_TRY(join_daemon());

@@ -92,7 +92,9 @@ Result<int> get(const Invocation& call) {
   return flushed();
 }
 
-Result<int> erase(const Invocation& call) { return Store{call.stack}.erase(call.words[0], Durability::power) ? 0 : missing(call); }
+Result<int> erase(const Invocation& call) {
+  return Store{call.stack}.erase(call.words[0], Durability::power) ? 0 : missing(call);
+}
 
 Result<int> list(const Invocation& call) {
   Value keys = Value::list();

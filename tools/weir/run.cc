@@ -8,10 +8,10 @@
 #include "guest/attach/probe.hpp"
 #include "guest/shared/symbols.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/crashed_daemon.hpp"
+#include "tools/weir/run/child_process.hpp"
+#include "tools/weir/run/link_text.hpp"
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/stacks.hpp"
-#include "tools/weir/run/child_process.hpp"
 #include "tools/weir/run/unseen.hpp"
 #include "tools/weir/run/yield.hpp"
 #include "tools/weir/statistics_table.hpp"
@@ -50,7 +50,8 @@ class Run {
       const std::string mount = "fs::" + (scope_.paths.empty() ? "/" : scope_.paths.front());
       wanted.own.push_back({WEIR_TRY(plan_on_real_files(mount, {})), 0});
     }
-    if (stays_as_parent() && !wanted.own.empty() && obstacle_to_watching().empty()) scope_.switches.emplace_back("watched");
+    if (stays_as_parent() && !wanted.own.empty() && obstacle_to_watching().empty())
+      scope_.switches.emplace_back("watched");
     WEIR_TRY(attach(std::move(wanted)));
     WEIR_TRY(declare_period());
 
@@ -78,8 +79,7 @@ class Run {
   }
 
  private:
-  /// Whether to run the command as a child, and not exec it. Process 1 has orphans to reap, and its end kills the
-  /// runtime.
+  /// Whether the command runs as a child. Process 1 must stay: it reaps orphans, and its end would kill the runtime.
   [[nodiscard]] bool stays_as_parent() const {
     const bool reports = arguments_.has("--stats") || arguments_.has("--progress") || !scope_.paths.empty();
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;

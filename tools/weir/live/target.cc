@@ -37,8 +37,8 @@ uint32_t pid_in(std::string_view text) {
 
 RunRecord RunRecord::of_command(const std::vector<std::string>& words) {
   RunRecord record{.pid = static_cast<uint32_t>(::getpid()),
-               .job = std::string{guest::own_label(guest::job_variables).name},
-               .home = own_home()};
+                   .job = std::string{guest::own_label(guest::job_variables).name},
+                   .home = own_home()};
   for (const std::string& word : words) record.command += (record.command.empty() ? "" : " ") + word;
   record.command.resize(std::min(record.command.size(), longest_command));
   return record;
@@ -72,11 +72,12 @@ std::vector<RunRecord> find_runs() {
   for (const std::string& name : names_in(parent)) {
     if (!name.starts_with(private_directory_prefix)) continue;
     const Result<Value> record =
-        read_whole(parent / name / record_file, ::geteuid() == 0 ? FileOwner::anyone : FileOwner::this_user).and_then(parse_json);
+        read_whole(parent / name / record_file, ::geteuid() == 0 ? FileOwner::anyone : FileOwner::this_user)
+            .and_then(parse_json);
     if (!record || text_at(*record, "version") != record_version || text_at(*record, "home") != own_home()) continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
-    runs.push_back(
-        {pid_in(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"), own_home(), parent / name});
+    runs.push_back({pid_in(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"), own_home(),
+                    parent / name});
   }
   std::ranges::sort(runs, {}, &RunRecord::pid);
   return runs;
@@ -86,7 +87,8 @@ Result<RunRecord> find_run(const std::string& name) {
   const std::vector<RunRecord> runs = find_runs();
   std::vector<RunRecord> found;
   if (name.find_first_not_of("0123456789") == std::string::npos) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.pid == pid_in(name); });
+    std::ranges::copy_if(runs, std::back_inserter(found),
+                         [&](const RunRecord& run) { return run.pid == pid_in(name); });
   }
   if (found.empty()) {
     std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.job == name; });

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "base/threads.hpp"
-#include "tools/weir/run/service_manager.hpp"
 #include "tools/weir/run/signal_probes.hpp"
+#include "tools/weir/service_manager.hpp"
 
 namespace weir::cli {
 namespace {
@@ -69,8 +69,8 @@ void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
 
 }  // namespace
 
-Result<int> run_as_child(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
-                      Duration interval) {
+Result<int> run_as_child(std::string_view interposer, const std::function<int()>& start,
+                         const std::function<void()>& tick, Duration interval) {
   sigset_t all;
   sigfillset(&all);
   const sigset_t inherited_mask = mask_signals(SIG_BLOCK, all);

@@ -11,7 +11,7 @@ namespace weir::cli {
 /// reaps any other process that ends, as process 1 must, and returns the child's wait status. Calls `tick`, if given,
 /// every `interval`.
 Result<int> run_as_child(std::string_view interposer, const std::function<int()>& start,
-                      const std::function<void()>& tick = {}, Duration interval = {});
+                         const std::function<void()>& tick = {}, Duration interval = {});
 
 /// The exit status that stands for `wait_status`. If that is a fatal signal, this process dies of it where it can.
 int exit_like(int wait_status);

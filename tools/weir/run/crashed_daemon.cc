@@ -1,5 +1,3 @@
-#include "tools/weir/run/crashed_daemon.hpp"
-
 #include <unistd.h>
 
 #include <memory>
@@ -72,7 +70,8 @@ std::string links_to_crashed_daemons() {
                     printable(directory.native()),
                     leftovers.has_stores ? ". Calls on its stores wait for that, and fail after WEIR_TIMEOUT" : ""));
     // Every path is excepted, so that only the stores apply: with no daemon, nobody could lift a paused limit.
-    if (leftovers.has_stores) links += link_text({directory, "", "", std::to_string(leftovers.owner)}, {.excepted = {"/"}});
+    if (leftovers.has_stores)
+      links += link_text({directory, "", "", std::to_string(leftovers.owner)}, {.excepted = {"/"}});
   }
   return links;
 }

@@ -37,7 +37,7 @@ void await_first_overlays(Service& service, const Ready& ready) {
 }  // namespace
 
 Result<HostedService> host_controller(const std::string& name, const std::vector<std::string>& paths,
-                                  std::vector<LayeredPlan>& plans, uint32_t next_layer) {
+                                      std::vector<LayeredPlan>& plans, uint32_t next_layer) {
   std::error_code ignored;
   const std::string file = WEIR_TRY(find_policy_file(name));
   Policies policies = WEIR_TRY(load_policies(file));

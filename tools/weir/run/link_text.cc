@@ -58,7 +58,8 @@ class Fields {
 
   [[nodiscard]] bool is_replaced_by(const Fields& later) const {
     const auto is_same = [&](std::string_view name) { return field(name) == later.field(name); };
-    // A link with another user's token is kept, since it may lead to more stacks, unless it is for another daemon.
+    // A link with another user's token may lead to more stacks, so it is kept, unless it is for another daemon, such as
+    // the daemon of the node that submitted the job.
     if (!field("private").empty() || !is_same("dir") || (is_same("socket") && !is_same("token"))) return false;
     return (!field("env").empty() && is_same("env")) || options() == later.options();
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <weir/value.hpp>
 
 #include "guest/attach/environment.hpp"
@@ -61,5 +62,9 @@ Result<std::string> find_interposer();
 Result<> check_interception(const std::string& name);
 /// Checks the name, and puts it in this process's environment.
 Result<> set_job(const std::string& job);
+
+/// For a run that finds no daemon: warns if a killed one has left stacks. Returns links that keep the run out of the
+/// directories beneath that daemon's stores.
+std::string links_to_crashed_daemons();
 
 }  // namespace weir::cli

@@ -99,8 +99,7 @@ Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> mod
 
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
                                    const std::optional<Daemon>& daemon) {
-  // Stack files share a layer, in which the longest prefix wins. Stacks on one directory get layers of their own, so
-  // all apply.
+  // Stack files share a layer, in which the longest prefix wins. A second stack on one directory gets its own layer.
   constexpr uint32_t shared_layer = 0;
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;

@@ -26,6 +26,6 @@ Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, cons
 
 /// For `--policy`: reads the file, and adds a stack to `plans`, in `next_layer`, for each share that has none there.
 Result<HostedService> host_controller(const std::string& name, const std::vector<std::string>& paths,
-                                  std::vector<LayeredPlan>& plans, uint32_t next_layer);
+                                      std::vector<LayeredPlan>& plans, uint32_t next_layer);
 
 }  // namespace weir::cli

@@ -81,8 +81,7 @@ class TreeWalk {
           fmt::format("files that no directory leads to: {}", space.files - seen_.size() - space.orphans));
       if (exports()) WEIR_TRY(save_lost_files());
     }
-    // Directories' attributes are set last, since making their files changes their times, and their modes may forbid
-    // it.
+    // Directories come last, since making their files changes their times, and their modes may forbid making files.
     for (; !directories_.empty(); directories_.pop_back()) export_attributes(seen_.at(directories_.back()));
     return findings_;
   }
@@ -179,7 +178,8 @@ class TreeWalk {
       call(Op::close, details);
     } else if (S_ISLNK(file.status.mode) && file.status.is_damaged == 0) {
       const int64_t size = call(Op::readlink, details);
-      if (note_result(path, size) && exports()) WEIR_TRY(check_exported(path, ::symlink(text(size).c_str(), exported(path).c_str())));
+      if (note_result(path, size) && exports())
+        WEIR_TRY(check_exported(path, ::symlink(text(size).c_str(), exported(path).c_str())));
     } else if (S_ISFIFO(file.status.mode) && exports()) {
       WEIR_TRY(check_exported(path, ::mkfifo(exported(path).c_str(), 0600)));
     }
@@ -210,7 +210,8 @@ class TreeWalk {
   Result<> read_data(const Seen& file, uint64_t handle) {
     const Descriptor copy{exports() ? ::open(exported(file.path).c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
                                     : -1};
-    if (exports()) WEIR_TRY(check_exported(file.path, copy ? ::ftruncate(copy.get(), static_cast<off_t>(file.status.size)) : -1));
+    if (exports())
+      WEIR_TRY(check_exported(file.path, copy ? ::ftruncate(copy.get(), static_cast<off_t>(file.status.size)) : -1));
     int64_t error = 0;
     uint64_t single_blocks_until = 0;
     for (uint64_t offset = 0; offset < file.status.size;) {

@@ -1,5 +1,4 @@
-// A service manager takes `weir run` for the service's main process. When the command runs as a child, this makes
-// socket activation, the watchdog and sd_notify work for it all the same.
+// Talks to the service manager, such as systemd, that started this process.
 #pragma once
 
 #include <sys/types.h>
@@ -11,6 +10,8 @@
 
 namespace weir::cli {
 
+/// A service manager takes `weir run` for the service's main process. When the command runs as a child, this makes
+/// socket activation, the watchdog and sd_notify work for the command all the same.
 class ServiceManagerLink {
  public:
   /// Call this before the fork.
@@ -40,5 +41,8 @@ class ServiceManagerLink {
   std::string socket_name_;
   std::unique_ptr<const std::string, RemoveFile> file_;
 };
+
+/// Tells the service manager that started this process, if one did, that it now serves. See sd_notify(3).
+void announce_readiness();
 
 }  // namespace weir::cli

@@ -1,4 +1,4 @@
-#include "tools/weir/run/service_manager.hpp"
+#include "tools/weir/service_manager.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -10,9 +10,10 @@
 
 #include "base/processes.hpp"
 #include "base/random.hpp"
+#include "base/unix_socket.hpp"
 #include "guest/attach/fixed_text.hpp"
 #include "tools/weir/live/target.hpp"
-#include "tools/weir/readiness.hpp"
+#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
@@ -28,8 +29,7 @@ bool is_descendant(pid_t process, pid_t ancestor) {
   return process == ancestor;
 }
 
-/// Many daemons send their own MAINPID. The manager would then refuse all later notifications, as this process sends
-/// them.
+/// Many daemons send their own MAINPID. The manager would then refuse the notifications that this process forwards.
 std::string with_main_process(std::string_view text, pid_t command, pid_t main_process) {
   const std::string claim = "MAINPID=" + std::to_string(command);
   if (text.find(claim) == std::string_view::npos) return std::string{text};
@@ -40,6 +40,21 @@ std::string with_main_process(std::string_view text, pid_t command, pid_t main_p
     changed.append(line == claim ? "MAINPID=" + std::to_string(main_process) : std::string{line}).append("\n");
   }
   return changed;
+}
+
+/// False if there is a manager, and it cannot be told. Without libsystemd, which every `weir run` would have to load.
+bool notify_service_manager(std::string_view text, std::span<const int> descriptors = {}) {
+  const char* variable = std::getenv(notify_variable);
+  if (variable == nullptr) return true;
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const size_t length = std::string_view{variable}.copy(address.sun_path, sizeof address.sun_path);
+  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
+  const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  constexpr timeval timeout{5, 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + length);
+  return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), size) == 0 &&
+         send_with_descriptors(socket.get(), text, descriptors) >= 0;
 }
 
 }  // namespace
@@ -135,6 +150,11 @@ void ServiceManagerLink::relay(pid_t command) const {
     }
     for (const int descriptor : descriptors) ::close(descriptor);
   }
+}
+
+void announce_readiness() {
+  if (!notify_service_manager("READY=1"))
+    log_line("cannot tell the service manager at NOTIFY_SOCKET that this is ready");
 }
 
 }  // namespace weir::cli
