@@ -1,15 +1,14 @@
 #include "base/directory.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <optional>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
+#include "base/processes.hpp"
 #include "base/unix_socket.hpp"
 
 namespace weir {
@@ -18,8 +17,8 @@ namespace {
 namespace fs = std::filesystem;
 
 std::optional<fs::path> path_in_variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
+  const std::string value = environment_variable(name);
+  if (value.empty()) return std::nullopt;
   std::error_code error;
   fs::path path = fs::absolute(value, error);
   if (error) path = value;
@@ -39,14 +38,13 @@ fs::path users_directory() {
   return "/dev/shm/weir-" + std::to_string(::geteuid());
 }
 
-/// Anyone may create a name in /dev/shm, and so could put a daemon of theirs in the user's way.
+/// Anyone may create a name in /dev/shm, and so could lead the user to a daemon of their own.
 Result<fs::path> checked_as_private(const fs::path& directory) {
   struct stat status {};
   if (::lstat(directory.c_str(), &status) != 0) return directory;
   if (S_ISDIR(status.st_mode) && status.st_uid == ::geteuid() && (status.st_mode & 077U) == 0) return directory;
-  return fail(fmt::format("{} is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
-                          printable(directory.native())),
-              Fault::denied);
+  return fail(Fault::denied, "{} is not a directory of yours with mode 0700; remove it, or set WEIR_DIR",
+              printable(directory.native()));
 }
 
 /// A directory that exists keeps its mode: that is how its owner says who may reach the daemon.
@@ -57,7 +55,7 @@ Result<fs::path> make_directory(const fs::path& directory, mode_t mode) {
       ::stat(directory.parent_path().c_str(), &status) != 0 && errno == ENOENT) {
     WEIR_TRY(make_directory(directory.parent_path(), mode));
   }
-  // The second call undoes the umask.
+  // chmod undoes the umask.
   if (::mkdir(directory.c_str(), mode) == 0 ? ::chmod(directory.c_str(), mode) != 0 : errno != EEXIST) {
     return system_failure(action);
   }
@@ -76,13 +74,13 @@ Result<fs::path> make_runtime_directory() {
   if (const auto named = path_in_variable("WEIR_DIR")) return make_directory(*named, 0755);
   if (::geteuid() == 0) return make_directory(system_directory, 0755);
   if (system_daemon_runs()) {
-    return fail(fmt::format("a daemon already runs at {}; set WEIR_DIR to run one of your own", system_directory));
+    return fail("a daemon already runs at {}; set WEIR_DIR to run one of your own", system_directory);
   }
   return make_directory(users_directory(), 0700).and_then(checked_as_private);
 }
 
 Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
-  // A file, and not the directory itself, which anyone who may read it could lock.
+  // Locks a file, because anyone who may read the directory could lock the directory itself.
   const fs::path path = directory / "weir.lock";
   const std::string action = fmt::format("cannot lock {}", printable(path.native()));
   while (true) {
@@ -90,10 +88,9 @@ Result<DirectoryLock> DirectoryLock::take(const fs::path& directory) {
     if (!file) return system_failure(action);
     if (::flock(file.get(), LOCK_EX | LOCK_NB) != 0) {
       if (errno != EWOULDBLOCK) return system_failure(action);
-      return fail(
-          fmt::format("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native())));
+      return fail("a daemon already runs at {}; set WEIR_DIR to run another", printable(directory.native()));
     }
-    // The last holder may have removed the file between the two calls.
+    // The last holder may have removed the file between open and flock.
     struct stat status {};
     if (::fstat(file.get(), &status) != 0) return system_failure(action);
     if (status.st_nlink > 0) return DirectoryLock{path, std::move(file)};

@@ -1,13 +1,20 @@
-// What /proc tells of other processes.
+// The environment of this process, and what /proc tells of others.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 namespace weir {
 
-/// The pids of those whose working directory is `directory` or lies under it, so far as this process may see them.
-/// It makes no call on the directory itself.
+/// Empty if the variable is not set.
+std::string environment_variable(const char* name);
+
+/// 0 if the process has no parent, or cannot be seen.
+uint32_t parent_process(uint32_t pid);
+
+/// The pids of the visible processes whose working directory is `directory` or lies under it. It makes no system call
+/// on the directory itself.
 std::vector<std::string> processes_working_in(const std::string& directory);
 
 }  // namespace weir

@@ -3,14 +3,15 @@
 #include <array>
 #include <charconv>
 #include <cmath>
-#include <weir/text.hpp>
+
+#include "base/messages.hpp"
 
 namespace weir::metrics {
 namespace {
 
-/// The format allows only UTF-8, and whoever reads it with curl has a terminal.
+/// Escapes what is not printable UTF-8: the format allows only UTF-8, and curl prints the page to a terminal.
 void append_label_value(std::string& text, std::string_view value) {
-  // A name that spells an escape out must not give the same series as the name with that byte.
+  // A name with the letters `\n` must not give the same series as a name with a newline.
   std::string unambiguous;
   for (size_t at = 0; at < value.size(); ++at) {
     const bool spells_escape = value[at] == '\\' && at + 1 < value.size() &&
@@ -27,8 +28,7 @@ void append_label_value(std::string& text, std::string_view value) {
 
 void Writer::family(std::string_view name, Type type, std::string_view help) {
   family_ = name;
-  text_.append("# HELP ").append(name).append(" ").append(help).append("\n");
-  text_.append("# TYPE ").append(name).append(type == Type::counter ? " counter\n" : " gauge\n");
+  text_ += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n", name, help, type == Type::counter ? "counter" : "gauge");
 }
 
 void Writer::sample(Labels labels, double value) {

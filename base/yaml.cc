@@ -1,23 +1,21 @@
 #include "base/yaml.hpp"
-#include "base/byte_escapes.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <optional>
-#include <span>
+#include <cctype>
 #include <sstream>
 #include <unordered_map>
 #include <unordered_set>
-#include <weir/text.hpp>
 
 #include "base/descriptor.hpp"
+#include "base/files.hpp"
+#include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/tree.hpp"
 
 namespace weir {
@@ -29,9 +27,7 @@ constexpr std::string_view merge_key = "<<";
 
 Failure too_large() { return bad_input({1, 1}, "the file is larger than 1 MiB"); }
 
-Failure too_deep(Position where) {
-  return bad_input(where, fmt::format("nesting is deeper than {} levels", max_nesting));
-}
+Failure too_deep(Position where) { return bad_input(where, "nesting is deeper than {} levels", max_nesting); }
 
 Position position_of(const YAML::Mark& mark) {
   if (mark.is_null()) return {1, 1};
@@ -50,7 +46,7 @@ Result<std::string> clean_text(std::string_view text) {
     if (text.substr(index).starts_with("\r\n")) continue;
     const char byte = text[index] == '\r' ? '\n' : text[index];
     if (static_cast<uint8_t>(byte) < ' ' && byte != '\n' && byte != '\t') {
-      return bad_input(at, fmt::format("control character {}; the file must be UTF-8 text", in_quotes({&byte, 1})));
+      return bad_input(at, "control character {}; the file must be UTF-8 text", in_quotes({&byte, 1}));
     }
     // The parser reads to the end of a bracket before it reports the start.
     if ((byte == '[' || byte == '{') && ++open_brackets > max_open_brackets) return too_deep(at);
@@ -58,7 +54,7 @@ Result<std::string> clean_text(std::string_view text) {
     clean += byte;
     at = byte == '\n' ? Position{at.line + 1, 1} : Position{at.line, at.column + 1};
   }
-  // With white space after it, the parser takes an unclosed quotation for a closed one.
+  // The parser would take an unclosed quotation for a closed one if white space followed it.
   clean.erase(clean.find_last_not_of(" \t\n") + 1);
   return clean;
 }
@@ -80,7 +76,7 @@ Result<> resolve_merge(Value& map) {
   return {};
 }
 
-/// The parser has no other way to be stopped. It never leaves this file.
+/// An exception is the only way to stop the parser. This exception never leaves this file.
 struct Refusal : std::exception {
   explicit Refusal(Error cause) : error{std::move(cause)} {}
   Error error;
@@ -107,8 +103,7 @@ class TreeBuilder final : public YAML::EventHandler {
     check_tag(mark, tag);
     // The file is most likely in another encoding. A name with such bytes is written with escapes.
     for (std::string_view rest = text; !rest.empty(); rest.remove_prefix(character_length(rest))) {
-      if (character_length(rest) == 0)
-        refuse(bad_input(position_of(mark), fmt::format("{} is not UTF-8", in_quotes(text))));
+      if (character_length(rest) == 0) refuse(bad_input(position_of(mark), "{} is not UTF-8", in_quotes(text)));
     }
     Node node{.value = with_bytes_unescaped(text), .anchor = anchor, .bytes = sizeof(Value) + text.size()};
     node.value.where = position_of(mark);
@@ -165,8 +160,7 @@ class TreeBuilder final : public YAML::EventHandler {
 
   static void check_tag(const YAML::Mark& mark, const std::string& tag) {
     if (tag.empty() || tag == "?" || tag == "!" || tag.starts_with("tag:yaml.org,2002:")) return;
-    refuse(bad_input(position_of(mark),
-                     fmt::format("unknown tag {}{}", in_quotes(tag), R"(; text that begins with "!" needs quotes)")));
+    refuse(bad_input(position_of(mark), R"(unknown tag {}; text that begins with "!" needs quotes)", in_quotes(tag)));
   }
 
   Node copy(const Node& node, Position where) {
@@ -234,7 +228,7 @@ std::string explained(const std::string& message) {
   return text;
 }
 
-/// White space that looks right and is not, on the line where the parser gave up or the one before.
+/// Looks for a tab or a no-break space, on the line where the parser gave up and on the line before.
 std::optional<Failure> invisible_cause(std::string_view text, uint32_t last_line) {
   for (uint32_t number = 1; number <= last_line && !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
@@ -251,24 +245,56 @@ std::optional<Failure> invisible_cause(std::string_view text, uint32_t last_line
   return std::nullopt;
 }
 
-Failure unreadable() {
-  Failure failure = system_failure("cannot read it");
-  failure.value().fault = Fault::bad_input;
-  return failure;
-}
-
 Result<std::string> read_bounded(const std::filesystem::path& file) {
   const Descriptor input{::open(file.c_str(), O_RDONLY | O_CLOEXEC | O_NOCTTY)};
-  if (!input) return unreadable();
-  std::string text;
-  std::array<char, 16384> block{};
-  while (text.size() <= max_document_bytes) {
-    const ssize_t count = ::read(input.get(), block.data(), block.size());
-    if (count == 0) return text;
-    if (count < 0 && errno != EINTR) return unreadable();
-    if (count > 0) text.append(block.data(), static_cast<size_t>(count));
+  std::optional<std::string> text = input ? read_all(input.get(), max_document_bytes) : std::nullopt;
+  if (!text) return bad_input({}, system_failure("cannot read it").value().message);
+  if (text->size() > max_document_bytes) return too_large();
+  return std::move(*text);
+}
+
+constexpr size_t line_width = 100;
+
+std::string scalar_text(const std::string& text) {
+  const auto is_word = [](char byte) { return std::isalnum(static_cast<unsigned char>(byte)) != 0 || byte == '/'; };
+  const auto is_plain = [&](char byte) {
+    return is_word(byte) || byte == '_' || byte == '-' || byte == '.' || byte == ':';
+  };
+  const bool needs_no_quotes = !text.empty() && is_word(text.front()) && text.back() != ':' &&
+                               std::all_of(text.begin(), text.end(), is_plain) && text != "null" && text != "Null" &&
+                               text != "NULL";
+  return needs_no_quotes ? text : to_json(text);
+}
+
+/// Stops as soon as the text is wider than a line, and returns that partial text.
+std::string on_one_line(const Value& value) {
+  if (value.is_null()) return "null";
+  if (value.is_scalar()) return scalar_text(value.text);
+  std::string text = value.is_map() ? "{" : "[";
+  for (const Value& item : value.items) {
+    if (text.size() > line_width) break;
+    if (text.size() > 1) text += ", ";
+    if (value.is_map()) text += scalar_text(item.key) + ": ";
+    text += on_one_line(item);
   }
-  return too_large();
+  return text + (value.is_map() ? '}' : ']');
+}
+
+/// The first line is already indented.
+void append_block(std::string& out, const Value& container, size_t indent) {
+  for (const Value& item : container.items) {
+    if (&item != container.items.data()) out.append(indent, ' ');
+    const std::string lead = container.is_map() ? scalar_text(item.key) + ':' : "-";
+    const std::string line = on_one_line(item);
+    const bool lists_maps = item.is_list() && !item.items.empty() && item.items.front().is_map();
+    out += lead;
+    if (item.items.empty() || (!lists_maps && indent + lead.size() + line.size() < line_width)) {
+      out += fmt::format(" {}\n", line);
+      continue;
+    }
+    out += container.is_map() ? '\n' + std::string(indent + 2, ' ') : " ";
+    append_block(out, item, indent + 2);
+  }
 }
 
 }  // namespace
@@ -295,6 +321,13 @@ Result<std::string> read_document(const std::filesystem::path& file) {
 
 Result<Value> load_yaml(const std::filesystem::path& file) {
   return in_file(file.native(), parse_yaml(WEIR_TRY(read_document(file))));
+}
+
+std::string to_yaml(const Value& value) {
+  if (value.items.empty()) return on_one_line(value) + '\n';
+  std::string out;
+  append_block(out, value, 0);
+  return out;
 }
 
 }  // namespace weir

@@ -20,7 +20,7 @@ class Uplink {
     EtcdOptions etcd;
     std::optional<std::string> certificates;
     std::string name;
-    /// One line of the control API, in the link's thread.
+    /// Answers one line of the control API. It is called in the link's thread.
     std::function<std::string(std::string line)> call;
     std::function<void(const std::string& message)> log;
   };
@@ -33,14 +33,14 @@ class Uplink {
   explicit Uplink(Options options) : options_{std::move(options)} {}
 
   void find_controller();
-  void dial(const Address& address);
+  void dial(const HostPort& address);
   void answer(std::string_view line);
-  void watch(uint64_t attempt);
-  void give_up(const std::string& reason);
+  void check_deadline(uint64_t attempt);
+  void reconnect_later(const std::string& reason);
 
   Options options_;
   Loop loop_;
-  std::optional<Address> address_;
+  std::optional<HostPort> address_;
   std::optional<Etcd> etcd_;
   std::optional<Tls> tls_;
   std::string instance_;
@@ -49,7 +49,7 @@ class Uplink {
   std::string last_failure_;
   uint64_t attempt_ = 0;
   Instant deadline_{};
-  bool has_heard_ = false;
+  bool is_connected_ = false;
   std::thread thread_;
 };
 

@@ -1,11 +1,14 @@
 #include "controller/device/yielding.hpp"
 
+#include <fmt/core.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include <algorithm>
-#include <filesystem>
+#include <array>
 #include <fstream>
+
+#include "base/files.hpp"
 
 namespace weir::controller {
 namespace {
@@ -19,32 +22,21 @@ constexpr Duration write_delay = 45s;
 /// The file system writes a journal and metadata for the command's files.
 constexpr double write_overhead = 1.05;
 constexpr double tolerated_writes = 256 << 10;
-/// Others must show twice within this time, since the two counters are not read at one instant.
+/// Other traffic must be seen twice within this time, since the two counters are not read at the same instant.
 constexpr Duration confirmation_time = 250ms;
 constexpr Duration hold_time = 1s;
 constexpr double growth_each_step = 2;
-/// Past any device.
+/// Faster than any device.
 constexpr double full_speed = 0x1p35;
 constexpr double sector_bytes = 512;
 
-std::vector<fs::path> entries_of(const fs::path& directory) {
-  std::error_code error;
-  std::vector<fs::path> entries;
-  for (fs::directory_iterator entry{directory, error}; !error && entry != fs::directory_iterator{};
-       entry.increment(error)) {
-    entries.push_back(entry->path());
-  }
-  return entries;
-}
-
-/// A partition shares its disk with the others.
+/// The `stat` file of the whole disk, since a partition shares its disk with the other partitions.
 std::string disk_under(const std::string& path) {
   struct stat status {};
   if (::stat(path.c_str(), &status) != 0) return {};
   const dev_t device = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
   std::error_code error;
-  const fs::path entry =
-      fs::canonical("/sys/dev/block/" + std::to_string(major(device)) + ':' + std::to_string(minor(device)), error);
+  const fs::path entry = fs::canonical(fmt::format("/sys/dev/block/{}:{}", major(device), minor(device)), error);
   if (error) return {};
   return (fs::exists(entry / "partition", error) ? entry.parent_path() : entry) / "stat";
 }
@@ -52,20 +44,20 @@ std::string disk_under(const std::string& path) {
 }  // namespace
 
 double Yielder::Credit::spend(Instant now, double earned, double seen, Duration lifetime) {
-  while (!lots.empty() && now - lots.front().first > lifetime) lots.pop_front();
-  if (earned > 0) lots.emplace_back(now, earned);
-  while (!lots.empty() && lots.front().second <= seen) {
-    seen -= lots.front().second;
-    lots.pop_front();
+  while (!entries.empty() && now - entries.front().first > lifetime) entries.pop_front();
+  if (earned > 0) entries.emplace_back(now, earned);
+  while (!entries.empty() && entries.front().second <= seen) {
+    seen -= entries.front().second;
+    entries.pop_front();
   }
-  if (lots.empty() || seen <= 0) return seen;
-  lots.front().second -= seen;
+  if (entries.empty() || seen <= 0) return seen;
+  entries.front().second -= seen;
   return 0;
 }
 
 ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {
   const Traffic devices = std::exchange(devices_, of_devices);
-  // A process is missed for an instant between its end and its parent's wait.
+  // The command's counters dip for an instant between a process's end and its parent's wait.
   const Traffic command = std::exchange(
       command_, {std::max(command_.read, of_command.read), std::max(command_.written, of_command.written)});
   if (devices.read < 0) return rate_;
@@ -74,7 +66,7 @@ ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {
   const double others_written = writes_.spend(now, (command_.written - command.written) * write_overhead,
                                               of_devices.written - devices.written, write_delay);
   if (others_read >= sector_bytes || others_written > tolerated_writes) {
-    if (now - std::exchange(suspected_at_, now) <= confirmation_time) quiet_from_ = now + hold_time;
+    if (now - std::exchange(others_seen_at_, now) <= confirmation_time) quiet_from_ = now + hold_time;
   }
   const double grown = rate_.per_second * growth_each_step;
   rate_ = now < quiet_from_ ? floor_ : (grown < full_speed ? ByteRate{grown} : ByteRate::unlimited());
@@ -87,7 +79,8 @@ Result<Disks> Disks::under(const std::vector<std::string>& paths) {
   if (paths.empty() || std::ranges::count(disks.stat_files_, "") > 0) {
     disks.stat_files_.clear();
     std::error_code error;
-    for (const fs::path& disk : entries_of("/sys/block")) {
+    for (const std::string& name : names_in("/sys/block")) {
+      const fs::path disk = "/sys/block/" + name;
       if (fs::exists(disk / "device", error)) disks.stat_files_.push_back(disk / "stat");
     }
   }
@@ -109,25 +102,6 @@ Traffic Disks::traffic() const {
     for (double& field : fields) file >> field;
     total.read += fields[2] * sector_bytes;
     total.written += fields[6] * sector_bytes;
-  }
-  return total;
-}
-
-Traffic traffic_of_tree(pid_t root) {
-  Traffic total;
-  for (std::vector<pid_t> pending{root}; !pending.empty();) {
-    const fs::path process = "/proc/" + std::to_string(pending.back());
-    pending.pop_back();
-    std::ifstream counters{process / "io"};
-    double bytes = 0;
-    for (std::string name; counters >> name >> bytes;) {
-      if (name == "read_bytes:") total.read += bytes;
-      if (name == "write_bytes:") total.written += bytes;
-    }
-    for (const fs::path& thread : entries_of(process / "task")) {
-      std::ifstream children{thread / "children"};
-      for (pid_t child = 0; children >> child;) pending.push_back(child);
-    }
   }
   return total;
 }

@@ -1,7 +1,6 @@
 // A figure for each thing that a token bucket can limit.
 #pragma once
 
-#include <array>
 #include <weir/options.hpp>
 
 #include "controller/algorithms/max_min.hpp"
@@ -12,11 +11,13 @@ enum Meter : uint8_t { all_bytes, read_bytes, written_bytes, data_calls, metadat
 inline constexpr std::array all_meters{all_bytes, read_bytes, written_bytes, data_calls, metadata_calls};
 inline constexpr std::array meter_names{"rate", "read", "write", "iops", "meta"};
 
-/// So many a second, by Meter.
+/// A rate per second for each Meter.
 using Amounts = std::array<double, all_meters.size()>;
 inline constexpr Amounts no_limits{unbounded, unbounded, unbounded, unbounded, unbounded};
 
 constexpr bool counts_calls(Meter meter) { return meter >= data_calls; }
+
+inline double in_seconds(Duration time) { return std::chrono::duration<double>{time}.count(); }
 
 /// For people: "50MiB/s", "5000/s", "unlimited".
 std::string to_text(Meter meter, double amount);
@@ -38,9 +39,9 @@ struct WrittenAmounts {
   [[nodiscard]] Amounts values_or(double otherwise) const;
 };
 
-struct Figures {
+struct AmountsOption {
   WrittenAmounts amounts;
-  /// The word `calibrate` stands in their place.
+  /// The file has the word `calibrate` instead of amounts.
   bool calibrates = false;
   Position where{};
 };
@@ -48,8 +49,8 @@ struct Figures {
 }  // namespace weir::controller
 
 template <>
-struct weir::Codec<weir::controller::Figures> {
-  static Result<controller::Figures> read(const Value& value, Warnings& warnings);
-  static Value write(const controller::Figures& option);
+struct weir::Codec<weir::controller::AmountsOption> {
+  static Result<controller::AmountsOption> read(const Value& value, Warnings& warnings);
+  static Value write(const controller::AmountsOption& option);
   static OptionInfo describe();
 };

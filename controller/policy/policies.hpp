@@ -1,4 +1,4 @@
-// A policy file, read, checked and admitted.
+// What a policy file says, once policy_file.hpp has read and checked it.
 #pragma once
 
 #include <weir/context.hpp>
@@ -24,7 +24,7 @@ constexpr std::array<const char*, 2> option_names(Charge /*unused*/) { return {"
 struct Share {
   Located<std::string> name;
   Located<std::string> stack;
-  Figures written_capacity;
+  AmountsOption written_capacity;
   std::optional<std::string> calibrate_in;
   Algorithm algorithm = Algorithm::max_min;
   Spare spare = Spare::proportional;
@@ -56,9 +56,9 @@ struct Policy {
   std::optional<Located<std::string>> parent_name;
   Value match;
   std::optional<Per> per;
-  Figures written_min;
-  Figures written_limit;
-  Figures written_limit_each;
+  AmountsOption written_min;
+  AmountsOption written_limit;
+  AmountsOption written_limit_each;
   Located<double> weight{1};
   std::optional<Priority> priority;
   std::optional<std::string> route;
@@ -93,7 +93,7 @@ struct Policy {
 
 struct Policies {
   Duration interval{};
-  Duration lease{};
+  Duration time_to_live{};
   std::vector<Share> shares;
   std::vector<Policy> policies;
   /// The policies that have a rule, in the order that requests try them: the file's, but a parent after its children.
@@ -102,11 +102,5 @@ struct Policies {
   /// The normal form.
   Value document;
 };
-
-bool is_policy_file(const Value& document);
-OptionInfo describe_policy_file();
-
-/// A share that says `calibrate` is admitted only once its capacity is known.
-Result<Policies> read_policies(const Value& document);
 
 }  // namespace weir::controller

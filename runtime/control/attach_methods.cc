@@ -1,8 +1,8 @@
 // The methods by which a client reaches a stack's data path. None of them opens a path that the client names.
-#include <fmt/core.h>
 
 #include <charconv>
 
+#include "base/messages.hpp"
 #include "base/stack_facts.hpp"
 #include "base/unix_socket.hpp"
 #include "runtime/control/params.hpp"
@@ -13,7 +13,7 @@
 namespace weir::control {
 namespace {
 
-/// With the rights by which `open_segment` gives a stack's memory.
+/// Finds the stack with the same rights that `open_segment` uses for a stack's memory.
 Result<const MountedStack*> usable_stack(const Call& call, const std::string& name) {
   Result<LiveStack*> stack = call.runtime.stack(call.peer.has_token ? Peer{} : call.peer, name);
   if (!stack && call.peer.sponsor != nullptr) stack = call.runtime.stack(*call.peer.sponsor, name);
@@ -68,19 +68,18 @@ void log_refusal(const Call& call, const Error& error) {
 Result<Value> open_queue(Call& call) {
   const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
   if (params.layout != layout_version) {
-    return bad_input(
-        {},
-        fmt::format("the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
-                    layout_version, params.layout));
+    return bad_input({},
+                     "the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
+                     layout_version, params.layout);
   }
   const QueueSpec spec{
       params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
       decoded(params.job), decoded(params.account)};
   Result<const MountedStack*> usable = usable_stack(call, params.stack);
-  // Clients take a plain failure of this call for a lack of room, which is worth waiting out.
+  // Clients take Fault::failed from this call to mean a lack of room, and would wait and try again.
   if (!usable && usable.error().fault == Fault::failed) usable.error().fault = Fault::not_found;
   const MountedStack* stack = WEIR_TRY(std::move(usable));
-  // A queue is dear to make, and under load many who asked for one have left.
+  // A queue is expensive to make, and under load many callers have left before their turn comes.
   if (has_hung_up(call.socket)) return fail("the caller has left");
   Result<OpenedQueue> made = call.runtime.queues().open(stack->for_queues(), call.peer, spec);
   if (!made) log_refusal(call, made.error());
@@ -120,15 +119,13 @@ Result<Value> open_queue_pipe(Call& call) {
   return Value::map();
 }
 
-constexpr std::array table{
-    Method{"declare_job", Access::client, declare_job},
-    Method{"open_queue", Access::client, open_queue},
-    Method{"open_queue_pipe", Access::client, open_queue_pipe},
-    Method{"open_stack", Access::client, open_stack},
-};
-
 }  // namespace
 
-std::span<const Method> connector_methods() { return table; }
+std::vector<Method> attach_methods() {
+  return {{"declare_job", Access::client, declare_job},
+          {"open_queue", Access::client, open_queue},
+          {"open_queue_pipe", Access::client, open_queue_pipe},
+          {"open_stack", Access::client, open_stack}};
+}
 
 }  // namespace weir::control

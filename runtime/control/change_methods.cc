@@ -1,14 +1,13 @@
 // Changes to a mounted stack: by an operator, and by a controller's overlay.
-#include <fmt/core.h>
 
-#include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "runtime/control/params.hpp"
 
 namespace weir::control {
 namespace {
 
-constexpr Duration longest_overlay = 24h;
+constexpr Duration longest_time_to_live = 24h;
 
 struct SetParams : EditParams {
   std::string module;
@@ -44,26 +43,21 @@ Result<Value> swap(Call& call) {
   return edited(draft);
 }
 
-struct ApplyParams {
-  Value text;
-  std::string file;
+struct ApplyParams : StackTextParams {
   Value document;
   std::optional<std::string> stack;
   std::optional<uint64_t> version;
   bool dry_run = false;
-  static constexpr auto fields = std::tuple{
-      field("text", &ApplyParams::text, "A stack file's text"),
-      field("file", &ApplyParams::file, "What to call that text in messages; it is never opened"),
+  static constexpr auto fields = with<StackTextParams>(
       field("document", &ApplyParams::document, "The stack as an object, instead of text"),
       field("stack", &ApplyParams::stack, "The stack to change, if not the one that the file names"),
       field("version", &ApplyParams::version, "Refuse unless the stack is at this one"),
-      field("dry_run", &ApplyParams::dry_run, "Only say what would change"),
-  };
+      field("dry_run", &ApplyParams::dry_run, "Only say what would change"));
 };
 
 Result<Value> apply(Call& call) {
   const auto params = WEIR_TRY(params_of<ApplyParams>(call));
-  Value document = WEIR_TRY(document_of(params.text, params.file, params.document, "document"));
+  Value document = WEIR_TRY(document_of(params, params.document, "document"));
   if (params.stack && document.is_map()) {
     document.set("mount", WEIR_TRY(call.runtime.stack(call.peer, *params.stack))->plan().mount.text());
   }
@@ -74,7 +68,7 @@ Result<Value> apply(Call& call) {
   Value changes = Value::list();
   for (std::string& line : differences(draft.document(), plan.document)) changes.items.emplace_back(std::move(line));
   if (!draft.settings().overrides.empty()) changes.items.emplace_back("end the rates that override timetables");
-  if (!draft.settings().leases.empty()) changes.items.emplace_back("end the leases of rules");
+  if (!draft.settings().leases.empty()) changes.items.emplace_back("end the time to live of rules");
   if (!params.dry_run && !changes.items.empty()) draft.replace(std::move(plan.document));
   Value answer = Value::map({{"mount", plan.mount.text()},
                              {"version", draft.version()},
@@ -95,37 +89,39 @@ struct TermParams : StackParams {
 Result<Draft*> draft_in_term(Call& call, const TermParams& params) {
   Draft* draft = WEIR_TRY(draft_of(call, {params, std::nullopt}));
   if (const uint64_t highest = draft->settings().highest_term; params.term < highest) {
-    return fail(fmt::format("stale term: {} has term {}, and {} has seen {}", in_quotes(params.owner), params.term,
-                            in_quotes(text_at(draft->document(), "mount")), highest));
+    return fail("stale term: {} has term {}, and {} has seen {}", in_quotes(params.owner), params.term,
+                in_quotes(text_at(draft->document(), "mount")), highest);
   }
   return draft;
 }
 
 struct OverlayParams : TermParams {
-  Duration lease{};
+  Duration time_to_live{};
   Value rules;
   Value limits;
   Value channels;
   Value schedule;
-  static constexpr auto fields =
-      with<TermParams>(required_field("lease", &OverlayParams::lease, "How long it holds unless it is set again"),
-                       field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
-                       field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
-                       field("channels", &OverlayParams::channels, "Each channel's limits"),
-                       field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"));
+  static constexpr auto fields = with<TermParams>(
+      required_field("lease", &OverlayParams::time_to_live, "How long it holds unless it is set again"),
+      field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
+      field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
+      field("channels", &OverlayParams::channels, "Each channel's limits"),
+      field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"));
 };
 
 Result<Value> set_overlay(Call& call) {
   auto params = WEIR_TRY(params_of<OverlayParams>(call));
-  if (params.lease <= 0s || params.lease > longest_overlay) return bad_input({}, "lease: it runs from 1ns to 24h");
+  if (params.time_to_live <= 0s || params.time_to_live > longest_time_to_live)
+    return bad_input({}, "lease: it runs from 1ns to 24h");
   if (!params.rules.is_null() && !params.rules.is_list()) return detail::expected(params.rules, "a list of rules");
   for (const Value* map : {&params.limits, &params.channels, &params.schedule}) {
     if (!map->is_null() && !map->is_map()) return detail::expected(*map, "a map");
   }
   Draft& draft = *WEIR_TRY(draft_in_term(call, params));
   draft.settings().highest_term = params.term;
-  draft.settings().overlay = {std::move(params.owner),  draft.now().steady + params.lease, std::move(params.rules),
-                              std::move(params.limits), std::move(params.channels),        std::move(params.schedule)};
+  draft.settings().overlay = {std::move(params.owner),    draft.now().steady + params.time_to_live,
+                              std::move(params.rules),    std::move(params.limits),
+                              std::move(params.channels), std::move(params.schedule)};
   return edited(draft);
 }
 
@@ -143,17 +139,15 @@ Result<Value> clear_overlay(Call& call) {
   return answer;
 }
 
-constexpr std::array table{
-    Method{"apply", Access::editor, apply},
-    Method{"clear_overlay", Access::editor, clear_overlay},
-    Method{"enforcement_rule", Access::editor, set},
-    Method{"set", Access::editor, set},
-    Method{"set_overlay", Access::editor, set_overlay},
-    Method{"swap", Access::editor, swap},
-};
-
 }  // namespace
 
-std::span<const Method> change_methods() { return table; }
+std::vector<Method> change_methods() {
+  return {{"apply", Access::editor, apply},
+          {"clear_overlay", Access::editor, clear_overlay},
+          {"enforcement_rule", Access::editor, set},
+          {"set", Access::editor, set},
+          {"set_overlay", Access::editor, set_overlay},
+          {"swap", Access::editor, swap}};
+}
 
 }  // namespace weir::control

@@ -5,7 +5,6 @@
 #include <sys/un.h>
 
 #include <cerrno>
-#include <cstring>
 
 #include "base/unix_socket.hpp"
 
@@ -23,7 +22,7 @@ Result<Peer> peer_of(int socket) {
     return system_failure("cannot tell who connected");
   }
   Peer peer{.user = credentials.uid, .group = credentials.gid, .pid = static_cast<uint32_t>(credentials.pid)};
-  // Given too little room, the kernel says how much it needs. One too old to know the option leaves the list empty.
+  // With too little room, the kernel says how much it needs. A kernel without the option leaves the list empty.
   size = 0;
   if (::getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size) != 0 && errno == ERANGE) {
     peer.other_groups.resize(size / sizeof(gid_t));
@@ -42,7 +41,7 @@ Connection::Next Connection::step() {
   if (!answer_.line.empty()) return send();
   if (const size_t end = input_.find('\n', searched_); end != std::string::npos) {
     answer_line(end);
-    // A notification is carried out after its sender has left, but a client that has given up is not kept.
+    // A notification is carried out even after its sender has left, but a client that hung up is kept for only 10 s.
     if (deferred_since_) {
       const bool is_abandoned = std::chrono::steady_clock::now() - *deferred_since_ > 10s && has_hung_up(socket_);
       return is_abandoned ? Next::close : Next::await_stack;
@@ -50,13 +49,13 @@ Connection::Next Connection::step() {
     return answer_.line.empty() ? Next::go_on : send();
   }
   input_.erase(0, std::exchange(line_start_, 0));
-  if (!skips_line_ && input_.size() > dispatcher_.allowance_of(peer_).line_bytes) {
+  if (!skips_line_ && input_.size() > dispatcher_.limits_of(peer_).line_bytes) {
     answer_ = dispatcher_.refuse_long_line(peer_);
     skips_line_ = true;
   }
   if (skips_line_ || input_.empty()) std::string{}.swap(input_);
   if (input_.empty()) dispatcher_.compact_stacks(peer_);
-  if (input_.empty() && std::exchange(has_swollen_, false)) ::malloc_trim(0);
+  if (input_.empty() && std::exchange(should_trim_heap_, false)) ::malloc_trim(0);
   searched_ = input_.size();
   if (!answer_.line.empty()) return send();
   return input_ended_ ? Next::close : receive();
@@ -66,22 +65,22 @@ void Connection::answer_line(size_t end) {
   const std::string_view line = std::string_view{input_}.substr(line_start_, end - line_start_);
   if (!std::exchange(skips_line_, false)) {
     const Instant now = std::chrono::steady_clock::now();
-    const bool is_too_long = line.size() > dispatcher_.allowance_of(peer_).line_bytes;
+    const bool is_too_long = line.size() > dispatcher_.limits_of(peer_).line_bytes;
     answer_ = is_too_long ? dispatcher_.refuse_long_line(peer_)
                           : dispatcher_.answer(line, peer_, {socket_, now - deferred_since_.value_or(now)});
-    has_swollen_ = has_swollen_ || std::max(line.size(), answer_.line.size()) > large_bytes;
+    should_trim_heap_ = should_trim_heap_ || std::max(line.size(), answer_.line.size()) > large_bytes;
     deferred_since_ = answer_.is_deferred ? std::optional{deferred_since_.value_or(now)} : std::nullopt;
   }
   if (!deferred_since_) line_start_ = searched_ = end + 1;
 }
 
-bool Connection::shed_line() {
+bool Connection::drop_partial_line() {
   if (!answer_.line.empty() || line_start_ == input_.size() || input_.find('\n', searched_) != std::string::npos)
     return false;
   std::string{}.swap(input_);
   line_start_ = searched_ = 0;
   if (!std::exchange(skips_line_, true)) answer_ = Dispatcher::refuse_for_memory();
-  has_swollen_ = true;
+  should_trim_heap_ = true;
   return true;
 }
 
@@ -99,22 +98,9 @@ Connection::Next Connection::receive() {
 }
 
 Connection::Next Connection::send() {
-  iovec rest{.iov_base = answer_.line.data() + sent_, .iov_len = answer_.line.size() - sent_};
-  msghdr message{};
-  message.msg_iov = &rest;
-  message.msg_iovlen = 1;
-  alignas(cmsghdr) std::array<std::byte, CMSG_SPACE(sizeof(int))> control{};
-  if (answer_.passed) {
-    message.msg_control = control.data();
-    message.msg_controllen = control.size();
-    cmsghdr* header = CMSG_FIRSTHDR(&message);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    header->cmsg_len = CMSG_LEN(sizeof(int));
-    const int number = answer_.passed.get();
-    std::memcpy(CMSG_DATA(header), &number, sizeof number);
-  }
-  const ssize_t count = ::sendmsg(socket_, &message, MSG_NOSIGNAL);
+  const int passed = answer_.passed.get();
+  const std::string_view rest = std::string_view{answer_.line}.substr(sent_);
+  const ssize_t count = send_with_descriptors(socket_, rest, {&passed, answer_.passed ? 1U : 0U});
   if (count < 0) return errno == EAGAIN || errno == EINTR ? Next::await_room : Next::close;
   answer_.passed = {};
   sent_ += static_cast<size_t>(count);

@@ -1,12 +1,12 @@
 #include "runtime/plan/plan.hpp"
 
-#include <fmt/core.h>
+#include <weir/match.hpp>
 
-#include <weir/text.hpp>
-
+#include "base/fields.hpp"
+#include "base/messages.hpp"
+#include "base/yaml.hpp"
 #include "runtime/plan/allow.hpp"
 #include "runtime/plan/channel_table.hpp"
-#include "runtime/plan/graph.hpp"
 #include "runtime/plan/registry.hpp"
 
 namespace weir {
@@ -14,10 +14,9 @@ namespace {
 
 constexpr uint32_t file_version = 1;
 constexpr size_t max_id_bytes = 200;
-constexpr size_t most_warnings = 50;
 
 /// A stack file without its modules, which may be large and are read where they lie.
-struct Heading {
+struct StackHeader {
   uint32_t version = file_version;
   Located<std::string> mount;
   std::optional<Located<Execution>> execution;
@@ -27,29 +26,29 @@ struct Heading {
   Value modules;
 
   static constexpr auto fields = std::tuple{
-      field("version", &Heading::version, "The version of the file's format"),
-      required_field("mount", &Heading::mount, "Where the stack is in the namespace"),
-      field("execution", &Heading::execution, "Where its modules run"),
-      field("allow", &Heading::allow, "Who may use it besides the daemon's user and root"),
-      field("vfs", &Heading::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
-      field("backing", &Heading::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
-      required_field("modules", &Heading::modules, "The modules, in the order that a request visits them"),
+      field("version", &StackHeader::version, "The version of the file's format"),
+      required_field("mount", &StackHeader::mount, "Where the stack is in the namespace"),
+      field("execution", &StackHeader::execution, "Where its modules run"),
+      field("allow", &StackHeader::allow, "Who may use it besides the daemon's user and root"),
+      field("vfs", &StackHeader::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
+      field("backing", &StackHeader::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
+      required_field("modules", &StackHeader::modules, "The modules, in the order that a request visits them"),
   };
 };
 
-Result<Heading> read_heading(const Value& document, Warnings& warnings) {
+Result<StackHeader> read_header(const Value& document, Warnings& warnings) {
   if (!document.is_map()) return detail::expected(document, R"(a stack, with the keys "mount" and "modules")");
-  // First, because a later version may have keys that this one does not know.
+  // The version is checked first, because a later version may have keys that this Weir does not know.
   if (const Value* version = document.find("version")) {
     if (WEIR_TRY(Codec<uint32_t>::read(*version, warnings)) != file_version) {
-      return bad_input(version->where, fmt::format("this Weir reads stack files of version {}, not {}", file_version,
-                                                   printable(version->text)));
+      return bad_input(version->where, "this Weir reads stack files of version {}, not {}", file_version,
+                       printable(version->text));
     }
   }
-  Value heading = Value::map();
-  heading.where = document.where;
-  for (const Value& entry : document.items) heading.add(entry.key, entry.key == "modules" ? Value{} : entry);
-  return Codec<Heading>::read(heading, warnings);
+  Value header = Value::map();
+  header.where = document.where;
+  for (const Value& entry : document.items) header.add(entry.key, entry.key == "modules" ? Value{} : entry);
+  return Codec<StackHeader>::read(header, warnings);
 }
 
 /// The keys of a module that belong to its stack. The others are its options.
@@ -64,8 +63,7 @@ Failure missing_type(const Value& module) {
   const std::array<std::string, 1> type{"type"};
   for (const Value& entry : module.items) {
     if (closest_word(entry.key, type) != nullptr) {
-      return bad_input(entry.key_where,
-                       fmt::format("unknown key {}{}", in_quotes(entry.key), suggestion(entry.key, type)));
+      return bad_input(entry.key_where, "unknown key {}{}", in_quotes(entry.key), suggestion(entry.key, type));
     }
   }
   return detail::missing_key(module, "type");
@@ -79,7 +77,7 @@ Result<Vertex> read_vertex(const Value& module) {
   Vertex vertex{.id = WEIR_TRY(read_name(id != nullptr ? *id : *type)), .where = module.where};
   vertex.type = WEIR_TRY(read_name(*type).and_then(find_module_type));
   if (vertex.id.value.empty() || vertex.id.value.size() > max_id_bytes) {
-    return bad_input(vertex.id.where, fmt::format("an id has 1 to {} bytes", max_id_bytes));
+    return bad_input(vertex.id.where, "an id has 1 to {} bytes", max_id_bytes);
   }
   return vertex;
 }
@@ -88,24 +86,23 @@ Result<Graph> read_vertices(const Value& modules) {
   if (!modules.is_list()) return detail::expected(modules, "a list of modules");
   if (modules.items.empty()) return bad_input(modules.where, "a stack needs a module, such as {type: passthrough}");
   if (modules.items.size() > max_modules) {
-    return bad_input(modules.items[max_modules].where, fmt::format("a stack has at most {} modules", max_modules));
+    return bad_input(modules.items[max_modules].where, "a stack has at most {} modules", max_modules);
   }
   Graph graph;
   for (const Value& module : modules.items) {
     Vertex vertex = WEIR_TRY(read_vertex(module));
     if (const auto first = find_vertex(graph, vertex.id)) {
       const uint32_t line = graph[*first].id.where.line;
-      return bad_input(vertex.id.where,
-                       fmt::format("duplicate id {}{}; give each module an `id` of its own", in_quotes(vertex.id.value),
-                                   line == 0 ? "" : fmt::format(", first used on line {}", line)));
+      return bad_input(vertex.id.where, "duplicate id {}{}; give each module an `id` of its own",
+                       in_quotes(vertex.id.value), line == 0 ? "" : fmt::format(", first used on line {}", line));
     }
     graph.push_back(std::move(vertex));
   }
   return graph;
 }
 
-/// Unknown keys are caught here, and not by the module, so that a slip for `id` or `next` gets its suggestion too.
-/// The options are moved out of `module`.
+/// Unknown keys are caught here, and not by the module, so that a misspelt `id` or `next` gets a suggestion too. The
+/// options are moved out of `module`.
 Result<Value> options_of(Value& module, const ModuleType& type) {
   OptionInfo known = type.describe();
   for (const char* key : {"type", "id", "next"}) known.within.push_back({.name = key});
@@ -182,8 +179,7 @@ class ModuleSetup final : public Setup {
   Result<ModuleIndex> default_next(const Value* written) {
     if (vertex_.type->hooks.role == Role::driver) {
       if (written == nullptr) return no_module;
-      return bad_input(written->key_where,
-                       fmt::format("{} is a driver, so it has no `next`", in_quotes(vertex_.id.value)));
+      return bad_input(written->key_where, "{} is a driver, so it has no `next`", in_quotes(vertex_.id.value));
     }
     Edge edge{.to = index_ + 1, .where = vertex_.where};
     if (written != nullptr) {
@@ -192,9 +188,8 @@ class ModuleSetup final : public Setup {
     }
     if (!falls_through_) return no_module;
     if (edge.to < graph_.size()) return connect(edge);
-    return bad_input(vertex_.where,
-                     fmt::format("the stack ends at {}, which is not a driver{}", in_quotes(vertex_.id.value),
-                                 plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : ""));
+    return bad_input(vertex_.where, "the stack ends at {}, which is not a driver{}", in_quotes(vertex_.id.value),
+                     plan_.mount.kind == Kind::file ? "; add {type: passthrough} after it" : "");
   }
 
   Plan& plan_;
@@ -212,42 +207,42 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
       std::find_if(graph.begin(), graph.end(), [](const Vertex& each) { return !each.type->runs_inline; });
   if (!written) return queued == graph.end() ? Execution::in_caller : Execution::queued;
   if (written->value == Execution::in_caller && queued != graph.end()) {
-    return bad_input(written->where, fmt::format("module {} cannot run inline; write `execution: queued`",
-                                                 in_quotes(queued->id.value)));
+    return bad_input(written->where, "module {} cannot run inline; write `execution: queued`",
+                     in_quotes(queued->id.value));
   }
   return written->value;
 }
 
 /// Requests from the kernel arrive in the daemon, so such a stack is queued.
-Result<> plan_vfs(Plan& plan, Heading& heading) {
-  plan.has_vfs = heading.vfs && heading.vfs->value;
+Result<> plan_vfs(Plan& plan, StackHeader& header) {
+  plan.has_vfs = header.vfs && header.vfs->value;
   if (!plan.has_vfs) {
-    heading.vfs.reset();
-    return heading.backing ? bad_input(heading.backing->where, "`backing` needs `vfs: true`") : Result<>{};
+    header.vfs.reset();
+    return header.backing ? bad_input(header.backing->where, "`backing` needs `vfs: true`") : Result<>{};
   }
-  const Position where = heading.vfs->where;
+  const Position where = header.vfs->where;
   if (plan.mount.kind != Kind::file) return bad_input(where, "only an fs:: stack can have `vfs: true`");
-  if (heading.execution && heading.execution->value == Execution::in_caller) {
-    return bad_input(heading.execution->where, "a stack with `vfs: true` cannot run inline");
+  if (header.execution && header.execution->value == Execution::in_caller) {
+    return bad_input(header.execution->where, "a stack with `vfs: true` cannot run inline");
   }
   plan.execution = Execution::queued;
-  if (!heading.backing) {
+  if (!header.backing) {
     return plan.holds_files ? Result<>{} : bad_input(where, "`vfs: true` needs `backing: DIR`, where the files are");
   }
-  if (plan.holds_files) return bad_input(heading.backing->where, "this stack holds its files, so it has no `backing`");
-  plan.backing = heading.backing->value;
+  if (plan.holds_files) return bad_input(header.backing->where, "this stack holds its files, so it has no `backing`");
+  plan.backing = header.backing->value;
   if (plan.backing.starts_with('/') && plan.backing.find('\0') == std::string::npos) return {};
-  return bad_input(heading.backing->where, "`backing` needs an absolute path, since a daemon opens it");
+  return bad_input(header.backing->where, "`backing` needs an absolute path, since a daemon opens it");
 }
 
-Value normal_form(const Plan& plan, Heading heading) {
-  heading.mount = {plan.mount.text()};
-  heading.execution = {plan.execution};
-  Value document = Codec<Heading>::write(heading);
-  if (heading.allow.user.empty() && heading.allow.group.empty()) document.erase("allow");
+Value normal_form(const Plan& plan, StackHeader header) {
+  header.mount = {plan.mount.text()};
+  header.execution = {plan.execution};
+  Value document = Codec<StackHeader>::write(header);
+  if (header.allow.user.empty() && header.allow.group.empty()) document.erase("allow");
   Value& modules = document.add("modules", Value::list());
   for (const PlannedModule& module : plan.modules) {
-    // Counted from 1, its place is the index of the module that follows.
+    // After this entry is added, the list's size is the index of the module that follows by default.
     Value& entry = modules.items.emplace_back(Value::map({{"id", module.id}, {"type", module.type->hooks.name}}));
     const auto next = static_cast<size_t>(module.next);
     if (module.next != no_module && next != modules.items.size()) entry.add("next", plan.modules[next].id);
@@ -258,50 +253,31 @@ Value normal_form(const Plan& plan, Heading heading) {
   return document;
 }
 
-/// Before any module is configured, so that the order of rules and modules does not decide what a name means.
+/// Runs before any module is configured, so that the order of rules and modules does not decide what a name means.
 void note_parents(const Value& modules, const Graph& graph, ChannelTable& channels) {
   for (size_t index = 0; index < graph.size(); ++index) {
-    const Value* rules = modules.items[index].find("rules");
-    if (rules == nullptr || graph[index].type->hooks.role != Role::classifies) continue;
-    for (const Value& rule : rules->is_list() ? std::span{rules->items} : std::span{rules, 1}) {
-      if (rule.find("per") == nullptr) continue;
-      Warnings none;
-      const Value* channel = rule.find("channel");
-      if (const Result<Per> per = Codec<Per>::read(*rule.find("per"), none)) {
-        channels.note_parent(channel != nullptr ? channel->text : "default", *per);
-      }
-    }
+    if (graph[index].type->hooks.role != Role::classifies) continue;
+    for (const auto& [name, per] : per_channels_of(field_of(modules.items[index], "rules")))
+      channels.note_parent(name, per);
   }
-}
-
-void sort_and_shorten(Warnings& warnings) {
-  std::stable_sort(warnings.begin(), warnings.end(), [](const Error& left, const Error& right) {
-    return std::pair{left.where.line, left.where.column} < std::pair{right.where.line, right.where.column};
-  });
-  if (warnings.size() <= most_warnings + 1) return;
-  warnings[most_warnings].message = fmt::format("{} more warnings from here on", warnings.size() - most_warnings);
-  warnings.resize(most_warnings + 1);
 }
 
 }  // namespace
 
-OptionInfo describe_stack_file() { return Codec<Heading>::describe(); }
+OptionInfo describe_stack_file() { return Codec<StackHeader>::describe(); }
 
-Result<Value> normal_options(const ModuleType& type, const Value& options) {
-  Plan plan;
-  Graph graph{{.id = {type.hooks.name}, .type = &type}};
-  ChannelTable channels{plan.channels};
-  ModuleSetup setup{plan, graph, channels, 0};
-  return WEIR_TRY(type.configure(options, setup))->options();
+Result<Plan> plan_stack_file(const std::string& file) {
+  Value document = WEIR_TRY(load_yaml(file));
+  return in_file(file, plan_stack(std::move(document)));
 }
 
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {
   Plan plan;
-  Heading heading = WEIR_TRY(read_heading(document, plan.warnings));
-  auto mount = parse_mount_name(heading.mount.value);
-  if (!mount) return bad_input(heading.mount.where, mount.error().message);
+  StackHeader header = WEIR_TRY(read_header(document, plan.warnings));
+  auto mount = parse_mount_name(header.mount.value);
+  if (!mount) return bad_input(header.mount.where, mount.error().message);
   plan.mount = std::move(*mount);
-  plan.allowed = resolve_allowed(heading.allow, plan.warnings);
+  plan.allowed = resolve_allowed(header.allow, plan.warnings);
 
   Value& modules = *document.find("modules");
   Graph graph = WEIR_TRY(read_vertices(modules));
@@ -312,9 +288,9 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t t
   }
   channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
   plan.channels = channels.ids();
-  plan.execution = WEIR_TRY(choose_execution(heading.execution, graph));
-  WEIR_TRY(plan_vfs(plan, heading));
-  plan.document = normal_form(plan, std::move(heading));
+  plan.execution = WEIR_TRY(choose_execution(header.execution, graph));
+  WEIR_TRY(plan_vfs(plan, header));
+  plan.document = normal_form(plan, std::move(header));
   sort_and_shorten(plan.warnings);
   return plan;
 }

@@ -1,29 +1,16 @@
 // A stack file, read, checked and configured: all that can be known without mounting it.
 #pragma once
 
-#include <map>
 #include <memory>
-#include <string>
-#include <vector>
 #include <weir/module.hpp>
 
+#include "base/names.hpp"
 #include "guest/shared/layout.hpp"
 #include "runtime/plan/timetable.hpp"
 
 namespace weir {
 
-inline constexpr size_t max_named_channels = first_made_channel;
-
-/// `fs::/data`, with the path in its lexically normal form.
-struct MountName {
-  Kind kind = Kind::file;
-  std::string path;
-
-  [[nodiscard]] std::string text() const;
-  friend bool operator==(const MountName&, const MountName&) = default;
-};
-
-Result<MountName> parse_mount_name(std::string_view text);
+static_assert(max_named_channels == first_made_channel);
 
 enum class Execution : uint8_t { in_caller, queued };
 constexpr std::array<const char*, 2> option_names(Execution /*unused*/) { return {"inline", "queued"}; }
@@ -58,7 +45,7 @@ inline constexpr std::time_t never = std::numeric_limits<std::time_t>::max();
 
 struct Plan {
   MountName mount;
-  std::string resolved_path;  ///< The mount's, after symbolic links. Mounting sets it.
+  std::string resolved_path;  ///< The mount's path after symbolic links. Mounting sets it.
   Execution execution = Execution::in_caller;
   Allowed allowed;
   std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
@@ -66,7 +53,7 @@ struct Plan {
   bool makes_channels_on_demand = false;
   /// Channels that `per` rules make, and for which a module has options of their own.
   std::map<std::string, MadeFrom> made_with_options;
-  /// When a timetable moves on, and the plan is out of date.
+  /// When a timetable's next slot begins, and the plan is out of date.
   std::time_t next_slot = never;
   bool reads_thread = false;
   bool reads_data = false;
@@ -83,10 +70,10 @@ struct Plan {
 /// Timetables give the rates that are in force at `time`.
 Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
 
-/// All but the modules.
-OptionInfo describe_stack_file();
+/// Reads and plans a stack file. An error names the file.
+Result<Plan> plan_stack_file(const std::string& file);
 
-/// The normal form of one module's options, outside any stack.
-Result<Value> normal_options(const ModuleType& type, const Value& options);
+/// Describes all of a stack file but its modules.
+OptionInfo describe_stack_file();
 
 }  // namespace weir

@@ -1,12 +1,10 @@
 #include "runtime/plan/registry.hpp"
 
-#include <fmt/core.h>
-
 #include <mutex>
-#include <weir/text.hpp>
 
 #include "base/files.hpp"
 #include "base/install_tree.hpp"
+#include "base/messages.hpp"
 #include "runtime/plan/library.hpp"
 
 // The linker marks the ends of the section that WEIR_MODULE fills.
@@ -33,7 +31,7 @@ Libraries& libraries() {
   return all;
 }
 
-/// By type; of two, the one that comes first on the path.
+/// The libraries by type. If two have the same type, the first on the path wins.
 std::map<std::string, fs::path> files_on_module_path() {
   std::vector<fs::path> directories;
   const char* variable = ::secure_getenv("WEIR_MODULE_PATH");
@@ -58,8 +56,8 @@ Result<std::shared_ptr<Library>> load_type(const std::string& name, const fs::pa
   const std::string bytes = WEIR_TRY(read_whole(file));
   std::shared_ptr<Library> library = WEIR_TRY(Library::load(bytes, file));
   if (name == library->type().hooks.name) return library;
-  return fail(fmt::format("{} has the module {}, not {}", in_quotes(file.native()),
-                          in_quotes(library->type().hooks.name), in_quotes(name)));
+  return fail("{} has the module {}, not {}", in_quotes(file.native()), in_quotes(library->type().hooks.name),
+              in_quotes(name));
 }
 
 }  // namespace
@@ -67,9 +65,7 @@ Result<std::shared_ptr<Library>> load_type(const std::string& name, const fs::pa
 std::span<const ModuleType* const> module_types() {
   static const std::vector<const ModuleType*> types = [] {
     std::vector<const ModuleType*> linked(+weir_types_begin, +weir_types_end);
-    std::sort(linked.begin(), linked.end(), [](const ModuleType* left, const ModuleType* right) {
-      return std::string_view{left->hooks.name} < right->hooks.name;
-    });
+    std::ranges::sort(linked, {}, [](const ModuleType* type) { return std::string_view{type->hooks.name}; });
     return linked;
   }();
   return types;
@@ -93,8 +89,7 @@ Result<const ModuleType*> find_module_type(const Located<std::string>& name) {
     if (!library) return bad_input(name.where, library.error().message);
     return &(all.installed[type] = *library)->type();
   }
-  return bad_input(name.where,
-                   fmt::format("unknown module type {}{}", in_quotes(name.value), suggestion(name.value, known)));
+  return bad_input(name.where, "unknown module type {}{}", in_quotes(name.value), suggestion(name.value, known));
 }
 
 std::vector<std::string> types_on_module_path() {

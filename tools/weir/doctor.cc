@@ -1,22 +1,20 @@
-#include <fmt/core.h>
 #include <linux/capability.h>
 #include <linux/io_uring.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/attach/trial_exec.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/link_text.hpp"
 #include "tools/weir/run/unseen.hpp"
 #include "tools/weir/table.hpp"
 
@@ -98,14 +96,7 @@ Finding memory_access() {
 }
 
 Finding fast_wake_ups() {
-  const std::string release = kernel_release();
-  std::array<int, 2> version{};
-  std::string_view rest = release;
-  for (int& part : version) {
-    const std::string_view digits = guest::take_until(rest, ".");
-    std::from_chars(digits.data(), digits.data() + digits.size(), part);
-  }
-  const bool is_new = version >= std::array{6, 6};
+  const bool is_new = ::strverscmp(kernel_release().c_str(), "6.6") >= 0;
   return {
       "fast notifications", is_new,
       is_new ? "a call and its answer stay on one processor" : "before Linux 6.6, each call wakes another processor"};
@@ -143,20 +134,19 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
   return all;
 }
 
-/// By the same steps as `weir run` takes.
+/// Decides how a program would be governed, by the same steps as `weir run`.
 Result<Value> examine(const std::string& name, guest::Interception interception, const std::string& interposer) {
   guest::PathText path;
-  if (!guest::find_in_path(name.c_str(), path))
-    return fail(fmt::format("no program is named {}", in_quotes(name)), Fault::bad_input);
+  if (!guest::find_in_path(name.c_str(), path)) return bad_input({}, "no program is named {}", in_quotes(name));
   struct stat status {};
   if (::access(path.c_str(), X_OK) != 0 || ::stat(path.c_str(), &status) != 0 || !S_ISREG(status.st_mode)) {
-    return fail(fmt::format("{} is not a program that you can run", in_quotes(name)), Fault::bad_input);
+    return bad_input({}, "{} is not a program that you can run", in_quotes(name));
   }
   guest::Inspection inspection = guest::inspect_program({.path = path.c_str()});
   guest::inspect_by_trial({.path = path.c_str()}, inspection);
   const std::string no_filter = obstacle_to_filter(interposer);
   if (interception == guest::Interception::seccomp && !no_filter.empty()) {
-    return fail(fmt::format("--intercept seccomp: {}", no_filter));
+    return fail("--intercept seccomp: {}", no_filter);
   }
   guest::MessageText obstacle;
   const guest::Door door = guest::choose_door(inspection, interception,
@@ -179,15 +169,14 @@ Result<Value> examine(const std::string& name, guest::Interception interception,
 }
 
 std::string describe(const Value& program) {
-  const std::string& path = field_of(program, "path").text;
-  const std::string& executable = field_of(program, "executable").text;
-  const std::string& way = field_of(program, "intercept").text;
-  return printable(path) + (executable == path ? "" : fmt::format(", run by {},", printable(executable))) +
-         (way == "none" ? " would not be governed: " : fmt::format(" would be governed by {}: ", way)) +
-         field_of(program, "reason").text + '\n' +
-         (field_of(program, "no_new_privs").text == "true"
-              ? "It and all that it starts would lose setuid and file capabilities.\n"
-              : "");
+  const std::string& path = text_at(program, "path");
+  const std::string& executable = text_at(program, "executable");
+  const std::string& way = text_at(program, "intercept");
+  return fmt::format(
+      "{}{} would {}: {}\n{}", printable(path),
+      executable == path ? "" : fmt::format(", run by {},", printable(executable)),
+      way == "none" ? "not be governed" : "be governed by " + way, text_at(program, "reason"),
+      flag_at(program, "no_new_privs") ? "It and all that it starts would lose setuid and file capabilities.\n" : "");
 }
 
 Result<int> diagnose(const Arguments& arguments) {
@@ -208,12 +197,9 @@ Result<int> diagnose(const Arguments& arguments) {
   }
   report.add("checks", std::move(checks));
   if (!program.is_null()) report.add("program", program);
-  if (arguments.has("--json")) {
-    print_json(report);
-  } else {
-    print(fmt::format("Linux {}\n\n{}{}", printable(kernel_release()), table.text(),
-                      program.is_null() ? "" : '\n' + describe(program)));
-  }
+  if (print_if_json(arguments, report)) return 0;
+  print(fmt::format("Linux {}\n\n{}{}", printable(kernel_release()), table.text(),
+                    program.is_null() ? "" : '\n' + describe(program)));
   return 0;
 }
 

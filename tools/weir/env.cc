@@ -1,16 +1,16 @@
+#include <fmt/core.h>
 #include <unistd.h>
-#include <algorithm>
 
+#include "base/processes.hpp"
 #include "base/random.hpp"
 #include "guest/attach/links.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
 
 namespace weir::cli {
 namespace {
 
-/// In quotes only where a shell needs them, since `env $(weir env)` would keep them.
+/// Quotes only where a shell needs it, since `env $(weir env)` would keep the quotes.
 std::string for_shell(const std::string& value) {
   const auto is_plain = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || std::string_view{"/._-+:@%,="}.find(char(letter)) != std::string_view::npos;
@@ -24,42 +24,39 @@ std::string for_shell(const std::string& value) {
 /// Holds `ARRAY_TASK:JOB` for the job that is that task. Slurm leaves an array's variables in the jobs that it submits.
 constexpr const char* array_scope_variable = "WEIR_ARRAY_SCOPE";
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 struct ArrayTask {
   std::string array;
   std::string scope;
 };
 
 std::optional<ArrayTask> own_array_task() {
-  const std::string array = variable("SLURM_ARRAY_JOB_ID");
-  const std::string task = array + '_' + variable("SLURM_ARRAY_TASK_ID") + ':';
-  const std::string scope = task + variable(guest::slurm_job_variable);
-  const std::string inherited = variable(array_scope_variable);
+  const std::string array = environment_variable("SLURM_ARRAY_JOB_ID");
+  const std::string task = array + '_' + environment_variable("SLURM_ARRAY_TASK_ID") + ':';
+  const std::string scope = task + environment_variable(guest::slurm_job_variable);
+  const std::string inherited = environment_variable(array_scope_variable);
   if (array.empty() || (inherited.starts_with(task) && inherited != scope)) return std::nullopt;
   return ArrayTask{array, scope};
 }
 
 /// Whether the job has a name other than its id.
-bool is_job_named() { return guest::own_label(guest::job_variables).name != variable(guest::slurm_job_variable); }
+bool is_job_named() {
+  return guest::own_label(guest::job_variables).name != environment_variable(guest::slurm_job_variable);
+}
 
 Result<int> print_environment(const Arguments& arguments) {
   std::optional<std::string> job = arguments.value("--job");
   const std::optional<ArrayTask> task = arguments.has("--whole-array") ? own_array_task() : std::nullopt;
   if (task && !job && !is_job_named()) job = task->array;
   if (job) WEIR_TRY(set_job(*job));
-  const Reach reach{.exempt = arguments.values("--exempt"),
-                    .run = random_text(12),
-                    .interception = arguments.value("--intercept").value_or(""),
-                    .is_environment = true};
-  if (arguments.has("--intercept")) WEIR_TRY(check_interception(reach.interception));
+  const RunScope scope{.exempt = arguments.values("--exempt"),
+                       .run = random_text(12),
+                       .interception = arguments.value("--intercept").value_or(""),
+                       .is_environment = true};
+  if (arguments.has("--intercept")) WEIR_TRY(check_interception(scope.interception));
   const std::string interposer = WEIR_TRY(find_interposer());
   const std::optional<Daemon> daemon = WEIR_TRY(join_daemon());
   if (!daemon) return no_daemon("");
-  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, reach)));
+  const std::string links = WEIR_TRY(with_inherited_links(link_text(daemon->address, scope)));
 
   // What the variables already hold here is kept, and is printed even if it needs no change.
   Value variables = Value::map();
@@ -74,17 +71,14 @@ Result<int> print_environment(const Arguments& arguments) {
   }
   if (task) variables.add(array_scope_variable, task->scope);
 
-  // Only an interposer examines a program before it starts, and whoever takes these variables has none.
+  // Only the interposer examines a program before it starts, and the shell that takes these variables has none.
   say("a static, Go or musl program is not governed if what takes these variables starts it directly; "
       "use `weir run -- PROGRAM`, or for a whole shell `exec weir run -- \"$SHELL\"`");
-  if (arguments.has("--json")) {
-    print_json(variables);
-    return 0;
-  }
+  if (print_if_json(arguments, variables)) return 0;
   const bool is_raw = arguments.has("--raw");
   const char* prefix = is_raw || arguments.has("--plain") ? "" : "export ";
   for (const Value& each : variables.items)
-    print(prefix + each.key + '=' + (is_raw ? each.text : for_shell(each.text)) + '\n');
+    print(fmt::format("{}{}={}\n", prefix, each.key, is_raw ? each.text : for_shell(each.text)));
   return 0;
 }
 

@@ -1,15 +1,10 @@
 #include "runtime/mount/explain.hpp"
 
-#include <fmt/core.h>
-
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
 #include "base/json.hpp"
-#include "base/yaml.hpp"
+#include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
@@ -17,71 +12,65 @@
 namespace weir::cli {
 namespace {
 
-Value question_in(const Arguments& arguments) {
+Value params_in(const Arguments& arguments) {
   std::string path = *arguments.value("PATH");
   if (std::error_code error; !parse_mount_name(path)) {
     path = std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
   }
-  Value question = Value::map({{"path", path}, {"user", ::geteuid()}});
+  Value query = Value::map({{"path", path}, {"user", ::geteuid()}});
   for (const std::string key :
        {"op", "size", "user", "group", "pid", "program", "job", "account", "thread", "context"}) {
-    if (const auto given = arguments.value("--" + key)) question.set(key, *given);
+    if (const auto given = arguments.value("--" + key)) query.set(key, *given);
   }
-  if (Value* program = question.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
-  return question;
+  if (Value* program = query.find("program")) program->text.erase(0, program->text.rfind('/') + 1);
+  return query;
 }
 
 Result<Value> ask_file(const std::string& name, const Value& params) {
   const std::string file = WEIR_TRY(find_stack_file(name));
-  const Value document = WEIR_TRY(load_yaml(file));
-  const Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
-  Warnings none;
-  const Question question = WEIR_TRY(Codec<Question>::read(params, none));
+  const Plan plan = WEIR_TRY(plan_stack_file(file));
+  const ExplainParams query = WEIR_TRY(read_explain_params(params));
   Value stacks = Value::list();
-  if (reach_of(plan.mount, resolved_path_of(plan.mount), question.path) > 0) {
-    stacks.items.push_back(WEIR_TRY(explain(plan.document, question)));
+  if (governed_prefix_length(plan.mount, resolved_path_of(plan.mount), query.path) > 0) {
+    stacks.items.push_back(WEIR_TRY(explain(plan.document, query)));
   }
   return Value::map({{"stacks", stacks}});
 }
 
-Result<Value> ask(const Arguments& arguments, const Value& question) {
-  if (const auto file = arguments.value("--stack")) return ask_file(*file, question);
-  return WEIR_TRY(find_target(arguments.value("--run"))).client.call("explain", question);
+Result<Value> ask(const Arguments& arguments, const Value& query) {
+  if (const auto file = arguments.value("--stack")) return ask_file(*file, query);
+  return WEIR_TRY(find_target(arguments.value("--run"))).client.call("explain", query);
 }
 
 std::string explanation_text(const Value& stack) {
   Table table;
-  table.add({"stack", field_of(stack, "mount").text});
-  for (const Value& rule : field_of(stack, "rules").items) {
-    table.add({"rule", fmt::format("{} of {}: {}", field_of(rule, "number").text, field_of(rule, "module").text,
+  table.add({"stack", text_at(stack, "mount")});
+  for (const Value& rule : items_at(stack, "rules")) {
+    table.add({"rule", fmt::format("{} of {}: {}", text_at(rule, "number"), text_at(rule, "module"),
                                    to_json(field_of(rule, "rule")))});
   }
-  if (field_of(stack, "rules").items.empty()) table.add({"rule", "none matches"});
-  table.add({"channel", field_of(stack, "channel").text});
+  if (items_at(stack, "rules").empty()) table.add({"rule", "none matches"});
+  table.add({"channel", text_at(stack, "channel")});
   std::string way;
-  for (const Value& module : field_of(stack, "modules").items) way += (way.empty() ? "" : " -> ") + module.text;
+  for (const Value& module : items_at(stack, "modules")) way += (way.empty() ? "" : " -> ") + module.text;
   table.add({"modules", way});
-  for (const Value& limits : field_of(stack, "limits").items) {
+  for (const Value& limits : items_at(stack, "limits")) {
     std::string text;
     for (const Value& limit : limits.items) {
       if (limit.key != "module" && limit.key != "of") text += fmt::format("{} {}, ", limit.key, limit.text);
     }
-    table.add({"limit",
-               fmt::format("{}for the {}, in {}", text, field_of(limits, "of").text, field_of(limits, "module").text)});
+    table.add({"limit", fmt::format("{}for the {}, in {}", text, text_at(limits, "of"), text_at(limits, "module"))});
   }
   return table.text();
 }
 
 Result<int> print_explanation(const Arguments& arguments) {
-  const Value question = question_in(arguments);
-  const Value answer = WEIR_TRY(ask(arguments, question));
-  if (arguments.has("--json")) {
-    print_json(answer);
-    return 0;
-  }
-  const std::vector<Value>& stacks = field_of(answer, "stacks").items;
+  const Value query = params_in(arguments);
+  const Value answer = WEIR_TRY(ask(arguments, query));
+  if (print_if_json(arguments, answer)) return 0;
+  const std::vector<Value>& stacks = items_at(answer, "stacks");
   for (const Value& stack : stacks) print((&stack == stacks.data() ? "" : "\n") + explanation_text(stack));
-  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(field_of(question, "path").text)));
+  if (stacks.empty()) print(fmt::format("no stack governs {}\n", in_quotes(text_at(query, "path"))));
   return 0;
 }
 

@@ -2,7 +2,6 @@
 
 #include "base/json.hpp"
 #include "runtime/plan/registry.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/table.hpp"
 
@@ -10,8 +9,6 @@ namespace weir::cli {
 namespace {
 
 using Form = OptionInfo::Form;
-
-constexpr std::array role_names{"none", "classifies", "limits", "schedules", "driver"};
 
 /// What one item of a list or map looks like, or else the option itself.
 const OptionInfo& element_of(const OptionInfo& option) {
@@ -42,7 +39,7 @@ Value options_json(const OptionInfo& record) {
 Value type_json(const ModuleType& type) {
   return Value::map({{"type", type.hooks.name},
                      {"help", type.help},
-                     {"role", role_names.at(static_cast<size_t>(type.hooks.role))},
+                     {"role", role_name(type.hooks.role)},
                      {"takes", kinds_text(type.takes)},
                      {"emits", emits_text(type)},
                      {"inline", type.runs_inline},

@@ -6,7 +6,6 @@
 #include "base/rpc_client.hpp"
 #include "base/yaml.hpp"
 #include "runtime/plan/plan.hpp"
-#include "tools/weir/command.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -23,10 +22,10 @@ Result<int> mount(const Arguments& arguments) {
     WEIR_TRY(in_file(file, plan_stack(document)));
   }
   const Value answer = WEIR_TRY(std::move(mounted));
-  for (const Value& warning : field_of(answer, "warnings").items) {
+  for (const Value& warning : items_at(answer, "warnings")) {
     std::fprintf(stderr, "%s\n", printable(warning.text).c_str());
   }
-  if (arguments.has("--json")) print_json(answer);
+  print_if_json(arguments, answer);
   return 0;
 }
 

@@ -1,17 +1,20 @@
 #include "tools/weir/output.hpp"
 
-#include <fmt/core.h>
-
 #include <cstdio>
-#include <weir/text.hpp>
 
 #include "base/json.hpp"
+#include "base/messages.hpp"
 
 namespace weir::cli {
 
 void print(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stdout); }
 
 void print_json(const Value& value) { print(to_json(value, JsonStyle::pretty) + '\n'); }
+
+bool print_if_json(const Arguments& arguments, const Value& value) {
+  if (arguments.has("--json")) print_json(value);
+  return arguments.has("--json");
+}
 
 void say(std::string_view message) { std::fprintf(stderr, "weir: %s\n", printable(message).c_str()); }
 

@@ -1,37 +1,30 @@
 #include "tools/weir/live/target.hpp"
 
-#include <fmt/core.h>
-
-#include <charconv>
-#include <weir/text.hpp>
+#include <algorithm>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/messages.hpp"
+#include "base/names.hpp"
+#include "base/processes.hpp"
 #include "guest/attach/labels.hpp"
-#include "runtime/plan/plan.hpp"
-#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* note_file = "run.json";
-constexpr const char* note_version = "1";
+constexpr const char* record_file = "run.json";
+constexpr const char* record_version = "1";
 constexpr size_t longest_command = 200;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 std::string own_home() {
-  const std::string named = variable("WEIR_DIR");
+  const std::string named = environment_variable("WEIR_DIR");
   std::error_code error;
   return named.empty() ? ""
-                       : fs::weakly_canonical(fs::absolute(named, error) / "weir.sock", error).parent_path().native();
+                       : fs::weakly_canonical(fs::absolute(named, error) / socket_name, error).parent_path().native();
 }
 
 uint32_t pid_in(std::string_view text) {
@@ -40,97 +33,99 @@ uint32_t pid_in(std::string_view text) {
   return pid;
 }
 
-uint32_t parent_of(uint32_t pid) {
-  constexpr std::string_view field = "\nPPid:\t";
-  const std::string status = read_whole("/proc/" + std::to_string(pid) + "/status").value_or("");
-  const size_t at = status.find(field);
-  return at == std::string::npos ? 0 : pid_in(std::string_view{status}.substr(at + field.size()));
-}
-
 }  // namespace
 
-RunNote RunNote::of_command(const std::vector<std::string>& words) {
-  RunNote note{.pid = static_cast<uint32_t>(::getpid()),
-               .job = std::string{guest::own_label(guest::job_variables).name},
-               .home = own_home()};
-  for (const std::string& word : words) note.command += (note.command.empty() ? "" : " ") + word;
-  note.command.resize(std::min(note.command.size(), longest_command));
-  return note;
+RunRecord RunRecord::of_command(const std::vector<std::string>& words) {
+  RunRecord record{.pid = static_cast<uint32_t>(::getpid()),
+                   .job = std::string{guest::own_label(guest::job_variables).name},
+                   .home = own_home()};
+  for (const std::string& word : words) record.command += (record.command.empty() ? "" : " ") + word;
+  record.command.resize(std::min(record.command.size(), longest_command));
+  return record;
 }
 
-Result<> RunNote::write(const fs::path& runtime_directory) const {
+Result<> RunRecord::write(const fs::path& runtime_directory) const {
   return replace_whole(
-      runtime_directory / note_file,
+      runtime_directory / record_file,
       to_json(
-          Value::map({{"version", note_version}, {"pid", pid}, {"job", job}, {"command", command}, {"home", home}})));
+          Value::map({{"version", record_version}, {"pid", pid}, {"job", job}, {"command", command}, {"home", home}})));
 }
 
 fs::path private_directories_parent() {
   if (::access("/dev/shm", W_OK | X_OK) == 0) return "/dev/shm";
-  const std::string temporary = variable("TMPDIR");
+  const std::string temporary = environment_variable("TMPDIR");
   return temporary.starts_with('/') ? temporary : "/tmp";
 }
 
-std::vector<RunNote> find_runs() {
-  std::vector<RunNote> runs;
+PrivateDirectory::PrivateDirectory(std::string_view prefix) {
+  std::string name = (private_directories_parent() / prefix).string() + "XXXXXX";
+  if (::mkdtemp(name.data()) != nullptr) path = name;
+}
+
+PrivateDirectory::~PrivateDirectory() {
+  if (std::error_code ignored; !path.empty()) fs::remove_all(path, ignored);
+}
+
+std::vector<RunRecord> find_runs() {
+  std::vector<RunRecord> runs;
   const fs::path parent = private_directories_parent();
   for (const std::string& name : names_in(parent)) {
     if (!name.starts_with(private_directory_prefix)) continue;
-    const Result<Value> note =
-        read_whole(parent / name / note_file, ::geteuid() == 0 ? Whose::anyones : Whose::own).and_then(parse_json);
-    if (!note || field_of(*note, "version").text != note_version || field_of(*note, "home").text != own_home())
-      continue;
+    const Result<Value> record =
+        read_whole(parent / name / record_file, ::geteuid() == 0 ? FileOwner::anyone : FileOwner::this_user)
+            .and_then(parse_json);
+    if (!record || text_at(*record, "version") != record_version || text_at(*record, "home") != own_home()) continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
-    runs.push_back({pid_in(field_of(*note, "pid").text), field_of(*note, "job").text, field_of(*note, "command").text,
-                    own_home(), parent / name});
+    runs.push_back({pid_in(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"), own_home(),
+                    parent / name});
   }
-  std::ranges::sort(runs, {}, &RunNote::pid);
+  std::ranges::sort(runs, {}, &RunRecord::pid);
   return runs;
 }
 
-Result<RunNote> find_run(const std::string& name) {
-  const std::vector<RunNote> runs = find_runs();
-  std::vector<RunNote> found;
+Result<RunRecord> find_run(const std::string& name) {
+  const std::vector<RunRecord> runs = find_runs();
+  std::vector<RunRecord> found;
   if (name.find_first_not_of("0123456789") == std::string::npos) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.pid == pid_in(name); });
+    std::ranges::copy_if(runs, std::back_inserter(found),
+                         [&](const RunRecord& run) { return run.pid == pid_in(name); });
   }
   if (found.empty()) {
-    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunNote& run) { return run.job == name; });
-    if (found.size() > 1)
-      return fail(fmt::format("several runs have the job {}; give a pid from `weir ls`", in_quotes(name)));
+    std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.job == name; });
+    if (found.size() > 1) return fail("several runs have the job {}; give a pid from `weir ls`", in_quotes(name));
   }
   // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
-  if (!found.empty()) return std::ranges::min(found, {}, [](const RunNote& run) { return run.command.size(); });
-  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_of(pid)) {
-    if (const auto run = std::ranges::find(runs, pid, &RunNote::pid); run != runs.end()) return *run;
+  if (!found.empty()) return std::ranges::min(found, {}, [](const RunRecord& run) { return run.command.size(); });
+  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_process(pid)) {
+    if (const auto run = std::ranges::find(runs, pid, &RunRecord::pid); run != runs.end()) return *run;
   }
-  return fail(fmt::format("no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
-                          "fs::/data; `weir ls` lists both",
-                          in_quotes(name)),
-              Fault::not_found);
+  return fail(Fault::not_found,
+              "no `weir run` with limits of its own has the pid or job {}, and a stack's name reads like "
+              "fs::/data; `weir ls` lists both",
+              in_quotes(name));
 }
 
 Result<std::string> Target::stack_where(const std::function<bool(const Value&)>& is_meant, const std::string& what) {
   if (stack) return *stack;
   const Value info = WEIR_TRY(client.call("stage_info"));
-  const std::vector<Value>& stacks = field_of(info, "stacks").items;
-  // Its limits come first, and the only stack there is gives the better error.
+  const std::vector<Value>& stacks = items_at(info, "stacks");
+  // A run's limits are its first stack. A lone stack is always chosen, since the runtime then gives a better error.
   const auto found = stacks.size() == 1 ? stacks.begin() : std::ranges::find_if(stacks, is_meant);
-  if (found == stacks.end()) return fail(fmt::format("that run has no stack {}", what), Fault::not_found);
-  return field_of(*found, "id").text;
+  if (found == stacks.end()) return fail(Fault::not_found, "that run has no stack {}", what);
+  return text_at(*found, "id");
 }
 
 Result<std::string> Target::stack_with_module(const std::string& id) {
   const auto has_module = [&](const Value& info) {
-    return std::ranges::any_of(field_of(info, "modules").items,
-                               [&](const Value& module) { return field_of(module, "id").text == id; });
+    return std::ranges::any_of(items_at(info, "modules"),
+                               [&](const Value& module) { return text_at(module, "id") == id; });
   };
   return stack_where(has_module, fmt::format("with a module {}", in_quotes(id)));
 }
 
 Result<Target> find_target(const std::optional<std::string>& name) {
   if (name && !name->empty() && name->find("::") == std::string::npos && !name->starts_with('/')) {
-    const RunNote run = WEIR_TRY(find_run(*name));
+    const RunRecord run = WEIR_TRY(find_run(*name));
     return Target{WEIR_TRY(control::Client::connect(run.directory))};
   }
   std::optional<std::string> stack;

@@ -9,7 +9,7 @@
 namespace weir::cli {
 
 /// What a private runtime's directory says of the `weir run` that made it.
-struct RunNote {
+struct RunRecord {
   uint32_t pid = 0;
   std::string job{};
   std::string command{};
@@ -18,7 +18,7 @@ struct RunNote {
   std::filesystem::path directory{};
 
   /// For this process.
-  static RunNote of_command(const std::vector<std::string>& words);
+  static RunRecord of_command(const std::vector<std::string>& words);
   [[nodiscard]] Result<> write(const std::filesystem::path& runtime_directory) const;
 };
 
@@ -26,14 +26,24 @@ inline constexpr std::string_view private_directory_prefix = "weir-run-";
 /// Where private runtimes have their directories.
 std::filesystem::path private_directories_parent();
 
+/// A new directory in private_directories_parent(), which is removed with all its contents.
+struct PrivateDirectory {
+  /// `path` is empty, with errno set, if the directory cannot be made.
+  explicit PrivateDirectory(std::string_view prefix);
+  PrivateDirectory(const PrivateDirectory&) = delete;
+  ~PrivateDirectory();
+
+  std::filesystem::path path;
+};
+
 /// The runs that are going, that this user may change, and that have the same WEIR_DIR.
-std::vector<RunNote> find_runs();
-/// By its pid, that of a process under it, or its job.
-Result<RunNote> find_run(const std::string& name);
+std::vector<RunRecord> find_runs();
+/// Finds a run by its pid, by the pid of a process under it, or by its job.
+Result<RunRecord> find_run(const std::string& name);
 
 struct Target {
   control::Client client;
-  /// Empty for a run, which may have several.
+  /// Empty for a run, which may have several stacks.
   std::optional<std::string> stack{};
 
   /// `stack`, or else the id of the run's stack that `is_meant` picks by its stage_info.

@@ -1,21 +1,18 @@
 #include "tools/weir/run/private_runtime.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include <csignal>
-#include <thread>
-#include <weir/text.hpp>
-
 #include "base/directory.hpp"
 #include "base/fields.hpp"
-#include "base/json.hpp"
+#include "base/json_rpc.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "base/segment.hpp"
+#include "base/threads.hpp"
 #include "guest/attach/kernel.hpp"
 #include "runtime/control/server.hpp"
 #include "runtime/mount/abandoned.hpp"
@@ -26,32 +23,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// How long a process may take from exec to attaching. One that was killed on the way never arrives.
+/// How long a process may take from exec to attaching. A process that is killed meanwhile never attaches.
 constexpr Duration longest_arrival = 5s;
 constexpr Duration arrival_poll = 5ms;
-
-/// Removed with all that is in it.
-class PrivateDirectory {
- public:
-  PrivateDirectory() = default;
-  PrivateDirectory(const PrivateDirectory&) = delete;
-  PrivateDirectory& operator=(const PrivateDirectory&) = delete;
-  ~PrivateDirectory() {
-    std::error_code ignored;
-    if (!path_.empty()) fs::remove_all(path_, ignored);
-  }
-
-  Result<fs::path> make() {
-    const fs::path parent = private_directories_parent();
-    std::string name = (parent / private_directory_prefix).string() + "XXXXXX";
-    if (::mkdtemp(name.data()) == nullptr)
-      return system_failure(fmt::format("cannot make a directory in {}", in_quotes(parent.string())));
-    return path_ = name;
-  }
-
- private:
-  fs::path path_;
-};
 
 /// Every attached process holds a shared lock on the namespace.
 void await_last_process(const Segment& names) {
@@ -66,16 +40,14 @@ void await_last_process(const Segment& names) {
 }
 
 /// The one signal that stops the runtime, and only if process 1 has queued it.
-int stop_order() { return SIGRTMAX; }
+int stop_signal() { return SIGRTMAX; }
 
-void await_stop_order() {
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, stop_order());
+void await_stop_signal() {
+  const sigset_t only = signal_set({stop_signal()});
   for (siginfo_t order{}; ::sigwaitinfo(&only, &order) < 0 || order.si_code != SI_QUEUE || order.si_pid != 1;) continue;
 }
 
-/// Holds no terminal, pipe or directory of the command's, and takes none of the signals meant for it.
+/// Gives up the command's terminal and descriptors, and ignores the signals that are meant for the command.
 void detach(Descriptor& report) {
   ::setsid();
   ::prctl(PR_SET_NAME, "weir-runtime");
@@ -83,13 +55,8 @@ void detach(Descriptor& report) {
                            SIGPROF, SIGIO, SIGPWR}) {
     std::signal(signal, SIG_IGN);
   }
-  for (int signal = SIGRTMIN; signal < stop_order(); ++signal) std::signal(signal, SIG_IGN);
-  sigset_t stopping;
-  sigemptyset(&stopping);
-  sigaddset(&stopping, SIGTERM);
-  sigaddset(&stopping, SIGINT);
-  sigaddset(&stopping, stop_order());
-  ::sigprocmask(SIG_BLOCK, &stopping, nullptr);
+  for (int signal = SIGRTMIN; signal < stop_signal(); ++signal) std::signal(signal, SIG_IGN);
+  mask_signals(SIG_BLOCK, signal_set({SIGTERM, SIGINT, stop_signal()}));
 
   constexpr int report_number = 3;
   ::dup2(report.release(), report_number);
@@ -107,14 +74,16 @@ void send(Descriptor report, const Value& message) {
   std::ignore = ::write(report.get(), text.data(), text.size());
 }
 
-Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+Result<> serve(std::vector<LayeredPlan>& plans, const RunRecord& record, const HostedService& service,
                bool is_under_process_one, Descriptor& report) {
-  PrivateDirectory own;
-  const fs::path directory = WEIR_TRY(own.make());
+  const PrivateDirectory own{private_directory_prefix};
+  const fs::path& directory = own.path;
+  if (directory.empty())
+    return system_failure("cannot make a directory in {}", in_quotes(private_directories_parent().native()));
   const Result<DirectoryLock> lock = DirectoryLock::take(directory);
   if (!lock) return Failure{lock.error()};
   const auto runtime = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run));
-  // The last first, since it may link to an earlier one.
+  // Stores are unmounted in reverse order, since a store may link to an earlier one.
   std::vector<MountName> stores;
   for (auto& [plan, layer] : plans) {
     if (plan.holds_files || plan.mount.kind == Kind::key_value) stores.insert(stores.begin(), plan.mount);
@@ -123,7 +92,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   const std::string token = random_text(32);
   const auto server = WEIR_TRY(control::Server::create(
       *runtime, {.directory = directory, .token = token, .abstract_name = runtime->abstract_name()}));
-  WEIR_TRY(note.write(directory));
+  WEIR_TRY(record.write(directory));
   std::ignore = ::chdir("/");
 
   runtime->namespace_segment().as<NamespaceSegment>().arriving = 1;
@@ -133,22 +102,22 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
     send(std::move(report), outcome ? address : Value::map({{"error", outcome.error().text()}}));
     if (!outcome) server->stop();
   };
-  if (companion) {
-    std::thread{companion, directory, ready}.detach();
+  if (service) {
+    std::thread{service, directory, ready}.detach();
   } else {
     ready({});
   }
   std::thread{[&] {
     // A service manager signals all of a service's processes, and the command needs its stacks until it has ended.
     // The call returns once the server has installed its own handlers.
-    server->call(R"({"jsonrpc":"2.0","id":1,"method":"version"})");
+    server->call(control::request_line("version"));
     for (const int signal : {SIGTERM, SIGINT}) std::signal(signal, SIG_IGN);
     await_last_process(runtime->namespace_segment());
     server->stop();
   }}.detach();
   if (is_under_process_one) {
     std::thread{[&] {
-      await_stop_order();
+      await_stop_signal();
       server->stop();
     }}.detach();
   }
@@ -164,46 +133,46 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunNote& note, const Compa
   ::_exit(0);
 }
 
-[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunNote& note, const Companion& companion,
+[[noreturn]] void become_runtime(std::vector<LayeredPlan>& plans, const RunRecord& record, const HostedService& service,
                                  bool is_under_process_one, Descriptor report) {
   detach(report);
-  const Result<> served = serve(plans, note, companion, is_under_process_one, report);
+  const Result<> served = serve(plans, record, service, is_under_process_one, report);
   if (!served) send(std::move(report), Value::map({{"error", served.error().text()}}));
   ::_exit(1);
 }
 
 }  // namespace
 
-Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunNote& note,
-                                             const Companion& companion) {
+Result<PrivateRuntime> start_private_runtime(std::vector<LayeredPlan> plans, const RunRecord& record,
+                                             const HostedService& service) {
   std::array<int, 2> ends{};
   if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_failure("cannot start a runtime");
   const Descriptor reading{ends[0]};
   Descriptor writing{ends[1]};
   const bool is_process_one = ::getpid() == 1;
-  // Twice, so that a command which waits for all its children does not wait for the runtime.
-  const pid_t middle = ::fork();
-  if (middle < 0) return system_failure("cannot start a runtime");
-  if (middle == 0) {
-    if (::fork() == 0) become_runtime(plans, note, companion, is_process_one, std::move(writing));
+  // Forks twice, so that a command which waits for all its children does not wait for the runtime.
+  const pid_t intermediate = ::fork();
+  if (intermediate < 0) return system_failure("cannot start a runtime");
+  if (intermediate == 0) {
+    if (::fork() == 0) become_runtime(plans, record, service, is_process_one, std::move(writing));
     ::_exit(0);
   }
   writing = Descriptor{};
-  while (::waitpid(middle, nullptr, 0) < 0 && errno == EINTR) continue;
+  while (::waitpid(intermediate, nullptr, 0) < 0 && errno == EINTR) continue;
 
-  // The report is written at once, and a pipe hands over so short a write whole.
+  // The report is one short write, which a pipe delivers whole.
   std::array<char, PIPE_BUF> text{};
   const ssize_t length = TEMP_FAILURE_RETRY(::read(reading.get(), text.data(), text.size()));
   const Result<Value> report = parse_json({text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))});
   if (!report) return fail("the runtime ended before it was ready");
   if (const Value* error = report->find("error")) return fail(error->text);
-  return PrivateRuntime{{field_of(*report, "directory").text, field_of(*report, "socket").text,
-                         field_of(*report, "token").text, std::to_string(::geteuid()), true},
-                        std::stoi(field_of(*report, "pid").text)};
+  return PrivateRuntime{{text_at(*report, "directory"), text_at(*report, "socket"), text_at(*report, "token"),
+                         std::to_string(::geteuid()), true},
+                        std::stoi(text_at(*report, "pid"))};
 }
 
 void stop_private_runtime(const PrivateRuntime& runtime) {
-  if (::sigqueue(runtime.pid, stop_order(), {}) == 0) ::waitpid(runtime.pid, nullptr, 0);
+  if (::sigqueue(runtime.pid, stop_signal(), {}) == 0) ::waitpid(runtime.pid, nullptr, 0);
 }
 
 }  // namespace weir::cli

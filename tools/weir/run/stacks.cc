@@ -1,17 +1,14 @@
 #include "tools/weir/run/stacks.hpp"
 
-#include <fmt/core.h>
 #include <unistd.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
-#include "base/yaml.hpp"
+#include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/hosted_controller.hpp"
 #include "tools/weir/run/yield.hpp"
 
 namespace weir::cli {
@@ -40,7 +37,7 @@ Result<Value> limits_of(const Arguments& arguments) {
     if (Timetable::looks_like(*text)) {
       read = Timetable::parse(*text, counts_calls ? Timetable::Unit::calls : Timetable::Unit::bytes).map(valid);
     }
-    if (!read) return fail(fmt::format("{}: {}", option, read.error().message), Fault::bad_input);
+    if (!read) return bad_input({}, "{}: {}", option, read.error().message);
     if (const auto hint = counts_calls ? std::nullopt : byte_rate_hint(*text))
       say(fmt::format("{}: {}", option, *hint));
     limits.add(key, *text);
@@ -52,9 +49,8 @@ Result<Value> limits_of(const Arguments& arguments) {
 Result<Value> scheduler_of(const Arguments& arguments) {
   const std::optional<std::string> text = arguments.value("--depth");
   if (!text) return Value{};
-  Warnings none;
-  if (Codec<uint32_t>::read(*text, none).value_or(0) == 0) {
-    return fail(fmt::format("--depth: {} is not a whole number of at least 1", in_quotes(*text)), Fault::bad_input);
+  if (arguments.value_or("--depth", 0U).value_or(0) == 0) {
+    return bad_input({}, "--depth: {} is not a whole number of at least 1", in_quotes(*text));
   }
   return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
 }
@@ -62,22 +58,19 @@ Result<Value> scheduler_of(const Arguments& arguments) {
 /// The module `yield`, which starts at its floor; null without --yield.
 Result<Value> yielder_of(const Arguments& arguments) {
   if (!arguments.has("--yield"))
-    return arguments.has("--floor") ? fail("--floor needs --yield", Fault::bad_input) : Result<Value>{};
+    return arguments.has("--floor") ? bad_input({}, "--floor needs --yield") : Result<Value>{};
   return Value::map({{"id", "yield"}, {"type", "token_bucket"}, {"rate", to_text(WEIR_TRY(floor_in(arguments)))}});
 }
 
 Result<Plan> plan_limits(Value limits, const Value& yielder, const Value& scheduler, const std::string& directory) {
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
-  Value modules = Value::list({limits, yielder, scheduler, Value::map({{"type", "passthrough"}})});
-  std::erase(modules.items, Value{});
-  return plan_stack(Value::map({{"mount", "fs::" + directory}, {"modules", modules}}));
+  return plan_on_real_files("fs::" + directory, {limits, yielder, scheduler});
 }
 
 Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
   const std::string file = WEIR_TRY(find_stack_file(name));
-  const Value document = WEIR_TRY(load_yaml(file));
-  Plan plan = WEIR_TRY(in_file(file, plan_stack(document)));
+  Plan plan = WEIR_TRY(plan_stack_file(file));
   report_warnings(plan.warnings, file);
   if (!paths.empty() && plan.mount.kind == Kind::file) {
     plan.mount.path = paths.front();
@@ -90,17 +83,23 @@ Result<std::string> mounted_id(const MountName& name, const std::optional<Daemon
   if (!daemon) return no_daemon(fmt::format(" and mount {} there, or give --stack a file", in_quotes(name.text())));
   std::vector<std::string> known;
   for (const Value& stack : daemon->stacks.items) {
-    if (known.emplace_back(field_of(stack, "mount").text) == name.text()) return field_of(stack, "id").text;
+    if (known.emplace_back(text_at(stack, "mount")) == name.text()) return text_at(stack, "id");
   }
-  return fail(fmt::format("no stack that you may use is mounted at {}{}", in_quotes(name.text()),
-                          known.empty() ? "" : suggestion(name.text(), known)));
+  return fail("no stack that you may use is mounted at {}{}", in_quotes(name.text()),
+              known.empty() ? "" : suggestion(name.text(), known));
 }
 
 }  // namespace
 
+Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> modules) {
+  std::erase(modules, Value{});
+  modules.push_back(Value::map({{"type", "passthrough"}}));
+  return plan_stack(Value::map({{"mount", mount}, {"modules", Value::list(std::move(modules))}}));
+}
+
 Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector<std::string>& paths,
                                    const std::optional<Daemon>& daemon) {
-  // Stack files share a layer, where the longest prefix wins. Whatever governs the same directory adds up instead.
+  // Stack files share a layer, in which the longest prefix wins. A second stack on one directory gets its own layer.
   constexpr uint32_t shared_layer = 0;
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;
@@ -143,13 +142,12 @@ Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, cons
   std::vector<std::string> paths;
   for (const std::string& path : arguments.values(option)) {
     std::error_code error;
-    // What is left out may be made later; what is governed must be there, or a slip would govern nothing.
+    // An excepted path may be made later. A governed path must exist, or a misspelt one would govern nothing.
     std::filesystem::path resolved =
         option == "--path" ? std::filesystem::canonical(path, error)
                            : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
     if (error || path.empty()) {
-      return fail(fmt::format("{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty"),
-                  Fault::bad_input);
+      return bad_input({}, "{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty");
     }
     if (!resolved.has_filename()) resolved = resolved.parent_path();
     if (std::ranges::count(paths, resolved.string()) == 0) paths.push_back(resolved);

@@ -1,20 +1,20 @@
-// A service manager takes `weir run` for the service's main process. When the command runs as a child, this makes
-// socket activation, the watchdog and sd_notify work for it all the same.
+// Talks to the service manager, such as systemd, that started this process.
 #pragma once
 
 #include <sys/types.h>
 
 #include <memory>
-#include <string>
 #include <weir/result.hpp>
 
 #include "base/descriptor.hpp"
 
 namespace weir::cli {
 
+/// A service manager takes `weir run` for the service's main process. When the command runs as a child, this makes
+/// socket activation, the watchdog and sd_notify work for the command all the same.
 class ServiceManagerLink {
  public:
-  /// Before the fork.
+  /// Call this before the fork.
   static Result<ServiceManagerLink> create();
 
   /// In the child: changes the variables that name the main process, or the manager's socket.
@@ -24,7 +24,7 @@ class ServiceManagerLink {
 
   /// Readable when there is a notification; negative if no manager asks for any.
   [[nodiscard]] int descriptor() const { return socket_.get(); }
-  /// Sends on, as this process's own, the notifications that have come.
+  /// Forwards the notifications that have come, as this process's own.
   void relay(pid_t command) const;
 
  private:
@@ -41,5 +41,8 @@ class ServiceManagerLink {
   std::string socket_name_;
   std::unique_ptr<const std::string, RemoveFile> file_;
 };
+
+/// Tells the service manager that started this process, if one did, that it now serves. See sd_notify(3).
+void announce_readiness();
 
 }  // namespace weir::cli

@@ -1,13 +1,11 @@
-#include "controller/policy/policies.hpp"
-
-#include <fmt/core.h>
+#include "controller/policy/policy_file.hpp"
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
+#include "base/names.hpp"
 #include "controller/policy/admission.hpp"
 #include "controller/policy/matches.hpp"
-#include "runtime/plan/plan.hpp"
 
 namespace weir::controller {
 namespace {
@@ -18,16 +16,17 @@ constexpr const char* channel_of_jobs = "jobs";
 struct PolicyFile {
   Located<uint32_t> version{1};
   Located<Duration> interval{100ms};
-  std::optional<Located<Duration>> lease;
+  std::optional<Located<Duration>> time_to_live;
   Located<std::vector<Share>> shares;
   std::vector<Policy> policies;
 
-  static constexpr auto fields = std::tuple{
-      field("version", &PolicyFile::version, "The format's version"),
-      field("interval", &PolicyFile::interval, "The time between two rounds of control"),
-      field("lease", &PolicyFile::lease, "How long a stack keeps the controller's rates without hearing from it"),
-      required_field("shares", &PolicyFile::shares, "The resources"),
-      field("policies", &PolicyFile::policies, "The first match wins")};
+  static constexpr auto fields =
+      std::tuple{field("version", &PolicyFile::version, "The format's version"),
+                 field("interval", &PolicyFile::interval, "The time between two rounds of control"),
+                 field("lease", &PolicyFile::time_to_live,
+                       "How long a stack keeps the controller's rates without hearing from it"),
+                 required_field("shares", &PolicyFile::shares, "The resources"),
+                 field("policies", &PolicyFile::policies, "The first match wins")};
 };
 
 /// Finds shares or policies by name.
@@ -37,7 +36,7 @@ class Names {
 
   Result<> add(const Located<std::string>& name) {
     if (!numbers_.emplace(name.value, all_.size()).second) {
-      return bad_input(name.where, fmt::format("there is already a {} named {}", kind_, in_quotes(name.value)));
+      return bad_input(name.where, "there is already a {} named {}", kind_, in_quotes(name.value));
     }
     all_.push_back(name.value);
     return {};
@@ -46,8 +45,7 @@ class Names {
   [[nodiscard]] Result<size_t> find(const Located<std::string>& name) const {
     const auto found = numbers_.find(name.value);
     if (found != numbers_.end()) return found->second;
-    return bad_input(name.where,
-                     fmt::format("no {} is named {}{}", kind_, in_quotes(name.value), suggestion(name.value, all_)));
+    return bad_input(name.where, "no {} is named {}{}", kind_, in_quotes(name.value), suggestion(name.value, all_));
   }
 
  private:
@@ -61,20 +59,19 @@ Result<> check_timing(PolicyFile& file) {
   if (file.interval.value < 5ms || file.interval.value > 1s) {
     return bad_input(file.interval.where, "the interval runs from 5ms to 1s");
   }
-  if (!file.lease) file.lease = {std::max<Duration>(1s, 4 * file.interval.value)};
-  if (file.lease->value < 4 * file.interval.value || file.lease->value > 1h) {
-    return bad_input(file.lease->where, "the lease runs from four intervals to 1h");
+  if (!file.time_to_live) file.time_to_live = {std::max<Duration>(1s, 4 * file.interval.value)};
+  if (file.time_to_live->value < 4 * file.interval.value || file.time_to_live->value > 1h) {
+    return bad_input(file.time_to_live->where, "the lease runs from four intervals to 1h");
   }
   return {};
 }
 
 template <class T>
-Result<> settle_option(const Share& share, Algorithm owner, const char* key, std::optional<Located<T>>& option,
-                       T usual) {
+Result<> check_algorithm_option(const Share& share, Algorithm owner, const char* key, std::optional<Located<T>>& option,
+                                T usual) {
   if (share.algorithm == owner && !option) option = {usual};
   if (share.algorithm == owner || !option) return {};
-  return bad_input(option->where,
-                   fmt::format("{} needs `algorithm: {}`", in_quotes(key), Codec<Algorithm>::write(owner).text));
+  return bad_input(option->where, "{} needs `algorithm: {}`", in_quotes(key), Codec<Algorithm>::write(owner).text);
 }
 
 Result<> check_share(Share& share) {
@@ -88,29 +85,29 @@ Result<> check_share(Share& share) {
   }
   const bool lacks_capacity = !share.written_capacity.calibrates && share.capacity[all_bytes] == unbounded;
   if (share.algorithm != Algorithm::max_min && lacks_capacity) {
-    return bad_input(share.name.where,
-                     fmt::format("{} needs a `capacity` in bytes", Codec<Algorithm>::write(share.algorithm).text));
+    return bad_input(share.name.where, "{} needs a `capacity` in bytes", Codec<Algorithm>::write(share.algorithm).text);
   }
   if (share.cost) {
     if (const Result<> valid = share.cost->check(); !valid) return bad_input(share.name.where, valid.error().message);
   }
-  WEIR_TRY(settle_option(share, Algorithm::tail_latency, "floor", share.floor, ByteRate{10 << 20}));
-  WEIR_TRY(settle_option<Duration>(share, Algorithm::io_sets, "phase_gap", share.phase_gap, 0s));
-  WEIR_TRY(settle_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
+  WEIR_TRY(check_algorithm_option(share, Algorithm::tail_latency, "floor", share.floor, ByteRate{10 << 20}));
+  WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "phase_gap", share.phase_gap, 0s));
+  WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
   if (share.floor && share.floor->value.per_second > share.capacity[all_bytes]) {
     return bad_input(share.floor->where.line != 0 ? share.floor->where : share.name.where,
-                     fmt::format("the floor of {} is more than the capacity", weir::to_text(share.floor->value)));
+                     "the floor of {} is more than the capacity", weir::to_text(share.floor->value));
   }
   return {};
 }
 
-Result<> check_figures(Policy& policy) {
+Result<> check_amounts(Policy& policy) {
   const Located<std::string>& name = policy.name;
   if (name.value == "default" || name.value.find('/') != std::string::npos) {
     return bad_input(name.where, "a policy's name has no slash, and is not \"default\"");
   }
-  for (const Figures* figures : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
-    if (figures->calibrates) return bad_input(figures->where, "only a share's capacity can be `calibrate`");
+  for (const AmountsOption* amounts_option : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
+    if (amounts_option->calibrates)
+      return bad_input(amounts_option->where, "only a share's capacity can be `calibrate`");
   }
   if (!(policy.weight.value >= 0.001 && policy.weight.value <= 1000)) {
     return bad_input(policy.weight.where, "a weight runs from 0.001 to 1000");
@@ -125,25 +122,25 @@ Result<> check_figures(Policy& policy) {
   return {};
 }
 
-/// Parents first, so that a child can take its shares from them.
+/// Decides a policy's shares. Its parent is placed first, so that the child can inherit the parent's shares.
 Result<> place(PolicyFile& file, size_t number, const Names& shares, size_t depth = 0) {
   Policy& policy = file.policies[number];
   if (depth == deepest_nesting) {
-    return bad_input(policy.name.where, fmt::format("policies nest in a circle, or deeper than {}", deepest_nesting));
+    return bad_input(policy.name.where, "policies nest in a circle, or deeper than {}", deepest_nesting);
   }
   if (policy.parent) WEIR_TRY(place(file, *policy.parent, shares, depth + 1));
   if (!policy.shares.empty()) return {};
   for (const Located<std::string>& name : policy.share_names) {
     const size_t share = WEIR_TRY(shares.find(name));
     if (policy.parent && !file.policies[*policy.parent].is_in(share)) {
-      return bad_input(name.where, fmt::format("its parent has no part of the share {}", in_quotes(name.value)));
+      return bad_input(name.where, "its parent has no part of the share {}", in_quotes(name.value));
     }
     if (!policy.is_in(share)) policy.shares.push_back(share);
   }
   if (policy.shares.empty()) {
     if (!policy.parent && file.shares.value.size() > 1) {
-      return bad_input(policy.name.where,
-                       fmt::format("{} must name its `share`, as there are several", in_quotes(policy.name.value)));
+      return bad_input(policy.name.where, "{} must name its `share`, as there are several",
+                       in_quotes(policy.name.value));
     }
     policy.shares = policy.parent ? file.policies[*policy.parent].shares : std::vector<size_t>{0};
   }
@@ -157,7 +154,7 @@ Result<> link_policies(PolicyFile& file, const Names& shares) {
   Names names{"policy"};
   for (Policy& policy : file.policies) {
     WEIR_TRY(names.add(policy.name));
-    WEIR_TRY(check_figures(policy));
+    WEIR_TRY(check_amounts(policy));
   }
   for (size_t number = 0; number < file.policies.size(); ++number) {
     Policy& policy = file.policies[number];
@@ -169,7 +166,7 @@ Result<> link_policies(PolicyFile& file, const Names& shares) {
   return {};
 }
 
-/// IO-Sets tells jobs apart, so jobs that no policy names get one that does.
+/// IO-Sets needs a channel for each job, so this adds a `per: job` policy for the jobs that no other policy matches.
 void add_policy_for_jobs(PolicyFile& file) {
   if (std::ranges::any_of(file.policies, [](const Policy& policy) { return policy.name.value == channel_of_jobs; }))
     return;
@@ -210,14 +207,14 @@ Result<Policies> read_policies(const Value& document) {
   warn_of_unreachable(file.policies, order, warnings);
 
   Value normal = Codec<PolicyFile>::write(file);
-  Policies policies{file.interval.value,      file.lease->value, std::move(file.shares.value),
-                    std::move(file.policies), std::move(order),  std::move(warnings),
+  Policies policies{file.interval.value,      file.time_to_live->value, std::move(file.shares.value),
+                    std::move(file.policies), std::move(order),         std::move(warnings),
                     std::move(normal)};
   for (size_t number = 0; number < policies.policies.size(); ++number) {
-    if (!policies.policies[number].parent) WEIR_TRY(settle_minimums(policies, number));
+    if (!policies.policies[number].parent) WEIR_TRY(derive_minimums(policies, number));
   }
   WEIR_TRY(check_admission(policies));
-  warn_of_idle_settings(policies);
+  warn_of_unused_settings(policies);
   return policies;
 }
 

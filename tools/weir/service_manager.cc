@@ -1,18 +1,19 @@
-#include "tools/weir/run/service_manager.hpp"
+#include "tools/weir/service_manager.hpp"
 
 #include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cstring>
-#include <fstream>
-#include <vector>
 
+#include "base/processes.hpp"
 #include "base/random.hpp"
+#include "base/unix_socket.hpp"
 #include "guest/attach/fixed_text.hpp"
 #include "tools/weir/live/target.hpp"
-#include "tools/weir/readiness.hpp"
+#include "tools/weir/output.hpp"
 
 namespace weir::cli {
 namespace {
@@ -22,22 +23,13 @@ constexpr int first_activated_socket = 3;
 /// SCM_MAX_FD.
 constexpr size_t most_descriptors = 253;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool is_descendant(pid_t process, pid_t ancestor) {
-  while (process > 1 && process != ancestor) {
-    std::ifstream status{"/proc/" + std::to_string(std::exchange(process, 0)) + "/status"};
-    for (std::string word; process == 0 && status >> word;) {
-      if (word == "PPid:") status >> process;
-    }
-  }
+  while (process > 1 && process != ancestor)
+    process = static_cast<pid_t>(parent_process(static_cast<uint32_t>(process)));
   return process == ancestor;
 }
 
-/// Many daemons name themselves. The manager would then refuse all later notifications, since this process sends them.
+/// Many daemons send their own MAINPID. The manager would then refuse the notifications that this process forwards.
 std::string with_main_process(std::string_view text, pid_t command, pid_t main_process) {
   const std::string claim = "MAINPID=" + std::to_string(command);
   if (text.find(claim) == std::string_view::npos) return std::string{text};
@@ -50,15 +42,30 @@ std::string with_main_process(std::string_view text, pid_t command, pid_t main_p
   return changed;
 }
 
+/// False if there is a manager, and it cannot be told. Without libsystemd, which every `weir run` would have to load.
+bool notify_service_manager(std::string_view text, std::span<const int> descriptors = {}) {
+  const char* variable = std::getenv(notify_variable);
+  if (variable == nullptr) return true;
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const size_t length = std::string_view{variable}.copy(address.sun_path, sizeof address.sun_path);
+  if (address.sun_path[0] == '@') address.sun_path[0] = '\0';
+  const Descriptor socket{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
+  constexpr timeval timeout{5, 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+  const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + length);
+  return ::connect(socket.get(), reinterpret_cast<sockaddr*>(&address), size) == 0 &&
+         send_with_descriptors(socket.get(), text, descriptors) >= 0;
+}
+
 }  // namespace
 
 Result<ServiceManagerLink> ServiceManagerLink::create() {
   ServiceManagerLink link;
-  const std::string name = variable(notify_variable);
+  const std::string name = environment_variable(notify_variable);
   if (!name.starts_with('/') && !name.starts_with('@')) return link;
   link.socket_ = Descriptor{::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0)};
   const int on = 1;
-  // Of the same kind as the manager's: only a file can be reached from another network namespace.
+  // A file if the manager's socket is a file, since only a file can be reached from another network namespace.
   if (::setsockopt(link.socket_.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
       !((name.starts_with('/') && link.bind_to_file()) || link.bind_to_abstract_name())) {
     return system_failure("cannot make a socket for the command's notifications");
@@ -98,11 +105,11 @@ bool ServiceManagerLink::bind_to_abstract_name() {
 }
 
 bool ServiceManagerLink::names_main_process(const char* name) const {
-  return variable(name) == std::to_string(main_process_);
+  return environment_variable(name) == std::to_string(main_process_);
 }
 
 void ServiceManagerLink::prepare_command() const {
-  // It is an optional check, and of this process's parent.
+  // LISTEN_PIDFDID is optional, and identifies the parent and not the command.
   if (names_main_process("LISTEN_PID")) ::unsetenv("LISTEN_PIDFDID");
   for (const char* name : {"LISTEN_PID", "WATCHDOG_PID", "SYSTEMD_EXEC_PID"}) {
     if (names_main_process(name)) ::setenv(name, std::to_string(::getpid()).c_str(), 1);
@@ -111,8 +118,9 @@ void ServiceManagerLink::prepare_command() const {
 }
 
 void ServiceManagerLink::close_activated_sockets() const {
-  const long count = names_main_process("LISTEN_PID") ? std::strtol(variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
-  // Weir's own descriptors close on exec, so a count that is too high costs none of them.
+  const long count =
+      names_main_process("LISTEN_PID") ? std::strtol(environment_variable("LISTEN_FDS").c_str(), nullptr, 10) : 0;
+  // Stops at a descriptor that closes on exec, as Weir's own do, in case the count is too high.
   for (int socket = first_activated_socket; socket - first_activated_socket < count && ::fcntl(socket, F_GETFD) == 0;) {
     ::close(socket++);
   }
@@ -142,6 +150,11 @@ void ServiceManagerLink::relay(pid_t command) const {
     }
     for (const int descriptor : descriptors) ::close(descriptor);
   }
+}
+
+void announce_readiness() {
+  if (!notify_service_manager("READY=1"))
+    log_line("cannot tell the service manager at NOTIFY_SOCKET that this is ready");
 }
 
 }  // namespace weir::cli

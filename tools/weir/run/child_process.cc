@@ -1,4 +1,4 @@
-#include "tools/weir/run/supervisor.hpp"
+#include "tools/weir/run/child_process.hpp"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -8,27 +8,23 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 #include <vector>
 
-#include "tools/weir/run/service_manager.hpp"
+#include "base/threads.hpp"
 #include "tools/weir/run/signal_probes.hpp"
+#include "tools/weir/service_manager.hpp"
 
 namespace weir::cli {
 namespace {
 
 void raise_by_default(int signal) {
-  sigset_t only;
-  sigemptyset(&only);
-  sigaddset(&only, signal);
   std::signal(signal, SIG_DFL);
   std::raise(signal);
-  ::sigprocmask(SIG_UNBLOCK, &only, nullptr);
-  ::sigprocmask(SIG_BLOCK, &only, nullptr);
+  const ScopedSignalMask unblocked{SIG_UNBLOCK, signal_set({signal})};
 }
 
 /// Otherwise a reader would see the end of a pipe only when Weir ends, and not when the command closes it.
-void let_go_of_descriptors(std::initializer_list<int> own) {
+void close_standard_streams(std::initializer_list<int> own) {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) {
     // If the stream was closed from the start, its number may have gone to one of this process's own.
     if (std::ranges::count(own, stream) == 0) ::close(stream);
@@ -42,7 +38,7 @@ bool is_pending(int signal) {
   return ::sigpending(&pending) == 0 && sigismember(&pending, signal) == 1;
 }
 
-/// Those that are meant for the command.
+/// Takes the pending signals, and returns those that are meant for the command.
 std::vector<ReceivedSignal> take_signals(const sigset_t& all) {
   constexpr size_t most_at_once = 1024;
   constexpr timespec no_time{};
@@ -73,12 +69,11 @@ void pass_on(std::span<const ReceivedSignal> signals, pid_t command) {
 
 }  // namespace
 
-Result<int> supervise(std::string_view interposer, const std::function<int()>& start, const std::function<void()>& tick,
-                      Duration interval) {
+Result<int> run_as_child(std::string_view interposer, const std::function<int()>& start,
+                         const std::function<void()>& tick, Duration interval) {
   sigset_t all;
-  sigset_t inherited_mask;
   sigfillset(&all);
-  ::sigprocmask(SIG_BLOCK, &all, &inherited_mask);
+  const sigset_t inherited_mask = mask_signals(SIG_BLOCK, all);
   const auto inherited_disposition = std::signal(SIGCHLD, SIG_DFL);
   const pid_t parent = ::getpid();
   const ServiceManagerLink manager = WEIR_TRY(ServiceManagerLink::create());
@@ -91,11 +86,11 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
     ::prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (::getppid() != parent) std::raise(SIGKILL);
     std::signal(SIGCHLD, inherited_disposition);
-    ::sigprocmask(SIG_SETMASK, &inherited_mask, nullptr);
+    mask_signals(SIG_SETMASK, inherited_mask);
     manager.prepare_command();
     ::_exit(start());
   }
-  let_go_of_descriptors({signals.get(), manager.descriptor()});
+  close_standard_streams({signals.get(), manager.descriptor()});
   manager.close_activated_sockets();
   SignalProbes probe{interposer};
 
@@ -119,13 +114,13 @@ Result<int> supervise(std::string_view interposer, const std::function<int()>& s
         manager.relay(child);
         return status;
       }
-      // The shell must see the job stop. A command that alone is sent SIGSTOP will alone be sent SIGCONT.
+      // The shell must see the job stop. But if only the command was sent SIGSTOP, only the command will get SIGCONT.
       if (ended == child && (std::exchange(is_stopping, false) || WSTOPSIG(status) != SIGSTOP)) std::raise(SIGSTOP);
     }
   }
 }
 
-int end_like(int wait_status) {
+int exit_like(int wait_status) {
   constexpr int signalled = 128;
   if (!WIFSIGNALED(wait_status)) return WEXITSTATUS(wait_status);
   const rlimit no_core{0, 0};
