@@ -156,7 +156,7 @@ class Loop {
 
   void keep_time() {
     const bool was_clock_set = alarm_.acknowledge();
-    for (const std::string& line : runtime_.keep_time(Moment::now(), was_clock_set)) log(line);
+    for (const std::string& line : runtime_.poll(Moment::now(), was_clock_set)) log(line);
     if (options_.on_started && !runtime_.is_starting() && !std::exchange(has_started_, true)) options_.on_started();
     resume_deferred();
   }
