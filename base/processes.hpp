@@ -1,4 +1,4 @@
-// The environment of this process, and what /proc tells of others.
+// The environment and the groups of this process, and what /proc tells of others.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,8 @@ namespace weir {
 
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
+
+std::vector<uint32_t> supplementary_groups();
 
 /// 0 if the process has no parent, or cannot be seen.
 uint32_t parent_process(uint32_t pid);

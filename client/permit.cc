@@ -6,6 +6,8 @@
 #include <system_error>
 #include <weir/text.hpp>
 
+#include "base/processes.hpp"
+
 namespace weir::native {
 namespace {
 
@@ -17,13 +19,11 @@ struct Credentials {
   std::vector<uint32_t> other_groups{};
 };
 
-/// As a queue does, a thread keeps those that it had at first: asking costs more than the limit does.
+/// A thread keeps its first credentials, as a queue does: asking the kernel would cost more than the limit does.
 const Credentials& credentials() {
   thread_local Credentials known;
   if (known.forks != fork_count()) {
-    std::vector<uint32_t> groups(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
-    groups.resize(static_cast<size_t>(std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0)));
-    known = {fork_count(), ::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), groups};
+    known = {fork_count(), ::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), supplementary_groups()};
   }
   return known;
 }

@@ -6,6 +6,7 @@
 #include <weir/text.hpp>
 
 #include "base/directory.hpp"
+#include "base/processes.hpp"
 #include "base/yaml.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
@@ -21,11 +22,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view directory_prefix = "weir-host-";
 
-Peer this_process() {
-  std::vector<uint32_t> groups(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
-  groups.resize(static_cast<size_t>(std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0)));
-  return {::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), groups};
-}
+Peer this_process() { return {::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), supplementary_groups()}; }
 
 class HostedSource final : public Source {
  public:

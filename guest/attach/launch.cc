@@ -10,7 +10,7 @@
 namespace weir::guest {
 namespace {
 
-struct Prospect {
+struct LaunchPlan {
   bool is_allowed = true;
   Door door = Door::interposer;
   bool wants_interposer = true;
@@ -32,7 +32,7 @@ std::string_view obstacle_to_filter(const Inspection& inspection, Interception i
 }
 
 // A function of its own, so that its buffers have left the stack before the environment is built there.
-[[gnu::noinline]] Prospect examine(const Runtimes& runtimes, const Inheritance& inheritance, Program program) {
+[[gnu::noinline]] LaunchPlan examine(const Runtimes& runtimes, const Inheritance& inheritance, Program program) {
   PathText path;
   if (program.path == nullptr) return {};
   Program found = program;
@@ -132,15 +132,15 @@ std::optional<int> launch(const Runtimes& runtimes, const Inheritance& inheritan
                           char* const* environment, Start start) {
   // Beneath the whole filter, the supervisor examines each program.
   const bool is_filtered = !inheritance.is_confined && current_filter() == Filter::whole;
-  const Prospect prospect =
-      is_filtered ? Prospect{.door = Door::none, .wants_interposer = false} : examine(runtimes, inheritance, program);
-  if (!prospect.is_allowed) return std::nullopt;
-  EnvironmentEdits edits{environment, inheritance, prospect.wants_interposer};
-  if (prospect.door == Door::filter) return start_filtered(runtimes, inheritance.interposer, program, edits, start);
+  const LaunchPlan plan =
+      is_filtered ? LaunchPlan{.door = Door::none, .wants_interposer = false} : examine(runtimes, inheritance, program);
+  if (!plan.is_allowed) return std::nullopt;
+  EnvironmentEdits edits{environment, inheritance, plan.wants_interposer};
+  if (plan.door == Door::filter) return start_filtered(runtimes, inheritance.interposer, program, edits, start);
   if (!edits.all().empty()) environment = edits.apply(alloca(edits.size()));
   const auto start_itself = [&] { return start(nullptr, environment); };
-  if (prospect.door == Door::interposer) return start_announced(runtimes, start_itself);
-  return prospect.wants_interposer || is_filtered ? start_holding(runtimes, 0, start_itself) : start_itself();
+  if (plan.door == Door::interposer) return start_announced(runtimes, start_itself);
+  return plan.wants_interposer || is_filtered ? start_holding(runtimes, 0, start_itself) : start_itself();
 }
 
 }  // namespace weir::guest

@@ -5,6 +5,7 @@
 
 #include "content_scan.hpp"
 #include "governed_call.hpp"
+#include "guest/door/async_request.hpp"
 #include "page_cache.hpp"
 #include "pointers.hpp"
 #include "store_door.hpp"
@@ -14,8 +15,7 @@ namespace {
 
 /// A multiple of every block size, so the pieces of a direct call stay aligned.
 constexpr size_t piece_size = LeaseCache::largest_call.count;
-/// The kernel moves no more in one call.
-constexpr size_t largest_transfer = 0x7ffff000;
+using guest::largest_transfer;
 
 long status_flags(int descriptor) { return system_call(SYS_fcntl, descriptor, F_GETFL); }
 

@@ -4,6 +4,7 @@
 #include "base/yaml.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/upgrade.hpp"
+#include "runtime/plan/registry.hpp"
 
 namespace weir {
 namespace {
@@ -32,15 +33,18 @@ std::unique_ptr<VfsDoor> open_guard(VfsDoor::Opener open, const std::string& pat
   return door ? std::move(*door) : nullptr;
 }
 
-/// For a file that is not valid YAML: a document with its `mount:` line, and `passthrough` if the file has that word.
+/// For a file that is not valid YAML: a document with its `mount:` line, and each driver whose name is in the file.
 Value mount_line_of(const std::filesystem::path& file) {
   const std::string text = '\n' + read_document(file).value_or("");
   const size_t start = text.find("\nmount:");
   if (start == std::string::npos) return {};
   Value document = parse_yaml(text.substr(start, text.find('\n', start + 1) - start)).value_or(Value{});
-  if (document.is_map() && text.find("passthrough") != std::string::npos) {
-    document.set("modules", Value::list({Value::map({{"type", "passthrough"}})}));
+  Value drivers = Value::list();
+  for (const ModuleType* type : module_types()) {
+    const bool is_named = type->hooks.role == Role::driver && text.find(type->hooks.name) != std::string::npos;
+    if (is_named) drivers.items.push_back(Value::map({{"type", type->hooks.name}}));
   }
+  if (document.is_map()) document.set("modules", std::move(drivers));
   return document;
 }
 

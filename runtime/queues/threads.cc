@@ -31,7 +31,7 @@ void FutexSet::wait(Duration time) const {
 }
 
 IdleQueueWatcher::IdleQueueWatcher(WorkerPool& pool, size_t capacity)
-    : pool_{pool}, capacity_{capacity}, thread_{start_thread("weir-sentry", [this] { run(); })} {}
+    : pool_{pool}, capacity_{capacity}, thread_{start_thread("weir-idle-watch", [this] { run(); })} {}
 
 IdleQueueWatcher::~IdleQueueWatcher() {
   {

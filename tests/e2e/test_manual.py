@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness.manual import PAGES, blocks
+from harness.manual import PAGES, ROOT, blocks
 
 
 def test_every_whole_file_is_valid(box):
@@ -27,3 +27,11 @@ def test_every_link_leads_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"
+
+
+@pytest.mark.parametrize("name", ["architecture.md", "internals.md", "papers.md"])
+def test_every_source_path_exists(name):
+    folders = "base|client|cmake|controller|guest|include|kit|labmods|runtime|scripts|tests|tools"
+    paths = re.findall(rf"`((?:{folders})/[\w./-]*)`", (ROOT / "docs" / name).read_text())
+    assert len(paths) > 10
+    assert [path for path in paths if not (ROOT / path).exists()] == []

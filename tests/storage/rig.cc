@@ -212,7 +212,7 @@ void Rig::send(const Request& request, Reply reply, void* argument) {
 Descriptor Rig::hold_liveness_lock(uint64_t liveness_lock) const {
   Descriptor held{::open((parts_->directory / liveness_directory_name).c_str(), O_RDONLY | O_CLOEXEC)};
   const struct flock range { F_RDLCK, SEEK_SET, static_cast<off_t>(liveness_lock), files::liveness_lock_size, 0 };
-  if (::fcntl(held.get(), F_OFD_SETLK, &range) != 0) throw std::runtime_error{"cannot hold a tether"};
+  if (::fcntl(held.get(), F_OFD_SETLK, &range) != 0) throw std::runtime_error{"cannot hold a liveness lock"};
   return held;
 }
 

@@ -52,21 +52,31 @@ struct alignas(Rings::page) Page {
   std::array<std::byte, Rings::page> bytes;
 };
 
+/// Each sleep is as long as the test's timeout, so that no short timeout makes up for a wake-up that was lost.
+class SleepUntilWoken final : public Waiter {
+ public:
+  void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant /*time*/) override {
+    const Instant deadline = now() + timeout;
+    futex_wait(word, seen, timeout);
+    has_run_out_ = now() >= deadline;
+  }
+  bool may_wait() override { return !has_run_out_; }
+
+ private:
+  bool has_run_out_ = false;
+};
+
 struct Client {
   /// Sends a request in every slot. True if each was the next of this queue to reach the driver.
   bool round(const std::function<Op()>& choose_op, uint64_t size = 0) {
     const uint32_t depth = end.rings().depth;
     const uint64_t before = end.pushed();
     for (uint32_t slot = 0; slot < depth; ++slot) end.push({.size = size, .slot = uint16_t(slot), .op = choose_op()});
-    end.ring();
+    end.ring_doorbell();
     for (uint32_t count = 0; count < depth; ++count) {
-      // One sleep as long as the timeout, so that no timeout makes up for a wake-up that was lost.
-      bool has_run_out = false;
-      const auto sleep = [&](auto& word, uint32_t seen, Duration /*time*/) {
-        return has_run_out = RingClient::sleep_on(word, seen, timeout);
-      };
-      while (!has_run_out && end.wait(1ns, Duration::max(), sleep) == RingClient::Wait::not_yet) continue;
-      if (has_run_out || !end.has_answer()) return false;
+      SleepUntilWoken waiter;
+      while (waiter.may_wait() && end.wait(1ns, waiter) == RingClient::Wait::not_yet) continue;
+      if (!waiter.may_wait() || !end.has_answer()) return false;
       const RingClient::Answer answer = end.pop();
       if (answer.result != static_cast<int64_t>(before + answer.slot + 1)) return false;
     }
@@ -111,7 +121,7 @@ class Workers : public testing::TestWithParam<size_t> {
   Client& connect(uint32_t depth) {
     const auto memory = std::make_shared<std::vector<Page>>(Rings::buffers_offset(depth) / Rings::page + 1);
     Client& client = clients_.emplace_back();
-    client.end = RingClient{{std::as_writable_bytes(std::span{*memory}), depth}};
+    client.end = RingClient{{std::as_writable_bytes(std::span{*memory}), depth}, Duration::max()};
     client.queue = std::make_shared<Queue>(clients_.size(), Owner{}, client.end.rings(), memory, engine_);
     EXPECT_TRUE(orchestrator_->add(client.queue));
     return client;

@@ -60,7 +60,7 @@ class QueuedRig final : public WorkerPool, public Clock {
   Client& connect(const std::string& job = "", uint32_t depth = 1, Bytes buffers = 16_KiB) {
     Client& client = clients_.emplace_back();
     client.memory.resize((Rings::buffers_offset(depth) + buffers.count + Rings::page - 1) / Rings::page);
-    client.end = RingClient{{std::as_writable_bytes(std::span{client.memory}), depth}};
+    client.end = RingClient{{std::as_writable_bytes(std::span{client.memory}), depth}, default_timeout};
     attach(client, job);
     return client;
   }
@@ -129,8 +129,8 @@ class QueuedRig final : public WorkerPool, public Clock {
     }
     for (Client& client : clients_) {
       for (; client.end.has_answer(); has_moved = true) {
-        const auto [slot, is_grant, result] = client.end.pop();
-        client.ended.push_back({slot, is_grant, result, now_ - start});
+        const RingClient::Answer answer = client.end.pop();
+        client.ended.push_back({answer.slot, answer.is_grant, answer.result, now_ - start});
         if (client.react) client.react(client.ended.back());
       }
       if (!client.queue || !client.queue->has_work()) continue;

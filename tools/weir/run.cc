@@ -19,7 +19,7 @@
 namespace weir::cli {
 namespace {
 
-constexpr int own_failure = 125;
+using guest::own_failure;
 constexpr int cannot_execute = 126;
 constexpr int not_found = 127;
 
