@@ -1,4 +1,4 @@
-// The C API of <weir/weir.h> with owners and spans. Opening throws; a request returns its bytes or a negated errno.
+// <weir/weir.h> with RAII handles and spans. Opening throws; a request returns the bytes moved or a negated errno.
 #pragma once
 
 #include <weir/weir.h>
@@ -59,7 +59,7 @@ class Runtime {
   detail::Owner<weir_runtime, weir_disconnect> handle_;
 };
 
-/// One that is dropped reports that nothing moved.
+/// A Permit that is destroyed without a call to `report` reports 0 bytes moved.
 class Permit {
  public:
   explicit Permit(weir_permit* handle) : handle_{handle} {}
@@ -72,7 +72,7 @@ class Permit {
 
 class Stack {
  public:
-  /// A mounted stack's name, or a stack file.
+  /// `name` is the name of a mounted stack, or the path of a stack file.
   explicit Stack(const std::string& name) : Stack{nullptr, name} {}
   Stack(const Runtime& runtime, const std::string& name) : Stack{runtime.get(), name} {}
 
@@ -103,7 +103,7 @@ class Stack {
   detail::Owner<weir_stack, weir_close> handle_;
 };
 
-/// Its calls throw when the queue itself has failed.
+/// The methods throw if the queue has failed or refuses a request. An I/O error comes in the request's completion.
 class Queue {
  public:
   Queue(const Stack& stack, uint32_t depth, size_t buffer_size)
@@ -114,12 +114,12 @@ class Queue {
   [[nodiscard]] std::span<std::byte> buffer() const { return buffer_; }
   [[nodiscard]] int descriptor() const { return detail::checked(weir_queue_descriptor(get())); }
 
-  /// How many it took.
+  /// Returns how many of the requests the queue accepted.
   [[nodiscard]] size_t submit(std::span<const weir_request> requests) const {
     return static_cast<size_t>(
         detail::checked(weir_submit(get(), requests.data(), static_cast<uint32_t>(requests.size()))));
   }
-  /// The part of `room` that it filled.
+  /// Returns the part of `room` that was filled with completions.
   [[nodiscard]] std::span<weir_completion> reap(std::span<weir_completion> room, uint32_t least = 1,
                                                 std::chrono::nanoseconds timeout = std::chrono::nanoseconds{
                                                     WEIR_FOREVER}) const {

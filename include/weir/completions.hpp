@@ -1,14 +1,14 @@
-// Exactly once. After a daemon is killed, its successor replays every request that had not been answered, and some of
-// those had already been carried out. A module that changes stored data keeps a CompletionTable to tell which.
+// Exactly-once execution. After a daemon is killed, the next daemon replays every unanswered request, though some have
+// already taken effect. A module that changes stored data keeps a CompletionTable to recognize those requests.
 //
 //   if (const Outcome* done = table.find_replayed(request, fingerprint)) return done->result;
 //   if (const int error = table.reserve(request.id)) return error;
-//   table.prepare(request, fingerprint, outcome);     // with what will show whether the change was made
+//   table.prepare(request, fingerprint, outcome);     // `outcome` must let recovery check for the change
 //   ... make the change, as one atomic step ...
 //   table.confirm(request.id);
 //
-// A kill between `prepare` and `confirm` leaves the record in doubt. When the module next starts, and before it changes
-// anything, it looks in its store for each of `in_doubt()`, and calls `confirm` or `abandon`.
+// A kill between `prepare` and `confirm` leaves the record in doubt. At its next start, before changing anything, the
+// module checks its store for each record of `in_doubt()`, and calls `confirm` or `abandon`.
 #pragma once
 
 #include <atomic>
@@ -19,16 +19,16 @@
 
 namespace weir {
 
-/// The low bits of a RequestId's number are the slot that the request has in its queue.
+/// RequestId::number modulo this is the request's slot in its queue.
 inline constexpr uint64_t slots_in_a_queue = 1024;
 
-/// For each slot of each queue, the latest request that took effect. A slot is used again only when its request has
-/// been answered, so no older one can be replayed. Requests that came by no queue are never replayed, and are ignored.
+/// Records the latest request that took effect in each slot of each queue. A slot is reused only after its request is
+/// answered, so no older request can be replayed. Requests without a queue are never replayed, and are ignored.
 class CompletionTable {
  public:
   struct Outcome {
     int64_t result = 0;
-    /// For the module to give a meaning to.
+    /// The module decides what these mean.
     std::array<uint64_t, 8> details{};
   };
   struct Doubt {
@@ -40,14 +40,14 @@ class CompletionTable {
   CompletionTable(const CompletionTable&) = delete;
   ~CompletionTable();
 
-  /// `name` tells it from the stack's other tables. With no name it is not kept, for data that a kill destroys anyway.
+  /// `name` is unique within the stack. An empty name keeps the table in memory only, for data that a kill destroys.
   Result<> open(StackEnvironment& environment, const std::string& name);
   [[nodiscard]] std::vector<Doubt> in_doubt() const;
-  /// Whether `open` has made the table. Any request that is replayed then comes from a daemon that kept none.
+  /// True if `open` created the table. Any replayed request then comes from a daemon that kept no table.
   [[nodiscard]] bool is_new() const { return is_new_; }
 
-  /// Null unless the request is replayed and had taken effect. An earlier module may send several requests under one
-  /// id, so `fingerprint` is a hash of what this one asks for, and a record is found only once.
+  /// Null unless the request is a replay that already took effect. An earlier module may send several requests under
+  /// one id, so `fingerprint` is a hash of what this request asks for, and each record is returned only once.
   const Outcome* find_replayed(const Request& request, uint64_t fingerprint);
   /// 0, or a negated errno if the table has to grow and cannot.
   int reserve(RequestId id);
@@ -61,7 +61,7 @@ class CompletionTable {
   struct Chunk;
   struct Slot {
     Record* record;
-    /// A replayed request has had the record, so the next with its id is a different one.
+    /// A replayed request has used this record, so the next request with the same id is a different request.
     bool is_spent = false;
   };
 

@@ -1,4 +1,4 @@
-// For tasks of one stack that take turns, or run side by side. None of it is for threads.
+// A mutex and a wait group for the coroutines of one stack. Neither is thread-safe.
 #pragma once
 
 #include <deque>
@@ -6,7 +6,7 @@
 
 namespace weir {
 
-/// Tasks get it in the order that they asked.
+/// Tasks acquire the mutex in the order in which they asked for it.
 class TaskMutex {
  public:
   struct Wait {
@@ -20,7 +20,7 @@ class TaskMutex {
   [[nodiscard]] Wait lock() { return {*this}; }
   bool try_lock() { return waiting_.empty() && !std::exchange(is_held_, true); }
 
-  /// Runs those who wait, in a loop, so that a long line of them does not grow the stack.
+  /// Resumes the waiters in a loop, so that a long queue of waiters does not grow the call stack.
   void unlock() {
     is_held_ = false;
     if (std::exchange(is_handing_on_, true)) return;
@@ -39,7 +39,7 @@ class TaskMutex {
   bool is_handing_on_ = false;
 };
 
-/// Tasks that run side by side. Their owner awaits `all_ended` before it lets go of this.
+/// Tasks that run concurrently. The owner must await `all_ended` before it destroys the group.
 class TaskGroup {
  public:
   struct Wait {

@@ -1,4 +1,4 @@
-// What a module is handed beside a request, and what it answers. Freestanding.
+// The Context that a module receives with each request, and the Verdict that the module returns. Freestanding.
 #pragma once
 
 #include <cstddef>
@@ -17,19 +17,19 @@ struct Verdict {
   uint64_t argument = 0;
 };
 
-/// Go on to the module that follows, or to `next`.
+/// Pass the request to the following module, or to the module `next`.
 constexpr Verdict forward(ModuleIndex next = no_module) { return {Verdict::Action::forward, next}; }
 
-/// The caller may make its own call now.
+/// The caller may now make the system call itself.
 constexpr Verdict grant() { return {Verdict::Action::grant}; }
 
-/// Come back at `time`, or sooner if the stack's options change.
+/// Submit the request to this module again at `time`, or sooner if the stack's options change.
 constexpr Verdict resume_at(Instant time) {
   return {Verdict::Action::resume, no_module, static_cast<uint64_t>(time.time_since_epoch().count())};
 }
 
-/// From a limit that has taken nothing yet: ask again for `instalment` bytes at a time. The executor takes each
-/// instalment past every limit before it starts on the next, so that limits in series do not add up their waits.
+/// From a limit that has charged nothing yet: resubmit `instalment` bytes at a time. Each instalment passes every limit
+/// before the executor starts the next instalment, so the waits of limits in series do not add up.
 constexpr Verdict divide(Bytes instalment) { return {Verdict::Action::divide, no_module, instalment.count}; }
 
 // The next four are for modules that run queued.
@@ -43,17 +43,17 @@ constexpr Verdict hold() { return {Verdict::Action::hold}; }
 /// Call the module's `work` on the worker of the request's queue, while the stack goes on serving others.
 constexpr Verdict compute() { return {Verdict::Action::compute}; }
 
-/// Call the module's `work` on a lent thread, where it may block.
+/// Call the module's `work` on a separate thread, where `work` may block.
 constexpr Verdict block() { return {Verdict::Action::block}; }
 
-/// An array in the flat data that a module's `configure` left.
+/// An array within the flat data that the module's `configure` stored with Setup::store.
 template <class T>
 struct Slice {
   uint32_t offset = 0;
   uint32_t count = 0;
 };
 
-/// What tells apart the channels that one `per` rule makes.
+/// The caller attribute by which a `per` rule splits a channel: `per: user` makes one channel for each user.
 enum class Per : uint8_t { user, group, job };
 constexpr std::array<const char*, 3> option_names(Per /*unused*/) { return {"user", "group", "job"}; }
 
@@ -61,9 +61,9 @@ constexpr std::array<const char*, 3> option_names(Per /*unused*/) { return {"use
 class Host {
  public:
   virtual Instant now() = 0;
-  /// The channel made from `parent` for this caller; `parent` itself when the stack has room for no more.
+  /// This caller's child channel of `parent`, or `parent` itself if the stack has no room for another channel.
   virtual ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) = 0;
-  /// Leases hold only while this number stays the same.
+  /// A lease is valid only while this number stays the same.
   virtual uint32_t lease_generation() = 0;
   virtual void recall_leases() = 0;
 
@@ -71,7 +71,7 @@ class Host {
   ~Host() = default;
 };
 
-/// Channels get their memory this many at a time.
+/// Per-channel memory is allocated for this many channels at a time.
 inline constexpr uint32_t channels_per_chunk = 16;
 
 /// Where one module's memory lies in this process.
@@ -83,7 +83,7 @@ struct ModuleMemory {
   const uint32_t* chunk_offsets = nullptr;
 };
 
-/// The sizes of call for which the way through a stack stays the same.
+/// The range of request sizes that take the same route through a stack.
 struct SizeRange {
   Bytes least{0};
   Bytes most{UINT64_MAX};
@@ -94,7 +94,7 @@ class Context {
   Context(Host& host, const ModuleMemory& memory, std::byte* scratch = nullptr, SizeRange* sizes = nullptr)
       : host_{&host}, memory_{&memory}, scratch_{scratch}, sizes_{sizes} {}
 
-  /// Reads the clock, which costs more than all else that a request does: ask only when the answer matters.
+  /// Reads the clock, which costs more than the rest of a request together. Call it only when the time matters.
   [[nodiscard]] Instant now() const { return host_->now(); }
   [[nodiscard]] Host& host() const { return *host_; }
 
@@ -104,14 +104,14 @@ class Context {
   }
   [[nodiscard]] std::string_view text(Slice<char> slice) const { return {data(slice).data(), slice.count}; }
 
-  /// The module's `Shared`: one for all processes, zero at first, kept while the module stays in the stack.
-  /// Any client may write it, and may die at any instruction.
+  /// The module's `Shared`: one instance for all processes, initially zero, kept while the module is in the stack. Any
+  /// client may write to it, and any client may die at any instruction.
   template <class T>
   [[nodiscard]] T& shared() const {
     return *reinterpret_cast<T*>(memory_->state + memory_->shared_offset);
   }
 
-  /// The module's `PerChannel`, on the same terms.
+  /// The module's `PerChannel` for `channel`. The rules of `shared` apply.
   template <class T>
   [[nodiscard]] T& per_channel(ChannelId channel) const {
     const auto index = static_cast<uint32_t>(channel);
@@ -119,13 +119,13 @@ class Context {
                                  size_t{index % channels_per_chunk} * memory_->channel_stride);
   }
 
-  /// The module's `Scratch` in this request. It holds rubbish until the module writes it.
+  /// The module's `Scratch` in this request. It is uninitialized until the module writes it.
   template <class T>
   [[nodiscard]] T& scratch() const {
     return *reinterpret_cast<T*>(scratch_);
   }
 
-  /// A `repeatable` module that looked at the request's size says which sizes would get the same answer.
+  /// A `repeatable` module that looked at the request's size calls this with the sizes that get the same verdict.
   void holds_for(SizeRange range) const {
     if (sizes_ == nullptr) return;
     if (range.least > sizes_->least) sizes_->least = range.least;

@@ -21,7 +21,7 @@ struct CostModel {
     [[nodiscard]] double seconds_for(Bytes size) const {
       return std::chrono::duration<double>{call}.count() + transfer_seconds(size);
     }
-    /// For a clock. The transfer counts for at most 100,000 s, so that a tiny bandwidth cannot overflow an Instant.
+    /// For a clock. The transfer time is capped at 100,000 s, so that a tiny bandwidth cannot overflow an Instant.
     [[nodiscard]] Duration time_for(Bytes size) const {
       return call + std::chrono::round<Duration>(std::chrono::duration<double>{std::min(transfer_seconds(size), 1e5)});
     }

@@ -1,4 +1,4 @@
-// What block drivers keep their bytes in.
+// The backing storage of block drivers: memory, an image file or a block device.
 #pragma once
 
 #include <weir/executor.hpp>
@@ -6,10 +6,10 @@
 
 namespace weir {
 
-/// Zeroes that take memory only once they are written.
+/// A device in memory that starts as zeroes. A page takes memory only once it is written.
 class MemoryDevice {
  public:
-  /// A larger copy is worth making outside the stack's turn.
+  /// Make a larger copy outside the stack's turn, with `compute`, so that other requests need not wait.
   static constexpr Bytes largest_quick_copy = 64_KiB;
 
   MemoryDevice() = default;
@@ -17,9 +17,9 @@ class MemoryDevice {
   ~MemoryDevice();
 
   static Result<> check_size(const Located<Bytes>& size);
-  /// Does nothing if it is open: the bytes outlast a stop.
+  /// Does nothing if the device is already open, so the data survives a stop and a restart of the module.
   Result<> open(Bytes size);
-  /// For a request that Geometry::check passed. From any thread.
+  /// The request must have passed Geometry::check. Any thread may call this.
   [[nodiscard]] int64_t carry_out(const Request& request) const;
 
  private:
@@ -52,7 +52,7 @@ class FileDevice {
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
-  /// With one blocking call, for a request that Geometry::check passed. From any thread.
+  /// Makes one blocking system call. The request must have passed Geometry::check. Any thread may call this.
   [[nodiscard]] int64_t carry_out(const Request& request) const;
 
  private:

@@ -1,4 +1,4 @@
-// How a door that lives in the runtime's process, as FUSE does, is connected to a stack.
+// How a door (a way for programs to reach a stack) in the runtime's process, such as FUSE, connects to a stack.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@ namespace weir {
 /// What a signal has done to the program that waits for a request.
 enum class CallerState : uint8_t { waiting, told_to_stop, dying };
 
-/// The port of a door whose callers wait in the kernel, where no signal ends their wait.
+/// The port for a door whose callers wait in the kernel, where a signal cannot interrupt the wait.
 class DoorPort : public LocalPort {
  public:
   /// While `call` or `ask` waits, the waiting thread calls this at intervals.
@@ -23,12 +23,12 @@ class VfsDoor {
     std::string path;
     /// The directory that holds the files; empty if the stack holds them.
     std::string backing;
-    /// Whether other users may come in, so far as the stack allows them.
+    /// Whether other users may use the mount. The stack's `allow` still applies to them.
     bool is_shared;
-    /// A door that keeps programs out of the directory until this one takes its place; may be null.
+    /// A placeholder mount that keeps programs out of the directory until the new mount replaces it; may be null.
     std::unique_ptr<VfsDoor>* guard = nullptr;
   };
-  /// The program that creates a runtime gives it one of these, if it has such a door.
+  /// A program that is built with such a door passes an Opener to the runtime that it creates.
   using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const MountOptions& options, std::unique_ptr<DoorPort> port);
 
   virtual ~VfsDoor() = default;
@@ -36,7 +36,7 @@ class VfsDoor {
 
   /// Whether a module of the stack reads the data of calls.
   std::atomic<bool> reads_data = false;
-  /// For the user who mounted the stack; may be empty.
+  /// A warning for the user who mounted the stack; may be empty.
   std::string warning;
 };
 

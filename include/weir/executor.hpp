@@ -1,5 +1,5 @@
-// What a module of a queued stack may ask of the runtime. One thread at a time runs a stack's modules, so they need no
-// locks; only a `work` hook and an OffloadedWork's `run` overlap with them.
+// What a module of a queued stack may ask of the runtime. Only the thread that holds the stack's turn runs its modules,
+// so they need no locks. Only a `work` hook and an OffloadedWork's `run` execute outside the turn.
 #pragma once
 
 #include <cerrno>
@@ -11,10 +11,10 @@
 
 namespace weir {
 
-/// What a driver says of its device.
+/// A driver's description of its device.
 struct Geometry {
   Bytes size{};
-  /// Of offsets, sizes and addresses.
+  /// Offsets, sizes and buffer addresses must be multiples of this.
   Bytes alignment{1};
   Bytes largest_request = 1_GiB;
   uint16_t queues = 1;
@@ -51,7 +51,7 @@ struct Timer {
   Executor* owner = nullptr;
 };
 
-/// Slow work. `run` is called while the stack's modules go on running. `then` is called afterwards, as a hook is.
+/// Slow work. `run` executes concurrently with the stack's modules. `then` follows in the stack's turn, like a hook.
 struct OffloadedWork {
   void (*run)(void* argument) = nullptr;
   void (*then)(void* argument) = nullptr;
@@ -67,10 +67,10 @@ struct Sending {
   /// Called once, never from within `send`, with the request and its `result`.
   void (*reply)(void* argument, const Request& request) = nullptr;
   void* argument = nullptr;
-  /// The request that the new request serves, or null. The new request gets the caller and channel of `cause`, and
-  /// must end first.
+  /// The request that the new request serves, or null. The new request inherits the caller and channel of `cause`, and
+  /// must finish before `cause` does.
   const Request* cause = nullptr;
-  /// The new request is a piece of `cause` and useless alone, so it is cancelled when the client goes.
+  /// The new request is a piece of `cause` and useless alone, so it is cancelled if the client disconnects.
   bool is_part = false;
   ModuleIndex next = no_module;
 };
@@ -94,8 +94,8 @@ class Executor {
   /// Runs `offload` on a thread that may block.
   virtual void block(OffloadedWork& offload) = 0;
 
-  /// Has the module's `poll` called after this batch of requests, and then for as long as it answers true.
-  /// A worker that has polled in vain for a while sleeps until `descriptor` is readable.
+  /// Makes the runtime call the module's `poll` after this batch of requests, and again while `poll` returns true. A
+  /// worker whose polls have found nothing for a while sleeps until `descriptor` is readable.
   virtual void poll_until_idle(int descriptor) = 0;
   /// The geometry of the nearest module further down that has one.
   virtual Geometry device() = 0;
@@ -110,7 +110,7 @@ class Executor {
   ~Executor() = default;
 };
 
-/// What a module hands to the instance that replaces it, which may be of another build.
+/// The state that a module hands to the instance that replaces it. That instance may come from another build.
 struct SavedState {
   /// The version of the module's own format.
   uint32_t version = 1;
@@ -122,15 +122,15 @@ class Service {
  public:
   /// `Result<> start(Executor&)`, or a Task of that: opens what `configure` only checked. Later modules start first.
   virtual void start(Executor& executor, std::function<void(Result<>)> started) = 0;
-  /// `void stop()`, or a Task: the stack is drained. `start` follows if the change that stopped it fails.
+  /// `void stop()`, or a Task: called once the stack is drained. If the stack change then fails, `start` is called.
   virtual void stop(std::function<void()> stopped) = 0;
-  /// `Verdict work(Request&)`, or with the module's `Scratch&` as well. It gets no Context, since other hooks run
-  /// meanwhile.
+  /// `Verdict work(Request&)`, optionally with the module's `Scratch&` as a second argument. `work` gets no Context,
+  /// because other hooks run concurrently.
   virtual Verdict work(Request& request, std::byte* scratch) = 0;
   virtual bool poll() = 0;
   virtual void forget(std::span<std::byte> buffers) = 0;
   virtual std::optional<Geometry> geometry() = 0;
-  /// `SavedState save() const`, after `stop`. The module keeps its state, and goes on if its successor refuses.
+  /// `SavedState save() const`, after `stop`. Keep the state: this instance restarts if its successor rejects it.
   virtual std::optional<SavedState> save() = 0;
   /// `Result<> restore(const SavedState&)`, before `start`.
   virtual Result<> restore(const SavedState& state) = 0;

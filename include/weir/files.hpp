@@ -1,12 +1,12 @@
 // What the requests of the kind `file` mean to a stack that holds files. Freestanding.
 //
-// A read or a write names an open file by `argument`, and has an `offset`. The data of any other request is a Call,
-// which comes back with its answers, and then a payload. Errors are those of the system call of the same name.
+// A read or a write has the file's handle in `argument`, and has an `offset`. In any other request, `data` is a Call
+// followed by a payload; the answers come back in that Call. Errors are those of the system call of the same name.
 //
-//   open      option: its flags; mode; tether. The result is a handle
+//   open      option: the open flags; mode; tether: the liveness lock. The result is a handle
 //   close     option: a Closing; with `references`, the payload is a list of References
 //   seek      option: a Seeking; first
-//   lock      lock; option: whether only to test. It never waits, but fails with EAGAIN
+//   lock      lock; option: nonzero to only test. It never waits: a conflict fails with EAGAIN
 //   access    mode
 //   readdir   the payload gets the entries after the name `target`; none at the end
 //   readlink  the payload gets the text; with `whole_path`, the path from the root that has no links
@@ -27,17 +27,17 @@
 
 namespace weir::files {
 
-/// Files are numbered at random, so to know a number is to have been able to reach the file.
+/// File numbers are random, so a caller that knows a file's number must have been able to look the file up.
 inline constexpr uint64_t root = 1;
 inline constexpr size_t longest_name = 255;
 inline constexpr size_t longest_path = 4095;
 inline constexpr size_t largest_attribute = 65536;
 inline constexpr int64_t largest_file = int64_t{1} << 50U;
-/// A longer read or write is cut short. It is the largest batch of a store, so an append up to this size stays whole.
+/// A longer read or write is cut short. This equals a store's largest batch, so an append up to this size is atomic.
 inline constexpr size_t largest_transfer = (128_MiB).count;
 inline constexpr unsigned handle_bits = 48;
 
-/// A liveness lock is a multiple of this, and its descriptor locks so many bytes from there on.
+/// A liveness lock starts at a multiple of this offset and covers this many bytes.
 inline constexpr uint64_t liveness_lock_size = uint64_t{1} << 20U;
 constexpr uint64_t liveness_lock_from(uint64_t random) {
   return std::max<uint64_t>((random >> 2U) / liveness_lock_size, 1) * liveness_lock_size;
@@ -47,35 +47,35 @@ constexpr uint64_t liveness_lock_from(uint64_t random) {
 inline constexpr uint64_t tether_size = liveness_lock_size;
 constexpr uint64_t tether_from(uint64_t random) { return liveness_lock_from(random); }
 
-/// A handle is only for processes that hold the file's descriptor. One that did not open the file gets a challenge in
-/// place of a result: a byte of the liveness lock, negated. It unlocks that byte, which only that descriptor can do,
-/// sends the request again on the same queue, and then locks the byte again.
+/// Only a process that holds a file's descriptor may use its handle. A process other than the opener gets a challenge
+/// instead of a result: the negated offset of a byte in the liveness lock. The process unlocks that byte (only that
+/// descriptor can), resends the request on the same queue, and then locks the byte again.
 constexpr bool is_challenge(int64_t result) { return result < -static_cast<int64_t>(liveness_lock_size); }
 
-/// The first byte of an open's payload afterwards, if the path that rules should see is not the one that was sent.
+/// An open sets the payload's first byte to this if it followed a link, so rules should see a different path.
 inline constexpr std::byte opened_through_link{1};
 
-/// As an offset: where the open file stands, which then moves on.
+/// As an offset: use the open file's current position, and advance it.
 inline constexpr uint64_t at_position = UINT64_MAX;
-/// As times, which are in nanoseconds since 1970.
+/// Special values for a time. Other times are in nanoseconds since 1970.
 inline constexpr int64_t time_now = INT64_MIN;
 inline constexpr int64_t time_unchanged = INT64_MIN + 1;
 inline constexpr uint32_t id_unchanged = UINT32_MAX;
-/// The result of a call whose path leads out of the stack. The payload says where to, as a null-terminated path that is
-/// absolute or starts from the mount point.
+/// The result of a call whose path leads out of the stack. The payload holds the destination, as a null-terminated path
+/// that is absolute or relative to the mount point.
 inline constexpr int leads_outside = -EREMOTE;
 
 namespace flag {
-/// Of a write.
+/// For a write.
 inline constexpr uint32_t durable = 1;
 inline constexpr uint32_t append = 2;
 /// The last part of the path is not followed if it is a symbolic link.
 inline constexpr uint32_t no_follow = 4;
 inline constexpr uint32_t whole_path = 8;
-/// Of a statfs, which then takes as long as listing every key.
+/// For a statfs, which then takes as long as listing every key.
 inline constexpr uint32_t count_files = 16;
-/// From the kernel's door, which will go on to use the file by its number. A rename that replaces the file then leaves
-/// it usable until the reference is given back.
+/// Set by the FUSE door, since the kernel will go on using the file by its number. If a rename then replaces the file,
+/// the file stays usable until the kernel drops the reference.
 inline constexpr uint32_t takes_reference = 32;
 }  // namespace flag
 
@@ -87,7 +87,7 @@ enum class Attribute : uint8_t { get, set, list, remove };
 struct Status {
   uint64_t node;
   uint64_t size;
-  /// Of 512 bytes.
+  /// In units of 512 bytes.
   uint64_t sectors;
   uint64_t device;
   int64_t accessed;
@@ -98,18 +98,18 @@ struct Status {
   uint32_t group;
   uint32_t links;
   uint32_t block_size;
-  /// Only an inspection is shown such a file.
+  /// Only a stack that is opened for inspection, as by `weir fsck`, reports a damaged file.
   uint32_t is_damaged;
 };
 
 struct Lock {
-  /// A process's locks on a file end when it closes any descriptor of it. The other two belong to the open file.
+  /// `process` locks end when the process closes any descriptor of the file. The other two belong to the open file.
   enum class Family : uint8_t { process, open_file, flock };
 
   int64_t start;
-  /// As in fcntl: 0 is to the end, however far that goes.
+  /// As in fcntl, 0 means up to the end of the file, however far the file grows.
   int64_t length;
-  /// Stands for the process, in a call from the kernel.
+  /// Identifies the owning process in a call from the kernel.
   uint64_t owner;
   uint32_t pid;
   /// F_RDLCK, F_WRLCK or F_UNLCK.
@@ -122,14 +122,14 @@ struct Lock {
 struct Start {
   uint64_t node = root;
   uint64_t handle = 0;
-  /// So many bytes of the path are only there for rules to match.
+  /// The lookup skips this many leading bytes of the path. They are there only for rules to match.
   uint64_t skipped = 0;
 };
 
 struct Call {
   Start start{};
   Start target_start{};
-  /// The open file lasts until it is closed, or nobody holds a lock on this byte of the runtime's liveness directory.
+  /// The liveness lock. The file stays open until closed, or until this byte of the liveness directory is unlocked.
   uint64_t tether = 0;
   int64_t first = 0;
   int64_t second = 0;
@@ -141,7 +141,7 @@ struct Call {
 
   // Answers.
 
-  /// With `leads_outside`: it was `target` that did.
+  /// With `leads_outside`: nonzero if `target`, rather than `path`, leads out of the stack.
   uint64_t is_about_target = 0;
   Status status{};
 };
@@ -155,14 +155,14 @@ struct Space {
   uint64_t capacity;
   uint64_t used;
   uint64_t block_size;
-  /// With `count_files`: how many files the store has keys of, and how many of those have no name but are open.
+  /// With `count_files`: how many files have keys in the store, and how many of those are unlinked but still open.
   uint64_t files;
   uint64_t orphans;
   uint64_t repaired_bits;
   uint64_t lost_stretches;
 };
 
-/// In a payload its name follows it.
+/// In a payload, the entry's name follows this struct.
 struct [[gnu::packed]] DirectoryEntry {
   uint64_t node;
   /// As `d_type`.
@@ -180,14 +180,14 @@ inline std::string_view take_entry(std::span<const std::byte>& page, DirectoryEn
   return name;
 }
 
-/// A module puts one in a request, and the file system asks it at each step, so that nothing can change between a
-/// check and what it allows. Each function returns 0 or a negated errno.
+/// A permission checker that a module puts in a request. The file system calls it at each step, so nothing can change
+/// between a check and the action that the check allows. Each function returns 0 or a negated errno.
 class Guard {
  public:
   /// `wanted` is a sum of R_OK, W_OK and X_OK.
   [[nodiscard]] virtual int may_access(const Caller& caller, const Status& file, uint32_t wanted) const = 0;
   [[nodiscard]] virtual int may_remove(const Caller& caller, const Status& directory, const Status& file) const = 0;
-  /// For chmod, chown, utime, xattr, link and mknod. It may take bits out of the call's mode.
+  /// For chmod, chown, utime, xattr, link and mknod. It may clear bits of `call.mode`, such as S_ISGID.
   [[nodiscard]] virtual int may_change(const Request& request, const Status& file, Call& call) const = 0;
 
  protected:

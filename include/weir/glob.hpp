@@ -7,7 +7,7 @@
 namespace weir {
 namespace detail {
 
-/// Reads one UTF-8 character, or one byte of what is not UTF-8, as a number that sorts as the character does.
+/// Reads one UTF-8 character, or one byte of invalid UTF-8, as a number that sorts as the character does.
 inline uint32_t next_character(std::string_view text, size_t& at) {
   uint32_t character = static_cast<uint8_t>(text[at++]);
   if (character < 0xc0) return character;
@@ -22,7 +22,7 @@ inline uint32_t next_literal(std::string_view pattern, size_t& at) {
   return next_character(pattern, at);
 }
 
-/// Matches the set that opens at `at`, and moves past it. A bracket that never closes stands for itself.
+/// Matches the `[...]` set that starts at `at`, and moves `at` past it. An unclosed bracket is a literal `[`.
 inline bool set_matches(std::string_view pattern, size_t& at, uint32_t character) {
   size_t scan = at + 1;
   const bool is_negated = scan < pattern.size() && (pattern[scan] == '!' || pattern[scan] == '^');
@@ -42,7 +42,7 @@ inline bool set_matches(std::string_view pattern, size_t& at, uint32_t character
   return is_member != is_negated;
 }
 
-/// Only the latest `*` and the latest `**` are ever tried again, so the time is polynomial whatever the pattern.
+/// Backtracks only to the latest `*` and the latest `**`, so the time is polynomial for any pattern.
 class GlobMatcher {
  public:
   GlobMatcher(std::string_view pattern, std::string_view text, bool is_path)
@@ -123,7 +123,7 @@ class GlobMatcher {
 
 }  // namespace detail
 
-/// `*`, `?`, `[a-z]`, `[!a-z]`, and `\` before a character that stands for itself.
+/// Supports `*`, `?`, `[a-z]`, `[!a-z]`, and `\` to make the next character literal.
 [[gnu::noinline]] inline bool glob_matches_text(std::string_view pattern, std::string_view text) {
   return detail::GlobMatcher{pattern, text, false}.run();
 }

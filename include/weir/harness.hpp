@@ -40,7 +40,7 @@ class Harness final : Setup, Host {
     return {.op = op, .size = size, .due = {size, 1}, .path = path, .caller = &caller};
   }
 
-  /// Shows the module the request once.
+  /// Calls the module's `submit` once.
   Verdict submit(Request& request) {
     Context context{*this, memory_, scratch_.data()};
     const Verdict verdict = type.hooks.submit(instance_->object().data(), request, context);
@@ -48,7 +48,7 @@ class Harness final : Setup, Host {
     return verdict;
   }
 
-  /// Moves the clock on for as long as the module makes the request wait, and returns how long that was.
+  /// Advances the clock until the module lets the request through, and returns how long the request waited.
   Duration time_to_pass(Request request) {
     const Instant start = now_;
     for (Cost owed = request.due; owed != Cost{};) {

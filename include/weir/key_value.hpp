@@ -4,8 +4,8 @@
 //   stat     the result is the value's size
 //   write    `data` is the value; or, with the flag `batch`, an encoded batch; or `changes` is the batch
 //   unlink   removes the key
-//   readdir  fills `data` with the keys that begin with `path` and come after `target`, in order; none at the end
-//   sync     makes durable the writes that have ended
+//   readdir  fills `data` with the keys that begin with `path` and come after `target`, in order; no keys at the end
+//   sync     makes all completed writes durable
 //   statfs   fills `data` with a Usage
 #pragma once
 
@@ -20,21 +20,21 @@ namespace weir::kv {
 
 inline constexpr size_t longest_key = 1024;
 inline constexpr size_t largest_value = (64_MiB).count;
-/// As it is encoded.
+/// The size of the batch once encoded.
 inline constexpr size_t largest_batch = (128_MiB).count;
 
 namespace flag {
-/// Of a write or an unlink: it ends only when it would survive a power failure.
+/// For a write or an unlink: the request completes only once the change would survive a power failure.
 inline constexpr uint32_t durable = 1;
 inline constexpr uint32_t batch = 2;
 }  // namespace flag
 
-/// What an errno from a store says about the key or file that met it, to follow its name.
+/// Explains an errno from a store, in words that follow the name of the key or file: "it is damaged: ...".
 const char* describe_error(int error_number);
-/// Its released name.
+/// The released name of `describe_error`.
 inline const char* complaint_of(int error_number) { return describe_error(error_number); }
 
-/// The numbers are stored. A module from outside takes one from 8 to 15.
+/// These numbers are part of the stored format. A third-party module uses a number from 8 to 15.
 enum class Transform : uint8_t { none, compress, encrypt, checksum };
 
 /// The transforms that a value was written with, up to four, the latest in the lowest bits.
@@ -50,7 +50,7 @@ struct Form {
   [[nodiscard]] Form inner() const { return {static_cast<uint16_t>(code >> 4U)}; }
 };
 
-/// Bytes that are not zeroed first.
+/// An owned byte array that starts uninitialized.
 class Buffer {
  public:
   Buffer() = default;
@@ -69,7 +69,7 @@ class Buffer {
   size_t size_ = 0;
 };
 
-/// One step of a batch, which is applied in order, and whole or not at all.
+/// One step of a batch. A batch is applied in order, and atomically.
 struct Change {
   enum class Action : uint8_t {
     put,
@@ -85,8 +85,8 @@ struct Change {
   uint16_t prefix_size = 0;
 };
 
-/// With a read or a stat, from a module that needs values as they are stored. A value that is not plain, or that has
-/// at most `whole_up_to` bytes, is put here, and the request is left alone.
+/// A module that needs values as they are stored attaches this to a read or a stat. A value that is transformed, or has
+/// at most `whole_up_to` bytes, is then returned here whole, and the request's `data` is not written.
 struct Fetched {
   int64_t whole_up_to = -1;
   bool is_filled = false;
@@ -99,10 +99,10 @@ struct Usage {
   uint64_t used = 0;
   uint64_t keys = 0;
   uint64_t index_memory = 0;
-  /// What recovery met: flipped bits that it put right, and stretches of the log that it had to step over.
+  /// What recovery found: flipped bits that it repaired, and unreadable stretches of the log that it skipped.
   uint64_t repaired_bits = 0;
   uint64_t lost_stretches = 0;
-  /// Tells the store from all others that are open in this process.
+  /// Unique among the stores that are open in this process.
   uint64_t identity = 0;
 };
 
@@ -113,7 +113,7 @@ struct EncodedChange {
   uint16_t is_erase;
 };
 
-/// The changes of a write or an unlink, in whichever way it brings them. Keys are copied out of a client's reach.
+/// The changes of a write or an unlink, in any of the forms listed above. Keys are copied out of client memory.
 class Changes {
  public:
   explicit Changes(const Request& request);
@@ -136,12 +136,12 @@ class Changes {
 /// 0, or a negated errno.
 int check_key(std::string_view key);
 
-/// Whether the value goes into the request's `fetched`.
+/// Whether the value must be returned in the request's `fetched` rather than in its `data`.
 inline bool wants_whole(const Request& request, size_t size, Form form) {
   return request.fetched != nullptr && (!form.is_plain() || static_cast<int64_t>(size) <= request.fetched->whole_up_to);
 }
 
-/// The negated errno for a value that no module of the stack has made plain.
+/// The negated errno for reading a transformed value that no module of the stack has decoded.
 int error_of(Form form);
 
 /// Answers a read or a stat from the whole value, and returns the request's result.
@@ -150,7 +150,7 @@ int64_t deliver(const Request& request, std::span<const std::byte> value, Form f
 /// Appends a key to a page of a listing. False if there is no room.
 bool add_to_page(std::span<std::byte> page, size_t& filled, std::string_view key);
 
-/// Takes the first key off a page. Empty at its end.
+/// Removes and returns the first key of a page. Returns an empty key at the end of the page.
 inline std::string_view take_key(std::span<const std::byte>& page) {
   uint16_t size = 0;
   if (page.size() < sizeof size) return {};
@@ -161,22 +161,22 @@ inline std::string_view take_key(std::span<const std::byte>& page) {
   return key;
 }
 
-/// The part that modules which change values have in common. Large values are worked on outside the stack's turn, so
-/// `encode` and `decode` may run on several threads at once.
+/// The base class of modules that transform values, such as `compress`. Large values are processed outside the stack's
+/// turn, so `encode` and `decode` may run on several threads at once.
 class Transformer {
  public:
-  /// Refuses an operation that it does not know, so that none slips past it.
+  /// Call this from `submit`. It refuses unknown operations, so that no operation can bypass the transform.
   Verdict pass(Executor& executor, Request& request);
 
  protected:
   explicit Transformer(Transform transform) : transform_{transform} {}
   ~Transformer() = default;
 
-  /// False to store the value as it is.
+  /// Returns false to store the value unchanged.
   virtual bool encode(std::string_view key, std::span<const std::byte> value, Buffer& encoded) const = 0;
   /// 0, or a negated errno.
   virtual int decode(std::string_view key, Buffer& value) const = 0;
-  /// Whether it lets a value through that was stored without it.
+  /// Whether a read may return a value that was stored without this transform.
   [[nodiscard]] virtual bool trusts_others() const { return true; }
 
  private:

@@ -10,13 +10,13 @@ namespace weir {
 template <class T>
 struct AnyOf : std::vector<Located<T>> {};
 
-/// `read`, `meta` or `unlink`.
+/// The name of an operation or of a group of operations, such as `read`, `meta` or `unlink`.
 struct OpName {
   std::string name;
   uint32_t bits = 0;  ///< Bit N is set if the name covers the Op with value N.
 };
 
-/// A request matches if, for every key that is given, it matches one of the alternatives.
+/// A request matches if, for every key that is given, the request matches at least one alternative.
 struct Match {
   AnyOf<OpName> op;
   AnyOf<std::string> path;
@@ -62,11 +62,11 @@ struct AccountIds {
   Ranges groups;
 };
 
-/// Refuses patterns that are too long, and looks up users and groups. An unknown name gets a warning, and a range
-/// that no id is in.
+/// Refuses patterns that are too long, and looks up users and groups. An unknown name produces a warning and a range
+/// that matches no id.
 Result<AccountIds> check_match(const Match& match, Warnings& warnings);
 
-/// The channels from which the `per` rules among `rules` make more. It skips what is malformed, and reads no match.
+/// The parent channel of each `per` rule in `rules`. Skips malformed rules, and does not parse their matches.
 std::vector<std::pair<std::string, Per>> per_channels_of(const Value& rules);
 
 }  // namespace weir

@@ -13,11 +13,11 @@ namespace weir {
 
 struct UnmatchedCallers;
 
-/// Changes only when a library that was built against older headers could no longer be loaded. The kit grows without
-/// that, by adding at the end: see ModuleType.
+/// Changes only if libraries built against older headers could no longer be loaded. The kit normally grows by appending
+/// members, which needs no new version: see ModuleType.
 inline constexpr uint32_t kit_version = 1;
 
-/// How the control API finds a module without knowing its name. A driver ends its stack.
+/// Lets the control API find a module without knowing its name. A driver is the last module of its stack.
 enum class Role : uint8_t { none, classifies, limits, schedules, driver };
 
 /// The functions of a module that are called for requests. All but `submit` may be null.
@@ -30,12 +30,12 @@ struct Hooks {
   void (*cancel)(void* module, Request& request, Context& context);
   /// Takes back tokens that were paid or leased but not used. If a lease is ending, `lease` is its full size.
   void (*refund)(void* module, const Request& request, Context& context, Cost unused, Cost lease);
-  /// The most that a thread may lease now, to spend on requests like this one without asking.
+  /// Returns the most that a thread may lease now, to spend on similar requests without calling the module.
   Cost (*spare)(void* module, const Request& request, Context& context);
   /// Called when a thread takes a lease.
   void (*lend)(void* module, const Request& request, Context& context, Cost lease);
   Role role;
-  /// Whether the module gives similar requests the same verdict while a lease lasts, so that it need not be asked.
+  /// Whether similar requests get the same verdict while a lease lasts, so that the module can be skipped.
   bool repeatable;
 };
 
@@ -43,7 +43,7 @@ struct Hooks {
 class Instance {
  public:
   virtual ~Instance() = default;
-  /// What the hooks are called on. For a module that runs inline, these bytes are copied to its clients.
+  /// The `module` argument of the hooks. For a module that runs inline, these bytes are copied to its clients.
   virtual std::span<std::byte> object() = 0;
   /// The options in their normal form.
   [[nodiscard]] virtual Value options() const = 0;
@@ -52,16 +52,16 @@ class Instance {
   /// What a queued stack calls besides the hooks.
   virtual Service& service() = 0;
   /// Whether this instance can stay in a queued stack and keep its state, instead of being replaced by `successor`,
-  /// which is of the same type.
+  /// which has the same module type.
   [[nodiscard]] virtual bool can_stand_for(const Instance& successor) const = 0;
-  /// Takes the options of such a successor. `activate` follows.
+  /// Adopts the options of a successor that `can_stand_for` accepted. `activate` is called next.
   virtual void take_options(const Instance& successor) = 0;
 };
 
-/// What a library's entry point returns. `size` and `version` never move.
+/// What a library's entry point returns. The offsets of `size` and `version` never change.
 ///
-/// The kit grows only at the end of this struct. The runtime accepts every size since the first release, and reads the
-/// members that a library lacks as zero. It refuses a larger table, whose module may call what the runtime lacks. So:
+/// The kit grows only at the end of this struct. The runtime accepts every size since the first release, and reads
+/// missing members as zero. It refuses a larger struct, whose module may call functions that the runtime lacks. So:
 ///  - A new member goes last, makes the struct larger, and means "as before" when it is zero.
 ///  - Hooks lies in the middle and cannot grow. A new hook is a new member here.
 ///  - A new virtual function goes last in its class, and comes with a new member here, so that older runtimes refuse
@@ -72,7 +72,7 @@ struct ModuleType {
   Hooks hooks;
   const char* help;
   Kind takes;
-  /// `none` means the kind that it was given.
+  /// `none` means that the module emits the same kind of request that it received.
   Kind emits;
   bool runs_inline;
   uint32_t shared_size;

@@ -34,11 +34,11 @@ struct OptionInfo {
   bool required = false;
 };
 
-/// Collects what is worth saying about input that is valid.
+/// Collects warnings about input that is valid.
 using Warnings = std::vector<Error>;
 
-/// Specialize it to give options a type of your own, with the three functions of ScalarCodec.
-/// `write` gives the normal form, which `read` accepts; a null is left out of a record.
+/// To give options a type of your own, specialize Codec with the three functions of ScalarCodec. `write` returns the
+/// normal form, which `read` must accept. A record omits a field whose `write` returns null.
 template <class T>
 struct Codec;
 
@@ -87,7 +87,7 @@ struct Located {
   Position where{};
 };
 
-/// Options by a name that the user chooses; `where` is the name's position.
+/// A map of options whose keys the user chooses. `where` is the position of the key.
 template <class T>
 using Named = std::map<std::string, Located<T>>;
 
@@ -98,7 +98,7 @@ Failure missing_key(const Value& record, std::string_view name);
 Result<size_t> read_choice(const Value& value, std::span<const char* const> names);
 }  // namespace detail
 
-/// An enumeration is an option once `option_names(Enum)`, found beside it, returns its names in order.
+/// An enum can be an option if its namespace has an `option_names(Enum)` that returns its names in order.
 template <class Enum>
 requires std::is_enum_v<Enum>
 struct Codec<Enum> {
@@ -127,7 +127,7 @@ struct Codec<std::optional<T>> : Codec<T> {
   static Value write(const std::optional<T>& option) { return option ? Codec<T>::write(*option) : Value{}; }
 };
 
-/// One item may be written without its brackets.
+/// A list of one item may be written without brackets: `op: read` means `op: [read]`.
 template <class T>
 struct Codec<std::vector<T>> {
   static Result<std::vector<T>> read(const Value& value, Warnings& warnings) {
@@ -168,7 +168,7 @@ struct Codec<Named<T>> {
   }
 };
 
-/// Leaves a subtree as it is, for whoever knows its type.
+/// Keeps a subtree unparsed, for code that knows its type to read later.
 template <>
 struct Codec<Value> {
   static Result<Value> read(const Value& value, Warnings& /*warnings*/) { return value; }

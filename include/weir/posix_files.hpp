@@ -1,4 +1,4 @@
-// Between <weir/files.hpp> and the C library's structures, for the doors to a file stack. Freestanding.
+// Converts between <weir/files.hpp> and the C library's structures, for the doors to a file stack. Freestanding.
 #pragma once
 
 #include <fcntl.h>
@@ -17,7 +17,7 @@ inline timespec to_timespec(int64_t time) {
   return {time / nanoseconds_a_second - (rest < 0 ? 1 : 0), rest < 0 ? rest + nanoseconds_a_second : rest};
 }
 
-/// As utimensat reads it. A time outside the years 1678 to 2262 becomes the nearest that is inside.
+/// Handles UTIME_NOW and UTIME_OMIT as utimensat does. Clamps other times to the years 1678 to 2262.
 inline int64_t to_time(const timespec& time) {
   if (time.tv_nsec == UTIME_NOW) return time_now;
   if (time.tv_nsec == UTIME_OMIT) return time_unchanged;
@@ -63,7 +63,7 @@ inline Lock to_lock(const struct flock& lock, Lock::Family family) {
   return {lock.l_start, lock.l_len, 0, 0, narrow(lock.l_type), narrow(lock.l_whence), family};
 }
 
-/// For the answer to a test.
+/// Fills in `lock` from the result of a lock test, as F_GETLK does.
 inline void take_answer(struct flock& lock, const Lock& found) {
   lock.l_type = found.type;
   if (found.type == F_UNLCK) return;

@@ -14,7 +14,7 @@ Result<ByteRate> parse_byte_rate(std::string_view text);
 Result<CallRate> parse_call_rate(std::string_view text);
 Result<Duration> parse_duration(std::string_view text);
 
-/// Advice on a valid byte rate that may not be what was meant: a small number with no unit.
+/// A hint for a byte rate that is valid but may be a mistake: a small number with no unit.
 std::optional<std::string> byte_rate_hint(std::string_view text);
 
 /// Exact: parsing the text gives the same quantity back.

@@ -46,11 +46,11 @@ constexpr bool is_metadata(Op op) { return op > Op::sync; }
 enum class ChannelId : uint32_t {};
 inline constexpr ChannelId default_channel{0};
 
-/// A module's place in its stack's file.
+/// A module's position in the list of modules in its stack file.
 enum class ModuleIndex : uint8_t {};
 inline constexpr ModuleIndex no_module{0xff};
 
-/// Who asks. `job`, `account` and `context` are what the program says of itself.
+/// Who made the request. The program itself reports `job`, `account` and `context`.
 struct Caller {
   uint32_t user = 0;
   uint32_t group = 0;
@@ -73,7 +73,7 @@ struct Cost {
   friend constexpr bool operator==(const Cost&, const Cost&) = default;
 };
 
-/// Names a client's request for good: one that is taken up again after a crash has the same id.
+/// A permanent id for a client's request. A request that is replayed after a crash keeps its id.
 struct RequestId {
   uint64_t queue = 0;
   uint64_t number = 0;
@@ -82,16 +82,16 @@ struct RequestId {
 struct Request {
   Kind kind = Kind::file;
   Op op = Op::read;
-  /// Whether the module that is looking at it has asked to see it again.
+  /// True if the current module has already seen this request, and asked to see it again.
   bool is_resumed = false;
   ChannelId channel = default_channel;
-  /// The channel whose options apply: `channel` itself, or the one that a `per` rule made it from.
+  /// The channel whose options apply: `channel` itself, or its parent if a `per` rule created `channel`.
   ChannelId options_channel = default_channel;
   /// The size of the whole call.
   Bytes size{};
-  /// What a limit charges now. It is less than the whole when the call is paid for in instalments.
+  /// What a limit charges now. This is less than `size` when the call is paid for in instalments.
   Cost due{};
-  /// Absolute, with symbolic links resolved. Empty for a block request, and the key of a key-value one.
+  /// Absolute, with symbolic links resolved. Empty in a block request. In a key-value request, the key.
   std::string_view path{};
   const Caller* caller = nullptr;
   /// Set before `complete`: the bytes that moved, or a negated errno.
@@ -100,19 +100,19 @@ struct Request {
   // The rest is set in a queued stack only.
 
   uint64_t offset = 0;
-  /// `size` bytes, or none. They may be the client's, who can change them at any time: copy before checking.
+  /// `size` bytes, or empty. The client may own this memory and change it at any time: copy before checking.
   std::span<std::byte> data{};
-  /// All the buffers of that client, which stay mapped until the `forget` hook is told otherwise.
+  /// The client's whole buffer region. It stays mapped until the `forget` hook is called with it.
   std::span<std::byte> buffers{};
-  /// For the operation to give a meaning to: a mode, a handle, a second path.
+  /// The operation decides what these mean: a mode, a handle, a second path.
   uint64_t argument = 0;
   std::string_view target{};
   uint32_t flags = 0;
-  /// Which of the device's queues serves it, modulo their number.
+  /// The device queue that serves the request, modulo the number of queues.
   uint16_t device_queue = 0;
-  /// The caller makes its own call once this is granted, so there is no data.
+  /// The caller makes the system call itself once this is granted. There is no data, except with Setup::reads_data.
   bool asks_permission = false;
-  /// A runtime that died may have carried it out already.
+  /// A runtime that died may already have carried out this request.
   bool is_replayed = false;
   RequestId id{};
 

@@ -9,7 +9,7 @@
 
 namespace weir {
 
-/// A place in a file, counted from 1. Line 0 means that there is none.
+/// A position in a file, counted from 1. Line 0 means that there is no position.
 struct Position {
   uint32_t line = 0;
   uint32_t column = 0;
@@ -37,17 +37,17 @@ using Failure = tl::unexpected<Error>;
 // These are cold, so the compiler spends neither time nor inlining on the paths that call them.
 [[gnu::cold]] Failure fail(std::string message, Fault fault = Fault::failed);
 [[gnu::cold]] Failure bad_input(Position where, std::string message);
-/// "`action`: what errno says".
+/// Fails with the message "`action`: the text of errno".
 [[gnu::cold]] Failure system_failure(std::string_view action);
 
 }  // namespace weir
 
 /// Yields the value of a Result, or returns its error from the enclosing function.
-#define WEIR_TRY(...)                                                       \
-  __extension__({                                                           \
-    auto weir_tried = (__VA_ARGS__);                                        \
+#define WEIR_TRY(...)                                                      \
+  __extension__({                                                          \
+    auto weir_tried = (__VA_ARGS__);                                       \
     if (!weir_tried) return ::weir::detail::propagate(weir_tried.error()); \
-    ::weir::detail::unwrap(std::move(weir_tried));                          \
+    ::weir::detail::unwrap(std::move(weir_tried));                         \
   })
 
 namespace weir::detail {

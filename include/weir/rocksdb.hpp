@@ -10,8 +10,8 @@
 
 namespace weir {
 
-/// Sets the context `flush`, `compaction_l0` or `compaction`. RocksDB calls each of these in the thread that does the
-/// work.
+/// Sets the context to `flush`, `compaction_l0` or `compaction`. RocksDB calls each of these methods on the thread that
+/// does the work.
 class RocksDbListener final : public rocksdb::EventListener {
  public:
   [[nodiscard]] const char* Name() const override { return "weir"; }
@@ -28,8 +28,8 @@ class RocksDbListener final : public rocksdb::EventListener {
     weir_set_context(nullptr);
   }
 
-  /// The first subcompaction runs in the compaction's own thread, which then goes on; the others' threads end with
-  /// them.
+  /// No context is cleared when a subcompaction ends. The first subcompaction runs on the compaction's own thread,
+  /// which continues the compaction. The other subcompactions' threads exit.
   void OnSubcompactionBegin(const rocksdb::SubcompactionJobInfo& job) override { tag(job.base_input_level); }
 
  private:

@@ -1,4 +1,4 @@
-// What schedulers that order requests by priority and weight have in common.
+// The shared core of schedulers that order requests by priority and weight, such as `priority` and `wfq`.
 #pragma once
 
 #include <map>
@@ -12,15 +12,15 @@ namespace weir {
 enum class Priority : uint8_t { high, normal, low };
 constexpr std::array<const char*, 3> option_names(Priority /*unused*/) { return {"high", "normal", "low"}; }
 
-/// Lets `depth` requests be outstanding. Of those that wait, the highest priority goes first, and within a priority
-/// the channel that has been charged least (start-time fair queueing). With no charges that is the order of arrival.
+/// Allows `depth` outstanding requests. Among waiting requests the highest priority goes first, and within a priority
+/// the least charged channel (start-time fair queueing). With no charges, that is the order of arrival.
 class Scheduler {
  public:
   struct Settings {
     uint32_t depth = 1;
     /// A priority that has not been served for this long goes next.
     Duration max_wait{};
-    /// How long a free place is kept for a channel whose turn it is, and that has lately come straight back.
+    /// How long a free slot is reserved for the channel that is due next, if its last request followed promptly.
     Duration anticipation{};
   };
 
@@ -70,7 +70,7 @@ class Scheduler {
   std::array<Level, 3> levels_{Level{decltype(Level::waiting){&nodes_}}, Level{decltype(Level::waiting){&nodes_}},
                                Level{decltype(Level::waiting){&nodes_}}};
   std::unordered_map<ChannelId, Flow> flows_;
-  /// The channel for which a place is kept, until the timer fires.
+  /// The channel for which a slot is reserved, until `timeout_` fires.
   const Flow* awaited_ = nullptr;
   Timer timeout_;
 };

@@ -1,4 +1,4 @@
-// What a module's `configure` is handed. It runs in the runtime, and in `weir check`, so it changes nothing.
+// The argument of a module's `configure`. `weir check` also runs `configure`, so it must have no side effects.
 #pragma once
 
 #include <span>
@@ -13,22 +13,22 @@ class Setup {
  public:
   /// The channel `name`, to which this module sends requests.
   virtual Result<ChannelId> feed_channel(const Located<std::string>& name) = 0;
-  /// The channel `name`, for which this module has options. One that nothing feeds gets a warning.
+  /// The channel `name`, for which this module has options. Warns if no module sends requests to that channel.
   virtual Result<ChannelId> use_channel(const Located<std::string>& name) = 0;
   /// Reserves room for the channels that Host::channel_for makes.
   virtual void make_channels_on_demand() = 0;
-  /// The module `id`, to which this one may forward requests.
+  /// The module `id`, to which this module may forward requests.
   virtual Result<ModuleIndex> edge_to(const Located<std::string>& id) = 0;
-  /// Says that no request goes on to the module that follows by default.
+  /// Declares that this module never forwards a request to the module that follows it by default.
   virtual void never_falls_through() = 0;
-  /// Says that `submit` reads the caller's thread name or context, which cost something to keep current.
+  /// Declares that `submit` reads the caller's thread name or context, which take time to keep current.
   virtual void reads_thread() = 0;
-  /// Says that the stack has files of its own, and does not stand before the kernel's.
+  /// Declares that the stack stores its own files, rather than governing calls to the kernel's file systems.
   virtual void holds_files() {}
-  /// Says that `submit` reads the data of calls that programs make themselves, which then has to cross the ring.
+  /// Declares that `submit` reads the data of calls that programs make themselves. That data must then cross the ring.
   virtual void reads_data() {}
-  /// Says that it remembers what lies further down, so it is stopped and started when a driver, or another module
-  /// that says this, is replaced.
+  /// Declares that this module caches state from the modules below it. The runtime stops and restarts the module when a
+  /// driver, or another module that declares this, is replaced.
   virtual void remembers_the_rest() {}
   virtual void warn(Position where, std::string message) = 0;
 

@@ -1,9 +1,9 @@
 /* Keys and files, in a stack that stores them. Part of libweir; <weir/weir.h> says how stacks are opened.
  *
- * Each function is one request, but for listings, and file transfers over 4 MiB that do not append. It waits, copies
- * what it is given, and may be called by many threads at once. A failure is a negated errno with a message for
- * weir_last_error. A change that has returned survives the death of any process. weir_flush makes it survive a power
- * failure.
+ * Each function sends one request, except for listings and for file transfers over 4 MiB that do not append. Each
+ * function blocks, copies its arguments, and may be called by many threads at once. A failure is a negated errno with a
+ * message for weir_last_error. Once its call has returned, a change survives the death of any process. After
+ * weir_flush, the change also survives a power failure.
  *
  * For many operations in flight, put WEIR_WRITE, WEIR_READ, WEIR_STAT and WEIR_UNLINK requests with a key in a queue.
  */
@@ -24,7 +24,7 @@ extern "C" {
 #define WEIR_LARGEST_VALUE ((size_t)64 << 20)
 #define WEIR_LARGEST_BATCH ((size_t)128 << 20)
 
-/* The change returns only when it would survive a power failure. */
+/* The call returns only once the change would survive a power failure. */
 #define WEIR_DURABLE 1U
 
 typedef struct weir_kv_change {
@@ -42,7 +42,7 @@ typedef struct weir_kv_space {
   uint64_t index_memory;
 } weir_kv_space;
 
-/* Is shown a key or a name, which lasts only for the call. Any answer but 0 ends the listing. */
+/* Receives a key or a name, which is valid only during the call. A nonzero return value ends the listing. */
 typedef int (*weir_visit)(void* argument, const char* name, size_t size);
 
 WEIR_API int weir_kv_put(weir_stack* stack, const void* key, size_t key_size, const void* value, size_t size,
@@ -52,10 +52,10 @@ WEIR_API int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size
                              uint64_t offset);
 WEIR_API int64_t weir_kv_size(weir_stack* stack, const void* key, size_t key_size);
 WEIR_API int weir_kv_delete(weir_stack* stack, const void* key, size_t key_size, unsigned flags);
-/* In order, and all of them or none, whatever happens. */
+/* Applies the changes in order, and atomically: all or none, even across a crash. */
 WEIR_API int weir_kv_apply(weir_stack* stack, const weir_kv_change* changes, size_t count, unsigned flags);
-/* Shows `visit` the keys that begin with `prefix` and come after `after`, in the order of their bytes. They are fetched
- * a page at a time, so a key that is written meanwhile may or may not be shown. */
+/* Calls `visit` for each key that begins with `prefix` and comes after `after`, in byte order. Keys are fetched a page
+ * at a time, so a key that is written during the listing may or may not be visited. */
 WEIR_API int weir_kv_list(weir_stack* stack, const void* prefix, size_t prefix_size, const void* after,
                           size_t after_size, weir_visit visit, void* argument);
 WEIR_API int weir_kv_usage(weir_stack* stack, weir_kv_space* space);
@@ -63,13 +63,13 @@ WEIR_API int weir_kv_usage(weir_stack* stack, weir_kv_space* space);
 /* Files. Flags, modes and errors are those of the system calls, and no umask applies.
  *
  * A path starts at the open directory `at`, or with WEIR_ROOT at the stack's root. A NULL path means the open file `at`
- * itself. A symbolic link that leads out of the stack is -EXDEV. Files stay open until they are closed, or the stack
- * is. An open file is for the process that opened it, and for the children that it forks.
+ * itself. A symbolic link that leads out of the stack fails with -EXDEV. A file stays open until the file or its stack
+ * is closed. Only the process that opened a file, and the children that it forks, may use the open file.
  */
 typedef int64_t weir_file;
 
 #define WEIR_ROOT ((weir_file)0)
-/* As an offset: where the file stands, which then moves on. */
+/* As an offset: use the file's current position, and advance it. */
 #define WEIR_AT_POSITION UINT64_MAX
 
 struct flock;

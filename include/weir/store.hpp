@@ -1,4 +1,4 @@
-// The key-value API of <weir/store.h> for C++. A failure throws weir::client::Error; a missing key is none.
+// The key-value API of <weir/store.h> for C++. A failure throws weir::client::Error; a missing key is no failure.
 #pragma once
 
 #include <weir/store.h>
@@ -13,7 +13,7 @@ namespace weir::client {
 
 enum class Durability : unsigned { process = 0, power = WEIR_DURABLE };
 
-/// Changes that are applied in order, and all or none. It holds copies.
+/// Changes that are applied in order, and atomically. The batch owns copies of the keys and values.
 class Batch {
  public:
   Batch& put(std::string key, std::string value) {
@@ -39,7 +39,7 @@ class Store : public Stack {
     detail::checked(weir_kv_put(handle(), key.data(), key.size(), value.data(), value.size(), unsigned(durability)));
   }
 
-  /// Up to `size` bytes of the value from `offset` on, as it was at one moment.
+  /// Up to `size` bytes of the value from `offset` on. All the bytes come from one version of the value.
   [[nodiscard]] std::optional<std::string> get(std::string_view key, uint64_t offset = 0,
                                                size_t size = SIZE_MAX) const {
     for (std::string value(std::min<size_t>(size, 16384), '\0');;) {
@@ -71,7 +71,7 @@ class Store : public Stack {
     detail::checked(weir_kv_apply(handle(), changes.data(), changes.size(), unsigned(durability)));
   }
 
-  /// A page of at most `most` keys, which is at least 1. The next page comes after its last.
+  /// Returns at most `most` keys; `most` must be at least 1. For the next page, pass the last key as `after`.
   [[nodiscard]] std::vector<std::string> list(std::string_view prefix = "", std::string_view after = "",
                                               size_t most = SIZE_MAX) const {
     std::pair<std::vector<std::string>, size_t> page{{}, most};

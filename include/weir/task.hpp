@@ -21,7 +21,7 @@
 namespace weir {
 namespace detail {
 
-/// Frames come from lists that each thread keeps by size.
+/// Coroutine frames come from per-thread free lists, one for each size class.
 struct PooledFrame {
   static void* operator new(size_t size);
   static void operator delete(void* frame, size_t size);
@@ -77,13 +77,13 @@ class [[nodiscard]] Task {
     if (coroutine_) coroutine_.destroy();
   }
 
-  /// Lets it run by itself. `ended` is given its result.
+  /// Starts the task detached. `ended` is called with its result.
   template <class Ended>
   void then(Ended ended) && {
     detach(std::move(*this), std::move(ended));
   }
 
-  /// One that ends without waiting returns to its caller, so a loop over such tasks does not grow the stack.
+  /// A task that finishes without suspending returns directly, so a loop over such tasks does not grow the call stack.
   bool await_ready() {
     coroutine_.resume();
     return coroutine_.done();
@@ -113,7 +113,7 @@ inline Verdict serve(Executor& executor, Request& request, Task<int64_t> task) {
   return hold();
 }
 
-/// The rest of the stack, as a coroutine sees it. A request yields the bytes that moved, or a negated errno.
+/// A coroutine's interface to the rest of the stack. Awaiting a request yields the bytes moved, or a negated errno.
 class Next {
  public:
   struct Sent : std::suspend_always {
@@ -192,12 +192,12 @@ class Next {
 
   /// The module's `stop` must not return while one of its tasks sleeps.
   [[nodiscard]] Slept sleep_until(Instant time) const { return {{}, executor_, time}; }
-  /// Runs `work` while the stack serves others, so it must leave the module's state alone.
+  /// Runs `work` while the stack serves other requests, so `work` must not touch the module's state.
   template <class Work>
   [[nodiscard]] Worked<Work> compute(Work work) const {
     return {{}, executor_, cause_, std::move(work)};
   }
-  /// The same, on a lent thread.
+  /// Like `compute`, but on a thread that may block.
   template <class Work>
   [[nodiscard]] Worked<Work> block(Work work) const {
     return {{}, executor_, nullptr, std::move(work)};
@@ -209,7 +209,7 @@ class Next {
   ModuleIndex module_;
 };
 
-/// Tasks that wait for another: `while (!is_committed) co_await committed.wait();`.
+/// A condition variable for tasks: `while (!is_committed) co_await committed.wait();`.
 class Signal {
  public:
   struct Wait : std::suspend_always {
@@ -218,7 +218,7 @@ class Signal {
   };
 
   [[nodiscard]] Wait wait() { return {{}, *this}; }
-  /// Runs each of them, in the order that they came, until it waits again.
+  /// Resumes the waiting tasks in order of arrival. Each task runs until it suspends again.
   void wake_all() {
     for (const std::coroutine_handle<> coroutine : std::exchange(waiting_, {})) coroutine.resume();
   }

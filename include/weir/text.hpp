@@ -1,4 +1,4 @@
-// Users' text inside messages.
+// Helpers for quoting a user's text in messages.
 #pragma once
 
 #include <span>
@@ -16,7 +16,7 @@ std::string printable(std::string_view text);
 /// printable(text) in double quotes, shortened if it is very long.
 std::string in_quotes(std::string_view text);
 
-/// The known word that `word` is probably a slip for, or null.
+/// The known word of which `word` is probably a misspelling, or null.
 const std::string* closest_word(std::string_view word, std::span<const std::string> known);
 
 /// The end of a message about an unknown word: `; did you mean "x"?`, or else a list of what is known.

@@ -29,7 +29,7 @@ constexpr Bytes operator""_KiB(unsigned long long count) { return {count << 10U}
 constexpr Bytes operator""_MiB(unsigned long long count) { return {count << 20U}; }
 constexpr Bytes operator""_GiB(unsigned long long count) { return {count << 30U}; }
 
-/// So many `Unit`s a second; unlimited unless it says otherwise.
+/// A number of `Unit`s per second. The default is unlimited.
 template <class Unit>
 struct Rate {
   double per_second = std::numeric_limits<double>::infinity();

@@ -11,10 +11,10 @@ namespace weir {
 
 /// A module that classifies may declare `using Shared = UnmatchedCallers`. The control API then reports these callers.
 struct UnmatchedCallers {
-  /// One for each user, job and program.
+  /// One entry for each combination of user, job and program.
   struct Entry {
     std::atomic<uint64_t> key;
-    /// 0 until the rest is written.
+    /// 0 until the rest of the entry is written.
     std::atomic<int64_t> first_seen_ns;
     std::atomic<int64_t> last_seen_ns;
     uint32_t user;

@@ -12,22 +12,22 @@
 
 namespace weir {
 
-/// A scalar keeps its text, and whoever reads it decides what it means: `"50"` and `50` are the same rate.
-/// The type of a scalar only says how JSON prints it. A map keeps its order, and each entry carries its key.
+/// A scalar keeps its text, and the reader decides what the text means: `"50"` and `50` are the same rate. A scalar's
+/// type only decides how JSON prints it. A map keeps its order, and each entry carries its key.
 struct Value {
   enum class Type : uint8_t { null, boolean, number, text, list, map };
 
   Value() = default;
   // Not inline: nearly every file copies and destroys values, and compiling that each time is slow.
- Value(const Value& other);
- Value(Value&& other) noexcept;
- Value& operator=(const Value& other);
- Value& operator=(Value&& other) noexcept;
- ~Value();
+  Value(const Value& other);
+  Value(Value&& other) noexcept;
+  Value& operator=(const Value& other);
+  Value& operator=(Value&& other) noexcept;
+  ~Value();
   // NOLINTBEGIN(google-explicit-constructor): scalars convert, so that a tree can be written as a literal.
   Value(std::string scalar);
   Value(std::string_view scalar);
- Value(const char* scalar);
+  Value(const char* scalar);
   Value(bool scalar);
   Value(double scalar);
   template <std::integral Integer>
@@ -45,7 +45,7 @@ struct Value {
   /// The entry of a map, or null.
   [[nodiscard]] const Value* find(std::string_view name) const;
   [[nodiscard]] Value* find(std::string_view name);
-  /// Replaces or appends an entry. A null value becomes a map first.
+  /// Replaces or appends an entry. If this Value is null, it first becomes a map.
   Value& set(std::string_view name, Value entry);
   /// Appends an entry whose key the caller knows to be new, in constant time.
   Value& add(std::string_view name, Value entry);

@@ -35,22 +35,22 @@ enum weir_op {
 
 #define WEIR_FOREVER ((int64_t)-1)
 
-/* What the calling thread's last failure was. Valid until its next. */
+/* The message of the calling thread's last failure. It is valid until that thread's next failure. */
 WEIR_API const char* weir_last_error(void);
 
-/* Tags the I/O of the calling thread from now on, for rules that match `context`: its requests to stacks, and its
- * own calls if Weir governs the process. The first 125 bytes of `tag` are copied. NULL goes back to WEIR_CONTEXT. */
+/* Tags the calling thread's I/O from now on, for rules that match `context`: its requests to stacks, and its system
+ * calls if Weir governs the process. The first 125 bytes of `tag` are copied. NULL restores WEIR_CONTEXT. */
 WEIR_API void weir_set_context(const char* tag);
 
-/* For a controller that runs IO-Sets, which otherwise finds both in the job's traffic: how long one of this job's
- * iterations takes when it runs alone, and that this process begins (1) or ends (0) an I/O phase. Each is one call of
- * the daemon, and does not wait for the job's turn. */
+/* Hints for a controller that runs IO-Sets, which otherwise infers both from the job's traffic. The period is how long
+ * one iteration of this job takes when the job runs alone. The phase says that this process begins (1) or ends (0) an
+ * I/O phase. Each function makes one call to the daemon, and does not wait for the job's turn. */
 WEIR_API int weir_declare_period(int64_t nanoseconds);
 WEIR_API int weir_declare_phase(int is_in_phase);
 
 /* Runtimes and stacks. */
 
-/* Connects to the daemon in `directory`; NULL means the one that the `weir` command would find. */
+/* Connects to the daemon in `directory`; NULL means the daemon that the `weir` command would find. */
 WEIR_API int weir_connect(const char* directory, weir_runtime** runtime);
 WEIR_API void weir_disconnect(weir_runtime* runtime);
 
@@ -59,16 +59,16 @@ WEIR_API void weir_disconnect(weir_runtime* runtime);
 WEIR_API int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack);
 WEIR_API void weir_close(weir_stack* stack);
 
-/* Of the stack's device, as it was at weir_open. Offsets, sizes and addresses in a queue's buffer must be aligned. */
+/* The stack's device, as it was at weir_open. Offsets, sizes and addresses in a queue's buffer must be aligned. */
 WEIR_API uint64_t weir_size(const weir_stack* stack);
 WEIR_API uint64_t weir_alignment(const weir_stack* stack);
 WEIR_API uint32_t weir_device_queues(const weir_stack* stack);
 
-/* How long calls wait for a daemon that shows no sign of life, before they fail with ETIMEDOUT; it may be restarting.
- * A request that is merely slow or limited never times out. The default is WEIR_TIMEOUT, or else 10 s. */
+/* How long a call waits for an unresponsive daemon, which may be restarting, before the call fails with ETIMEDOUT. A
+ * request that is merely slow or limited never times out. The default is WEIR_TIMEOUT, or else 10 s. */
 WEIR_API void weir_set_timeout(weir_stack* stack, int64_t nanoseconds);
 
-/* Blocking calls, on any memory, which they copy. The first two return the bytes that moved. */
+/* Blocking calls. They accept any memory, and copy the data. weir_read and weir_write return the bytes moved. */
 
 WEIR_API int64_t weir_read(weir_stack* stack, void* data, size_t size, uint64_t offset);
 WEIR_API int64_t weir_write(weir_stack* stack, const void* data, size_t size, uint64_t offset);
@@ -81,15 +81,15 @@ WEIR_API int weir_discard(weir_stack* stack, uint64_t size, uint64_t offset);
 /* Set what you do not use to zero. */
 typedef struct weir_request {
   uint32_t op;
-  /* Which of the device's queues it starts on. */
+  /* The device queue that the request starts on. */
   uint32_t device_queue;
   uint64_t offset;
   uint64_t size;
-  /* Within the queue's buffer, and left alone until the request completes. */
+  /* Must lie within the queue's buffer. Do not touch the data until the request completes. */
   void* data;
   /* Comes back in the completion. */
   uint64_t tag;
-  /* The key or path, for a stack that takes one. It is copied. */
+  /* The key or path, if the stack needs one. weir_submit copies it. */
   const char* key;
   uint32_t key_size;
   uint32_t reserved[3];
@@ -105,25 +105,25 @@ typedef struct weir_completion {
 WEIR_API int weir_queue_open(weir_stack* stack, uint32_t depth, size_t buffer_size, weir_queue** queue);
 /* Requests in flight may or may not be carried out. */
 WEIR_API void weir_queue_close(weir_queue* queue);
-/* Shared with the runtime, and aligned to 4096. */
+/* The queue's buffer, which is shared with the runtime and aligned to 4096 bytes. */
 WEIR_API void* weir_queue_buffer(const weir_queue* queue);
 
-/* Returns how many requests it took, in order: fewer than `count` when the queue is full, and then perhaps 0.
- * It stops before one that is malformed, and fails if that is the first. It never waits. */
+/* Submits requests in order, and returns how many were accepted: fewer than `count`, even 0, if the queue is full.
+ * Stops before a malformed request, and fails if that request is the first. Never waits. */
 WEIR_API int weir_submit(weir_queue* queue, const weir_request* requests, uint32_t count);
-/* Returns how many completions it stored, at most `most`. It waits until it has `least`, or all that are in flight,
- * or until the timeout. */
+/* Stores at most `most` completions, and returns how many. Waits until `least` requests have completed, until all
+ * requests in flight have completed, or until the timeout. */
 WEIR_API int weir_reap(weir_queue* queue, weir_completion* completions, uint32_t least, uint32_t most,
                        int64_t timeout_nanoseconds);
-/* A descriptor for poll or epoll, which the queue owns. When it is readable, call weir_reap until that returns fewer
- * than `most`; it may return none. */
+/* A descriptor for poll or epoll; the queue owns it. When the descriptor is readable, call weir_reap until it returns
+ * fewer than `most` completions. Even the first call may return 0. */
 WEIR_API int weir_queue_descriptor(weir_queue* queue);
 
 /* Permission, for an engine that does its own I/O, from a stack that ends in `passthrough`. */
 
 /* Waits until the stack lets the call be made. `path` is for rules to match, and may be NULL. */
 WEIR_API int weir_ask(weir_stack* stack, uint32_t op, const char* path, uint64_t size, weir_permit** permit);
-/* Reports the bytes that moved, or a negated errno, and frees the permit. From any thread. */
+/* Reports the bytes that moved, or a negated errno, and frees the permit. Any thread may call this. */
 WEIR_API void weir_report(weir_permit* permit, int64_t result);
 
 #ifdef __cplusplus
