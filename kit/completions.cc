@@ -19,7 +19,7 @@ uint64_t key_of(RequestId id) { return id.queue * slots_in_a_queue + id.number %
 }  // namespace
 
 struct CompletionTable::Record {
-  /// `empty` while the rest is being written, so a kill at any instruction leaves a record that is whole or absent.
+  /// `empty` while the other fields are written, so a kill at any instruction leaves a record that is whole or absent.
   std::atomic<State> state;
   RequestId id;
   uint64_t fingerprint;
@@ -97,7 +97,7 @@ int CompletionTable::reserve(RequestId id) {
   if (id.queue == 0 || find(id) != nullptr) return 0;
   if (free_.empty()) {
     free_ended_queues();
-    // With half of it free, the search above costs each new slot a constant time.
+    // Keep half of the table free, so that the scan above costs amortized constant time for each new slot.
     int error = 0;
     while (error == 0 && free_.size() <= slots_.size()) error = add_chunk();
     if (free_.empty()) return error;
@@ -121,8 +121,8 @@ void CompletionTable::prepare(const Request& request, uint64_t fingerprint, cons
   if (slot == nullptr) return;
   slot->is_spent = request.is_replayed;
   Record& record = *slot->record;
-  // Only a kill comes between these stores, as a signal would: the compiler must keep their order, the processor need
-  // not.
+  // Only a kill can interrupt these stores, and a kill acts like a signal. So the compiler must keep their order, but
+  // the processor needs no fence.
   record.state.store(State::empty, std::memory_order_relaxed);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   record.id = request.id;

@@ -8,7 +8,7 @@
 namespace weir::detail {
 namespace {
 
-// With these bounds every number is within the range of a double, and far outside that of any quantity at the ends.
+// These bounds keep every number within the range of a double, yet lie far beyond any valid quantity.
 constexpr size_t most_digits = 64;
 constexpr int largest_exponent = 200;
 

@@ -19,7 +19,7 @@ struct Decimal {
   [[nodiscard]] long double as_wide(int shift = 0) const;
 };
 
-/// `what` and `example` word the error: "a rate", "50MiB/s".
+/// `what` and `example` go into the error message, as in "a rate" and "50MiB/s".
 Result<Decimal> read_decimal(std::string_view text, std::string_view what, std::string_view example);
 
 std::string_view trimmed(std::string_view text);

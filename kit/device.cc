@@ -20,7 +20,7 @@ namespace {
 
 constexpr uint64_t usual_sector = 4096;
 
-/// What direct I/O on a file needs; a page if the kernel does not say.
+/// The alignment that direct I/O on the file needs; 4096 if the kernel does not report it.
 uint64_t direct_alignment(int descriptor) {
 #ifdef STATX_DIOALIGN
   struct statx status {};
@@ -33,14 +33,14 @@ uint64_t direct_alignment(int descriptor) {
   return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : usual_sector;
 }
 
-/// NFS gives an exclusive lock only to a writer, and readers need not shut each other out.
+/// Readers take a shared lock: they need not exclude each other, and NFS grants an exclusive lock only to a writer.
 bool try_lock(int descriptor) {
   const bool only_reads = (::fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY;
   return ::flock(descriptor, (only_reads ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0;
 }
 
-/// A runtime that ends with its programs lets go of its device a little after them, and says so with a second lock.
-/// The kernel also keeps a killed process's lock until its last requests have ended.
+/// Retries, since the kernel keeps a killed process's lock until its last requests end. A runtime that is no daemon
+/// releases its device shortly after its programs exit. It signals that with a second lock, which extends the wait.
 void take_lock(int descriptor, bool is_daemon) {
   constexpr Duration pause = 2ms;
   struct flock mark {};
@@ -55,7 +55,7 @@ void take_lock(int descriptor, bool is_daemon) {
   if (!is_daemon) ::fcntl(descriptor, F_OFD_SETLK, &mark);
 }
 
-/// A sync of a file does not promise that its name survives. Some file systems cannot sync a directory.
+/// Syncing a file does not make its name durable. Errors are ignored, since some file systems cannot sync a directory.
 void sync_name(const std::string& path) {
   const int directory = ::open(path.substr(0, path.rfind('/') + 1).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (directory < 0) return;
@@ -112,10 +112,10 @@ Result<> FileDevice::check(const Options& options) {
 
 Result<> FileDevice::open(const Options& options, Executor& executor) {
   const std::string& path = options.device.value;
-  // On a block device, O_EXCL without O_CREAT refuses one that is mounted. On a file it does nothing.
+  // Without O_CREAT, O_EXCL refuses a block device that is mounted, and has no effect on a file.
   const int flags = (executor.environment().is_inspected ? O_RDONLY : O_RDWR) | O_CLOEXEC | O_EXCL | O_NOCTTY;
   descriptor_ = ::open(path.c_str(), flags);
-  // A slip in a device's name must not fill /dev with an image.
+  // A mistyped device name must not create an image in /dev.
   const bool names_device = path.starts_with("/dev/") && !path.starts_with("/dev/shm/");
   const bool is_new =
       descriptor_ < 0 && errno == ENOENT && options.create && !names_device && !executor.environment().is_inspected;
@@ -171,7 +171,7 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
 
 void FileDevice::close() {
   if (descriptor_ < 0) return;
-  // The kernel may hold on to the file for a moment after its last request.
+  // Unlock explicitly: the kernel may keep the file open for a moment after its last request.
   ::flock(descriptor_, LOCK_UN);
   ::close(std::exchange(descriptor_, -1));
 }

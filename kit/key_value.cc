@@ -3,7 +3,7 @@
 namespace weir::kv {
 namespace {
 
-/// Less is quicker done in the turn than handed out of it.
+/// Below this size, working in the stack's turn is faster than offloading the work.
 constexpr size_t large_work = (128_KiB).count;
 
 }  // namespace
@@ -45,7 +45,7 @@ int Changes::decode(std::span<const std::byte> encoded) {
     EncodedChange head{};
     if (encoded.size() < sizeof head) return -EINVAL;
     std::memcpy(&head, encoded.data(), sizeof head);
-    // Or the compiler might read a size from the client's memory again after it was checked.
+    // Without this barrier, the compiler might reread a size from the client's memory after the check.
     asm volatile("" : "+m"(head));
     encoded = encoded.subspan(sizeof head);
     if (size_t{head.key_size} + head.value_size > encoded.size()) return -EINVAL;

@@ -47,7 +47,7 @@ Result<SizeRange> parse_size_range(std::string_view text) {
 template <class Entry>
 std::optional<uint32_t> look_up(const std::string& name, int (*lookup)(const char*, Entry*, char*, size_t, Entry**),
                                 uint32_t Entry::*id) {
-  // A group's entry holds all its members.
+  // A group's entry lists all its members, so it can be large.
   constexpr size_t largest_entry = size_t{16} << 20U;
   Entry entry{};
   Entry* found = nullptr;

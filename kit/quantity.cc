@@ -60,7 +60,7 @@ Failure bits_or_bytes(std::string_view text, const Decimal& decimal, size_t pref
                            in_quotes(start + "bit" + end));
 }
 
-/// The bytes that a number and its unit come to.
+/// Converts a number and its unit to bytes.
 Result<long double> bytes_in(std::string_view text, bool is_rate) {
   const std::string_view example = is_rate ? byte_rate_example : "4096, 128KiB or 1.5GB";
   const Decimal decimal = WEIR_TRY(read_decimal(text, is_rate ? "a rate" : "a size", example));
@@ -79,7 +79,7 @@ Result<long double> bytes_in(std::string_view text, bool is_rate) {
     return unknown_unit(text, decimal, example);
   }
   if (base == "b" && decimal.unit[prefix_length] == 'b') {
-    // Whoever writes `mb` ignores case; whoever writes `Mb` may be using it to say bits.
+    // A user who writes `mb` is ignoring case, but a user who writes `Mb` may mean bits.
     if (!abbreviated && decimal.unit.front() != unit.front())
       return bits_or_bytes(text, decimal, prefix_length, is_rate);
     bits = abbreviated;
@@ -103,7 +103,7 @@ Failure zero_rate(std::string_view text, std::string_view range) {
                            std::string{range});
 }
 
-/// In the largest of `units` that divides `count`; the last of them is 1.
+/// Prints `count` in the largest unit that divides it. The last of `units` must have a scale of 1.
 std::string in_whole_units(uint64_t count, std::span<const Unit> units) {
   const Unit& unit =
       *std::find_if(units.begin(), units.end(), [&](const Unit& each) { return count % each.scale == 0; });

@@ -9,7 +9,7 @@ Result<> Scheduler::check_depth(const Located<uint32_t>& depth) {
 
 void Scheduler::set(const Settings& settings) {
   settings_ = settings;
-  // Far enough off to mean never, and near enough to add to a time.
+  // 24 hours is in effect forever, yet cannot overflow when added to an Instant.
   settings_.anticipation = std::min<Duration>(settings.anticipation, 24h);
   dispatch();
 }
@@ -41,8 +41,8 @@ Verdict Scheduler::submit(Request& request, Place& place, Priority priority, dou
   return hold();
 }
 
-/// A program that makes one call at a time is never waiting when its call ends. Without anticipation two of them
-/// would take turns, whatever their weights.
+/// A program that makes one call at a time has no request waiting when its call ends. Without anticipation, two such
+/// programs would alternate, whatever their weights.
 void Scheduler::complete(const Request& request) {
   --outstanding_;
   Flow& flow = flows_[request.channel];
@@ -66,13 +66,13 @@ void Scheduler::cancel(const Request& request, const Place& place) {
   const auto [first, last] = waiting.equal_range(place.tag);
   waiting.erase(std::find_if(first, last, [&](const auto& entry) { return entry.second == &request; }));
   --waiting_count_;
-  // A channel does not go on paying for requests that were never served.
+  // Refund the channel's charges for requests that were never served.
   if (Flow& flow = flows_[request.channel]; --flow.present == 0) {
     flow.finish = std::min(flow.finish, level_of(flow.priority).virtual_time);
   }
 }
 
-/// Some request waits.
+/// At least one request must be waiting.
 Scheduler::Level* Scheduler::next_level() {
   Level* best = nullptr;
   Level* starved = nullptr;

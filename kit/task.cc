@@ -6,7 +6,7 @@ namespace {
 
 constexpr size_t size_step = 128;
 constexpr size_t size_count = 32;
-/// A frame is often freed by another thread than made it, so each thread's lists would otherwise fill and stay full.
+/// Bounds each thread's lists. One thread often frees the frames that another allocated, so lists could only grow.
 constexpr size_t most_steps_kept = 1024;
 
 struct FramePool {

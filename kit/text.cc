@@ -40,7 +40,7 @@ bool same_letter(char left, char right) {
   return lower(left) == lower(right);
 }
 
-/// Insertions, deletions, changes and swaps of neighbours count one each; case counts nothing.
+/// Each insertion, deletion, substitution or swap of neighbours costs 1. Case is ignored.
 size_t edit_distance(std::string_view from, std::string_view to) {
   std::vector<size_t> older(to.size() + 1);
   std::vector<size_t> previous(to.size() + 1);

@@ -18,7 +18,6 @@ std::vector<const Value*> sorted_by_key(const Value& map) {
 
 }  // namespace
 
-// JSON has no infinity and no NaN, so they are null.
 Value::Value(const Value& other) = default;
 Value::Value(Value&& other) noexcept = default;
 Value& Value::operator=(const Value& other) = default;
@@ -29,6 +28,7 @@ Value::Value(std::string_view scalar) : type{Type::text}, text{scalar} {}
 Value::Value(const char* scalar) : Value{std::string_view{scalar}} {}
 Value::Value(bool scalar) : Value{scalar ? "true" : "false"} { type = Type::boolean; }
 
+// JSON has no infinity and no NaN, so they become null.
 Value::Value(double scalar) {
   if (!std::isfinite(scalar)) return;
   std::array<char, 32> digits{};
