@@ -1,4 +1,4 @@
-# Keeps a backup from crowding out other work. Walking a tree loads a file server as reading it does, so both are limited.
+# Keeps a backup from crowding out other work. Walking a tree also loads a file server, so `meta` is limited too.
 #
 #   weir run --stack backup -- tar cf /mnt/backup/home.tar /home
 mount: fs::/

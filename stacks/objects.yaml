@@ -1,4 +1,4 @@
-# The files of the stack `files`, as values whose keys are their paths. Mount that first.
+# Serves the files of the stack `files` as a key-value store, with their paths as keys. Mount `files` first.
 mount: kv::/objects
 modules:
   - {type: link, to: "fs::/mnt/lab"}

@@ -1,5 +1,5 @@
 # Small and large requests take different modules: a small value is stored at once, and a large one is compressed.
-# Each value records what it was written with, so reads all go the long way.
+# Each value records the transforms that it was written with, so all reads go through `compress`.
 mount: kv::/specialized
 modules:
   - type: classifier

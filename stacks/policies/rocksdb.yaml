@@ -5,7 +5,7 @@ interval: 50ms
 shares:
   - {name: device, stack: "fs::/", capacity: 200MiB/s, algorithm: tail_latency, floor: 10MiB/s}
 policies:
-  # The contexts are set by <weir/rocksdb.hpp>. Without it, threads' names tell flushes from compactions, and no more.
+  # <weir/rocksdb.hpp> sets the contexts. Without it, thread names can only distinguish flushes from compactions.
   - {name: compaction_l0, match: {context: compaction_l0}}
   - {name: flush, match: {thread: "rocksdb:high*"}}
   - {name: compaction, match: {thread: ["rocksdb:low*", "rocksdb:bottom*"]}}
