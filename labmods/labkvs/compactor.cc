@@ -7,9 +7,9 @@
 namespace weir::labkvs {
 namespace {
 
-/// The superblocks' segment, the open one, and room to move pieces and to delete when the store is full.
+/// The superblocks' segment, the open segment, and room to move pieces and to delete keys when the store is full.
 constexpr uint64_t reserved_segments = 5;
-/// Recovery reads about this much log beyond the checkpoint, or `replay_factor` times the checkpoint if that is more.
+/// Recovery replays about this much log after the checkpoint, or `replay_factor` times the checkpoint's size if larger.
 constexpr uint64_t longest_replay = (512_MiB).count;
 constexpr uint64_t replay_factor = 8;
 constexpr uint64_t most_moved_at_once = (256_MiB).count;
@@ -22,12 +22,12 @@ uint64_t Compactor::capacity() const {
   return (superblock_.segment_count - reserved_segments) * (superblock_.segment_size / 100 * 89);
 }
 
-/// Writers leave more than the least, so that each search of the index frees many segments.
+/// The room that writers must leave free. It exceeds the minimum, so that each scan of the index frees many segments.
 uint64_t Compactor::writers_floor() const {
   return checkpoint_size() + claimed_ + 2 * superblock_.segment_size + std::min(superblock_.size() / 32, spare() / 4);
 }
 
-/// What emptying it would surely gain.
+/// A lower bound on the bytes that emptying the segment would gain.
 uint64_t Compactor::garbage_in(const Segment& segment) const {
   const uint64_t cost = segment.live + segment.live / 12;
   return segment.is_free ? 0 : superblock_.segment_size - std::min(cost, superblock_.segment_size);
@@ -96,13 +96,13 @@ Task<int64_t> Compactor::work() {
       break;
     }
     progress_.wake_all();
-    // A reader may be holding a segment that is empty by now.
+    // A reader may still hold a segment that is now empty, so wait before the next round.
     if (in_vain > 0) co_await next_.sleep_until(executor_.now() + 1ms);
   }
   co_return 0;
 }
 
-/// One round. Positive if it freed more than it wrote.
+/// One round of compaction. Returns a positive number if the round freed more bytes than it wrote.
 Task<int64_t> Compactor::reclaim() {
   int64_t gained = 0;
   const bool is_wanted = cursor_.start != 0 || is_checkpoint_due() || would_checkpoint_free_much();
@@ -117,7 +117,7 @@ Task<int64_t> Compactor::reclaim() {
   claimed_ = 0;
   std::erase_if(victims, [this](uint32_t victim) { return contents_.segments[victim].live > 0; });
   if (victims.empty()) co_return std::min<int64_t>(error, 0);
-  // Whatever took the place of their pieces must be durable first.
+  // The records that replace the victims' pieces must be durable before the victims are freed.
   error = co_await log_.sync();
   if (error < 0) co_return error;
   for (const uint32_t victim : victims) {
@@ -128,7 +128,7 @@ Task<int64_t> Compactor::reclaim() {
   co_return gained;
 }
 
-/// The emptiest segments, as many as there is room to move.
+/// The segments with the least live data, as many as the log has room to move.
 std::vector<uint32_t> Compactor::choose_victims() {
   const std::vector<Segment>& segments = contents_.segments;
   std::vector<uint32_t> victims;
@@ -150,7 +150,7 @@ std::vector<uint32_t> Compactor::choose_victims() {
   return victims;
 }
 
-/// The index says what is alive, so a damaged record does not keep its segment from being emptied.
+/// Finds the live pieces through the index, so a damaged record does not prevent its segment from being emptied.
 Task<int64_t> Compactor::empty(const std::vector<uint32_t>& victims) {
   if (claimed_ == 0) co_return 0;
   std::vector<bool> is_victim(contents_.segments.size());
@@ -224,7 +224,7 @@ Task<int64_t> Compactor::move_stretch(std::span<const Move> moves, const std::st
   co_return error;
 }
 
-/// Writes go on meanwhile. Each entry is true at its place in the log, so recovery treats it as any other.
+/// Writes continue meanwhile. Each entry is current at its position in the log, so recovery applies it like any other.
 Task<int64_t> Compactor::checkpoint() {
   uint16_t flags = Head::in_checkpoint | (cursor_.start == 0 ? Head::begins_checkpoint : 0);
   if (cursor_.start == 0) cursor_ = {batch_start_ != 0 ? batch_start_ : log_.head(), log_.epoch()};

@@ -1,12 +1,12 @@
-// Keeps a store in order, in the background: checkpoints that bound recovery, and room to go on writing.
+// A store's background work: writes checkpoints to bound recovery time, and compacts segments to free space.
 #pragma once
 
 #include "contents.hpp"
 
 namespace weir::labkvs {
 
-/// Segments from the checkpoint on are needed for recovery. An older one is free once its live pieces have been
-/// appended again, and that is durable.
+/// Recovery needs the segments from the checkpoint on. An older segment can be freed once its live pieces have been
+/// appended again and synced.
 class Compactor {
  public:
   Compactor(Executor& executor, Superblock& superblock, Contents& contents, Log& log, CheckpointCursor latest)
@@ -17,23 +17,23 @@ class Compactor {
         log_{log},
         cursor_{latest.start > superblock.checkpoint ? std::move(latest) : CheckpointCursor{}} {}
 
-  /// What values and keys may add up to. An entry counts three times: with its piece, and in two checkpoints.
+  /// The most that values and keys may take. An entry counts three times: once with its piece, and in two checkpoints.
   [[nodiscard]] uint64_t capacity() const;
   [[nodiscard]] uint64_t used() const { return contents_.value_bytes + 3 * contents_.entry_bytes; }
 
   /// Whether a batch may append `bytes` now.
   [[nodiscard]] bool has_room(uint64_t bytes) const { return log_.room() >= with_waste(bytes) + writers_floor(); }
-  /// For one writer at a time. A batch that frees space may use some of the reserve, if there is no other way.
+  /// Only one writer may wait at a time. As a last resort, a batch that frees space may use part of the reserve.
   Task<int64_t> await_room(uint64_t bytes, bool frees_space);
-  /// Between these two, a batch has records in the log that the index does not show yet.
+  /// Between these two calls, a batch has records in the log that the index does not show yet.
   void begin_batch(uint64_t bytes);
   void end_batch();
 
-  /// Starts work if any is due.
+  /// Starts a checkpoint or a compaction if either is due.
   void look();
-  /// So that recovery needs nothing that is in the log now, if there is room.
+  /// Writes a new checkpoint if there is room, so that recovery replays none of the current log.
   Task<int64_t> renew_checkpoint();
-  /// Waits for the work in hand, and leaves a store that mounts quickly.
+  /// Waits for the work in progress, and leaves the store in a state that mounts quickly.
   Task<int64_t> stop();
 
  private:
@@ -44,7 +44,7 @@ class Compactor {
     uint16_t piece;
   };
 
-  /// A stretch ends with less than a piece unused, and a sync with less than a block.
+  /// Adds padding: less than a piece at the end of each stretch, and less than a block at each sync.
   static uint64_t with_waste(uint64_t bytes) { return bytes + bytes / 12 + 2 * block_size; }
   [[nodiscard]] uint64_t checkpoint_size() const { return with_waste(contents_.entry_bytes); }
   [[nodiscard]] uint64_t spare() const { return capacity() - std::min(capacity(), used()); }
@@ -70,11 +70,11 @@ class Compactor {
   CheckpointCursor cursor_;
 
   uint64_t batch_start_ = 0;
-  /// Room that the batch in hand, the moves in hand and a writer that waits are counting on.
+  /// The room reserved for the current batch, for the current moves, and for a waiting writer, in that order.
   uint64_t promised_ = 0;
   uint64_t claimed_ = 0;
   uint64_t wanted_ = 0;
-  /// After work in vain, there is no more until the log has reached this, or a writer waits.
+  /// After rounds that freed nothing, compaction pauses until the log reaches this position or a writer waits.
   uint64_t rests_until_ = 0;
   bool is_working_ = false;
   bool is_stopping_ = false;

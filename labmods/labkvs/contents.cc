@@ -18,7 +18,7 @@ void Contents::apply(const Entry& entry, std::string_view key) {
   }
 }
 
-/// A put sets every piece of its value in one batch, so the pieces of an older value of the same size do not stay.
+/// A put sets every piece of its value in one batch, so no piece of an older value of the same size survives.
 void Contents::set_piece(const Entry& entry, std::string_view key) {
   const auto [item, is_new] = index.insert(key);
   if (is_new || item->size != entry.size) {

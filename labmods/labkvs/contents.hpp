@@ -1,4 +1,4 @@
-// What a store holds: the index, and how much of each segment is alive. Recovery and writes change it alike.
+// What a store holds: the index, and each segment's live bytes. Recovery and writes update it by the same code.
 #pragma once
 
 #include "index.hpp"
@@ -6,9 +6,9 @@
 
 namespace weir::labkvs {
 
-/// How far a checkpoint has got. One that a crash cut short is finished, since there may be no room for another.
+/// A checkpoint's progress. A checkpoint that a crash interrupted is resumed, since a new one might not fit.
 struct CheckpointCursor {
-  /// 0 if none has begun.
+  /// 0 if no checkpoint has begun.
   uint64_t start = 0;
   uint32_t epoch = 0;
   uint64_t bytes = 0;

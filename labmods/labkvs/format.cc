@@ -15,7 +15,7 @@ namespace weir::labkvs {
 namespace {
 
 constexpr uint64_t smallest_segment = uint64_t{128} << 10U;
-/// Mounting reads the first block of each.
+/// Bounded, because mounting reads the first block of every segment.
 constexpr uint64_t most_segments = 16384;
 
 }  // namespace

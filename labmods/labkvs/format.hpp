@@ -16,7 +16,7 @@ inline constexpr uint64_t smallest_device = uint64_t{4} << 20U;
 constexpr uint64_t round_down(uint64_t size, uint64_t unit) { return size / unit * unit; }
 constexpr uint64_t round_up(uint64_t size, uint64_t unit) { return round_down(size + unit - 1, unit); }
 
-/// The first two blocks each hold one. The checksum, the magic and the version never move.
+/// Each of the first two blocks holds a copy. The offsets of the checksum, the magic and the version never change.
 struct Superblock {
   static constexpr std::array<char, 8> own_magic{'w', 'e', 'i', 'r', '-', 'k', 'v', 's'};
 
@@ -38,7 +38,7 @@ struct Superblock {
   [[nodiscard]] uint64_t own_checksum() const;
   [[nodiscard]] bool is_sane() const;
 
-  /// No record crosses a multiple of this.
+  /// The size of a stretch. No record crosses a multiple of this size.
   [[nodiscard]] uint64_t stretch() const { return segment_size < (1U << 20U) ? segment_size : 1U << 20U; }
   /// Values are cut into pieces of this size, each with its own checksum and place.
   [[nodiscard]] uint64_t piece_size() const { return stretch() / 16; }
@@ -50,20 +50,20 @@ static_assert(sizeof(Superblock) == 128);
 struct Head {
   static constexpr uint16_t own_magic = 0x4c57;
   static constexpr uint32_t largest_directory = 4096;
-  /// A batch goes on in a later record; this record is not its first.
+  /// `continues`: the batch goes on in a later record. `is_continuation`: the batch began in an earlier record.
   static constexpr uint16_t continues = 1;
   static constexpr uint16_t is_continuation = 2;
-  /// It is a record of a checkpoint; the first.
+  /// `in_checkpoint`: the record belongs to a checkpoint. `begins_checkpoint`: it is that checkpoint's first record.
   static constexpr uint16_t in_checkpoint = 4;
   static constexpr uint16_t begins_checkpoint = 8;
 
-  /// Of the rest of the head, seeded with the store's id.
+  /// Covers the rest of the head, and is seeded with the store's id.
   uint64_t checksum = 0;
-  /// Its place in the log, in bytes, which only grows: the sequence number of its segment, and its offset in that.
+  /// The record's log position, which only grows: its segment's sequence number times the segment size, plus an offset.
   uint64_t position = 0;
   uint64_t synced = 0;
   uint64_t directory_checksum = 0;
-  /// Goes up at each mount, so what a crash left beyond the log's end cannot join it later.
+  /// Incremented at each mount, so records that a crash left beyond the log's end can never become part of the log.
   uint32_t epoch = 0;
   uint32_t body_size = 0;
   uint32_t directory_size = 0;
@@ -75,19 +75,19 @@ struct Head {
 };
 static_assert(sizeof(Head) == 48);
 
-/// Where the log goes on after a record that ends at `end`: no head fits in less than its size.
+/// The position of the record after one that ends at `end`. Skips the rest of a stretch if no head fits there.
 constexpr uint64_t position_after(uint64_t end, uint64_t stretch) {
   return round_up(end, stretch) - end < sizeof(Head) ? round_up(end, stretch) : end;
 }
 
-/// Its key follows.
+/// In a directory, the entry's key follows this struct.
 struct [[gnu::packed]] Entry {
   enum class Action : uint8_t { set_piece, erase, erase_onward };
 
   uint64_t checksum = 0;
-  /// The piece's offset on the device. In a checkpoint it lies in an earlier record.
+  /// The piece's offset on the device. For a checkpoint's entry, the piece lies in an earlier record.
   uint64_t place = 0;
-  /// Of the whole value; for `erase_onward`, of the prefix.
+  /// The size of the whole value; for `erase_onward`, the size of the prefix.
   uint32_t size = 0;
   uint16_t piece = 0;
   uint16_t form = 0;
@@ -96,7 +96,7 @@ struct [[gnu::packed]] Entry {
 };
 static_assert(sizeof(Entry) == 27);
 
-/// The place of a piece that was found damaged when it was to be moved. The first segment holds no piece.
+/// The place of a piece that compaction found damaged. No real piece has it, since the first segment holds none.
 inline constexpr uint64_t lost_place = 0;
 
 uint64_t checksum_of(std::span<const std::byte> bytes);
@@ -118,10 +118,10 @@ struct FoundHead : Head {
   bool was_repaired = false;
 };
 
-/// The head that `bytes` begin with, if it is one of this store's.
+/// The head at the start of `bytes`, if it is valid and belongs to this store.
 std::optional<FoundHead> read_head(std::span<const std::byte> bytes, uint64_t store_id);
 
-/// Memory that a device with any alignment takes.
+/// A buffer that is aligned to a block, so that any device accepts it.
 class Blocks {
  public:
   explicit Blocks(size_t size);

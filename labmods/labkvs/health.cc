@@ -74,7 +74,7 @@ Task<int64_t> HealthMonitor::stop() {
   is_stopping_ = true;
   executor_.clear(timer_);
   while (is_probing_) co_await probe_ended_.wait();
-  // The next store that opens reports afresh.
+  // Clear the report. The next store to open makes its own.
   if (log_.error() == 0) executor_.environment().report_health(Health::good, "");
   co_return 0;
 }

@@ -1,4 +1,4 @@
-// Tells the runtime when the store is full or its device fails, and tries a failed device until it works again.
+// Tells the runtime when the store is full or its device fails, and probes a failed device until it works again.
 #pragma once
 
 #include <optional>
@@ -15,13 +15,13 @@ class HealthMonitor {
   void note_failed_read(uint64_t place, int64_t error);
   /// A change that would have taken `growth` bytes was refused.
   void note_no_room(uint64_t growth);
-  /// After each change.
+  /// Call this after each change.
   void note_room(uint64_t free) {
     if (refused_growth_ == 0 || free < refused_growth_) return;
     refused_growth_ = 0;
     report();
   }
-  /// Returns once nothing runs in it.
+  /// Returns once no probe is running.
   Task<int64_t> stop();
 
  private:
@@ -33,7 +33,7 @@ class HealthMonitor {
   uint64_t refused_growth_ = 0;
   uint64_t unreadable_place_ = 0;
   int64_t read_error_ = 0;
-  /// The log has failed, but the device has since taken all of it.
+  /// The log has failed, but a probe has since rewritten and synced all that the device lacked.
   bool is_written_again_ = false;
 
   Timer timer_;

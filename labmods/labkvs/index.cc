@@ -12,7 +12,7 @@ constexpr size_t slot_size = 6;
 
 constexpr size_t item_size(size_t key_size) { return (sizeof(Item) + key_size + 7) / 8 * 8; }
 
-/// With fewer, a half could be left with one child, and the tree grow as tall as it is wide.
+/// Splitting fewer items could leave a page with one child, and the tree's height could then grow linearly.
 constexpr size_t fewest_to_split = 4;
 static_assert(fewest_to_split * (item_size(kv::longest_key) + slot_size) <= Page::room);
 
@@ -96,7 +96,7 @@ Page* Index::new_page() {
   return page;
 }
 
-/// With the pages up to `height` levels beneath it.
+/// Also frees the pages up to `height` levels beneath `page`.
 void Index::free_page(Page* page, size_t height) {
   for (size_t rank = 0; height > 0 && rank < page->count; ++rank) free_page(page->at(rank).child, height - 1);
   delete page;
@@ -135,7 +135,7 @@ std::pair<Item*, bool> Index::insert(std::string_view key) {
   }
 }
 
-/// Squeezes out what was erased, or else splits the page. Where that needs room above, it only makes that.
+/// Compacts the page, or else splits it. If the parent has no room for a split, only makes room in the parent.
 void Index::make_gap(size_t level, size_t key_size, size_t rank) {
   is_path_whole_ = false;
   Step step = path_[level];
@@ -148,7 +148,7 @@ void Index::make_gap(size_t level, size_t key_size, size_t rank) {
       path_.front().page->add(0, leading_to(step.page, ""), "");
       return;
     }
-    // Keys that come in order, as a checkpoint's do, leave full pages behind them.
+    // Split unevenly when keys arrive in order, as a checkpoint's keys do, so that the left page stays nearly full.
     kept = rank == full.count && step.high == nullptr ? rank - rank / 8 : (full.count + 1) / 2;
     kept = std::min<size_t>(kept, full.count - 1);
     std::string_view fence = full.at(kept).key();
@@ -180,7 +180,7 @@ void Index::erase(std::string_view key) {
   }
 }
 
-/// The one at `rank` takes in the next, if they fit. They have `height` levels beneath them.
+/// Merges the child at `rank` with the next child, if both fit in a page. Each has `height` levels beneath it.
 void Index::merge_children(const Step& parent, size_t rank, size_t height) {
   if (rank + 1 == parent.page->count) return;
   const Step left = parent.to_child(rank);
@@ -193,7 +193,7 @@ void Index::merge_children(const Step& parent, size_t rank, size_t height) {
   for (Page* half : {&first, right.page}) left.page->take_from(*half, 0, half->count);
   free_page(right.page);
   parent.page->remove(rank + 1);
-  // Two that may long have been empty have only now become siblings.
+  // The merge has made two pages siblings. Both may have been empty for a long time, so try to merge them too.
   if (height > 0) merge_children(parent.to_child(rank), first.count - 1U, height - 1);
 }
 

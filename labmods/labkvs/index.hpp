@@ -1,4 +1,4 @@
-// All keys in order, packed into the pages of a B+ tree, each with where its value lies.
+// The in-memory index: a B+ tree of all keys, each with the location of its value.
 #pragma once
 
 #include <array>
@@ -15,13 +15,13 @@ struct Piece {
 
 struct Page;
 
-/// Its key follows it. A pointer to one holds until the next insert or erase.
+/// The item's key follows this struct. A pointer to an Item is valid until the next insert or erase.
 struct Item {
   union {
     Piece only;
-    /// Of a value that has several. Whoever sets the size owns them.
+    /// For a value with several pieces. The code that sets `size` owns the array.
     Piece* pieces;
-    /// In a page that is no leaf. The key is then the least that may be there.
+    /// In an inner page. The item's key is then a lower bound on the child's keys.
     Page* child;
   };
   uint32_t size;
@@ -35,7 +35,7 @@ struct Item {
 struct alignas(8) Page {
   static constexpr size_t room = 4216;
 
-  /// Four bytes of the key, from where the page's keys begin to differ, spare most looks at the items.
+  /// `hint` is the four bytes of the key after the page's common prefix. Most comparisons need only the hint.
   struct [[gnu::packed]] Slot {
     uint32_t hint;
     uint16_t offset;
@@ -43,23 +43,23 @@ struct alignas(8) Page {
 
   [[nodiscard]] Slot* slots() { return reinterpret_cast<Slot*>(bytes.data()); }
   [[nodiscard]] Item& at(size_t rank) { return *reinterpret_cast<Item*>(&bytes[slots()[rank].offset]); }
-  /// Of the first key that is not before `key`.
+  /// The rank of the first key that is not less than `key`.
   [[nodiscard]] size_t rank_of(std::string_view key);
   [[nodiscard]] size_t rank_of_child(std::string_view key);
   [[nodiscard]] bool has_at(size_t rank, std::string_view key) { return rank < count && at(rank).key() == key; }
   [[nodiscard]] bool has_gap_for(size_t key_size) const;
-  /// Neither of these moves another item.
+  /// Neither `add` nor `remove` moves another item.
   Item& add(size_t rank, const Item& item, std::string_view key);
   void remove(size_t rank);
-  /// Empties it, for the keys from `low` to before `high`. Null is no bound.
+  /// Empties the page, which will hold keys from `low` up to but excluding `high`. Null means no bound.
   void clear(const Item* low, const Item* high);
   void take_from(Page& other, size_t first, size_t end);
 
   uint16_t count = 0;
   uint16_t top = room;
-  /// The bytes of its slots and items, without those that were erased.
+  /// The bytes that the page's slots and items take, not counting erased items.
   uint16_t used = 0;
-  /// All keys that belong in this page have this many bytes in common.
+  /// The length of the prefix that all keys in this page's range share.
   uint16_t shared = 0;
   std::array<std::byte, room> bytes;
 };
@@ -72,11 +72,11 @@ class Index {
   ~Index();
 
   [[nodiscard]] Item* find(std::string_view key) const;
-  /// A new item has no size and no place. The second member says whether it is new.
+  /// Returns the item, and whether it is new. A new item has no size and no place.
   std::pair<Item*, bool> insert(std::string_view key);
   void erase(std::string_view key);
 
-  /// Shows `visit` each item from `first` on, for as long as it answers true. It must not insert or erase.
+  /// Calls `visit` for each item from `first` on, while `visit` returns true. `visit` must not insert or erase.
   template <class Visit>
   void visit_from(std::string_view first, Visit visit) const {
     visit_beneath(*path_.front().page, path_.size() - 1, &first, visit);
@@ -107,16 +107,16 @@ class Index {
     return true;
   }
 
-  /// Leaves the way to it in `path_`.
+  /// Also stores the path from the root to that leaf in `path_`.
   [[nodiscard]] Page& leaf_of(std::string_view key) const;
   [[nodiscard]] Page* new_page();
   void free_page(Page* page, size_t height = 0);
   void make_gap(size_t level, size_t key_size, size_t rank);
   void merge_children(const Step& parent, size_t rank, size_t height);
 
-  /// From the root to the latest leaf: a write looks its key up more than once, and neighbours come together.
+  /// Caches the path to the latest leaf: a write looks its key up more than once, and nearby keys often come together.
   mutable std::vector<Step> path_;
-  /// Otherwise only the root's step is right.
+  /// If false, only the root's step in `path_` is valid.
   mutable bool is_path_whole_ = true;
   size_t size_ = 0;
   size_t page_count_ = 0;

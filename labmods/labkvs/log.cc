@@ -6,13 +6,13 @@
 namespace weir::labkvs {
 namespace {
 
-/// Less than this waits for more, or for the store to fall idle.
+/// Less data than this is not written until more arrives, or until the store is idle.
 constexpr uint64_t worthwhile_write = (512_KiB).count;
 constexpr uint64_t many_syncs = 8;
 
 }  // namespace
 
-/// A full file system first takes part of a write, and gives its reason only when asked for the rest.
+/// Loops, because a full file system first accepts part of a write, and returns its error only for the remainder.
 Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks) {
   for (size_t done = 0; done < blocks.size();) {
     const int64_t moved = co_await next.write(place + done, blocks.subspan(done));
@@ -41,7 +41,7 @@ Task<int64_t> Log::resume(End found) {
       segment_ * superblock_.segment_size + round_down(end % superblock_.segment_size, stretch);
   std::memcpy(tail_.at(round_down(end, block_size)), found.block.data(), end % block_size);
 
-  // The new epoch is durable before anything else is written in it.
+  // Make the new epoch durable before writing anything else in that epoch.
   const int64_t marked = co_await mark();
   if (marked < 0) co_return marked;
   co_return co_await sync_to(head_);
@@ -49,7 +49,7 @@ Task<int64_t> Log::resume(End found) {
 
 Task<int64_t> Log::come_to_rest(Instant now) {
   while (is_pumping_ && error_ != 0) co_await progress_.wait();
-  // The caller may have been woken from within the pump.
+  // Yield once: the caller may have been resumed from inside `write_back`, which must return first.
   co_await next_.sleep_until(now);
   co_return error_;
 }
@@ -80,8 +80,8 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
 
 void Log::add_piece(Entry& entry, std::span<const std::byte> piece) {
   const uint64_t position = head_ + sizeof(Head) + body_size_;
-  // The copy is what is summed: a client may still be changing the original.
-  // Not ranges::copy, which libstdc++ 12 makes a loop over bytes when they are const.
+  // Checksum the copy, since a client may still be changing the original.
+  // Not ranges::copy, which libstdc++ 12 compiles to a byte-by-byte loop when the source is const.
   std::copy_n(piece.data(), piece.size(), tail_.at(position));
   entry.checksum = checksum_of({tail_.at(position), piece.size()});
   entry.place = tail_.place_of(position);
@@ -143,7 +143,7 @@ void Log::start_pump() {
   if (!std::exchange(is_pumping_, true)) pump().then([](int64_t /*unused*/) {});
 }
 
-/// One write at a time, since the next may begin with the same block.
+/// Keeps only one write in flight, since the next write may begin with the last block of this write.
 Task<int64_t> Log::pump() {
   const uint64_t stretch = superblock_.stretch();
   while (error_ == 0 && written_ < head_) {
@@ -180,8 +180,8 @@ Task<int64_t> Log::sync_to(uint64_t position) {
       co_await progress_.wait();
       continue;
     }
-    // In a sparse image, each sync of new blocks also commits their allocation. Where syncs are small and many, the
-    // rest of the stretch is allocated at once.
+    // In a sparse image, each sync of new blocks also commits their allocation. So after many small syncs, write the
+    // rest of the stretch too, which allocates all of it at once.
     small_syncs_ = head_ - synced_ < superblock_.stretch() / 8 ? small_syncs_ + 1 : 0;
     if (small_syncs_ > many_syncs && !is_reused_[segment_]) to_fill_ = stretch_end_;
     pad_to_block();
@@ -208,7 +208,7 @@ void Log::fail(int64_t error) {
   progress_.wake_all();
 }
 
-/// Whole stretches, so that a sparse image also has room for what recovery appends.
+/// Writes whole stretches, so that a sparse image also has blocks allocated for what recovery appends.
 Task<int64_t> Log::write_again() {
   if (is_pumping_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
   const uint64_t stretch = superblock_.stretch();

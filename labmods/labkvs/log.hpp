@@ -11,22 +11,22 @@ namespace weir::labkvs {
 Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks);
 
 struct Segment {
-  /// 0 if it is not known, or older than any that matters.
+  /// 0 if the sequence number is unknown, or too old to matter.
   uint64_t sequence = 0;
-  /// What moving its live pieces would append.
+  /// The bytes that moving the segment's live pieces would append to the log.
   uint64_t live = 0;
   uint32_t readers = 0;
   bool is_free = false;
 };
 
-/// Whoever adds to a record closes it before waiting for anything. So tasks need no lock to append, and the records of
-/// one batch may have others between them. A function that can fail returns 0 or a negated errno.
+/// A task that adds to a record must close the record before it suspends. So appending needs no lock, and other records
+/// may lie between the records of one batch. A function that can fail returns 0 or a negated errno.
 class Log {
  public:
   Log(Executor& executor, const Superblock& superblock, Tail& tail, std::vector<Segment>& segments)
       : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments}, is_reused_(segments.size()) {}
 
-  /// Where a log ends. The segment and the block mean nothing if it ends with one.
+  /// Where a log ends. `segment` or `block` is meaningless if the log ends exactly at a segment or block boundary.
   struct End {
     uint64_t position;
     uint64_t synced;
@@ -36,7 +36,7 @@ class Log {
   };
 
   Task<int64_t> resume(End end);
-  /// Returns once nothing runs in it, so that it can be destroyed.
+  /// Returns once none of the log's tasks is running, so that the log can be destroyed.
   Task<int64_t> come_to_rest(Instant now);
 
   /// Whether the open record can take one more entry with such a piece and key.
@@ -45,23 +45,23 @@ class Log {
     return directory <= Head::largest_directory &&
            head_ + sizeof(Head) + body_size_ + piece_size + directory <= stretch_end_;
   }
-  /// With no record open.
+  /// Call this only while no record is open.
   Task<int64_t> make_room(size_t piece_size, size_t key_size);
   /// Copies a piece into the open record, and gives `entry` its place and checksum.
   void add_piece(Entry& entry, std::span<const std::byte> piece);
   void add_entry(Entry entry, std::string_view key);
-  /// False if nothing was added.
+  /// Closes the open record. Returns false if the record was empty.
   bool close(uint16_t flags = 0);
 
-  /// Waits until the device has been sent all that is closed.
+  /// Waits until all closed records have been written to the device.
   Task<int64_t> write_out();
-  /// Makes all entries durable. Those who ask while one sync runs share the next.
+  /// Makes all entries durable. Callers that arrive during a sync share the next sync (group commit).
   Task<int64_t> sync() { return sync_to(entries_end_); }
   Task<int64_t> sync_to(uint64_t position);
-  /// Appends a record with no entry, if none says yet how far the log is durable.
+  /// Appends an empty record that says how far the log is durable, unless a record already says so.
   Task<int64_t> mark();
 
-  /// The bytes at a place, if the tail still has them.
+  /// The bytes at a device offset, or null if the tail no longer holds them.
   [[nodiscard]] const std::byte* recent(uint64_t place) const {
     const uint64_t size = superblock_.segment_size;
     const uint64_t position = segments_[place / size].sequence * size + place % size;
@@ -69,7 +69,7 @@ class Log {
   }
 
   void free_segment(uint32_t segment);
-  /// What can be appended before a segment has to be freed.
+  /// The bytes that can be appended before a segment has to be freed.
   [[nodiscard]] uint64_t room() const;
   [[nodiscard]] uint64_t head() const { return head_; }
   [[nodiscard]] uint64_t synced() const { return synced_; }
@@ -78,15 +78,15 @@ class Log {
   /// Once the device has failed a write or a sync, nothing more is appended.
   [[nodiscard]] int64_t error() const { return error_; }
   void fail(int64_t error);
-  /// Is called at the first failure.
+  /// Called at the first failure.
   std::function<void()> on_failure;
-  /// Whether the tail still has all that the device may lack after a failure.
+  /// Whether the tail still holds all the data that the device may lack after a failure.
   [[nodiscard]] bool can_write_again() const { return first_doubtful() >= ring_start_; }
-  /// Writes that again, and syncs it. The log stays failed, but can then be recovered with nothing lost.
+  /// Rewrites and syncs that data. The log stays failed, but recovery will then lose nothing.
   Task<int64_t> write_again();
 
  private:
-  /// The kernel forgets the writes that a failed sync has lost, so a later sync would not bring them back.
+  /// After a failed sync the kernel drops the unwritten pages, so a later sync would not write them.
   [[nodiscard]] uint64_t first_doubtful() const { return has_sync_failed_ ? synced_ : written_; }
   void seal(uint16_t flags);
   void pad_to(uint64_t end);
@@ -99,7 +99,7 @@ class Log {
   Tail& tail_;
   std::vector<Segment>& segments_;
   std::vector<uint32_t> free_;
-  /// Segments that have been emptied since the mount, and so were written once.
+  /// True for segments that have been emptied since the mount, whose blocks have therefore been written before.
   std::vector<bool> is_reused_;
   uint32_t segment_ = 0;
   uint32_t epoch_ = 0;
@@ -114,7 +114,7 @@ class Log {
   uint64_t written_ = 0;
   uint64_t synced_ = 0;
   uint64_t marked_ = 0;
-  /// The end of the stretch that is to be written whole, and of the last that was.
+  /// The end of the stretch that is to be written whole, and the end of the last stretch that was written whole.
   uint64_t to_fill_ = 0;
   uint64_t filled_ = 0;
 

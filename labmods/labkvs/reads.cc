@@ -18,7 +18,7 @@ void Reads::Wanted::await_suspend(std::coroutine_handle<> coroutine) {
   if (reads.timer_.place == Timer::unset) reads.executor_.set(reads.timer_, Instant{});
 }
 
-/// Where the device needs no alignment it fills the callers' own memory, so that has to lie together too.
+/// If the device needs no alignment, it reads straight into the callers' buffers, which must then be adjacent too.
 bool Reads::joins(const Wanted& wanted) const {
   const Wanted& last = *gathered_.back();
   const uint64_t size = round_up(wanted.end(), alignment_) - round_down(gathered_.front()->place, alignment_);

@@ -1,4 +1,4 @@
-// Reads of a device. Those that are wanted in one turn and lie together, as a file's blocks do, become one request.
+// Coalesces device reads: adjacent reads that are issued in one turn, such as a file's blocks, become one request.
 #pragma once
 
 #include <weir/task.hpp>

@@ -1,4 +1,4 @@
-// A record that cannot be read is a torn end if no later one says that the log was durable past it, and else damage.
+// An unreadable record is damage if a later record says that the log was durable past it. Otherwise it is a torn end.
 #include "recovery.hpp"
 
 #include <fmt/core.h>
@@ -8,7 +8,7 @@ namespace {
 
 constexpr int parallel_reads = 32;
 
-/// False if `visit` says so, or the directory is malformed.
+/// Returns false if `visit` returns false, or if the directory is malformed.
 template <class Visit>
 bool for_each_entry(std::span<const std::byte> directory, Visit visit) {
   while (!directory.empty()) {
@@ -36,7 +36,7 @@ Task<int64_t> Replay::find_segments() {
   co_return co_await readers.all_ended();
 }
 
-/// A crash can leave a segment that claims the number which a later epoch gave to another.
+/// After a crash, two segments may claim the same sequence number. The segment with the later epoch wins.
 Task<int64_t> Replay::read_first_heads(uint32_t& next_segment) {
   const Blocks block{block_size};
   while (next_segment < superblock_.segment_count) {
@@ -62,7 +62,7 @@ uint64_t Replay::place_of(uint64_t position) const {
   return claim->second.segment * superblock_.segment_size + position % superblock_.segment_size;
 }
 
-/// A stretch of no segment reads as zeroes.
+/// A stretch whose segment is missing reads as zeroes.
 Task<int64_t> Replay::load(uint64_t position, const Blocks& into) {
   const uint64_t place = place_of(round_down(position, superblock_.stretch()));
   int64_t error = 0;
@@ -72,7 +72,7 @@ Task<int64_t> Replay::load(uint64_t position, const Blocks& into) {
   co_return steps_over_damage_ ? 0 : error;
 }
 
-/// Searches the rest of the log for heads, until it has one that vouches for `end`.
+/// Scans the rest of the log for heads, until a head says that the log was durable past `end`.
 Task<int64_t> Replay::look_ahead() {
   const uint64_t stretch = superblock_.stretch();
   const Blocks blocks{stretch};
@@ -125,7 +125,7 @@ Replay::State Replay::examine(Head& head) {
     state = State::repaired;
   }
 
-  // A piece that is known to have been durable is checked when it is read.
+  // Pieces that are known to have been durable are not checked now, but when a request reads them.
   const uint64_t start = end < durable_ || head.body_size == 0 ? UINT64_MAX : place_of(end);
   const bool is_sound = for_each_entry(directory, [&](const Entry& entry, std::string_view /*key*/) {
     if (!is_sane(entry)) return false;

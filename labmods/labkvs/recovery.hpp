@@ -1,4 +1,4 @@
-// From a device to what its store holds.
+// Recovery: rebuilds a store's contents from its device.
 #pragma once
 
 #include <map>
@@ -11,16 +11,16 @@ namespace weir::labkvs {
 /// 0, or a negated errno: a short read is an error too.
 Task<int64_t> read_exactly(Next next, uint64_t offset, std::span<std::byte> room);
 
-/// Writes both copies, one after the other is durable.
+/// Writes both copies. The first copy is durable before the second is written.
 Task<int64_t> write_superblocks(Next next, Superblock& superblock);
 
-/// The newer copy. With `may_format`, an empty device is given a store first.
+/// Returns the newer copy. With `may_format`, an empty device is formatted first.
 Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv::Usage& findings);
 
 /// One pass over the log, from the checkpoint.
 class Replay {
  public:
-  /// With `steps_over_damage`, what cannot be read is counted and skipped, where it would be an error. `overlaid` is
+  /// With `steps_over_damage`, unreadable records are counted and skipped instead of failing the replay. `overlaid` is
   /// read as if it were on the device.
   Replay(Executor& executor, const Superblock& superblock, Contents& contents, bool steps_over_damage,
          std::span<const Tail::Unwritten> overlaid)
@@ -38,7 +38,7 @@ class Replay {
   [[nodiscard]] bool has_record(uint64_t its_epoch, uint64_t position) const;
 
   uint64_t end = 0;
-  /// Of the last record, and the highest that was seen anywhere.
+  /// The epoch of the last record, and the highest epoch seen anywhere.
   uint32_t epoch = 0;
   uint32_t highest_epoch = 0;
   uint64_t repaired_bits = 0;
@@ -76,7 +76,7 @@ class Replay {
   std::vector<std::byte> batch_;
   /// 0 outside a batch.
   uint64_t batch_start_ = 0;
-  /// How far some record says that the log was durable, and where the first record after `end` lies.
+  /// The furthest position that any record says was durable, and the position of the first record after `end`.
   uint64_t durable_ = 0;
   uint64_t next_record_ = 0;
 };

@@ -11,7 +11,7 @@
 namespace weir::labkvs {
 namespace {
 
-/// How long the tail may hold something that the device has not been sent.
+/// How long data may stay in the tail before it is written to the device.
 constexpr Duration settle_time = 20ms;
 
 Failure device_failure(int64_t error) {
@@ -62,7 +62,7 @@ Task<Result<>> Store::recover() {
     replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_, overlaid_);
     const Result<> replayed = co_await replay->run();
     if (!replayed) co_return replayed;
-    // The tail of a killed process counts only if it goes on from this very log.
+    // Use the tail that a killed process left only if that tail continues this very log.
     const Tail::Header& left = tail_.header();
     if (has_used_tail || left.version != format_version || left.epoch != replay->epoch || replay->end >= left.head ||
         round_up(replay->end + 1, superblock_.stretch()) < left.written) {
@@ -92,7 +92,7 @@ Task<Result<>> Store::recover() {
     const Segment& segment = contents_->segments[index];
     if (segment.live == 0 && segment.sequence == 0) log_->free_segment(index);
   }
-  // What was replayed may have come from a cache. It is durable before any segment that it emptied is used again.
+  // The replayed records may have come from a cache. Sync them before reusing any segment that they emptied.
   int64_t error = co_await Next{executor_}.sync();
   if (error == 0) error = co_await log_->resume(replay->log_end());
   if (error == 0 && findings_.repaired_bits > 0) {
@@ -173,7 +173,7 @@ Verdict Store::get(Request& request) {
   return serve(executor_, request, read_value(request, *item, offset, room));
 }
 
-/// It reads the value as it was at the start, whatever is written meanwhile.
+/// Reads the value as it was when the read began, even if the value is overwritten meanwhile.
 Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room) {
   const uint64_t piece_size = superblock_.piece_size();
   const uint64_t value_size = item.size;
@@ -187,7 +187,7 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
 
   int64_t error = 0;
   for (size_t index = 0, count = 1; error == 0 && index < pieces.size(); index += count) {
-    // Neighbours on the device are read together, but for a last one of which only a part is wanted.
+    // Read adjacent pieces in one request, except for a last piece of which only a part is wanted.
     const uint64_t from = (first + index) * piece_size;
     const auto end_of = [&](size_t many) { return std::min(from + many * piece_size, value_size); };
     for (count = 1; from >= offset && index + count < pieces.size() && end_of(count + 1) <= end; ++count) {
@@ -201,7 +201,7 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
   co_return error < 0 ? error : std::ssize(room);
 }
 
-/// Reads and checks pieces that lie together and have `size` bytes, of which `room` gets those after `skipped`.
+/// Reads and checks adjacent pieces of `size` bytes in total. `room` gets the bytes after the first `skipped`.
 Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                               std::span<std::byte> room) {
   const uint64_t place = pieces[0].place;
@@ -271,7 +271,7 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
   if (error == 0 && !compactor_->has_room(demand.bytes))
     error = co_await compactor_->await_room(demand.bytes, demand.erases);
-  // One change that is too large for any store does not make this one full.
+  // Report the store as full only if it is at least half used: the change may simply be too large.
   if (error == -ENOSPC && log_->error() == 0 && compactor_->used() >= compactor_->capacity() / 2) {
     health_->note_no_room(std::min(demand.most_growth, compactor_->capacity() / 16));
   }
@@ -295,7 +295,7 @@ Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
   return demand;
 }
 
-/// A full store still takes what makes it no fuller, and a little more in a batch that erases something.
+/// A full store still accepts a batch that makes it no fuller. A batch that erases may exceed the capacity slightly.
 bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) const {
   const uint64_t capacity = compactor_->capacity() + (demand.erases ? superblock_.segment_size / 4 : 0);
   if (compactor_->used() + demand.most_growth <= capacity) return true;
@@ -338,7 +338,7 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
     completions_.prepare(request, fingerprint_of(changes), {.details = {log_->epoch(), log_->head()}});
   }
   log_->close(sequel);
-  // Without a tail that lasts, a kill may still lose the batch. Recovery then says whether it did.
+  // If the tail is not in /dev/shm, a kill may still lose the batch. So leave the record in doubt for recovery.
   if (!waits_for_device()) completions_.confirm(request.id);
   for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
   co_return 0;

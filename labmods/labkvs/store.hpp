@@ -22,7 +22,7 @@ class Store {
   Duration sync_after{};
 
  private:
-  /// What a batch appends, and the most that it adds to what the store counts as used.
+  /// The bytes that a batch appends, and the most that the batch adds to the store's used space.
   struct Demand {
     uint64_t bytes = 0;
     uint64_t most_growth = 0;
@@ -56,19 +56,19 @@ class Store {
   Geometry device_;
   bool is_read_only_;
   Tail tail_;
-  /// What the device lacks, in a store that is read-only and so cannot write its tail out.
+  /// The data that the device lacks, if the store is read-only and so cannot write its tail out.
   std::vector<Tail::Unwritten> overlaid_;
   Reads reads_{executor_};
   std::optional<Contents> contents_;
   std::optional<Log> log_;
   std::optional<Compactor> compactor_;
-  /// Unless it is read-only.
+  /// Empty if the store is read-only.
   std::optional<HealthMonitor> health_;
 
-  /// A request's details are the epoch and the position of its batch's last record.
+  /// A request's `details` are the epoch and the position of its batch's last record.
   CompletionTable completions_;
   TaskMutex writer_;
-  /// Of the batch in hand.
+  /// The entries of the current batch.
   std::vector<std::pair<Entry, std::string_view>> entries_;
 
   Timer settle_timer_;

@@ -1,4 +1,4 @@
-// Finding a store on a device, and making one.
+// Finds a store on a device, or formats a new store.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 namespace weir::labkvs {
 namespace {
 
-/// Partition tables, file systems and volume managers all leave their marks this near to an end of a device.
+/// Partition tables, file systems and volume managers all put signatures within this distance of a device's ends.
 constexpr uint64_t margin = (1_MiB).count;
 
 Failure device_failure(int64_t error) {
@@ -20,7 +20,7 @@ bool is_zero(std::span<const std::byte> bytes) {
   return bytes[0] == std::byte{} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
 
-/// 1 if it is empty. Segments that a store which was wiped at both ends has left do not count.
+/// Returns 1 if the device is empty. Segments left by an old store that was wiped at both ends count as empty.
 Task<int64_t> is_empty(Next next, const Superblock& wanted, uint64_t device_size) {
   const Blocks blocks{margin};
   const std::array<uint64_t, 2> ends{0, round_down(device_size, block_size) - margin};

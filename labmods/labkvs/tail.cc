@@ -18,7 +18,7 @@ namespace {
 constexpr const char* directory = "/dev/shm/";
 constexpr std::string_view prefix = "weir-tail-";
 
-/// Anybody may make files in that directory, so only one that this user alone can write is believed.
+/// Anybody may create files in /dev/shm, so trust only a file that this user alone can write.
 int open_own(const std::string& path, int flags) {
   const int descriptor = ::open(path.c_str(), flags | O_RDWR | O_NOFOLLOW | O_CLOEXEC | O_NONBLOCK, 0600);
   struct stat status {};
@@ -31,7 +31,7 @@ int open_own(const std::string& path, int flags) {
   return -1;
 }
 
-/// The tails of this user's that no store has open.
+/// Visits this user's tail files that no store has open.
 void for_each_left(const std::function<void(const std::string& path, int descriptor, const Tail::Header&)>& visit) {
   DIR* listing = ::opendir(directory);
   if (listing == nullptr) return;
@@ -48,7 +48,7 @@ void for_each_left(const std::function<void(const std::string& path, int descrip
   ::closedir(listing);
 }
 
-/// Removes the tails that killed processes have left with nothing in them that their devices lack.
+/// Removes the tails that killed processes have left, if their devices already have all the data.
 void sweep() {
   for_each_left([](const std::string& path, int /*descriptor*/, const Tail::Header& header) {
     if (header.written == header.head) ::unlink(path.c_str());
@@ -85,7 +85,7 @@ Tail::Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_
   header().store_id = superblock.store_id;
 }
 
-/// The file stays, since this image may be only a copy. The header comes last, in case this process is killed.
+/// Keeps the other file, since this image may be only a copy. Copies the header last, in case this process is killed.
 void Tail::copy_from_other_device(uint64_t store_id) {
   for_each_left([&](const std::string& /*path*/, int descriptor, const Header& left) {
     const bool is_later = std::pair{left.epoch, left.head.load()} > std::pair{header().epoch, header().head.load()};

@@ -1,4 +1,4 @@
-// The end of the log, in memory that outlasts the process: a write is acknowledged once it is here.
+// The end of the log, in memory that outlives the process. A write is acknowledged once it is in the tail.
 #pragma once
 
 #include <atomic>
@@ -9,8 +9,8 @@
 
 namespace weir::labkvs {
 
-/// A ring of a few stretches. Its file in /dev/shm is named for the store and the device, so that whoever opens the
-/// store next finds it: a daemon, a program that hosts the stack, or `weir fsck`.
+/// A ring of a few stretches. Its file in /dev/shm is named after the store and the device, so that the next process to
+/// open the store finds the file: a daemon, a program that hosts the stack, or `weir fsck`.
 class Tail {
  public:
   static constexpr size_t stretch_count = 4;
@@ -23,16 +23,16 @@ class Tail {
     std::atomic<uint64_t> head;
     /// Where on the device each stretch of the ring belongs.
     std::array<uint64_t, stretch_count> places;
-    /// 0 in a file of the first release.
+    /// 0 in a file that the first release wrote.
     uint64_t store_id;
   };
 
-  /// Takes up what is there. If `device_identity` is 0 or the file cannot be had, the memory is the process's own.
-  /// With `is_read_only` it is a copy of the file, which stays as it is. If that has nothing, it is a copy of what this
-  /// store has left for another device, since an image whose file system is full gets moved.
+  /// Maps the file, and keeps what it holds. If `device_identity` is 0 or the file is unavailable, uses private memory.
+  /// With `is_read_only`, works on a copy of the file. If the file holds no tail, copies the tail that this store left
+  /// for another device, because users move an image when its file system is full.
   Tail(const Superblock& superblock, uint64_t device_identity, bool is_read_only);
   Tail(const Tail&) = delete;
-  /// Removes the file, unless it holds something that the device does not.
+  /// Removes the file, unless the file holds data that the device lacks.
   ~Tail();
 
   [[nodiscard]] bool is_lasting() const { return descriptor_ >= 0; }
@@ -61,8 +61,8 @@ class Tail {
   std::span<std::byte> memory_;
 };
 
-/// Makes `bytes`, which were read at `place`, what they would be if the runs had been written out. True if any reach
-/// into them.
+/// Patches `bytes`, which were read at `place`, as if the runs had been written out. Returns true if any run overlaps
+/// `bytes`.
 bool overlay(std::span<const Tail::Unwritten> runs, uint64_t place, std::span<std::byte> bytes);
 
 }  // namespace weir::labkvs
