@@ -1,4 +1,4 @@
-// Operations on what is known of a file, and of the whole.
+// Operations on a file's attributes, and statfs.
 #include <charconv>
 
 #include <sys/xattr.h>
@@ -112,7 +112,7 @@ Task<int64_t> Operation::report_space() {
                      system_.orphans.size(), usage.repaired_bits, usage.lost_stretches};
   std::vector<uint64_t> nodes;
   if ((request_.flags & files::flag::count_files) != 0 && system_.is_inspected) {
-    // An inspection also gets the numbers of the files, from the `first`-th on and as many as fit.
+    // An inspection also gets the file numbers: as many as fit, starting at index `call_.first`.
     const size_t room = (std::max(payload_.size(), sizeof space) - sizeof space) / sizeof(uint64_t);
     std::string latest;
     const Volume::Visit visit = [&](std::string_view key) {

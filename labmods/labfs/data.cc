@@ -1,5 +1,5 @@
-// A file's bytes, and the operations on an open file. A block that is missing or short reads as zeroes, and none
-// reaches past the file's end.
+// File data, and the operations on an open file. A missing block, or the rest of a short block, reads as zeroes. No
+// block extends past the end of its file.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -9,7 +9,7 @@ namespace weir::labfs {
 namespace {
 
 constexpr uint64_t largest_file = files::largest_file;
-/// Enough to keep a device busy, and to bound what transforms hold for one read.
+/// Enough to keep a device busy, and few enough to bound the memory that transforms use for one read.
 constexpr int most_blocks_in_flight = 64;
 
 bool may_read(const OpenFile& file) { return (file.flags & O_PATH) == 0 && (file.flags & O_ACCMODE) % 2 == O_RDONLY; }
@@ -17,7 +17,7 @@ bool may_write(const OpenFile& file) {
   return (file.flags & O_ACCMODE) == O_WRONLY || (file.flags & O_ACCMODE) == O_RDWR;
 }
 
-/// Takes blocks off the front of `rest`, in turn with others that do the same.
+/// Reads blocks from the front of `rest` until none is left. Several of these tasks share one `rest`.
 Task<int64_t> read_some(Next next, uint64_t block_size, Sequel& rest) {
   while (!rest.room.empty()) {
     const uint64_t skipped = rest.offset % block_size;
@@ -51,7 +51,7 @@ int64_t Operation::plan_read(const Node& node, uint64_t offset) {
 Task<int64_t> Operation::transfer() {
   OpenFile* file = nullptr;
   LABFS_TRY(system_.open_files.find_for(request_, request_.argument, file));
-  // The kernel reads a page of a file that is open only to write, to fill in the rest of it.
+  // Let the kernel read a write-only file: it reads a page in order to complete a partial write to that page.
   if (!(request_.op == Op::read ? may_read(*file) || file->liveness_lock == 0 : may_write(*file))) {
     co_return -EBADF;
   }
@@ -74,7 +74,7 @@ Task<int64_t> Operation::transfer() {
   } else if (!request_.data.empty()) {
     const bool appends = (file->flags & O_APPEND) != 0 || (request_.flags & files::flag::append) != 0;
     size = static_cast<int64_t>(std::min(request_.data.size(), files::largest_transfer));
-    // A synced append is answered late, when another may have followed it.
+    // A synced append is answered late, so another append may have followed it before it is replayed.
     const bool is_done = appends && (was_done_to(node) || position_before(*file) != file->position);
     if (appends) offset = node->size - (is_done ? size : 0);
     if (offset + size > largest_file) co_return -EFBIG;
@@ -85,7 +85,7 @@ Task<int64_t> Operation::transfer() {
   co_return size;
 }
 
-/// How many of the blocks from `first` to before `end` are stored.
+/// Counts the stored blocks from `first` up to but excluding `end`.
 Task<int64_t> Operation::count_blocks(const Node& node, uint64_t first, uint64_t end) {
   const uint64_t all = (node.size + volume_.block_size - 1) / volume_.block_size;
   end = std::min(end, all);
@@ -95,7 +95,7 @@ Task<int64_t> Operation::count_blocks(const Node& node, uint64_t first, uint64_t
   const Key limit = Key::of_block(node.id, end);
   const Volume::Visit visit = [&](std::string_view key) { return key < limit.text() && ++count > 0; };
   const Key before = first == 0 ? Key{node.id, Key::Part::block} : Key::of_block(node.id, first - 1);
-  // The longest prefix that the range has, so that a small write lists few keys.
+  // List by the longest prefix that the range's keys share, so that a small write lists few keys.
   const Key last = Key::of_block(node.id, end - 1);
   const Key start = Key::of_block(node.id, first);
   const auto shared = std::ranges::mismatch(start.text(), last.text()).in1 - start.text().begin();
@@ -157,7 +157,7 @@ Task<int64_t> Operation::truncate(Node& node, uint64_t size) {
   co_return 0;
 }
 
-/// A log has no place to set aside, so fallocate only makes a file longer.
+/// A log-structured store cannot reserve space, so fallocate only makes a file longer.
 Task<int64_t> Operation::resize() {
   const bool allocates = request_.op == Op::fallocate;
   if (call_.first < 0 || (allocates && call_.second <= 0)) co_return -EINVAL;
@@ -179,7 +179,7 @@ Task<int64_t> Operation::resize() {
 
 Task<int64_t> Operation::use_open_file() {
   if (request_.op != Op::close && request_.op != Op::seek && request_.op != Op::lock) co_return -EOPNOTSUPP;
-  // A file is closed just before that is recorded.
+  // A file is closed just before the close is recorded, so a replayed close may find the file already closed.
   const bool is_replayed_close = request_.op == Op::close && request_.is_replayed;
   if (is_replayed_close && system_.open_files.find(call_.start.handle) == nullptr) co_return 0;
   OpenFile* file = nullptr;
@@ -203,7 +203,7 @@ Task<int64_t> Operation::use_open_file() {
   co_return seek(*file, *node);
 }
 
-/// For SEEK_DATA and SEEK_HOLE, to the block.
+/// For SEEK_DATA and SEEK_HOLE, with the granularity of a block.
 Task<int64_t> Operation::find_extent(const Node& node) {
   const auto offset = static_cast<uint64_t>(call_.first);
   if (offset >= node.size) co_return -ENXIO;

@@ -22,7 +22,7 @@ struct Format {
   }
 };
 
-/// A store has one labfs at a time: two would each go by their own memory of it.
+/// Allows one labfs at a time on a store. Two would each trust their own cache of the store.
 class Claim {
  public:
   Claim() = default;
@@ -52,7 +52,7 @@ Failure store_failure(int64_t error) {
 
 }  // namespace
 
-/// Operations take turns, and each is one batch. Only reading blocks and syncing go on beside the one in hand.
+/// Operations run one at a time, and each is one batch. Only block reads and syncs overlap the current operation.
 struct Labfs {
   static constexpr auto name = "labfs";
   static constexpr auto help = "A file system, kept in a key-value store";
@@ -165,7 +165,7 @@ struct Labfs {
         labfs::Operation operation{*system, *executor, request};
         result = co_await operation.run();
         if (result >= 0) sequel = operation.sequel;
-        // Files that are kept only in case the kernel wants them give way to one that is being written.
+        // If the store is full, remove the orphans that are kept only in case the kernel wants them, and retry.
         is_over = result != -ENOSPC || system->lingering.empty();
         if (!is_over) co_await labfs::remove_unused_orphans(*system, Next{*executor}, Instant::max());
       }
@@ -193,7 +193,7 @@ struct Labfs {
     }
   }
 
-  /// Finds the files that were closed in silence, and frees those that had no name.
+  /// Finds the files whose programs closed them without telling labfs, and frees those files that have no name left.
   Task<int64_t> sweep() {
     co_await turn.lock();
     system->open_files.sweep(files_in_a_sweep);

@@ -1,4 +1,4 @@
-// Operations on names. Errors come in the order in which the kernel finds them.
+// Operations on names. Errors are checked in the same order as in the kernel.
 #include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
@@ -17,7 +17,7 @@ uint32_t access_for(uint32_t flags) {
   return (mode != O_WRONLY ? R_OK : 0) | (mode != O_RDONLY || (flags & O_TRUNC) != 0 ? W_OK : 0);
 }
 
-/// The kernel adds it when it opens a file to run it.
+/// The kernel adds this flag when it opens a file to execute it.
 constexpr uint32_t to_execute = 0x20;
 
 }  // namespace
@@ -179,7 +179,7 @@ Task<int64_t> Operation::remove() {
   co_return 0;
 }
 
-/// 1 if `inner` is the directory, or lies anywhere under it.
+/// Returns 1 if `inner` is `directory`, or lies anywhere under it.
 Task<int64_t> Operation::contains(const Node& directory, Node* inner) {
   while (directory.is_directory() && inner->id != files::root && inner != &directory) {
     const Child parent{inner->parent_or_device, 0};
@@ -188,7 +188,7 @@ Task<int64_t> Operation::contains(const Node& directory, Node* inner) {
   co_return inner == &directory ? 1 : 0;
 }
 
-/// 1 if there is nothing to do.
+/// Returns 1 if the rename has nothing to do.
 Task<int64_t> Operation::check_rename(const Place& from, const Place& to) {
   const bool exchanges = call_.option == RENAME_EXCHANGE;
   if (from.directory == nullptr) co_return -EBUSY;
@@ -250,7 +250,7 @@ Task<int64_t> Operation::read_directory() {
   if (payload_.size() < 3 * sizeof(files::DirectoryEntry) + 3 + files::longest_name) co_return -EINVAL;
   LABFS_TRY(co_await volume_.load_children(next_, directory));
 
-  // A file's number is a way to it, so it is only for those who could look the file up.
+  // A file's number gives access to the file, so show numbers only to callers that could look the file up.
   const bool shows_numbers = may_access(directory, X_OK) == 0;
   size_t filled = 0;
   const auto add = [&](std::string_view name, Child child) {

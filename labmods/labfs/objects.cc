@@ -1,5 +1,5 @@
-// The files as a key-value store, for a kv:: stack that links here. A key is a path from the root, and its value the
-// bytes of that regular file.
+// Serves the files as a key-value store, for a kv:: stack that links here. A key is a path from the root, and its value
+// is the contents of that regular file.
 #include <dirent.h>
 #include <unistd.h>
 
@@ -8,7 +8,7 @@
 namespace weir::labfs {
 namespace {
 
-/// So that no two keys are spellings of one path.
+/// Refuses keys such as `a//b` and `a/./b`, so that no two keys name the same path.
 int check_path(std::string_view key) {
   if (const int error = kv::check_key(key); error != 0) return error;
   const std::string framed = '/' + std::string{key} + '/';
@@ -44,7 +44,7 @@ Task<int64_t> Operation::serve_as_store() {
   const kv::Changes changes{request_};
   LABFS_TRY(changes.error());
   for (const kv::Change& change : changes.all()) {
-    // A file has nowhere to say what its bytes were written with.
+    // A file has nowhere to record the transforms that its bytes were written with.
     if (!change.form.is_plain() || change.action == kv::Change::Action::erase_onward) co_return -EOPNOTSUPP;
     LABFS_TRY(check_path(change.key));
     if (change.action == kv::Change::Action::put) {
@@ -58,7 +58,7 @@ Task<int64_t> Operation::serve_as_store() {
   co_return static_cast<int64_t>(request_.size.count);
 }
 
-/// Makes the directories on the way.
+/// Creates any missing parent directories.
 Task<int64_t> Operation::put_object(std::string_view key, std::span<const std::byte> value) {
   const files::Start root;
   Place place;
@@ -87,7 +87,7 @@ Task<int64_t> Operation::erase_object(std::string_view key) {
   co_return 0;
 }
 
-/// -EOVERFLOW once the page is full. `path` is empty, or ends with a slash.
+/// Returns -EOVERFLOW once the page is full. `path` is empty, or ends with a slash.
 Task<int64_t> Operation::list_objects(Node& directory, const std::string& path, size_t& filled) {
   if (directory.is_damaged) co_return -EBADMSG;
   if (may_access(directory, R_OK | X_OK) != 0) co_return 0;

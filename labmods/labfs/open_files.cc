@@ -24,7 +24,7 @@ constexpr uint64_t most_wrong_guesses = 1024;
 
 uint64_t identity_of(const Caller& caller) { return uint64_t{caller.user} << 32U | caller.pid; }
 
-/// Keeps the stores before it and after it in order, for a successor that finds the table as a kill left it.
+/// A compiler barrier: keeps stores in order, for the next daemon, which finds the table as a kill left it.
 void keep_order() { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
 uint64_t this_process() {
@@ -100,14 +100,14 @@ OpenFile* OpenFiles::find(uint64_t handle) const {
   return handle != 0 && slot_of(handle).handle == handle ? &slot_of(handle) : nullptr;
 }
 
-/// A request that came by no queue is the kernel's, which has made its own checks.
+/// A request without a queue comes from the kernel, which has made its own checks.
 int64_t OpenFiles::find_for(const Request& request, uint64_t handle, OpenFile*& file) {
   if (const int64_t refusal = request.id.queue != 0 ? check_holder(request, handle) : 0; refusal != 0) return refusal;
   file = find(handle);
   return file != nullptr ? 0 : -EBADF;
 }
 
-/// The challenge is for whichever file has the handle's slot, so it does not tell a right guess from a wrong one.
+/// Challenges for whichever file is in the handle's slot, so a challenge does not reveal whether a guess was right.
 int64_t OpenFiles::check_holder(const Request& request, uint64_t handle) {
   OpenFile& file = slot_of(handle);
   const Caller& caller = *request.caller;
@@ -121,8 +121,8 @@ int64_t OpenFiles::check_holder(const Request& request, uint64_t handle) {
   const uint64_t byte = file.liveness_lock + 1 + mix(0, request.id.queue) % (files::liveness_lock_size - 1);
   if (is_locked(byte)) return -static_cast<int64_t>(byte);
   if (close_if_abandoned(file) || file.wrong_guesses >= most_wrong_guesses) return -EBADF;
-  // Anybody can lock a liveness lock, and so outlast its owner. Such a process still needs the handle, and gets few
-  // tries.
+  // Any process can take a liveness lock, and so keep it after its owner has gone. Such a process must still guess the
+  // handle, and gets only `most_wrong_guesses` tries.
   if (file.handle != handle) {
     ++file.wrong_guesses;
     return -EBADF;
@@ -138,7 +138,7 @@ void OpenFiles::unlock_where(Condition is_meant) {
     Held& held = table_->locks[index];
     if (!is_meant(held)) continue;
     if (&held != &locks().back()) {
-      // While it is half copied, it is the lock of no file.
+      // Keep `node` at 0 during the copy, so that a kill leaves the half-copied lock on no file.
       Held last = locks().back();
       const uint64_t node = std::exchange(last.node, 0);
       held.node = 0;
@@ -162,7 +162,7 @@ void OpenFiles::close(OpenFile& file) {
   file.handle = 0;
 }
 
-/// True also if the kernel does not say.
+/// Also returns true if the kernel's lock test fails.
 bool OpenFiles::is_locked(uint64_t byte) const {
   struct flock probe {};
   probe.l_type = F_WRLCK;
@@ -227,7 +227,7 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   const auto is_own = [&own](const Held& held) {
     return held.node == own.node && held.family == own.family && held.owner == own.owner;
   };
-  // As in the kernel, flock lets go before it asks, so two readers that both want to write do not wait for ever.
+  // As in the kernel, flock releases the old lock first, so two readers that both upgrade do not deadlock.
   if (own.family == Family::flock && !is_test) unlock_where(is_own);
   const Held* other = own.type == F_UNLCK ? nullptr : in_the_way_of(own);
   if (is_test && other == nullptr) wanted.type = F_UNLCK;
@@ -237,7 +237,7 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   }
   if (is_test || other != nullptr) return is_test ? 0 : -EAGAIN;
 
-  // What it holds already is joined to the new range if it is of the same type, and else cut back.
+  // The owner's existing locks are merged with the new range if they have the same type, and trimmed otherwise.
   const auto touches = [&is_own, start = own.start, last = own.last](const Held& held) {
     return is_own(held) && held.start - 1 <= last && start - 1 <= held.last;
   };
@@ -257,7 +257,7 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   }
   if (own.type != F_UNLCK) after.push_back(joined);
   if (table_->lock_count - replaced + after.size() > most_locks) return -ENOLCK;
-  // The new ranges go in before the old ones go out, where there is room, so that a kill in between loses none.
+  // If there is room, add the new ranges before removing the old ranges, so that a kill in between loses no lock.
   const size_t earlier_count = table_->lock_count;
   const bool has_room = earlier_count + after.size() <= most_locks;
   if (!has_room) unlock_where(touches);

@@ -1,4 +1,4 @@
-// Open files and advisory locks. They lie in a file of the runtime's, so programs keep them when a daemon is killed.
+// Open files and advisory locks. The table is a file in the runtime's directory, so it survives a killed daemon.
 #pragma once
 
 #include <deque>
@@ -16,18 +16,18 @@ struct OpenFile {
   uint64_t node;
   uint64_t liveness_lock;
   uint64_t position;
-  /// The user and the process that opened it, which need not show that they hold its descriptor.
+  /// The user and pid of the process that opened the file. That process is never challenged.
   uint64_t opener;
-  /// From those who passed its challenge, and then had the wrong handle.
+  /// How many requests passed this file's challenge, but had the wrong handle.
   uint64_t wrong_guesses;
-  /// The one that it was opened in, by which its path is found.
+  /// The directory that the file was opened in, which is used to find the file's path.
   uint64_t directory;
   uint32_t flags;
   uint32_t user;
 };
 
-/// Programs need not say when they close a file, and cannot when they die. Its liveness lock is tried when that
-/// matters: at an unlink, at a lock that it stands in the way of, and a few at a time in between.
+/// Programs need not report a close, and cannot when they die. So a file's liveness lock is tested when that matters:
+/// at an unlink, and when the file's lock blocks another lock. In between, sweeps test a few files at a time.
 class OpenFiles {
  public:
   static constexpr size_t most_files = 16384;
@@ -39,21 +39,21 @@ class OpenFiles {
 
   Result<> start(const StackEnvironment& environment);
 
-  /// Tries some liveness directory. False if no more can be opened.
+  /// Tests some liveness locks, to free the slots of abandoned files. Returns false if no more files can be opened.
   bool make_room();
-  /// After `make_room`. Returns the handle, which `secret` makes hard to guess.
+  /// Call `make_room` first. Returns the handle, which `secret` makes hard to guess.
   uint64_t open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t liveness_lock, uint64_t secret);
-  /// Null if there is none.
+  /// Null if no open file has this handle.
   [[nodiscard]] OpenFile* find(uint64_t handle) const;
   /// For a handle that a client has sent: 0 if the client holds the file's descriptor; else -EBADF, or a challenge.
   int64_t find_for(const Request& request, uint64_t handle, OpenFile*& file);
   void close(OpenFile& file);
   bool is_open(uint64_t node);
-  /// Closes those of the next `count` files whose liveness directory nobody holds.
+  /// Tests the next `count` files, and closes each file whose liveness lock nobody holds.
   void sweep(size_t count);
   [[nodiscard]] bool has_locked() const { return !locked_.empty(); }
 
-  /// `wanted` starts from 0 and has a positive length, or none. A test leaves in it the lock that is in the way.
+  /// `wanted.start` is absolute, and `wanted.length` is not negative. A test stores the conflicting lock in `wanted`.
   int lock(const OpenFile& file, files::Lock& wanted, bool is_test);
   void unlock_process(uint64_t node, uint64_t owner);
 
@@ -71,7 +71,7 @@ class OpenFiles {
 
   struct Table {
     uint64_t version;
-    /// Of the process that serves it. Files that were opened from within an earlier one have ended with that.
+    /// A random id of the serving process. Files that an earlier process opened for itself, as FUSE does, died with it.
     uint64_t process;
     uint64_t lock_count;
     std::array<OpenFile, most_files> files;
@@ -92,9 +92,9 @@ class OpenFiles {
   int liveness_directory_ = -1;
   std::vector<uint32_t> free_;
   std::unordered_multimap<uint64_t, uint64_t> handles_by_node_;
-  /// Handles, in the order in which they are to be tried. Some may be closed already.
+  /// Handles, in the order in which `sweep` will test them. Some may be closed already.
   std::deque<uint64_t> locked_;
-  /// Handles, each with a process that has passed its challenge. One that is forgotten is challenged again.
+  /// Pairs of a handle and a process that has passed its challenge. A process that is evicted is challenged again.
   std::set<std::pair<uint64_t, uint64_t>> holders_;
 };
 

@@ -1,4 +1,4 @@
-// What all operations share: their start and end, and the way along a path.
+// What all operations share: their start and end, and path resolution.
 #include "operation.hpp"
 
 #include <fcntl.h>
@@ -18,11 +18,11 @@ Task<int64_t> Operation::run() {
   if (has_call) {
     if (request_.data.size() < sizeof call_) co_return -EINVAL;
     std::memcpy(&call_, request_.data.data(), sizeof call_);
-    // Or the compiler might read a member from the client's memory again after it was checked.
+    // Without this barrier, the compiler might reread a member from the client's memory after the check.
     asm volatile("" : : : "memory");
     payload_ = request_.data.subspan(sizeof call_);
   }
-  // The lock is both a question and an answer, so it is written only when the result is recorded.
+  // `call_.lock` is both input and output, so it is copied back to the client only once the result is recorded.
   const auto answer = [&](size_t from, size_t to) {
     if (has_call) std::memcpy(&request_.data[from], reinterpret_cast<std::byte*>(&call_) + from, to - from);
   };

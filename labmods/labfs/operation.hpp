@@ -1,4 +1,4 @@
-// One request to the file system. Its functions return a result or a negated errno, and check before they change.
+// One request to the file system. Each function returns a result or a negated errno, and checks before it changes data.
 #pragma once
 
 #include <set>
@@ -15,17 +15,17 @@ struct FileSystem {
   CompletionTable completions;
   /// Files that have lost their last name while they were in use.
   std::set<uint64_t> orphans;
-  /// By file, how many references the kernel has.
+  /// How many references the kernel holds to each file.
   std::unordered_map<uint64_t, uint64_t> references;
-  /// Orphans that a rename replaced while the kernel had a reference, and until when they are kept for it.
+  /// Orphans that a rename replaced while the kernel held a reference, each with the time until which it is kept.
   std::unordered_map<uint64_t, Instant> lingering;
   bool is_inspected = false;
 };
 
-/// What is left to do when an operation has let go of the file system.
+/// The work that remains after an operation has released the file system's mutex: a sync, or block reads.
 struct Sequel {
   bool syncs = false;
-  /// Fills `room` from this file.
+  /// The file from which `room` is to be filled.
   uint64_t node = 0;
   uint64_t offset = 0;
   std::span<std::byte> room{};
@@ -33,11 +33,11 @@ struct Sequel {
 
 Task<int64_t> read_blocks(Next next, uint64_t block_size, Sequel sequel);
 
-// Each of these needs the file system to itself.
+// The caller of each of these must hold the file system's mutex.
 
 Task<int64_t> remove_if_unused(FileSystem& system, Next next, uint64_t orphan);
 Task<int64_t> remove_unused_orphans(FileSystem& system, Next next, Instant now);
-/// Completes or undoes the operation that a killed daemon had in hand. Before any other.
+/// Completes or undoes the operation that a killed daemon left in progress. Call it before any other operation.
 Task<int64_t> settle_doubts(FileSystem& system, Next next);
 
 class Operation {
@@ -45,7 +45,7 @@ class Operation {
   Operation(FileSystem& system, Executor& executor, const Request& request)
       : system_{system}, volume_{system.volume}, executor_{executor}, next_{executor, &request}, request_{request} {}
 
-  /// Carries it out and commits it. The caller has the file system to itself.
+  /// Carries out the request and commits it. The caller must hold the file system's mutex.
   Task<int64_t> run();
 
   Sequel sequel;
@@ -135,11 +135,11 @@ class Operation {
   Executor& executor_;
   Next next_;
   const Request& request_;
-  /// A copy, out of the client's reach.
+  /// A copy, so that the client cannot change it.
   files::Call call_;
   std::span<std::byte> payload_;
   int64_t now_ = 0;
-  /// What is opened, moves on, or has become an orphan once the batch is committed.
+  /// Effects that apply once the batch commits: the file to open, the file position to move, and the new orphans.
   const Node* opened_ = nullptr;
   uint64_t opened_in_ = 0;
   OpenFile* moved_ = nullptr;

@@ -1,17 +1,17 @@
-// Files that have lost their last name, and stay for as long as somebody may still use them.
+// Orphans: files that have lost their last name, and are kept for as long as somebody may still use them.
 #include "operation.hpp"
 
 namespace weir::labfs {
 namespace {
 
-/// The kernel uses a file moments after it has looked it up, unless a limit delays it. But it may keep its reference
-/// for days, if the rename came through another door.
+/// The kernel uses a file moments after looking it up, unless a limit delays the call. But if the rename came through
+/// another door, the kernel may keep its reference for days, so the wait is bounded.
 constexpr Duration longest_lingering = 30s;
 
 }  // namespace
 
 void Operation::lose_last_name(Node& node, bool is_replaced) {
-  // A program that has looked the name up must find the old file or the new one, and never neither.
+  // A program that looks the name up during a rename must find either the old file or the new file.
   const bool lingers = is_replaced && system_.references.contains(node.id);
   if (lingers) system_.lingering[node.id] = executor_.now() + longest_lingering;
   if (!lingers && !system_.open_files.is_open(node.id)) return volume_.erase(node);

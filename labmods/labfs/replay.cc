@@ -1,7 +1,7 @@
 // An operation takes effect once, even if the daemon is killed in the middle of it.
 //
-// Its batch writes the request's id into each inode that it changes. Operations take turns, so at most one record of
-// the completion table is in doubt after a kill, and one of those inodes says whether its batch reached the store.
+// An operation's batch writes the request's id into each inode that it changes. Operations run one at a time, so a kill
+// leaves at most one completion record in doubt. One of those inodes shows whether the batch reached the store.
 #include <bit>
 #include <weir/hash.hpp>
 
@@ -10,15 +10,15 @@
 namespace weir::labfs {
 namespace {
 
-/// What the completion table keeps of an operation, beside its result. Each member is 0 if there is none.
+/// What the completion table keeps of an operation, besides its result. A member that does not apply is 0.
 struct Effects {
   /// An inode that the batch changes.
   uint64_t changed_node;
-  /// Handles.
+  /// The handle of the file that was opened, and of the file whose position moved.
   uint64_t opened;
   uint64_t moved;
   uint64_t position;
-  /// The answer to a test. In the client's memory it replaces the question, so the test cannot be made again.
+  /// The result of a lock test. The result overwrites the query in the client's memory, so a replay cannot retest.
   files::Lock lock;
 };
 
@@ -29,7 +29,7 @@ uint64_t fingerprint_of(const Request& request) {
   return mix(mix(numbers, request.path), request.target);
 }
 
-/// What lies outside the batch. Doing it again changes nothing.
+/// Applies or undoes the effects that lie outside the batch. Idempotent.
 void conclude(FileSystem& system, RequestId id, const Effects& effects, bool is_committed) {
   OpenFile* file = system.open_files.find(is_committed ? effects.moved : effects.opened);
   if (is_committed) {
@@ -75,10 +75,10 @@ std::optional<int64_t> Operation::earlier_result() {
   return earlier->result;
 }
 
-// The first release keeps no table. When it is killed to make way for this one, these read what it has left.
+// The first release keeps no completion table. After an upgrade kills it, these functions read the state it left.
 
 bool Operation::is_from_first_release(RequestId id) const {
-  // Its ids have no slot in their numbers.
+  // The first release's request numbers do not include a slot.
   return request_.is_replayed && system_.completions.is_new() && id.queue == request_.id.queue &&
          id.number == request_.id.number / slots_in_a_queue;
 }
@@ -87,7 +87,7 @@ bool Operation::was_done_to(const Node* node) const {
   return node != nullptr && is_from_first_release(node->changed_by);
 }
 
-/// It has the latest request's id, and the position before that, where an OpenFile now has other members.
+/// The first release kept the latest request's id, and the position before that request, in these OpenFile members.
 uint64_t Operation::position_before(const OpenFile& file) const {
   return is_from_first_release({file.wrong_guesses, file.directory}) ? file.opener : file.position;
 }

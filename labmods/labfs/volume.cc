@@ -7,7 +7,7 @@
 namespace weir::labfs {
 namespace {
 
-/// Nodes and directory entries together: some 100 MiB.
+/// The most nodes and directory entries that are cached, in total: about 100 MiB.
 constexpr size_t most_kept = 500'000;
 constexpr size_t page_size = (8_KiB).count;
 
@@ -55,7 +55,7 @@ Task<int64_t> Volume::load(Next next, Child which, Node*& node) {
   co_return 0;
 }
 
-/// An entry is all in its key, so a directory is read without touching the device.
+/// A directory entry is stored entirely in its key, so listing a directory does not touch the device.
 Task<int64_t> Volume::load_children(Next next, Node& directory) {
   if (directory.children) co_return 0;
   std::map<std::string, Child, std::less<>> children;
@@ -177,7 +177,7 @@ void Volume::forget(uint64_t id) {
 }
 
 void Volume::end_operation() {
-  // Directories cost more to read again, so they go only if the rest is not enough.
+  // Directories cost more to reload, so evict them only if evicting the other nodes is not enough.
   if (nodes_.size() + entry_count_ > most_kept + spared_) {
     std::erase_if(nodes_, [](const auto& each) { return !each.second.is_changed && !each.second.children; });
     if (nodes_.size() + entry_count_ > most_kept / 2 + spared_) {

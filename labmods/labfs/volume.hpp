@@ -1,4 +1,4 @@
-// Files as keys, those that were used lately in memory, and the batch that the operation in hand is building.
+// Maps files to keys, caches recently used nodes, and builds the current operation's batch.
 // docs/store-format.md lists the keys.
 #pragma once
 
@@ -11,7 +11,7 @@
 #include <weir/files.hpp>
 #include <weir/key_value.hpp>
 
-/// Ends the coroutine with the result, if that is a negated errno.
+/// Returns the result from the enclosing coroutine if the result is a negated errno.
 #define LABFS_TRY(...)                            \
   {                                               \
     const int64_t labfs_result = (__VA_ARGS__);   \
@@ -20,11 +20,11 @@
 
 namespace weir::labfs {
 
-/// As it is stored. A symbolic link's text follows.
+/// The stored form of an inode. A symbolic link's text follows this struct.
 struct Inode {
   uint64_t size = 0;
   uint64_t blocks = 0;
-  /// Of a directory, its parent; of a device file, its number.
+  /// For a directory, its parent. For a device file, its device number.
   uint64_t parent_or_device = 0;
   int64_t accessed = 0;
   int64_t modified = 0;
@@ -33,7 +33,7 @@ struct Inode {
   uint32_t user = 0;
   uint32_t group = 0;
   uint32_t links = 0;
-  /// The request that changed it last. After a crash, it shows whether that request's batch reached the store.
+  /// The last request to change the inode. After a crash, this shows whether that request's batch reached the store.
   RequestId changed_by{};
 };
 static_assert(sizeof(Inode) == 80);
@@ -66,7 +66,7 @@ class Key {
   static constexpr std::string_view orphans = "fs/orphans/";
   static constexpr size_t node_digits = 16;
   static constexpr size_t block_digits = 10;
-  /// Of what the keys of one node have in common, and of those of one part of it.
+  /// The length of the prefix that all keys of one node share, and of the prefix that all keys of one Part share.
   static constexpr size_t node_size = all.size() + node_digits + 1;
   static constexpr size_t part_size = node_size + 1;
 
@@ -91,28 +91,28 @@ class Key {
   std::array<char, 304> letters_;
 };
 
-/// One operation at a time uses it. That changes nodes in place, and if its batch fails they are read again.
-/// A function that can fail returns 0 or a negated errno.
+/// Only one operation at a time may use the Volume. The operation changes cached nodes in place; if its batch fails,
+/// those nodes are reloaded. A function that can fail returns 0 or a negated errno.
 class Volume {
  public:
   using Visit = std::function<bool(std::string_view key)>;
 
-  /// Null if it is not in memory. A node stays there until the operation ends.
+  /// Null if the node is not cached. A cached node is not evicted until the operation ends.
   [[nodiscard]] Node* find(uint64_t id) {
     const auto found = nodes_.find(id);
     return found != nodes_.end() && !found->second.is_erased ? &found->second : nullptr;
   }
-  /// One that is damaged is loaded as such, with the type that its directory gives it.
+  /// A damaged node is loaded with `is_damaged` set, and with the type from its directory entry.
   Task<int64_t> load(Next next, Child which, Node*& node);
   Task<int64_t> load_children(Next next, Node& directory);
-  /// Shows `visit` the keys with the prefix that come after `after`, for as long as it answers true.
+  /// Calls `visit` for each key that has the prefix and comes after `after`, while `visit` returns true.
   static Task<int64_t> list(Next next, std::string_view prefix, std::string_view after, const Visit& visit);
 
   Node& create(uint64_t id, const Inode& inode);
   void mark_changed(Node& node);
   void add_entry(Node& directory, std::string_view name, const Node& child);
   void remove_entry(Node& directory, std::string_view name);
-  /// With all its keys.
+  /// Erases the node and all its keys.
   void erase(Node& node);
 
   /// `value` must last until the commit.
@@ -125,7 +125,7 @@ class Volume {
   /// A node whose inode the batch will write, or 0.
   [[nodiscard]] uint64_t some_changed_node() const;
   Task<int64_t> commit(Next next, RequestId request);
-  /// Ends the operation. What it has not committed is undone.
+  /// Ends the operation, and undoes any changes that were not committed.
   void end_operation();
 
   /// Below 2^63, and never 0 or `root`.
@@ -139,7 +139,7 @@ class Volume {
 
   std::unordered_map<uint64_t, Node> nodes_;
   size_t entry_count_ = 0;
-  /// The most entries that one directory has had. They do not count, or such a one would be read again and again.
+  /// The size of the largest directory so far. The cache limit grows by this, or that directory would keep reloading.
   size_t spared_ = 0;
 
   std::vector<kv::Change> changes_;
