@@ -1,7 +1,7 @@
-// A stack that ends in passthrough, over a directory. The daemon asks the stack, and then makes the call itself.
+// The FUSE door to a backing directory. The daemon asks a passthrough stack for permission, then makes the call itself.
 //
-// The kernel checks modes and access lists at the door, a daemon that is root makes each call as its caller, and no
-// symbolic link is ever followed here. So a caller gains none of the daemon's rights.
+// A caller gains none of the daemon's rights: the kernel checks modes and access lists at the mount, a root daemon
+// makes each call with the caller's credentials, and this code never follows a symbolic link.
 #include <dirent.h>
 #include <fmt/core.h>
 #include <sys/statvfs.h>
@@ -17,12 +17,12 @@ namespace {
 
 using namespace backing;
 
-/// The kernel adds it when it opens a file to run it.
+/// The kernel adds this flag when it opens a file to execute it.
 constexpr int to_execute = 0x20;
 
 bool is_access_list(std::string_view name) { return name.starts_with("system.posix_acl_"); }
 
-/// Each write says whether it appends, and the kernel brings buffers that O_DIRECT would refuse.
+/// Drops O_APPEND, since each write says whether it appends, and O_DIRECT, which would refuse the kernel's buffers.
 int flags_behind(const fuse_file_info* file) {
   return (file->flags & ~(O_APPEND | O_DIRECT | O_NOFOLLOW | to_execute)) | O_CLOEXEC;
 }
@@ -35,11 +35,11 @@ void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
     const bool executes = (info->flags & to_execute) != 0;
     if (executes && ::faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0) return -1;
     int descriptor = ::open(path.c_str(), flags_behind(info));
-    // An append-only file can be opened no other way, and cannot be mapped for writing.
+    // An append-only file can be opened only with O_APPEND. That is safe, since it cannot be mapped for writing.
     if (descriptor < 0 && errno == EPERM && (info->flags & O_APPEND) != 0) {
       descriptor = ::open(path.c_str(), flags_behind(info) | O_APPEND);
     }
-    // The kernel reads a program that its caller may only run.
+    // The kernel must read a program that the caller may execute but not read, so open it as the daemon.
     if (descriptor < 0 && executes && errno == EACCES) {
       rights.end();
       descriptor = ::open(path.c_str(), flags_behind(info));
@@ -54,8 +54,8 @@ void open_new(fuse_req_t request, Node parent, const char* name, mode_t mode, fu
   Exchange exchange{request, parent, name};
   Descriptor opened;
   const int64_t result = exchange.make(Op::open, mode, [&](int directory, mode_t allowed, const Impersonation& rights) {
-    // The file has appeared since the kernel looked, so the kernel has checked no rights to it. ESTALE makes it look
-    // again.
+    // If the file has appeared since the kernel's lookup, the kernel has not checked the caller's rights to the file.
+    // ESTALE makes the kernel repeat the lookup.
     const int flags = flags_behind(info) | O_CREAT | O_NOFOLLOW | O_NONBLOCK | (rights.is_caller() ? 0 : O_EXCL);
     opened = Descriptor{::openat(directory, name, flags, allowed)};
     if (!opened && errno == EEXIST && (info->flags & O_EXCL) == 0) errno = ESTALE;
@@ -64,10 +64,10 @@ void open_new(fuse_req_t request, Node parent, const char* name, mode_t mode, fu
   exchange.answer_with_open_file(result, std::move(opened), *info);
 }
 
-/// What a read brings is known only afterwards, so a module that reads data is shown it in a second request.
+/// A read's data exists only after the read. So if a module inspects data, read first and then ask the stack.
 void read_file(fuse_req_t request, Node node, size_t size, off_t offset, fuse_file_info* file) {
   const Exchange exchange{request, node};
-  // The size alone: NFS flushes a file whose times are asked for.
+  // Ask only for the size: NFS flushes a file when its times are requested.
   if (struct statx status{}; ::statx(descriptor_of(file), "", AT_EMPTY_PATH, STATX_SIZE, &status) == 0) {
     size = std::min<size_t>(size, std::max<off_t>(static_cast<off_t>(status.stx_size) - offset, 0));
   }
@@ -143,12 +143,12 @@ void rename_file(fuse_req_t request, Node parent, const char* name, Node new_par
 
 int change_mode(int file, mode_t mode, Impersonation& rights, uid_t caller) {
   if (::chmod(in_proc(file).c_str(), mode & ALLPERMS) == 0) return 0;
-  // Before somebody else writes to a set-user-id file, the kernel takes those bits away in that caller's name.
+  // Before a non-owner writes to a set-user-id file, the kernel clears those bits with a chmod in that caller's name.
   struct stat status {};
   if (errno != EPERM || ::fstat(file, &status) != 0 || caller == 0 || caller == status.st_uid) return -1;
   if ((mode & ~status.st_mode & ALLPERMS) != 0 || (status.st_mode & ~mode & ALLPERMS & ~privileges) != 0) return -1;
   rights.end();
-  // If the daemon may not either, it has no right to keep them through the write.
+  // Ignore failure: if the daemon may not chmod either, the write itself will clear the bits.
   ::chmod(in_proc(file).c_str(), mode & ALLPERMS);
   return 0;
 }
@@ -193,7 +193,7 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
 }
 
 void get_attribute(fuse_req_t request, Node node, const char* name, size_t size) {
-  // The kernel asks for this before each write, and a nosuid mount has no use for it.
+  // The kernel asks for this attribute before each write, and a nosuid mount has no use for it.
   if (name != nullptr && std::string_view{name} == "security.capability") return answer(request, -ENODATA);
   Exchange exchange{request, node};
   auto* room = reinterpret_cast<char*>(thread_buffer(size).data());
@@ -205,8 +205,8 @@ void get_attribute(fuse_req_t request, Node node, const char* name, size_t size)
   if (name == nullptr || !is_access_list(name)) {
     result = exchange.as_caller(Op::xattr, [&](int file, Impersonation& /*rights*/) { return get(file); });
   } else if (exchange.caller_info.is_allowed) {
-    // The kernel asks for its own permission checks, so no limit is charged. Those checks would fail on a file system
-    // that has no access lists.
+    // The kernel reads access lists for its own permission checks, so no limit is charged. EOPNOTSUPP, from a file
+    // system without access lists, would fail those checks.
     const BackingNodes::File file = exchange.door.nodes.file_of(node);
     result = or_errno(file ? get(file->get()) : -1);
     if (result == -EOPNOTSUPP) result = -ENODATA;
@@ -219,7 +219,7 @@ void get_attribute(fuse_req_t request, Node node, const char* name, size_t size)
 void change_attribute(fuse_req_t request, Node node, const char* name, const std::function<int(const char*)>& call) {
   Exchange exchange{request, node};
   exchange.answer(exchange.as_caller(Op::xattr, [&](int file, Impersonation& rights) {
-    // The kernel checks the caller's right to the others only in part.
+    // The kernel only partly checks the caller's right to other attributes, so they need the caller's credentials.
     const bool is_checked = rights.is_caller() || std::string_view{name}.starts_with("user.") || is_access_list(name);
     errno = EOPNOTSUPP;
     return is_checked ? call(in_proc(file).c_str()) : -1;
@@ -279,7 +279,7 @@ void add_attributes(fuse_lowlevel_ops& all) {
     Exchange exchange{request, node};
     struct stat status {};
     const auto examine = [&](int file, Impersonation& /*rights*/) { return ::fstat(file, &status); };
-    // With an open file, it is the kernel that asks, before a read, and not the program.
+    // A getattr with an open file comes from the kernel, before a read, and not from the program. So it is not limited.
     const int64_t result =
         info != nullptr ? or_errno(::fstat(descriptor_of(info), &status)) : exchange.as_caller(Op::stat, examine);
     if (!exchange.has_failed(result)) fuse_reply_attr(request, &status, 0);

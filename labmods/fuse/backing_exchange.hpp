@@ -1,4 +1,4 @@
-// One call through the door to a backing directory: asking the stack, making it as its caller, and answering.
+// One FUSE call on a backing directory: ask the stack, make the call with the caller's credentials, and reply.
 #pragma once
 
 #include "backing_nodes.hpp"
@@ -23,7 +23,7 @@ class BackingDoor final : public Door {
 
 struct OpenFile {
   Descriptor descriptor;
-  /// For the pages of a mapping, which the kernel writes back in nobody's name.
+  /// Used to write the pages of a mapping, which the kernel writes back without a caller.
   Credentials opener;
   std::vector<Listed> entries{};
 };
@@ -32,11 +32,11 @@ inline BackingDoor& door_of(fuse_req_t request) { return static_cast<BackingDoor
 inline OpenFile& open_file_of(const fuse_file_info* file) { return *reinterpret_cast<OpenFile*>(file->fh); }
 inline int descriptor_of(const fuse_file_info* file) { return open_file_of(file).descriptor.get(); }
 inline int64_t or_errno(int64_t result) { return result < 0 ? -errno : result; }
-/// For the calls that take no descriptor that was opened with O_PATH. It leads to the file itself, even a link.
+/// A path for calls that refuse an O_PATH descriptor. It resolves to the file itself, even if that is a symbolic link.
 inline std::string in_proc(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
-/// One call of the kernel's, about a file or a name in a directory. Its functions return a result or a negated errno.
-/// The calls that they are given return a negative number and set errno if they fail.
+/// One call from the kernel, about a file or a name in a directory. The methods return a result or a negated errno. The
+/// callbacks passed to them follow libc: on failure they return a negative number and set errno.
 class Exchange {
  public:
   using Call = std::function<int64_t()>;
@@ -54,7 +54,7 @@ class Exchange {
     return {context.uid, context.gid, caller_info.groups, caller_info.capabilities};
   }
 
-  /// `data` is what a write brings.
+  /// Makes `call` once the stack grants it. `data` is the data of a write, or of a read that a module inspects.
   int64_t governed(Op op, const Call& call, size_t size = 0, const char* data = nullptr) const {
     if (!caller_info.is_allowed && !moves_data(op)) return -EACCES;
     std::string path = door.mount_point + door.nodes.path_of(node_);
@@ -67,13 +67,13 @@ class Exchange {
     return door.stack->ask(request, [&] { return or_errno(call()); });
   }
 
-  /// `call` is given the node's file: for a name, its directory. That is held while the call waits for a limit.
+  /// `call` gets the node's file, or for a name its directory. That file stays open while the call waits for a limit.
   int64_t as_caller(Op op, const CallOnFile& call) {
     file = door.nodes.file_of(node_);
     const int64_t result = governed(op, [&]() -> int64_t {
       Impersonation rights{credentials()};
       if ((errno = rights.error()) != 0) return -1;
-      // A server that squashes root may show the caller what it hides from the daemon.
+      // An NFS server with root squashing may let the caller open a file that the daemon cannot open.
       if (!file) file = door.nodes.file_of(node_);
       return file ? call(file->get(), rights) : -1;
     });
@@ -81,7 +81,7 @@ class Exchange {
     return result;
   }
 
-  /// Finds what the name stands for, or the file that was opened under it, for `answer_with_entry`.
+  /// Finds the file that the name refers to, or the file `opened`, for `answer_with_entry`.
   int look_up(int directory, int opened = -1) {
     found_ = std::make_shared<Descriptor>(opened >= 0 ? ::open(in_proc(opened).c_str(), O_PATH | O_CLOEXEC)
                                                       : ::openat(directory, name_, O_PATH | O_NOFOLLOW | O_CLOEXEC));
@@ -91,7 +91,7 @@ class Exchange {
   /// `create` is given the directory and the mode, and may return a descriptor of the new file.
   int64_t make(Op op, mode_t mode, const std::function<int(int, mode_t, const Impersonation&)>& create) {
     return as_caller(op, [&](int directory, Impersonation& rights) {
-      // A file that stays the daemon's must not run with its rights.
+      // A file that the daemon will own must not be set-user-id or set-group-id.
       const mode_t allowed = rights.is_caller() ? mode : mode & ~privileges;
       const int made = rights.set_umask(context.umask) ? create(directory, allowed, rights) : -1;
       if (made < 0 || look_up(directory, op == Op::open ? made : -1) != 0) return -1;
@@ -109,7 +109,7 @@ class Exchange {
     if (fuse_reply_entry(request_, &entry_) != 0) door.nodes.forget(entry_.ino, 1);
   }
 
-  /// With a name, the file has just been made.
+  /// If this Exchange has a name, the file has just been created.
   void answer_with_open_file(int64_t result, Descriptor opened, fuse_file_info& info) {
     if (has_failed(result)) return;
     const bool is_new = name_ != nullptr;
@@ -135,7 +135,7 @@ class Exchange {
   BackingNodes::File file;
 
  private:
-  /// For a daemon that may give files away but cannot change its user.
+  /// Makes the caller the new file's owner, in a daemon that may chown but cannot change its own user.
   void give_away(int directory) {
     struct stat status {};
     const bool inherits = ::fstat(directory, &status) == 0 && (status.st_mode & S_ISGID) != 0;

@@ -49,7 +49,7 @@ BackingNodes::Node* BackingNodes::find(const struct stat& status) {
 void BackingNodes::move(Node& node, uint64_t parent, const char* name) {
   const auto directory = nodes_.find(parent);
   if (directory == nodes_.end()) return;
-  // Renames behind the door can leave the old names saying that the parent lies within the node.
+  // Avoid a cycle: after renames made directly in the backing directory, stale names may put the parent in the node.
   for (const Node* above = directory->second.get(); above != nullptr; above = above->parent.get()) {
     if (above == &node) return;
   }
@@ -143,7 +143,7 @@ void BackingNodes::note_renamed(const struct stat& status, uint64_t parent, cons
 void BackingNodes::let_go(const struct stat& status) {
   File unused;
   const std::lock_guard lock{mutex_};
-  // A removed directory may be somebody's working directory, and gets no hidden name.
+  // Keep a directory open: it may be somebody's working directory, and NFS never gives it a hidden name.
   if (Node* node = find(status); node != nullptr && node->opens == 0 && !S_ISDIR(status.st_mode))
     unused = release(*node);
 }

@@ -1,8 +1,8 @@
-// The files of a backing directory that the kernel has numbers for.
+// Maps the kernel's node numbers to the files of a backing directory.
 //
 // The kernel looks a name up in one call and uses the file in the next, and a rename may replace the name in between.
-// So a file that was used lately is held by a descriptor. Holding all of them would run out of descriptors, and keep
-// deleted files alive, so the others are found again by name.
+// So recently used files are held open by descriptors. Holding every file would exhaust the descriptors and keep
+// deleted files alive, so the other files are looked up again by name.
 #pragma once
 
 #include <sys/stat.h>
@@ -22,7 +22,7 @@
 
 namespace weir::fuse_door {
 
-/// Any thread may call it. A number that it does not know is ignored.
+/// Thread-safe. The methods ignore unknown node numbers.
 class BackingNodes {
  public:
   /// Opened with O_PATH, and never through a symbolic link.
@@ -31,21 +31,21 @@ class BackingNodes {
   explicit BackingNodes(Descriptor root);
   ~BackingNodes();
 
-  /// The number of a file that has been found as `name` in `parent`. The kernel has one more reference to it.
+  /// Returns the number of a file that was found as `name` in `parent`, and counts one more kernel reference to it.
   uint64_t remember(uint64_t parent, const char* name, File file, const struct stat& status);
   void forget(uint64_t number, uint64_t references);
 
-  /// From the root, by the names that it was last found under. Empty for the root itself.
+  /// The path from the root, using the names under which each node was last found. Empty for the root itself.
   std::string path_of(uint64_t number);
-  /// Null, with errno, if it cannot be found again. ESTALE makes the kernel look the name up anew.
+  /// Returns null and sets errno if the file cannot be found again. ESTALE makes the kernel repeat the lookup.
   File file_of(uint64_t number);
-  /// Holds the file for a while from now, and for as long as it is open. `opens` is 1, 0 or -1.
+  /// Holds the file for a while from now, and while it is open. `opens` (1, 0 or -1) is added to its open count.
   void use(uint64_t number, const File& file, int opens = 0);
 
   void note_renamed(const struct stat& status, uint64_t parent, const char* name);
-  /// Before an unlink. NFS gives a file that is still held a hidden name, which keeps its directory from being removed.
+  /// NFS gives an unlinked file that is still held a hidden name, which keeps its directory from being removed.
   void let_go(const struct stat& status);
-  /// After a file has lost a name. If that was its last, a new file may get its inode number.
+  /// Call after a file has lost a name. If that was its last name, a new file may reuse its inode number.
   void note_unlinked(const struct stat& earlier_status);
 
  private:
@@ -59,7 +59,7 @@ class BackingNodes {
     int64_t opens = 0;
     File file{};
     Instant used_at{};
-    /// Its place in `idle_`, if it is held and not open.
+    /// The node's position in `idle_`, if its file is held but not open.
     std::optional<std::list<Node*>::iterator> place{};
   };
 
@@ -67,7 +67,7 @@ class BackingNodes {
   Node* find(uint64_t number);
   Node* find(const struct stat& status);
   void move(Node& node, uint64_t parent, const char* name);
-  /// These return the descriptor that is no longer held, to be closed outside the lock.
+  /// These return the descriptor that is no longer held, so that the caller can close it outside the lock.
   File hold(Node& node, File file);
   File release(Node& node);
   void release_idle_files();
@@ -78,7 +78,7 @@ class BackingNodes {
   std::unordered_map<uint64_t, std::shared_ptr<Node>> nodes_;
   std::map<Identity, uint64_t> numbers_;
   uint64_t last_number_;
-  /// The longest unused first.
+  /// Least recently used first.
   std::list<Node*> idle_;
   std::condition_variable has_idle_;
   bool is_stopping_ = false;

@@ -1,4 +1,4 @@
-// What /proc tells of the thread that made a call.
+// What /proc says about the thread that made a call.
 #pragma once
 
 #include <string>
@@ -16,16 +16,16 @@ struct CallerInfo {
   pid_t thread = 0;
   bool is_allowed = false;
   std::vector<uint32_t> groups;
-  /// The effective ones. None if it is in another user namespace, where anybody may have them all.
+  /// The effective capabilities; 0 for a caller in another user namespace, where anybody can have all capabilities.
   uint64_t capabilities = 0;
   std::string program;
   Instant seen_at{};
 };
 
-/// Fills in its process, its groups, its capabilities and its program.
+/// Fills in the caller's process id, groups, capabilities and program.
 void identify(CallerInfo& caller_info);
 
-/// The kernel runs no handler until the call has ended, so a stop signal counts while it is still pending.
+/// The kernel runs no handler until the call has ended, so this looks for stop signals that are still pending.
 CallerState state_of(pid_t thread);
 
 }  // namespace weir::fuse_door

@@ -14,15 +14,15 @@
 namespace weir::fuse_door {
 namespace {
 
-/// A call that waits for a limit keeps its thread.
+/// A call occupies its thread while it waits for a limit.
 constexpr size_t most_threads = 256;
-/// Threads that wait for a lock are not counted in `most_threads`, or none might be left to serve the unlock or the
-/// signal that ends their wait.
+/// Threads that wait for a lock do not count towards `most_threads`. Otherwise no thread might be left to serve the
+/// unlock or the signal that ends their wait.
 constexpr size_t most_lock_waiters = 1024;
-/// Each thread keeps buffers, and the kernel gives calls to all threads in turn. So idle threads beyond these end.
+/// Idle threads beyond this number exit, because each thread keeps buffers and the kernel rotates calls among all.
 constexpr size_t spare_threads = 3;
 constexpr Duration surplus_lifetime = 1s;
-/// A process may change its groups or its program at any time, and asking costs more than a request.
+/// A process may change its groups or its program at any time, but reading /proc costs more than a request.
 constexpr Duration caller_info_lifetime = 100ms;
 constexpr size_t most_known_callers = 1024;
 
@@ -41,7 +41,7 @@ void keep_problem(fuse_log_level /*level*/, const char* format, va_list argument
 Door::Door(const MountOptions& options, std::unique_ptr<DoorPort> port)
     : mount_point{options.path}, stack{std::move(port)} {
   stack->caller_state = [](const Caller& caller) {
-    // Requests in the daemon's own name, and those for a mapping's pages, have no thread to look at.
+    // The daemon's own requests, and writebacks of mapped pages, have no calling thread to examine.
     const bool has_thread = current && &caller == &current->caller && current->thread > 0;
     return has_thread ? state_of(current->thread) : CallerState::waiting;
   };
@@ -116,7 +116,7 @@ void Door::unmount() {
     const std::lock_guard lock{mutex_};
     is_stopping_ = true;
   }
-  // Nothing else ends a read of /dev/fuse while some process still has a file open, so libfuse does the same.
+  // Only cancellation ends a read of /dev/fuse while a process still has a file open. libfuse does the same.
   for (std::thread& thread : threads_) ::pthread_cancel(thread.native_handle());
   for (std::thread& thread : threads_) thread.join();
   if (retired_.joinable()) retired_.join();

@@ -1,4 +1,4 @@
-// A FUSE mount and its threads. The kernel is told to keep no names or attributes, so it sees what other doors do.
+// A FUSE mount and its threads. The kernel caches no names or attributes, so it sees changes made through other doors.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -18,9 +18,9 @@ class Door : public VfsDoor {
   static Door& of(fuse_req_t request) { return *static_cast<Door*>(fuse_req_userdata(request)); }
 
   [[nodiscard]] size_t open_files() const override { return open_count; }
-  /// It holds until this thread's next call.
+  /// The result is valid until this thread calls `caller_info` again.
   const CallerInfo& caller_info(uint32_t user, uint32_t group, pid_t pid);
-  /// False if this thread cannot be spared to wait for a file's lock.
+  /// Returns false if this thread cannot be spared to wait for a file lock.
   bool begin_lock_wait();
   void end_lock_wait();
 
@@ -31,13 +31,13 @@ class Door : public VfsDoor {
  protected:
   Door(const MountOptions& options, std::unique_ptr<DoorPort> port);
 
-  /// `flags` are options of the kernel's FUSE.
+  /// `flags` are mount options for the kernel's FUSE driver.
   Result<> mount(const MountOptions& options, std::vector<std::string> flags, const fuse_lowlevel_ops& operations);
-  /// Before what the threads use is destroyed.
+  /// A subclass must call this before it destroys anything that the threads use.
   void unmount();
 
  private:
-  /// For calls to arrive in. libfuse allocates its memory at the first use.
+  /// Receives calls from the kernel. libfuse allocates the memory at the first use.
   struct Buffer : fuse_buf {
     Buffer() : fuse_buf{} {}
     Buffer(const Buffer&) = delete;
@@ -50,7 +50,7 @@ class Door : public VfsDoor {
   void add_thread();
   void serve(Buffer& buffer);
   void begin_call();
-  /// False if this thread is to end.
+  /// Returns false if this thread should exit.
   bool end_call(Buffer& buffer);
 
   fuse_session* session_ = nullptr;

@@ -1,4 +1,4 @@
-// The C library's functions for these change every thread, so the system calls are made directly.
+// libc's setresuid, setresgid and setgroups change every thread, so this file makes the system calls directly.
 #include "impersonation.hpp"
 
 #include <linux/capability.h>
@@ -42,10 +42,10 @@ bool set_groups(const Credentials& wanted) {
          ::syscall(SYS_setresgid, -1, wanted.group, -1) == 0;
 }
 
-/// The effective user and not only the file system's, since that also drops the right to exceed a quota.
+/// Sets the effective user, and not only the fsuid, because that also drops the right to exceed a quota.
 bool set_user(const Credentials& wanted) { return ::syscall(SYS_setresuid, -1, wanted.user, -1) == 0; }
 
-/// Those over files, as a backup agent has them. They go again with the next change of user.
+/// Raises the caller's file capabilities, such as a backup agent has. The next change of user drops them again.
 void raise_capabilities(uint64_t wanted) {
   constexpr uint32_t over_files = CAP_TO_MASK(CAP_CHOWN) | CAP_TO_MASK(CAP_DAC_OVERRIDE) |
                                   CAP_TO_MASK(CAP_DAC_READ_SEARCH) | CAP_TO_MASK(CAP_FOWNER) | CAP_TO_MASK(CAP_FSETID);
@@ -75,14 +75,14 @@ void Impersonation::end() {
   const int saved_errno = errno;
   if (own_umask_ >= 0) ::umask(static_cast<mode_t>(std::exchange(own_umask_, -1)));
   if (std::exchange(has_changed_, false)) {
-    // The thread goes on to run modules and to serve others, which it must not do as this caller.
+    // Abort on failure: this thread will run modules and serve other callers, and must not do so as this caller.
     if (!set_user(this_daemon().own) || ::syscall(SYS_setresgid, -1, this_daemon().own.group, -1) != 0) std::abort();
     set_groups(this_daemon().own);
   }
   errno = saved_errno;
 }
 
-/// The file system decides whether a umask applies: under a default access list it does not.
+/// Sets a real umask, because the file system decides whether it applies: under a default access list it does not.
 bool Impersonation::set_umask(mode_t mask) {
   thread_local bool has_own_umask = false;
   has_own_umask = has_own_umask || ::unshare(CLONE_FS) == 0;

@@ -1,5 +1,5 @@
-// Making calls with a caller's rights, so that the file system behind the door checks them as it would the caller's
-// own: access lists of any kind, quotas, root squashing, and the owner and group of new files.
+// Makes calls with a caller's credentials, so that the backing file system treats them as the caller's own calls: for
+// access lists of any kind, quotas, root squashing, and the owner and group of new files.
 #pragma once
 
 #include <sys/types.h>
@@ -13,24 +13,24 @@ struct Credentials {
   uid_t user = 0;
   gid_t group = 0;
   std::vector<gid_t> other_groups;
-  /// The effective ones, if they hold in the daemon's user namespace.
+  /// The effective capabilities, if they are valid in the daemon's user namespace.
   uint64_t capabilities = 0;
 };
 
-/// Changes this thread alone, until `end`. It does nothing in a daemon that cannot change its user.
+/// Changes the credentials of this thread only, until `end`. Does nothing in a daemon that cannot change its user.
 class Impersonation {
  public:
   explicit Impersonation(const Credentials& caller);
   Impersonation(const Impersonation&) = delete;
   ~Impersonation() { end(); }
 
-  /// 0, or the errno with which the change failed. No call may be made then.
+  /// 0, or the errno with which the change failed. After a failure, make no call on the caller's behalf.
   [[nodiscard]] int error() const { return error_; }
-  /// Whether calls are made as the caller's user. If not, only the kernel's checks at the door hold the caller back.
+  /// Whether calls are made as the caller's user. If not, only the kernel's checks at the mount restrict the caller.
   [[nodiscard]] bool is_caller() const { return is_caller_; }
-  /// Keeps errno.
+  /// Restores the daemon's credentials, and preserves errno.
   void end();
-  /// For a file that is about to be made. False, with errno, if it fails.
+  /// Call before creating a file. On failure, returns false and sets errno.
   bool set_umask(mode_t mask);
 
  private:

@@ -22,7 +22,7 @@ constexpr unsigned move_beneath = 0x200;
 /// MNT_DETACH and UMOUNT_NOFOLLOW, whose header clashes with the kernel's before glibc 2.37.
 constexpr int detach_without_following = 2 | 8;
 
-/// A daemon that was killed has left its mount behind, with nobody to answer.
+/// Whether a killed daemon has left its mount at `path`, with no process to serve it.
 bool has_dead_mount(const std::string& path) {
   struct stat status {};
   return ::stat(path.c_str(), &status) != 0 && errno == ENOTCONN;
@@ -37,7 +37,7 @@ void detach(const std::string& path) {
   }
 }
 
-/// A mount that is not at any path yet, as libfuse would make it.
+/// Creates a mount with the options that libfuse would use, not yet attached to any path.
 Descriptor detached_mount(int device, const std::vector<std::string>& flags) {
   const Descriptor context{static_cast<int>(system_call(SYS_fsopen, "fuse", FSOPEN_CLOEXEC))};
   const std::array<std::pair<const char*, std::string>, 6> options{{{"source", "weir"},
@@ -63,7 +63,7 @@ MountPoint::~MountPoint() {
   if (has_made_directory_) ::rmdir(path.c_str());
 }
 
-/// False without the right to mount, and on an older kernel.
+/// Returns false if the daemon has no right to mount, or if the kernel is older than 6.5.
 bool MountPoint::mount_beneath(fuse_session& session, const std::vector<std::string>& flags) {
   Descriptor device{::open("/dev/fuse", O_RDWR | O_CLOEXEC)};
   const Descriptor mount = detached_mount(device.get(), flags);
@@ -72,7 +72,7 @@ bool MountPoint::mount_beneath(fuse_session& session, const std::vector<std::str
     return false;
   }
   is_mounted_by_libfuse_ = false;
-  // By this form libfuse takes the descriptor over, which fails only if that is not open.
+  // Given a /dev/fd/N path, libfuse adopts the descriptor. That fails only if the descriptor is not open.
   fuse_session_mount(&session, ("/dev/fd/" + std::to_string(device.release())).c_str());
   return true;
 }
@@ -97,7 +97,7 @@ Result<std::string> MountPoint::mount(fuse_session& session, const std::vector<s
 
 void MountPoint::unmount(fuse_session& session) const {
   if (is_mounted_by_libfuse_) return fuse_session_unmount(&session);
-  // If somebody has unmounted it, what is at the path now is not this mount.
+  // If somebody else has already unmounted this mount, whatever is at the path now must be left alone.
   pollfd device{fuse_session_fd(&session), 0, 0};
   if (::poll(&device, 1, 0) == 0) detach(path);
 }

@@ -1,4 +1,4 @@
-// Putting a FUSE session at a path and taking it away, without ever showing the directory beneath in between.
+// Mounts and unmounts a FUSE session. Replacing a mount never exposes the directory beneath it.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -11,11 +11,11 @@ class MountPoint {
  public:
   explicit MountPoint(std::string its_path) : path{std::move(its_path)} {}
   MountPoint(const MountPoint&) = delete;
-  /// Removes the directory, if it was made for this.
+  /// Removes the directory, if it was created for this mount.
   ~MountPoint();
 
-  /// Takes the place of a killed daemon's mount, or of `replaced`, which `remove_replaced` unmounts. `flags` are the
-  /// kernel's options for FUSE. Returns a warning, or nothing.
+  /// Replaces a killed daemon's mount, or `replaced`, which `remove_replaced` unmounts. `flags` are mount options for
+  /// the kernel's FUSE driver. Returns a warning, or an empty string.
   Result<std::string> mount(fuse_session& session, const std::vector<std::string>& flags, MountPoint* replaced,
                             const std::function<void()>& remove_replaced);
   void unmount(fuse_session& session) const;

@@ -1,4 +1,4 @@
-// Answers to the kernel that both doors give alike. A result is not negative, or a negated errno.
+// Replies to the kernel that both FUSE doors share. A negative `result` is a negated errno.
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -16,17 +16,17 @@ struct Listed {
 };
 
 void answer(fuse_req_t request, int64_t result);
-/// True if it has answered with the error.
+/// If `result` is an error, replies with that error and returns true.
 [[nodiscard]] bool has_failed(fuse_req_t request, int64_t result);
-/// As many as fit in `size`, from the `offset`-th on.
+/// Replies with as many entries as fit in `size` bytes, starting at index `offset`.
 void answer_with_entries(fuse_req_t request, std::span<const Listed> entries, size_t size, off_t offset);
 
-/// For the answer to an open. Through the page cache, the kernel would cut even a small append at a page's end.
+/// Call before replying to an open. Through the page cache, the kernel would split even a small append at a page's end.
 void keep_appends_whole(fuse_file_info& file);
-/// The kernel also writes mapped pages back through a file that appends.
+/// Whether a write appends. O_APPEND is not enough: the kernel also writes mapped pages back through such a file.
 bool appends(const fuse_file_info& written);
 
-/// This thread's, until it asks again.
+/// This thread's buffer, which is valid until the thread calls this function again.
 std::span<std::byte> thread_buffer(size_t size);
 
 }  // namespace weir::fuse_door

@@ -14,7 +14,7 @@ using files::Call;
 
 static_assert(files::root == FUSE_ROOT_ID);
 
-/// A directory as it was when a program began to read it.
+/// A snapshot of a directory, taken when a program began to read it.
 struct Listing {
   uint64_t handle;
   std::vector<Listed> entries{};
@@ -26,7 +26,7 @@ class StoreDoor final : public Door {
   ~StoreDoor() override { unmount(); }
   using Door::mount;
 
-  /// The path by which the kernel last looked it up, for rules to match.
+  /// The path by which the kernel last looked the node up, for rules to match.
   std::string path_of(uint64_t node) {
     const std::lock_guard lock{mutex_};
     const auto found = known_.find(node);
@@ -50,7 +50,7 @@ class StoreDoor final : public Door {
     }
     close({.option = uint32_t(files::Closing::references)}, std::as_bytes(std::span{references}));
   }
-  /// In the daemon's own name, since no program is waiting for it.
+  /// Sends the close as the daemon, since no program is waiting for it.
   void close(const Call& call, std::span<const std::byte> payload = {}) {
     static constexpr Caller daemon;
     std::vector<std::byte> data(sizeof call + payload.size());
@@ -69,7 +69,7 @@ class StoreDoor final : public Door {
   std::unordered_map<uint64_t, Known> known_;
 };
 
-/// One call of the kernel's, about a file or a name in a directory.
+/// One call from the kernel, about a file or a name in a directory.
 class Exchange final : public guest::FileClient {
  public:
   Exchange(fuse_req_t request, uint64_t node, const char* name = nullptr, uint64_t handle = 0)
@@ -91,13 +91,13 @@ class Exchange final : public guest::FileClient {
     return result;
   }
 
-  /// For a call that is answered with an entry, by which the kernel comes to know the file.
+  /// Use for a call whose reply is an entry, which gives the kernel a reference to the file.
   Exchange& for_entry() {
     flags_ |= files::flag::takes_reference;
     return *this;
   }
 
-  /// What is done to an open file was allowed when it was opened.
+  /// A request on an open file skips the `allow` check, which the open has already passed.
   int64_t submit(Request request) {
     const fuse_ctx& context = *fuse_req_ctx(request_);
     const CallerInfo& caller_info = door.caller_info(context.uid, context.gid, context.pid);
@@ -130,7 +130,7 @@ class Exchange final : public guest::FileClient {
     if (opened != nullptr) close_unanswered(opened->fh);
   }
 
-  /// Each write says whether it appends, since the kernel also writes mapped pages back through any handle.
+  /// Drops O_APPEND: each write says whether it appends, since the kernel writes mapped pages back through any handle.
   int64_t open(fuse_file_info& file) {
     call.option = static_cast<uint32_t>(file.flags & ~(O_APPEND | O_SYNC));
     const int64_t handle = send(Op::open);
@@ -158,7 +158,7 @@ class Exchange final : public guest::FileClient {
   int64_t exchange(Description description, std::string_view /*path*/, std::string_view target) override {
     const int64_t result =
         submit({.op = description.op, .data = {data_, description.size}, .target = target, .flags = flags_});
-    // The file has gone since it was looked up. This makes the kernel look again, in case another has its name.
+    // The file has gone since the lookup. ESTALE makes the kernel look again, in case another file now has the name.
     return result == -ENOENT && !has_name_ && description.op != Op::link ? -ESTALE : result;
   }
 
