@@ -12,7 +12,7 @@ constexpr unsigned lease_bits = 48;
 constexpr uint64_t lease_mask = (1ULL << lease_bits) - 1;
 constexpr Duration recall_interval = 100ms;
 
-/// floor(rate × time), modulo 2^64. Differences of it lose nothing to rounding, however often they are taken.
+/// floor(rate × time), modulo 2^64. Refills are differences of this, so rounding errors never accumulate.
 Tokens supplied_by(Tokens rate, int64_t time_ns) {
   const uint64_t seconds = static_cast<uint64_t>(time_ns) / ns_per_second;
   const uint64_t rest = static_cast<uint64_t>(time_ns) % ns_per_second;
@@ -49,7 +49,7 @@ void Limit::set(Tokens new_rate, Tokens new_burst, Instant now) {
 }
 
 void TicketQueue::cancel(Tokens ticket, Tokens tokens) {
-  // Behind a later ticket the place cannot be given up, so the queue moves forward instead.
+  // If a later ticket has been taken, `taken_` cannot be rolled back, so add the tokens to `supplied_` instead.
   if (!taken_.compare_exchange_strong(ticket, ticket - tokens)) give(tokens);
 }
 
@@ -69,7 +69,7 @@ void Bucket::refill(const Limit& limit, Host& host) {
     ++era_;
   }
 
-  // Whoever moves the time on adds the tokens for it. Dying in between loses those, and nothing else.
+  // The thread that advances the timestamp adds the tokens for that time. If it dies in between, only those are lost.
   const int64_t now_ns = host.now().time_since_epoch().count();
   Tokens tokens = 0;
   if (int64_t last_ns = refilled_at_ns_.load();
@@ -87,7 +87,7 @@ void Bucket::refill(const Limit& limit, Host& host) {
   }
 }
 
-/// The leases of threads that have ended are never returned. A full bucket can write them off for nothing.
+/// Threads that have exited never return their leases. A full bucket loses nothing by recalling all leases.
 void Bucket::recall_if_due(Host& host) {
   const int64_t now_ns = host.now().time_since_epoch().count();
   int64_t last_ns = recalled_at_ns_.load();

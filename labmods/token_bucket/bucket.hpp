@@ -1,8 +1,8 @@
 // A token bucket's arithmetic: lock-free, in shared memory, and it never sleeps.
 //
-// Two counters only ever chase each other round 2^64: the tokens `supplied` by time and those `taken` by requests.
-// A request adds to `taken`, which gives it a ticket, and may go once `supplied` has reached the ticket. So the
-// queue is fair, a new rate acts on those who already wait, and a client that dies leaves only its ticket behind.
+// There are two counters, both modulo 2^64: the tokens `supplied` by time and the tokens `taken` by requests. A request
+// adds its cost to `taken`. The sum is its ticket, and it may go once `supplied` reaches the ticket. So the queue is
+// fair, a new rate applies to requests that already wait, and a dead client leaves only its ticket behind.
 #pragma once
 
 #include <atomic>
@@ -13,20 +13,20 @@ namespace weir::labmods {
 
 using Tokens = uint64_t;
 
-/// Fine enough for a thousandth of a call a second. A byte is one token.
+/// Fine enough to express a rate of 0.001 calls a second. A byte costs one token.
 inline constexpr Tokens tokens_per_call = 1U << 20U;
 
-/// What the runtime writes. Several buckets may read one.
+/// A rate and a burst, which the runtime writes. Several buckets may read the same Limit.
 struct Limit {
   static constexpr Tokens unlimited = 0;
   static constexpr Tokens paused = UINT64_MAX;
 
   std::atomic<Tokens> rate;
   std::atomic<Tokens> burst;
-  /// The rate until `changed_at_ns`, so that a change neither refills a bucket nor takes from it.
+  /// The rate that applied until `changed_at_ns`, so that a rate change neither adds nor removes earned tokens.
   std::atomic<Tokens> earlier_rate;
   std::atomic<int64_t> changed_at_ns;
-  /// Goes up when the rate falls so far that tickets sized for the old one would block the queue. It voids them.
+  /// Incremented to void all tickets if the rate drops so far that tickets sized for the old rate would block others.
   std::atomic<uint32_t> resets;
 
   void set(Tokens new_rate, Tokens new_burst, Instant now);
@@ -42,14 +42,14 @@ constexpr int64_t lead(Tokens later, Tokens earlier) { return static_cast<int64_
 
 class TicketQueue {
  public:
-  /// The tokens at hand; negative while requests wait.
+  /// The tokens available; negative while requests wait.
   [[nodiscard]] int64_t level() const { return lead(supplied_.load(), taken_.load()); }
   Tokens take(Tokens tokens) { return taken_.fetch_add(tokens) + tokens; }
-  /// The tokens that must still come before `ticket` may go.
+  /// The tokens that must still be supplied before `ticket` may go.
   [[nodiscard]] int64_t shortfall(Tokens ticket) const { return lead(ticket, supplied_.load()); }
   void give(Tokens tokens) { supplied_.fetch_add(tokens); }
   void cancel(Tokens ticket, Tokens tokens);
-  /// Adds `tokens`, and then keeps the level within the bounds. True if it met the upper one.
+  /// Adds `tokens`, and then clamps the level to the bounds. Returns true if the level reached `most`.
   bool add_within(Tokens tokens, int64_t least, int64_t most);
 
  private:
@@ -59,12 +59,12 @@ class TicketQueue {
 
 class Bucket : public TicketQueue {
  public:
-  /// Adds what time has earned. Call it before looking at the level: what is there may be more than the burst.
+  /// Adds the tokens earned since the last refill. Call it before `level`, which may otherwise exceed the burst.
   void refill(const Limit& limit, Host& host);
-  /// Goes up whenever the bucket is found full, or is reset.
+  /// Incremented whenever the bucket is found full, or is reset.
   [[nodiscard]] uint32_t era() const { return era_.load(); }
 
-  // Leased tokens count against the burst, so idle threads cannot bank more than it between them.
+  // Leased tokens count against the burst, so idle threads together cannot hoard more than one burst.
   [[nodiscard]] Tokens spare(const Limit& limit, Host& host) const;
   void lend(Tokens tokens, Host& host);
   void end_lease(Tokens tokens, Host& host);
@@ -76,7 +76,7 @@ class Bucket : public TicketQueue {
 
   std::atomic<int64_t> refilled_at_ns_;
   std::atomic<int64_t> recalled_at_ns_;
-  /// The lease generation in the top 16 bits, so that a recall writes all leases off at once.
+  /// The leased tokens, with the lease generation in the top 16 bits, so that a recall voids all leases at once.
   std::atomic<uint64_t> leased_;
   std::atomic<uint32_t> resets_;
   std::atomic<uint32_t> era_;

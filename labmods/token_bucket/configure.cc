@@ -7,7 +7,7 @@
 namespace weir::labmods {
 namespace {
 
-/// Long enough to make up for a sleep that ran over, short enough not to be felt.
+/// Long enough to make up for oversleeping, and short enough that the burst is not noticeable.
 constexpr Duration default_burst_time = 50ms;
 constexpr Tokens default_burst = 0;
 constexpr Bytes largest_burst = 16384_GiB;
@@ -71,7 +71,7 @@ void TokenBucket::activate(const Options& options, Context& context, const std::
   for (const auto& [channel, id] : channels) {
     const auto own = options.channels.find(channel);
     auto& level = context.per_channel<PerChannel>(id);
-    // In this order, so that a made channel is never without limits in between.
+    // In this order, so that a channel created by a `per` rule always has either its own limits or its parent's.
     if (own == options.channels.end()) level.has_own_limits = false;
     set_all(level, own == options.channels.end() ? Limits{} : own->second.value, context.now());
     if (own != options.channels.end()) level.has_own_limits = true;

@@ -12,7 +12,7 @@ constexpr uint64_t make_order(Tokens ticket, Tokens size) { return ticket << siz
 constexpr Tokens size_of(uint64_t order) { return (1ULL << (order % (1U << size_bits))) / 2; }
 
 int64_t shortfall_of(uint64_t order, const Bucket& bucket) {
-  // The order has lost the ticket's top bits; shifting the difference up and down restores its sign.
+  // `order` lacks the ticket's top bits, so shift the difference up and down to sign-extend it.
   const auto difference = static_cast<uint64_t>(bucket.shortfall(order >> size_bits));
   return static_cast<int64_t>(difference << size_bits) >> size_bits;
 }
@@ -35,7 +35,7 @@ int64_t Share::draw(Tokens ticket, Tokens own, Bucket& bucket, Tokens quantum) {
       const Tokens place = bucket.take(size);
       if (!order_.compare_exchange_strong(order, make_order(place, size))) bucket.cancel(place, size);
     } else if (const int64_t missing = shortfall_of(order, bucket); missing > 0) {
-      // Whoever is first in line must be there when the order is filled, or the channel loses its next turn.
+      // The first waiter must be awake when the channel's ticket comes due, or the channel misses its next round.
       return missing + std::max<int64_t>(0, needed - static_cast<int64_t>(own + size_of(order)));
     } else if (order_.compare_exchange_strong(order, 0)) {
       give(size_of(order));

@@ -8,13 +8,13 @@ namespace {
 using Meter = TokenBucket::Meter;
 using Scratch = TokenBucket::Scratch;
 
-/// The most that one ticket is worth, and so the longest that one request delays another.
+/// A ticket covers at most this much time at the rate, so one request delays another by at most this long.
 constexpr Duration instalment_time = 10ms;
 constexpr Bytes largest_instalment = 1_MiB;
-/// A channel waits one of these for each busy channel, and its own burst must cover that wait.
+/// A channel waits one quantum for each busy channel, and the channel's own burst must cover that wait.
 constexpr Duration quantum_time = 1ms;
 
-/// One bucket on a request's way.
+/// One of the buckets that a request must pass.
 struct Gate {
   const Limit* limit;
   Bucket* bucket;
@@ -23,7 +23,7 @@ struct Gate {
   uint8_t number;
   bool counts_calls;
   Tokens call_price;
-  /// In parts of `whole`.
+  /// In units of 1/`whole` token.
   Tokens byte_price;
 
   static constexpr Tokens whole = TokenBucket::Surcharge::whole;
@@ -85,7 +85,7 @@ void each_gate(const Request& request, Context& context, Visit visit) {
   }
 }
 
-/// Tokens that are at hand are taken directly; only a request that must wait goes through its channel's share.
+/// Available tokens come straight from the bucket. Only a request that must wait goes through its channel's share.
 Scratch::Held choose_queue(const Gate& gate, int64_t tokens) {
   if (gate.share == nullptr) return Scratch::Held::in_bucket;
   const int64_t credit = gate.share->level();
@@ -127,7 +127,7 @@ Verdict TokenBucket::submit(const Request& request, Context& context) {
   Verdict verdict = forward();
   each_gate(request, context, [&](const Gate& gate) {
     const Tokens tokens = gate.tokens(request.due);
-    // A pause also stops a call that will pay afterwards, for whatever it turns out to move.
+    // A paused limit also stops a call that costs nothing now and pays afterwards for the bytes that it moved.
     const bool is_free = tokens == 0 && (gate.rate != Limit::paused || gate.counts_calls);
     if (gate.number < scratch.gate || is_free) return true;
     verdict = cross(gate, request.due, scratch, context);

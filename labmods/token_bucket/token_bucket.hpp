@@ -7,7 +7,7 @@
 
 namespace weir::labmods {
 
-/// Holds requests to rates: first their channel's own, then the stack's.
+/// Limits the rate of requests: first by their channel's limits, then by the stack's limits.
 struct TokenBucket {
   static constexpr auto name = "token_bucket";
   static constexpr auto help = "Limits bytes and calls a second, for the stack and for each channel";
@@ -52,12 +52,12 @@ struct TokenBucket {
     std::array<Bucket, meter_count> buckets;
   };
 
-  /// What `rate` charges for a read or a write, beyond a token for each byte. Zeroes charge nothing more.
+  /// What `rate` charges for a read or a write, beyond one token for each byte. All zeroes means no surcharge.
   struct Surcharge {
     static constexpr int64_t whole = 1 << 16;
 
     std::atomic<Tokens> for_call;
-    /// In parts of `whole`; negative where writes are faster than reads.
+    /// In units of 1/`whole` token; negative if writes are faster than reads.
     std::atomic<int64_t> for_byte;
   };
 
@@ -68,7 +68,7 @@ struct TokenBucket {
 
   struct PerChannel : Level {
     std::array<Share, meter_count> shares;
-    /// Otherwise a channel that a `per` rule made goes by its parent's.
+    /// If false, a channel that a `per` rule created uses its parent's limits.
     std::atomic<bool> has_own_limits;
   };
 
