@@ -4,13 +4,13 @@
 
 namespace weir::labmods {
 
-/// Large requests stay on their device queue. A small one that would wait behind them moves to the least loaded.
+/// Large requests stay on their device queue. A small request that would wait behind them moves to the idlest queue.
 struct BlkSwitch {
   static constexpr auto name = "blk_switch";
   static constexpr auto help = "Steers small requests away from loaded device queues";
   static constexpr auto takes = Kind::any;
   static constexpr auto role = Role::schedules;
-  /// So that large requests are not starved.
+  /// How many small requests in a row may overtake a large request, so that large requests are not starved.
   static constexpr uint32_t most_overtakes = 16;
 
   struct Options {
@@ -45,7 +45,7 @@ struct BlkSwitch {
     return {};
   }
 
-  /// The device changes only while the stack is drained, so no request is on a queue that goes.
+  /// The device changes only while the stack is drained, so a queue that is removed here holds no request.
   void activate(const Options& /*options*/, Context& /*context*/, const std::map<std::string, ChannelId>& /*ids*/) {
     queues.resize(executor->device().queues);
     for (DeviceQueue& queue : queues) dispatch(queue);

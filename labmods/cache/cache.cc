@@ -5,13 +5,13 @@
 
 namespace weir::labmods {
 
-/// Keeps the values that were read last. Writes go straight through, so it changes nothing about what is durable.
+/// An LRU cache of values. It is write-through, so it does not affect durability.
 struct Cache {
   static constexpr auto name = "cache";
   static constexpr auto help = "Keeps recently read values in memory";
   static constexpr auto takes = Kind::key_value;
 
-  /// Of an entry's list and tree nodes, and their allocations.
+  /// The bytes that an entry's list node, tree node and their allocations take.
   static constexpr size_t overhead = 192;
 
   struct Options {
@@ -26,7 +26,7 @@ struct Cache {
     kv::Form form;
   };
 
-  /// A read that a write to its key overlaps is not kept. Keys share these, by their hash.
+  /// A read is not cached if it overlaps a write to its key. Keys with the same hash share these counters.
   struct Writes {
     uint32_t begun = 0;
     uint32_t in_flight = 0;
@@ -74,7 +74,7 @@ struct Cache {
     co_return delivered;
   }
 
-  /// It sends on the changes that it has read itself, since a client could alter an encoded batch in between.
+  /// Forwards the changes as decoded here, because a client could alter the encoded batch after the cache has read it.
   Task<int64_t> write(Request& request) {
     const kv::Changes changes{request};
     if (changes.error() != 0 || changes.all().empty()) co_return changes.error();

@@ -5,7 +5,7 @@
 
 namespace weir::labmods {
 
-/// labkvs guards a value on the device. This guards it through every module below: caches, links and transforms.
+/// labkvs protects a value on the device. This module protects it in every module below: caches, links and transforms.
 struct Checksum final : kv::Transformer {
   static constexpr auto name = "checksum";
   static constexpr auto help = "Adds a checksum of each value and its key, and checks it at each read";

@@ -23,7 +23,7 @@ std::string_view text_of(Key key, const Request& request) {
   return name;
 }
 
-/// `*` means any job or context, but not none. So an empty text matches only the empty pattern.
+/// `*` matches any job or context, but not a missing job or context. So empty text matches only the empty pattern.
 bool text_matches(std::string_view pattern, std::string_view text) {
   return text.empty() ? pattern.empty() : glob_matches_text(pattern, text);
 }
@@ -43,8 +43,8 @@ bool size_matches(const Classifier::Test& test, const Request& request, Context&
   return true;
 }
 
-/// One lease covers the reads or writes of one file, but the metadata calls on all the files of a directory. So if the
-/// answer to a metadata call depends on the path, it must not be reused for another request.
+/// A lease for reads or writes covers one file, but a lease for metadata calls covers all the files of a directory. So
+/// if the verdict on a metadata call depends on the path, an empty size range stops the verdict from being reused.
 void note_use_of(Key key, const Request& request, Context& context) {
   if ((key == Key::path || key == Key::file_name) && is_metadata(request.op)) context.holds_for({1_B, 0_B});
 }

@@ -9,8 +9,8 @@ namespace weir::labmods {
 
 /// Gives each request the channel of the first rule that it matches.
 ///
-/// A rule whose patterns for some key all begin with plain text is found through a hash of that text, so the time
-/// depends on the rules that could match and not on how many there are.
+/// If all of a rule's patterns for some key begin with literal text, the rule is indexed by a hash of that text. So the
+/// search time depends on the rules that could match, and not on the total number of rules.
 struct Classifier {
   static constexpr auto name = "classifier";
   static constexpr auto help = "Sorts requests into channels, by the first rule that matches";
@@ -56,7 +56,7 @@ struct Classifier {
     Per per;
   };
 
-  /// A length of plain text, for one key, that some rule begins with.
+  /// A key and a prefix length to look up in the index: some rule has a literal prefix of that length for that key.
   struct Probe {
     Key key;
     uint32_t length;
@@ -77,7 +77,7 @@ struct Classifier {
   Result<> configure(const Options& options, Setup& setup);
   Verdict submit(Request& request, Context& context) const;
 
-  /// How long a new caller that matches no rule is held. Negative if such callers are not even reported.
+  /// How long a new caller that matches no rule is held. Negative if such callers are neither held nor reported.
   Duration unmatched_hold;
   Slice<Rule> rules;
   Slice<uint32_t> unindexed;

@@ -29,7 +29,7 @@ std::string escaped(std::string_view text) {
   return pattern;
 }
 
-/// Requests carry resolved paths, so a pattern that starts with a symbolic link must also match where that leads.
+/// Requests carry resolved paths, so a pattern that starts with a symbolic link must also match the link's target.
 std::optional<std::string> resolved_pattern(const std::string& pattern) {
   const std::string_view plain = glob_prefix(pattern);
   const std::string directory{plain.size() == pattern.size() ? plain : plain.substr(0, plain.rfind('/'))};
@@ -57,7 +57,7 @@ void add_path(Alternatives& alternatives, std::string pattern) {
 }
 
 Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup) {
-  // A client cannot look names up, so they become numbers here.
+  // A client cannot look up user and group names, so they are converted to ids here.
   Warnings warnings;
   const AccountIds accounts = WEIR_TRY(check_match(match, warnings));
   for (Error& warning : warnings) setup.warn(warning.where, std::move(warning.message));
@@ -92,7 +92,7 @@ Result<std::vector<Alternatives>> conditions_of(const Match& match, Setup& setup
 class IndexBuilder {
  public:
   void add(uint32_t rule, const std::vector<Alternatives>& conditions) {
-    // Of the conditions that can be indexed, the one that fewest rules share so far narrows a search most.
+    // Index the rule by the indexable condition that the fewest rules share so far, since that narrows a search most.
     const Alternatives* best = nullptr;
     size_t best_crowd = SIZE_MAX;
     for (const Alternatives& condition : conditions) {

@@ -7,11 +7,11 @@
 
 namespace weir::labmods {
 
-/// The numbers are stored.
+/// These numbers are part of the stored format.
 enum class Algorithm : uint8_t { zstd, lz4 };
 constexpr std::array<const char*, 2> option_names(Algorithm /*unused*/) { return {"zstd", "lz4"}; }
 
-/// Any thread may take a stack's turn, so a context for each would be hundreds. These are as many as were used at once.
+/// A pool that grows to the peak number of contexts in use. Any thread may run a stack, so thread_local needs hundreds.
 template <class Context, Context* (*create)(), size_t (*destroy)(Context*)>
 class ZstdContexts {
  public:
@@ -40,7 +40,7 @@ class ZstdContexts {
   std::vector<Owned> free_;
 };
 
-/// It reads what either algorithm wrote, so its options may change at any time.
+/// Decodes values written by either algorithm, so the options may change at any time.
 struct Compress final : kv::Transformer {
   static constexpr auto name = "compress";
   static constexpr auto help = "Compresses values that get smaller by it";
@@ -76,7 +76,7 @@ struct Compress final : kv::Transformer {
 
   bool encode(std::string_view /*key*/, std::span<const std::byte> value, kv::Buffer& encoded) const override {
     if (value.size() < std::max<size_t>(options.least.count, 4 * sizeof(Prefix))) return false;
-    // What saves less is not worth undoing at each read.
+    // A saving of less than 1/16 is not worth decompressing at each read.
     encoded = kv::Buffer{value.size() - value.size() / 16};
     const std::span room = encoded.bytes().subspan(sizeof(Prefix));
     size_t size = 0;

@@ -31,7 +31,7 @@ class Aio final : public KernelInterface {
 
   bool poll() override {
     while (!waiting_.empty() && in_kernel_ < depth && submit()) continue;
-    // The counter is cleared first, so an event that comes later makes it readable again.
+    // Clear the eventfd before reaping, so that a later completion makes it readable again.
     if (eventfd_t count = 0; in_kernel_ > 0 && ::eventfd_read(event_, &count) == 0) {
       while (reap() == batch_size) continue;
     }
@@ -41,7 +41,7 @@ class Aio final : public KernelInterface {
   [[nodiscard]] int descriptor() const override { return event_; }
 
  private:
-  /// False if the kernel has no room until some have ended.
+  /// Returns false if the kernel has no room until some requests complete.
   bool submit() {
     std::array<iocb, batch_size> blocks;
     std::array<iocb*, batch_size> pointers;

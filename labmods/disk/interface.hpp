@@ -14,9 +14,9 @@ class KernelInterface {
   virtual ~KernelInterface() = default;
   /// Takes a read or a write, which the next `poll` hands to the kernel.
   virtual void add(Request& request) = 0;
-  /// Releases the requests that have ended. True while it has others.
+  /// Releases the requests that have completed. Returns true while other requests remain.
   virtual bool poll() = 0;
-  /// Readable when one has ended.
+  /// Becomes readable when a request has completed.
   [[nodiscard]] virtual int descriptor() const = 0;
   virtual void forget(std::span<std::byte> /*buffers*/) {}
 };

@@ -5,7 +5,7 @@
 
 namespace weir::labmods {
 
-/// Syncs and discards go to a lent thread in every driver: the kernel would hand them to a thread of its own anyway.
+/// Every driver runs syncs and discards on a blocking thread: the kernel would hand them to its own thread anyway.
 template <class Type>
 struct FileDriver {
   static constexpr auto name = Type::name;
@@ -19,7 +19,7 @@ struct FileDriver {
 
   Task<Result<>> start(Executor& given) {
     executor = &given;
-    // First, so that no image is created for a driver that cannot run.
+    // Open the kernel interface first, so that no image is created for a driver that cannot run.
     Opened opened = Type::open(options, device, given);
     if (!opened) co_return Failure{opened.error()};
     kernel = std::move(*opened);

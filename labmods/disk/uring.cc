@@ -11,7 +11,7 @@ namespace {
 
 constexpr unsigned most_registered = 1024;
 constexpr int unregistered = -1;
-/// The device sees nothing of a submission until all of it is prepared, and so starts sooner on small ones.
+/// The device sees no request of a submission until all are prepared, so small submissions start the device sooner.
 constexpr unsigned direct_batch = 4;
 
 class Uring final : public KernelInterface {
@@ -46,11 +46,11 @@ class Uring final : public KernelInterface {
       if (is_direct && io_uring_sq_ready(&ring_) == direct_batch) io_uring_submit(&ring_);
       prepare(*waiting_.front());
     }
-    // What the kernel has no room for stays in the ring, for the next poll.
+    // Entries that the kernel has no room for stay in the ring until the next poll.
     if (io_uring_sq_ready(&ring_) > 0) {
       io_uring_submit(&ring_);
       reap();
-      // Only a completion makes the descriptor readable, and the kernel may have nothing left to complete.
+      // Retry on a timer: only a completion makes the descriptor readable, and the kernel may have nothing in flight.
       if (in_kernel_ == io_uring_sq_ready(&ring_) && (in_kernel_ > 0 || !waiting_.empty())) [[unlikely]] {
         executor_.set(retry_, executor_.now() + 1ms);
       }
@@ -93,15 +93,15 @@ class Uring final : public KernelInterface {
     }
   }
 
-  /// The kernel gives up the requests of a thread that ends, and any thread may have had the turn. It also says so
-  /// with EFAULT or EAGAIN, which may be meant, so those are believed the second time.
+  /// Any thread may have submitted a request, and the kernel aborts the requests of a thread that exits. An abort can
+  /// also appear as EFAULT or EAGAIN. Those two may be real errors, so they are retried only once.
   bool deserves_retry(const Request& request, int error) {
     if (error == ECANCELED || error == EINTR) return true;
     return (error == EFAULT || error == EAGAIN) && retried_.insert(&request).second;
   }
 
-  /// A client's buffers are pinned at their first use, so an idle client pins nothing. The kernel refuses those
-  /// beyond RLIMIT_MEMLOCK, and then pins their pages for each request instead.
+  /// Registers a client's buffers at their first use, so an idle client pins no memory. The kernel refuses to register
+  /// buffers beyond RLIMIT_MEMLOCK, and then pins their pages for each request instead.
   int index_of(const Request& request) {
     const std::span<std::byte> buffers = request.buffers;
     if (buffers.empty() || request.data.data() < buffers.data() || &request.data.back() > &buffers.back()) {
@@ -132,7 +132,7 @@ class Uring final : public KernelInterface {
   unsigned in_kernel_ = 0;
   std::deque<Request*> waiting_;
   std::unordered_set<const Request*> retried_;
-  /// Any turn polls, so it has only to bring one about.
+  /// The callback is empty: firing starts a turn of the stack, and every turn polls.
   Timer retry_{[](void* /*unused*/) {}};
   std::unordered_map<const std::byte*, int> indices_;
   std::vector<int> free_indices_;

@@ -12,7 +12,7 @@
 
 namespace weir::labmods {
 
-/// XChaCha20-Poly1305, with the value's key as associated data, so that no value can be passed off as another's.
+/// XChaCha20-Poly1305. The key under which a value is stored is the associated data, so values cannot be swapped.
 struct Encrypt final : kv::Transformer {
   static constexpr auto name = "encrypt";
   static constexpr auto help = "Encrypts and authenticates values; keys and sizes stay visible";
@@ -21,7 +21,7 @@ struct Encrypt final : kv::Transformer {
   static constexpr size_t least_secret = 32;
   static constexpr size_t most_secret = 4096;
   static constexpr size_t tag_size = crypto_aead_xchacha20poly1305_ietf_ABYTES;
-  /// A store with none that is encrypted among so many values is taken to have no key yet.
+  /// If this many of the store's first values are all unencrypted, the store is assumed to have no encryption key yet.
   static constexpr size_t values_sampled = 256;
 
   struct Options {
@@ -38,12 +38,12 @@ struct Encrypt final : kv::Transformer {
 
   struct Prefix {
     uint8_t version = 1;
-    /// Tells a wrong key from damage.
+    /// Identifies the encryption key, so that a wrong key can be distinguished from damage.
     std::array<uint8_t, 7> fingerprint{};
     std::array<uint8_t, crypto_aead_xchacha20poly1305_ietf_NPUBBYTES> nonce{};
   };
 
-  /// Whether this key may be used to write to the store.
+  /// Whether this encryption key may be used to write to the store.
   enum class Fit : uint8_t { unknown, right, wrong };
 
   Encrypt() : Transformer{kv::Transform::encrypt} {}
@@ -83,14 +83,14 @@ struct Encrypt final : kv::Transformer {
     std::copy_n(derived.begin(), key.size(), key.begin());
     std::copy_n(derived.begin() + key.size(), own.fingerprint.size(), own.fingerprint.begin());
     sodium_memzero(derived.data(), derived.size());
-    // A nonce is 16 bytes that are drawn at each start, and a count.
+    // A nonce is an 8-byte counter and 16 random bytes, which are drawn anew at each start.
     randombytes_buf(own.nonce.data(), own.nonce.size());
   }
 
   Verdict submit(Request& request, Context& /*context*/) {
     if (fit == Fit::right || (request.op != Op::write && request.op != Op::unlink)) return pass(*executor, request);
     if (std::ranges::count(kv::Changes{request}.all(), kv::Change::Action::put, &kv::Change::action) == 0) {
-      // It may erase the last value of the other key.
+      // This request may erase the last value that was written with another encryption key, so check again later.
       fit = Fit::unknown;
       return pass(*executor, request);
     }
@@ -111,8 +111,8 @@ struct Encrypt final : kv::Transformer {
     co_return error;
   }
 
-  /// A key is wrong only if the store has values of others and none of its own, so a mixed store takes each of its
-  /// keys.
+  /// The encryption key is wrong only if the store has values written with other keys, and no value written with this
+  /// key. So a store that was written with keys A and B accepts both A and B.
   Task<int64_t> examine_store(const Request& cause) const {
     const Next next{*executor, &cause};
     const kv::Buffer room{4 * kv::longest_key};

@@ -9,8 +9,8 @@
 
 namespace weir::labmods {
 
-/// To its own stack it is a driver. The other stack answers in a turn of its own, in which this one's cannot be taken
-/// without risking a deadlock, so answers are left in a list to be polled.
+/// The driver of its own stack. The other stack replies while holding its own turn, and taking this stack's turn then
+/// could deadlock. So replies are put in a list, which `poll` drains.
 struct Link {
   static constexpr auto name = "link";
   static constexpr auto help = "Goes on into another mounted stack, so that two mounts reach the same data";
@@ -54,7 +54,7 @@ struct Link {
     if (request.asks_permission) return done(-EOPNOTSUPP);
     auto& scratch = context.scratch<Scratch>() = {this, &request};
     Request sent = request;
-    // The other stack is not told when these are unmapped.
+    // The other stack's `forget` hooks are not called when these buffers are unmapped.
     sent.buffers = {};
     ++in_flight;
     expect_poll();
@@ -70,7 +70,7 @@ struct Link {
     if (!link->is_about_to_look && !std::exchange(link->has_rung, true)) ::eventfd_write(link->doorbell, 1);
   }
 
-  /// An answer that comes before then needs no bell.
+  /// Notes that `poll` will run soon, so a reply that arrives first need not signal the eventfd.
   void expect_poll() {
     const std::lock_guard lock{mutex};
     is_about_to_look = true;

@@ -28,7 +28,7 @@ static int configure(const char* key, const char* value) {
     return -1;
   }
   free(name);
-  /* nbdkit changes its directory before the stack is opened. */
+  /* Make the path absolute, because nbdkit changes its working directory before the stack is opened. */
   name = strstr(value, "::") != NULL ? strdup(value) : nbdkit_realpath(value);
   return name != NULL ? 0 : -1;
 }
@@ -46,8 +46,8 @@ static void close_stack(void) {
   stack = NULL;
 }
 
-/* A hosted stack's threads would not survive nbdkit's fork, but only before the fork does an error reach the user.
- * So the stack is tried now, and opened for good afterwards. */
+/* A hosted stack's threads would not survive nbdkit's fork, but errors reach the user only before the fork. So open and
+ * close the stack now as a check, and open it again after the fork. */
 static int try_stack(void) {
   if (name == NULL) {
     nbdkit_error("give the stack: its name, such as blk::/disk, or a stack file");
@@ -82,7 +82,7 @@ static int can_multi_conn(void* handle) {
   return 1;
 }
 
-/* NBD has no short transfers, so the rest is asked for until it moves or fails. */
+/* NBD has no short transfers, so keep requesting the remainder until all of it has moved or a call fails. */
 static int transfer(int is_write, char* data, uint32_t size, uint64_t offset) {
   weir_set_context(context);
   for (uint32_t done = 0; done < size;) {
@@ -116,7 +116,7 @@ static int flush(void* handle, uint32_t flags) {
   return result < 0 ? fail(result) : 0;
 }
 
-/* A trim is only advice. */
+/* A trim is only a hint, so a stack that does not support discard is no error. */
 static int trim(void* handle, uint32_t size, uint64_t offset, uint32_t flags) {
   (void)handle, (void)flags;
   weir_set_context(context);

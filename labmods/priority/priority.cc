@@ -3,7 +3,7 @@
 
 namespace weir::labmods {
 
-/// Outside the module, where Clang 14 can see its default.
+/// Declared outside the module, since Clang 14 would not see the default of a nested struct.
 struct RankedChannel {
   Priority priority = Priority::normal;
   static constexpr auto fields = std::tuple{field("priority", &RankedChannel::priority, "Which requests go first")};

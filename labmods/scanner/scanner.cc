@@ -7,7 +7,7 @@
 
 namespace weir::labmods {
 
-/// It looks at one request at a time. All that a store holds was written through it, so there it leaves reads alone.
+/// Scans each request by itself. Reads from a store are not scanned, since all stored data was scanned when written.
 struct Scanner {
   static constexpr auto name = "scanner";
   static constexpr auto help = "Refuses data that matches a YARA rule";
@@ -63,8 +63,8 @@ struct Scanner {
 
   [[nodiscard]] Verdict work(const Request& request) const { return is_clean(request.data) ? forward() : done(-EPERM); }
 
-  /// What is stored is the copy that was scanned. A client can change its own buffer at any time, and the values of
-  /// `changes` may lie in that buffer too.
+  /// Stores the same copy that was scanned, because a client can change its own buffer at any time. The values in
+  /// `changes` may lie in that buffer too, so they are also copied.
   Task<int64_t> write(Request& request) const {
     std::vector<kv::Change> changes{request.changes.begin(), request.changes.end()};
     std::vector<kv::Buffer> copies;
@@ -86,7 +86,7 @@ struct Scanner {
     co_return co_await next.send(sent);
   }
 
-  /// What cannot be scanned is not clean. From any thread.
+  /// Data that cannot be scanned counts as not clean. Any thread may call this.
   [[nodiscard]] bool is_clean(std::span<const std::byte> bytes) const {
     bool has_matched = false;
     const auto note = [](YR_SCAN_CONTEXT* /*context*/, int message, void* /*rule*/, void* matched) {

@@ -2,12 +2,12 @@
 
 namespace weir::labmods {
 
-/// Cuts large reads and writes into parts, so that a scheduler further down can put others between them.
+/// Cuts large reads and writes into parts, so that a scheduler further down can interleave other requests.
 struct Split {
   static constexpr auto name = "split";
   static constexpr auto help = "Cuts large reads and writes into parts";
   static constexpr auto takes = Kind::block | Kind::file;
-  /// Of one request, at a time.
+  /// The most parts of one request that are in flight at a time.
   static constexpr uint32_t most_parts = 128;
 
   struct Options {
@@ -19,7 +19,7 @@ struct Split {
     Split* module;
     Request* whole;
     uint64_t sent;
-    /// The bytes before the first that did not move.
+    /// The number of bytes before the first byte that was not transferred.
     uint64_t moved;
     int32_t error;
     uint32_t outstanding;
@@ -41,10 +41,10 @@ struct Split {
     part_size = std::max(alignment, options.size.value.count / alignment * alignment);
   }
 
-  /// A caller that makes its own call has no data here to cut.
+  /// A request without data, such as one that only asks permission for the caller's own call, is not cut.
   Verdict submit(Request& request, Context& context) {
     if (!moves_data(request.op) || request.data.size() <= part_size) return forward();
-    // The whole is refused, as the device would refuse it, and not just the parts that lie outside.
+    // Refuse the whole request, as the device would, and not just the parts that lie outside the device.
     if (request.kind == Kind::block) {
       Geometry device = executor->device();
       device.largest_request = request.size;

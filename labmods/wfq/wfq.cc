@@ -20,7 +20,7 @@ struct WeightedFairQueue {
   static constexpr auto takes = Kind::any;
   static constexpr auto role = Role::schedules;
 
-  /// How a CostModel is written here. Unlike a limit's `cost`, every key has a default and any ratio is allowed.
+  /// A CostModel in wfq's options. Unlike token_bucket's `cost`, every key has a default and any ratio is allowed.
   struct Price {
     Duration call = 10us;
     Located<ByteRate> bandwidth{{static_cast<double>((1_GiB).count)}};
