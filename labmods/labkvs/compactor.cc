@@ -13,8 +13,8 @@ constexpr uint64_t reserved_segments = 5;
 constexpr uint64_t longest_replay = (512_MiB).count;
 constexpr uint64_t replay_factor = 8;
 constexpr uint64_t most_moved_at_once = (256_MiB).count;
-constexpr int rounds_in_vain = 3;
-constexpr size_t keys_in_one_look = 16384;
+constexpr int most_failed_rounds = 3;
+constexpr size_t keys_per_scan_step = 16384;
 
 }  // namespace
 
@@ -58,8 +58,8 @@ bool Compactor::would_checkpoint_free_much() const {
 
 Task<int64_t> Compactor::await_room(uint64_t bytes, bool frees_space) {
   wanted_ = with_waste(bytes);
-  rests_until_ = 0;
-  look();
+  paused_until_ = 0;
+  start_if_due();
   while (is_working_ && !has_room(bytes)) co_await progress_.wait();
   wanted_ = 0;
   if (log_.error() != 0 || has_room(bytes)) co_return log_.error();
@@ -74,11 +74,11 @@ void Compactor::begin_batch(uint64_t bytes) {
 
 void Compactor::end_batch() {
   batch_start_ = promised_ = 0;
-  look();
+  start_if_due();
 }
 
-void Compactor::look() {
-  if (is_working_ || is_stopping_ || log_.head() < rests_until_ || log_.error() != 0) return;
+void Compactor::start_if_due() {
+  if (is_working_ || is_stopping_ || log_.head() < paused_until_ || log_.error() != 0) return;
   if (!is_short_of_room() && !is_checkpoint_due()) return;
   is_working_ = true;
   work().then([this](int64_t /*unused*/) {
@@ -88,16 +88,16 @@ void Compactor::look() {
 }
 
 Task<int64_t> Compactor::work() {
-  for (int in_vain = 0; !is_stopping_ && log_.error() == 0 && (is_short_of_room() || is_checkpoint_due());) {
+  for (int failed_rounds = 0; !is_stopping_ && log_.error() == 0 && (is_short_of_room() || is_checkpoint_due());) {
     const int64_t gained = co_await reclaim();
-    in_vain = gained > 0 ? 0 : in_vain + 1;
-    if (in_vain == rounds_in_vain) {
-      rests_until_ = log_.head() + superblock_.segment_size;
+    failed_rounds = gained > 0 ? 0 : failed_rounds + 1;
+    if (failed_rounds == most_failed_rounds) {
+      paused_until_ = log_.head() + superblock_.segment_size;
       break;
     }
     progress_.wake_all();
     // A reader may still hold a segment that is now empty, so wait before the next round.
-    if (in_vain > 0) co_await next_.sleep_until(executor_.now() + 1ms);
+    if (failed_rounds > 0) co_await next_.sleep_until(executor_.now() + 1ms);
   }
   co_return 0;
 }
@@ -162,7 +162,7 @@ Task<int64_t> Compactor::empty(const std::vector<uint32_t>& victims) {
     has_more = false;
     size_t seen = 0;
     contents_.index.visit_from(from, [&](Item& item) {
-      if (++seen > keys_in_one_look) {
+      if (++seen > keys_per_scan_step) {
         from = item.key();
         has_more = true;
         return false;

@@ -30,7 +30,7 @@ class Compactor {
   void end_batch();
 
   /// Starts a checkpoint or a compaction if either is due.
-  void look();
+  void start_if_due();
   /// Writes a new checkpoint if there is room, so that recovery replays none of the current log.
   Task<int64_t> renew_checkpoint();
   /// Waits for the work in progress, and leaves the store in a state that mounts quickly.
@@ -75,7 +75,7 @@ class Compactor {
   uint64_t claimed_ = 0;
   uint64_t wanted_ = 0;
   /// After rounds that freed nothing, compaction pauses until the log reaches this position or a writer waits.
-  uint64_t rests_until_ = 0;
+  uint64_t paused_until_ = 0;
   bool is_working_ = false;
   bool is_stopping_ = false;
   Signal progress_;

@@ -47,8 +47,8 @@ Task<int64_t> Log::resume(End found) {
   co_return co_await sync_to(head_);
 }
 
-Task<int64_t> Log::come_to_rest(Instant now) {
-  while (is_pumping_ && error_ != 0) co_await progress_.wait();
+Task<int64_t> Log::quiesce(Instant now) {
+  while (is_writing_back_ && error_ != 0) co_await progress_.wait();
   // Yield once: the caller may have been resumed from inside `write_back`, which must return first.
   co_await next_.sleep_until(now);
   co_return error_;
@@ -61,7 +61,7 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
   while (error_ == 0 && !has_room(piece_size, key_size)) {
     pad_to(stretch_end_);
     if (head_ + stretch > written_ + ring_size) {
-      start_pump();
+      start_write_back();
       co_await progress_.wait();
       continue;
     }
@@ -99,7 +99,7 @@ bool Log::close(uint16_t flags) {
   if (directory_size_ == 0) return false;
   seal(flags);
   entries_end_ = head_;
-  if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_pump();
+  if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_write_back();
   return true;
 }
 
@@ -139,12 +139,12 @@ Task<int64_t> Log::mark() {
   co_return error;
 }
 
-void Log::start_pump() {
-  if (!std::exchange(is_pumping_, true)) pump().then([](int64_t /*unused*/) {});
+void Log::start_write_back() {
+  if (!std::exchange(is_writing_back_, true)) write_back().then([](int64_t /*unused*/) {});
 }
 
 /// Keeps only one write in flight, since the next write may begin with the last block of this write.
-Task<int64_t> Log::pump() {
+Task<int64_t> Log::write_back() {
   const uint64_t stretch = superblock_.stretch();
   while (error_ == 0 && written_ < head_) {
     const bool is_wanted = wanted_written_ > written_;
@@ -162,14 +162,14 @@ Task<int64_t> Log::pump() {
     tail_.header().written.store(written_ = to, std::memory_order_release);
     progress_.wake_all();
   }
-  is_pumping_ = false;
+  is_writing_back_ = false;
   if (error_ != 0) progress_.wake_all();
   co_return error_;
 }
 
 Task<int64_t> Log::write_out() {
   const uint64_t end = wanted_written_ = head_;
-  start_pump();
+  start_write_back();
   while (error_ == 0 && written_ < end) co_await progress_.wait();
   co_return error_;
 }
@@ -210,7 +210,7 @@ void Log::fail(int64_t error) {
 
 /// Writes whole stretches, so that a sparse image also has blocks allocated for what recovery appends.
 Task<int64_t> Log::write_again() {
-  if (is_pumping_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
+  if (is_writing_back_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
   const uint64_t stretch = superblock_.stretch();
   for (uint64_t from = round_down(first_doubtful(), block_size); from < head_;
        from = round_down(from, stretch) + stretch) {

@@ -37,7 +37,7 @@ class Log {
 
   Task<int64_t> resume(End end);
   /// Returns once none of the log's tasks is running, so that the log can be destroyed.
-  Task<int64_t> come_to_rest(Instant now);
+  Task<int64_t> quiesce(Instant now);
 
   /// Whether the open record can take one more entry with such a piece and key.
   [[nodiscard]] bool has_room(size_t piece_size, size_t key_size) const {
@@ -91,8 +91,8 @@ class Log {
   void seal(uint16_t flags);
   void pad_to(uint64_t end);
   void pad_to_block();
-  void start_pump();
-  Task<int64_t> pump();
+  void start_write_back();
+  Task<int64_t> write_back();
 
   Next next_;
   const Superblock& superblock_;
@@ -122,7 +122,7 @@ class Log {
   size_t directory_size_ = 0;
   std::array<std::byte, Head::largest_directory> directory_{};
   uint64_t small_syncs_ = 0;
-  bool is_pumping_ = false;
+  bool is_writing_back_ = false;
   bool is_syncing_ = false;
   bool has_sync_failed_ = false;
   Signal progress_;

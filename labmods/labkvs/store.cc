@@ -12,7 +12,7 @@ namespace weir::labkvs {
 namespace {
 
 /// How long data may stay in the tail before it is written to the device.
-constexpr Duration settle_time = 20ms;
+constexpr Duration flush_delay = 20ms;
 
 Failure device_failure(int64_t error) {
   return fail(std::string{"labkvs cannot write to its device: "} + std::strerror(static_cast<int>(-error)));
@@ -33,16 +33,15 @@ Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& 
       device_{executor.device()},
       is_read_only_{executor.environment().is_inspected},
       tail_{superblock, device_.identity, is_read_only_} {
-  static constexpr auto start_chore = [](Store& store, Task<int64_t> chore) {
-    ++store.chores_;
-    std::move(chore).then([&store](int64_t /*unused*/) {
-      --store.chores_;
-      store.chore_ended_.wake_all();
+  static constexpr auto start_task = [](Store& store, Task<int64_t> task) {
+    ++store.timer_tasks_;
+    std::move(task).then([&store](int64_t /*unused*/) {
+      --store.timer_tasks_;
+      store.timer_task_ended_.wake_all();
     });
   };
-  settle_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->settle()); },
-                   this};
-  sync_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->sync()); }, this};
+  flush_timer_ = {[](void* self) { start_task(*static_cast<Store*>(self), static_cast<Store*>(self)->flush()); }, this};
+  sync_timer_ = {[](void* self) { start_task(*static_cast<Store*>(self), static_cast<Store*>(self)->sync()); }, this};
 }
 
 Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_format) {
@@ -100,7 +99,7 @@ Task<Result<>> Store::recover() {
     error = co_await compactor_->renew_checkpoint();
   }
   if (error < 0) {
-    co_await log_->come_to_rest(executor_.now());
+    co_await log_->quiesce(executor_.now());
     co_return device_failure(error);
   }
   note_activity();
@@ -123,12 +122,12 @@ Task<int64_t> Store::write_tail_out() {
 
 Task<int64_t> Store::stop() {
   if (health_) co_await health_->stop();
-  while (chores_ > 0) co_await chore_ended_.wait();
-  executor_.clear(settle_timer_);
+  while (timer_tasks_ > 0) co_await timer_task_ended_.wait();
+  executor_.clear(flush_timer_);
   executor_.clear(sync_timer_);
   const bool had_failed = log_->error() != 0;
   if (!is_read_only_) co_await compactor_->stop();
-  const int64_t error = co_await log_->come_to_rest(executor_.now());
+  const int64_t error = co_await log_->quiesce(executor_.now());
   if (error < 0 && !had_failed)
     executor_.environment().report_health(Health::failed, device_failure(error).value().text());
   co_return error;
@@ -313,14 +312,14 @@ bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) cons
 Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> changes) {
   static_assert(uint8_t(kv::Change::Action::erase_onward) == uint8_t(Entry::Action::erase_onward));
   entries_.clear();
-  uint16_t sequel = 0;
+  uint16_t continuation = 0;
   for (const kv::Change& change : changes) {
     const bool is_put = change.action == kv::Change::Action::put;
     const size_t size = is_put ? change.value.size() : 0;
     for (size_t piece = 0; piece < contents_->piece_count(size); ++piece) {
       const auto bytes = change.value.subspan(piece * superblock_.piece_size(), contents_->size_of_piece(size, piece));
       if (!log_->has_room(bytes.size(), change.key.size())) {
-        if (log_->close(sequel | Head::continues)) sequel = Head::is_continuation;
+        if (log_->close(continuation | Head::continues)) continuation = Head::is_continuation;
         const int64_t error = co_await log_->make_room(bytes.size(), change.key.size());
         if (error < 0) co_return error;
       }
@@ -337,7 +336,7 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
   if (request.id.queue != 0) {
     completions_.prepare(request, fingerprint_of(changes), {.details = {log_->epoch(), log_->head()}});
   }
-  log_->close(sequel);
+  log_->close(continuation);
   // If the tail is not in /dev/shm, a kill may still lose the batch. So leave the record in doubt for recovery.
   if (!waits_for_device()) completions_.confirm(request.id);
   for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
@@ -352,11 +351,11 @@ Task<int64_t> Store::sync() {
 }
 
 void Store::note_activity() {
-  if (settle_timer_.place == Timer::unset) executor_.set(settle_timer_, executor_.now() + settle_time);
+  if (flush_timer_.place == Timer::unset) executor_.set(flush_timer_, executor_.now() + flush_delay);
   if (sync_timer_.place == Timer::unset && !log_->is_synced()) executor_.set(sync_timer_, executor_.now() + sync_after);
 }
 
-Task<int64_t> Store::settle() {
+Task<int64_t> Store::flush() {
   const int64_t error = co_await log_->mark();
   if (error < 0) co_return error;
   co_return co_await log_->write_out();

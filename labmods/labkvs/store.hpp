@@ -48,7 +48,7 @@ class Store {
 
   Task<int64_t> sync();
   void note_activity();
-  Task<int64_t> settle();
+  Task<int64_t> flush();
 
   Executor& executor_;
   Superblock superblock_;
@@ -71,10 +71,10 @@ class Store {
   /// The entries of the current batch.
   std::vector<std::pair<Entry, std::string_view>> entries_;
 
-  Timer settle_timer_;
+  Timer flush_timer_;
   Timer sync_timer_;
-  size_t chores_ = 0;
-  Signal chore_ended_;
+  size_t timer_tasks_ = 0;
+  Signal timer_task_ended_;
 };
 
 }  // namespace weir::labkvs
