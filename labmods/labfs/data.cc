@@ -18,7 +18,7 @@ bool may_write(const OpenFile& file) {
 }
 
 /// Reads blocks from the front of `rest` until none is left. Several of these tasks share one `rest`.
-Task<int64_t> read_some(Next next, uint64_t block_size, Sequel& rest) {
+Task<int64_t> read_some(Next next, uint64_t block_size, FollowUp& rest) {
   while (!rest.room.empty()) {
     const uint64_t skipped = rest.offset % block_size;
     const std::span part = rest.room.first(std::min<uint64_t>(rest.room.size(), block_size - skipped));
@@ -34,17 +34,17 @@ Task<int64_t> read_some(Next next, uint64_t block_size, Sequel& rest) {
 
 }  // namespace
 
-Task<int64_t> read_blocks(Next next, uint64_t block_size, Sequel sequel) {
+Task<int64_t> read_blocks(Next next, uint64_t block_size, FollowUp follow_up) {
   TaskGroup readers;
-  for (int count = 0; count < most_blocks_in_flight && !sequel.room.empty(); ++count) {
-    readers.start(read_some(next, block_size, sequel));
+  for (int count = 0; count < most_blocks_in_flight && !follow_up.room.empty(); ++count) {
+    readers.start(read_some(next, block_size, follow_up));
   }
   co_return co_await readers.all_ended();
 }
 
 int64_t Operation::plan_read(const Node& node, uint64_t offset) {
   const uint64_t size = std::min<uint64_t>(request_.data.size(), node.size - std::min(offset, node.size));
-  sequel = {false, node.id, offset, request_.data.first(size)};
+  follow_up = {false, node.id, offset, request_.data.first(size)};
   return static_cast<int64_t>(size);
 }
 
@@ -79,7 +79,7 @@ Task<int64_t> Operation::transfer() {
     if (appends) offset = node->size - (is_done ? size : 0);
     if (offset + size > largest_file) co_return -EFBIG;
     if (!is_done) LABFS_TRY(co_await write(*node, offset, request_.data.first(size)));
-    sequel.syncs = (file->flags & O_DSYNC) != 0 || (request_.flags & files::flag::durable) != 0;
+    follow_up.syncs = (file->flags & O_DSYNC) != 0 || (request_.flags & files::flag::durable) != 0;
   }
   moved_to_ = offset + size;
   co_return size;

@@ -27,14 +27,14 @@ class Claim {
  public:
   Claim() = default;
   Claim(const Claim&) = delete;
-  ~Claim() { let_go(); }
+  ~Claim() { release(); }
 
   bool take(uint64_t store) {
     const std::lock_guard lock{mutex};
     if (claimed.insert(store).second) store_ = store;
     return store_ != 0;
   }
-  void let_go() {
+  void release() {
     if (store_ == 0) return;
     const std::lock_guard lock{mutex};
     claimed.erase(std::exchange(store_, 0));
@@ -86,7 +86,7 @@ struct Labfs {
     if (started) {
       plan_sweep();
     } else {
-      claim.let_go();
+      claim.release();
     }
     co_return started;
   }
@@ -122,7 +122,7 @@ struct Labfs {
       return system->orphans.insert(labfs::Key::number_in(key.substr(labfs::Key::orphans.size()))).second;
     };
     result = co_await labfs::Volume::list(next, labfs::Key::orphans, "", note_orphan);
-    if (result >= 0) result = co_await labfs::settle_doubts(*system, next);
+    if (result >= 0) result = co_await labfs::resolve_in_doubt(*system, next);
     if (result < 0) co_return store_failure(result);
     co_return Result<>{};
   }
@@ -144,10 +144,10 @@ struct Labfs {
   }
 
   Task<> stop() {
-    co_await turn.lock();
+    co_await operation_mutex.lock();
     executor->clear(timer);
-    turn.unlock();
-    claim.let_go();
+    operation_mutex.unlock();
+    claim.release();
   }
 
   Verdict submit(Request& request, Context& /*context*/) {
@@ -157,30 +157,30 @@ struct Labfs {
   }
 
   Task<int64_t> serve(Request& request) {
-    labfs::Sequel sequel{.syncs = request.op == Op::sync};
+    labfs::FollowUp follow_up{.syncs = request.op == Op::sync};
     int64_t result = 0;
-    if (!sequel.syncs) {
-      co_await turn.lock();
+    if (!follow_up.syncs) {
+      co_await operation_mutex.lock();
       for (bool is_over = false; !is_over;) {
         labfs::Operation operation{*system, *executor, request};
         result = co_await operation.run();
-        if (result >= 0) sequel = operation.sequel;
+        if (result >= 0) follow_up = operation.follow_up;
         // If the store is full, remove the orphans that are kept only in case the kernel wants them, and retry.
         is_over = result != -ENOSPC || system->lingering.empty();
         if (!is_over) co_await labfs::remove_unused_orphans(*system, Next{*executor}, Instant::max());
       }
       plan_sweep();
-      const bool has_ended = !sequel.syncs && sequel.room.empty();
+      const bool has_ended = !follow_up.syncs && follow_up.room.empty();
       if (has_ended) executor->release(request, done(result));
-      turn.unlock();
+      operation_mutex.unlock();
       if (has_ended) co_return 0;
     }
     const Next next{*executor, &request};
     int64_t error = 0;
-    if (sequel.syncs) {
+    if (follow_up.syncs) {
       error = co_await next.sync(Kind::key_value);
     } else {
-      error = co_await labfs::read_blocks(next, system->volume.block_size, sequel);
+      error = co_await labfs::read_blocks(next, system->volume.block_size, follow_up);
     }
     executor->release(request, done(error < 0 ? error : result));
     co_return 0;
@@ -195,11 +195,11 @@ struct Labfs {
 
   /// Finds the files whose programs closed them without telling labfs, and frees those files that have no name left.
   Task<int64_t> sweep() {
-    co_await turn.lock();
+    co_await operation_mutex.lock();
     system->open_files.sweep(files_in_a_sweep);
     co_await labfs::remove_unused_orphans(*system, Next{*executor}, executor->now());
     plan_sweep();
-    turn.unlock();
+    operation_mutex.unlock();
     co_return 0;
   }
 
@@ -207,7 +207,7 @@ struct Labfs {
   Executor* executor = nullptr;
   std::optional<labfs::FileSystem> system;
   Claim claim;
-  TaskMutex turn;
+  TaskMutex operation_mutex;
   Timer timer;
 };
 

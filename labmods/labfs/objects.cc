@@ -54,7 +54,7 @@ Task<int64_t> Operation::serve_as_store() {
     const int64_t erased = co_await erase_object(change.key);
     if (erased < 0 && (erased != -ENOENT || request_.op == Op::unlink)) co_return erased;
   }
-  sequel.syncs = (request_.flags & kv::flag::durable) != 0;
+  follow_up.syncs = (request_.flags & kv::flag::durable) != 0;
   co_return static_cast<int64_t>(request_.size.count);
 }
 

@@ -25,7 +25,7 @@ constexpr uint64_t most_wrong_guesses = 1024;
 uint64_t identity_of(const Caller& caller) { return uint64_t{caller.user} << 32U | caller.pid; }
 
 /// A compiler barrier: keeps stores in order, for the next daemon, which finds the table as a kill left it.
-void keep_order() { std::atomic_signal_fence(std::memory_order_seq_cst); }
+void compiler_barrier() { std::atomic_signal_fence(std::memory_order_seq_cst); }
 
 uint64_t this_process() {
   static const uint64_t number = [] {
@@ -92,7 +92,7 @@ uint64_t OpenFiles::open(uint64_t node, uint32_t flags, const Caller& caller, ui
   handles_by_node_.emplace(node, handle);
   if (liveness_lock != 0) locked_.push_back(handle);
   slot_of(handle) = {0, node, liveness_lock, 0, identity_of(caller), 0, 0, flags, caller.user};
-  keep_order();
+  compiler_barrier();
   return slot_of(handle).handle = handle;
 }
 
@@ -142,11 +142,11 @@ void OpenFiles::unlock_where(Condition is_meant) {
       Held last = locks().back();
       const uint64_t node = std::exchange(last.node, 0);
       held.node = 0;
-      keep_order();
+      compiler_barrier();
       held = last;
-      keep_order();
+      compiler_barrier();
       held.node = node;
-      keep_order();
+      compiler_barrier();
     }
     --table_->lock_count;
   }
@@ -193,7 +193,7 @@ void OpenFiles::sweep(size_t count) {
   }
 }
 
-const OpenFiles::Held* OpenFiles::in_the_way_of(const Held& wanted) {
+const OpenFiles::Held* OpenFiles::find_conflict(const Held& wanted) {
   for (;;) {
     const auto found = std::ranges::find_if(locks(), [&](const Held& held) {
       return held.node == wanted.node && (held.family == Family::flock) == (wanted.family == Family::flock) &&
@@ -229,7 +229,7 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   };
   // As in the kernel, flock releases the old lock first, so two readers that both upgrade do not deadlock.
   if (own.family == Family::flock && !is_test) unlock_where(is_own);
-  const Held* other = own.type == F_UNLCK ? nullptr : in_the_way_of(own);
+  const Held* other = own.type == F_UNLCK ? nullptr : find_conflict(own);
   if (is_test && other == nullptr) wanted.type = F_UNLCK;
   if (is_test && other != nullptr) {
     const int64_t length = other->last == INT64_MAX ? 0 : other->last - other->start + 1;
@@ -263,7 +263,7 @@ int OpenFiles::lock(const OpenFile& file, files::Lock& wanted, bool is_test) {
   if (!has_room) unlock_where(touches);
   for (const Held& held : after) {
     table_->locks[table_->lock_count] = held;
-    keep_order();
+    compiler_barrier();
     ++table_->lock_count;
   }
   if (has_room)

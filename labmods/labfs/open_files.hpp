@@ -82,7 +82,7 @@ class OpenFiles {
   int64_t check_holder(const Request& request, uint64_t handle);
   [[nodiscard]] bool is_locked(uint64_t byte) const;
   bool close_if_abandoned(OpenFile& file);
-  const Held* in_the_way_of(const Held& wanted);
+  const Held* find_conflict(const Held& wanted);
   template <class Condition>
   void unlock_where(Condition is_meant);
   [[nodiscard]] std::span<Held> locks() const { return std::span{table_->locks}.first(table_->lock_count); }

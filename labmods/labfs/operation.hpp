@@ -23,7 +23,7 @@ struct FileSystem {
 };
 
 /// The work that remains after an operation has released the file system's mutex: a sync, or block reads.
-struct Sequel {
+struct FollowUp {
   bool syncs = false;
   /// The file from which `room` is to be filled.
   uint64_t node = 0;
@@ -31,14 +31,14 @@ struct Sequel {
   std::span<std::byte> room{};
 };
 
-Task<int64_t> read_blocks(Next next, uint64_t block_size, Sequel sequel);
+Task<int64_t> read_blocks(Next next, uint64_t block_size, FollowUp follow_up);
 
 // The caller of each of these must hold the file system's mutex.
 
 Task<int64_t> remove_if_unused(FileSystem& system, Next next, uint64_t orphan);
 Task<int64_t> remove_unused_orphans(FileSystem& system, Next next, Instant now);
 /// Completes or undoes the operation that a killed daemon left in progress. Call it before any other operation.
-Task<int64_t> settle_doubts(FileSystem& system, Next next);
+Task<int64_t> resolve_in_doubt(FileSystem& system, Next next);
 
 class Operation {
  public:
@@ -48,7 +48,7 @@ class Operation {
   /// Carries out the request and commits it. The caller must hold the file system's mutex.
   Task<int64_t> run();
 
-  Sequel sequel;
+  FollowUp follow_up;
 
  private:
   /// Whether a symbolic link at the end of a path is followed. `if_slash` is what lstat does.

@@ -43,7 +43,7 @@ void conclude(FileSystem& system, RequestId id, const Effects& effects, bool is_
 
 }  // namespace
 
-Task<int64_t> settle_doubts(FileSystem& system, Next next) {
+Task<int64_t> resolve_in_doubt(FileSystem& system, Next next) {
   const std::vector<CompletionTable::Doubt> doubts = system.completions.in_doubt();
   for (const CompletionTable::Doubt& doubt : doubts) {
     const auto effects = std::bit_cast<Effects>(doubt.outcome.details);
@@ -65,12 +65,12 @@ std::optional<int64_t> Operation::earlier_result() {
   if (earlier == nullptr) return std::nullopt;
   const auto effects = std::bit_cast<Effects>(earlier->details);
   call_.lock = effects.lock;
-  sequel.syncs = request_.op == Op::write || request_.kind == Kind::key_value;
+  follow_up.syncs = request_.op == Op::write || request_.kind == Kind::key_value;
   if (request_.op == Op::read) {
     const OpenFile* file = system_.open_files.find(effects.moved);
     if (file == nullptr || earlier->result > std::ssize(request_.data)) return -EBADF;
     const auto size = static_cast<size_t>(earlier->result);
-    sequel = {false, file->node, effects.position - size, request_.data.first(size)};
+    follow_up = {false, file->node, effects.position - size, request_.data.first(size)};
   }
   return earlier->result;
 }

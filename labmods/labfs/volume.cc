@@ -71,7 +71,7 @@ Task<int64_t> Volume::load_children(Next next, Node& directory) {
   const Key prefix{directory.id, Key::Part::entry};
   LABFS_TRY(co_await list(next, prefix.text(), "", visit));
   entry_count_ += children.size();
-  spared_ = std::max(spared_, children.size());
+  largest_directory_ = std::max(largest_directory_, children.size());
   directory.children = std::move(children);
   co_return 0;
 }
@@ -110,7 +110,7 @@ void Volume::add_entry(Node& directory, std::string_view name, const Node& child
   mark_changed(directory);
   directory.children->emplace(name, child.as_child());
   ++entry_count_;
-  spared_ = std::max(spared_, directory.children->size());
+  largest_directory_ = std::max(largest_directory_, directory.children->size());
   put(Key::of_entry(directory.id, name, child.as_child()).text(), std::span<const std::byte>{});
 }
 
@@ -178,9 +178,9 @@ void Volume::forget(uint64_t id) {
 
 void Volume::end_operation() {
   // Directories cost more to reload, so evict them only if evicting the other nodes is not enough.
-  if (nodes_.size() + entry_count_ > most_kept + spared_) {
+  if (nodes_.size() + entry_count_ > most_kept + largest_directory_) {
     std::erase_if(nodes_, [](const auto& each) { return !each.second.is_changed && !each.second.children; });
-    if (nodes_.size() + entry_count_ > most_kept / 2 + spared_) {
+    if (nodes_.size() + entry_count_ > most_kept / 2 + largest_directory_) {
       std::erase_if(nodes_, [](const auto& each) { return !each.second.is_changed; });
     }
     entry_count_ = 0;

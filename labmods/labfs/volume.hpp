@@ -140,7 +140,7 @@ class Volume {
   std::unordered_map<uint64_t, Node> nodes_;
   size_t entry_count_ = 0;
   /// The size of the largest directory so far. The cache limit grows by this, or that directory would keep reloading.
-  size_t spared_ = 0;
+  size_t largest_directory_ = 0;
 
   std::vector<kv::Change> changes_;
   std::vector<size_t> key_ends_;
