@@ -23,7 +23,7 @@ constexpr int to_execute = 0x20;
 bool is_access_list(std::string_view name) { return name.starts_with("system.posix_acl_"); }
 
 /// Drops O_APPEND, since each write says whether it appends, and O_DIRECT, which would refuse the kernel's buffers.
-int flags_behind(const fuse_file_info* file) {
+int backing_flags(const fuse_file_info* file) {
   return (file->flags & ~(O_APPEND | O_DIRECT | O_NOFOLLOW | to_execute)) | O_CLOEXEC;
 }
 
@@ -34,15 +34,15 @@ void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
     const std::string path = in_proc(file);
     const bool executes = (info->flags & to_execute) != 0;
     if (executes && ::faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0) return -1;
-    int descriptor = ::open(path.c_str(), flags_behind(info));
+    int descriptor = ::open(path.c_str(), backing_flags(info));
     // An append-only file can be opened only with O_APPEND. That is safe, since it cannot be mapped for writing.
     if (descriptor < 0 && errno == EPERM && (info->flags & O_APPEND) != 0) {
-      descriptor = ::open(path.c_str(), flags_behind(info) | O_APPEND);
+      descriptor = ::open(path.c_str(), backing_flags(info) | O_APPEND);
     }
     // The kernel must read a program that the caller may execute but not read, so open it as the daemon.
     if (descriptor < 0 && executes && errno == EACCES) {
       rights.end();
-      descriptor = ::open(path.c_str(), flags_behind(info));
+      descriptor = ::open(path.c_str(), backing_flags(info));
     }
     opened = Descriptor{descriptor};
     return std::min(descriptor, 0);
@@ -56,7 +56,7 @@ void open_new(fuse_req_t request, Node parent, const char* name, mode_t mode, fu
   const int64_t result = exchange.make(Op::open, mode, [&](int directory, mode_t allowed, const Impersonation& rights) {
     // If the file has appeared since the kernel's lookup, the kernel has not checked the caller's rights to the file.
     // ESTALE makes the kernel repeat the lookup.
-    const int flags = flags_behind(info) | O_CREAT | O_NOFOLLOW | O_NONBLOCK | (rights.is_caller() ? 0 : O_EXCL);
+    const int flags = backing_flags(info) | O_CREAT | O_NOFOLLOW | O_NONBLOCK | (rights.is_caller() ? 0 : O_EXCL);
     opened = Descriptor{::openat(directory, name, flags, allowed)};
     if (!opened && errno == EEXIST && (info->flags & O_EXCL) == 0) errno = ESTALE;
     return opened.get();
@@ -116,7 +116,7 @@ void remove_name(fuse_req_t request, Op op, Node parent, const char* name) {
   exchange.answer(exchange.as_caller(op, [&](int directory, Impersonation& /*rights*/) {
     struct stat status {};
     if (::fstatat(directory, name, &status, AT_SYMLINK_NOFOLLOW) != 0) return -1;
-    exchange.door.nodes.let_go(status);
+    exchange.door.nodes.release_before_unlink(status);
     if (::unlinkat(directory, name, op == Op::rmdir ? AT_REMOVEDIR : 0) != 0) return -1;
     exchange.door.nodes.note_unlinked(status);
     return 0;

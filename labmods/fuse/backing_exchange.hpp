@@ -95,7 +95,7 @@ class Exchange {
       const mode_t allowed = rights.is_caller() ? mode : mode & ~privileges;
       const int made = rights.set_umask(context.umask) ? create(directory, allowed, rights) : -1;
       if (made < 0 || look_up(directory, op == Op::open ? made : -1) != 0) return -1;
-      if (!rights.is_caller()) give_away(directory);
+      if (!rights.is_caller()) chown_to_caller(directory);
       return 0;
     });
   }
@@ -136,7 +136,7 @@ class Exchange {
 
  private:
   /// Makes the caller the new file's owner, in a daemon that may chown but cannot change its own user.
-  void give_away(int directory) {
+  void chown_to_caller(int directory) {
     struct stat status {};
     const bool inherits = ::fstat(directory, &status) == 0 && (status.st_mode & S_ISGID) != 0;
     if (::fchownat(found_->get(), "", context.uid, inherits ? gid_t(-1) : context.gid, AT_EMPTY_PATH) == 0) {

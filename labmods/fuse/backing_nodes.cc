@@ -140,7 +140,7 @@ void BackingNodes::note_renamed(const struct stat& status, uint64_t parent, cons
   if (Node* node = find(status)) move(*node, parent, name);
 }
 
-void BackingNodes::let_go(const struct stat& status) {
+void BackingNodes::release_before_unlink(const struct stat& status) {
   File unused;
   const std::lock_guard lock{mutex_};
   // Keep a directory open: it may be somebody's working directory, and NFS never gives it a hidden name.

@@ -44,7 +44,7 @@ class BackingNodes {
 
   void note_renamed(const struct stat& status, uint64_t parent, const char* name);
   /// NFS gives an unlinked file that is still held a hidden name, which keeps its directory from being removed.
-  void let_go(const struct stat& status);
+  void release_before_unlink(const struct stat& status);
   /// Call after a file has lost a name. If that was its last name, a new file may reuse its inode number.
   void note_unlinked(const struct stat& earlier_status);
 
