@@ -6,6 +6,6 @@ target_include_directories(weir_kit PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DI
                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(weir_kit PUBLIC cxx_std_20)
 target_link_libraries(weir_kit PUBLIC tl::expected)
-# Does not link weir_hosted: third-party modules link this library, and should not need fmt.
+# Not weir_hosted: modules from outside link this library, and need not have fmt.
 target_compile_definitions(weir_kit PRIVATE WEIR_BUILD_BUILTIN $<BUILD_INTERFACE:$<TARGET_PROPERTY:fmt::fmt,INTERFACE_COMPILE_DEFINITIONS>>)
 weir_reuse_precompiled(weir_kit weir_hosted_headers)

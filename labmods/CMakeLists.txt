@@ -1,6 +1,6 @@
 # Every folder here is a module or a door.
 if(WEIR_SANITIZE)
-  # These two run inside or beside programs that are built without a sanitizer.
+  # They run in and beside programs that have no sanitizer.
   list(APPEND WEIR_WITHOUT posix_intercept seccomp_intercept)
 endif()
 file(GLOB listings CONFIGURE_DEPENDS */CMakeLists.txt)

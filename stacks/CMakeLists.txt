@@ -1,4 +1,4 @@
-# Copies the ready-made stacks and policies into the build tree, at the same relative path as in an installation.
+# The ready stacks and policies lie in the build tree where they lie in an installed one.
 file(GLOB_RECURSE stacks CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.yaml)
 set(destination ${CMAKE_INSTALL_DATADIR}/weir/stacks)
 foreach(stack IN LISTS stacks)

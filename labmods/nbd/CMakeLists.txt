@@ -1,4 +1,4 @@
-# A door rather than a module: the plugin through which nbdkit serves a block stack. It uses only the C API.
+# A door, not a stage: the plugin by which nbdkit serves a block stack. It uses the C API alone.
 find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h)
 if(NOT NBDKIT_INCLUDE_DIR)
   message(STATUS "No nbdkit-plugin.h, so no NBD door")
