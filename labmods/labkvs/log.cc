@@ -6,13 +6,13 @@
 namespace weir::labkvs {
 namespace {
 
-/// Less than this waits for more, or for the store to fall idle.
+/// Less data than this is not written until more arrives, or until the store is idle.
 constexpr uint64_t worthwhile_write = (512_KiB).count;
 constexpr uint64_t many_syncs = 8;
 
 }  // namespace
 
-/// A full file system first takes part of a write, and gives its reason only when asked for the rest.
+/// Loops, because a full file system first accepts part of a write, and returns its error only for the remainder.
 Task<int64_t> write_exactly(Next next, uint64_t place, std::span<std::byte> blocks) {
   for (size_t done = 0; done < blocks.size();) {
     const int64_t moved = co_await next.write(place + done, blocks.subspan(done));
@@ -41,15 +41,15 @@ Task<int64_t> Log::resume(End found) {
       segment_ * superblock_.segment_size + round_down(end % superblock_.segment_size, stretch);
   std::memcpy(tail_.at(round_down(end, block_size)), found.block.data(), end % block_size);
 
-  // The new epoch is durable before anything else is written in it.
+  // Make the new epoch durable before writing anything else in that epoch.
   const int64_t marked = co_await mark();
   if (marked < 0) co_return marked;
   co_return co_await sync_to(head_);
 }
 
-Task<int64_t> Log::come_to_rest(Instant now) {
-  while (is_pumping_ && error_ != 0) co_await progress_.wait();
-  // The caller may have been woken from within the pump.
+Task<int64_t> Log::quiesce(Instant now) {
+  while (is_writing_back_ && error_ != 0) co_await progress_.wait();
+  // Yield once: the caller may have been resumed from inside `write_back`, which must return first.
   co_await next_.sleep_until(now);
   co_return error_;
 }
@@ -61,7 +61,7 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
   while (error_ == 0 && !has_room(piece_size, key_size)) {
     pad_to(stretch_end_);
     if (head_ + stretch > written_ + ring_size) {
-      start_pump();
+      start_write_back();
       co_await progress_.wait();
       continue;
     }
@@ -80,8 +80,8 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
 
 void Log::add_piece(Entry& entry, std::span<const std::byte> piece) {
   const uint64_t position = head_ + sizeof(Head) + body_size_;
-  // The copy is what is summed: a client may still be changing the original.
-  // Not ranges::copy, which libstdc++ 12 makes a loop over bytes when they are const.
+  // Checksum the copy, since a client may still be changing the original.
+  // Not ranges::copy, which libstdc++ 12 compiles to a byte-by-byte loop when the source is const.
   std::copy_n(piece.data(), piece.size(), tail_.at(position));
   entry.checksum = checksum_of({tail_.at(position), piece.size()});
   entry.place = tail_.place_of(position);
@@ -99,7 +99,7 @@ bool Log::close(uint16_t flags) {
   if (directory_size_ == 0) return false;
   seal(flags);
   entries_end_ = head_;
-  if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_pump();
+  if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_write_back();
   return true;
 }
 
@@ -139,12 +139,12 @@ Task<int64_t> Log::mark() {
   co_return error;
 }
 
-void Log::start_pump() {
-  if (!std::exchange(is_pumping_, true)) pump().then([](int64_t /*unused*/) {});
+void Log::start_write_back() {
+  if (!std::exchange(is_writing_back_, true)) write_back().then([](int64_t /*unused*/) {});
 }
 
-/// One write at a time, since the next may begin with the same block.
-Task<int64_t> Log::pump() {
+/// Keeps only one write in flight, since the next write may begin with the last block of this write.
+Task<int64_t> Log::write_back() {
   const uint64_t stretch = superblock_.stretch();
   while (error_ == 0 && written_ < head_) {
     const bool is_wanted = wanted_written_ > written_;
@@ -162,14 +162,14 @@ Task<int64_t> Log::pump() {
     tail_.header().written.store(written_ = to, std::memory_order_release);
     progress_.wake_all();
   }
-  is_pumping_ = false;
+  is_writing_back_ = false;
   if (error_ != 0) progress_.wake_all();
   co_return error_;
 }
 
 Task<int64_t> Log::write_out() {
   const uint64_t end = wanted_written_ = head_;
-  start_pump();
+  start_write_back();
   while (error_ == 0 && written_ < end) co_await progress_.wait();
   co_return error_;
 }
@@ -180,8 +180,8 @@ Task<int64_t> Log::sync_to(uint64_t position) {
       co_await progress_.wait();
       continue;
     }
-    // In a sparse image, each sync of new blocks also commits their allocation. Where syncs are small and many, the
-    // rest of the stretch is allocated at once.
+    // In a sparse image, each sync of new blocks also commits their allocation. So after many small syncs, write the
+    // rest of the stretch too, which allocates all of it at once.
     small_syncs_ = head_ - synced_ < superblock_.stretch() / 8 ? small_syncs_ + 1 : 0;
     if (small_syncs_ > many_syncs && !is_reused_[segment_]) to_fill_ = stretch_end_;
     pad_to_block();
@@ -208,9 +208,9 @@ void Log::fail(int64_t error) {
   progress_.wake_all();
 }
 
-/// Whole stretches, so that a sparse image also has room for what recovery appends.
+/// Writes whole stretches, so that a sparse image also has blocks allocated for what recovery appends.
 Task<int64_t> Log::write_again() {
-  if (is_pumping_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
+  if (is_writing_back_ || is_syncing_ || !can_write_again()) co_return -EBUSY;
   const uint64_t stretch = superblock_.stretch();
   for (uint64_t from = round_down(first_doubtful(), block_size); from < head_;
        from = round_down(from, stretch) + stretch) {

@@ -11,8 +11,8 @@
 namespace weir::labkvs {
 namespace {
 
-/// How long the tail may hold something that the device has not been sent.
-constexpr Duration settle_time = 20ms;
+/// How long data may stay in the tail before it is written to the device.
+constexpr Duration flush_delay = 20ms;
 
 Failure device_failure(int64_t error) {
   return fail(std::string{"labkvs cannot write to its device: "} + std::strerror(static_cast<int>(-error)));
@@ -33,16 +33,15 @@ Store::Store(Executor& executor, const Superblock& superblock, const kv::Usage& 
       device_{executor.device()},
       is_read_only_{executor.environment().is_inspected},
       tail_{superblock, device_.identity, is_read_only_} {
-  static constexpr auto start_chore = [](Store& store, Task<int64_t> chore) {
-    ++store.chores_;
-    std::move(chore).then([&store](int64_t /*unused*/) {
-      --store.chores_;
-      store.chore_ended_.wake_all();
+  static constexpr auto start_task = [](Store& store, Task<int64_t> task) {
+    ++store.timer_tasks_;
+    std::move(task).then([&store](int64_t /*unused*/) {
+      --store.timer_tasks_;
+      store.timer_task_ended_.wake_all();
     });
   };
-  settle_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->settle()); },
-                   this};
-  sync_timer_ = {[](void* self) { start_chore(*static_cast<Store*>(self), static_cast<Store*>(self)->sync()); }, this};
+  flush_timer_ = {[](void* self) { start_task(*static_cast<Store*>(self), static_cast<Store*>(self)->flush()); }, this};
+  sync_timer_ = {[](void* self) { start_task(*static_cast<Store*>(self), static_cast<Store*>(self)->sync()); }, this};
 }
 
 Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_format) {
@@ -62,7 +61,7 @@ Task<Result<>> Store::recover() {
     replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_, overlaid_);
     const Result<> replayed = co_await replay->run();
     if (!replayed) co_return replayed;
-    // The tail of a killed process counts only if it goes on from this very log.
+    // Use the tail that a killed process left only if that tail continues this very log.
     const Tail::Header& left = tail_.header();
     if (has_used_tail || left.version != format_version || left.epoch != replay->epoch || replay->end >= left.head ||
         round_up(replay->end + 1, superblock_.stretch()) < left.written) {
@@ -92,7 +91,7 @@ Task<Result<>> Store::recover() {
     const Segment& segment = contents_->segments[index];
     if (segment.live == 0 && segment.sequence == 0) log_->free_segment(index);
   }
-  // What was replayed may have come from a cache. It is durable before any segment that it emptied is used again.
+  // The replayed records may have come from a cache. Sync them before reusing any segment that they emptied.
   int64_t error = co_await Next{executor_}.sync();
   if (error == 0) error = co_await log_->resume(replay->log_end());
   if (error == 0 && findings_.repaired_bits > 0) {
@@ -100,7 +99,7 @@ Task<Result<>> Store::recover() {
     error = co_await compactor_->renew_checkpoint();
   }
   if (error < 0) {
-    co_await log_->come_to_rest(executor_.now());
+    co_await log_->quiesce(executor_.now());
     co_return device_failure(error);
   }
   note_activity();
@@ -123,12 +122,12 @@ Task<int64_t> Store::write_tail_out() {
 
 Task<int64_t> Store::stop() {
   if (health_) co_await health_->stop();
-  while (chores_ > 0) co_await chore_ended_.wait();
-  executor_.clear(settle_timer_);
+  while (timer_tasks_ > 0) co_await timer_task_ended_.wait();
+  executor_.clear(flush_timer_);
   executor_.clear(sync_timer_);
   const bool had_failed = log_->error() != 0;
   if (!is_read_only_) co_await compactor_->stop();
-  const int64_t error = co_await log_->come_to_rest(executor_.now());
+  const int64_t error = co_await log_->quiesce(executor_.now());
   if (error < 0 && !had_failed)
     executor_.environment().report_health(Health::failed, device_failure(error).value().text());
   co_return error;
@@ -173,7 +172,7 @@ Verdict Store::get(Request& request) {
   return serve(executor_, request, read_value(request, *item, offset, room));
 }
 
-/// It reads the value as it was at the start, whatever is written meanwhile.
+/// Reads the value as it was when the read began, even if the value is overwritten meanwhile.
 Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room) {
   const uint64_t piece_size = superblock_.piece_size();
   const uint64_t value_size = item.size;
@@ -187,7 +186,7 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
 
   int64_t error = 0;
   for (size_t index = 0, count = 1; error == 0 && index < pieces.size(); index += count) {
-    // Neighbours on the device are read together, but for a last one of which only a part is wanted.
+    // Read adjacent pieces in one request, except for a last piece of which only a part is wanted.
     const uint64_t from = (first + index) * piece_size;
     const auto end_of = [&](size_t many) { return std::min(from + many * piece_size, value_size); };
     for (count = 1; from >= offset && index + count < pieces.size() && end_of(count + 1) <= end; ++count) {
@@ -201,7 +200,7 @@ Task<int64_t> Store::read_value(Request& request, Item& item, uint64_t offset, s
   co_return error < 0 ? error : std::ssize(room);
 }
 
-/// Reads and checks pieces that lie together and have `size` bytes, of which `room` gets those after `skipped`.
+/// Reads and checks adjacent pieces of `size` bytes in total. `room` gets the bytes after the first `skipped`.
 Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                               std::span<std::byte> room) {
   const uint64_t place = pieces[0].place;
@@ -271,7 +270,7 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
   if (error == 0 && !compactor_->has_room(demand.bytes))
     error = co_await compactor_->await_room(demand.bytes, demand.erases);
-  // One change that is too large for any store does not make this one full.
+  // Report the store as full only if it is at least half used: the change may simply be too large.
   if (error == -ENOSPC && log_->error() == 0 && compactor_->used() >= compactor_->capacity() / 2) {
     health_->note_no_room(std::min(demand.most_growth, compactor_->capacity() / 16));
   }
@@ -295,7 +294,7 @@ Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
   return demand;
 }
 
-/// A full store still takes what makes it no fuller, and a little more in a batch that erases something.
+/// A full store still accepts a batch that makes it no fuller. A batch that erases may exceed the capacity slightly.
 bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) const {
   const uint64_t capacity = compactor_->capacity() + (demand.erases ? superblock_.segment_size / 4 : 0);
   if (compactor_->used() + demand.most_growth <= capacity) return true;
@@ -313,14 +312,14 @@ bool Store::fits(std::span<const kv::Change> changes, const Demand& demand) cons
 Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> changes) {
   static_assert(uint8_t(kv::Change::Action::erase_onward) == uint8_t(Entry::Action::erase_onward));
   entries_.clear();
-  uint16_t sequel = 0;
+  uint16_t continuation = 0;
   for (const kv::Change& change : changes) {
     const bool is_put = change.action == kv::Change::Action::put;
     const size_t size = is_put ? change.value.size() : 0;
     for (size_t piece = 0; piece < contents_->piece_count(size); ++piece) {
       const auto bytes = change.value.subspan(piece * superblock_.piece_size(), contents_->size_of_piece(size, piece));
       if (!log_->has_room(bytes.size(), change.key.size())) {
-        if (log_->close(sequel | Head::continues)) sequel = Head::is_continuation;
+        if (log_->close(continuation | Head::continues)) continuation = Head::is_continuation;
         const int64_t error = co_await log_->make_room(bytes.size(), change.key.size());
         if (error < 0) co_return error;
       }
@@ -337,8 +336,8 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
   if (request.id.queue != 0) {
     completions_.prepare(request, fingerprint_of(changes), {.details = {log_->epoch(), log_->head()}});
   }
-  log_->close(sequel);
-  // Without a tail that lasts, a kill may still lose the batch. Recovery then says whether it did.
+  log_->close(continuation);
+  // If the tail is not in /dev/shm, a kill may still lose the batch. So leave the record in doubt for recovery.
   if (!waits_for_device()) completions_.confirm(request.id);
   for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
   co_return 0;
@@ -352,11 +351,11 @@ Task<int64_t> Store::sync() {
 }
 
 void Store::note_activity() {
-  if (settle_timer_.place == Timer::unset) executor_.set(settle_timer_, executor_.now() + settle_time);
+  if (flush_timer_.place == Timer::unset) executor_.set(flush_timer_, executor_.now() + flush_delay);
   if (sync_timer_.place == Timer::unset && !log_->is_synced()) executor_.set(sync_timer_, executor_.now() + sync_after);
 }
 
-Task<int64_t> Store::settle() {
+Task<int64_t> Store::flush() {
   const int64_t error = co_await log_->mark();
   if (error < 0) co_return error;
   co_return co_await log_->write_out();
