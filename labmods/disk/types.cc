@@ -68,14 +68,14 @@ struct Libaio {
   static constexpr auto help = "An image file or a block device, through libaio";
   static Opened open(const FileDevice::Options& options, const FileDevice& device, Executor& executor) {
     if (options.direct) return open_libaio(device, executor);
-    executor.say("without `direct: true` libaio would block a worker, so lent threads make the calls");
+    executor.say("without `direct: true` libaio would block a worker, so the blocking pool makes the calls");
     return nullptr;
   }
 };
 
 struct Posix {
   static constexpr auto name = "posix";
-  static constexpr auto help = "An image file or a block device, through pread and pwrite on lent threads";
+  static constexpr auto help = "An image file or a block device, through pread and pwrite in the blocking pool";
   static Opened open(const FileDevice::Options& /*options*/, const FileDevice& /*device*/, Executor& /*executor*/) {
     return nullptr;
   }

@@ -41,9 +41,9 @@ struct Split {
     part_size = std::max(alignment, options.size.value.count / alignment * alignment);
   }
 
-  /// A request without data, such as one that only asks permission for the caller's own call, is not cut.
+  /// A request that only asks permission is not cut, even if it shows its data: the caller makes that call whole.
   Verdict submit(Request& request, Context& context) {
-    if (!moves_data(request.op) || request.data.size() <= part_size) return forward();
+    if (request.asks_permission || !moves_data(request.op) || request.data.size() <= part_size) return forward();
     // Refuse the whole request, as the device would, and not just the parts that lie outside the device.
     if (request.kind == Kind::block) {
       Geometry device = executor->device();

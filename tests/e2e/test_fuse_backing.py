@@ -17,10 +17,11 @@ OWNER, USER, GROUP, MASK, OTHERS = 1, 2, 4, 16, 32
 
 
 @contextmanager
-def door_to(box, backing):
+def door_to(box, backing, *modules):
     front = box.root / "front"
     keys = {"vfs": True, "backing": str(backing), "allow": {"user": "*"}}
-    with mounted_in_kernel(box, write_stack(box, "front", f"fs::{front}", [{"type": "passthrough"}], **keys), front):
+    stack = write_stack(box, "front", f"fs::{front}", [*modules, {"type": "passthrough"}], **keys)
+    with mounted_in_kernel(box, stack, front):
         yield front
 
 
@@ -53,6 +54,14 @@ def test_random_calls_agree_with_the_directory_behind(box, front, user):
     program = shutil.copy(PROGRAM_SOURCES / "compare_files.py", box.root)
     command = [sys.executable, "-I", "-S", program, plain, front, 1, 3000]
     assert int(box.run(as_user(user, command) if user else command, env={"THROUGH_FUSE": "1"}).stdout) > 300
+
+
+def test_a_write_larger_than_the_parts_of_split_arrives_whole(box, daemon):
+    data = os.urandom(1_000_000)
+    (box.root / "source").write_bytes(data)
+    with door_to(box, box.work, {"type": "split", "size": "4KiB"}) as front:
+        box.run(["dd", f"if={box.root}/source", f"of={front}/copy", "bs=1M"])
+    assert (box.work / "copy").read_bytes() == data
 
 
 def test_an_access_list_lets_in_and_shuts_out_the_same_callers(box, front):

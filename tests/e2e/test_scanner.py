@@ -22,6 +22,12 @@ def test_matching_data_is_neither_written_to_real_files_nor_read_from_them(box, 
     assert ((box.work / "written").read_text(), (box.work / "copy").stat().st_size) == ("", 3_000_000)
 
 
+def test_split_leaves_a_scanned_call_whole(box, scanner):
+    (box.work / "clean").write_text("x" * 300_000)
+    box.through([{"type": "split", "size": "4KiB"}, scanner], shell("dd if=clean of=copy bs=1M"))
+    assert (box.work / "copy").read_text() == "x" * 300_000
+
+
 def test_only_those_who_are_routed_to_it_are_scanned(box, scanner):
     routes = {"type": "classifier", "rules": [{"match": {"job": "trusted"}, "next": "passthrough"}]}
     for job, status in ("trusted", 0), ("guest", 1):
