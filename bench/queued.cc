@@ -116,10 +116,10 @@ double ping_pong_time() {
       50'000,
       [&] {
         lines->ping.store(++number, std::memory_order_release);
-        while (lines->pong.load(std::memory_order_acquire) != number) cpu::pause();
+        while (lines->pong.load(std::memory_order_acquire) != number) __builtin_ia32_pause();
       },
       [&] {
-        for (++number; lines->ping.load(std::memory_order_acquire) != number;) cpu::pause();
+        for (++number; lines->ping.load(std::memory_order_acquire) != number;) __builtin_ia32_pause();
         lines->pong.store(number, std::memory_order_release);
       });
   ::munmap(lines, block);

@@ -49,7 +49,7 @@ void Stage::describe(const Value& stack) {
 
 void Stage::adopt(const Policies& policies, size_t share) {
   problems_.clear();
-  if (!can_enforce_) problems_.emplace_back("the stack needs a classifier and a token_bucket");
+  if (!can_enforce_) problems_.emplace_back("the stack needs a classifier and a limiter, such as token_bucket");
   const auto lacks = [&](const Policy& policy, const std::string& what) {
     problems_.push_back(
         fmt::format("the policy {} needs {}, which the stack lacks", in_quotes(policy.name.value), what));
@@ -73,7 +73,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
     if (policy.priority && std::ranges::any_of(modules_.items, schedules_by_priority)) {
       schedule.add(name, Value::map({{"priority", Codec<Priority>::write(*policy.priority)}}));
     } else if (policy.priority) {
-      lacks(policy, "a `priority` or `wfq` scheduler");
+      lacks(policy, "a scheduler with priorities, such as `priority` or `wfq`");
     }
     flows[name].is_of_policy = true;
     flows[name].is_retired = false;

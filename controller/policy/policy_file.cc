@@ -61,7 +61,7 @@ Result<> check_timing(PolicyFile& file) {
   }
   if (!file.time_to_live) file.time_to_live = {std::max<Duration>(1s, 4 * file.interval.value)};
   if (file.time_to_live->value < 4 * file.interval.value || file.time_to_live->value > 1h) {
-    return bad_input(file.time_to_live->where, "the lease runs from four intervals to 1h");
+    return bad_input(file.time_to_live->where, "lease: it runs from four intervals to 1h");
   }
   return {};
 }

@@ -8,6 +8,7 @@
 #include "base/messages.hpp"
 #include "runtime/mount/document.hpp"
 #include "runtime/mount/made_channels.hpp"
+#include "runtime/plan/registry.hpp"
 
 namespace weir {
 namespace {
@@ -36,15 +37,17 @@ std::vector<uint32_t> groups_of(uint32_t user) {
   return groups;
 }
 
+constexpr std::string_view rule_prefix = "explained-rule-";
+
 /// Gives each rule a channel named for its number, so that the module's answer tells which one matched.
 Result<Plan> plan_with_numbered_rules(Value document) {
   for (Value& module : modules_of(document)) {
-    if (!has_role(module, Role::classifies)) continue;
+    if (!has_role(module, Role::classifies) || module.find("rules") == nullptr) continue;
     module.erase("report_unmatched");
     module.erase("hold_unmatched");
     for (size_t number = 0; Value & rule : rules_of(module)) {
       rule.erase("per");
-      rule.set("channel", std::to_string(number++));
+      rule.set("channel", fmt::format("{}{}", rule_prefix, number++));
     }
   }
   return plan_stack(document);
@@ -95,6 +98,7 @@ Result<Value> explain(const Value& document, const ExplainParams& query) {
   Value visited = Value::list();
   Value rules = Value::list();
   Value limits = Value::list();
+  Value not_asked = Value::list();
   for (ModuleIndex at{0}; at != no_module;) {
     const PlannedModule& module = plan.modules.at(static_cast<size_t>(at));
     const Value& written = document.find("modules")->items.at(static_cast<size_t>(at));
@@ -106,8 +110,11 @@ Result<Value> explain(const Value& document, const ExplainParams& query) {
       add_limits(limits, written, own != nullptr || channels == nullptr ? own : channels->find(parent), "channel");
       add_limits(limits, written, &written, "stack");
     }
-    // A classifier that does not run inline may need what only a running stack has, so it is not asked.
-    if (module.type->hooks.role != Role::classifies || !module.type->runs_inline) continue;
+    if (module.type->hooks.role != Role::classifies) continue;
+    if (!runs_unstarted(*module.type)) {
+      not_asked.items.emplace_back(module.id);
+      continue;
+    }
 
     NoHost host;
     const ModuleMemory memory{.data = module.data.data()};
@@ -116,8 +123,12 @@ Result<Value> explain(const Value& document, const ExplainParams& query) {
     const Verdict verdict = module.type->hooks.submit(module.instance->object().data(), request, context);
     if (verdict.next != no_module) at = verdict.next;
     if (request.channel == default_channel) continue;
-    const size_t number =
-        std::stoul(std::ranges::find(plan.channels, request.channel, &ChannelIds::value_type::second)->first);
+    const std::string& name = std::ranges::find(plan.channels, request.channel, &ChannelIds::value_type::second)->first;
+    if (!name.starts_with(rule_prefix)) {
+      parent = channel = name;
+      continue;
+    }
+    const size_t number = std::stoul(name.substr(rule_prefix.size()));
     const Value& rule = written.find("rules")->items.at(number);
     rules.items.push_back(Value::map({{"module", module.id}, {"number", number + 1}, {"rule", rule}}));
     if (rule.find("channel") == nullptr && rule.find("per") == nullptr) continue;
@@ -125,8 +136,10 @@ Result<Value> explain(const Value& document, const ExplainParams& query) {
     const std::string value = made_name(rule, caller);
     channel = value.empty() ? parent : parent + '/' + value;
   }
-  return Value::map(
+  Value answer = Value::map(
       {{"mount", plan.mount.text()}, {"channel", channel}, {"modules", visited}, {"rules", rules}, {"limits", limits}});
+  if (!not_asked.items.empty()) answer.add("not_asked", not_asked);
+  return answer;
 }
 
 }  // namespace weir

@@ -147,7 +147,7 @@ std::vector<std::string> Runtime::poll(const Moment& now, bool was_clock_set) {
     if (const Result<> kept = each->poll(now, was_clock_set); !kept) {
       parts_->log("cannot bring {} up to date: {}", name, kept.error().text());
     } else if (!owner.empty() && !overlay) {
-      parts_->log("{} is back at its own settings: the lease of {} has ended", name, owner);
+      parts_->log("{} is back at its own settings: the overlay of {} has expired", name, owner);
     }
   }
   parts_->health.poll(*parts_, now);

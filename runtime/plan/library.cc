@@ -155,7 +155,7 @@ Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std
   const Result<ModuleType> type = read_module_type(table);
   if (!type) return refuse(type.error().message);
   library->type_ = *type;
-  library->type_.runs_inline = false;
+  library->declares_inline_ = std::exchange(library->type_.runs_inline, false);
   add_code_range(*library);
   return library;
 }

@@ -20,6 +20,7 @@ class Library {
 
   /// `runs_inline` is always false here, since no client has the library's code.
   [[nodiscard]] const ModuleType& type() const { return type_; }
+  [[nodiscard]] bool declares_inline() const { return declares_inline_; }
 
  private:
   Library() = default;
@@ -28,6 +29,7 @@ class Library {
   Descriptor copy_;
   void* handle_ = nullptr;
   ModuleType type_{};
+  bool declares_inline_ = false;
 };
 
 /// Checks the table that a library exports, which may be of an earlier size, and copies it into one of today's size.

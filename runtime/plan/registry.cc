@@ -92,6 +92,12 @@ Result<const ModuleType*> find_module_type(const Located<std::string>& name) {
   return bad_input(name.where, "unknown module type {}{}", in_quotes(name.value), suggestion(name.value, known));
 }
 
+bool runs_unstarted(const ModuleType& type) {
+  const std::lock_guard lock{libraries().mutex};
+  const auto found = libraries().installed.find(type.hooks.name);
+  return found != libraries().installed.end() ? found->second->declares_inline() : type.runs_inline;
+}
+
 std::vector<std::string> types_on_module_path() {
   std::vector<std::string> types;
   for (const auto& [type, file] : files_on_module_path()) types.push_back(type);

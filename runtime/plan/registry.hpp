@@ -16,6 +16,9 @@ std::span<const ModuleType* const> module_types();
 /// Also loads `NAME.so` or `libNAME.so` from the module path. An error says which type was probably meant.
 Result<const ModuleType*> find_module_type(const Located<std::string>& name);
 
+/// Whether the module needs no running stack: it declares `runs_inline`, though it may come from a library.
+bool runs_unstarted(const ModuleType& type);
+
 /// The types for which a directory of the module path has a library: WEIR_MODULE_PATH, then the installed tree's.
 std::vector<std::string> types_on_module_path();
 

@@ -61,7 +61,7 @@ Result<> write_record(const fs::path& path, const QueueRecord& record) {
 
 Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
   Warnings none;
-  const Value document = WEIR_TRY(read_whole(path, Whose::own).and_then(parse_json));
+  const Value document = WEIR_TRY(read_whole(path, FileOwner::this_user).and_then(parse_json));
   const OwnerFile file = WEIR_TRY(Codec<OwnerFile>::read(document, none));
   if (file.version != layout_version || !std::has_single_bit(file.depth) || file.depth > max_queue_depth ||
       file.size < Rings::buffers_offset(file.depth)) {

@@ -49,7 +49,10 @@ std::string explanation_text(const Value& stack) {
     table.add({"rule", fmt::format("{} of {}: {}", text_at(rule, "number"), text_at(rule, "module"),
                                    to_json(field_of(rule, "rule")))});
   }
-  if (items_at(stack, "rules").empty()) table.add({"rule", "none matches"});
+  for (const Value& module : items_at(stack, "not_asked")) {
+    table.add({"rule", fmt::format("unknown for {}, which only a running stack can ask", module.text)});
+  }
+  if (items_at(stack, "rules").empty() && stack.find("not_asked") == nullptr) table.add({"rule", "none matches"});
   table.add({"channel", text_at(stack, "channel")});
   std::string way;
   for (const Value& module : items_at(stack, "modules")) way += (way.empty() ? "" : " -> ") + module.text;

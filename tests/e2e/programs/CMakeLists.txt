@@ -33,9 +33,12 @@ set_target_properties(e2e_calls e2e_filtered e2e_hazards e2e_interrupted e2e_lau
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 
-add_library(probe_module MODULE probe_module.cc)
-target_link_libraries(probe_module PRIVATE weir_kit)
-set_target_properties(probe_module PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+foreach(name probe_module by_job urgent_first)
+  add_library(${name} MODULE ${name}.cc)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE weir_kit)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endforeach()
 
 # The tests build these themselves, in several ways. This target gives clang-tidy their compile commands.
 add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagger.c ../outside/old_client.c

@@ -43,7 +43,7 @@ std::string bash_completion() {
     for (const Option& option : command.options) cases += fmt::format(" {}", option.name);
     cases += has_operand(command, "NAME") ? "' takes_stack=1 ;;\n" : "' ;;\n";
   }
-  return R"script(# shellcheck shell=bash
+  std::string script = R"script(# shellcheck shell=bash
 _weir() {
   local typed=${COMP_LINE:0:COMP_POINT} options='' takes_stack='' index
   local word=${typed##*[[:space:]]}
@@ -57,18 +57,17 @@ _weir() {
     return
   done
   case ${COMP_WORDS[1]} in
-)script" +
-         cases + R"script(  esac
+)script";
+  script += fmt::format(R"script({}  esac
   if ((COMP_CWORD == 1)); then
-    options=')script" +
-         names + R"script(--help --version'
+    options='{}--help --version'
   elif [[ $word != -* ]]; then
-    options=${takes_stack:+$()script" +
-         list_stacks + R"script()}
+    options=${{takes_stack:+$({})}}
   fi
-  [[ $word == -* ]] || case "${COMP_WORDS[1]} $3" in
-)script" +
-         choices + R"script(  esac
+  [[ $word == -* ]] || case "${{COMP_WORDS[1]}} $3" in
+{})script",
+                        cases, names, list_stacks, choices);
+  return script += R"script(  esac
   mapfile -t COMPREPLY < <(compgen -W "$(tr -cd '[:alnum:] \n:/._-' <<<"$options")" -- "$word")
   # Readline replaces only what follows the last colon.
   COMPREPLY=("${COMPREPLY[@]#"${word%"$2"}"}")
@@ -96,10 +95,11 @@ std::string zsh_completion() {
       cases += has_operand(command, "NAME") ? " '*:stack:_weir_stacks' ;;\n" : " '*:file:_files' ;;\n";
     }
   }
-  return std::string{"#compdef weir\n_weir_stacks() { compadd -- ${(f)\"$("} + list_stacks + ")\"} || _files }\n" +
-         "if ((CURRENT == 2)); then\n  local -a names=(\n" + names +
-         "  )\n  _describe command names\n  return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in\n" + cases +
-         "esac\n";
+  return fmt::format(
+      "#compdef weir\n_weir_stacks() {{ compadd -- ${{(f)\"$({})\"}} || _files }}\n"
+      "if ((CURRENT == 2)); then\n  local -a names=(\n{}"
+      "  )\n  _describe command names\n  return\nfi\nshift words\n((CURRENT--))\ncase $words[1] in\n{}esac\n",
+      list_stacks, names, cases);
 }
 
 std::string fish_completion() {
