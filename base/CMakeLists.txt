@@ -11,6 +11,6 @@ target_include_directories(weir_base SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 file(RELATIVE_PATH stacks_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/weir/stacks)
 set_property(SOURCE install_tree.cc PROPERTY COMPILE_DEFINITIONS WEIR_STACKS_FROM_BIN="${stacks_from_bin}")
 
-# The guest uses function_ref.hpp, and links none of the rest.
+# The guest uses function_ref.hpp and numbers.hpp, and links none of the rest.
 add_library(weir_base_headers INTERFACE)
 weir_export_headers(weir_base_headers INTERFACE)

@@ -1,6 +1,5 @@
 #include "base/tree.hpp"
 
-#include <algorithm>
 #include <unordered_map>
 
 #include "base/messages.hpp"

@@ -1,7 +1,6 @@
 #include "client/native_stack.hpp"
 
 #include <bit>
-#include <cstring>
 
 #include "base/random.hpp"
 #include "guest/door/file_client.hpp"

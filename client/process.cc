@@ -9,6 +9,7 @@
 #include <cstring>
 #include <filesystem>
 
+#include "base/processes.hpp"
 #include "guest/attach/labels.hpp"
 
 // Defined by the interposer, if it is loaded.
@@ -29,11 +30,6 @@ thread_local constinit ThreadContext context{};
 thread_local std::string last_error;
 constinit uint32_t forks = 0;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 [[gnu::constructor]] void count_forks() {
   ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
@@ -53,7 +49,7 @@ const Names& process_names() {
 }
 
 std::string_view thread_context() {
-  static const std::string of_process = variable("WEIR_CONTEXT").substr(0, longest_context);
+  static const std::string of_process = environment_variable("WEIR_CONTEXT").substr(0, longest_context);
   return context.is_set ? std::string_view{context.letters.data(), context.length} : of_process;
 }
 

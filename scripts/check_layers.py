@@ -14,14 +14,15 @@ KIT = ["include/weir", "kit"]
 GUEST = ["guest/arch", "guest/shared", "guest/inline", "guest/attach", "guest/door"]
 RUNTIME = ["runtime/plan", "runtime/engine", "runtime/queues", "runtime/mount", "runtime/control"]
 DOOR = [*KIT, "base", *GUEST]
-FREESTANDING_DOOR = [*KIT, "base/function_ref.hpp", *GUEST]
+FREESTANDING = [*KIT, "base/function_ref.hpp", "base/numbers.hpp"]
+FREESTANDING_DOOR = [*FREESTANDING, *GUEST]
 
 # What a folder may include besides itself. A folder of labmods/ that is not listed is a module.
 MAY_INCLUDE = {
     "include/weir": [],
     "kit": KIT,
     "base": KIT,
-    **{layer: [*KIT, "base/function_ref.hpp", *GUEST[:place]] for place, layer in enumerate(GUEST)},
+    **{layer: [*FREESTANDING, *GUEST[:place]] for place, layer in enumerate(GUEST)},
     **{layer: [*KIT, "base", *GUEST[:2], *RUNTIME[:place]] for place, layer in enumerate(RUNTIME)},
     "client/host": [*DOOR, *RUNTIME, "client"],
     "client": DOOR,

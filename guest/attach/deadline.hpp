@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "guest/shared/heartbeat.hpp"
+#include "guest/shared/layout.hpp"
 #include "guest/shared/machine_clock.hpp"
 
 namespace weir::guest {

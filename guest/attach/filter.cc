@@ -27,13 +27,6 @@ struct Envelope {
   msghdr message{nullptr, 0, &text, 1, control.data(), control.size(), 0};
 };
 
-template <class... Arguments>
-long uninterrupted(long number, Arguments... arguments) {
-  for (;;) {
-    if (const long result = system_call(number, arguments...); result != -EINTR) return result;
-  }
-}
-
 /// Keeps no descriptor or directory of the program's, and takes none of the signals meant for its job.
 [[noreturn]] void become_service(int socket, const char* path, const char* role, char* const* environment) {
   // Not a session of its own: the scheduler groups by session, and a switch between two groups costs more.
@@ -77,18 +70,10 @@ ScopedDescriptor start_service(const Inheritance& inheritance, const char* role)
   ScopedDescriptor ours{ends[0]};
   const ScopedDescriptor theirs{ends[1]};
 
-  const uint64_t all_signals = UINT64_MAX;
-  uint64_t mask = 0;
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &mask, sizeof mask);
-  // The child has no exit signal, so the program's own `wait` and SIGCHLD handler never see it.
-  const long middle = system_call(SYS_clone, 0, nullptr);
-  if (middle == 0) {
+  const long status = run_in_hidden_child([&] {
     if (system_call(SYS_clone, SIGCHLD, nullptr) == 0) become_service(theirs.get(), path.c_str(), role, environment);
-    system_call(SYS_exit_group, 0);
-  }
-  if (middle > 0) uninterrupted(SYS_wait4, middle, nullptr, __WCLONE, nullptr);
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
-  return middle > 0 ? std::move(ours) : ScopedDescriptor{middle};
+  });
+  return status >= 0 ? std::move(ours) : ScopedDescriptor{status};
 }
 
 std::string_view obstacle_to_filtering() {

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "base/numbers.hpp"
+
 namespace weir::guest {
 
 /// What does not fit is cut off. Always ends in a null.
@@ -98,14 +100,6 @@ constexpr bool is_pseudo_file(std::string_view path) {
 
 /// /proc ends the path of a file that has no name with this.
 inline constexpr std::string_view deleted_mark = " (deleted)";
-
-/// 0 if `text` does not begin with a number.
-template <class Number = uint64_t>
-Number number_in(std::string_view text, int base = 10) {
-  Number number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
 
 /// The value on the line that begins with `name`, such as "Uid:", in a file of /proc.
 constexpr std::string_view proc_field(std::string_view text, std::string_view name) {

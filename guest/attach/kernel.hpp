@@ -140,4 +140,11 @@ inline void say(std::string_view message) {
   system_call(SYS_write, 2, line.c_str(), line.size());
 }
 
+template <class... Arguments>
+long uninterrupted(long number, Arguments... arguments) {
+  for (;;) {
+    if (const long result = system_call(number, arguments...); result != -EINTR) return result;
+  }
+}
+
 }  // namespace weir::guest

@@ -26,22 +26,11 @@ constexpr uint32_t all_calls = (1U << optional_call_count) - 1;
 }
 
 bool child_survives(FunctionRef<void()> attempt) {
-  const uint64_t all_signals = UINT64_MAX;
-  uint64_t mask = 0;
-  // So that no handler of the program's runs in the child, not even for SIGSYS.
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &mask, sizeof mask);
-  // The child has no exit signal, so the program's own `wait` and SIGCHLD handler never see it.
-  const long child = system_call(SYS_clone, 0, nullptr);
-  if (child == 0) {
-    // It leaves no core file.
+  const auto attempt_with_no_core_file = [&] {
     system_call(SYS_prctl, PR_SET_DUMPABLE, 0);
     attempt();
-    system_call(SYS_exit_group, 0);
-  }
-  int status = -1;
-  while (child > 0 && system_call(SYS_wait4, child, &status, __WCLONE, nullptr) == -EINTR) continue;
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
-  return status == 0;
+  };
+  return run_in_hidden_child(attempt_with_no_core_file) == 0;
 }
 
 void try_optional(unsigned call) {
@@ -59,6 +48,21 @@ void try_optional(unsigned call) {
 }
 
 }  // namespace
+
+long run_in_hidden_child(FunctionRef<void()> work) {
+  const uint64_t all_signals = UINT64_MAX;
+  uint64_t mask = 0;
+  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_signals, &mask, sizeof mask);
+  const long child = system_call(SYS_clone, 0, nullptr);
+  if (child == 0) {
+    work();
+    system_call(SYS_exit_group, 0);
+  }
+  int status = SIGKILL;  // If another thread reaps the child.
+  if (child > 0) uninterrupted(SYS_wait4, child, &status, __WCLONE, nullptr);
+  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, nullptr, sizeof mask);
+  return child > 0 ? status : child;
+}
 
 bool is_next_child_process_one() {
   FixedText<64> own;

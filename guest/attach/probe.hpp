@@ -10,6 +10,10 @@
 
 namespace weir::guest {
 
+/// Returns the child's wait status, or a negated errno. The child has no exit signal, so the program's own `wait` and
+/// SIGCHLD handler never see it. All signals are blocked, so no handler of the program's runs in the child.
+long run_in_hidden_child(FunctionRef<void()> work);
+
 /// After unshare(CLONE_NEWPID) the next child is process 1 of the namespace, and that must be the program's own.
 bool is_next_child_process_one();
 

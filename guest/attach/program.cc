@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <span>
 
 #include "guest/arch/cpu.hpp"
 #include "guest/attach/kernel.hpp"

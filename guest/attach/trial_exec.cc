@@ -15,17 +15,14 @@ namespace {
 /// An exit status.
 enum class Verdict : uint8_t { unknown, has_loader, is_static, cannot_start };
 
-void set_signal_mask(uint64_t mask, uint64_t* earlier = nullptr) {
-  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, earlier, sizeof mask);
-}
-
 [[noreturn]] void end_with(Verdict verdict) {
   for (;;) system_call(SYS_exit_group, static_cast<int>(verdict));
 }
 
 [[noreturn]] void exec_traced(const Program& program) {
   // The SIGTRAP of a traced exec is what stops it.
-  set_signal_mask(~(uint64_t{1} << (SIGTRAP - 1U)));
+  const uint64_t all_but_trap = ~(uint64_t{1} << (SIGTRAP - 1U));
+  system_call(SYS_rt_sigprocmask, SIG_SETMASK, &all_but_trap, nullptr, sizeof all_but_trap);
   if (system_call(SYS_prctl, PR_SET_PDEATHSIG, SIGKILL) != 0 || system_call(SYS_ptrace, PTRACE_TRACEME) != 0) {
     end_with(Verdict::unknown);
   }
@@ -66,15 +63,9 @@ Verdict verdict_on(long process) {
 Verdict try_exec(const Program& program) {
   if (*program.path != '\0' && !may_execute(program.base(), program.path)) return Verdict::cannot_start;
   if (!may_call(OptionalCall::ptrace) || !has_own_proc() || is_next_child_process_one()) return Verdict::unknown;
-  uint64_t mask = 0;
-  set_signal_mask(UINT64_MAX, &mask);
   // A process that has called exec always ends with SIGCHLD. So its parent is a tracer process with no exit signal.
-  const long tracer = system_call(SYS_clone, 0, nullptr);
-  if (tracer == 0) trace(program);
-  int status = 0;
-  while (tracer > 0 && system_call(SYS_wait4, tracer, &status, __WCLONE, nullptr) == -EINTR) continue;
-  set_signal_mask(mask);
-  return WIFEXITED(status) ? static_cast<Verdict>(WEXITSTATUS(status)) : Verdict::unknown;
+  const long status = run_in_hidden_child([&] { trace(program); });
+  return status >= 0 && WIFEXITED(status) ? static_cast<Verdict>(WEXITSTATUS(status)) : Verdict::unknown;
 }
 
 }  // namespace

@@ -45,6 +45,17 @@ struct NamespaceSegment {
   std::array<std::atomic<StackId>, max_stacks> stacks;
 };
 
+/// Within the namespace's page, past the NamespaceSegment. The page of an earlier version has zeroes there.
+inline constexpr size_t heartbeat_offset = 2048;
+inline constexpr size_t namespace_size = heartbeat_offset + sizeof(uint32_t);
+static_assert(sizeof(NamespaceSegment) <= heartbeat_offset);
+
+/// The runtime's sign of life. It changes with each call served, and several times a second while calls wait.
+inline std::atomic<uint32_t>& heartbeat_of(const NamespaceSegment& names) {
+  auto* page = reinterpret_cast<std::byte*>(const_cast<NamespaceSegment*>(&names));
+  return *reinterpret_cast<std::atomic<uint32_t>*>(page + heartbeat_offset);
+}
+
 // A stack's state: written by all its clients, and kept across epochs.
 
 struct StateHeader {

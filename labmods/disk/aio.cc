@@ -2,8 +2,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include <deque>
-
 #include "interface.hpp"
 
 namespace weir::labmods {
@@ -13,7 +11,7 @@ constexpr size_t batch_size = 64;
 
 class Aio final : public KernelInterface {
  public:
-  Aio(const FileDevice& device, Executor& executor) : device_{device}, executor_{executor} {}
+  using KernelInterface::KernelInterface;
   ~Aio() override {
     if (context_ != nullptr) io_destroy(context_);
     if (event_ >= 0) ::close(event_);
@@ -26,8 +24,6 @@ class Aio final : public KernelInterface {
     if (event_ < 0) return system_failure("cannot set up libaio");
     return {};
   }
-
-  void add(Request& request) override { waiting_.push_back(&request); }
 
   bool poll() override {
     while (!waiting_.empty() && in_kernel_ < depth && submit()) continue;
@@ -75,12 +71,8 @@ class Aio final : public KernelInterface {
     return count;
   }
 
-  const FileDevice& device_;
-  Executor& executor_;
   io_context_t context_ = nullptr;
   int event_ = -1;
-  unsigned in_kernel_ = 0;
-  std::deque<Request*> waiting_;
 };
 
 }  // namespace

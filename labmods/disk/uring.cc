@@ -1,6 +1,5 @@
 #include <liburing.h>
 
-#include <deque>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -16,7 +15,7 @@ constexpr unsigned direct_batch = 4;
 
 class Uring final : public KernelInterface {
  public:
-  Uring(const FileDevice& device, Executor& executor) : device_{device}, executor_{executor} {}
+  using KernelInterface::KernelInterface;
   ~Uring() override {
     if (retry_.place != Timer::unset) executor_.clear(retry_);
     if (is_open_) io_uring_queue_exit(&ring_);
@@ -36,8 +35,6 @@ class Uring final : public KernelInterface {
     }
     return {};
   }
-
-  void add(Request& request) override { waiting_.push_back(&request); }
 
   bool poll() override {
     reap();
@@ -125,12 +122,8 @@ class Uring final : public KernelInterface {
   /// Pinning more at once would hold the stack up for too long.
   static constexpr Bytes largest_registered = 64_MiB;
 
-  const FileDevice& device_;
-  Executor& executor_;
   io_uring ring_{};
   bool is_open_ = false;
-  unsigned in_kernel_ = 0;
-  std::deque<Request*> waiting_;
   std::unordered_set<const Request*> retried_;
   /// The callback is empty: firing starts a turn of the stack, and every turn polls.
   Timer retry_{[](void* /*unused*/) {}};

@@ -1,8 +1,8 @@
 #include "callers.hpp"
 
 #include <filesystem>
-#include <fstream>
 
+#include "base/files.hpp"
 #include "guest/attach/fixed_text.hpp"
 #include "guest/door/stop_signals.hpp"
 
@@ -12,23 +12,19 @@ namespace {
 std::string directory_of(pid_t thread) { return "/proc/" + std::to_string(thread); }
 
 /// Empty if the thread has gone.
-std::string status_of(pid_t thread) {
-  std::string text;
-  std::getline(std::ifstream{directory_of(thread) + "/status"}, text, '\0');
-  return text;
-}
+std::string status_of(pid_t thread) { return read_whole(directory_of(thread) + "/status").value_or(""); }
 
 uint64_t mask_in(std::string_view status, std::string_view name) {
-  return guest::number_in(guest::proc_field(status, name), 16);
+  return number_in(guest::proc_field(status, name), 16);
 }
 
 }  // namespace
 
 void identify(CallerInfo& caller_info) {
   const std::string status = status_of(caller_info.thread);
-  if (!status.empty()) caller_info.caller.pid = guest::number_in<uint32_t>(guest::proc_field(status, "Tgid:"));
+  if (!status.empty()) caller_info.caller.pid = number_in<uint32_t>(guest::proc_field(status, "Tgid:"));
   for (std::string_view groups = guest::proc_field(status, "Groups:"); !groups.empty() && groups[0] != ' ';) {
-    caller_info.groups.push_back(guest::number_in<uint32_t>(guest::take_until(groups, " ")));
+    caller_info.groups.push_back(number_in<uint32_t>(guest::take_until(groups, " ")));
   }
   std::error_code unknown;
   const uint64_t capabilities = caller_info.caller.user != 0 ? mask_in(status, "CapEff:") : 0;

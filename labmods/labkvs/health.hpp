@@ -1,8 +1,6 @@
 // Tells the runtime when the store is full or its device fails, and probes a failed device until it works again.
 #pragma once
 
-#include <optional>
-
 #include "log.hpp"
 
 namespace weir::labkvs {

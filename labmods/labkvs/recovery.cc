@@ -23,10 +23,6 @@ bool for_each_entry(std::span<const std::byte> directory, Visit visit) {
   return true;
 }
 
-Failure device_failure(int64_t error) {
-  return fail(std::string{"labkvs cannot read its log: "} + std::strerror(static_cast<int>(-error)));
-}
-
 }  // namespace
 
 Task<int64_t> Replay::find_segments() {
@@ -202,7 +198,7 @@ Task<Result<>> Replay::run() {
     if (next_record_ == 0) break;
     end = next_record_;
   }
-  if (error < 0) co_return device_failure(error);
+  if (error < 0) co_return device_failure("read its log", error);
 
   for (const auto& [sequence, claim] : claims_) {
     if (sequence * superblock_.segment_size < end) contents_.segments[claim.segment].sequence = sequence;

@@ -1,6 +1,8 @@
 // Recovery: rebuilds a store's contents from its device.
 #pragma once
 
+#include <fmt/core.h>
+
 #include <map>
 #include <weir/key_value.hpp>
 
@@ -80,5 +82,10 @@ class Replay {
   uint64_t durable_ = 0;
   uint64_t next_record_ = 0;
 };
+
+/// `error` is a negated errno.
+inline Failure device_failure(const char* action, int64_t error) {
+  return fail(fmt::format("labkvs cannot {}: {}", action, std::strerror(static_cast<int>(-error))));
+}
 
 }  // namespace weir::labkvs

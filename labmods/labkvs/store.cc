@@ -14,10 +14,6 @@ namespace {
 /// How long data may stay in the tail before it is written to the device.
 constexpr Duration flush_delay = 20ms;
 
-Failure device_failure(int64_t error) {
-  return fail(std::string{"labkvs cannot write to its device: "} + std::strerror(static_cast<int>(-error)));
-}
-
 uint64_t fingerprint_of(std::span<const kv::Change> changes) {
   uint64_t fingerprint = 0;
   for (const kv::Change& change : changes) fingerprint = mix(fingerprint + uint64_t(change.action), change.key);
@@ -72,7 +68,7 @@ Task<Result<>> Store::recover() {
       continue;
     }
     const int64_t error = co_await write_tail_out();
-    if (error < 0) co_return device_failure(error);
+    if (error < 0) co_return device_failure("write to its device", error);
   }
   findings_.repaired_bits += replay->repaired_bits;
   findings_.lost_stretches = replay->lost_stretches;
@@ -100,7 +96,7 @@ Task<Result<>> Store::recover() {
   }
   if (error < 0) {
     co_await log_->quiesce(executor_.now());
-    co_return device_failure(error);
+    co_return device_failure("write to its device", error);
   }
   note_activity();
   health_.emplace(executor_, *log_);
@@ -129,7 +125,7 @@ Task<int64_t> Store::stop() {
   if (!is_read_only_) co_await compactor_->stop();
   const int64_t error = co_await log_->quiesce(executor_.now());
   if (error < 0 && !had_failed)
-    executor_.environment().report_health(Health::failed, device_failure(error).value().text());
+    executor_.environment().report_health(Health::failed, device_failure("write to its device", error).value().text());
   co_return error;
 }
 

@@ -12,10 +12,6 @@ namespace {
 /// Partition tables, file systems and volume managers all put signatures within this distance of a device's ends.
 constexpr uint64_t margin = (1_MiB).count;
 
-Failure device_failure(int64_t error) {
-  return fail(std::string{"labkvs cannot use its device: "} + std::strerror(static_cast<int>(-error)));
-}
-
 bool is_zero(std::span<const std::byte> bytes) {
   return bytes[0] == std::byte{} && std::memcmp(bytes.data(), bytes.data() + 1, bytes.size() - 1) == 0;
 }
@@ -44,7 +40,7 @@ Task<Result<Superblock>> format(Executor& executor, bool may_format) {
   const uint64_t size = executor.device().size.count;
   Superblock made = Superblock::for_device(size);
   const int64_t empty = co_await is_empty(next, made, size);
-  if (empty < 0) co_return device_failure(empty);
+  if (empty < 0) co_return device_failure("use its device", empty);
   if (empty == 0) {
     co_return fail(
         "the device holds something that is not a labkvs store, and is left as it is; only an empty one is "
@@ -52,7 +48,7 @@ Task<Result<Superblock>> format(Executor& executor, bool may_format) {
   }
   if (!may_format) co_return fail("the device is empty: it holds no store");
   const int64_t error = co_await write_superblocks(next, made);
-  if (error < 0) co_return device_failure(error);
+  if (error < 0) co_return device_failure("use its device", error);
   if (executor.device().identity != 0)
     executor.say(fmt::format("made a new store, of {}", to_text(Bytes{made.size()})));
   co_return made;
@@ -90,7 +86,7 @@ Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv
   }
   const Blocks blocks{2 * block_size};
   const int64_t error = co_await read_exactly(Next{executor}, 0, blocks.bytes());
-  if (error < 0) co_return device_failure(error);
+  if (error < 0) co_return device_failure("use its device", error);
 
   std::optional<Superblock> newest;
   bool has_magic = false;

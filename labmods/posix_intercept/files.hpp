@@ -6,6 +6,15 @@
 
 namespace weir::intercept {
 
+/// How glibc's DIR has begun since version 2.0.
+struct StreamHead {
+  int descriptor;
+  int lock;
+  size_t capacity;
+  size_t size;
+  size_t offset;
+};
+
 /// A route is a lease's key, or one of these.
 inline constexpr RouteKey route_unknown = 0;
 /// Never governed.

@@ -13,15 +13,6 @@
 namespace weir::intercept {
 namespace {
 
-/// How glibc's DIR has begun since version 2.0.
-struct StreamHead {
-  int descriptor;
-  int lock;
-  size_t capacity;
-  size_t size;
-  size_t offset;
-};
-
 const StreamHead& head_of(DIR* stream) { return *reinterpret_cast<const StreamHead*>(stream); }
 
 /// What reaches the file system is a batch of entries at a time, so that is what is charged.

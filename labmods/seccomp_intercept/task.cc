@@ -11,7 +11,6 @@
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/door/async_request.hpp"
-#include "guest/door/queues.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "leader_followers.hpp"
 
@@ -24,7 +23,6 @@ constexpr Duration refresh_interval = 50ms;
 std::atomic<uint64_t> files_epoch{1};
 
 using guest::is_pseudo_file;
-using guest::number_in;
 using guest::proc_field;
 
 uint32_t effective_id(std::string_view ids) {

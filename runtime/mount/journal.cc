@@ -1,11 +1,11 @@
 #include "runtime/mount/journal.hpp"
 
 #include <charconv>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/numbers.hpp"
 #include "base/yaml.hpp"
 
 namespace weir {
@@ -133,8 +133,7 @@ std::map<StackId, Result<Journal::Entry>> Journal::read_stacks() const {
     if (!name.starts_with(SegmentName::prefix) || !name.ends_with(suffix)) continue;
     const Result<Value> record = read_file(directory_ / name);
     if (record && record->is_null()) continue;
-    uint64_t id = 0;
-    std::from_chars(name.data() + SegmentName::prefix.size(), name.data() + name.size(), id, 16);
+    const uint64_t id = number_in(name.substr(SegmentName::prefix.size()), 16);
     entries.emplace(StackId{id}, in_file(name, record.and_then(entry_in)));
   }
   return entries;

@@ -3,8 +3,8 @@
 #include <grp.h>
 #include <pwd.h>
 
-#include <charconv>
 #include <mutex>
+#include <weir/match.hpp>
 
 namespace weir {
 namespace {
@@ -32,16 +32,6 @@ const std::string& account_name(Per per, uint32_t number) {
   if (const group* team = per == Per::group ? getgrgid(number) : nullptr) return name = team->gr_name;
   return name = std::to_string(number);
 }
-
-std::optional<uint32_t> account_number(Per per, const std::string& name) {
-  uint32_t number = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-  if (error == std::errc{} && end == name.data() + name.size()) return number;
-  const std::lock_guard lock{accounts_mutex};
-  if (const passwd* user = per == Per::user ? getpwnam(name.c_str()) : nullptr) return user->pw_uid;
-  if (const group* team = per == Per::group ? getgrnam(name.c_str()) : nullptr) return team->gr_gid;
-  return std::nullopt;
-}
 // NOLINTEND(concurrency-mt-unsafe)
 
 std::vector<std::pair<std::string, ChannelId>> made_channels_of(const StackView& stack, const ChannelIds& named) {
@@ -65,7 +55,7 @@ ChannelIds channels_to_activate(const StackView& stack, const Plan& plan) {
   for (const auto& [name, origin] : plan.made_with_options) {
     if (channels.contains(name)) continue;
     const std::string value = name.substr(origin.parent.size() + 1);
-    const std::optional<uint32_t> number = origin.per == Per::job ? 0 : account_number(origin.per, value);
+    const std::optional<uint32_t> number = origin.per == Per::job ? 0 : find_account(origin.per, value);
     if (!number) continue;
     const ChannelId parent = plan.channels.at(origin.parent);
     const ChannelId made = stack.channel_for(parent, origin.per, {.user = *number, .group = *number, .job = value});

@@ -15,7 +15,4 @@ ChannelIds channels_to_activate(const StackView& stack, const Plan& plan);
 /// A user's or group's name, or else the number. Answers are remembered, since each may cost a query to LDAP.
 const std::string& account_name(Per per, uint32_t number);
 
-/// The number of a user or group that is given by name or by number.
-std::optional<uint32_t> account_number(Per per, const std::string& name);
-
 }  // namespace weir

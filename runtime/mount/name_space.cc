@@ -2,7 +2,7 @@
 
 #include <sys/stat.h>
 
-#include "guest/shared/heartbeat.hpp"
+#include "guest/shared/layout.hpp"
 #include "guest/shared/machine_clock.hpp"
 
 namespace weir {

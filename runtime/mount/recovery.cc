@@ -1,9 +1,8 @@
 #include "runtime/mount/recovery.hpp"
 
-#include <charconv>
-
 #include "base/fields.hpp"
 #include "base/json.hpp"
+#include "base/numbers.hpp"
 #include "base/unix_socket.hpp"
 #include "runtime/mount/starter.hpp"
 #include "runtime/mount/upgrade.hpp"
@@ -92,8 +91,7 @@ void recover_stacks(RuntimeContext& context, Recorder& recorder, Starter& starte
 
   for (auto& [id, entry] : context.journal->read_stacks()) add_from_journal(context, starter, id, std::move(entry));
   for (const Value& file : field_of(earlier, "pending_files").items) {
-    uint64_t number = 0;
-    std::from_chars(file.key.data(), file.key.data() + file.key.size(), number);
+    const uint64_t number = number_in(file.key);
     if (number == 0 || context.stacks.find_pending(file.key) != nullptr) continue;
     context.stacks.add_pending(pending_from_shape(context.directory, StackId{number})).file = file.text;
   }

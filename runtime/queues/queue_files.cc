@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 
 #include <bit>
-#include <charconv>
 #include <weir/text.hpp>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/numbers.hpp"
 
 namespace weir {
 namespace {
@@ -45,12 +45,6 @@ fs::path path_of(const fs::path& directory, uint64_t id, const char* suffix) {
   return directory / (std::string{prefix} + std::to_string(id) + suffix);
 }
 
-uint64_t leading_number(std::string_view text) {
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
-  return number;
-}
-
 Result<> write_record(const fs::path& path, const QueueRecord& record) {
   const std::string text = to_json(Codec<OwnerFile>::write(
       {record.owner, layout_version, std::to_string(uint64_t(record.stack)), record.depth, record.size}));
@@ -67,7 +61,7 @@ Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
       file.size < Rings::buffers_offset(file.depth)) {
     return fail(fmt::format("{} is of another version", in_quotes(path.string())));
   }
-  return QueueRecord{id, StackId{leading_number(file.stack)}, file.depth, file.size, file};
+  return QueueRecord{id, StackId{number_in(file.stack)}, file.depth, file.size, file};
 }
 
 }  // namespace
@@ -101,7 +95,7 @@ Result<std::shared_ptr<QueueFiles>> QueueFiles::open(const fs::path& directory, 
 std::set<uint64_t> QueueFiles::ids_in(const fs::path& directory) {
   std::set<uint64_t> ids;
   for (const std::string& name : names_in(directory)) {
-    if (name.starts_with(prefix)) ids.insert(leading_number(std::string_view{name}.substr(prefix.size())));
+    if (name.starts_with(prefix)) ids.insert(number_in(std::string_view{name}.substr(prefix.size())));
   }
   return ids;
 }

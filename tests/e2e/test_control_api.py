@@ -32,4 +32,4 @@ def test_every_example_gives_what_it_shows(box, daemon):
 
 def test_every_method_has_an_example():
     sources = "".join(path.read_text() for path in (ROOT / "runtime/control").glob("*.cc"))
-    assert {command.split()[2] for command, _ in EXAMPLES} == set(re.findall(r'Method\{"(\w+)"', sources))
+    assert {command.split()[2] for command, _ in EXAMPLES} == set(re.findall(r'\{"(\w+)", Access::', sources))

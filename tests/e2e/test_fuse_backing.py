@@ -4,7 +4,7 @@ import os
 import shutil
 import struct
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
@@ -154,7 +154,10 @@ def test_appends_beside_those_made_directly_overwrite_nothing(box, front):
 @pytest.mark.threads
 def test_files_are_not_held_for_long_and_a_working_directory_is_found_again(box, daemon, front):
     def held():
-        names = [os.readlink(entry) for entry in os.scandir(f"/proc/{daemon.pid}/fd") if os.path.exists(entry)]
+        names = []
+        for entry in os.scandir(f"/proc/{daemon.pid}/fd"):
+            with suppress(FileNotFoundError):
+                names.append(os.readlink(entry))
         return [name for name in names if name.startswith(f"{box.work}/")]
 
     for number in range(50):

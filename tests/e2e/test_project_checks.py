@@ -42,8 +42,8 @@ def test_a_benchmark_that_cannot_measure_a_row_fails(box, build):
         ("labmods/fuse/a.cc", '#include "runtime/plan/b.hpp"', "labmods/fuse may not include runtime/plan/b.hpp"),
         ("labmods/new/a.cc", '#include "base/b.hpp"', "labmods/new may not include base/b.hpp"),
         ("client/a.cc", '#include "client/host/b.hpp"', "client may not include client/host/b.hpp"),
-        ("guest/arch/a.cc", "cpu::pause();", None),
-        ("guest/door/a.cc", "cpu::pause();", "__builtin_ia32 depends on the processor"),
+        ("guest/arch/a.cc", "__builtin_ia32_pause();", None),
+        ("guest/door/a.cc", "__builtin_ia32_pause();", "__builtin_ia32 depends on the processor"),
         ("elsewhere/a.cc", "", "its folder is no layer"),
     ],
 )

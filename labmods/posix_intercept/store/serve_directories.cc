@@ -20,14 +20,9 @@ using guest::PathText;
 constexpr std::string_view marker_prefix = "weir-cwd-";
 
 /// It begins as glibc's DIR does, which is all that dirfd and the wrappers look at.
-struct Stream {
+struct Stream : StreamHead {
   static constexpr size_t own_capacity = SIZE_MAX;
 
-  int descriptor;
-  int lock;
-  size_t capacity;
-  size_t size;
-  size_t offset;
   long position;
   dirent64 entry;
   std::array<std::byte, 32768> page;

@@ -8,6 +8,7 @@
 #include "base/json.hpp"
 #include "base/messages.hpp"
 #include "base/names.hpp"
+#include "base/numbers.hpp"
 #include "base/processes.hpp"
 #include "guest/attach/labels.hpp"
 
@@ -25,12 +26,6 @@ std::string own_home() {
   std::error_code error;
   return named.empty() ? ""
                        : fs::weakly_canonical(fs::absolute(named, error) / socket_name, error).parent_path().native();
-}
-
-uint32_t pid_in(std::string_view text) {
-  uint32_t pid = 0;
-  std::from_chars(text.begin(), text.end(), pid);
-  return pid;
 }
 
 }  // namespace
@@ -76,8 +71,8 @@ std::vector<RunRecord> find_runs() {
             .and_then(parse_json);
     if (!record || text_at(*record, "version") != record_version || text_at(*record, "home") != own_home()) continue;
     if (!control::Client::connect(parent / name, 1s)) continue;
-    runs.push_back({pid_in(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"), own_home(),
-                    parent / name});
+    runs.push_back({number_in<uint32_t>(text_at(*record, "pid")), text_at(*record, "job"), text_at(*record, "command"),
+                    own_home(), parent / name});
   }
   std::ranges::sort(runs, {}, &RunRecord::pid);
   return runs;
@@ -88,7 +83,7 @@ Result<RunRecord> find_run(const std::string& name) {
   std::vector<RunRecord> found;
   if (name.find_first_not_of("0123456789") == std::string::npos) {
     std::ranges::copy_if(runs, std::back_inserter(found),
-                         [&](const RunRecord& run) { return run.pid == pid_in(name); });
+                         [&](const RunRecord& run) { return run.pid == number_in<uint32_t>(name); });
   }
   if (found.empty()) {
     std::ranges::copy_if(runs, std::back_inserter(found), [&](const RunRecord& run) { return run.job == name; });
@@ -96,7 +91,8 @@ Result<RunRecord> find_run(const std::string& name) {
   }
   // Of runs that share a pid, as `weir run -- weir run` do, the inner one's command is the shorter.
   if (!found.empty()) return std::ranges::min(found, {}, [](const RunRecord& run) { return run.command.size(); });
-  for (uint32_t pid = std::to_string(pid_in(name)) == name ? pid_in(name) : 0; pid != 0; pid = parent_process(pid)) {
+  for (uint32_t pid = std::to_string(number_in<uint32_t>(name)) == name ? number_in<uint32_t>(name) : 0; pid != 0;
+       pid = parent_process(pid)) {
     if (const auto run = std::ranges::find(runs, pid, &RunRecord::pid); run != runs.end()) return *run;
   }
   return fail(Fault::not_found,

@@ -35,12 +35,6 @@ std::string contents(const std::string& path) {
   return text;
 }
 
-uint64_t number_in(std::string_view text, int base = 10) {
-  uint64_t number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number, base);
-  return number;
-}
-
 std::string proc(pid_t process, std::string_view name) { return fmt::format("/proc/{}/{}", process, name); }
 
 /// The bytes that the process and its reaped children have read from devices, and have dirtied in the page cache.
