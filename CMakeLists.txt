@@ -3,7 +3,7 @@ project(weir VERSION 0.1.0 DESCRIPTION "A userspace I/O runtime for Linux" LANGU
 
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
-include(cmake/PrecompiledHeaders.cmake)
+include(cmake/Compiling.cmake)
 include(cmake/Layers.cmake)
 
 set(parts kit base guest/arch guest/shared guest/inline guest/attach guest/door runtime/plan runtime/engine runtime/queues

@@ -2,4 +2,4 @@
 find_package(Boost 1.74 REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 
-weir_layer(weir_controller SOURCES */*.cc USES weir_base LIBRARIES Boost::headers OpenSSL::SSL)
+weir_layer(weir_controller UNITY SOURCES */*.cc USES weir_base LIBRARIES Boost::headers OpenSSL::SSL)

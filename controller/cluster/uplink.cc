@@ -10,10 +10,10 @@
 namespace weir::controller {
 namespace {
 
-constexpr Duration retry_interval = 200ms;
+constexpr Duration reconnect_interval = 200ms;
 /// A controller calls at once, and then at least every second. A silent controller is frozen, or cut off.
 constexpr Duration first_timeout = 1500ms;
-constexpr Duration timeout = 2s;
+constexpr Duration silence_timeout = 2s;
 
 /// A controller sets rates and rules. It cannot mount a stack or load a module.
 constexpr std::array<std::string_view, 4> allowed_methods{"stage_info", "collect", "set_overlay", "clear_overlay"};
@@ -69,7 +69,7 @@ void Uplink::dial(const HostPort& address) {
 }
 
 void Uplink::answer(std::string_view line) {
-  deadline_ = Loop::now() + timeout;
+  deadline_ = Loop::now() + silence_timeout;
   const Value request = parse_json(line).value_or(Value{});
   if (std::ranges::count(allowed_methods, text_at(request, "method")) == 0) {
     const std::string& problem = text_at(field_of(request, "error"), "message");
@@ -94,7 +94,7 @@ void Uplink::reconnect_later(const std::string& reason) {
   if (connection_) std::exchange(connection_, nullptr)->close();
   is_connected_ = false;
   ++attempt_;
-  loop_.after(retry_interval, [this] { find_controller(); });
+  loop_.after(reconnect_interval, [this] { find_controller(); });
 }
 
 }  // namespace weir::controller

@@ -1,1 +1,1 @@
-weir_layer(weir_runtime_control USES weir_runtime_mount)
+weir_layer(weir_runtime_control UNITY USES weir_runtime_mount)

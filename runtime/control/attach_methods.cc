@@ -38,7 +38,7 @@ Result<Value> open_stack(Call& call) {
   return Codec<StackFacts>::write(WEIR_TRY(usable_stack(call, params.stack))->facts());
 }
 
-struct QueueParams : StackParams {
+struct OpenQueueParams : StackParams {
   uint32_t layout = 0;
   uint32_t depth = 1;
   uint64_t buffers = 0;
@@ -48,12 +48,12 @@ struct QueueParams : StackParams {
   std::string account;
 
   static constexpr auto fields = with<StackParams>(
-      required_field("layout", &QueueParams::layout, "The version of shared memory that it knows"),
-      field("depth", &QueueParams::depth, "How many requests may be in flight"),
-      field("buffers", &QueueParams::buffers, "The bytes of memory for their data"),
-      field("program", &QueueParams::program, "For rules to match, with any byte as %XX"),
-      field("resolved_program", &QueueParams::resolved_program, "Likewise"),
-      field("job", &QueueParams::job, "Likewise"), field("account", &QueueParams::account, "Likewise"));
+      required_field("layout", &OpenQueueParams::layout, "The version of shared memory that it knows"),
+      field("depth", &OpenQueueParams::depth, "How many requests may be in flight"),
+      field("buffers", &OpenQueueParams::buffers, "The bytes of memory for their data"),
+      field("program", &OpenQueueParams::program, "For rules to match, with any byte as %XX"),
+      field("resolved_program", &OpenQueueParams::resolved_program, "Likewise"),
+      field("job", &OpenQueueParams::job, "Likewise"), field("account", &OpenQueueParams::account, "Likewise"));
 };
 
 /// Clients that are refused ask again, so only the first few refusals of each second are logged.
@@ -66,7 +66,7 @@ void log_refusal(const Call& call, const Error& error) {
 }
 
 Result<Value> open_queue(Call& call) {
-  const QueueParams params = WEIR_TRY(params_of<QueueParams>(call));
+  const OpenQueueParams params = WEIR_TRY(params_of<OpenQueueParams>(call));
   if (params.layout != layout_version) {
     return bad_input({},
                      "the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",

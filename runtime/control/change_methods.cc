@@ -7,7 +7,7 @@
 namespace weir::control {
 namespace {
 
-constexpr Duration longest_time_to_live = 24h;
+constexpr Duration longest_overlay_life = 24h;
 
 struct SetParams : EditParams {
   std::string module;
@@ -111,7 +111,7 @@ struct OverlayParams : TermParams {
 
 Result<Value> set_overlay(Call& call) {
   auto params = WEIR_TRY(params_of<OverlayParams>(call));
-  if (params.time_to_live <= 0s || params.time_to_live > longest_time_to_live)
+  if (params.time_to_live <= 0s || params.time_to_live > longest_overlay_life)
     return bad_input({}, "lease: it runs from 1ns to 24h");
   if (!params.rules.is_null() && !params.rules.is_list()) return detail::expected(params.rules, "a list of rules");
   for (const Value* map : {&params.limits, &params.channels, &params.schedule}) {

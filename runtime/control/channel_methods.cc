@@ -6,7 +6,7 @@
 namespace weir::control {
 namespace {
 
-constexpr Duration longest_time_to_live = 24h * 365;
+constexpr Duration longest_rule_life = 24h * 365;
 
 struct ModuleParams : EditParams {
   std::optional<std::string> module;
@@ -35,7 +35,7 @@ struct RuleParams : ModuleParams {
 };
 
 Result<Value> add_rule(Call& call, RuleParams& params, std::string channel) {
-  if (params.time_to_live && (*params.time_to_live <= 0s || *params.time_to_live > longest_time_to_live)) {
+  if (params.time_to_live && (*params.time_to_live <= 0s || *params.time_to_live > longest_rule_life)) {
     return bad_input({}, "lease: it runs from 1ns to a year");
   }
   if (!params.match.is_null() && !params.match.is_map()) return detail::expected(params.match, "a map");

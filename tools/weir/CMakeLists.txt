@@ -13,6 +13,8 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cc */
 list(REMOVE_ITEM sources ${framework})
 add_executable(weir_command ${sources})
 weir_hosted(weir_command)
+list(FILTER sources INCLUDE REGEX /)
+weir_unity(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules spdlog::spdlog)
 

@@ -1,5 +1,18 @@
-# The two ways in which Weir's own code is compiled. Parsing the standard library and the kit would take over half of a
-# build, so each way has them precompiled. scripts/lint turns that off, and so still finds a missing #include.
+# The two ways in which Weir's own code is compiled: hosted and freestanding. Parsing the standard library and the kit
+# would take over half of a build, so each way has them precompiled.
+
+option(WEIR_UNITY "Compile some folders as one translation unit each" ON)
+
+# Compiles the target's sources as one translation unit for each folder. Code off the data path spends most of its
+# compile time on the same templates in every file. In such a folder, two files cannot have the same private name.
+function(weir_unity target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${WEIR_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
 
 function(weir_precompile target)
   file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/${target}.cc CONTENT "")
