@@ -21,12 +21,14 @@ void add_headers(fields& head, Headers headers, size_t body_size) {
 }  // namespace
 
 std::optional<RequestHead> parse_request_head(std::string_view bytes) {
-  // Beast wants CR LF, but somebody who types a request into netcat sends a bare LF.
+  // Somebody who types a request into netcat sends a bare LF, and may leave the version out.
   std::string text;
   for (const char byte : bytes) text += byte == '\n' && !text.ends_with('\r') ? "\r\n" : std::string_view{&byte, 1};
   if (text.find("\r\n\r\n") == std::string::npos) return std::nullopt;
+  if (const size_t end = text.find('\r'); text.find(" HTTP/") > end) text.insert(end, " HTTP/1.0");
   beast::http::request_parser<beast::http::string_body> parser;
   parser.header_limit(UINT32_MAX);
+  parser.skip(true);
   beast::error_code error;
   parser.put(boost::asio::const_buffer{text.data(), text.size()}, error);
   if (error) return RequestHead{};

@@ -41,6 +41,7 @@ std::string respond(const http::RequestHead& request, const Endpoint::Render& re
                                 {"Connection", "close"}};
     return http::response_head(status, headers, body.size()) + (request.method == "HEAD" ? "" : body);
   };
+  if (request.method.empty()) return response(400, "that is no HTTP/1 request\n");
   if (request.method != "GET" && request.method != "HEAD") return response(405, "use GET\n");
   if (request.target.substr(0, request.target.find('?')) != "/metrics") return response(404, "see /metrics\n");
   const Result<std::string> page = render();

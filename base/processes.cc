@@ -14,10 +14,10 @@ std::string environment_variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-std::vector<uint32_t> supplementary_groups() {
+Credentials own_credentials() {
   std::vector<uint32_t> groups(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
   groups.resize(static_cast<size_t>(std::max(::getgroups(static_cast<int>(groups.size()), groups.data()), 0)));
-  return groups;
+  return {::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), groups};
 }
 
 uint32_t parent_process(uint32_t pid) {

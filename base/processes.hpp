@@ -1,4 +1,4 @@
-// The environment and the groups of this process, and what /proc tells of others.
+// Who this process is, its environment, and what /proc tells of others.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,21 @@ namespace weir {
 /// Empty if the variable is not set.
 std::string environment_variable(const char* name);
 
-std::vector<uint32_t> supplementary_groups();
+struct Credentials {
+  uint32_t user = 0;
+  uint32_t group = 0;
+  uint32_t pid = 0;
+  std::vector<uint32_t> other_groups{};
+};
+Credentials own_credentials();
+
+/// What a client says of itself, for rules to match.
+struct CallerNames {
+  std::string program{};
+  std::string resolved_program{};
+  std::string job{};
+  std::string account{};
+};
 
 /// 0 if the process has no parent, or cannot be seen.
 uint32_t parent_process(uint32_t pid);

@@ -2,9 +2,9 @@
 #include <fmt/core.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
+#include "base/messages.hpp"
 #include "base/rpc_client.hpp"
 #include "client/handles.hpp"
 #include "client/permit.hpp"
@@ -40,7 +40,7 @@ Result<std::shared_ptr<native::Source>> source_of(const weir_runtime* runtime, c
   Duration timeout = default_timeout;
   if (const char* text = std::getenv(timeout_variable); text != nullptr && *text != '\0') {
     const Result<Duration> parsed = parse_duration(text);
-    if (!parsed) return bad_input({}, fmt::format("{}: {}", timeout_variable, parsed.error().message));
+    if (!parsed) return bad_input({}, "{}: {}", timeout_variable, parsed.error().message);
     timeout = *parsed;
   }
   std::shared_ptr<native::Source> source;

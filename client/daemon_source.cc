@@ -54,7 +54,7 @@ class DaemonSource final : public Source {
   explicit DaemonSource(std::filesystem::path directory) : directory_{std::move(directory)} {}
 
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
-    const Names& names = process_names();
+    const CallerNames& names = process_names();
     auto [answer, segment] =
         WEIR_TRY(call("open_queue", Value::map({{"stack", facts.id},
                                                 {"layout", layout_version},

@@ -105,7 +105,7 @@ int64_t transfer(weir_stack* stack, Op op, weir_file file, const void* data, siz
   const auto move = [&]() -> int64_t {
     if (const int error = check_stack(stack); error != 0) return error;
     const native::OpenedFile opened = stack->stack->file(file);
-    const iovec part{const_cast<void*>(data), size};
+    const iovec part{const_cast<void*>(data), std::min<size_t>(size, SSIZE_MAX)};
     native::BlockingCall client{*stack->stack};
     const int64_t moved =
         client.transfer(op, place_of(stack, file, opened.path), {&part, 1}, offset, 0, [&] { return opened.appends; });

@@ -5,8 +5,8 @@
 #include <bit>
 #include <climits>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "guest/arch/cpu.hpp"
 
 namespace weir::native {
@@ -32,7 +32,7 @@ size_t text_size_of(const Source& source) {
 Result<std::unique_ptr<NativeQueue>> NativeQueue::open(std::shared_ptr<Source> source, uint32_t depth,
                                                        size_t buffer_size) {
   if (buffer_size > largest_buffer)
-    return bad_input({}, fmt::format("a queue's buffer has at most {}", to_text(Bytes{largest_buffer})));
+    return bad_input({}, "a queue's buffer has at most {}", to_text(Bytes{largest_buffer}));
   const OpenedQueue opened = WEIR_TRY(source->open_queue(depth, Bytes{buffer_size + depth * text_size_of(*source)}));
   Mapping mapping = WEIR_TRY(Mapping::of(opened.segment, PROT_READ | PROT_WRITE));
   // The mapping is what keeps the queue open, and a child must not.

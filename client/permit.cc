@@ -1,30 +1,18 @@
 #include "client/permit.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <system_error>
 #include <weir/text.hpp>
 
-#include "base/processes.hpp"
-
 namespace weir::native {
 namespace {
-
-struct Credentials {
-  uint32_t forks = UINT32_MAX;
-  uint32_t user = 0;
-  uint32_t group = 0;
-  uint32_t pid = 0;
-  std::vector<uint32_t> other_groups{};
-};
 
 /// A thread keeps its first credentials, as a queue does: asking the kernel would cost more than the limit does.
 const Credentials& credentials() {
   thread_local Credentials known;
-  if (known.forks != fork_count()) {
-    known = {fork_count(), ::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), supplementary_groups()};
-  }
+  thread_local uint32_t forks = UINT32_MAX;
+  if (std::exchange(forks, fork_count()) != fork_count()) known = own_credentials();
   return known;
 }
 
@@ -56,7 +44,7 @@ void Permit::bind() {
 
 Caller Permit::find_caller(bool wants_thread) {
   const Credentials& own = credentials();
-  const Names& names = process_names();
+  const CallerNames& names = process_names();
   groups_ = own.other_groups;
   return {own.user,      own.group,
           own.pid,       groups_,

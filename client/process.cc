@@ -9,7 +9,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "base/processes.hpp"
 #include "guest/attach/labels.hpp"
 
 // Defined by the interposer, if it is loaded.
@@ -36,14 +35,14 @@ constinit uint32_t forks = 0;
 
 }  // namespace
 
-const Names& process_names() {
-  static const Names names = [] {
+const CallerNames& process_names() {
+  static const CallerNames names = [] {
     const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
     std::error_code unknown;
-    return Names{std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
-                 std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
-                 std::string{guest::own_label(guest::job_variables).name.substr(0, 256)},
-                 std::string{guest::own_label(guest::account_variables).name.substr(0, 256)}};
+    return CallerNames{std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
+                       std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
+                       std::string{guest::own_label(guest::job_variables).name.substr(0, 256)},
+                       std::string{guest::own_label(guest::account_variables).name.substr(0, 256)}};
   }();
   return names;
 }

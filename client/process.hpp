@@ -6,16 +6,11 @@
 #include <weir/request.hpp>
 #include <weir/result.hpp>
 
+#include "base/processes.hpp"
+
 namespace weir::native {
 
-struct Names {
-  std::string program;
-  std::string resolved_program;
-  std::string job;
-  std::string account;
-};
-
-const Names& process_names();
+const CallerNames& process_names();
 std::string_view thread_context();
 
 using ThreadName = std::array<char, 16>;

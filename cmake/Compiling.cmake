@@ -28,6 +28,20 @@ function(weir_reuse_precompiled target precompiled)
   endif()
 endfunction()
 
+# Makes the loader look for libraries in the directories of these before any LD_LIBRARY_PATH, which may lead to older
+# ones. That takes an RPATH, not a RUNPATH. It also serves the libraries' own dependencies.
+function(weir_pin_libraries target)
+  foreach(name IN LISTS ARGN)
+    execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${name} OUTPUT_VARIABLE library
+                    OUTPUT_STRIP_TRAILING_WHITESPACE)
+    if(IS_ABSOLUTE "${library}")
+      file(REAL_PATH ${library} library)
+      cmake_path(GET library PARENT_PATH directory)
+      target_link_options(${target} PRIVATE LINKER:--disable-new-dtags LINKER:-rpath,${directory})
+    endif()
+  endforeach()
+endfunction()
+
 # Code that has the C++ library and fmt. A second argument names another precompiled header.
 function(weir_hosted target)
   target_compile_definitions(${target} PRIVATE WEIR_BUILD_BUILTIN)

@@ -18,7 +18,7 @@ FREESTANDING = [*KIT, "base/function_ref.hpp", "base/numbers.hpp"]
 FREESTANDING_DOOR = [*FREESTANDING, *GUEST]
 
 # What a folder may include besides itself. A folder of labmods/ that is not listed is a module.
-MAY_INCLUDE = {
+MAY_INCLUDE: dict[str, list[str]] = {
     "include/weir": [],
     "kit": KIT,
     "base": KIT,

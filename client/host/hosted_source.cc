@@ -1,16 +1,13 @@
-#include <fmt/core.h>
 #include <sys/stat.h>
 
 #include <mutex>
 #include <weir/stack_environment.hpp>
-#include <weir/text.hpp>
 
 #include "base/directory.hpp"
-#include "base/processes.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
-#include "runtime/mount/abandoned.hpp"
 #include "runtime/mount/live_stack.hpp"
 #include "runtime/mount/runtime.hpp"
 #include "runtime/plan/registry.hpp"
@@ -22,7 +19,10 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view directory_prefix = "weir-host-";
 
-Peer this_process() { return {::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), supplementary_groups()}; }
+Peer this_process() {
+  const Credentials own = own_credentials();
+  return {own.user, own.group, own.pid, own.other_groups};
+}
 
 class HostedSource final : public Source {
  public:
@@ -44,7 +44,7 @@ class HostedSource final : public Source {
     remove_abandoned_runtimes(parent, directory_prefix);
     std::string name = (parent / directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
-      return system_failure(fmt::format("cannot make a directory in {}", in_quotes(parent.native())));
+      return system_failure("cannot make a directory in {}", in_quotes(parent.native()));
     directory_ = name;
     lock_ = std::make_unique<DirectoryLock>(WEIR_TRY(DirectoryLock::take(directory_)));
     runtime_ = WEIR_TRY(Runtime::create(directory_, Runtime::Scope::one_run, {.guards_segments = false}));
@@ -57,9 +57,7 @@ class HostedSource final : public Source {
 
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
     const auto lock = WEIR_TRY(enter());
-    const Names& names = process_names();
-    return runtime_->queues().open(stack_->for_queues(), this_process(),
-                                   {depth, buffers, names.program, names.resolved_program, names.job, names.account});
+    return runtime_->queues().open(stack_->for_queues(), this_process(), {depth, buffers, process_names()});
   }
 
   Result<Descriptor> open_pipe(uint64_t queue) override {

@@ -5,7 +5,7 @@
 
 #include "guest/attach/control_call.hpp"
 #include "guest/attach/filter.hpp"
-#include "guest/attach/trial_exec.hpp"
+#include "guest/attach/program.hpp"
 
 namespace weir::guest {
 namespace {

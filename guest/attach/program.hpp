@@ -49,4 +49,7 @@ bool find_in_path(const char* name, PathText& found, int working_directory = AT_
 
 bool may_execute(int directory, const char* path);
 
+/// Completes the inspection of such a program. A filter would not help: its supervisor may not look into it either.
+void inspect_by_trial(const Program& program, Inspection& inspection);
+
 }  // namespace weir::guest

@@ -1,4 +1,6 @@
-#include "guest/attach/trial_exec.hpp"
+// Finds out whether a program that may be executed but not read is static. Only the kernel can read it, so a traced
+// child execs it, and is killed before the program's first instruction.
+#include "guest/attach/program.hpp"
 
 #include <sys/prctl.h>
 #include <sys/ptrace.h>

@@ -65,7 +65,7 @@ void Admission::obtain_grants() {
   StackId last{};
   for (Grant& grant : grants()) {
     // The second side of a copy must not wait for the place that the first side holds.
-    const bool is_second_side = std::exchange(last, grant.stack->shape->id) == grant.stack->shape->id;
+    const bool is_second_side = holds_grants() && std::exchange(last, grant.stack->shape->id) == grant.stack->shape->id;
     refusal_ = ask(grant, is_call_nested || is_second_side ? Message::nested_ask : Message::ask, due);
     if (refusal_ != 0 || is_abandoned_) return report_grants(is_abandoned_ ? -EINTR : -refusal_);
   }
@@ -82,7 +82,8 @@ int Admission::ask(Grant& grant, Message message, Cost due) {
                                                  .op = grant.side->op,
                                                  .is_continuation = due.calls == 0},
                                                 {head_of(path, PATH_MAX), {}, caller_.context, caller_.thread}, *this);
-  if (!answer.is_grant) return return_queue(grant, *queue, answer);
+  if (answer.is_grant && !holds_grants()) queue->report(static_cast<int64_t>(due.bytes.count));
+  if (!answer.is_grant || !holds_grants()) return return_queue(grant, *queue, answer);
   grant.queue = queue;
   return 0;
 }
@@ -105,8 +106,9 @@ void Admission::finish(int64_t result) {
   }
   const Bytes unpaid = weir::finish(traversals(), charge_, result, *this);
   for (Grant& grant : grants()) {
-    if (moved > granted_bytes_ && grant.stack->shape->has_limits && !is_abandoned_) {
-      ask(grant, Message::arrears, {.bytes = moved - granted_bytes_});
+    // Arrears are only paid. If the grant was reported before the call, they must be counted too, as an ask is.
+    if (moved > granted_bytes_ && (grant.stack->shape->has_limits || !holds_grants()) && !is_abandoned_) {
+      ask(grant, holds_grants() ? Message::arrears : Message::ask, {.bytes = moved - granted_bytes_});
     }
   }
   if (unpaid == 0_B) return;

@@ -59,6 +59,8 @@ class Admission : public Waiter {
   virtual bool is_mapped(const RingClient& /*queue*/) { return true; }
   /// Whether another call of this thread may hold a place in a scheduler, so that this one must not wait for one.
   virtual bool is_nested() { return false; }
+  /// If false, each grant is reported at once with the bytes asked for, and holds no place in a scheduler.
+  virtual bool holds_grants() { return true; }
 
   void add(const StackView& stack, const Side& side);
   /// For `weir top`: adds calls that took as long as this one did, to the stacks that somebody watches.

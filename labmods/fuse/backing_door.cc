@@ -3,14 +3,12 @@
 // A caller gains none of the daemon's rights: the kernel checks modes and access lists at the mount, a root daemon
 // makes each call with the caller's credentials, and this code never follows a symbolic link.
 #include <dirent.h>
-#include <fmt/core.h>
 #include <sys/statvfs.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
-#include <weir/text.hpp>
-
 #include "backing_exchange.hpp"
+#include "base/messages.hpp"
 
 namespace weir::fuse_door {
 namespace {
@@ -348,8 +346,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
 
 Result<std::unique_ptr<VfsDoor>> serve_backing(const VfsDoor::MountOptions& options, std::unique_ptr<DoorPort> port) {
   Descriptor directory{::open(options.backing.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
-  if (!directory)
-    return system_failure(fmt::format("cannot open the backing directory {}", in_quotes(options.backing)));
+  if (!directory) return system_failure("cannot open the backing directory {}", in_quotes(options.backing));
   if (options.path.starts_with(options.backing + '/')) return fail("the mount point lies within its backing directory");
   fuse_lowlevel_ops operations{};
   add_names(operations);

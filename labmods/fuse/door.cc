@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "base/threads.hpp"
 #include "fuse.hpp"
 
@@ -98,10 +98,10 @@ Result<> Door::mount(const MountOptions& options, std::vector<std::string> flags
   if (!mounted) {
     if (session_ != nullptr) fuse_session_destroy(std::exchange(session_, nullptr));
     const std::string cause = mounted.error().text();
-    return fail(fmt::format("cannot mount {} through FUSE: {}", in_quotes(mount_point),
-                            !cause.empty() ? cause
-                                           : fmt::format("{}; without `vfs: true`, `weir run` still reaches a store",
-                                                         printable(latest_problem))));
+    return fail("cannot mount {} through FUSE: {}", in_quotes(mount_point),
+                !cause.empty() ? cause
+                               : fmt::format("{}; without `vfs: true`, `weir run` still reaches a store",
+                                             printable(latest_problem)));
   }
   if (!mounted->empty()) warning = *mounted;
   // A door over its own backing directory hides nothing, so there is nothing to warn of.

@@ -4,6 +4,7 @@
 #include <fuse_lowlevel.h>
 
 #include <list>
+#include <map>
 #include <mutex>
 #include <thread>
 

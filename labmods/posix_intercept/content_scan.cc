@@ -1,4 +1,5 @@
-#include "content_scan.hpp"
+// Showing a call's data to the stacks in which a module reads it, such as a scanner.
+#include "transfer.hpp"
 
 #include "guest/door/file_client.hpp"
 #include "pointers.hpp"

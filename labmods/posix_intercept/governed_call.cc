@@ -31,6 +31,7 @@ RingClient* GovernedCall::borrow_queue(const Grant& grant, Message message, int&
     return nullptr;
   }
   ++borrowed_count_;
+  is_asking_arrears_ = message == Message::arrears;
   earlier_queue_ = this_thread.asking_queue;
   if (outer_queue_ == nullptr && message != Message::arrears) this_thread.asking_queue = queue;
   std::atomic_signal_fence(std::memory_order_seq_cst);
@@ -39,6 +40,7 @@ RingClient* GovernedCall::borrow_queue(const Grant& grant, Message message, int&
 
 int GovernedCall::return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) {
   guest::MappedStack& stack = mapped(*grant.stack);
+  is_asking_arrears_ = false;
   this_thread.asking_queue = --borrowed_count_ == 0 ? outer_queue_ : earlier_queue_;
   if (is_mapped(queue))
     guest::Queues::give_back(static_cast<GuestQueue&>(queue), stack, answer.wait == RingClient::Wait::ready);
@@ -63,7 +65,7 @@ void GovernedCall::sleep(const std::atomic<uint32_t>& word, uint32_t seen, Insta
     return 0;
   };
   const Op op = sides_.front().op;
-  !is_metadata(op) || op == Op::open ? cancellably(wait) : wait();
+  (!is_metadata(op) || op == Op::open) && !is_asking_arrears_ ? cancellably(wait) : wait();
 }
 
 }  // namespace weir::intercept

@@ -54,6 +54,8 @@ class GovernedCall : public guest::AttachedAdmission {
 
   StopCheck stop_;
   uint32_t borrowed_count_ = 0;
+  /// The data has moved by then, so cancelling the thread would lose it.
+  bool is_asking_arrears_ = false;
   /// The queue of the call that this call's signal handler has interrupted, or null.
   const guest::GuestQueue* outer_queue_ = nullptr;
   const guest::GuestQueue* earlier_queue_ = nullptr;

@@ -6,7 +6,7 @@
 
 namespace weir::intercept {
 
-/// Whether every read and write of a governed file must come by `manage_cache_before_transfer`, and so never by a lease.
+/// Whether every read and write of a governed file must go through `manage_cache_before_transfer`, with no lease.
 bool manages_page_cache();
 
 /// `offset` is negative for the file's position.

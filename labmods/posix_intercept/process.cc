@@ -12,7 +12,6 @@
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "libraries.hpp"
-#include "stdio.hpp"
 #include "wrap.hpp"
 
 namespace weir::intercept {

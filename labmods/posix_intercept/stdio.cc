@@ -1,4 +1,4 @@
-#include "stdio.hpp"
+#include "process.hpp"
 
 #include <cstdio>
 

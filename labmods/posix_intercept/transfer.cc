@@ -3,7 +3,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "content_scan.hpp"
 #include "governed_call.hpp"
 #include "guest/door/async_request.hpp"
 #include "page_cache.hpp"

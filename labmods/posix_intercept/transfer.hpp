@@ -73,4 +73,8 @@ template <Op op, class Call>
       });
 }
 
+/// Shows `size` bytes of the transfer, after the first `done`: those that a write is about to move, or that a read has
+/// brought. Returns 0, or the errno with which a module refuses them. What a read brought is then wiped.
+int scan_data(std::string_view path, const Transfer& transfer, size_t done, size_t size);
+
 }  // namespace weir::intercept

@@ -14,7 +14,7 @@
 /// Wraps a function that is charged as `op` on `targets`, and is otherwise left as it is.
 #define WEIR_CHARGE(Returned, name, parameters, arguments, op, ...)             \
   WEIR_WRAP(Returned, name, WEIR_UNPACK parameters) {                           \
-    if (has_pass(Op::op, __VA_ARGS__)) return next_##name arguments;            \
+    if (spends_lease(Op::op, __VA_ARGS__)) return next_##name arguments;        \
     return static_cast<Returned>(charged(                                       \
         Op::op, [=]() -> long { return next_##name arguments; }, __VA_ARGS__)); \
   }
@@ -25,7 +25,7 @@ namespace {
 using Path = const char*;
 
 template <class... Targets>
-[[gnu::always_inline]] inline bool has_pass(Op op, Target target, Targets... /*others*/) {
+[[gnu::always_inline]] inline bool spends_lease(Op op, Target target, Targets... /*others*/) {
   return op == Op::stat && target.path != nullptr && spend_on_stat(target.descriptor, target.path);
 }
 

@@ -9,15 +9,5 @@ target_link_options(weir_supervisor PRIVATE -static-libstdc++ -static-libgcc)
 set_target_properties(weir_supervisor PROPERTIES OUTPUT_NAME weir-supervisor
                                                  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir)
 install(TARGETS weir_supervisor DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)
-
-# It is started in a static program's place, whose LD_LIBRARY_PATH may lead to an older glibc. The loader looks in an
-# RPATH first.
-execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libc.so.6 OUTPUT_VARIABLE c_library
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
-foreach(library IN ITEMS ${c_library} ${SECCOMP_LIBRARY})
-  if(IS_ABSOLUTE "${library}")
-    file(REAL_PATH ${library} library)
-    cmake_path(GET library PARENT_PATH library_directory)
-    target_link_options(weir_supervisor PRIVATE LINKER:--disable-new-dtags LINKER:-rpath,${library_directory})
-  endif()
-endforeach()
+# It is started in a static program's place, whose environment may lead to an older glibc.
+weir_pin_libraries(weir_supervisor libc.so.6 ${SECCOMP_LIBRARY})

@@ -34,10 +34,10 @@ void SupervisedAdmission::give_up_on(guest::MappedStack& stack, TaskQueue& queue
   stack.given_up_until_ns = queue.given_up_until.time_since_epoch().count();
 }
 
-RingClient* SupervisedAdmission::borrow_queue(const Grant& grant, Message message, int& /*error*/) {
+RingClient* SupervisedAdmission::borrow_queue(const Grant& grant, Message /*message*/, int& /*error*/) {
   before_blocking();
   guest::MappedStack& stack = mapped(*grant.stack);
-  TaskQueue& queue = task_.queues[{stack.shape->id, message == Message::nested_ask}];
+  TaskQueue& queue = task_.queues[stack.shape->id];
   if (queue.rings().header != nullptr && queue.state() == QueueState::open) return &queue;
   guest::unmap_queue(queue);
   if (now() < queue.given_up_until) return nullptr;

@@ -29,6 +29,8 @@ class SupervisedAdmission final : public guest::AttachedAdmission {
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;
   bool may_wait() override;
   bool is_expedited() override { return held_.is_expedited(); }
+  /// The supervisor never learns when a thread's call ends, and its own copies may block on a slow socket.
+  bool holds_grants() override { return false; }
   Caller find_caller(bool /*wants_thread*/) override { return task_.caller(); }
   RingClient* borrow_queue(const Grant& grant, Message message, int& error) override;
   int return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) override;

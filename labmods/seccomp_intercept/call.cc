@@ -9,8 +9,7 @@
 #include "guest/shared/machine_clock.hpp"
 #include "page_cache.hpp"
 #include "signal_guard.hpp"
-#include "stop_requests.hpp"
-#include "stores.hpp"
+#include "task.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -111,7 +110,6 @@ Reply Call::admit(SupervisedAdmission& admission, Cost cost, uint64_t item) {
   return admission.refusal() != 0 ? Reply{-admission.refusal()} : proceed;
 }
 
-/// The supervisor never learns when the thread's call ends, so it reports at once and holds no place in a scheduler.
 Reply Call::pay(Side side, Cost cost, uint64_t item) {
   SupervisedAdmission admission{task_, *this, {&side, 1}, cost.bytes};
   const Reply reply = admit(admission, cost, item);

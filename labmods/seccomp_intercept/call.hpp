@@ -77,4 +77,10 @@ Reply serve_aio(Call& call);
 Reply serve_copy(Call& call);
 Reply serve_exec(Call& call);
 
+/// Whether `path` is in a daemon's store, and the kernel has no FUSE mount of it. The first time, the program is told
+/// why.
+bool is_beneath_store(Task& task, std::string_view path);
+/// Likewise, for where `path` leads if it is a symbolic link.
+bool links_beneath_store(Task& task, std::string path);
+
 }  // namespace weir::supervisor

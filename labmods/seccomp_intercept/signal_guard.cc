@@ -12,7 +12,7 @@
 #include "guest/arch/traced_call.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "leader_followers.hpp"
-#include "stop_requests.hpp"
+#include "task.hpp"
 #include "woken_waits.hpp"
 
 namespace weir::supervisor {

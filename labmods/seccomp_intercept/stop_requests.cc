@@ -1,4 +1,4 @@
-#include "stop_requests.hpp"
+#include "task.hpp"
 
 #include <map>
 #include <mutex>

@@ -1,4 +1,5 @@
-#include "stores.hpp"
+// The supervisor cannot serve a store. So it keeps programs out of the directory beneath one of a daemon's.
+#include "call.hpp"
 
 #include <mntent.h>
 

@@ -133,7 +133,7 @@ class Task {
   Credit credit;
   bool is_guarded = false;
   /// By stack, and by whether the queue is for the second side of a copy within that stack.
-  std::map<std::pair<StackId, bool>, TaskQueue> queues;
+  std::map<StackId, TaskQueue> queues;
   /// The descriptors of rings, by the index under which the thread has registered them.
   std::map<uint32_t, int> registered_rings;
 
@@ -171,5 +171,9 @@ class Task {
 
 /// Empty if `name` is no symbolic link.
 std::string link_target(int directory, const std::string& name);
+
+/// A stop request is a SIGINT, SIGTERM or SIGQUIT that a handler takes. Calls that began before it go ahead at once.
+void note_stop_request(pid_t process);
+bool has_stop_request_since(pid_t process, Instant time);
 
 }  // namespace weir::supervisor

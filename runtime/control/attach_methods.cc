@@ -16,7 +16,7 @@ namespace {
 /// Finds the stack with the same rights that `open_segment` uses for a stack's memory.
 Result<const MountedStack*> usable_stack(const Call& call, const std::string& name) {
   Result<LiveStack*> stack = call.runtime.stack(call.peer.has_token ? Peer{} : call.peer, name);
-  if (!stack && call.peer.sponsor != nullptr) stack = call.runtime.stack(*call.peer.sponsor, name);
+  if (!stack && call.peer.token_owner != nullptr) stack = call.runtime.stack(*call.peer.token_owner, name);
   return &WEIR_TRY(stack)->mounted();
 }
 
@@ -38,14 +38,10 @@ Result<Value> open_stack(Call& call) {
   return Codec<StackFacts>::write(WEIR_TRY(usable_stack(call, params.stack))->facts());
 }
 
-struct OpenQueueParams : StackParams {
+struct OpenQueueParams : StackParams, CallerNames {
   uint32_t layout = 0;
   uint32_t depth = 1;
   uint64_t buffers = 0;
-  std::string program;
-  std::string resolved_program;
-  std::string job;
-  std::string account;
 
   static constexpr auto fields = with<StackParams>(
       required_field("layout", &OpenQueueParams::layout, "The version of shared memory that it knows"),
@@ -72,9 +68,9 @@ Result<Value> open_queue(Call& call) {
                      "the runtime's shared memory is of version {}, and the client's of {}; use the same Weir for both",
                      layout_version, params.layout);
   }
-  const QueueSpec spec{
-      params.depth,        Bytes{params.buffers},  decoded(params.program), decoded(params.resolved_program),
-      decoded(params.job), decoded(params.account)};
+  const CallerNames names{decoded(params.program), decoded(params.resolved_program), decoded(params.job),
+                          decoded(params.account)};
+  const QueueSpec spec{params.depth, Bytes{params.buffers}, names};
   Result<const MountedStack*> usable = usable_stack(call, params.stack);
   // Clients take Fault::failed from this call to mean a lack of room, and would wait and try again.
   if (!usable && usable.error().fault == Fault::failed) usable.error().fault = Fault::not_found;

@@ -68,7 +68,7 @@ Result<Value> apply(Call& call) {
   Value changes = Value::list();
   for (std::string& line : differences(draft.document(), plan.document)) changes.items.emplace_back(std::move(line));
   if (!draft.settings().overrides.empty()) changes.items.emplace_back("end the rates that override timetables");
-  if (!draft.settings().leases.empty()) changes.items.emplace_back("end the time to live of rules");
+  if (!draft.settings().rule_expiries.empty()) changes.items.emplace_back("end the time to live of rules");
   if (!params.dry_run && !changes.items.empty()) draft.replace(std::move(plan.document));
   Value answer = Value::map({{"mount", plan.mount.text()},
                              {"version", draft.version()},

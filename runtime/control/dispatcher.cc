@@ -260,10 +260,10 @@ Result<Value> Dispatcher::call(const Method& method, Value params, Peer peer, Tr
   if (params.is_list() && params.items.empty()) params = {};
   if (const Value* token = params.find("token")) {
     peer.has_token = is_same_secret(token_, token->text);
-    peer.sponsor = runtime_.owner_of_token(token->text);
+    peer.token_owner = runtime_.owner_of_token(token->text);
   }
   params.erase("token");
-  if (peer.needs_token && !is_owner(peer) && !peer.has_token && peer.sponsor == nullptr) {
+  if (peer.needs_token && !is_owner(peer) && !peer.has_token && peer.token_owner == nullptr) {
     return fail("permission denied: this socket is for the programs under `weir run`", Fault::denied);
   }
   if (method.access >= Access::owner && !is_owner(peer)) {

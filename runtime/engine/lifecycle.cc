@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/engine/stage_executor.hpp"
 
@@ -35,8 +35,7 @@ Result<> hand_over_states(const Plan& current, const Plan& next) {
     }
     const std::optional<SavedState> state = earlier->instance->service().save();
     if (const Result<> restored = state ? module.instance->service().restore(*state) : Result<>{}; !restored) {
-      return fail(
-          fmt::format("the new {} refuses the state of the old: {}", in_quotes(module.id), restored.error().message));
+      return fail("the new {} refuses the state of the old: {}", in_quotes(module.id), restored.error().message);
     }
   }
   return {};
@@ -117,8 +116,8 @@ Result<> Lifecycle::drain_then(const std::function<Result<>()>& action, const Mo
     } else if (transition_.is_cancelled) {
       outcome = fail("the change was cancelled");
     } else {
-      outcome = fail(fmt::format("requests in {} did not finish within {}, so nothing was changed; is a limit paused?",
-                                 in_quotes(name.text()), to_text(drain_timeout)));
+      outcome = fail("requests in {} did not finish within {}, so nothing was changed; is a limit paused?",
+                     in_quotes(name.text()), to_text(drain_timeout));
     }
     // The control lock is always taken before the engine's. The pipeline stays paused in between.
     engine_.unlock();
@@ -191,7 +190,7 @@ Result<> Lifecycle::start_module(const Stage& stage) {
   executor.is_started = outcome->has_value();
   if (*outcome) return {};
   pipeline_.timers().clear_all_of(executor);
-  return reason.empty() ? *outcome : fail(fmt::format("the start of {}{}", in_quotes(stage.id), reason));
+  return reason.empty() ? *outcome : fail("the start of {}{}", in_quotes(stage.id), reason);
 }
 
 void Lifecycle::stop_modules_but(const std::vector<Stage>& staying) {

@@ -1,4 +1,4 @@
-#include "runtime/mount/abandoned.hpp"
+#include "runtime/mount/runtime.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -117,7 +117,7 @@ Result<> Draft::swap(const std::string& id, const std::string& type, const Value
 void Draft::replace(Value document) {
   note_edit();
   document_ = std::move(document);
-  settings_.leases.clear();
+  settings_.rule_expiries.clear();
   settings_.overrides.clear();
 }
 
@@ -155,10 +155,10 @@ Result<> Draft::add_rule(Value rule, const RulePlace& place) {
   std::string key = rule_key(rule);
   const auto same = index.find(key);
   if (!place.time_to_live) {
-    settings_.leases.erase(key);
-  } else if (same == index.end() || settings_.leases.contains(key)) {
+    settings_.rule_expiries.erase(key);
+  } else if (same == index.end() || settings_.rule_expiries.contains(key)) {
     // A time to live is never put on a rule that was permanent.
-    settings_.leases[key] = now_.steady + *place.time_to_live;
+    settings_.rule_expiries[key] = now_.steady + *place.time_to_live;
   }
   if (same != index.end() && !place.position) {
     for (const Value& part : rule.items) rules[same->second].set(part.key, part);
@@ -183,7 +183,7 @@ Result<> Draft::add_rule(Value rule, const RulePlace& place) {
 size_t Draft::remove_rules_if(Value& classifier, FunctionRef<bool(const Value& rule)> is_removed) {
   const size_t count = std::erase_if(rules_of(classifier), [&](const Value& rule) {
     if (!is_removed(rule)) return false;
-    settings_.leases.erase(rule_key(rule));
+    settings_.rule_expiries.erase(rule_key(rule));
     return true;
   });
   if (count > 0) note_edit();
@@ -264,15 +264,15 @@ void Draft::expire() {
   if (settings_.overlay && settings_.overlay->ends <= now_.steady) settings_.overlay.reset();
   std::erase_if(settings_.overrides, [&](const Override& each) { return each.until <= now_.wall; });
   const auto has_expired = [&](const auto& expiry) { return expiry.second <= now_.steady; };
-  if (std::ranges::none_of(settings_.leases, has_expired)) return;
+  if (std::ranges::none_of(settings_.rule_expiries, has_expired)) return;
   for (Value& module : modules_of(document_)) {
     if (!has_role(module, Role::classifies)) continue;
     remove_rules_if(module, [&](const Value& rule) {
-      const auto expiry = settings_.leases.find(rule_key(rule));
-      return expiry != settings_.leases.end() && has_expired(*expiry);
+      const auto expiry = settings_.rule_expiries.find(rule_key(rule));
+      return expiry != settings_.rule_expiries.end() && has_expired(*expiry);
     });
   }
-  std::erase_if(settings_.leases, has_expired);
+  std::erase_if(settings_.rule_expiries, has_expired);
 }
 
 Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {

@@ -43,7 +43,7 @@ Value record_of(const Settings& settings) {
   Value record = Value::map({{"version", settings.version}, {"term", settings.highest_term}});
   record.add("document", settings.document);
   Value& expiries = record.add("leases", Value::map());
-  for (const auto& [rule, ends] : settings.leases) expiries.add(rule, ends.time_since_epoch().count());
+  for (const auto& [rule, ends] : settings.rule_expiries) expiries.add(rule, ends.time_since_epoch().count());
   Value& sizes = record.add("queue_sizes", Value::map());
   for (const auto& [channel, size] : settings.queue_sizes) sizes.add(channel, size);
   Value& overrides = record.add("overrides", Value::list());
@@ -61,7 +61,7 @@ Settings settings_in(const Value& record, Reader& read) {
   const Result<Value> document = parse_json(settings.document);
   read.is_sound = read.is_sound && document && read.at(*document, "modules").is_list();
   for (const Value& expiry : read.at(record, "leases").items) {
-    settings.leases[expiry.key] = Instant{Duration{read.number<int64_t>(expiry)}};
+    settings.rule_expiries[expiry.key] = Instant{Duration{read.number<int64_t>(expiry)}};
   }
   for (const Value& size : read.at(record, "queue_sizes").items) {
     settings.queue_sizes[size.key] = read.number<uint64_t>(size);

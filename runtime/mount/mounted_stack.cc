@@ -1,11 +1,11 @@
 #include "runtime/mount/mounted_stack.hpp"
 
-#include <fmt/core.h>
 #include <malloc.h>
 
 #include <cstring>
 #include <weir/quantity.hpp>
 
+#include "base/messages.hpp"
 #include "guest/shared/futex.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/engine/lifecycle.hpp"
@@ -169,8 +169,7 @@ Result<> MountedStack::check_can_become(const Plan& plan) {
   if (engine_ && !engine_->is_free_within(short_wait)) {
     const Unlocked unlocked;
     if (!engine_->is_free_within(longest_wait)) {
-      return fail(
-          fmt::format("a module of the stack has not returned for {}, so nothing was changed", to_text(longest_wait)));
+      return fail("a module of the stack has not returned for {}, so nothing was changed", to_text(longest_wait));
     }
   }
   const auto has_faulted = [](const auto& entry) { return entry.second->has_faulted(); };

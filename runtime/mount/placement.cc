@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -144,9 +145,8 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
     scratch_used += round_up(module.type->scratch_size, 8);
   }
   if (scratch_used > scratch_bytes) {
-    return fail(fmt::format("the modules need {} bytes in each request, and there are {}; use fewer", scratch_used,
-                            scratch_bytes),
-                Fault::bad_input);
+    return fail(Fault::bad_input, "the modules need {} bytes in each request, and there are {}; use fewer",
+                scratch_used, scratch_bytes);
   }
   std::memcpy(bytes.data(), &shape, sizeof shape);
   return bytes;

@@ -35,7 +35,7 @@ void add_from_journal(RuntimeContext& context, Starter& starter, StackId id, Res
   } else if (has_store_shape) {
     starter.note_failure(stack, {fmt::format("{}; `weir mount` its file again", entry.error().text())});
   } else {
-    return context.log("cannot take up {}", entry.error().text());
+    return context.log("cannot recover {}", entry.error().text());
   }
   if (const Result<> kept_out = starter.keep_clients_out(stack); !kept_out)
     context.notes.push_back(kept_out.error().text());

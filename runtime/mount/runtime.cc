@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/files.hpp"
+#include "base/messages.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/declared_jobs.hpp"
 #include "runtime/mount/health.hpp"
@@ -103,7 +104,7 @@ Result<Value> Runtime::upgrade(const std::string& library) {
 
 Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const {
   const auto denied = [&] {
-    return fail(fmt::format("permission denied: {} does not allow this user", in_quotes(name)), Fault::denied);
+    return fail(Fault::denied, "permission denied: {} does not allow this user", in_quotes(name));
   };
   const auto checked = [&](LiveStack* found) {
     return may_use(peer, found->plan().allowed) ? Result<LiveStack*>{found} : denied();
@@ -170,8 +171,7 @@ Result<Value> Runtime::join(const Peer& peer) {
   if (parts_->is_stopping) return fail("the daemon is stopping");
   for (const PendingStack& each : parts_->stacks.pending) {
     if (!each.is_expected || !each.holds_files || each.has_segments() || !may_use(peer, each.allowed)) continue;
-    return fail(fmt::format("a program would write into the directory beneath a store: {}",
-                            each.why_unavailable().value().message));
+    return fail("a program would write into the directory beneath a store: {}", each.why_unavailable().value().message);
   }
   TokenTable::Credentials credentials = peer.other_groups;
   credentials.insert(credentials.end(), {peer.group, peer.user});
@@ -203,7 +203,8 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
     if (liveness_directory) return liveness_directory;
   }
   const auto check = [&](const Allowed& allowed) -> Result<> {
-    if (peer.has_token || may_use(peer, allowed) || (peer.sponsor != nullptr && may_use(*peer.sponsor, allowed)))
+    if (peer.has_token || may_use(peer, allowed) ||
+        (peer.token_owner != nullptr && may_use(*peer.token_owner, allowed)))
       return {};
     return fail("permission denied: that stack does not allow this user", Fault::denied);
   };
@@ -221,7 +222,7 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
       return WEIR_TRY(Segment::open(parts_->directory / name)).reopen(false);
     }
   }
-  return fail(fmt::format("no segment is named {}", in_quotes(name)), Fault::not_found);
+  return fail(Fault::not_found, "no segment is named {}", in_quotes(name));
 }
 
 bool Runtime::note_ungoverned(const std::string& run, const std::string& program, const std::string& reason) {

@@ -90,4 +90,7 @@ class Runtime {
   std::unique_ptr<Parts> parts_;
 };
 
+/// Removes this user's directories `prefix`* whose runtimes were killed and whose programs have ended.
+void remove_abandoned_runtimes(const std::filesystem::path& parent, std::string_view prefix);
+
 }  // namespace weir

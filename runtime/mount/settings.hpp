@@ -48,7 +48,7 @@ struct Settings {
   /// The stack's own file in its normal form, as JSON: a tree of ten thousand rules would be ten times the size.
   std::string document{};
   /// When each rule that has a time to live expires, by its rule_key.
-  std::map<std::string, Instant> leases{};
+  std::map<std::string, Instant> rule_expiries{};
   std::vector<Override> overrides{};
   /// By channel: the number of waiting requests past which it is reported.
   std::map<std::string, uint64_t> queue_sizes{};

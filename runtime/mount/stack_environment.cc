@@ -6,11 +6,11 @@
 
 #include <climits>
 #include <weir/hash.hpp>
-#include <weir/text.hpp>
 
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "runtime/engine/local_port.hpp"
 #include "runtime/mount/mounted_stack.hpp"
@@ -117,21 +117,20 @@ Result<> KnownImages::check(const std::string& image, bool is_missing) {
   const fs::path record = record_in(state_directory(), image);
   const Value known = read_whole(record).and_then(parse_json).value_or(Value{});
   if (const std::string& point = field_of(known, "mount_point").text; !point.empty() && is_unmounted(point)) {
-    return fail(fmt::format("{}, and its file system {} is not mounted; to {} instead, remove {}",
-                            is_missing ? missing : fmt::format("{} is not the one that was last used", name),
-                            in_quotes(point), is_missing ? "have a new, empty image there" : "use it",
-                            in_quotes(record.native())));
+    return fail("{}, and its file system {} is not mounted; to {} instead, remove {}",
+                is_missing ? missing : fmt::format("{} is not the one that was last used", name), in_quotes(point),
+                is_missing ? "have a new, empty image there" : "use it", in_quotes(record.native()));
   }
   if (!is_missing) return {};
   if (const std::string point = mount_point_of(image, "/etc/fstab"); is_unmounted(point)) {
-    return fail(fmt::format("{}, and {}, which /etc/fstab names, is not mounted", missing, in_quotes(point)));
+    return fail("{}, and {}, which /etc/fstab names, is not mounted", missing, in_quotes(point));
   }
   const auto exists = [](const fs::path& path) { return ::access(path.c_str(), F_OK) == 0; };
   if (expects_all_ || opened_.contains(image) || std::ranges::any_of(records_for(stack_file_, image), exists)) {
     return fail(
-        fmt::format("{}, though this stack has had it; is its file system mounted? To start again with an empty one, "
-                    "`weir unmount` the stack and `weir mount` it",
-                    missing));
+        "{}, though this stack has had it; is its file system mounted? To start again with an empty one, "
+        "`weir unmount` the stack and `weir mount` it",
+        missing);
   }
   return {};
 }
@@ -219,9 +218,8 @@ Result<std::unique_ptr<LocalPort>> RuntimeEnvironment::enter(const std::string& 
   // So engines are always locked in one order, and a restart knows which stack to recover first.
   if (other.id() >= id_) return fail("a stack can link only to one that was mounted before it");
   const Plan& plan = other.plan();
-  if (plan.mount.kind == Kind::file && !plan.holds_files)
-    return fail(fmt::format("{} holds no data of its own", in_quotes(name)));
-  if (!other.engine()) return fail(fmt::format("{} runs inline, so nothing can link to it", in_quotes(name)));
+  if (plan.mount.kind == Kind::file && !plan.holds_files) return fail("{} holds no data of its own", in_quotes(name));
+  if (!other.engine()) return fail("{} runs inline, so nothing can link to it", in_quotes(name));
 
   Kind arriving = plan.mount.kind;
   std::vector<std::string> ids;
@@ -231,12 +229,12 @@ Result<std::unique_ptr<LocalPort>> RuntimeEnvironment::enter(const std::string& 
     if (module.type->emits != Kind::none) arriving = module.type->emits;
   }
   if (ids.size() == plan.modules.size()) {
-    return fail(fmt::format("no module of {} has the id {}{}", in_quotes(name), in_quotes(at), suggestion(at, ids)));
+    return fail("no module of {} has the id {}{}", in_quotes(name), in_quotes(at), suggestion(at, ids));
   }
   // Files can be read as values, by their paths.
   if (arriving != sent_ && !(arriving == Kind::file && sent_ == Kind::key_value)) {
-    return fail(fmt::format("{} takes {} requests there, but would be sent {} requests", in_quotes(name),
-                            kinds_text(arriving), kinds_text(sent_)));
+    return fail("{} takes {} requests there, but would be sent {} requests", in_quotes(name), kinds_text(arriving),
+                kinds_text(sent_));
   }
   entered_ = other.id();
   return other.enter(at, links);

@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <weir/text.hpp>
-
 #include "base/fields.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 
@@ -65,7 +64,7 @@ Result<LiveStack*> StackTable::find(const MountName& name) const {
   const std::string* meant = closest_word(name.text(), known);
   const std::string hint =
       meant != nullptr ? fmt::format("did you mean {}?", in_quotes(*meant)) : "`weir ls` lists them";
-  return fail(fmt::format("no stack is mounted at {}; {}", in_quotes(name.text()), hint), Fault::not_found);
+  return fail(Fault::not_found, "no stack is mounted at {}; {}", in_quotes(name.text()), hint);
 }
 
 LiveStack* StackTable::find(StackId id) const {
@@ -89,14 +88,14 @@ Result<> StackTable::check_is_free(const StackOutline& wanted) const {
     if (other.id == wanted.id) continue;
     ++count;
     if (other.layer != wanted.layer || other.name.kind != wanted.name.kind) continue;
-    if (other.name == wanted.name) return fail(fmt::format("{} is already mounted", name));
+    if (other.name == wanted.name) return fail("{} is already mounted", name);
     if (other.resolved_path != wanted.resolved_path) continue;
-    return fail(fmt::format("{} is already mounted, as {}", name, in_quotes(other.name.text())));
+    return fail("{} is already mounted, as {}", name, in_quotes(other.name.text()));
   }
   for (const StoppingStack& other : stopping) {
     if (other.has_vfs && other.name == wanted.name) return fail(name + " is still stopping; see `weir ls`");
   }
-  return count < max_stacks ? Result<>{} : fail(fmt::format("a runtime holds at most {} stacks", max_stacks));
+  return count < max_stacks ? Result<>{} : fail("a runtime holds at most {} stacks", max_stacks);
 }
 
 std::pair<Health, std::string> StackTable::health_of(const LiveStack& stack) const {

@@ -1,6 +1,7 @@
 #include "runtime/mount/starter.hpp"
 
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/upgrade.hpp"
@@ -99,8 +100,7 @@ Result<> Starter::mount(Plan plan, uint32_t layer) {
     stopper_.forget_stopped();
     return !context_.is_upgrading && (failed_stack() == nullptr || !failed_stack()->attempt);
   };
-  if (!wait_unlocked(may_begin, 8s))
-    return fail(fmt::format("an upgrade, or another start of {}, is under way", in_quotes(name)));
+  if (!wait_unlocked(may_begin, 8s)) return fail("an upgrade, or another start of {}, is under way", in_quotes(name));
   if (context_.is_stopping) return fail("the runtime is stopping");
 
   PendingStack* stack = failed_stack();
@@ -111,7 +111,7 @@ Result<> Starter::mount(Plan plan, uint32_t layer) {
     WEIR_TRY(stacks_.check_is_free(wanted));
     stack = &stacks_.add_pending(std::move(wanted));
   } else if (stack->existing && stack->holds_files != plan.holds_files) {
-    return fail(fmt::format("{} has failed, and is a stack of another kind; `weir unmount` it first", in_quotes(name)));
+    return fail("{} has failed, and is a stack of another kind; `weir unmount` it first", in_quotes(name));
   } else if (stack->existing) {
     plan = WEIR_TRY(plan_stack(std::move(plan.document), stack->existing->channels));
   }
@@ -127,7 +127,7 @@ Result<> Starter::mount(Plan plan, uint32_t layer) {
   });
   if (*outcome) return **outcome;
   if (failed_stack() == nullptr) stopper_.stop_pending(id);
-  return fail(fmt::format("the start of {} is stuck: a device or a module does not answer", in_quotes(name)));
+  return fail("the start of {} is stuck: a device or a module does not answer", in_quotes(name));
 }
 
 void Starter::configure(const std::vector<std::filesystem::path>& files) {
@@ -247,7 +247,7 @@ void Starter::begin_attempt(PendingStack& stack, Result<Draft::Planned> planned)
       }
       if (!attempt.mounted) guard();
     } catch (const std::exception& error) {
-      attempt.mounted = fail(fmt::format("internal error: {}", printable(error.what())));
+      attempt.mounted = fail("internal error: {}", printable(error.what()));
     }
   };
   const bool may_wait = stack.has_vfs || (plan && plan->execution == Execution::queued);
@@ -295,7 +295,7 @@ bool Starter::end_attempt(PendingStack& stack) {
   }
   const std::string name = printable(stack.name.text());
   for (const std::string& note : live.mounted().take_notes()) context_.log("{}: {}", name, note);
-  context_.notes.push_back(stack.has_run ? fmt::format("took up {}", name)
+  context_.notes.push_back(stack.has_run ? fmt::format("recovered {}", name)
                                          : fmt::format("mounted {} from {}", name, printable(stack.file.native())));
   return true;
 }
@@ -316,7 +316,7 @@ void Starter::note_failure(PendingStack& stack, const Error& error, Duration spe
   if (!stack.settings && stack.file.empty()) stack.next_try = Instant::max();
   if (std::exchange(stack.cause, error.text()) == error.text()) return;
   const std::string name = stack.name.path.empty() ? "a stack" : printable(stack.name.text());
-  context_.log("{} has failed: {}{}", name, stack.has_run ? "cannot take it up: " : "not mounted: ", stack.cause);
+  context_.log("{} has failed: {}{}", name, stack.has_run ? "cannot recover it: " : "not mounted: ", stack.cause);
 }
 
 void Starter::start_expected() {

@@ -2,6 +2,7 @@
 
 #include <weir/quantity.hpp>
 
+#include "base/messages.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/mount/upgrade.hpp"
 
@@ -29,15 +30,15 @@ Result<> check_is_unused(const RuntimeContext& context, const LiveStack& stack) 
   });
   if (const auto clients = context.queues.clients_of(stack.id()); owns_data && !clients.empty()) {
     const std::string others = clients.size() > 1 ? fmt::format(" and {} more", clients.size() - 1) : "";
-    return fail(fmt::format("{} is in use by process {}{}; `weir unmount --force` makes their requests fail", name,
-                            clients.front(), others));
+    return fail("{} is in use by process {}{}; `weir unmount --force` makes their requests fail", name, clients.front(),
+                others);
   }
   if (stack.mounted().files_open_by_vfs() > 0) {
-    return fail(fmt::format("{} has files open through FUSE; `weir unmount --force` makes their calls fail", name));
+    return fail("{} has files open through FUSE; `weir unmount --force` makes their calls fail", name);
   }
   for (const auto& other : context.stacks.running()) {
     if (other->mounted().linked_to() != stack.id()) continue;
-    return fail(fmt::format("{} links to {}; unmount that first", in_quotes(other->plan().mount.text()), name));
+    return fail("{} links to {}; unmount that first", in_quotes(other->plan().mount.text()), name);
   }
   return {};
 }
@@ -79,7 +80,7 @@ void Stopper::stop_pending(StackId id) {
   const auto transition = stack->attempt ? stack->attempt->transition : std::make_shared<Transition>();
   transition->is_cancelled = true;
   if (stack->attempt && stack->attempt->outcome) {
-    *stack->attempt->outcome = fail(fmt::format("the start of {} was cancelled", in_quotes(stack->name.text())));
+    *stack->attempt->outcome = fail("the start of {} was cancelled", in_quotes(stack->name.text()));
   }
   if (context_.journal) context_.journal->remove(id);
   if (!stack->file.empty()) recorder_.record();
@@ -129,9 +130,9 @@ Result<> Stopper::await_change(const MountName& name, bool is_forced) {
   };
   if (wait_unlocked(has_no_change, stop_timeout)) return {};
   (*stacks_.find(name))->mounted().transition()->is_cancelled = false;
-  return fail(fmt::format("a change of {} is under way{}", in_quotes(name.text()),
-                          is_forced ? ", and cannot be cancelled: a device or a module does not answer"
-                                    : "; `weir unmount --force` cancels it"));
+  return fail("a change of {} is under way{}", in_quotes(name.text()),
+              is_forced ? ", and cannot be cancelled: a device or a module does not answer"
+                        : "; `weir unmount --force` cancels it");
 }
 
 Result<std::string> Stopper::unmount(const MountName& name, bool is_forced) {
@@ -194,9 +195,9 @@ Result<> Stopper::stop_all() {
   }
   const MountName& stuck =
       stacks_.running().empty() ? stacks_.stopping.front().name : stacks_.running().back()->plan().mount;
-  return fail(fmt::format(
+  return fail(
       "{} did not stop: its device or a module has not answered for {}; a store recovers from this as from a crash",
-      in_quotes(stuck.text()), to_text(stop_timeout)));
+      in_quotes(stuck.text()), to_text(stop_timeout));
 }
 
 }  // namespace weir

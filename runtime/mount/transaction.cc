@@ -2,19 +2,18 @@
 
 #include <fmt/core.h>
 
-#include <weir/text.hpp>
+#include "base/messages.hpp"
 
 namespace weir {
 
 Result<Draft*> Transaction::edit(LiveStack& stack, std::optional<uint64_t> version) {
   if (stack.is_changing()) {
     has_met_change_ = true;
-    return fail(
-        fmt::format("another change of {} is still under way; see `weir ls`", in_quotes(stack.plan().mount.text())));
+    return fail("another change of {} is still under way; see `weir ls`", in_quotes(stack.plan().mount.text()));
   }
   if (version && *version != stack.settings().version) {
-    return fail(fmt::format("stale change: it is for version {} of {}, which is at version {}", *version,
-                            in_quotes(stack.plan().mount.text()), stack.settings().version));
+    return fail("stale change: it is for version {} of {}, which is at version {}", *version,
+                in_quotes(stack.plan().mount.text()), stack.settings().version);
   }
   for (auto& [edited, draft] : drafts_) {
     if (edited == &stack) return &draft;

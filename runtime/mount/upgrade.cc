@@ -4,9 +4,9 @@
 
 #include <list>
 #include <sstream>
-#include <weir/text.hpp>
 
 #include "base/files.hpp"
+#include "base/messages.hpp"
 #include "runtime/plan/library.hpp"
 #include "runtime/plan/registry.hpp"
 
@@ -55,7 +55,7 @@ Result<Draft::Planned> replan(const LiveStack& stack) { return stack.draft(Momen
 
 Result<> move_all(const std::vector<LiveStack*>& stacks, const ModuleType& type) {
   const auto refusal = [](const LiveStack& stack, const Error& error) {
-    return fail(fmt::format("in {}, {}", in_quotes(stack.plan().mount.text()), error.message));
+    return fail("in {}, {}", in_quotes(stack.plan().mount.text()), error.message);
   };
   std::vector<Draft::Planned> plans;
   for (const LiveStack* stack : stacks) {
@@ -94,8 +94,7 @@ Result<Value> upgrade(const std::vector<LiveStack*>& stacks, const std::string& 
   const std::string name = build->type().hooks.name;
   for (const ModuleType* linked : module_types()) {
     if (name != linked->hooks.name || !linked->runs_inline) continue;
-    return bad_input(
-        {}, fmt::format("{} runs inside programs, so no library can replace it; choose another name", in_quotes(name)));
+    return bad_input({}, "{} runs inside programs, so no library can replace it; choose another name", in_quotes(name));
   }
   std::vector<LiveStack*> users;
   std::ranges::copy_if(stacks, std::back_inserter(users),

@@ -13,7 +13,8 @@ using Names = std::vector<Located<std::string>>;
 
 std::vector<uint32_t> resolve(Names& names, Per kind, Warnings& warnings) {
   std::ranges::stable_sort(names, {}, &Located<std::string>::value);
-  names.erase(std::ranges::unique(names, {}, &Located<std::string>::value).begin(), names.end());
+  const auto is_same = [](const auto& one, const auto& other) { return one.value == other.value; };
+  names.erase(std::unique(names.begin(), names.end(), is_same), names.end());
   std::vector<uint32_t> numbers;
   for (const auto& [name, where] : names) {
     if (const auto found = find_account(kind, name)) {

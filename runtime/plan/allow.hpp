@@ -16,7 +16,7 @@ struct Peer {
   /// The peer came by the abstract socket, and so has not shown that it may reach the runtime's directory.
   bool needs_token = false;
   /// The owner of the token that the peer showed. The peer is its child under another user, and may map the same.
-  const Peer* sponsor = nullptr;
+  const Peer* token_owner = nullptr;
   /// The peer is in the daemon's admin group, which may change everything.
   bool is_admin = false;
 };

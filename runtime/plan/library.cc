@@ -11,10 +11,10 @@
 #include <charconv>
 #include <csignal>
 #include <cstring>
-#include <weir/text.hpp>
 #include <weir/unmatched.hpp>
 
 #include "base/files.hpp"
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -107,9 +107,8 @@ bool is_module_name(std::string_view name) {
 
 Result<ModuleType> read_module_type(const ModuleType* table) {
   if (table->version != kit_version) {
-    return fail(
-        fmt::format("it was built for version {} of the module kit, and this Weir has version {}; build it again",
-                    table->version, kit_version));
+    return fail("it was built for version {} of the module kit, and this Weir has version {}; build it again",
+                table->version, kit_version);
   }
   if (table->size > sizeof(ModuleType)) {
     return fail("it was built with a newer module kit than this Weir has; upgrade Weir, or build it again");
@@ -124,8 +123,8 @@ Result<ModuleType> read_module_type(const ModuleType* table) {
     type.reports_unmatched = type.hooks.role == Role::classifies && type.shared_size == sizeof(UnmatchedCallers);
   }
   if (is_module_name(type.hooks.name)) return type;
-  return fail(fmt::format("a module's name has 1 to 40 small letters, digits and underscores, unlike {}",
-                          in_quotes(type.hooks.name)));
+  return fail("a module's name has 1 to 40 small letters, digits and underscores, unlike {}",
+              in_quotes(type.hooks.name));
 }
 
 void record_crashes_in(const std::filesystem::path& file) {
@@ -137,7 +136,7 @@ std::string Library::path() const { return "/proc/self/fd/" + std::to_string(cop
 
 Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std::string& origin) {
   const std::string subject = fmt::format("cannot load {}", in_quotes(origin));
-  const auto refuse = [&](std::string_view cause) { return bad_input({}, fmt::format("{}: {}", subject, cause)); };
+  const auto refuse = [&](std::string_view cause) { return bad_input({}, "{}: {}", subject, cause); };
   if (is_cut_short(bytes)) return refuse("the file is cut short");
   std::shared_ptr<Library> library{new Library};
   library->copy_ = Descriptor{::memfd_create("weir-module", MFD_CLOEXEC)};

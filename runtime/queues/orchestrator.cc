@@ -1,10 +1,11 @@
 #include "runtime/queues/orchestrator.hpp"
 
-#include <fmt/core.h>
 #include <sched.h>
 
 #include <bit>
 #include <cmath>
+
+#include "base/messages.hpp"
 
 namespace weir {
 namespace {
@@ -134,7 +135,7 @@ Result<> Orchestrator::add(std::shared_ptr<Engine> engine) {
     if (engine_count_ == 0) start_threads();
   } catch (const std::system_error& error) {
     stop_threads();
-    return fail(fmt::format("cannot start the workers: {}", error.code().message()));
+    return fail("cannot start the workers: {}", error.code().message());
   }
   ++engine_count_;
   engine->pollers = 1;
@@ -157,7 +158,7 @@ Result<> Orchestrator::add(const std::shared_ptr<Queue>& queue) {
       watchers_.back()->add(queue);
     }
   } catch (const std::system_error& error) {
-    return fail(fmt::format("cannot start a thread for the queue: {}", error.code().message()));
+    return fail("cannot start a thread for the queue: {}", error.code().message());
   }
   const uint32_t worker = options_.policy == Policy::round_robin ? queues_added_++ % options_.workers : 0;
   queue->assigned_worker = worker;

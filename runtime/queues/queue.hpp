@@ -3,22 +3,14 @@
 
 #include <deque>
 
+#include "base/processes.hpp"
 #include "guest/shared/rings.hpp"
 #include "runtime/engine/engine.hpp"
 
 namespace weir {
 
 /// Who opened a queue. The kernel reports the numbers. The names are whatever the client says.
-struct Owner {
-  uint32_t user = 0;
-  uint32_t group = 0;
-  uint32_t pid = 0;
-  std::vector<uint32_t> other_groups{};
-  std::string program{};
-  std::string resolved_program{};
-  std::string job{};
-  std::string account{};
-};
+struct Owner : Credentials, CallerNames {};
 
 /// Requests are taken under the engine's lock, so they keep their order whichever thread takes them.
 class Queue final : public RequestSource, public std::enable_shared_from_this<Queue> {

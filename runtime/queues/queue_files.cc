@@ -1,15 +1,14 @@
 #include "runtime/queues/queue_files.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <bit>
-#include <weir/text.hpp>
 
 #include "base/files.hpp"
 #include "base/json.hpp"
+#include "base/messages.hpp"
 #include "base/numbers.hpp"
 
 namespace weir {
@@ -50,7 +49,7 @@ Result<> write_record(const fs::path& path, const QueueRecord& record) {
       {record.owner, layout_version, std::to_string(uint64_t(record.stack)), record.depth, record.size}));
   const Descriptor file{::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)};
   if (file && ::write(file.get(), text.data(), text.size()) == std::ssize(text)) return {};
-  return system_failure(fmt::format("cannot write {}", in_quotes(path.string())));
+  return system_failure("cannot write {}", in_quotes(path.string()));
 }
 
 Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
@@ -59,7 +58,7 @@ Result<QueueRecord> read_record(const fs::path& path, uint64_t id) {
   const OwnerFile file = WEIR_TRY(Codec<OwnerFile>::read(document, none));
   if (file.version != layout_version || !std::has_single_bit(file.depth) || file.depth > max_queue_depth ||
       file.size < Rings::buffers_offset(file.depth)) {
-    return fail(fmt::format("{} is of another version", in_quotes(path.string())));
+    return fail("{} is of another version", in_quotes(path.string()));
   }
   return QueueRecord{id, StackId{number_in(file.stack)}, file.depth, file.size, file};
 }

@@ -4,8 +4,8 @@
 
 #include <bit>
 #include <weir/quantity.hpp>
-#include <weir/text.hpp>
 
+#include "base/messages.hpp"
 #include "base/random.hpp"
 #include "guest/shared/futex.hpp"
 #include "guest/shared/machine_clock.hpp"
@@ -45,8 +45,8 @@ struct Usage {
   /// `divisor` is 2 for one user's half.
   [[nodiscard]] Result<> check_room(const QueueRecord& wanted, const QueuedOptions& options, uint32_t divisor) const {
     const auto refuse = [&](const std::string& what, const char* option) {
-      return fail(fmt::format("{} at most {}; `weir daemon {}` sets the limit",
-                              divisor == 1 ? "the runtime serves" : "one user may have", what, option));
+      return fail("{} at most {}; `weir daemon {}` sets the limit",
+                  divisor == 1 ? "the runtime serves" : "one user may have", what, option);
     };
     const uint32_t most_clients = (options.max_clients + divisor - 1) / divisor;
     const uint32_t most_queues = (options.max_queues + divisor - 1) / divisor;
@@ -213,13 +213,13 @@ WorkerPool& QueueTable::pool() const { return parts_->orchestrator; }
 
 Result<OpenedQueue> QueueTable::open(const QueuedStack& stack, const Peer& peer, const QueueSpec& spec) {
   const QueuedOptions& options = parts_->orchestrator.options();
-  if (!stack.engine) return bad_input({}, fmt::format("{} runs inline, and has no queues", in_quotes(stack.name)));
+  if (!stack.engine) return bad_input({}, "{} runs inline, and has no queues", in_quotes(stack.name));
   if (spec.depth == 0 || spec.depth > max_queue_depth) {
-    return bad_input({}, fmt::format("a queue's depth runs from 1 to {}", max_queue_depth));
+    return bad_input({}, "a queue's depth runs from 1 to {}", max_queue_depth);
   }
-  if (std::max({spec.program.size(), spec.resolved_program.size(), spec.job.size(), spec.account.size()}) >
-      longest_name) {
-    return bad_input({}, fmt::format("the names of a program and a job have at most {} bytes", longest_name));
+  const auto& [program, resolved_program, job, account] = spec.names;
+  if (std::max({program.size(), resolved_program.size(), job.size(), account.size()}) > longest_name) {
+    return bad_input({}, "the names of a program and a job have at most {} bytes", longest_name);
   }
   const uint32_t depth = std::bit_ceil(spec.depth);
   const uint64_t pages = (std::min(spec.buffers, options.max_memory).count + Rings::page - 1) / Rings::page;
@@ -228,8 +228,7 @@ Result<OpenedQueue> QueueTable::open(const QueuedStack& stack, const Peer& peer,
                            .stack = stack.id,
                            .depth = depth,
                            .size = Rings::buffers_offset(depth) + pages * Rings::page,
-                           .owner = {peer.user, peer.group, peer.pid, peer.other_groups, spec.program,
-                                     spec.resolved_program, spec.job, spec.account}};
+                           .owner = {{peer.user, peer.group, peer.pid, peer.other_groups}, spec.names}};
 
   OpenedQueue opened{.id = record.id, .segment = {}};
   const auto make = [&]() -> Result<> {
@@ -250,7 +249,7 @@ Result<Descriptor> QueueTable::open_pipe(uint64_t id, const Peer& peer) {
   const std::lock_guard lock{parts_->mutex};
   const auto found = parts_->entries.find(id);
   if (found == parts_->entries.end() || found->second->queue->owner().user != peer.user) {
-    return fail(fmt::format("this user has no queue {}", id), Fault::not_found);
+    return fail(Fault::not_found, "this user has no queue {}", id);
   }
   const Parts::Entry& entry = *found->second;
   Descriptor pipe = WEIR_TRY(entry.files->make_pipe());

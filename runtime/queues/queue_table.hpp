@@ -8,6 +8,7 @@
 #include <memory>
 #include <weir/value.hpp>
 
+#include "base/processes.hpp"
 #include "base/stack_facts.hpp"
 #include "runtime/queues/options.hpp"
 
@@ -22,10 +23,7 @@ struct QueueSpec {
   /// Rounded up to a power of two.
   uint32_t depth = 1;
   Bytes buffers{};
-  std::string program{};
-  std::string resolved_program{};
-  std::string job{};
-  std::string account{};
+  CallerNames names{};
 };
 
 /// What the table needs to know of a stack. An inline stack has no engine.

@@ -102,6 +102,21 @@ def test_metrics_are_served_beside_visitors_who_say_nothing(box, port):
     assert get(port, "/other")[0] == 404
 
 
+@pytest.mark.parametrize(
+    ("request_text", "status"),
+    [
+        ("GET /metrics\n\n", 200),
+        ("GET /metrics HTTP/1.1\r\nContent-Length: 2000000\r\n\r\n", 200),
+        ("GET /metrics HTTP/1.1\r\nno colon\r\n\r\n", 400),
+        ("PUT /metrics HTTP/1.1\r\n\r\n", 405),
+    ],
+)
+def test_a_request_typed_by_hand_gets_a_fitting_answer(port, request_text, status):
+    with socket.create_connection(("127.0.0.1", port), AT_ONCE) as visitor:
+        visitor.sendall(request_text.encode())
+        assert visitor.makefile().readline().split()[1] == str(status)
+
+
 def test_promtool_accepts_the_metrics(box, port):
     box.environment["PATH"] += f":{Path(__file__).resolve().parents[2]}/build/unpacked/usr/bin"
     box.require("promtool")
@@ -112,7 +127,7 @@ def test_promtool_accepts_the_metrics(box, port):
 def test_an_idle_daemon_never_wakes(box, port):
     control = Control(box)
     control.on_stack("create_queue_rule", match={"job": "a"}, queue="brief", lease="10ms")
-    wait_until(lambda: "brief" not in control.channels(), "the lease ends")
+    wait_until(lambda: "brief" not in control.channels(), "the rule expires")
     threads = list(Path(f"/proc/{control.call('stage_info')['pid']}/task").glob("*/status"))
 
     def switches():

@@ -43,6 +43,14 @@ def test_a_static_program_is_counted_and_limited(box, case):
     assert outcome.seconds > least_seconds(2 * SIZE, 2 * MIB)
 
 
+@pytest.mark.parametrize(("case", "written"), [("in-kernel", SIZE), ("send", 0)])
+def test_a_copy_keeps_no_grant_so_one_queue_serves_both_its_sides(box, case, written):
+    box.start_daemon("weir daemon --max-queues 1")
+    box.mount({"type": "priority", "depth": 1})
+    box.run(weir_run("--strict", shell(f"bypass-static {case} | wc -c")))
+    wait_until(lambda: Stats(json.loads(box.run("weir stats --json").stdout)).moved == (SIZE, written), "all is counted")
+
+
 @pytest.mark.parametrize("compiler", ["gcc -static-pie", "musl-gcc"])
 def test_other_kinds_of_program_are_counted(box, compiler):
     outcome = box.govern([box.build_reader("reader", compiler), "data"], "--limit 1T --strict")

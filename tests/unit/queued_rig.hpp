@@ -68,7 +68,7 @@ class QueuedRig final : public WorkerPool, public Clock {
   /// Gives the client's rings a new Queue, as a restarted runtime would.
   void attach(Client& client, const std::string& job = "") {
     ++last_id_;
-    client.queue = std::make_shared<Queue>(last_id_, Owner{.pid = last_id_ + 1, .job = job}, client.end.rings(),
+    client.queue = std::make_shared<Queue>(last_id_, Owner{{.pid = last_id_ + 1}, {.job = job}}, client.end.rings(),
                                            nullptr, stack_->engine());
   }
 

@@ -29,14 +29,7 @@ if(NOT WEIR_SANITIZE)
   add_dependencies(weir_command weir_intercept weir_supervisor)
 endif()
 
-# A job's LD_LIBRARY_PATH may lead to an older libstdc++, as environment modules do. The loader looks in an RPATH
-# first, unlike a RUNPATH, and also for the libraries' own dependencies.
-execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6 OUTPUT_VARIABLE cxx_library
-                OUTPUT_STRIP_TRAILING_WHITESPACE)
-if(IS_ABSOLUTE "${cxx_library}")
-  file(REAL_PATH ${cxx_library} cxx_library)
-  cmake_path(GET cxx_library PARENT_PATH cxx_library_directory)
-  target_link_options(weir_command PRIVATE LINKER:--disable-new-dtags LINKER:-rpath,${cxx_library_directory})
-endif()
+# A job's environment modules may bring an older libstdc++.
+weir_pin_libraries(weir_command libstdc++.so.6)
 
 install(PROGRAMS slurm-task-prolog DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)

@@ -12,7 +12,7 @@
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
-#include "guest/attach/trial_exec.hpp"
+#include "guest/attach/program.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/unseen.hpp"

@@ -15,7 +15,7 @@
 #include "base/threads.hpp"
 #include "guest/attach/kernel.hpp"
 #include "runtime/control/server.hpp"
-#include "runtime/mount/abandoned.hpp"
+#include "runtime/mount/runtime.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
