@@ -48,7 +48,7 @@ def test_a_copy_keeps_no_grant_so_one_queue_serves_both_its_sides(box, case, wri
     box.start_daemon("weir daemon --max-queues 1")
     box.mount({"type": "priority", "depth": 1})
     box.run(weir_run("--strict", shell(f"bypass-static {case} | wc -c")))
-    wait_until(lambda: Stats(json.loads(box.run("weir stats --json").stdout)).moved == (SIZE, written), "all is counted")
+    wait_until(lambda: Stats(box.run("weir stats --json").stdout).moved == (SIZE, written), "all is counted")
 
 
 @pytest.mark.parametrize("compiler", ["gcc -static-pie", "musl-gcc"])
