@@ -1,4 +1,3 @@
-find_package(Boost 1.74 REQUIRED)
 find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
 find_package(yaml-cpp REQUIRED)
 

@@ -1,5 +1,4 @@
 // The C API's functions: they check their arguments, and let no exception out.
-#include <fmt/core.h>
 
 #include <weir/quantity.hpp>
 

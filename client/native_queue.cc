@@ -1,7 +1,5 @@
 #include "client/native_queue.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
 #include <climits>
 #include <weir/quantity.hpp>

@@ -45,5 +45,7 @@ if(WEIR_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(Boost 1.74 REQUIRED)
 find_package(tl-expected REQUIRED)
 find_package(fmt 8 REQUIRED)

@@ -5,7 +5,6 @@
 
 #include "guest/attach/control_call.hpp"
 #include "guest/attach/filter.hpp"
-#include "guest/attach/program.hpp"
 
 namespace weir::guest {
 namespace {

@@ -1,5 +1,4 @@
 # How the daemon mounts a stack in the kernel's file system.
-find_package(PkgConfig REQUIRED)
 pkg_check_modules(fuse3 IMPORTED_TARGET GLOBAL fuse3>=3.10)
 if(NOT fuse3_FOUND)
   message(STATUS "No libfuse3, so no `vfs: true`")

@@ -1,6 +1,5 @@
 #include "door.hpp"
 
-#include <fmt/core.h>
 #include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>

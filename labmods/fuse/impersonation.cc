@@ -14,13 +14,13 @@
 #include <tuple>
 #include <utility>
 
+#include "base/processes.hpp"
+
 namespace weir::fuse_door {
 namespace {
 
 struct Daemon {
   Daemon() {
-    own.other_groups.resize(static_cast<size_t>(std::max(::getgroups(0, nullptr), 0)));
-    std::ignore = ::getgroups(static_cast<int>(own.other_groups.size()), own.other_groups.data());
     __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
     std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
     constexpr unsigned needed = CAP_TO_MASK(CAP_SETUID) | CAP_TO_MASK(CAP_SETGID);
@@ -28,7 +28,7 @@ struct Daemon {
         own.user == 0 && ::syscall(SYS_capget, &header, sets.data()) == 0 && (sets[0].effective & needed) == needed;
   }
 
-  Credentials own{::geteuid(), ::getegid(), {}};
+  Credentials own{::geteuid(), ::getegid(), own_credentials().other_groups};
   bool can_change = false;
 };
 

@@ -1,8 +1,6 @@
 // An unreadable record is damage if a later record says that the log was durable past it. Otherwise it is a torn end.
 #include "recovery.hpp"
 
-#include <fmt/core.h>
-
 namespace weir::labkvs {
 namespace {
 

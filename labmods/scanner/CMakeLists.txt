@@ -1,4 +1,3 @@
-find_package(PkgConfig REQUIRED)
 pkg_check_modules(yara IMPORTED_TARGET GLOBAL yara>=4.1)
 if(NOT yara_FOUND)
   message(STATUS "No libyara, so no `scanner`")

@@ -1,7 +1,5 @@
 #include "runtime/engine/lifecycle.hpp"
 
-#include <fmt/core.h>
-
 #include <weir/quantity.hpp>
 
 #include "base/messages.hpp"

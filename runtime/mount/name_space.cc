@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "guest/shared/layout.hpp"
 #include "guest/shared/machine_clock.hpp"
 
 namespace weir {

@@ -1,7 +1,5 @@
 #include "runtime/mount/placement.hpp"
 
-#include <fmt/core.h>
-
 #include <charconv>
 #include <cstring>
 

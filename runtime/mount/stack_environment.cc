@@ -1,7 +1,6 @@
 #include "runtime/mount/stack_environment.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <mntent.h>
 
 #include <climits>

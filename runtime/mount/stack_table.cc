@@ -1,7 +1,5 @@
 #include "runtime/mount/stack_table.hpp"
 
-#include <fmt/core.h>
-
 #include "base/fields.hpp"
 #include "base/messages.hpp"
 

@@ -1,7 +1,5 @@
 #include "runtime/mount/transaction.hpp"
 
-#include <fmt/core.h>
-
 #include "base/messages.hpp"
 
 namespace weir {

@@ -1,7 +1,5 @@
 #include "runtime/mount/upgrade.hpp"
 
-#include <fmt/core.h>
-
 #include <list>
 #include <sstream>
 

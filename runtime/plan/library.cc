@@ -3,7 +3,6 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <link.h>
 #include <sys/mman.h>
 

@@ -1,7 +1,5 @@
 #include "runtime/queues/queue_table.hpp"
 
-#include <fmt/core.h>
-
 #include <bit>
 #include <weir/quantity.hpp>
 
