@@ -76,8 +76,10 @@ int Admission::ask(Grant& grant, Message message, Cost due) {
   RingClient* queue = borrow_queue(grant, message, error);
   if (queue == nullptr) return error;
   const std::string_view path = grant.side->path;
+  const uint32_t flags = message == Message::arrears && !holds_grants() ? uncounted_arrears : 0;
   const RingClient::Answer answer = queue->call({.size = size_.count,
                                                  .data = due.bytes.count,
+                                                 .flags = flags,
                                                  .message = message,
                                                  .op = grant.side->op,
                                                  .is_continuation = due.calls == 0},
@@ -106,9 +108,8 @@ void Admission::finish(int64_t result) {
   }
   const Bytes unpaid = weir::finish(traversals(), charge_, result, *this);
   for (Grant& grant : grants()) {
-    // Arrears are only paid. If the grant was reported before the call, they must be counted too, as an ask is.
     if (moved > granted_bytes_ && (grant.stack->shape->has_limits || !holds_grants()) && !is_abandoned_) {
-      ask(grant, holds_grants() ? Message::arrears : Message::ask, {.bytes = moved - granted_bytes_});
+      ask(grant, Message::arrears, {.bytes = moved - granted_bytes_});
     }
   }
   if (unpaid == 0_B) return;

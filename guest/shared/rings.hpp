@@ -29,6 +29,9 @@ enum class Message : uint8_t {
   expedite,
 };
 
+/// In the `flags` of arrears: no report has covered these bytes, so the stack counts them too.
+inline constexpr uint32_t uncounted_arrears = 1;
+
 struct Description {
   /// In an ask, where the call's data lies in the buffers. `argument` is then its size: 0 unless a module reads data.
   uint64_t offset = 0;

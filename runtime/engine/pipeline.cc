@@ -263,8 +263,8 @@ void Pipeline::finish(RequestState& request, int64_t result) {
   if (!request.grant.has_expired) --active_;
   const bool was_granted = std::exchange(request.state, State::free) == State::granted;
   if (request.is_root) {
-    const bool is_counted = request.grant.ask != Ask::arrears && !request.interruption.is_cancelled;
-    if (is_counted && !stages_.empty()) count(request, view_, clock_);
+    if (!request.grant.was_counted && !request.interruption.is_cancelled && !stages_.empty())
+      count(request, view_, clock_);
     request.source->end(request, was_granted);
     note_answer(*request.source);
   } else {

@@ -56,6 +56,8 @@ struct Traversal {
     /// A nested request skips the schedulers. One in arrears only pays the limits, for bytes that have moved already.
     enum class Ask : uint8_t { plain, nested, arrears };
     Ask ask = Ask::plain;
+    /// These are arrears, and the report of their call has counted them.
+    bool was_counted = false;
     /// The modules have been told that it is complete. It stays only so that the client's report is counted.
     bool has_expired = false;
   };

@@ -137,6 +137,7 @@ int Queue::describe(RequestState& request, const Description& description) {
     if (moves_data(request.op)) request.total.bytes = Bytes{std::min(description.data, largest_transfer)};
     if (description.message == Message::nested_ask) request.grant.ask = RequestState::Grant::Ask::nested;
     if (description.message == Message::arrears) request.grant.ask = RequestState::Grant::Ask::arrears;
+    request.grant.was_counted = description.message == Message::arrears && description.flags != uncounted_arrears;
     if (!fits(rings_.buffers, description.offset, description.argument)) return -EFAULT;
     request.data = rings_.buffers.subspan(std::exchange(request.offset, 0), description.argument);
   } else if (request.op != Op::discard && request.size > 0_B) {
