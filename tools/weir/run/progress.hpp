@@ -1,6 +1,10 @@
 // The line of `weir run --progress`.
 #pragma once
 
+#include <filesystem>
+#include <weir/units.hpp>
+#include <weir/value.hpp>
+
 namespace weir::cli {
 
 class Progress {
