@@ -14,7 +14,7 @@
 namespace weir::controller {
 namespace {
 
-constexpr Duration timeout = 1s;
+constexpr Duration etcd_timeout = 1s;
 constexpr size_t longest_answer = size_t{8} << 20U;
 constexpr size_t longest_problem = 200;
 
@@ -94,7 +94,7 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
   connection->on_close = [exchange, end](const std::string& reason, std::string_view rest) {
     end(body_of(exchange->response.append(rest), reason));
   };
-  loop_->after(timeout, [end] { end(fail("no answer within a second")); });
+  loop_->after(etcd_timeout, [end] { end(fail("no answer within a second")); });
 
   const std::string host = member.address.text();
   connection->send(

@@ -1,5 +1,7 @@
 #include <malloc.h>
 
+#include <csignal>
+
 #include "base/directory.hpp"
 #include "base/resource_limits.hpp"
 #include "tools/weir/live/daemon_options.hpp"
