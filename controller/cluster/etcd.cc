@@ -14,8 +14,8 @@
 namespace weir::controller {
 namespace {
 
-constexpr Duration etcd_timeout = 1s;
-constexpr size_t longest_answer = size_t{8} << 20U;
+constexpr Duration timeout = 1s;
+constexpr size_t longest_answer_of_etcd = size_t{8} << 20U;
 constexpr size_t longest_problem = 200;
 
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
@@ -89,12 +89,13 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
     std::exchange(exchange->answer, nullptr)(std::move(result));
   };
   connection->on_line = [exchange, end](std::string_view line) {
-    if (exchange->response.append(line).append("\n").size() > longest_answer) end(fail("its answer is too long"));
+    if (exchange->response.append(line).append("\n").size() > longest_answer_of_etcd)
+      end(fail("its answer is too long"));
   };
   connection->on_close = [exchange, end](const std::string& reason, std::string_view rest) {
     end(body_of(exchange->response.append(rest), reason));
   };
-  loop_->after(etcd_timeout, [end] { end(fail("no answer within a second")); });
+  loop_->after(timeout, [end] { end(fail("no answer within a second")); });
 
   const std::string host = member.address.text();
   connection->send(

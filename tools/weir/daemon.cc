@@ -1,17 +1,15 @@
 #include <malloc.h>
 
-#include <csignal>
-
 #include "base/directory.hpp"
+#include "base/messages.hpp"
 #include "base/resource_limits.hpp"
+#include "base/threads.hpp"
 #include "tools/weir/live/daemon_options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/service_manager.hpp"
 
 #ifdef WEIR_WITH_FUSE
-#include "base/messages.hpp"
-#include "base/threads.hpp"
 #include "labmods/fuse/fuse.hpp"
 #else
 constexpr weir::VfsDoor::Opener open_fuse_door = nullptr;
