@@ -15,7 +15,7 @@ namespace weir::controller {
 namespace {
 
 constexpr Duration timeout = 1s;
-constexpr size_t longest_answer_of_etcd = size_t{8} << 20U;
+constexpr size_t longest_reply = size_t{8} << 20U;
 constexpr size_t longest_problem = 200;
 
 const unsigned char* bytes_of(std::string_view text) { return reinterpret_cast<const unsigned char*>(text.data()); }
@@ -89,8 +89,7 @@ void Etcd::call(const std::string& path, const Value& request, Answer answer) {
     std::exchange(exchange->answer, nullptr)(std::move(result));
   };
   connection->on_line = [exchange, end](std::string_view line) {
-    if (exchange->response.append(line).append("\n").size() > longest_answer_of_etcd)
-      end(fail("its answer is too long"));
+    if (exchange->response.append(line).append("\n").size() > longest_reply) end(fail("its answer is too long"));
   };
   connection->on_close = [exchange, end](const std::string& reason, std::string_view rest) {
     end(body_of(exchange->response.append(rest), reason));

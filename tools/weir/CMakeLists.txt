@@ -18,11 +18,8 @@ weir_unity(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
 target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules spdlog::spdlog)
 
-# `weir kv` is a user of the native API, and the daemon has the door to the kernel's file system.
-target_link_libraries(weir_command PRIVATE weir_client weir_client_host $<TARGET_NAME_IF_EXISTS:weir_fuse>)
-
-# `weir run` starts its command as the interposer starts every later one.
-target_link_libraries(weir_command PRIVATE weir_guest_door)
+# `weir kv` uses the native API, the daemon has the FUSE door, and `weir run` starts its command as the interposer does.
+target_link_libraries(weir_command PRIVATE weir_client weir_client_host $<TARGET_NAME_IF_EXISTS:weir_fuse> weir_guest_door)
 file(RELATIVE_PATH lib_from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 target_compile_definitions(weir_command PRIVATE WEIR_INTERPOSER_FROM_BIN="${lib_from_bin}/weir/libweir_intercept.so")
 if(NOT WEIR_SANITIZE)
