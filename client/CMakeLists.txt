@@ -13,7 +13,8 @@ target_link_options(weir PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_
 add_library(weir::weir ALIAS weir)
 target_include_directories(weir PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                        $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-# For the C++ headers. It asks nothing of C sources.
-target_compile_features(weir INTERFACE cxx_std_20)
+# For the C++ headers. CMake refuses the feature in an enclosing project that has only C.
+get_directory_property(has_cxx DIRECTORY ${CMAKE_SOURCE_DIR} DEFINITION CMAKE_CXX_COMPILER_LOADED)
+target_compile_features(weir INTERFACE $<$<BOOL:${has_cxx}>:cxx_std_20>)
 set_target_properties(weir PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 install(TARGETS weir EXPORT weir-targets)
