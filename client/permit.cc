@@ -12,7 +12,8 @@ namespace {
 const Credentials& credentials() {
   thread_local Credentials known;
   thread_local uint32_t forks = UINT32_MAX;
-  if (std::exchange(forks, fork_count()) != fork_count()) known = own_credentials();
+  if (forks != fork_count()) known = own_credentials();
+  forks = fork_count();
   return known;
 }
 
