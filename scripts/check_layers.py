@@ -24,6 +24,8 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "base": KIT,
     **{layer: [*FREESTANDING, *GUEST[:place]] for place, layer in enumerate(GUEST)},
     **{layer: [*KIT, "base", *GUEST[:2], *RUNTIME[:place]] for place, layer in enumerate(RUNTIME)},
+    # A module's background work passes the limits of its inline stack.
+    "runtime/mount": [*KIT, "base", *GUEST[:3], *RUNTIME[:3]],
     "client/host": [*DOOR, *RUNTIME, "client"],
     "client": DOOR,
     "labmods/fuse": DOOR,
@@ -31,7 +33,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "labmods/loader_audit": FREESTANDING_DOOR,
     "labmods/seccomp_intercept": [*FREESTANDING_DOOR, "base/resource_limits.hpp"],
     "controller": [*KIT, "base"],
-    "tools": [*DOOR, *RUNTIME, "client", "controller", "labmods/fuse/fuse.hpp", "labmods/profile/table.hpp"],
+    "tools": [*DOOR, *RUNTIME, "client", "controller", "labmods/fuse/fuse.hpp", "labmods/profile/table.hpp", "labmods/local_cache"],
 }
 UNCHECKED = ("cmake/", "tests/", "bench/", "examples/")
 

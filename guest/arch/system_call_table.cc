@@ -104,6 +104,7 @@ constexpr auto shapes = std::to_array<CallShape>({
     {SYS_bind, Family::implied, Op::mknod},             {SYS_connect, Family::implied, Op::open},
     always({SYS_mmap, Family::implied, Op::open, 4}, O_RDWR), {SYS_ioctl, Family::implied, Op::chmod, 0},
     with({newer_call::file_setattr, Family::implied, Op::chmod, 0, 1}, 4),
+    {SYS_flock, Family::implied, Op::lock, 0}, {SYS_fcntl, Family::implied, Op::lock, 0},
     {SYS_getcwd, Family::getcwd}, {SYS_landlock_restrict_self, Family::landlock},
 });
 // clang-format on

@@ -16,7 +16,6 @@ constexpr std::string_view sanitizer_option = "verify_asan_link_order=0";
 /// default leaves too little for the interposer's. glibc has this tunable from 2.32 on.
 constexpr const char* tunables_variable = "GLIBC_TUNABLES";
 constexpr std::string_view tls_tunable = "glibc.rtld.optional_static_tls=";
-bool has_tls_tunable() { return number_in(tail_of(::gnu_get_libc_version(), std::strlen("2."))) >= 32; }
 
 bool defines(const char* entry, std::string_view name) {
   return entry[0] == name[0] && std::strncmp(entry, name.data(), name.size()) == 0 && entry[name.size()] == '=';
@@ -25,6 +24,8 @@ bool defines(const char* entry, std::string_view name) {
 bool contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 }  // namespace
+
+bool can_have_auditor() { return number_in(tail_of(::gnu_get_libc_version(), std::strlen("2."))) >= 32; }
 
 const char* find_variable(char* const* environment, std::string_view name) {
   for (; environment != nullptr && *environment != nullptr; ++environment) {
@@ -102,7 +103,7 @@ void EnvironmentEdits::edit_preload(std::string_view interposer, bool is_wanted)
 
 void EnvironmentEdits::edit_audit(const Inheritance& inheritance, bool is_possible) {
   const std::string_view audit = value_of(audit_variable);
-  const bool is_wanted = is_possible && inheritance.wants_auditor && has_tls_tunable();
+  const bool is_wanted = is_possible && inheritance.wants_auditor && can_have_auditor();
   const bool is_set = is_wanted || (is_possible && contains(audit, auditor_name));
   if (const std::string_view tunables = value_of(tunables_variable); is_set && !contains(tunables, tls_tunable)) {
     add(tunables_variable, {tunables, tunables.empty() ? "" : ":", tls_tunable, "8192"});

@@ -74,4 +74,7 @@ class EnvironmentEdits {
   std::array<Edit, 14> edits_{};
 };
 
+/// Whether this C library has the tunable that the auditor needs.
+bool can_have_auditor();
+
 }  // namespace weir::guest

@@ -4,6 +4,8 @@
 #include <new>
 #include <weir/hash.hpp>
 
+#include "guest/door/copies.hpp"
+
 namespace weir::guest {
 
 bool is_governable(std::string_view path, Op op) {
@@ -45,8 +47,21 @@ Admission::Outcome Admission::admit(Cost cost, Bytes paid) {
   if (charge_.ended) [[unlikely]] {
     return end_early();
   }
+  if (states_[0].outcome == CallState::Outcome::copied) [[unlikely]] {
+    check_copy();
+  }
   return traversal_count_ + grant_count_ > 0 ? Outcome::granted : Outcome::ungoverned;
 }
+
+void Admission::check_copy() {
+  CallState& state = states_[0];
+  state.room[state.size] = std::byte{0};
+  if (state.copy.checks_copy || tag_at(AT_FDCWD, reinterpret_cast<char*>(state.room.data())) == state.copy.tag) return;
+  reject_copy();
+  state.outcome = CallState::Outcome::unchanged;
+}
+
+void Admission::say(std::string_view message) { guest::say(MessageText{}.append_escaped(message).view()); }
 
 /// A module has refused or answered the call.
 Admission::Outcome Admission::end_early() {
@@ -100,7 +115,9 @@ bool Admission::add(const StackView& stack, const Side& side, std::string_view p
   const bool is_beneath = path.size() != side.path.size();
   const bool is_repeat = ((side.flags & call_flag::is_second_path) != 0 || is_beneath) && is_bound(stack);
   if ((side.flags & call_flag::is_implied) != 0 || is_repeat || is_beneath) {
-    if (!includes(needs, side.op == Op::close ? Needs::observations : Needs::exact_paths)) return false;
+    const bool is_for_caches = side.op == Op::lock || moves_data(side.op);
+    const Needs audience = is_for_caches ? Needs::copies : Needs::exact_paths;
+    if (!includes(needs, side.op == Op::close ? Needs::observations : audience)) return false;
   }
   if (needs != Needs::nothing) [[unlikely]] {
     needs_ = needs_ | needs;
@@ -108,6 +125,11 @@ bool Admission::add(const StackView& stack, const Side& side, std::string_view p
     uint64_t& offset = offsets_[index_of(side)];
     if (includes(needs, Needs::offsets) && moves_data(side.op) && offset == unknown_offset)
       offset = find_position(side);
+    if (includes(needs, Needs::copies)) {
+      CopyState& state = states_[index_of(side)].copy = {side.copy};
+      state.may_block = may_block();
+      describe_descriptor(side, state);
+    }
   }
   wants_thread_ = wants_thread_ || stack.shape->reads_thread;
   if (!stack.is_queued()) {
@@ -115,7 +137,7 @@ bool Admission::add(const StackView& stack, const Side& side, std::string_view p
     Request request = request_for(side, path);
     // The call is not made on that directory, so nothing redirects it, as with a descriptor.
     if (is_beneath) request.flags |= call_flag::is_implied | call_flag::on_descriptor;
-    traversal->bind(stack, request, &states_[index_of(side)], is_repeat);
+    traversal->bind(stack, request, &states_[index_of(side)], is_repeat, this);
     return true;
   }
   // In order of id, so that two calls never each hold a grant that the other waits for.

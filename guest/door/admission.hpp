@@ -18,7 +18,16 @@ struct Side {
   std::string_view target{};
   /// For a new path or an answer: `reply_room` bytes, or none.
   std::span<std::byte> room{};
+  CopyUse copy{};
 };
+
+inline bool changes_anything(const Side& side) {
+  return weir::changes_anything(
+      {.op = side.op, .argument = side.argument, .flags = side.flags, .asks_permission = true});
+}
+inline bool outdates_copies(const Side& side) {
+  return weir::outdates_copies({.op = side.op, .flags = side.flags, .asks_permission = true});
+}
 
 /// In /dev, only the data of block devices is storage, and whatever is put in shared memory.
 bool is_governable(std::string_view path, Op op);
@@ -62,6 +71,8 @@ class Admission : public Waiter {
   [[nodiscard]] Needs needs() const { return needs_; }
   /// Whether a module has redirected or answered that side. The new path or the answer is in the side's `room`.
   [[nodiscard]] const CallState& state(size_t side) const { return states_[side]; }
+  /// Before `finish`: the copy that a module has offered could not be used.
+  void reject_copy() { states_[0].copy.has_failed = true; }
 
  protected:
   /// A queued stack of the call. It has a queue from the grant until the report.
@@ -93,8 +104,13 @@ class Admission : public Waiter {
   /// If false, each grant is reported at once with the bytes asked for, and holds no place in a scheduler.
   virtual bool holds_grants() { return true; }
 
+  bool may_block() override { return true; }
+  void say(std::string_view message) override;
+
   /// For a read or write at the file's position, if a module needs `offsets`.
   virtual uint64_t find_position(const Side& /*side*/) { return unknown_offset; }
+  /// For a call on a descriptor, if a module needs `copies`: fills in what the side leaves out.
+  virtual void describe_descriptor(const Side& /*side*/, CopyState& /*state*/) {}
   /// Fills in the thread and the hints, where the door has them.
   virtual void add_hints(const Side& /*side*/, Observation& /*ended*/) {}
 
@@ -126,6 +142,7 @@ class Admission : public Waiter {
   [[nodiscard]] Request request_for(const Side& side, std::string_view path) const;
   [[nodiscard]] size_t index_of(const Side& side) const { return static_cast<size_t>(&side - sides_.data()); }
   Outcome end_early();
+  void check_copy();
   void observe(int64_t result, Ending ending);
 
   std::span<std::byte> room_;

@@ -58,7 +58,7 @@ class Location::Walk {
 
     // The link's text is read in front of the rest, which lies at the end of the buffer or elsewhere.
     const size_t room = pending_.size() - rest_.size() - 1;
-    long length = read_link({pending_.data(), room});
+    long length = read_link({pending_.data(), room}, is_last);
     missing_ = length < 0 && length != -EINVAL ? static_cast<int>(-length) : 0;
     if (length <= 0) return;
     if (++link_count_ > most_links) {
@@ -85,7 +85,7 @@ class Location::Walk {
 
   /// Replaces the text of a link in /proc by the name that the program gave, if that was redirected. Else returns 0.
   long restore_name(std::span<char> text) {
-    if (at_.is_opened_ || !includes(door_.needs, Needs::redirects)) return 0;
+    if (at_.is_opened_ || !changes_paths(door_.needs)) return 0;
     PathText& name = at_.actual_;
     door_.find_redirected_name(at_.named(), name);
     const size_t length = std::min(name.size(), text.size());
@@ -103,22 +103,25 @@ class Location::Walk {
     at_.is_opened_ = true;
   }
 
-  long read_link(std::span<char> text) {
+  long read_link(std::span<char> text, bool is_last) {
     const bool may_differ = includes(door_.needs, Needs::redirects) || includes(door_.needs, Needs::answers);
     if (!may_differ || at_.is_opened_) return door_.read_link(at_.named_.c_str(), text);
     PathText& reply = at_.actual_;
-    const auto [error, state] =
-        door_.ask({.path = at_.named(), .op = Op::readlink, .flags = call_flag::is_implied, .room = room_in(reply)});
+    const auto [error, state] = door_.ask({.path = at_.named(),
+                                           .op = Op::readlink,
+                                           .flags = call_flag::is_implied,
+                                           .room = room_in(reply),
+                                           .copy = {.takes_answer = at_.may_use_cache_, .needs_directory = !is_last}});
     long length = -error;
     if (error == 0 && state.outcome == CallState::Outcome::answered) {
-      at_.has_detour_ = true;
+      at_.has_detour_ = at_.has_detour_ || !state.copy.is_current;
       length = static_cast<long>(std::min(state.size, text.size()));
       std::copy_n(reply.data(), length, text.data());
     } else if (error == 0 && state.outcome == CallState::Outcome::redirected) {
       at_.has_detour_ = true;
       reply.resize(state.size);
       length = door_.read_link(reply.c_str(), text);
-    } else if (error != EINVAL && error != ENOENT) {
+    } else if (error != EINVAL && error != ENOENT && !state.copy.is_current) {
       // A guard that refuses this look must still learn where the call leads.
       length = door_.read_link(at_.named_.c_str(), text);
     }
@@ -149,6 +152,9 @@ class Location::Walk {
   if (path.size() > PathText::max_size) obstacle_ = ENAMETOOLONG;
   const std::string_view last_name = base_name(path);
   ending_ = last_name.empty() ? "/" : (last_name == "." || last_name == ".." ? "/." : "");
+  // Under a redirect, a name is not the file that a cache knows by it.
+  may_use_cache_ = includes(door.needs, Needs::copies) && !includes(door.needs, Needs::redirects);
+  if (may_use_cache_ && is_resolved_by_cache(door, path)) return;
   if (const OffStack<Walk> walk{*this, door, follows}; walk) {
     walk->run(path);
   } else {
@@ -157,13 +163,40 @@ class Location::Walk {
   if (named_.size() == 0) named_ << '/';
 }
 
+/// One request in place of one for each name. If a cache knows the whole path, no part of that is a link.
+bool Location::is_resolved_by_cache(PathDoor& door, std::string_view path) {
+  const size_t origin_size = named_.size();
+  bool is_plain = origin_size + path.size() < PathText::max_size;
+  while (is_plain && !path.empty()) {
+    const size_t size = std::min(path.find('/'), path.size());
+    const std::string_view name = head_of(path, size);
+    path = tail_of(path, size + 1);
+    is_plain = name != "..";
+    if (!name.empty() && name != ".") named_ << '/' << name;
+  }
+  const Side whole{.path = named(),
+                   .op = Op::readlink,
+                   .flags = call_flag::is_implied,
+                   .copy = {.takes_answer = true, .is_unresolved = true}};
+  if (is_plain && door.ask(whole).state.copy.is_current) return true;
+  named_.resize(origin_size);
+  return false;
+}
+
+void Location::reject_copy() {
+  if (std::exchange(copy_tag_, 0) == 0) return;
+  actual_.resize(0);
+  if (has_detour_) actual_ << named() << ending_;
+}
+
 void Location::set_opened(std::string_view path) {
   named_.resize(0);
   actual_.resize(0);
   named_ << path;
   error_ = obstacle_ = 0;
   ending_ = {};
-  has_detour_ = is_redirected_ = false;
+  has_detour_ = is_redirected_ = may_use_cache_ = is_known_to_exist_ = false;
+  copy_tag_ = 0;
   is_opened_ = true;
 }
 
@@ -171,10 +204,19 @@ void Location::describe(Side& side) {
   side.path = named();
   if (is_opened_) side.flags |= call_flag::on_descriptor;
   if (actual_.size() == 0) side.room = room_in(actual_);
+  const bool is_plain = may_use_cache_ && !is_opened_ && error_ == 0 && obstacle_ == 0;
+  side.copy.takes_answer = side.copy.takes_answer && (is_plain || side.copy.tag != 0);
+  side.copy.needs_directory = !ending_.empty();
 }
 
 int Location::settle(PathDoor& door, const Side& side, const CallState& state) {
   if (obstacle_ != 0) return obstacle_;
+  if (state.outcome == CallState::Outcome::copied) {
+    copy_tag_ = state.copy.tag;
+    actual_.resize(state.size);
+    return 0;
+  }
+  is_known_to_exist_ = state.outcome == CallState::Outcome::answered && state.copy.is_current;
   is_redirected_ = state.outcome == CallState::Outcome::redirected;
   if (is_opened_) {
     if (!side.room.empty()) actual_.resize(0);

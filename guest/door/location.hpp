@@ -50,7 +50,7 @@ class Location {
 
   /// Absolute and without links, as modules are to see it. Empty for what has no place in the file system.
   [[nodiscard]] std::string_view named() const { return named_.view(); }
-  /// Fills in the side's path and room.
+  /// Fills in the side's path and room, and says what a cache may do with it.
   void describe(Side& side);
   /// After the call is granted. Returns 0, or the errno with which it must fail instead: the guards of a new path are
   /// asked too.
@@ -63,9 +63,17 @@ class Location {
     return static_cast<char*>(std::memcpy(room, actual_.c_str(), actual_.size() + 1));
   }
   [[nodiscard]] bool is_redirected() const { return is_redirected_; }
+  /// After `settle`: `actual` is a cache's copy, with this tag; or 0.
+  [[nodiscard]] uint64_t copy_tag() const { return copy_tag_; }
+  /// The call is to be made on the source after all.
+  void reject_copy();
+  /// After `settle`: a cache has answered, so the name exists.
+  [[nodiscard]] bool is_known_to_exist() const { return is_known_to_exist_; }
 
  private:
   class Walk;
+
+  bool is_resolved_by_cache(PathDoor& door, std::string_view path);
 
   PathText named_;
   PathText actual_;
@@ -79,7 +87,14 @@ class Location {
   /// It is a descriptor's file, which is where it is.
   bool is_opened_ = false;
   bool is_redirected_ = false;
+  bool may_use_cache_ = false;
+  bool is_known_to_exist_ = false;
+  uint64_t copy_tag_ = 0;
 };
+
+/// For an exec or a library, of which a copy will do.
+inline constexpr Side loading_side{
+    .path = {}, .op = Op::open, .copy = {.takes_answer = true, .takes_copy = true, .maps = true}};
 
 /// For a use of a path that is no call of its own, such as an exec. Returns 0 or an errno.
 int locate_implied(PathDoor& door, Origin origin, std::string_view path, Side side, Location& location);

@@ -27,6 +27,10 @@ class Waiter : public Clock {
   virtual Bytes expected_bytes(Bytes asked) { return asked; }
   /// Whether the call's list of stacks is out of date.
   virtual bool namespace_changed() { return false; }
+  /// Whether a module may make system calls of its own in this thread, and block in them.
+  virtual bool may_block() { return false; }
+  /// A module's message for the program's user.
+  virtual void say(std::string_view /*message*/) {}
   /// For the result `kills_caller`.
   virtual void kill_caller() { system_call(SYS_kill, system_call(SYS_getpid), SIGKILL); }
 };

@@ -12,6 +12,14 @@ auto InlineTraversal::with_context(Host& host, size_t module, Call call) {
   return call(stack_->object(module), context);
 }
 
+[[gnu::always_inline]] inline Verdict InlineTraversal::submit_now(Host& host, size_t module) {
+  return with_context(host, module, [&](void* object, Context& context) {
+    return stack_->hooks[module]->submit(object, request_, context);
+  });
+}
+
+Verdict InlineTraversal::submit(Host& host, size_t module) { return submit_now(host, module); }
+
 template <class Hook, class Call>
 void InlineTraversal::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
   StackHost host{*stack_, clock};
@@ -38,6 +46,22 @@ void InlineTraversal::restart(Cost due, bool is_instalment) {
     audience_ = request_.op == Op::close ? Audience::observers : Audience::guards;
   }
   visited_count_ = 0;
+  is_change_ = includes(stack_->needs(), Needs::copies) && !is_instalment && outdates_copies(request_);
+  if (is_modules_own_) [[unlikely]] {
+    request_.channel = own_start_.channel;
+    request_.options_channel = ChannelId{own_start_.options_channel};
+    at_ = ModuleIndex{own_start_.module};
+  }
+}
+
+/// A change that a classifier sent past a cache would leave the cache stale.
+[[gnu::noinline]] void InlineTraversal::announce_change(Clock& clock) {
+  StackHost host{*stack_, clock};
+  for (uint8_t module = 0; module < stack_->shape->module_count; ++module) {
+    if (!keeps_copies(module)) continue;
+    if (submit(host, module).action == Verdict::Action::block) submit_blocking(clock, module);
+    visited_[visited_count_++] = {default_channel, 0, module};
+  }
 }
 
 bool InlineTraversal::is_in_audience(size_t module) const {
@@ -54,15 +78,19 @@ bool InlineTraversal::is_in_audience(size_t module) const {
 }
 
 Verdict InlineTraversal::advance(Clock& clock) {
+  if (is_change_ && visited_count_ == 0) [[unlikely]] {
+    announce_change(clock);
+  }
   StackHost host{*stack_, clock};
   while (at_ != no_module) {
     const auto module = static_cast<uint8_t>(at_);
-    const Hooks& hooks = *stack_->hooks[module];
     at_ = stack_->shape->modules[module].next;
-    if (audience_ != Audience::all && !is_in_audience(module)) continue;
+    if ((audience_ != Audience::all && !is_in_audience(module)) || (is_change_ && keeps_copies(module))) continue;
 
-    const Verdict verdict = with_context(
-        host, module, [&](void* object, Context& context) { return hooks.submit(object, request_, context); });
+    Verdict verdict = submit_now(host, module);
+    if (verdict.action == Verdict::Action::block && keeps_copies(module)) [[unlikely]] {
+      verdict = submit_blocking(clock, module);
+    }
     request_.is_resumed = verdict.action == Verdict::Action::resume;
     if (verdict.action == Verdict::Action::resume || verdict.action == Verdict::Action::divide) {
       at_ = ModuleIndex{module};
@@ -119,7 +147,7 @@ void InlineTraversal::finish(Clock& clock, int64_t result, Bytes unused) {
   each_visited(clock, &Hooks::complete,
                [&](auto complete, void* object, Context& context) { complete(object, request_, context); });
   if (unused > 0_B) refund(clock, {.bytes = unused}, {});
-  if ((request_.flags & call_flag::is_implied) != 0) return;
+  if ((request_.flags & call_flag::is_implied) != 0 || is_modules_own_) return;
   stack_->count(request_, request_.due.calls);
 }
 

@@ -1,19 +1,32 @@
-// One request's way through one inline stack. Freestanding; it never sleeps.
+// One request's way through one inline stack. Freestanding. It sleeps only within a module that blocks.
 #pragma once
 
 #include "guest/shared/stack_view.hpp"
 
 namespace weir {
 
+class Waiter;
+
 class InlineTraversal {
  public:
   /// `is_repeat` marks the second path of a call that the stack has seen already, and must not charge or count again.
-  void bind(const StackView& stack, const Request& request, CallState* call = nullptr, bool is_repeat = false) {
+  /// `waiter` is for a module that blocks.
+  void bind(const StackView& stack, const Request& request, CallState* call = nullptr, bool is_repeat = false,
+            Waiter* waiter = nullptr) {
     stack_ = &stack;
     request_ = request;
     call_ = call;
+    waiter_ = waiter;
     is_repeat_ = is_repeat;
+    is_modules_own_ = false;
     visited_count_ = 0;
+  }
+  /// For a request of that module's own, which keeps its channels and starts at the next module.
+  void bind_after(const StackView& stack, size_t module, const Request& request) {
+    bind(stack, request);
+    is_modules_own_ = true;
+    own_start_ = {request.channel, static_cast<uint16_t>(request.options_channel),
+                  static_cast<uint8_t>(stack.shape->modules[module].next)};
   }
 
   /// Goes back to the first module, to pay `due`. An instalment visits only those that classify or limit.
@@ -61,7 +74,14 @@ class InlineTraversal {
   enum class Audience : uint8_t { all, limits, all_but_limits, guards, observers };
 
   [[nodiscard]] bool is_in_audience(size_t module) const;
+  [[nodiscard]] bool keeps_copies(size_t module) const {
+    return includes(stack_->extension().modules[module].needs, Needs::copies);
+  }
   Verdict pass(Clock& clock);
+  Verdict submit(Host& host, size_t module);
+  Verdict submit_now(Host& host, size_t module);
+  Verdict submit_blocking(Clock& clock, size_t module);
+  void announce_change(Clock& clock);
   /// Calls one hook of the modules that have let the request go on, last first.
   template <class Hook, class Call>
   void each_visited(Clock& clock, Hook Hooks::*hook, Call call);
@@ -71,10 +91,15 @@ class InlineTraversal {
   const StackView* stack_;
   Request request_;
   CallState* call_;
+  Waiter* waiter_;
   SizeRange sizes_;
   ModuleIndex at_;
   Audience audience_;
   bool is_repeat_;
+  bool is_modules_own_;
+  /// The modules that keep copies get the request before all others, and are then passed over.
+  bool is_change_;
+  Visit own_start_;
   uint8_t visited_count_;
   std::array<Visit, max_modules> visited_;
   alignas(8) std::array<std::byte, scratch_bytes> scratch_;

@@ -93,10 +93,14 @@ class Clock {
 /// Serves a stack's modules for one step, during which time stands still: the clock is read once at most.
 class StackHost final : public Host {
  public:
-  StackHost(const StackView& stack, Clock& clock) : stack_{stack}, clock_{clock} {}
+  /// It `runs` for a module that may block.
+  enum class Time : bool { stands, runs };
+
+  StackHost(const StackView& stack, Clock& clock, Time time = Time::stands)
+      : stack_{stack}, clock_{clock}, time_{time} {}
 
   Instant now() override {
-    if (now_ == Instant::min()) now_ = clock_.now();
+    if (now_ == Instant::min() || time_ == Time::runs) now_ = clock_.now();
     return now_;
   }
   ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) override {
@@ -108,6 +112,7 @@ class StackHost final : public Host {
  private:
   const StackView& stack_;
   Clock& clock_;
+  Time time_;
   Instant now_ = Instant::min();
 };
 

@@ -10,6 +10,7 @@
 //   mkdir, mknod, chmod, access   argument: the mode
 //   truncate       offset: the new size
 //   fallocate      flags: its mode; offset; argument: the length
+//   lock           implied, and only for Needs::copies. flags: call_flag::sets for a lock that any close would release
 //   xattr          flags: call_flag::sets if it sets or removes one
 //   readdir        offset, for a module that needs `answers`: 0, or the `next` of the last entry that it gave
 //
@@ -19,6 +20,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <weir/copies.hpp>
 #include <weir/files.hpp>
 
 namespace weir {
@@ -57,10 +59,16 @@ enum class Needs : uint8_t {
   answers = 16 | exact_paths,
   /// The kit sets this for a module that has `observe`.
   observations = 32 | offsets | durations,
+  /// Context::copy, and `block()` while inline; see <weir/copies.hpp>. The module gets every change and every lock
+  /// first, wherever a classifier sends the request.
+  copies = 64 | answers,
 };
 
 constexpr Needs operator|(Needs left, Needs right) { return Needs(uint8_t(left) | uint8_t(right)); }
 constexpr bool includes(Needs all, Needs one) { return (uint8_t(all) & uint8_t(one)) == uint8_t(one); }
+
+/// Whether programs and libraries may come from another place than their names say.
+constexpr bool changes_paths(Needs all) { return includes(all, Needs::redirects) || includes(all, Needs::copies); }
 
 /// Whether the request could change any data, name or attribute, or asks whether it may. It serves in front of a store
 /// or a device too.
@@ -92,15 +100,21 @@ inline bool changes_anything(const Request& request) {
   }
 }
 
+/// Whether the request may make a local copy, or what is remembered of a name, out of date.
+inline bool outdates_copies(const Request& request) {
+  return request.op == Op::lock || (request.op != Op::access && changes_anything(request));
+}
+
 /// What a door and the modules share about one path of a call. Modules use it through their Context.
 struct CallState {
-  enum class Outcome : uint8_t { unchanged, redirected, answered };
+  enum class Outcome : uint8_t { unchanged, redirected, answered, copied };
 
   /// For the new path or the answer. Empty if the door can take neither.
   std::span<std::byte> room{};
   size_t size = 0;
   Outcome outcome = Outcome::unchanged;
   Duration duration{};
+  CopyState copy{};
 };
 
 /// A call that has ended, for a module's `observe`.

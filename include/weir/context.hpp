@@ -51,7 +51,9 @@ constexpr Verdict hold() { return {Verdict::Action::hold}; }
 /// Call the module's `work` on the worker of the request's queue, while the stack goes on serving others.
 constexpr Verdict compute() { return {Verdict::Action::compute}; }
 
-/// Call the module's `work` on a separate thread, where `work` may block.
+/// Call the module's `work` on a separate thread, where `work` may block. From an inline module that needs
+/// `copies`: call `submit` again in the program's own thread, with CopyState::blocking. If the door cannot allow that,
+/// the request goes on.
 constexpr Verdict block() { return {Verdict::Action::block}; }
 
 /// An array within the flat data that the module's `configure` stored with Setup::store.
@@ -160,6 +162,20 @@ class Context {
     for (const std::string_view part : {directory, rest}) append(part.data(), part.size());
     call_->outcome = CallState::Outcome::redirected;
     return forward();
+  }
+
+  /// Null unless a program makes the call, and the module runs inline.
+  [[nodiscard]] CopyState* copy_state() const { return call_ != nullptr ? &call_->copy : nullptr; }
+  /// Has the door open a copy, whose path is these parts, in place of the source. No later module sees the request.
+  [[nodiscard]] Verdict copy(std::initializer_list<std::string_view> parts, uint64_t tag) const {
+    size_t size = 0;
+    for (const std::string_view part : parts) size += part.size();
+    if (!has_room() || size >= call_->room.size() || call_->outcome != CallState::Outcome::unchanged) return forward();
+    call_->size = 0;
+    for (const std::string_view part : parts) append(part.data(), part.size());
+    call_->outcome = CallState::Outcome::copied;
+    call_->copy.tag = tag;
+    return grant();
   }
 
   // These end the request with an answer, and the call is not made. Where the door can take no answer, as in front of a

@@ -58,6 +58,12 @@ class Instance {
   virtual void take_options(const Instance& successor) = 0;
 };
 
+struct CounterName {
+  /// As a key in JSON, and a part of a metric's name: "cache_hits". One that counts bytes ends in "_bytes".
+  const char* name;
+  const char* help;
+};
+
 /// What a library's entry point returns. The offsets of `size` and `version` never change.
 ///
 /// The kit grows only at the end of this struct. The runtime accepts every size since the first release, and reads
@@ -90,6 +96,11 @@ struct ModuleType {
   Observe observe;
   /// It has neither `submit` nor `complete`, so a door need not make a request for it.
   bool only_observes;
+  /// For an inline module: work that no program waits for. Several threads of the runtime call it, each in a loop.
+  void (*background)(void* module, Context& context, Background& background);
+  /// The module's `Shared` begins with a `std::atomic<uint64_t>` for each. Statistics and metrics show them.
+  const CounterName* counters;
+  size_t counter_count;
 };
 
 /// The part of a module that runs inside programs.
@@ -243,6 +254,12 @@ constexpr ModuleType type_of() {
   static_assert(!runs_inline || std::is_trivially_copyable_v<Module>, "an inline module is copied to its clients");
   constexpr bool has_unmatched = requires { requires std::is_same_v<typename Module::Shared, UnmatchedCallers>; };
   constexpr bool observes = requires { &Module::observe; };
+  decltype(ModuleType::background) background = nullptr;
+  if constexpr (requires { &Module::background; }) {
+    background = Thunk<Module, &Module::background, decltype(background)>::call;
+  }
+  std::span<const CounterName> counters;
+  if constexpr (requires { Module::counters; }) counters = Module::counters;
   return {.size = sizeof(ModuleType),
           .version = kit_version,
           .hooks = hooks_of<Module>(),
@@ -258,7 +275,10 @@ constexpr ModuleType type_of() {
           .reports_unmatched = has_unmatched && hooks_of<Module>().role == Role::classifies,
           .needs = WEIR_DECLARED_OR(needs, Needs::nothing) | (observes ? Needs::observations : Needs::nothing),
           .observe = observe_of<Module>(),
-          .only_observes = only_observes<Module>};
+          .only_observes = only_observes<Module>,
+          .background = background,
+          .counters = counters.data(),
+          .counter_count = counters.size()};
 }
 
 #undef WEIR_DECLARED_OR

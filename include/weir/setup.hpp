@@ -53,6 +53,8 @@ class Setup {
   virtual Result<std::string> resolve(const Located<std::string>& path) { return path.value; }
   /// Warns if no request that reaches this stack can have a path within `directory`, which `resolve` gave.
   virtual void expect_paths_in(const Located<std::string>& /*directory*/) {}
+  /// The directory on which the stack is mounted, as `resolve` gives it.
+  virtual std::string mount_point() { return "/"; }
 };
 
 }  // namespace weir

@@ -4,6 +4,7 @@
 
 #include <ctime>
 
+#include "copied_objects.hpp"
 #include "guest/attach/environment.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/redirected_directory.hpp"
@@ -80,18 +81,43 @@ class LoaderCall final : public guest::AttachedAdmission {
 
 class LoaderDoor final : public guest::PathDoor {
  public:
-  /// Whether the library may be opened. `path` is then its real path if it is redirected, and else empty.
-  bool locate(const char* name, PathText& path) {
+  /// Returns 0, or the errno with which the library cannot be opened. `path` is its real path if that is not `name`.
+  int locate(const char* name, PathText& path, guest::Side side = {{}, Op::open}) {
     path.resize(0);
     if (*name != '/') {
       const long size = system_call(SYS_getcwd, path.data(), PathText::max_size);
       path.resize(size > 0 ? static_cast<size_t>(size) - 1 : 0);
     }
     const bool is_redirected = guest::rename_directory(names.directory.view(), path);
-    const int error = guest::locate_implied(*this, {path.view(), is_redirected}, name, {{}, Op::open}, location_);
+    const int error = guest::locate_implied(*this, {path.view(), is_redirected}, name, side, location_);
     path.resize(0);
     if (location_.actual() != nullptr) path << location_.actual();
-    return error == 0;
+    return error;
+  }
+
+  /// As `locate`, but a cache's copy will do. With `is_named_after_copy`, the loader will take `$ORIGIN` from `path`.
+  int locate_library(const char* name, PathText& path, bool is_named_after_copy) {
+    std::string_view directory = guest::head_of(name, std::string_view{name}.rfind('/') + 1);
+    uint64_t origin = 0;
+    if (is_named_after_copy && includes(needs, Needs::copies)) {
+      directory_.resize(0);
+      locate((directory_ << directory << '.').c_str(), path, {{}, Op::access});
+      origin = mix(0, location_.named());
+    }
+    const int error = locate(name, path, guest::loading_side);
+    if (error != 0 || !includes(needs, Needs::copies)) return error;
+    // Through a link from another directory, a copy would have the wrong neighbours.
+    directory = guest::head_of(location_.named(), location_.named().rfind('/'));
+    const bool has_copy = location_.copy_tag() != 0 && (!is_named_after_copy || mix(0, directory) == origin);
+    const bool is_chosen = stacks.governs(location_.named()) && audit::chooses_copy(location_.named(), has_copy);
+    if (!is_chosen && location_.copy_tag() != 0) path.resize(0);
+    return 0;
+  }
+
+  bool has_directory_of(const char* name, PathText& room) {
+    directory_.resize(0);
+    directory_ << guest::head_of(name, std::string_view{name}.rfind('/') + 1);
+    return locate(directory_.c_str(), room, {.path = {}, .op = Op::access, .copy = {.takes_answer = true}}) != ENOENT;
   }
 
   Decision ask(const guest::Side& implied) override {
@@ -102,6 +128,7 @@ class LoaderDoor final : public guest::PathDoor {
 
  private:
   guest::Location location_;
+  PathText directory_;
 };
 
 /// Too large for the stack of a thread that calls dlopen.
@@ -109,6 +136,7 @@ struct Search {
   LoaderDoor door;
   PathText path;
   PathText candidate;
+  PathText expanded;
   /// The loader stops looking in a directory of its search path once it has found that missing. These are the
   /// redirected ones, each with a colon.
   PathText directories;
@@ -131,11 +159,13 @@ void note_directory(std::string_view library) {
 }
 
 bool find_in_noted_directories(std::string_view name) {
-  auto& [door, path, candidate, directories] = search();
+  auto& [door, path, candidate, expanded, directories] = search();
   for (std::string_view rest = directories.view(); !rest.empty();) {
     candidate.resize(0);
     candidate << guest::take_until(rest, ":") << name;
-    if (door.locate(candidate.c_str(), path) && exists(path)) return true;
+    if (door.locate(candidate.c_str(), path) != 0) continue;
+    if (path.size() == 0) path << candidate.view();
+    if (exists(path)) return true;
   }
   return false;
 }
@@ -145,9 +175,10 @@ bool find_in_noted_directories(std::string_view name) {
 /// 0 makes the loader drop the auditor.
 extern "C" [[gnu::visibility("default")]] unsigned la_version(unsigned /*version*/) {
   const std::string_view links = value_of(guest::runtimes_variable);
+  if (!value_of(guest::confined_variable).empty()) return 0;
+  const unsigned otherwise = audit::is_program_a_copy() ? 1 : 0;
   // Under the whole filter the supervisor sees the loader's calls.
-  if (links.empty() || !value_of(guest::confined_variable).empty() || guest::current_filter() == guest::Filter::whole)
-    return 0;
+  if (links.empty() || guest::current_filter() == guest::Filter::whole) return otherwise;
   // The interposer will warn of whatever is wrong.
   runtimes.attach(links, true);
   own.program = own.resolved_program = (names.program << guest::base_name(started_as())).view();
@@ -157,24 +188,43 @@ extern "C" [[gnu::visibility("default")]] unsigned la_version(unsigned /*version
   own.account = (names.account << guest::label_in(guest::account_variables, value_of).name).view();
   own.context = (names.context << value_of(guest::context_variable)).view();
   names.directory << value_of(guest::directory_variable);
-  return stacks.attach(own.program, own.resolved_program) ? 1 : 0;
+  return stacks.attach(own.program, own.resolved_program) ? 1 : otherwise;
 }
 
 /// Returns the path that the loader is to try in place of `name`, or null for none.
-extern "C" [[gnu::visibility("default")]] char* la_objsearch(const char* name, uintptr_t* /*cookie*/, unsigned stage) {
-  auto& [door, path, candidate, directories] = search();
+extern "C" [[gnu::visibility("default")]] char* la_objsearch(const char* given, uintptr_t* cookie, unsigned stage) {
+  auto& [door, path, candidate, expanded, directories] = search();
   if (const auto pid = static_cast<uint32_t>(system_call(SYS_getpid)); std::exchange(own.pid, pid) != pid)
     queues.forget_all();
   door.needs = stacks.needs();
+  const bool is_whole_name = stage == LA_SER_ORIG;
+  const std::string_view source = source_of_copy(given);
+  const char* name = source.empty() ? given : source.data();
+  if (is_whole_name && audit::expand_origin(name, *cookie, expanded)) name = expanded.c_str();
   const std::string_view text = name;
   const bool is_path = text.find('/') != std::string_view::npos && text.find('$') == std::string_view::npos;
-  if (!is_path || !includes(door.needs, Needs::redirects)) return const_cast<char*>(name);
+  audit::expect_copy(is_whole_name && is_path ? text : "");
+  if (!is_path) return const_cast<char*>(name);
   if ((stage & (LA_SER_CONFIG | LA_SER_DEFAULT)) != 0 && find_in_noted_directories(guest::base_name(name)))
     return path.data();
-  if (!door.locate(name, path)) return nullptr;
+  const bool is_searched = (stage & (LA_SER_LIBPATH | LA_SER_RUNPATH)) != 0;
+  if (is_searched && !source.empty() && door.has_directory_of(name, path) && !audit::make_directory_of(given))
+    note_directory(name);
+  if (!changes_paths(door.needs)) return const_cast<char*>(name);
+  const int error = door.locate_library(name, path, is_whole_name);
+  // The loader goes on with its search only after ENOENT, which an empty path gives it. A whole name goes in its
+  // message.
+  if (error == ENOENT && includes(door.needs, Needs::copies))
+    return is_whole_name ? const_cast<char*>(name) : path.data();
+  if (error != 0) return nullptr;
   if (path.size() == 0) return const_cast<char*>(name);
-  if ((stage & (LA_SER_LIBPATH | LA_SER_RUNPATH)) != 0) note_directory(name);
+  if (is_searched && source_of_copy(path.view()).empty()) note_directory(name);
   return path.data();
+}
+
+extern "C" [[gnu::visibility("default")]] unsigned la_objopen(link_map* object, Lmid_t /*space*/, uintptr_t* cookie) {
+  *cookie = audit::name_after_source(*object);
+  return 0;
 }
 
 }  // namespace weir

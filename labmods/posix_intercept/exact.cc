@@ -1,8 +1,11 @@
 #include "exact.hpp"
 
+#include "copies.hpp"
 #include "files.hpp"
 #include "governed_call.hpp"
+#include "guest/door/copies.hpp"
 #include "guest/door/off_stack.hpp"
+#include "mapped_copies.hpp"
 #include "pointers.hpp"
 #include "working_directory.hpp"
 #include "wrap.hpp"
@@ -13,8 +16,23 @@ namespace {
 using guest::Location;
 using guest::OffStack;
 
-bool is_changing(const Side& side) {
-  return changes_anything({.op = side.op, .argument = side.argument, .flags = side.flags, .asks_permission = true});
+/// Says what a cache may do with one side of a call. Returns an errno if the call cannot be made.
+int offer_to_cache(const Target& target, Side& side) {
+  CopyUse& use = side.copy;
+  if (!target.has_name()) {
+    use.descriptor = std::max(target.descriptor, -1);
+    // A copy stands for its source only in what a cache knows.
+    const int error =
+        side.op != Op::stat && copy_tag_of(target.descriptor) != 0 ? move_to_source(target.descriptor) : 0;
+    if (error != 0 && (error != ESTALE || guest::outdates_copies(side))) return error;
+    use.tag = error == 0 ? copy_tag_of(target.descriptor) : 0;
+  }
+  if ((side.flags & call_flag::is_implied) != 0) return 0;
+  const bool is_open = side.op == Op::open && target.variable != nullptr && target.is_timed;
+  use.takes_answer = is_open || target.form.has_value();
+  use.takes_copy = is_open && ((side.flags & O_DIRECTORY) != 0) == (target.is_listing != nullptr);
+  use.checks_copy = target.is_plain_open;
+  return 0;
 }
 
 /// Finds where one side of a call leads. Returns an errno if a guard of a descriptor's real place refuses it.
@@ -22,12 +40,14 @@ bool is_changing(const Side& side) {
   const OffStack<guest::PathText> block;
   if (!block) return ENOMEM;
   guest::PathText& room = *block;
-  int error = 0;
+  const bool has_cache = includes(door.needs, Needs::copies);
+  int error = has_cache ? offer_to_cache(target, side) : 0;
+  if (error != 0) return error;
   if (target.has_name()) {
     const std::string_view path = is_readable_text(target.path) ? target.path : "";
     const guest::Origin origin = path.starts_with('/') ? guest::Origin{} : origin_of(door, target.descriptor, room);
     location.resolve(door, origin, path, guest::follows_last_link(side, path));
-  } else if (target.descriptor != AT_FDCWD && !is_changing(side)) {
+  } else if (target.descriptor != AT_FDCWD && !guest::changes_anything(side)) {
     location.set_opened(FileLookup{target.descriptor}.path());
   } else {
     const guest::Origin origin = origin_of(door, target.descriptor, room);
@@ -39,6 +59,7 @@ bool is_changing(const Side& side) {
     }
   }
   location.describe(side);
+  if (has_cache && guest::outdates_copies(side)) move_copies_of(location.named(), side.op == Op::rename);
   return error;
 }
 
@@ -62,8 +83,37 @@ long give_answer(const Target& target, const CallState& state) {
     forget_file(descriptor);
     return;
   }
+  if (location.copy_tag() != 0) {
+    const bool is_listing = (flags & O_DIRECTORY) != 0;
+    remember_file(descriptor, location.named(), !is_listing);
+    return remember_opened_copy(descriptor, location.copy_tag(), is_listing);
+  }
   guest::PathText path;
   remember_file(descriptor, (path << location.named() << ((flags & O_TMPFILE) == O_TMPFILE ? "/#" : "")).view());
+}
+
+/// If the copy cannot be opened, or is not as the cache has said, the call is made on the source.
+[[gnu::noinline]] long open_copy(const Target& target, Location& location, GovernedCall& governed,
+                                 FunctionRef<long()> call) {
+  const int saved_errno = errno;
+  if (target.is_listing != nullptr) *target.is_listing = true;
+  const long result = call();
+  if (result >= 0 && (!target.is_plain_open || guest::tag_at(static_cast<int>(result)) == location.copy_tag()))
+    return result;
+  if (result >= 0) system_call(SYS_close, result);
+  if (result >= 0 || errno == ENOENT || errno == ENOTDIR || errno == EACCES) governed.reject_copy();
+  location.reject_copy();
+  if (target.is_listing != nullptr) *target.is_listing = false;
+  *target.variable = location.actual() != nullptr ? location.actual() : target.path;
+  errno = saved_errno;
+  return call();
+}
+
+/// For a readlink in /proc. Nothing unless the link leads to a copy.
+[[gnu::noinline]] std::optional<long> tell_source(const Target& target, const Location& location) {
+  guest::PathText source;
+  if (!find_source_behind(location.named().data(), source)) return std::nullopt;
+  return give_answer(target, {std::as_writable_bytes(std::span{source.data(), source.size()}), source.size()});
 }
 
 template <size_t count>
@@ -75,6 +125,7 @@ template <size_t count>
   if (!block) return fail_with(ENOMEM);
   std::array<Location, count>& locations = *block;
   std::array<Side, count> sides;
+  move_stale_mappings();
   for (size_t index = 0; index < count; ++index) {
     sides[index] = targets[index]->side(op);
     if (index > 0) sides[index].flags |= call_flag::is_second_path | first.flags;
@@ -84,6 +135,10 @@ template <size_t count>
   if constexpr (count == 2) pair_up(sides);
   if (first.form == AnswerForm::entries && includes(door.needs, Needs::answers)) {
     sides[0].offset = static_cast<uint64_t>(std::max(system_call(SYS_lseek, first.descriptor, 0, SEEK_CUR), 0L));
+  }
+  if (first.form == AnswerForm::text && includes(door.needs, Needs::copies) &&
+      guest::is_within(sides[0].path, "/proc")) {
+    if (const std::optional<long> result = tell_source(first, locations[0])) return *result;
   }
   if (!first.form && !first.has_name()) sides[0].room = {};
 
@@ -96,6 +151,7 @@ template <size_t count>
     return first.form ? give_answer(first, governed.state(0)) : call();
   }
   int error = 0;
+  if (sides[0].copy.tag != 0) move_unless_current(first.descriptor, governed.state(0).copy);
   for (size_t index = 0; index < count && error == 0; ++index) {
     error = locations[index].settle(door, sides[index], governed.state(index));
     if (error != 0 || locations[index].actual() == nullptr) continue;
@@ -106,7 +162,8 @@ template <size_t count>
                                      "the call is made where Weir cannot change it");
     }
   }
-  const long result = error == 0 ? call() : fail_with(error);
+  long result = error != 0 ? fail_with(error) : 0;
+  if (error == 0) result = locations[0].copy_tag() != 0 ? open_copy(first, locations[0], governed, call) : call();
   governed.finish(result_or_errno(result), first.is_timed ? GovernedCall::Ending::last : GovernedCall::Ending::untimed);
   for (const Target* target : targets) {
     if (target->variable != nullptr) *target->variable = target->path;
@@ -128,6 +185,15 @@ template <size_t count>
 void OwnDoor::find_redirected_name(std::string_view link, guest::PathText& name) {
   const std::optional<int> descriptor = descriptor_behind(link);
   if (descriptor && !origin_of(*this, *descriptor, name).is_redirected) name.resize(0);
+  // The name of a descriptor's source may be another file's by now, so that is left to `read_link`.
+  if (!descriptor && includes(needs, Needs::copies)) find_source_behind(link.data(), name);
+}
+
+long OwnDoor::read_link(const char* path, std::span<char> text) {
+  const long length = PathDoor::read_link(path, text);
+  if (length <= 0 || source_of_copy({text.data(), static_cast<size_t>(length)}).empty()) return length;
+  const std::optional<int> descriptor = descriptor_behind(path);
+  return descriptor && move_to_source(*descriptor) == 0 ? PathDoor::read_link(path, text) : length;
 }
 
 std::optional<int> descriptor_behind(std::string_view link) {

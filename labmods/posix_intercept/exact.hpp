@@ -14,6 +14,8 @@ class OwnDoor : public guest::PathDoor {
  public:
   OwnDoor() { needs = stacks.needs(); }
   Decision ask(const guest::Side& implied) override;
+  /// A descriptor that is reached through /proc leaves its copy first, since the call may write it.
+  long read_link(const char* path, std::span<char> text) override;
   void find_redirected_name(std::string_view link, guest::PathText& name) override;
 };
 

@@ -1,6 +1,7 @@
 #include "exact_programs.hpp"
 
 #include <alloca.h>
+#include <elf.h>
 #include <spawn.h>
 
 #include "exact.hpp"
@@ -155,16 +156,73 @@ class ExactStart {
 
   int find_program() {
     const guest::Program& program = wanted_.program;
-    if (!program.is_searched_for || std::strchr(program.path, '/') != nullptr)
-      return start_file(program.path, program.arguments, 0);
+    if (!program.is_searched_for || std::strchr(program.path, '/') != nullptr) return start_program(program.path);
     guest::PathText candidate;
     int error = ENOENT;
     const bool is_found = guest::search_path(program.path, candidate, [&] {
-      if (locate(candidate.c_str(), {{}, Op::open}) != 0) return false;
+      if (locate(candidate.c_str(), guest::loading_side) != 0) return false;
+      if (location_.copy_tag() != 0 && is_program()) return true;
+      location_.reject_copy();
       if (bare_access(place(), F_OK) == 0) error = EACCES;
       return is_program();
     });
-    return is_found ? start_file(candidate.c_str(), program.arguments, 0) : error;
+    return is_found ? start_program(candidate.c_str()) : error;
+  }
+
+  /// Whatever keeps a copy from starting, the source is tried too, so that the error is the source's own.
+  int start_program(const char* path) {
+    char* const* arguments = wanted_.program.arguments;
+    if (may_start_copy(path) && start_copy(path, arguments, guest::base_name(path), 0) == 0) return 0;
+    return start_file(path, arguments, 0);
+  }
+
+  /// A program that is started from a copy needs the interposer and the auditor, which give it its source's paths.
+  [[nodiscard]] bool may_start_copy(const char* path) const {
+    const auto exempts = [&](const guest::Link& link) { return link.exempts(path); };
+    return includes(door_.needs, Needs::copies) && !is_confined() && guest::can_have_auditor() &&
+           runtimes.interception() != guest::Interception::seccomp && std::ranges::none_of(runtimes.links(), exempts) &&
+           (wanted_.program.directory == AT_FDCWD || *path == '/');
+  }
+
+  /// `name` is what the process is to be called. Returns an errno unless it has started a copy, or an interpreter that
+  /// will read one.
+  [[gnu::noinline]] int start_copy(const char* path, char* const* arguments, std::string_view name, int depth) {
+    if (depth > most_interpreters || !may_start_copy(path) || locate(path, guest::loading_side) != 0) return ENOENT;
+    if (location_.copy_tag() != 0) {
+      const std::string_view copy = location_.actual();
+      cache_folder_.resize(0);
+      cache_folder_ << guest::head_of(copy, copy.size() - source_of_copy(copy).size() - copies_folder.size());
+    }
+    // Any other file on a cached share would be opened here, and then again by the kernel.
+    const bool is_local = location_.copy_tag() == 0 && !stacks.governs(location_.named());
+    if ((location_.copy_tag() == 0 && !is_local) || !is_program() || !may_start_copy(location_.named().data()))
+      return ENOENT;
+    guest::ScriptHead head;
+    if (head.read(place())) {
+      void* room = alloca(guest::ScriptHead::room_for(arguments));
+      return start_copy(head.interpreter(), head.arguments_for(path, arguments, room), name, depth + 1);
+    }
+    if (cache_folder_.size() == 0 || !std::string_view{head.data()}.starts_with(ELFMAG) || !is_interposable())
+      return ENOENT;
+    ProgramStart real = wanted_;
+    real.program.arguments = arguments;
+    real.program.path = guest::base_name(place()) == name ? place() : alias_of_place(name);
+    return real.program.path != nullptr ? start_(real) : ENOENT;
+  }
+
+  [[nodiscard, gnu::noinline]] bool is_interposable() const {
+    const guest::Inspection inspection = guest::inspect_program({.path = place()});
+    return inspection.obstacle.empty() && !inspection.is_loader;
+  }
+
+  /// The kernel calls a process after the last name of the path by which it was started. Null on failure.
+  const char* alias_of_place(std::string_view name) {
+    auto& alias = cache_folder_ << aliases_folder;
+    system_call(SYS_mkdirat, AT_FDCWD, alias.c_str(), 0700);
+    alias << '/' << static_cast<long>(mix(0, std::string_view{place()}) >> 1U);
+    system_call(SYS_mkdirat, AT_FDCWD, alias.c_str(), 0700);
+    const long result = system_call(SYS_symlinkat, place(), AT_FDCWD, (alias << '/' << name).c_str());
+    return result == 0 || result == -EEXIST ? alias.c_str() : nullptr;
   }
 
   [[gnu::noinline]] int start_file(const char* path, char* const* arguments, int depth) {
@@ -216,6 +274,8 @@ class ExactStart {
   guest::PathText origin_room_;
   guest::FixedText<2 * reply_room> variable_;
   Location location_;
+  /// Of the last copy that was met.
+  guest::FixedText<1400> cache_folder_;
 };
 
 }  // namespace

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "copies.hpp"
+#include "guest/door/copies.hpp"
 #include "process.hpp"
 #include "store_door.hpp"
 
@@ -57,6 +59,8 @@ std::string_view stand_in_path() {
 
 }  // namespace
 
+int descriptors_end() { return static_cast<int>(files_end.load(std::memory_order_relaxed)); }
+
 File* writable_entry(int descriptor) {
   const auto number = static_cast<unsigned>(descriptor);
   if (descriptor < 0 || number / files_per_chunk >= detail::later_files.size() || !is_governing() ||
@@ -83,6 +87,8 @@ File* writable_entry(int descriptor) {
 
 void File::reset(State new_state) {
   token.store(0, std::memory_order_relaxed);
+  copy_tag.store(0, std::memory_order_relaxed);
+  is_listed = is_listing = false;
   is_verified.store(false, std::memory_order_relaxed);
   set_position(unknown_offset);
   path_hash.store(0, std::memory_order_relaxed);
@@ -110,6 +116,8 @@ int remember_copy(int original, int copy) {
   if (File* to = writable_entry(copy)) {
     store_path(*to, from->path());
     to->reset(state);
+    to->open_number = from->open_number;
+    to->copy_tag = from->copy_tag.load();
   }
   return copy;
 }
@@ -145,6 +153,7 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
 [[gnu::noinline]] void FileLookup::find(File& file) const {
   struct stat status {};
   file.path_length = 0;
+  file.copy_tag = 0;
   // A descriptor that is not open stays unknown: something unseen may open it.
   State state = descriptor_ >= 0 && guest::status_of(descriptor_, status) ? state_of(status) : State::unknown;
   if (const std::string_view mount = state == State::directory ? store::mount_of(descriptor_) : ""; !mount.empty()) {
@@ -155,7 +164,13 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
     if (!read_descriptor_link(descriptor_, path)) path << stand_in_path();
     if (status.st_nlink == 0 && path.view().ends_with(guest::deleted_mark))
       path.resize(path.size() - guest::deleted_mark.size());
-    store_path(file, path.view(), &file != &temporary_);
+    const std::string_view source = state == State::holds_data ? source_of_copy(path.view()) : "";
+    const bool is_copy = !source.empty() && (system_call(SYS_fcntl, descriptor_, F_GETFL) & O_ACCMODE) == O_RDONLY;
+    store_path(file, is_copy ? source : path.view(), &file != &temporary_);
+    if (is_copy) {
+      file.open_number = count_opened_copy();
+      file.copy_tag = guest::tag_at(descriptor_);
+    }
     if (guest::is_pseudo_file(path.view())) state = State::other;
   }
   set_state(file, State::being_found, state);
@@ -188,7 +203,8 @@ bool FileLookup::verify() {
 
 void FileLookup::set_route(Op op, RouteKey route) {
   Routes* routes = file_->routes.load(std::memory_order_relaxed);
-  if (routes == nullptr) return;
+  // Each read of a copy must ask whether that is still current.
+  if (routes == nullptr || copy_tag() != 0) return;
   std::atomic<RouteKey>& kept = (*routes)[static_cast<size_t>(op)];
   if (kept.load(std::memory_order_relaxed) != route && file_->state == State::holds_data) {
     kept.store(route, std::memory_order_relaxed);

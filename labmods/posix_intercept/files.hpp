@@ -52,7 +52,15 @@ struct alignas(64) File {
   std::atomic<uint64_t> path_hash;
   std::atomic<uint64_t> position_plus_one;
   Observation::Hint hint;
-  std::array<char, 192> short_path;
+  /// Not 0 if it is open on a cache's copy of `path`; see copies.hpp.
+  std::atomic<uint64_t> copy_tag;
+  uint32_t open_number;
+  uint32_t opened_at;
+  /// It is a directory stream's, whose buffer was filled with the whole listing.
+  bool is_listed;
+  /// The copy is that listing.
+  bool is_listing;
+  std::array<char, 174> short_path;
 
   [[nodiscard]] std::string_view path() const {
     const size_t length = path_length;
@@ -103,6 +111,8 @@ extern constinit std::array<std::atomic<FileChunk*>, 1024> later_files;
   return chunk->routes[number % files_per_chunk][static_cast<size_t>(op)].load(std::memory_order_relaxed);
 }
 
+/// No entry at or above it is in use.
+int descriptors_end();
 /// The entry, made if need be; null if the table must be left alone.
 File* writable_entry(int descriptor);
 /// Records a file that was just opened by a path with no symbolic link in it.
@@ -135,6 +145,7 @@ class FileLookup {
   [[nodiscard]] std::string_view path() const {
     return file_->state == File::State::other ? std::string_view{} : file_->path();
   }
+  [[nodiscard]] uint64_t copy_tag() const { return file_->copy_tag.load(std::memory_order_relaxed); }
   bool holds_data();
   /// Asks the kernel after all, as is worth doing before a wait. Returns false, and notes it, if the table was wrong.
   bool verify(struct stat& status);

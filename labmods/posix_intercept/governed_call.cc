@@ -49,6 +49,11 @@ int GovernedCall::return_queue(const Grant& grant, RingClient& queue, const Ring
   return error_of(answer);
 }
 
+void GovernedCall::describe_descriptor(const Side& side, CopyState& state) {
+  const bool needs_inode = side.copy.descriptor >= 0 && !is_confined() && guest::outdates_copies(side);
+  if (struct stat status{}; needs_inode && guest::status_of(side.copy.descriptor, status)) state.inode = status.st_ino;
+}
+
 void GovernedCall::add_hints(const Side& /*side*/, Observation& ended) {
   ended.thread = thread_id();
   ended.thread_hint = &this_thread.hint;

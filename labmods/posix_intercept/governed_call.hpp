@@ -49,6 +49,8 @@ class GovernedCall : public guest::AttachedAdmission {
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) final;
   Caller find_caller(bool wants_thread) final { return current_caller(wants_thread, thread_name_); }
   bool is_nested() final;
+  bool may_block() final { return !is_confined(); }
+  void describe_descriptor(const Side& side, CopyState& state) final;
   RingClient* borrow_queue(const Grant& grant, Message message, int& error) final;
   int return_queue(const Grant& grant, RingClient& queue, const RingClient::Answer& answer) final;
   bool is_mapped(const RingClient& queue) final { return static_cast<const guest::GuestQueue&>(queue).is_borrowed(); }

@@ -1,5 +1,6 @@
 #include "metadata.hpp"
 
+#include "copies.hpp"
 #include "deep_binding.hpp"
 #include "exact.hpp"
 #include "files.hpp"
@@ -96,6 +97,8 @@ long call_on_targets(Op op, const Target& target, const Target* other, FunctionR
   if (other != nullptr) return call_on_two(op, target, *other, call);
   if (target.has_name()) return call_on_name(op, target, needed, call);
   const FileLookup file{target.descriptor};
+  // Its cache has been unmounted.
+  if (file.copy_tag() != 0) move_to_source(target.descriptor);
   return call_on_path(op, target, needed, file.path(), file.entry(), call);
 }
 
@@ -185,7 +188,8 @@ Side Target::side(Op op) const {
           .flags = flags | (has_name() ? 0 : call_flag::on_descriptor),
           .offset = offset,
           .argument = argument,
-          .target = text != nullptr && is_readable_text(text) ? text : ""};
+          .target = text != nullptr && is_readable_text(text) ? text : "",
+          .copy = copy};
 }
 
 bool Target::has_name() const { return path != nullptr && (!is_readable(path, 1) || *path != '\0'); }
@@ -238,7 +242,11 @@ int govern_plain_open(const Target& target, int flags, mode_t mode, FunctionRef<
   if (!is_governing() && !attach_early()) return open();
   check_deep_bindings();
   const Needs needed = stacks.needs();
-  if (includes(needed, Needs::exact_paths)) return static_cast<int>(call_exactly(Op::open, target, nullptr, open));
+  if (includes(needed, Needs::exact_paths)) {
+    Target plain = target;
+    plain.is_plain_open = true;
+    return static_cast<int>(call_exactly(Op::open, plain, nullptr, open));
+  }
   guest::PathText path;
   const bool has_links = resolve_path(target.descriptor, target.path, Follow::directories, path);
   std::optional<Opened> proven;

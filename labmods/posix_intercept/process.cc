@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
+#include "copies.hpp"
 #include "deep_binding.hpp"
 #include "files.hpp"
 #include "guest/attach/filter.hpp"
@@ -167,6 +168,7 @@ void prepare_for_confinement() {
     check_clock();
     for (int descriptor = 0; descriptor < first_descriptors; ++descriptor) FileLookup{descriptor}.holds_data();
     refresh_working_directory();
+    move_all_copies();
     stacks.for_each([](guest::MappedStack& stack) {
       ThreadName unused;
       guest::GuestQueue* queue =
@@ -198,7 +200,7 @@ std::optional<guest::Inheritance> inheritance() {
                             {},
                             redirected_directory(),
                             has_changed_directory(),
-                            is_governing() && includes(stacks.needs(), Needs::redirects)};
+                            is_governing() && changes_paths(stacks.needs())};
 }
 
 Caller current_caller(bool wants_thread, ThreadName& name) {

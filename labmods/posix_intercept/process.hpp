@@ -74,7 +74,7 @@ void after_fork_in_child();
 void after_change_of_user();
 
 /// glibc's streams reach the kernel through tables of their own, never through the exported read and write. This
-/// replaces four slots in those tables. False, with nothing changed, if they do not hold what is expected.
+/// replaces five slots in those tables. False, with nothing changed, if they do not hold what is expected.
 bool govern_stdio();
 
 }  // namespace weir::intercept

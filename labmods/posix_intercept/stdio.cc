@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "copies.hpp"
 #include "guest/arch/cpu.hpp"
 #include "guest/shared/symbols.hpp"
 #include "metadata.hpp"
@@ -17,6 +18,7 @@ using Slots = store::StreamSlots;
 struct JumpTable {
   std::array<void*, 14> earlier;
   Slots slots;
+  int (*stat)(FILE* stream, void* status);
 };
 
 WEIR_USED_AT_START constinit Slots original{};
@@ -50,7 +52,16 @@ int close_stream(FILE* stream) {
   return govern_close(stream->_fileno, [=] { return original.close(stream); });
 }
 
+WEIR_USED_AT_START constinit decltype(JumpTable::stat) original_stat = nullptr;
+
+/// A seek to the end learns the size here.
+int stat_stream(FILE* stream, void* status) {
+  move_if_stale(stream->_fileno);
+  return original_stat(stream, status);
+}
+
 off64_t seek_stream(FILE* stream, off64_t offset, int whence) {
+  if (whence > SEEK_CUR) move_if_stale(stream->_fileno);
   return note_position(stream->_fileno, original.seek(stream, offset, whence));
 }
 
@@ -75,7 +86,11 @@ bool govern_stdio() {
   if (is_protected != is_read_only_in_libc(&last->slots.close)) return false;
   if (is_protected && system_call(SYS_mprotect, start, length, PROT_READ | PROT_WRITE) != 0) return false;
   original = store::serve_streams(first->slots);
-  for (JumpTable* table : tables) table->slots = {read_stream, write_stream, seek_stream, close_stream};
+  original_stat = first->stat;
+  for (JumpTable* table : tables) {
+    table->slots = {read_stream, write_stream, seek_stream, close_stream};
+    if (table->stat == original_stat) table->stat = stat_stream;
+  }
   if (is_protected) system_call(SYS_mprotect, start, length, PROT_READ);
   return true;
 }

@@ -27,6 +27,12 @@ struct Target {
   void* buffer = nullptr;
   size_t buffer_size = 0;
   bool is_timed = true;
+  /// For an open that copes with a cache's copy of a directory, which is a file: set while its path is that copy.
+  bool* is_listing = nullptr;
+  /// For an open: the call only makes a descriptor, so it can be undone by a close.
+  bool is_plain_open = false;
+  /// For an implied call.
+  CopyUse copy{};
   StopCheck stop{};
 
   Target& with(long kernel_flags, uint64_t its_argument = 0) {

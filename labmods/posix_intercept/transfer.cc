@@ -3,11 +3,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "copies.hpp"
 #include "governed_call.hpp"
 #include "guest/door/async_request.hpp"
+#include "guest/door/copies.hpp"
+#include "mapped_copies.hpp"
 #include "page_cache.hpp"
 #include "pointers.hpp"
 #include "store_door.hpp"
+#include "wrap.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -37,14 +41,24 @@ uint64_t offset_in(const off_t* given) { return given != nullptr ? static_cast<u
 class TransferCall final : public CallOn<1> {
  public:
   TransferCall(const Transfer& transfer, FileLookup& file)
-      : CallOn{{Side{file.path(), transfer.op}}, Bytes{transfer.size}, transfer.stop},
+      : CallOn{{Side{.path = file.path(), .op = transfer.op, .copy = {.descriptor = transfer.descriptor}}},
+               Bytes{transfer.size},
+               transfer.stop},
         transfer_{transfer},
         file_{file} {}
 
   void set_offsets() {
+    own_sides_[0].copy.tag = file_.copy_tag();
     if (transfer_.offset != at_file_position) own_sides_[0].offset = static_cast<uint64_t>(transfer_.offset) + done;
   }
   [[nodiscard]] bool is_timed() const { return transfer_.is_timed; }
+
+  /// Returns the errno with which the call fails, or 0.
+  int leave_stale_copy() {
+    if (file_.copy_tag() == 0 || is_confined()) return 0;
+    const int error = move_unless_current(transfer_.descriptor, state(0).copy);
+    return error == EBUSY || error == ESTALE ? 0 : error;
+  }
 
   void before_piece(size_t size) {
     if (!manages_page_cache()) return;
@@ -123,8 +137,8 @@ class TransferCall final : public CallOn<1> {
 class CopyCall final : public CallOn<2> {
  public:
   CopyCall(const Copy& copy, FileLookup& from, FileLookup& to)
-      : CallOn{{Side{from.holds_data() ? from.path() : "", Op::read},
-                Side{to.holds_data() ? to.path() : "", Op::write}},
+      : CallOn{{Side{.path = from.holds_data() ? from.path() : "", .op = Op::read, .copy = {.tag = from.copy_tag()}},
+                Side{.path = to.holds_data() ? to.path() : "", .op = Op::write, .copy = {.descriptor = copy.to}}},
                Bytes{std::min(copy.size, largest_transfer)}},
         copy_{copy},
         from_{from},
@@ -135,6 +149,8 @@ class CopyCall final : public CallOn<2> {
     own_sides_[1].offset = offset_in(copy_.to_offset);
   }
   static bool is_timed() { return true; }
+  /// It was left before the call began.
+  static int leave_stale_copy() { return 0; }
 
   void before_piece(size_t size) const {
     if (!manages_page_cache()) return;
@@ -185,7 +201,12 @@ ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
       return call.done == 0 ? -1 : static_cast<ssize_t>(call.done);
     }
     if (is_governed) call.before_piece(size);
-    const ssize_t result = call.reads_data() ? call.make_scanned(size, piece) : piece(call.done, size);
+    ssize_t result = -1;
+    if (const int error = call.leave_stale_copy(); error != 0) {
+      errno = error;
+    } else {
+      result = call.reads_data() ? call.make_scanned(size, piece) : piece(call.done, size);
+    }
     const int error = errno;
     const size_t moved = static_cast<size_t>(std::max<ssize_t>(result, 0));
     const bool is_last = moved < size || call.done + moved >= std::min(total, largest_transfer);
@@ -215,6 +236,19 @@ bool may_split(const Transfer& transfer) {
   return result;
 }
 
+/// A copy that has been cut short since it was opened would seem to end early. The look is spared for the first
+/// milliseconds, within which most small files have been read.
+ssize_t read_copy(const Transfer& transfer, FileLookup& file, Piece piece) {
+  const ssize_t result = transfer_in_pieces(transfer, file, piece);
+  const uint64_t tag = file.copy_tag();
+  const bool may_be_cut = result >= 0 && static_cast<size_t>(result) < transfer.size && tag != 0 && tag != sourceless &&
+                          transfer.is_timed && !is_confined() && !is_just_opened(file.entry());
+  if (!may_be_cut || guest::tag_at(transfer.descriptor) == tag) return result;
+  if (transfer.offset == at_file_position) system_call(SYS_lseek, transfer.descriptor, -result, SEEK_CUR);
+  const int error = move_to_source(transfer.descriptor);
+  return error == 0 ? transfer_in_pieces(transfer, file, piece) : fail_with(EIO);
+}
+
 /// All the files of a stack that only observes take one route, so a new file can share the lease of an earlier one.
 RouteKey shared_route(const Transfer& transfer, const FileLookup& file) {
   const File* entry = file.entry();
@@ -230,6 +264,8 @@ ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
   if (!is_governing()) return piece(0, size);
   FileLookup file{transfer.descriptor};
   if (!file.holds_data()) return piece(0, size);
+  move_stale_mappings();
+  if (file.copy_tag() != 0) return read_copy(transfer, file, piece);
   const auto ask = [&] { return transfer_in_pieces(transfer, file, piece); };
   const RouteKey route = shared_route(transfer, file);
   if (!is_observed(route)) return ask();
@@ -241,6 +277,7 @@ ssize_t transfer_through_stacks(const Transfer& transfer, Piece piece) {
 ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> piece) {
   const auto is_bad = [](const off_t* offset) { return offset != nullptr && !is_readable(offset, sizeof *offset); };
   if (!is_governing() || is_bad(copy.from_offset) || is_bad(copy.to_offset)) return piece(copy.size);
+  move_if_stale(copy.from);
   FileLookup from{copy.from};
   FileLookup to{copy.to};
   CopyCall call{copy, from, to};

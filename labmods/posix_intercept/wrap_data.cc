@@ -1,6 +1,7 @@
 // Reads and writes of one buffer.
 #include <unistd.h>
 
+#include "copies.hpp"
 #include "governed_call.hpp"
 #include "transfer.hpp"
 #include "wrap.hpp"
@@ -101,6 +102,7 @@ WEIR_ALIAS(pwrite, pwrite64);
 WEIR_ALIAS(__pwrite64, pwrite64);
 
 WEIR_WRAP(off_t, lseek64, int descriptor, off_t offset, int whence) {
+  if (whence > SEEK_CUR) move_if_stale(descriptor);
   return note_position(descriptor, next_lseek64(descriptor, offset, whence));
 }
 WEIR_ALIAS(lseek, lseek64);

@@ -6,8 +6,10 @@
 #include <cstdio>
 
 #include "files.hpp"
+#include "guest/door/copies.hpp"
 #include "metadata.hpp"
 #include "wrap.hpp"
+#include "wrap_locks.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -49,6 +51,9 @@ WEIR_WRAP(int, dup3, int original, int copy, int flags) {
   return remember_copy(original, next_dup3(original, copy, flags));
 }
 WEIR_WRAP(int, fcntl64, int descriptor, int command, void* argument) {
+  if (const std::optional<uint32_t> flags = guest::lock_flags(command)) {
+    return lock_on_source(descriptor, *flags, [=] { return next_fcntl64(descriptor, command, argument); });
+  }
   if (command != F_DUPFD && command != F_DUPFD_CLOEXEC) return next_fcntl64(descriptor, command, argument);
   return remember_copy(descriptor, next_fcntl64(descriptor, command, argument));
 }

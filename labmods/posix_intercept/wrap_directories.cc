@@ -5,6 +5,9 @@
 #include <glob.h>
 #include <sys/stat.h>
 
+#include <cstdlib>
+
+#include "copies.hpp"
 #include "exact.hpp"
 #include "files.hpp"
 #include "metadata.hpp"
@@ -23,11 +26,58 @@ struct Stream : StreamHead {
 
 Stream& head_of(DIR* stream) { return *reinterpret_cast<Stream*>(stream); }
 
+/// Gives `stream`, which may be null, a buffer that holds all of the cached listing that `file` is open on. The C
+/// library then reads that as it would any batch, and no later change can make it skip an entry. On failure it returns
+/// null, and leaves `stream` as it was.
+DIR* with_listing(DIR* stream, int file) {
+  constexpr size_t usual_capacity = 32768;
+  const long size = system_call(SYS_lseek, file, 0, SEEK_END);
+  const size_t capacity = std::max<size_t>(size, usual_capacity);
+  auto* filled = static_cast<Stream*>(size > 0 ? std::malloc(sizeof(Stream) + capacity) : nullptr);
+  if (filled == nullptr) return nullptr;
+  if (system_call(SYS_pread64, file, &filled->entries, size, 0) != size) {
+    std::free(filled);
+    return nullptr;
+  }
+  static_cast<StreamHead&>(*filled) = {stream != nullptr ? head_of(stream).descriptor : file, 0, capacity,
+                                       static_cast<size_t>(size), 0};
+  filled->position = 0;
+  filled->error = 0;
+  std::free(stream);
+  return reinterpret_cast<DIR*>(filled);
+}
+
+DIR* open_listing(const char* path) {
+  guest::ScopedDescriptor file = guest::open_scoped(path, O_RDONLY);
+  DIR* stream = file ? with_listing(nullptr, file.get()) : nullptr;
+  if (stream != nullptr) file.release();
+  return stream;
+}
+
+void mark_as_listed(DIR* stream) {
+  if (File* file = writable_entry(head_of(stream).descriptor)) file->is_listed = true;
+}
+
+bool may_list_from_cache() { return needs(Needs::copies) && !store::is_open() && !is_in_vfork_child(); }
+
+/// At the end of the buffer. False if the directory itself must be read, as after a rewind or a seek.
+bool has_listed_all(const Stream& head) {
+  File* file = file_entry(head.descriptor);
+  if (file == nullptr || !file->is_listed) return false;
+  if (head.size > 0) return true;
+  file->is_listed = false;
+  // A directory that has been removed is empty.
+  if (move_to_source(head.descriptor) == ESTALE) return file->is_listed = true;
+  system_call(SYS_lseek, head.descriptor, head.position, SEEK_SET);
+  return false;
+}
+
 /// What reaches the file system is a batch of entries at a time, so that is what is governed. `read` takes the next
 /// entry, and returns an errno or 0; so does this.
 int read_entry(DIR* stream, FunctionRef<int()> read) {
   Stream& head = head_of(stream);
   if (head.offset < head.size || !is_governing()) return read();
+  if (has_listed_all(head)) return 0;
   Target target = opened(head.descriptor);
   if (store::mount_of(head.descriptor).empty()) target.into(AnswerForm::entries, &head.entries, head.capacity);
   const int saved_errno = errno;
@@ -123,9 +173,39 @@ int walk_charged(Walk walk, const char*& path, Call call) {
 
 WEIR_WRAP(DIR*, opendir, const char* path) {
   DIR* stream = nullptr;
-  govern_open(named(path).with(O_RDONLY | O_DIRECTORY),
-              [&] { return (stream = next_opendir(path)) != nullptr ? head_of(stream).descriptor : -1; });
+  bool is_listed = false;
+  Target target = named(path).with(O_RDONLY | O_DIRECTORY);
+  if (may_list_from_cache()) target.is_listing = &is_listed;
+  govern_open(target, [&] {
+    stream = is_listed ? open_listing(path) : next_opendir(path);
+    return stream != nullptr ? head_of(stream).descriptor : -1;
+  });
+  if (stream != nullptr && is_listed) mark_as_listed(stream);
   return stream;
+}
+WEIR_WRAP(DIR*, fdopendir, int descriptor) {
+  DIR* stream = next_fdopendir(descriptor);
+  if (stream == nullptr || !may_list_from_cache() || system_call(SYS_lseek, descriptor, 0, SEEK_CUR) != 0)
+    return stream;
+  const int saved_errno = errno;
+  const char* here = ".";
+  Target target = named(descriptor, here).with(O_RDONLY | O_DIRECTORY);
+  target.copy = {.takes_answer = true, .takes_copy = true};
+  call_implied(Op::open, target, [&](const guest::Location& location) {
+    if (location.copy_tag() == 0) return 0L;
+    if (DIR* filled = with_listing(stream, guest::open_scoped(location.actual(), O_RDONLY).get()))
+      mark_as_listed(stream = filled);
+    return 0L;
+  });
+  errno = saved_errno;
+  return stream;
+}
+// The descriptor of a cached listing is no directory, so the program must never get it.
+WEIR_WRAP(int, dirfd, DIR* stream) {
+  const int descriptor = next_dirfd(stream);
+  const File* file = file_entry(descriptor);
+  const int error = file != nullptr && file->is_listing ? move_to_source(descriptor) : 0;
+  return error == 0 ? descriptor : static_cast<int>(fail_with(error));
 }
 WEIR_WRAP(int, closedir, DIR* stream) {
   const auto close = [=] { return next_closedir(stream); };

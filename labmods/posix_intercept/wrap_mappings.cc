@@ -1,9 +1,11 @@
 // Calls on mappings. No door sees a page fault, so a large mapping of a limited file gets a warning.
 #include <sys/mman.h>
 
+#include "copies.hpp"
 #include "exact.hpp"
 #include "files.hpp"
 #include "guest/attach/control_call.hpp"
+#include "mapped_copies.hpp"
 #include "pointers.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
@@ -50,6 +52,16 @@ const guest::Link* limiting_link(std::string_view path) {
                                                            [](const guest::Location& /*location*/) { return 0L; }) == 0;
 }
 
+/// Page faults over a network are slow, so a cache may want to read ahead. Returns whether a copy is to be mapped.
+[[gnu::noinline]] bool tell_cache_of_mapping(int descriptor) {
+  if (move_if_stale(descriptor) != 0) return copy_tag_of(descriptor) != sourceless;
+  OwnDoor{}.ask({.path = FileLookup{descriptor}.path(),
+                 .op = Op::read,
+                 .flags = call_flag::is_implied | call_flag::on_descriptor,
+                 .copy = {.maps = true}});
+  return false;
+}
+
 template <class Result>
 Result after_change(Result result, const void* address, size_t size) {
   forget_pages(address, size);
@@ -62,9 +74,11 @@ Result after_change(Result result, const void* address, size_t size) {
 WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
   const bool is_shared_file = (flags & MAP_ANONYMOUS) == 0 && (flags & MAP_TYPE) != MAP_PRIVATE;
   if (is_shared_file && needs(Needs::exact_paths) && !may_share(descriptor)) return MAP_FAILED;
+  const bool is_copy = (flags & MAP_ANONYMOUS) == 0 && needs(Needs::copies) && tell_cache_of_mapping(descriptor);
   void* mapping = next_mmap64(address, size, protection, flags, descriptor, offset);
+  if (is_copy && is_shared_file && mapping != MAP_FAILED) remember_mapped_copy(descriptor);
   if ((flags & MAP_FIXED) != 0) forget_pages(address, size);
-  if (is_shared_file && size >= large_mapping.count && mapping != MAP_FAILED && is_governing())
+  if (is_shared_file && !is_copy && size >= large_mapping.count && mapping != MAP_FAILED && is_governing())
     warn_of_mapping(descriptor);
   return mapping;
 }

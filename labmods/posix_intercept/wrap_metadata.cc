@@ -49,15 +49,18 @@ char* govern_returning_text(Op op, Path& path, Call call) {
 /// The C library's realpath would read links past the wrappers, and give the real path. Nothing if its answer is right.
 [[gnu::noinline]] std::optional<char*> redirected_realpath(Path path, char* text) {
   std::optional<char*> found;
-  const long result = call_implied(Op::access, named(path), [&](const guest::Location& location) -> long {
-    if (location.actual() == nullptr) return 0;
-    if (with_errno(bare_access(location.actual(), F_OK)) < 0) return -1;
+  Target target = named(path);
+  target.copy.takes_answer = true;
+  const long result = call_implied(Op::access, target, [&](const guest::Location& location) -> long {
+    if (location.actual() == nullptr && !location.is_known_to_exist()) return 0;
+    if (location.actual() != nullptr && with_errno(bare_access(location.actual(), F_OK)) < 0) return -1;
     const size_t size = location.named().size() + 1;
     found = text != nullptr ? text : static_cast<char*>(std::malloc(size));
     if (*found != nullptr) std::memcpy(*found, location.named().data(), size);
     return 0;
   });
-  return result < 0 ? nullptr : found;
+  // Callers rely on what the C library leaves in their buffer when a name is missing.
+  return result < 0 && (text == nullptr || needs(Needs::redirects) || errno != ENOENT) ? nullptr : found;
 }
 
 }  // namespace
@@ -214,8 +217,9 @@ WEIR_WRAP(char*, mkdtemp, char* pattern) {
       Op::mkdir, path, [&] { return with_pattern(pattern, path, next_mkdtemp) != nullptr ? pattern : nullptr; });
 }
 WEIR_WRAP(char*, realpath, Path path, char* text) {
-  const std::optional<char*> found =
-      path != nullptr && needs(Needs::redirects) ? redirected_realpath(path, text) : std::nullopt;
+  const std::optional<char*> found = path != nullptr && is_governing() && changes_paths(stacks.needs())
+                                         ? redirected_realpath(path, text)
+                                         : std::nullopt;
   return found ? *found : govern_returning_text(Op::readlink, path, [&] { return next_realpath(path, text); });
 }
 // It differs only in that it fails when given no buffer.

@@ -3,6 +3,7 @@
 #include <linux/close_range.h>
 #include <linux/seccomp.h>
 #include <sched.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/sendfile.h>
@@ -16,10 +17,12 @@
 #include "asynchronous.hpp"
 #include "files.hpp"
 #include "guest/arch/system_call_table.hpp"
+#include "guest/door/copies.hpp"
 #include "metadata.hpp"
 #include "page_cache.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
+#include "wrap_locks.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -74,6 +77,7 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_bind: return as_function(bind, arguments);
     case SYS_connect: return as_function(connect, arguments);
     case SYS_ioctl: return ioctl(static_cast<int>(first), static_cast<unsigned long>(second), third);
+    case SYS_flock: return flock(static_cast<int>(first), static_cast<int>(second));
     case SYS_munmap: return as_function(munmap, arguments);
     case SYS_mprotect: return as_function(mprotect, arguments);
     case SYS_shmdt: return as_function(shmdt, arguments);
@@ -132,6 +136,8 @@ long govern_named(const CallShape& shape, const Arguments& given, FunctionRef<lo
   if (const CallShape* shape = shape_of(number); shape != nullptr && shape->family == CallShape::Family::named) {
     return govern_named(*shape, arguments, make);
   }
+  if (const auto flags = number == SYS_fcntl ? guest::lock_flags(static_cast<int>(arguments[1])) : std::nullopt)
+    return lock_on_source(static_cast<int>(arguments[0]), *flags, [&] { return static_cast<int>(call()); });
   if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
   if (number == SYS_close) forget_file(manage_cache_before_close(static_cast<int>(arguments[0])));
   if (number == SYS_seccomp && would_confine(arguments)) prepare_for_confinement();

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <weir/hash.hpp>
 
+#include "copies.hpp"
 #include "guest/attach/control_call.hpp"
 #include "guest/door/queues.hpp"
 #include "leader_followers.hpp"
@@ -32,6 +33,17 @@ void SupervisedAdmission::add_hints(const Side& side, Observation& ended) {
 
 uint64_t SupervisedAdmission::find_position(const Side& side) {
   return descriptor_of(side) >= 0 ? static_cast<uint64_t>(task_.position(descriptor_of(side)).offset) : unknown_offset;
+}
+
+void SupervisedAdmission::describe_descriptor(const Side& side, CopyState& state) {
+  state.descriptor = std::max(descriptor_of(side), side.copy.descriptor);
+  if (state.descriptor < 0 || state.tag != 0) return;
+  state.tag = copy_tag_of(task_, state.descriptor);
+  if (guest::outdates_copies(side)) state.inode = task_.position(state.descriptor).inode;
+}
+
+void SupervisedAdmission::say(std::string_view message) {
+  task_.say(guest::MessageText{}.append_escaped(message).view());
 }
 
 void SupervisedAdmission::kill_caller() {

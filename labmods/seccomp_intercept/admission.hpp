@@ -42,6 +42,8 @@ class SupervisedAdmission final : public guest::AttachedAdmission {
   bool holds_grants() override { return is_timed(); }
   bool is_nested() override;
   uint64_t find_position(const Side& side) override;
+  void describe_descriptor(const Side& side, CopyState& state) override;
+  void say(std::string_view message) override;
   void add_hints(const Side& side, Observation& ended) override;
   Caller find_caller(bool /*wants_thread*/) override { return task_.caller(); }
   RingClient* borrow_queue(const Grant& grant, Message message, int& error) override;

@@ -92,11 +92,11 @@ Reply Call::pay(Side side, Cost cost, uint64_t item, int descriptor) {
   return reply;
 }
 
-int Call::add_descriptor(int descriptor, bool closes_on_exec) const {
+int Call::add_descriptor(int descriptor, bool closes_on_exec, int replaced) const {
   const seccomp_notif_addfd request{.id = slot_.notification.id,
-                                    .flags = 0,
+                                    .flags = replaced >= 0 ? uint32_t{SECCOMP_ADDFD_FLAG_SETFD} : 0,
                                     .srcfd = static_cast<uint32_t>(descriptor),
-                                    .newfd = 0,
+                                    .newfd = static_cast<uint32_t>(std::max(replaced, 0)),
                                     .newfd_flags = closes_on_exec ? uint32_t{O_CLOEXEC} : 0};
   return static_cast<int>(guest::uninterrupted(SYS_ioctl, listener_, SECCOMP_IOCTL_NOTIF_ADDFD, &request));
 }

@@ -28,8 +28,9 @@ class Call final : public HeldCaller {
   /// Of all the thread's stacks, when the call came.
   [[nodiscard]] bool needs(Needs one) const { return includes(needs_, one); }
   [[nodiscard]] Needs needs() const { return needs_; }
-  /// Gives the thread a copy of the supervisor's descriptor. Returns its number, or a negated errno.
-  [[nodiscard]] int add_descriptor(int descriptor, bool closes_on_exec) const;
+  /// Gives the thread a copy of the supervisor's descriptor. Returns its number, or a negated errno. Unless
+  /// `replaced` is negative, it takes that one's place.
+  [[nodiscard]] int add_descriptor(int descriptor, bool closes_on_exec, int replaced = -1) const;
   /// Returns the reply for a call that a module redirects in vain, and tells the program why.
   [[nodiscard]] Reply fail_redirect(std::string_view what, std::string_view path, std::string_view cause) const;
 

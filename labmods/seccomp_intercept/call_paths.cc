@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include "copies.hpp"
 #include "guest/attach/redirected_directory.hpp"
 #include "opened_names.hpp"
 
@@ -55,6 +56,11 @@ void CallPaths::add(Side side, int descriptor, Name name) {
     side.flags |= call_flag::on_descriptor;
     if (is_exact) {
       operand.path = task_.real_path(descriptor);
+      if (includes(needs, Needs::copies)) {
+        side.copy.descriptor = std::max(descriptor, -1);
+        side.copy.tag = copy_tag_of(task_, descriptor);
+      }
+      if (side.copy.tag != 0) operand.path = std::string{source_of_copy(operand.path)};
       restore_name(operand.path, descriptor);
       operand.location.set_opened(operand.path);
     } else if (const std::optional<OpenFile> file = descriptor != AT_FDCWD ? task_.file(descriptor) : std::nullopt) {
@@ -74,7 +80,11 @@ void CallPaths::add(Side side, int descriptor, Name name) {
     operand.path = task_.resolve(descriptor, *operand.name);
   }
   if (is_exact) operand.location.describe(side);
+  if (!prefix_.empty()) side.copy.takes_answer = false;
   side.path = operand.path;
+  if (includes(needs, Needs::copies) && guest::outdates_copies(side) &&
+      (side.op != Op::lock || (side.flags & call_flag::sets) != 0))
+    move_copies_of(call_, operand.path);
   sides_[count_++] = side;
   if (count_ < 2) return;
   sides_[0].target = sides_[1].path;
@@ -126,6 +136,11 @@ long CallPaths::read_link(const char* path, std::span<char> text) {
 
 void CallPaths::find_redirected_name(std::string_view link, guest::PathText& name) {
   const bool is_descriptor = link.find("/fd/") != std::string_view::npos;
+  // The call may write the file.
+  if (const std::string_view source = source_of_copy(proc_target_); !source.empty()) {
+    name << source;
+    return;
+  }
   if (!is_descriptor && !link.ends_with("/cwd")) return;
   const int descriptor = is_descriptor ? static_cast<int>(number_in(guest::base_name(link))) : AT_FDCWD;
   if (std::string path = std::exchange(proc_target_, {}); !path.empty() && restore_name(path, descriptor))
@@ -137,6 +152,8 @@ guest::PathDoor::Decision CallPaths::ask(const Side& implied) {
   const std::string path = (is_walking_ ? prefix_ : "") + std::string{implied.path};
   Side side = implied;
   side.path = path;
+  // The supervisor would look at the source by another root.
+  if (!prefix_.empty()) side.copy.takes_answer = false;
   SupervisedAdmission admission{task_, call_, {&side, 1}, 0_B};
   const SupervisedAdmission::Outcome outcome = admission.admit({});
   is_interrupted_ = outcome == SupervisedAdmission::Outcome::abandoned;

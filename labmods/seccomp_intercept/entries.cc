@@ -2,6 +2,7 @@
 #include <linux/openat2.h>
 
 #include "call_paths.hpp"
+#include "copies.hpp"
 
 namespace weir::supervisor {
 
@@ -15,6 +16,9 @@ Side side_of(const guest::AsyncRequest& request) {
 }
 
 Reply serve_entry(Call& call, const guest::AsyncRequest& request, uint64_t item) {
+  if (request.op == Op::read && call.needs(Needs::copies)) {
+    if (const Reply reply = leave_stale_copy(call, request.descriptor, request.op)) return reply;
+  }
   if (moves_data(request.op)) return serve_transfer_entry(call, request, item);
   Task& task = call.task();
   Side side = side_of(request);

@@ -16,6 +16,8 @@ constexpr std::array<uint32_t, 8> changing_ioctls{
     FS_IOC_SETFLAGS, FS_IOC_FSSETXATTR, FS_IOC_SETVERSION,    FICLONE,
     FICLONERANGE,    FIDEDUPERANGE,     FS_IOC_ENABLE_VERITY, FS_IOC_SET_ENCRYPTION_POLICY};
 
+constexpr std::array<uint32_t, 6> lock_commands{F_GETLK, F_SETLK, F_SETLKW, F_OFD_GETLK, F_OFD_SETLK, F_OFD_SETLKW};
+
 bool add_rules_for(scmp_filter_ctx filter, int number) {
   const auto notify_if = [&](scmp_arg_cmp condition) {
     return seccomp_rule_add_array(filter, SCMP_ACT_NOTIFY, number, 1, &condition) == 0;
@@ -25,6 +27,10 @@ bool add_rules_for(scmp_filter_ctx filter, int number) {
     case SYS_rt_sigaction:
     case SYS_io_uring_enter: return notify_if({1, SCMP_CMP_NE, 0, 0});
     case SYS_mmap: return notify_if({3, SCMP_CMP_MASKED_EQ, MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED});
+    case SYS_fcntl:
+      return std::ranges::all_of(lock_commands, [&](uint32_t command) {
+        return notify_if({1, SCMP_CMP_MASKED_EQ, UINT32_MAX, command});
+      });
     case SYS_ioctl:
       return std::ranges::all_of(changing_ioctls, [&](uint32_t request) {
         return notify_if({1, SCMP_CMP_MASKED_EQ, UINT32_MAX, request});

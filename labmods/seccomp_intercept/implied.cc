@@ -8,6 +8,7 @@
 #include "call_paths.hpp"
 #include "guest/attach/program.hpp"
 #include "guest/attach/script.hpp"
+#include "guest/door/copies.hpp"
 #include "signal_guard.hpp"
 
 namespace weir::supervisor {
@@ -68,8 +69,14 @@ Reply check(Call& call) {
       return imply(call, "inotify_add_watch", side, descriptor, name());
     case SYS_mmap:
       // Whatever its protection is now, mprotect can make it writable.
-      if (descriptor < 0 || !guest::is_open_for(call.task().position(descriptor).flags, false)) return proceed;
+      if (descriptor < 0) return proceed;
+      if (!guest::is_open_for(call.task().position(descriptor).flags, false))
+        side = {.path = {}, .op = Op::read, .copy = {.maps = true}};
+      if (side.op == Op::read && !call.needs(Needs::copies)) return proceed;
       return imply(call, "mmap", side, descriptor);
+    case SYS_fcntl: side.flags = guest::lock_flags(call.descriptor(1)).value_or(0); [[fallthrough]];
+    case SYS_flock:
+      return call.needs(Needs::copies) && descriptor >= 0 ? imply(call, "lock", side, descriptor) : proceed;
     case SYS_ioctl:
       if (static_cast<uint32_t>(call.argument(1)) == FIDEDUPERANGE) return check_dedupe(call, side);
       return descriptor < 0 ? proceed : imply(call, "ioctl", side, descriptor);

@@ -1,6 +1,7 @@
 // Calls on a path or a descriptor that move no data.
 #include <unistd.h>
 
+#include "copies.hpp"
 #include "guest/door/answers.hpp"
 #include "opened_names.hpp"
 #include "proxy_call.hpp"
@@ -27,6 +28,10 @@ class NamedCall {
     find_paths();
     if (paths_.is_interrupted()) return -restart;
     if (reaches_beneath_store()) return -ENOTCONN;
+    if (op_ == Op::readlink && call_.needs(Needs::copies) && guest::is_within(first().path, "/proc")) {
+      std::string source{source_of_copy(link_target(AT_FDCWD, first().path))};
+      if (!source.empty()) return deliver({std::as_writable_bytes(std::span{source}), source.size()});
+    }
     // Only a call that the thread makes can be restarted while it pays for what it frees.
     const Reply reply = call_.first_unpaid_item() == 0 ? govern() : proceed;
     if (reply) return reply;
@@ -54,6 +59,10 @@ class NamedCall {
     const int descriptor = call_.descriptor(shape_.descriptor);
     if (op_ == Op::readdir && call_.needs(Needs::answers))
       side.offset = static_cast<uint64_t>(task_.position(descriptor).offset);
+    const bool is_open = op_ == Op::open && how_.resolve == 0 && is_well_formed_;
+    side.copy = {.takes_answer = is_open || op_ == Op::stat || op_ == Op::access || op_ == Op::readlink,
+                 .takes_copy = is_open && (side.flags & O_DIRECTORY) == 0,
+                 .checks_copy = true};
     paths_.add(side, descriptor, read_name(task_, given(shape_.path, 0), side));
     if (shape_.number == legacy_call::getdents) paths_.sides()[0].room = {};
     if (shape_.other_path == CallShape::none) return;
@@ -87,6 +96,11 @@ class NamedCall {
     if (const int error = paths_.settle(admission); error != 0) {
       finish(-error);
       return -error;
+    }
+    if (first().location.copy_tag() != 0) {
+      const Reply opened = open_copy(call_, admission, first().actual(), paths_.sides()[0].flags);
+      finish(opened);
+      return opened;
     }
     const bool is_diverted = paths_.diverted() != nullptr;
     if (op_ == Op::open && call_.needs(Needs::redirects) && !first().location.is_redirected())

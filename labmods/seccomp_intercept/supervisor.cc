@@ -10,6 +10,7 @@
 #include <unordered_map>
 
 #include "base/resource_limits.hpp"
+#include "copies.hpp"
 #include "guest/shared/machine_clock.hpp"
 #include "leader_followers.hpp"
 #include "page_cache.hpp"
@@ -144,6 +145,7 @@ class Supervisor {
       mark_as_landlocked(*task);
       return proceed;
     }
+    if (const Reply reply = leave_stale_copies(call)) return reply;
     if (shape->family == CallShape::Family::implied) return serve_implied(call);
     if (shape->family == CallShape::Family::exec) {
       // Whichever thread execs goes on under the number of the first.

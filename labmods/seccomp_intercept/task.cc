@@ -194,10 +194,14 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
     if (file.status.st_nlink == 0 && known.path.ends_with(guest::deleted_mark))
       known.path.resize(known.path.size() - guest::deleted_mark.size());
     if (is_pseudo_file(known.path)) known.path.clear();
+    known.is_copy = file.is_regular() && !source_of_copy(known.path).empty() &&
+                    (position(descriptor).flags & O_ACCMODE) == O_RDONLY;
+    if (known.is_copy) known.path = std::string{source_of_copy(known.path)};
     restore_opened_name(known.path, {caller_.pid, descriptor});
   }
   known.status = file.status;
   file.path = known.path;
+  file.is_copy = known.is_copy;
   return file;
 }
 
@@ -221,7 +225,7 @@ FilePosition Task::position(int descriptor) {
 std::optional<std::pair<OpenFile, FilePosition>> Task::data_file(int descriptor) {
   if (const auto found = files_.find(descriptor); found != files_.end()) {
     const KnownFile& known = found->second;
-    const OpenFile file{known.path, known.status};
+    const OpenFile file{known.path, known.status, known.is_copy};
     if (const uint64_t mount = known.mount; mount != 0 && known.epoch == files_epoch && file.holds_data()) {
       const FilePosition now = position(descriptor);
       if (now.mount == mount && now.inode == known.status.st_ino) return std::pair{file, now};

@@ -19,6 +19,8 @@ struct OpenFile {
   /// Empty for what has no place in the file system.
   std::string_view path;
   struct stat status;
+  /// It is a cache's copy of `path`.
+  bool is_copy = false;
 
   [[nodiscard]] bool is_regular() const { return S_ISREG(status.st_mode); }
   [[nodiscard]] bool holds_data() const { return !path.empty() && (is_regular() || S_ISBLK(status.st_mode)); }
@@ -152,6 +154,7 @@ class Task {
 
  private:
   struct KnownFile {
+    bool is_copy = false;
     struct stat status {};
     uint64_t epoch = 0;
     std::string path;

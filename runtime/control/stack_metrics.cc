@@ -4,6 +4,7 @@
 
 #include "base/fields.hpp"
 #include "base/prometheus.hpp"
+#include "runtime/plan/registry.hpp"
 
 namespace weir::metrics {
 namespace {
@@ -43,6 +44,25 @@ void write_limits(Writer& writer, const Value& collected, std::initializer_list<
   each_channel(collected, write);
 }
 
+void write_counters_of_modules(Writer& writer, const Value& collected) {
+  std::map<std::string, std::vector<const Value*>> stacks_by_counter;
+  for (const Value& stack : items_at(collected, "stacks")) {
+    for (const Value& counter : items_at(stack, "counters")) stacks_by_counter[counter.key].push_back(&stack);
+  }
+  for (const auto& [name, stacks] : stacks_by_counter) {
+    const char* help = "A counter of a module.";
+    for (const ModuleType* type : module_types()) {
+      for (const CounterName& counter : std::span{type->counters, type->counter_count}) {
+        if (counter.name == name) help = counter.help;
+      }
+    }
+    const std::string family = "weir_" + name + "_total";
+    writer.family(family, Writer::Type::counter, help);
+    for (const Value* stack : stacks)
+      writer.sample({{"stack", text_at(*stack, "mount")}}, number_at(field_of(*stack, "counters"), name));
+  }
+}
+
 }  // namespace
 
 std::string stack_metrics(const Value& collected) {
@@ -67,6 +87,7 @@ std::string stack_metrics(const Value& collected) {
   write_limits(writer, collected, {{"rate", "all"}, {"read", "read"}, {"write", "write"}});
   writer.family("weir_limit_calls_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
   write_limits(writer, collected, {{"iops", "data"}, {"meta", "meta"}});
+  write_counters_of_modules(writer, collected);
   return writer.text();
 }
 

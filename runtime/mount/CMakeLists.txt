@@ -1,1 +1,1 @@
-weir_layer(weir_runtime_mount UNITY USES weir_runtime_queues)
+weir_layer(weir_runtime_mount UNITY USES weir_runtime_queues weir_guest_inline)

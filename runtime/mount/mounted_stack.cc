@@ -149,6 +149,10 @@ Result<> MountedStack::change(Plan plan) {
   activate_modules();
   publish(is_new_epoch);
   pause.reset();
+  if (is_new_epoch || retired.plan.modules.empty()) {
+    background_.update(plan_, view_, {shape_->data(), shape_->size()},
+                       segment_path(directory_, id_, SegmentName::Part::state));
+  }
 
   plan_.document = {};
   for (PlannedModule& module : plan_.has_engine ? std::span<PlannedModule>{} : plan_.modules) {

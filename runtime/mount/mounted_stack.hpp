@@ -5,6 +5,7 @@
 
 #include "guest/shared/stack_view.hpp"
 #include "runtime/engine/status.hpp"
+#include "runtime/mount/background.hpp"
 #include "runtime/mount/segments.hpp"
 #include "runtime/queues/queue_table.hpp"
 
@@ -136,6 +137,7 @@ class MountedStack {
   std::shared_ptr<Engine> engine_;
   std::unique_ptr<Lifecycle> lifecycle_;
   std::unique_ptr<VfsDoor> door_;
+  BackgroundThreads background_;
 };
 
 }  // namespace weir

@@ -189,7 +189,7 @@ Result<Value> Runtime::join(const Peer& peer) {
   };
   for (const LiveStack* each : stacks(peer)) {
     add(each->plan().mount, each->id());
-    if (includes(each->plan().needs, Needs::redirects)) list.items.back().add("redirects", true);
+    if (changes_paths(each->plan().needs)) list.items.back().add("redirects", true);
   }
   for (const PendingStack& each : parts_->stacks.pending) {
     if (each.has_segments() && may_use(peer, each.allowed)) add(each.name, each.id);

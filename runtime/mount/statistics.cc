@@ -48,6 +48,19 @@ Value statistics_of_channel(const StackView& stack, const std::string& name, Cha
   return statistics;
 }
 
+/// Those of one name are added up.
+static Value counters_of_modules(const MountedStack& stack) {
+  Value counters = Value::map();
+  for (size_t index = 0; const PlannedModule& module : stack.plan().modules) {
+    const auto* count = reinterpret_cast<const std::atomic<uint64_t>*>(stack.view().shared(index++).data());
+    for (const CounterName& counter : std::span{module.type->counters, module.type->counter_count}) {
+      const Value* earlier = counters.find(counter.name);
+      counters.set(counter.name, *count++ + (earlier != nullptr ? std::stoull(earlier->text) : uint64_t{0}));
+    }
+  }
+  return counters;
+}
+
 Value statistics_of(const MountedStack& stack) {
   Value channels = Value::list();
   for (const auto& [name, channel] : all_channels(stack)) {
@@ -55,6 +68,8 @@ Value statistics_of(const MountedStack& stack) {
   }
   Value statistics = Value::map({{"mount", stack.plan().mount.text()}});
   statistics.add("channels", std::move(channels));
+  if (Value counters = counters_of_modules(stack); !counters.items.empty())
+    statistics.add("counters", std::move(counters));
   return statistics;
 }
 

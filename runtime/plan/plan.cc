@@ -190,6 +190,8 @@ class ModuleSetup final : public Setup {
                                       in_quotes(directory.value), in_quotes(plan_.mount.text())));
   }
 
+  std::string mount_point() override { return without_links(plan_.mount.path); }
+
   Result<ModuleIndex> edge_to(const Located<std::string>& id) override {
     return connect({.to = WEIR_TRY(find_vertex(graph_, id)), .where = id.where, .is_written = true});
   }
@@ -283,6 +285,17 @@ Result<> check_redirects(const Plan& plan, const Graph& graph) {
                                     : "a stack with `vfs: true` cannot do; `backing` says where its files are");
 }
 
+/// Only a door in or beside the program can hand it a copy.
+Result<> check_copies(const Plan& plan, const Graph& graph) {
+  const auto copies = [](const Vertex& each) { return includes(each.type->needs, Needs::copies); };
+  const auto first = std::ranges::find_if(graph, copies);
+  if (first == graph.end() || plan.execution == Execution::in_caller) return {};
+  return bad_input(
+      first->where,
+      "module {} needs an inline stack, and this one is queued; give what must be queued a stack of its own",
+      in_quotes(first->id.value));
+}
+
 Value normal_form(const Plan& plan, StackHeader header) {
   header.mount = {plan.mount.text()};
   header.execution = {plan.execution};
@@ -339,6 +352,7 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t t
   plan.execution = WEIR_TRY(choose_execution(header.execution, graph));
   WEIR_TRY(plan_vfs(plan, header));
   WEIR_TRY(check_redirects(plan, graph));
+  WEIR_TRY(check_copies(plan, graph));
   plan.has_engine = plan.execution == Execution::queued ||
                     std::ranges::any_of(graph, [](const Vertex& each) { return !inline_code_of(*each.type).empty(); });
   plan.document = normal_form(plan, std::move(header));

@@ -66,11 +66,35 @@ std::string workers_table(const Value& workers) {
 
 }  // namespace
 
+std::string counters_table(const Value& stacks) {
+  std::string text;
+  for (const Value& stack : stacks.items) {
+    const Value& counters = field_of(stack, "counters");
+    if (counters.items.empty()) continue;
+    std::vector<std::string> heads{"STACK"};
+    std::vector<std::string> cells{text_at(stack, "mount")};
+    for (const Value& counter : counters.items) {
+      constexpr std::string_view unit = "_bytes";
+      const bool is_size = counter.key.ends_with(unit);
+      std::string& head = heads.emplace_back(counter.key.substr(0, counter.key.size() - (is_size ? unit.size() : 0)));
+      std::ranges::transform(head, head.begin(),
+                             [](char letter) { return letter == '_' ? ' ' : std::toupper(letter); });
+      cells.push_back(is_size ? rounded_bytes(number_at(counters, counter.key)) : counter.text);
+    }
+    Table table{1};
+    table.add(std::move(heads));
+    table.add(std::move(cells));
+    text += table.text();
+  }
+  return text;
+}
+
 std::string statistics_table(const Value& statistics) {
   std::string text;
   for (const std::string& table :
-       {channels_table(field_of(statistics, "stacks")), workers_table(field_of(statistics, "workers")),
-        ungoverned_table(field_of(statistics, "ungoverned")), unseen_table(statistics)}) {
+       {channels_table(field_of(statistics, "stacks")), counters_table(field_of(statistics, "stacks")),
+        workers_table(field_of(statistics, "workers")), ungoverned_table(field_of(statistics, "ungoverned")),
+        unseen_table(statistics)}) {
     text += (text.empty() || table.empty() ? "" : "\n") + table;
   }
   return text;

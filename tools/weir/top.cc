@@ -13,6 +13,7 @@
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/profile/live_profile.hpp"
+#include "tools/weir/statistics_table.hpp"
 #include "tools/weir/table.hpp"
 
 namespace weir::cli {
@@ -41,7 +42,8 @@ class Screen {
     const std::vector<Value>& stacks = items_at(rates, "stacks");
     if (stacks.empty()) return "no stack that you may use is mounted\n";
     earlier_ = std::exchange(history_, {});
-    const std::string processes = processes_table(stacks);
+    const std::string counters = counters_table(field_of(rates, "stacks"));
+    const std::string processes = (counters.empty() ? "" : '\n' + counters) + processes_table(stacks);
     const auto reserved = static_cast<size_t>(std::ranges::count(processes, '\n')) + 2;
     const size_t room = std::max<size_t>((height - std::min(height, reserved)) / stacks.size(), 3) - 2;
     Table table{1};

@@ -241,8 +241,4 @@ WEIR_SERVE(void*, mmap64, void* address, size_t size, int protection, int flags,
   return MAP_FAILED;
 }
 
-WEIR_WRAP_FOR_DOOR(flock)
-WEIR_WRAP_FOR_DOOR(lockf64)
-WEIR_ALIAS(lockf, lockf64);
-
 }  // namespace weir::intercept::store

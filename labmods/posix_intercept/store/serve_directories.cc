@@ -311,7 +311,6 @@ WEIR_SERVE(int, scandir64, const char* path, dirent64*** entries, Filter filter,
   return serve_scandirat64(AT_FDCWD, path, entries, filter, order);
 }
 
-WEIR_WRAP_FOR_DOOR(fdopendir)
 WEIR_WRAP_FOR_DOOR(rewinddir)
 WEIR_WRAP_FOR_DOOR(telldir)
 WEIR_WRAP_FOR_DOOR(seekdir)

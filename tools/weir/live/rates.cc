@@ -105,6 +105,7 @@ Value stack_rates(const Value& before, const Value& after, double seconds) {
                      number_at(each, rate_keys[3]) + number_at(each, rate_keys[4])};
   });
   stack.add("channels", Value::list(std::move(channels)));
+  if (const Value* counters = after.find("counters")) stack.add("counters", *counters);
 
   const Lookup earlier_processes{field_of(before, "processes"), "pid"};
   std::vector<Value> processes;

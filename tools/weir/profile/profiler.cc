@@ -1,5 +1,6 @@
 #include "tools/weir/profile/profiler.hpp"
 
+#include <mntent.h>
 #include <unistd.h>
 
 #include <map>
@@ -7,6 +8,7 @@
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/messages.hpp"
+#include "tools/weir/report/keys.hpp"
 #include "tools/weir/report/text.hpp"
 #include "tools/weir/run/stacks.hpp"
 
@@ -34,10 +36,37 @@ Result<> check_different_files(const Arguments& arguments) {
 /// A command that a finding suggests must keep these, or it would run without its guards and redirects.
 std::vector<std::string> stack_options(const Arguments& arguments) {
   std::vector<std::string> words;
-  for (const char* option : {"--stack", "--path", "--except", "--exempt", "--intercept"}) {
+  for (const char* option :
+       {"--stack", "--path", "--except", "--exempt", "--intercept", "--cache", "--cache-size", "--cache-ttl"}) {
     for (const std::string& value : arguments.values(option)) words.insert(words.end(), {option, value});
   }
   return words;
+}
+
+std::vector<std::string> remote_mounts_in(const reports::Report& report) {
+  constexpr std::array<std::string_view, 11> remote{"nfs",  "nfs4",   "lustre", "gpfs", "beegfs", "ceph",
+                                                    "cifs", "wekafs", "smb3",   "9p",   "fuse"};
+  std::vector<std::string> mounts;
+  const std::unique_ptr<FILE, int (*)(FILE*)> table{::setmntent("/proc/self/mounts", "re"), ::endmntent};
+  while (const mntent* mount = table ? ::getmntent(table.get()) : nullptr) {
+    const std::string_view type = mount->mnt_type;
+    const std::string path = mount->mnt_dir;
+    if (path != "/" && std::ranges::count(remote, type.substr(0, type.find('.'))) > 0 &&
+        std::ranges::binary_search(report.directories, path, {}, &reports::Directory::path)) {
+      mounts.push_back(path);
+    }
+  }
+  return mounts;
+}
+
+reports::CacheCounters cache_counters_in(const Value& statistics) {
+  reports::CacheCounters cache;
+  for (const Value& stack : items_at(statistics, "stacks")) {
+    reports::for_each_key(cache, [&](const std::string& key, uint64_t& count, reports::Presence /*presence*/) {
+      count += static_cast<uint64_t>(number_at(field_of(stack, "counters"), "cache_" + key));
+    });
+  }
+  return cache;
 }
 
 }  // namespace
@@ -78,13 +107,15 @@ void Profiler::tick() {
   if (trace_) trace_->drain(*memory_);
 }
 
-Result<> Profiler::finish(bool may_have_started) {
+Result<> Profiler::finish(bool may_have_started, const Value& statistics) {
   const double elapsed = elapsed_seconds();
   timeline_.sample(memory_->table().header(), elapsed, true);
   reports::Report report = report_of(*memory_);
   report.command = arguments_->values("CMD");
   report.options = stack_options(*arguments_);
   report.elapsed_seconds = elapsed;
+  report.cache = cache_counters_in(statistics);
+  report.remote_mounts = remote_mounts_in(report);
   report.timeline = timeline_.samples();
   const Result<> traced = trace_ ? trace_->finish(*memory_, report) : Result<>{};
   if (may_have_started || !report.calls.empty()) WEIR_TRY(show_report(report, outputs_));

@@ -17,7 +17,7 @@ class Profiler final : public RunWatcher {
   Result<> start(const std::filesystem::path& runtime_directory) override;
   [[nodiscard]] Duration interval() const override { return Timeline::interval; }
   void tick() override;
-  Result<> finish(bool may_have_started) override;
+  Result<> finish(bool may_have_started, const Value& statistics) override;
 
  private:
   Profiler(const Arguments& arguments, reports::Outputs outputs)

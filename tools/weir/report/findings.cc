@@ -1,6 +1,7 @@
 #include "tools/weir/report/findings.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
@@ -156,6 +157,29 @@ std::optional<Finding> missing_paths(const Report& report) {
   };
 }
 
+/// For each of the report's remote mounts, `unwritten` has the calls on what the job did not write.
+std::optional<Finding> slow_share(const Report& report, const std::vector<Counters>& unwritten) {
+  const auto worst = std::ranges::max_element(unwritten, {}, &Counters::seconds);
+  if (worst == unwritten.end() || report.cache.hits + report.cache.misses > 0) return {};
+  const double seconds = worst->seconds - report.waited_seconds;
+  const double calls = calls_in(*worst);
+  // A local disk answers in a few microseconds.
+  if (seconds < 0.1 || seconds < 0.1 * report.elapsed_seconds || seconds < 20e-6 * calls) return {};
+  const std::string& mount = report.remote_mounts[static_cast<size_t>(worst - unwritten.begin())];
+  std::vector<std::string> wrapper{"weir", "run", "--cache", fmt::format("/var/tmp/weir-cache-{}", ::geteuid())};
+  if (std::ranges::count(report.options, "--path") == 0) wrapper.insert(wrapper.end(), {"--path", mount});
+  wrapper.emplace_back("--");
+  return Finding{
+      .kind = "slow_share",
+      .title = "A cache would help",
+      .evidence = fmt::format("{} in {} reads and lookups on the share", seconds_text(seconds), count_text(calls)),
+      .path = mount,
+      .advice = "With copies on a local disk, later runs and epochs skip the server:",
+      .wrapper = std::move(wrapper),
+      .seconds = seconds,
+  };
+}
+
 /// A steady stream of data gains nothing from a limit that fits it, so only bursts of data are found.
 std::optional<Finding> fitting_limit(const Report& report, bool with_meta) {
   if (report.waited_seconds > 0.1 * report.total.seconds) return {};
@@ -194,7 +218,13 @@ std::vector<Finding> findings_of(const Report& report) {
   Suspects small_writes;
   Suspects synced;
   Suspects reread;
+  std::vector<Counters> unwritten(report.remote_mounts.size());
   const auto examine = [&](const Counters& file, const std::string& path) {
+    for (size_t index = 0; index < unwritten.size() && file.write_ops == 0; ++index) {
+      const std::string& mount = report.remote_mounts[index];
+      if (path.starts_with(mount) && (path.size() == mount.size() || path[mount.size()] == '/'))
+        unwritten[index] += file;
+    }
     if (are_small(file.read_ops, file.read_bytes, file.open_ops)) small_reads.add(file, path, double(file.read_ops));
     if (is_synced_each_write(file)) {
       synced.add(file, path, double(file.sync_ops));
@@ -213,7 +243,8 @@ std::vector<Finding> findings_of(const Report& report) {
   for (const std::optional<Finding>& finding :
        {small_calls(report, small_reads, "reads", small_reads.read_ops, small_reads.read_bytes),
         small_calls(report, small_writes, "writes", small_writes.write_ops, small_writes.write_bytes),
-        rereads(report, reread), missing, frequent_syncs(report, synced), fitting_limit(report, !missing)}) {
+        rereads(report, reread), missing, slow_share(report, unwritten), frequent_syncs(report, synced),
+        fitting_limit(report, !missing)}) {
     if (!finding) continue;
     std::vector<std::string>& wrapper = findings.emplace_back(*finding).wrapper;
     wrapper.insert(wrapper.end() - 1, report.options.begin(), report.options.end());

@@ -74,6 +74,14 @@ void for_each_key(OfType<Sample> auto& sample, auto visit) {
   visit("meta_ops", sample.meta_ops, Presence::required);
 }
 
+void for_each_key(OfType<CacheCounters> auto& cache, auto visit) {
+  visit("hits", cache.hits, Presence::optional);
+  visit("misses", cache.misses, Presence::optional);
+  visit("saved_bytes", cache.saved_bytes, Presence::optional);
+  visit("fetched_bytes", cache.fetched_bytes, Presence::optional);
+  visit("evictions", cache.evictions, Presence::optional);
+}
+
 /// All but the version and the lists of rows, which are streamed.
 void for_each_key(OfType<Report> auto& report, auto visit) {
   visit("command", report.command, Presence::optional);
@@ -81,6 +89,8 @@ void for_each_key(OfType<Report> auto& report, auto visit) {
   visit("elapsed_seconds", report.elapsed_seconds, Presence::optional);
   visit("waited_seconds", report.waited_seconds, Presence::optional);
   visit("total", report.total, Presence::optional);
+  visit("cache", report.cache, Presence::optional);
+  visit("remote_mounts", report.remote_mounts, Presence::optional);
   visit("most_files", report.most_files, Presence::optional);
   visit("folded_files", report.folded_files, Presence::optional);
   visit("folded_processes", report.folded_processes, Presence::optional);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <weir/quantity.hpp>
+
 #include "tools/weir/report/figures.hpp"
 
 namespace weir::cli::reports {
@@ -13,6 +15,11 @@ std::vector<std::string> notes_on(const Report& report) {
     notes.push_back(fmt::format("Waiting for Weir's limits took {}, {} of the time in calls.",
                                 seconds_text(report.waited_seconds),
                                 percent_text(ratio(report.waited_seconds, report.total.seconds))));
+  }
+  if (const CacheCounters& cache = report.cache; cache.hits > 0 || cache.misses > 0) {
+    notes.push_back(fmt::format("The cache had {} hits, {} misses and {} evictions; it saved {} and fetched {}.",
+                                count(cache.hits), count(cache.misses), count(cache.evictions),
+                                rounded_bytes(double(cache.saved_bytes)), rounded_bytes(double(cache.fetched_bytes))));
   }
   if (report.folded_files > 0) {
     notes.push_back(fmt::format("Past {} files, {} were folded into their directories; totals stay exact.",

@@ -91,6 +91,15 @@ struct Sample {
   uint64_t meta_ops = 0;
 };
 
+/// What the run's caches did. All zeroes if it had none.
+struct CacheCounters {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t saved_bytes = 0;
+  uint64_t fetched_bytes = 0;
+  uint64_t evictions = 0;
+};
+
 struct Report {
   std::vector<std::string> command;
   /// The run's options that say which stacks it had, and where.
@@ -99,6 +108,9 @@ struct Report {
   /// The part of all `seconds` that went on waiting for Weir's own limits.
   double waited_seconds = 0;
   Counters total;
+  CacheCounters cache;
+  /// The mount points of the network and FUSE file systems that the run used.
+  std::vector<std::string> remote_mounts;
 
   /// Visits the files in any order, as often as it is called. There may be millions, so nothing keeps them all.
   /// `total` is the sum of the files and of each directory's `own`.

@@ -15,6 +15,7 @@
 #include "base/threads.hpp"
 #include "guest/attach/kernel.hpp"
 #include "runtime/control/server.hpp"
+#include "runtime/mount/background.hpp"
 #include "runtime/mount/runtime.hpp"
 #include "tools/weir/output.hpp"
 
@@ -26,6 +27,8 @@ namespace fs = std::filesystem;
 /// How long a process may take from exec to attaching. A process that is killed meanwhile never attaches.
 constexpr Duration longest_arrival = 5s;
 constexpr Duration arrival_poll = 5ms;
+/// How long modules may go on after the last program, as a cache does to finish its copies. Nobody waits for that.
+constexpr Duration longest_background_work = 10s;
 
 /// Every attached process holds a shared lock on the namespace.
 void await_last_process(const Segment& names) {
@@ -130,6 +133,7 @@ Result<> serve(std::vector<LayeredPlan>& plans, const RunRecord& record, const H
   std::error_code ignored;
   fs::remove_all(directory, ignored);
   remove_abandoned_runtimes(directory.parent_path(), private_directory_prefix);
+  if (!is_under_process_one) BackgroundThreads::await_idle(longest_background_work);
   ::_exit(0);
 }
 

@@ -10,6 +10,7 @@
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/shared/symbols.hpp"
+#include "tools/weir/cache/options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/child_process.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -62,8 +63,8 @@ class Run {
   Result<int> run() {
     interposer_ = WEIR_TRY(find_interposer());
     if (const auto job = arguments_.value("--job")) WEIR_TRY(set_job(*job));
-    scope_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path")),
-              .excepted = WEIR_TRY(resolved_paths(arguments_, "--except")),
+    scope_ = {.paths = WEIR_TRY(resolved_paths(arguments_, "--path", Existence::required)),
+              .excepted = WEIR_TRY(resolved_paths(arguments_, "--except", Existence::optional)),
               .exempt = arguments_.values("--exempt"),
               .is_strict = arguments_.has("--strict"),
               .run = random_text(12)};
@@ -125,9 +126,9 @@ class Run {
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
   }
 
-  /// Whether a module of this run's, of the daemon's or of an enclosing run's redirects calls.
+  /// Whether a module of this run's, of the daemon's or of an enclosing run's redirects calls, or serves copies.
   [[nodiscard]] bool may_redirect(const WantedStacks& wanted) const {
-    const auto is_own = [](const LayeredPlan& each) { return includes(each.plan.needs, Needs::redirects); };
+    const auto is_own = [](const LayeredPlan& each) { return changes_paths(each.plan.needs); };
     const auto is_daemons = [](const Value& stack) { return stack.find("redirects") != nullptr; };
     const char* auditors = guest::find_variable(environ, guest::audit_variable);
     return std::ranges::any_of(wanted.own, is_own) ||
@@ -246,16 +247,22 @@ class Run {
       if ((names->touched_paths >> std::min<size_t>(index, 63) & 1U) != 0) continue;
       say(fmt::format("warning: nothing under --path {} was touched", in_quotes(scope_.paths[index])));
     }
-    const Result<> watched = watcher_ != nullptr ? watcher_->finish(has_started) : Result<>{};
-    if (arguments_.has("--stats")) WEIR_TRY(report_statistics());
+    if (watcher_ == nullptr && !arguments_.has("--stats")) return {};
+    Result<Value> statistics = ask_for_statistics();
+    const Result<> watched =
+        watcher_ != nullptr ? watcher_->finish(has_started, statistics.value_or(Value{})) : Result<>{};
+    if (arguments_.has("--stats")) WEIR_TRY(report_statistics(std::move(statistics)));
     return watched;
   }
 
-  Result<> report_statistics() {
+  [[nodiscard]] Result<Value> ask_for_statistics() const {
     const RuntimeAddress& address = reported_runtime();
     Result<control::Client> client = control::Client::connect(address.directory);
     if (!client && address.is_private) client = control::Client::connect_abstract(address.socket);
-    Result<Value> statistics = client.and_then([](control::Client& each) { return each.call("stats"); });
+    return client.and_then([](control::Client& each) { return each.call("stats"); });
+  }
+
+  Result<> report_statistics(Result<Value> statistics) {
     if (!statistics) {
       say("no statistics: the runtime has gone");
       return {};
@@ -313,6 +320,9 @@ Command command_that_runs() {
                   {"--depth", "N", "The most calls that may be in flight at once"},
                   {"--path", "DIR", "Govern only files under DIR", true},
                   {"--except", "DIR", "Leave the files under DIR alone", true},
+                  {"--cache", "DIR", "Keep copies of the files under --path in DIR, on a local disk"},
+                  cache_size_option,
+                  cache_ttl_option,
                   {"--stack", "FILE|NAME", "A stack file, a ready stack or a mounted one", true},
                   {"--strict", nullptr, "A program that cannot be governed fails to start"},
                   {"--intercept", "WAY", "auto, which decides for each program; preload; or seccomp, for all of them",

@@ -17,8 +17,9 @@ class RunWatcher {
   /// Between ticks.
   [[nodiscard]] virtual Duration interval() const = 0;
   virtual void tick() = 0;
-  /// False if the exit status may mean that the program could not be started.
-  virtual Result<> finish(bool may_have_started) = 0;
+  /// False if the exit status may mean that the program could not be started. `statistics` are those of the run's
+  /// stacks, or null.
+  virtual Result<> finish(bool may_have_started, const Value& statistics) = 0;
 
  protected:
   ~RunWatcher() = default;

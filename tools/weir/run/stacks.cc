@@ -8,6 +8,7 @@
 #include "base/install_tree.hpp"
 #include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
+#include "tools/weir/cache/options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/yield.hpp"
 
@@ -62,10 +63,32 @@ Result<Value> yielder_of(const Arguments& arguments) {
   return Value::map({{"id", "yield"}, {"type", "token_bucket"}, {"rate", to_text(WEIR_TRY(floor_in(arguments)))}});
 }
 
-Result<Plan> plan_limits(Value limits, const Value& yielder, const Value& scheduler, const std::string& directory) {
+/// The module `cache`; null without --cache.
+Result<Value> cache_of(const Arguments& arguments, const std::vector<std::string>& paths) {
+  if (arguments.has("--cache") && paths.empty())
+    return bad_input({}, "--cache needs --path, which says what to cache: weir run --cache DIR --path /share -- CMD");
+  Value cache = WEIR_TRY(cache_options(arguments, paths));
+  if (cache.is_null()) return cache;
+  cache.add("id", "cache");
+  cache.add("type", "local_cache");
+  return cache;
+}
+
+/// The stacks of the options themselves. The cache comes first, so that no limit charges a hit.
+Result<std::vector<Plan>> plan_options(const Arguments& arguments, const std::vector<std::string>& paths) {
+  const Value cache = WEIR_TRY(cache_of(arguments, paths));
+  const Value scheduler = WEIR_TRY(scheduler_of(arguments));
+  const Value yielder = WEIR_TRY(yielder_of(arguments));
+  Value limits = WEIR_TRY(limits_of(arguments));
+  if (cache.is_null() && limits.is_null() && yielder.is_null() && scheduler.is_null()) return std::vector<Plan>{};
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
-  return plan_on_real_files("fs::" + directory, {limits, yielder, scheduler});
+  const std::string mount = "fs::" + (paths.empty() ? "/" : paths.front());
+  std::vector<Plan> plans;
+  // A scheduler is queued, and a cache cannot be.
+  plans.push_back(WEIR_TRY(plan_on_real_files(mount, {cache, limits, yielder, cache.is_null() ? scheduler : Value{}})));
+  if (!cache.is_null() && !scheduler.is_null()) plans.push_back(WEIR_TRY(plan_on_real_files(mount, {scheduler})));
+  return plans;
 }
 
 Result<Plan> plan_file(const std::string& name, const std::vector<std::string>& paths) {
@@ -108,13 +131,7 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
   constexpr uint32_t shared_layer = 0;
   uint32_t last_layer = shared_layer;
   WantedStacks wanted;
-  const Value scheduler = WEIR_TRY(scheduler_of(arguments));
-  const Value yielder = WEIR_TRY(yielder_of(arguments));
-  if (Value limits = WEIR_TRY(limits_of(arguments)); !limits.is_null() || !yielder.is_null() || !scheduler.is_null()) {
-    wanted.own.push_back(
-        {WEIR_TRY(plan_limits(std::move(limits), yielder, scheduler, paths.empty() ? "/" : paths.front())),
-         ++last_layer});
-  }
+  for (Plan& plan : WEIR_TRY(plan_options(arguments, paths))) wanted.own.push_back({std::move(plan), ++last_layer});
   for (const std::string& name : arguments.values("--stack")) {
     if (const Result<MountName> mount = parse_mount_name(name)) {
       wanted.mounted.push_back(WEIR_TRY(mounted_id(*mount, daemon)));
@@ -141,18 +158,24 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
     say(fmt::format("warning: {} also exists outside the stack, so what static programs write there is not stored",
                     in_quotes(plan.mount.path)));
   }
+  const auto any_needs = [&](Needs what) {
+    return std::ranges::any_of(wanted.own, [&](const LayeredPlan& each) { return includes(each.plan.needs, what); });
+  };
+  if (any_needs(Needs::copies) && any_needs(Needs::redirects))
+    say("warning: a module of this run redirects calls, so its cache serves nothing");
   for (const auto& [plan, layer] : wanted.own) wanted.unused_layer = std::max(wanted.unused_layer, layer + 1);
   return wanted;
 }
 
-Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option) {
+Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option,
+                                                Existence existence) {
   std::vector<std::string> paths;
   for (const std::string& path : arguments.values(option)) {
     std::error_code error;
-    // An excepted path may be made later. A governed path must exist, or a misspelt one would govern nothing.
     std::filesystem::path resolved =
-        option == "--path" ? std::filesystem::canonical(path, error)
-                           : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+        existence == Existence::required
+            ? std::filesystem::canonical(path, error)
+            : std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
     if (error || path.empty()) {
       return bad_input({}, "{} {}: {}", option, in_quotes(path), error ? error.message() : "it is empty");
     }

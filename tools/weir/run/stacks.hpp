@@ -22,8 +22,12 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
 /// A stack of `modules` in front of the kernel's own files. Null modules are left out.
 Result<Plan> plan_on_real_files(const std::string& mount, std::vector<Value> modules);
 
+/// A governed path must exist, or a misspelt one would govern nothing. An excepted one may be made later.
+enum class Existence : bool { optional, required };
+
 /// The directories given to `option`, absolute and after symbolic links.
-Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option);
+Result<std::vector<std::string>> resolved_paths(const Arguments& arguments, const std::string& option,
+                                                Existence existence);
 
 /// For `--policy`: reads the file, and adds a stack to `plans`, in `next_layer`, for each share that has none there.
 Result<HostedService> host_controller(const std::string& name, const std::vector<std::string>& paths,

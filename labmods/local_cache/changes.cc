@@ -1,0 +1,123 @@
+#include "changes.hpp"
+
+namespace weir::labmods::caching {
+namespace {
+
+/// A writer is one word: 22 bits of its inode's hash, 20 for its descriptor, and 22 for its process.
+struct Writer {
+  static constexpr uint32_t no_descriptor = (1U << 20U) - 1;
+
+  static uint64_t word_for(uint64_t hash, uint32_t process, int descriptor) {
+    return hash >> 42U << 42U | uint64_t{std::min(static_cast<uint32_t>(descriptor), no_descriptor)} << 22U | process;
+  }
+  [[nodiscard]] bool is_for(uint64_t hash) const { return word != 0 && word >> 42U == hash >> 42U; }
+  [[nodiscard]] uint32_t descriptor() const { return word >> 22U & no_descriptor; }
+  [[nodiscard]] uint32_t process() const { return word & ((1U << 22U) - 1); }
+
+  bool is_alive(Kernel& kernel) const { return kernel.call(SYS_kill, process(), 0) != -ESRCH; }
+  bool has_open(Kernel& kernel, uint64_t inode) const {
+    Text link{"/proc/"};
+    link << process() << "/fd/" << descriptor();
+    // The link's own mode says whether the descriptor is open for writing.
+    struct stat status {};
+    return kernel.call(SYS_newfstatat, AT_FDCWD, link.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (status.st_mode & S_IWUSR) != 0 && kernel.call(SYS_newfstatat, AT_FDCWD, link.c_str(), &status, 0) == 0 &&
+           status.st_ino == inode;
+  }
+
+  uint64_t word;
+};
+
+constexpr size_t writers_for_a_hash = 8;
+
+std::span<std::atomic<uint64_t>> writers_near(Header& header, uint64_t hash) {
+  return {&header.writers[hash % header.writers.size() / writers_for_a_hash * writers_for_a_hash], writers_for_a_hash};
+}
+
+}  // namespace
+
+std::atomic<CoarseTime>& Changes::time_of(Scope scope, uint64_t hash) const {
+  return header_.changes[mix(hash, static_cast<uint64_t>(scope)) % header_.changes.size()];
+}
+
+void Changes::raise(std::atomic<CoarseTime>& time, Instant until) const {
+  for (std::atomic<CoarseTime>* each : {&header_.last_change, &time}) {
+    for (CoarseTime seen = *each; seen < coarse(until) && !each->compare_exchange_weak(seen, coarse(until));) continue;
+  }
+}
+
+/// Some file systems keep whole seconds and no ctime, so lstat alone may not show a change.
+void Changes::spoil(std::string_view path) const {
+  const Found found = index_.find(index_.key_of(path));
+  if (found && !found.entry->is_spoiled) found.entry->is_spoiled = true;
+}
+
+void Changes::note_name(std::string_view path, Instant until) const {
+  raise(time_of(Scope::name, hash_of(path)), until);
+  spoil(path);
+}
+
+void Changes::note_contents(std::string_view directory, Instant until) const {
+  raise(time_of(Scope::contents, hash_of(directory)), until);
+  spoil(directory);
+}
+
+void Changes::note_tree(std::string_view path, Instant until) const {
+  raise(header_.tree_changes[hash_of(path) % header_.tree_changes.size()], until);
+}
+
+void Changes::note_siblings(std::string_view directory, Instant until) const {
+  raise(time_of(Scope::siblings, hash_of(directory)), until);
+}
+
+void Changes::note_inode(uint64_t inode, Instant until) const { raise(time_of(Scope::inode, inode), until); }
+
+CoarseTime Changes::last_change(std::string_view path, const Attributes& attributes) const {
+  const uint64_t own = hash_of(path);
+  CoarseTime last = std::max<CoarseTime>(time_of(Scope::name, own), time_of(Scope::siblings, hash_of(parent_of(path))));
+  const auto include = [&](CoarseTime time) { last = std::max(last, time); };
+  if (attributes.error == 0) include(time_of(Scope::inode, attributes.inode));
+  if (S_ISDIR(attributes.mode)) include(time_of(Scope::contents, own));
+  for (std::string_view prefix = path; !prefix.empty(); prefix = parent_of(prefix)) {
+    const uint64_t hash = hash_of(prefix);
+    include(header_.tree_changes[hash % header_.tree_changes.size()]);
+    // Above a missing name, a file or a link may appear.
+    if (attributes.error != 0) include(time_of(Scope::name, hash));
+  }
+  return last;
+}
+
+void Changes::add_writer(uint64_t inode, uint32_t process, int descriptor) const {
+  const uint64_t hash = mix(0, inode);
+  const uint64_t word = Writer::word_for(hash, process, descriptor);
+  const auto near = writers_near(header_, hash);
+  if (std::find(near.begin(), near.end(), word) != near.end()) return;
+  // A writer with a descriptor is the least loss, since each of its writes is seen anyway.
+  for (const bool takes_any : {false, true}) {
+    for (size_t step = 0; step < near.size(); ++step) {
+      std::atomic<uint64_t>& place = near[(mix(0, word) + step) % near.size()];
+      uint64_t seen = place;
+      const bool may_take = seen == 0 || (takes_any && Writer{seen}.descriptor() != Writer::no_descriptor);
+      if (may_take && place.compare_exchange_strong(seen, word)) return;
+    }
+  }
+  if (descriptor == while_alive) near[mix(0, word) % near.size()] = word;
+}
+
+bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
+  const uint64_t hash = mix(0, inode);
+  bool has_one = false;
+  for (std::atomic<uint64_t>& place : writers_near(header_, hash)) {
+    Writer writer{place};
+    const bool is_for_life = writer.descriptor() == Writer::no_descriptor;
+    if (!is_for_life && !writer.is_for(hash)) continue;
+    if (is_for_life ? writer.is_alive(kernel) : writer.has_open(kernel, inode)) {
+      has_one = has_one || writer.is_for(hash);
+    } else {
+      place.compare_exchange_strong(writer.word, 0);
+    }
+  }
+  return has_one;
+}
+
+}  // namespace weir::labmods::caching

@@ -1,0 +1,106 @@
+#include "copies.hpp"
+
+#include "exact.hpp"
+#include "guest/door/copies.hpp"
+#include "mapped_copies.hpp"
+
+namespace weir::intercept {
+namespace {
+
+constinit std::atomic<uint32_t> opened_copies{0};
+
+uint32_t coarse_tick() { return static_cast<uint32_t>(coarse_time() / 1us); }
+
+void replace(int descriptor, int source) {
+  const bool closes_on_exec = (system_call(SYS_fcntl, descriptor, F_GETFD) & FD_CLOEXEC) != 0;
+  guest::uninterrupted(SYS_dup3, source, descriptor, closes_on_exec ? O_CLOEXEC : 0);
+}
+
+template <class Visit>
+void each_copy(Visit visit) {
+  for (int descriptor = 0; opened_copies > 0 && !is_in_vfork_child() && descriptor < descriptors_end(); ++descriptor) {
+    File* file = file_entry(descriptor);
+    if (file != nullptr && file->copy_tag != 0) visit(descriptor, *file);
+  }
+}
+
+}  // namespace
+
+uint64_t copy_tag_of(int descriptor) {
+  const File* file = file_entry(descriptor);
+  if (file != nullptr && file->state >= File::State::named && !is_in_vfork_child()) return file->copy_tag;
+  return descriptor >= 0 && !is_confined() && needs(Needs::copies) ? FileLookup{descriptor}.copy_tag() : 0;
+}
+
+uint32_t count_opened_copy() { return ++opened_copies; }
+
+void remember_opened_copy(int descriptor, uint64_t tag, bool is_listing) {
+  File* file = writable_entry(descriptor);
+  if (file == nullptr) return;
+  file->open_number = count_opened_copy();
+  file->is_listing = is_listing;
+  file->opened_at = coarse_tick();
+  file->copy_tag = tag;
+}
+
+bool is_just_opened(const File* file) { return file != nullptr && file->opened_at == coarse_tick(); }
+
+[[gnu::noinline]] int move_to_source(int descriptor, bool is_changed_here) {
+  const FileLookup lookup{descriptor};
+  uint64_t tag = lookup.copy_tag();
+  if (tag == 0 || tag == sourceless) return tag == 0 ? 0 : ESTALE;
+  File* file = lookup.entry();
+  guest::FixedText<1024> path;
+  guest::CopyInUse copy{(path << lookup.path()).c_str(), {}, descriptor, is_changed_here};
+  const long flags = system_call(SYS_fcntl, descriptor, F_GETFL);
+  if (flags < 0 || system_call(SYS_newfstatat, descriptor, "", &copy.status, AT_EMPTY_PATH) != 0) return EBADF;
+  copy.is_damaged = tag_of_copy(copy.status) != tag;
+  const bool is_listing = file != nullptr && file->is_listing;
+  const guest::ScopedDescriptor source =
+      guest::open_source(copy, static_cast<int>(flags) | (is_listing ? O_DIRECTORY : 0));
+  if (!source && source.error() != ESTALE) return source.error();
+  // Of two threads, only one may move it, or the position could go back.
+  if (file != nullptr && !file->copy_tag.compare_exchange_strong(tag, source ? 0 : sourceless))
+    return tag == 0 ? 0 : ESTALE;
+  if (!source) return ESTALE;
+  if (!is_listing) system_call(SYS_lseek, source.get(), system_call(SYS_lseek, descriptor, 0, SEEK_CUR), SEEK_SET);
+  replace(descriptor, source.get());
+  each_copy([&](int other, File& each) {
+    if (file != nullptr && each.open_number == file->open_number && each.copy_tag.exchange(0) != 0)
+      replace(other, source.get());
+  });
+  return 0;
+}
+
+int move_unless_current(int descriptor, const CopyState& state) {
+  return state.is_current ? EBUSY : move_to_source(descriptor, state.is_changed_here);
+}
+
+[[gnu::noinline]] int move_if_stale(int descriptor) {
+  const uint64_t tag = copy_tag_of(descriptor);
+  if (tag == 0) return 0;
+  const FileLookup file{descriptor};
+  return move_unless_current(descriptor,
+                             OwnDoor{}.ask(guest::question_about_copy(file.path(), descriptor, tag)).state.copy);
+}
+
+void move_copies_of(std::string_view path, bool with_tree) {
+  if (path.empty()) return;
+  each_copy([&](int descriptor, const File& file) {
+    if (with_tree ? guest::is_within(file.path(), path) : file.path() == path) move_to_source(descriptor, true);
+  });
+  move_mappings_of(path, with_tree);
+}
+
+void move_all_copies() { move_copies_of("/", true); }
+
+bool find_source_behind(const char* link, guest::PathText& source) {
+  const size_t size = guest::read_link(link, source) ? source_of_copy(source.view()).size() : 0;
+  std::memmove(source.data(), source.view().end() - size, size);
+  source.resize(size);
+  // The copy may have been evicted.
+  if (source.view().ends_with(guest::deleted_mark)) source.resize(size - guest::deleted_mark.size());
+  return size > 0;
+}
+
+}  // namespace weir::intercept

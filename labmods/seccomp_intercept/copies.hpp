@@ -1,0 +1,23 @@
+// A supervised program's descriptors that are open on a cache's copy of their file.
+#pragma once
+
+#include "call.hpp"
+
+namespace weir::supervisor {
+
+/// Of the copy on which the thread's descriptor is open, or 0.
+uint64_t copy_tag_of(Task& task, int descriptor);
+
+/// Before the call is served: moves each of its descriptors to the source, unless its copy is current and will do for
+/// such a call. Anything but `proceed` is the call's answer.
+Reply leave_stale_copies(Call& call);
+/// The same for one descriptor, which the call is to use for `op`.
+Reply leave_stale_copy(Call& call, int descriptor, Op op);
+
+/// Before the thread changes or locks a file, or renames a directory.
+void move_copies_of(Call& call, std::string_view path);
+
+/// Gives the thread a descriptor of the copy that a module has offered. `proceed` if it is to open the source.
+Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags);
+
+}  // namespace weir::supervisor
