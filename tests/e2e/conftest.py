@@ -13,6 +13,7 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from harness.caching import Cache  # noqa: E402
 from harness.sandbox import Sandbox  # noqa: E402
 
 
@@ -59,3 +60,8 @@ def box(pytestconfig, prefix, build):
 def daemon(box):
     """A running daemon, with nothing mounted, in the sandbox's WEIR_DIR."""
     return box.start_daemon()
+
+
+@pytest.fixture
+def cache(box):
+    return Cache(box)

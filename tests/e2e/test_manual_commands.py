@@ -25,7 +25,7 @@ NOT_RUN = {
 RUN_BY = {"control-api.md": "test_control_api.py", "writing-a-module.md": "test_outside_modules.py"}
 
 TOOLS = {"cc", "cmake", "db_bench", "fio", "git", "make", "nbdkit", "pkg-config", "qemu-img", "rsync", "sqlite3"}
-DIRECTORIES = ["backup", "etc/weir", "mnt/nfs", "run", "scratch", "tmp", "var/lib/db", "var/lib/weir"]
+DIRECTORIES = ["backup", "etc/weir", "mnt/nfs", "run", "scratch", "share/venv/bin", "tmp", "var/lib/db", "var/lib/weir"]
 # The reader's own programs, and one that needs more setting up than it would prove.
 STAND_INS = {
     "work/Makefile": "made: data/file\n\tcp $< $@\n",
@@ -34,6 +34,10 @@ STAND_INS = {
     "work/reads-by-mmap": f"#!{sys.executable}\nimport mmap, os\nmmap.mmap(os.open('data/file', os.O_RDWR), 0).read()",
     "bin/python": f'#!/bin/sh\nexec {sys.executable} "$@"\n',
     "work/train.py": "open('data/file', 'rb').read()\n",
+    "share/venv/bin/python": f'#!/bin/sh\nexec {sys.executable} "$@"\n',
+    "share/train.py": "open(__file__.replace('train.py', 'train/file'), 'rb').read()\n",
+    "share/serve.py": "import mmap, os\nmmap.mmap(os.open('../share/models/file', os.O_RDONLY), 0, prot=1).read()",
+    "bin/srun": '#!/bin/sh\nexec "$@"\n',
     "bin/postgres": "#!/bin/sh\ncp -r data base\n",
 }
 
@@ -90,7 +94,7 @@ def steps_to_run(section):
 def furnish(box, typist, page):
     for directory in [*DIRECTORIES, "bin"]:
         (box.root / directory).mkdir(parents=True)
-    for directory in "data", "../data", "../srv/data":
+    for directory in "data", "../data", "../srv/data", "../share/train", "../share/models":
         box.file(f"{directory}/file", 100_000)
     for name, text in STAND_INS.items():
         (box.root / name).write_text(text)
