@@ -29,9 +29,11 @@ struct CopyInUse {
   bool is_damaged = false;
 };
 
-/// Opens the file that the copy was made of. ESTALE means that its name has gone, or is another file's by now: the
-/// copy is then all that is left of it.
-ScopedDescriptor open_source(const CopyInUse& copy, int flags);
+/// Opens the file that the copy was made of, also after a rename through Weir. ESTALE means that it has been removed or
+/// replaced: the copy is then all that is left of it.
+ScopedDescriptor open_source(CopyInUse copy, int flags);
+/// What fstat is to say after that.
+bool find_status_of_lost_source(int copy, struct stat& status);
 
 /// For a lock command of fcntl: the flags of its request. Nothing for any other command.
 constexpr std::optional<uint32_t> lock_flags(int command) {

@@ -1,5 +1,12 @@
 #include "changes.hpp"
 
+#include <sys/resource.h>
+#include <sys/uio.h>
+
+#include <cstdio>
+#include <weir/call.hpp>
+#include <weir/copy_source.hpp>
+
 namespace weir::labmods::caching {
 namespace {
 
@@ -118,6 +125,23 @@ bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
     }
   }
   return has_one;
+}
+
+[[gnu::noinline]] void note_rename(Kernel& kernel, std::string_view folder, const Request& rename) {
+  if ((rename.flags & (call_flag::is_second_path | RENAME_EXCHANGE)) == call_flag::is_second_path) return;
+  const OpenFile file{kernel, AT_FDCWD, Text{folder, renames_file}.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600};
+  struct stat status {};
+  rlimit limit{};
+  // A write past the program's limit would kill it.
+  if (!file.status(status) || kernel.call(SYS_prlimit64, 0, RLIMIT_FSIZE, nullptr, &limit) != 0 ||
+      limit.rlim_cur < 2 * largest_renames_file) {
+    return;
+  }
+  if (status.st_size + rename.path.size() + rename.target.size() + 2 > largest_renames_file)
+    kernel.call(SYS_ftruncate, file.get(), 0);
+  const auto part = [](std::string_view text) { return iovec{const_cast<char*>(text.data()), text.size()}; };
+  const std::array parts{part(rename.path), part({"", 1}), part(rename.target), part({"", 1})};
+  kernel.call(SYS_writev, file.get(), parts.data(), parts.size());
 }
 
 }  // namespace weir::labmods::caching

@@ -57,4 +57,7 @@ class Changes {
   Header& header_;
 };
 
+/// So that a process which has the file's copy open can find the file again. See <weir/copy_source.hpp>.
+void note_rename(Kernel& kernel, std::string_view folder, const Request& rename);
+
 }  // namespace weir::labmods::caching

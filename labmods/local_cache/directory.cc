@@ -9,6 +9,7 @@
 #include <charconv>
 #include <fstream>
 #include <random>
+#include <weir/copy_source.hpp>
 #include <weir/text.hpp>
 
 namespace weir::labmods::caching {
@@ -260,7 +261,7 @@ Result<Bytes> forget(const fs::path& folder, Host& clock, std::string_view sourc
 Result<> remove_cache(const fs::path& folder) {
   // The index goes first, so that programs stop using the rest.
   for (const char* name : {index_file, new_index_file, paths_file, partial_folder, names_folder, files_folder,
-                           aliases_folder.data() + 1, trash_folder}) {
+                           aliases_folder.data() + 1, renames_file.data() + 1, trash_folder}) {
     std::error_code error;
     fs::remove_all(folder / name, error);
     if (error) return fail(fmt::format("cannot remove {}: {}", in_quotes((folder / name).native()), error.message()));

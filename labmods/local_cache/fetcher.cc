@@ -5,6 +5,8 @@
 #include <sys/statfs.h>
 #include <unistd.h>
 
+#include <weir/copy_source.hpp>
+
 namespace weir::labmods::caching {
 namespace {
 
@@ -413,8 +415,11 @@ Fetcher::Outcome Fetcher::fetch_names(Found& found, Partial& partial) {
 
 Fetcher::Outcome Fetcher::publish(Found& found, Partial& partial) {
   const int file = partial.file.get();
-  const std::array<timespec, 2> times{
-      {{0, UTIME_OMIT}, {status_from(found.record.attributes).st_mtim.tv_sec, partial.identity}}};
+  const Attributes& source = found.record.attributes;
+  const SourceStatus noted{source.device, source.inode, partial.size, status_from(source).st_mtim,
+                           source.mode,   source.user,  source.group, source.block_size};
+  kernel_.call(SYS_fsetxattr, file, SourceStatus::name, &noted, sizeof noted, 0);
+  const std::array<timespec, 2> times{{{0, UTIME_OMIT}, {noted.modified.tv_sec, partial.identity}}};
   // A process that was killed may have left more.
   long result = kernel_.call(SYS_ftruncate, file, partial.size);
   if (result == 0) result = kernel_.call(SYS_utimensat, file, nullptr, times.data(), 0);

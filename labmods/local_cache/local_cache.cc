@@ -127,6 +127,10 @@ class CacheCall {
                         (request_.op == Op::open && has(O_CREAT | O_EXCL));
     // The file may have other names, and a directory has a tree beneath it.
     if (request_.op != Op::write && request_.op != Op::lock && !is_new) {
+      if (request_.op == Op::rename && call_.may_block) {
+        if (call_.blocking == nullptr) return block();
+        note_rename(*call_.blocking, folder_path_, request_);
+      }
       struct stat status {};
       if (find_fresh()) {
         status = status_from(found_.record.attributes);

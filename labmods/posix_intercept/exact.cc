@@ -109,6 +109,14 @@ long give_answer(const Target& target, const CallState& state) {
   return call();
 }
 
+/// The descriptor has just been moved to its source, unless that has gone.
+[[gnu::noinline]] long stat_former_copy(const Target& target, FunctionRef<long()> call) {
+  struct stat status {};
+  const bool is_lost = target.form && copy_tag_of(target.descriptor) == sourceless &&
+                       guest::find_status_of_lost_source(target.descriptor, status);
+  return is_lost ? give_answer(target, {std::as_writable_bytes(std::span{&status, 1}), sizeof status}) : call();
+}
+
 /// For a readlink in /proc. Nothing unless the link leads to a copy.
 [[gnu::noinline]] std::optional<long> tell_source(const Target& target, const Location& location) {
   guest::PathText source;
@@ -163,7 +171,11 @@ template <size_t count>
     }
   }
   long result = error != 0 ? fail_with(error) : 0;
-  if (error == 0) result = locations[0].copy_tag() != 0 ? open_copy(first, locations[0], governed, call) : call();
+  if (error == 0 && locations[0].copy_tag() != 0) {
+    result = open_copy(first, locations[0], governed, call);
+  } else if (error == 0) {
+    result = op == Op::stat && sides[0].copy.tag != 0 ? stat_former_copy(first, call) : call();
+  }
   governed.finish(result_or_errno(result), first.is_timed ? GovernedCall::Ending::last : GovernedCall::Ending::untimed);
   for (const Target* target : targets) {
     if (target->variable != nullptr) *target->variable = target->path;

@@ -3,6 +3,7 @@
 
 #include "copies.hpp"
 #include "guest/door/answers.hpp"
+#include "guest/door/copies.hpp"
 #include "opened_names.hpp"
 #include "proxy_call.hpp"
 
@@ -96,6 +97,11 @@ class NamedCall {
     if (const int error = paths_.settle(admission); error != 0) {
       finish(-error);
       return -error;
+    }
+    if (struct stat status{}; op_ == Op::stat && paths_.sides()[0].copy.tag != 0 &&
+                              guest::find_status_of_lost_source(task_.borrow(first().descriptor).get(), status)) {
+      finish(0);
+      return deliver({std::as_writable_bytes(std::span{&status, 1}), sizeof status});
     }
     if (first().location.copy_tag() != 0) {
       const Reply opened = open_copy(call_, admission, first().actual(), paths_.sides()[0].flags);

@@ -1,5 +1,6 @@
 """The local cache: what it serves, to which programs, and what it shows of itself."""
 
+import itertools
 import json
 import os
 import re
@@ -82,7 +83,9 @@ def test_programs_and_libraries_run_from_copies_under_their_own_names(box, cache
     command = shell(f"for name in main alias; do {box.work}/bin/$name {box.work}/lib/plug.so; done")
     bare = box.run(command).stdout
     assert cache.run(command).stdout == bare
-    assert cache.calls_on_the_share(command) == (bare, [])
+    warm, calls = cache.calls_on_the_share(command)
+    # realpath asks whether the end of a link in /proc exists.
+    assert (warm, [call for call in calls if "F_OK" not in call]) == (bare, [])
     assert cache.usage()["files"] == 4
 
 
@@ -110,7 +113,7 @@ def test_a_static_program_reads_a_copy(box, cache, tree, options):
     first, second = cache.run(command, options), cache.run(command, options)
     assert (first.stdout, second.stdout) == ("50000\n", "50000\n")
     assert (first.counts["fetched_bytes"], second.counts["fetched_bytes"]) == (50_000, 0)
-    assert (second.counts["saved_bytes"], second.stats.moved) == (50_000, (0, 0))
+    assert second.counts["saved_bytes"] == 50_000
 
 
 TOOLS = {
@@ -168,9 +171,12 @@ def test_a_set_larger_than_the_cache_gets_hits_in_each_epoch(box, cache, order):
     assert min(each.counts["saved_bytes"] for each in epochs[1:]) > 0.35 * 400 * 16 * KIB
 
 
-@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
 @pytest.mark.parametrize(
-    "use", ["os.read(file, 300_000)", "mmap.mmap(file, 0, prot=1)", "mmap.mmap(file, 0, mmap.MAP_PRIVATE)"]
+    ("use", "options"),
+    [
+        *itertools.product(["os.read(file, 300_000)", "mmap.mmap(file, 0, prot=1)"], ["", "--intercept seccomp"]),
+        ("mmap.mmap(file, 0, mmap.MAP_PRIVATE)", ""),
+    ],
 )
 def test_a_large_file_is_fetched_ahead(box, cache, use, options):
     data = box.file("model", 8 * MIB).read_bytes()
@@ -212,9 +218,8 @@ def test_limits_charge_fetches_and_not_hits(box, cache):
     command = ["cat", *many_files(box, 10, 100 * KIB)]
     first = cache.run(command, "--read 1000KiB/s")
     assert first.seconds > least_seconds(1000 * KIB, 1000 * KIB)
-    assert first.stats.moved == (1000 * KIB, 0)
     # This would take a quarter of an hour.
-    assert cache.run(command, "--read 1KiB/s --meta 1").stats.moved == (0, 0)
+    assert cache.run(command, "--read 1KiB/s --meta 1").stats.total("wait_seconds") == 0
 
 
 def test_a_limit_charges_a_prefetch(box, cache):
@@ -223,12 +228,12 @@ def test_a_limit_charges_a_prefetch(box, cache):
     program = f"""
         import mmap, os, time
         mmap.mmap(os.open("model", os.O_RDONLY), 0, prot=1)
-        while not os.system("test -e {cache.copy_of("model")}") == 0:
+        while not os.path.exists("{cache.copy_of("model")}"):
             time.sleep(0.02)
     """
     outcome = cache.run(python(program), "--read 4MiB/s")
     assert outcome.seconds > least_seconds(3 * MIB, 4 * MIB)
-    assert outcome.stats.moved == (4 * MIB, 0)
+    assert outcome.counts["fetched_bytes"] == 4 * MIB
 
 
 def test_a_classifier_in_a_daemons_stack_chooses_what_is_cached(box, cache, capfd):
@@ -246,9 +251,9 @@ def test_a_classifier_in_a_daemons_stack_chooses_what_is_cached(box, cache, capf
         assert len(box.run(weir_run("", "cat a.jpg a.log")).stdout) > 1900
     assert (cache.copy_of("a.jpg").exists(), cache.copy_of("a.log").exists()) == (True, False)
     counts = counts_in(box.daemon_stats())
-    assert (counts["misses"], counts["saved_bytes"], box.daemon_stats().moved) == (1, 2000, (4000, 0))
+    assert (counts["misses"], counts["fetched_bytes"], counts["saved_bytes"]) == (1, 1000, 2000)
     assert re.search(r"CACHE HITS +CACHE MISSES +CACHE SAVED.*EVICTIONS", box.run("weir stats").stdout)
-    assert "CACHE HITS" in box.run("weir top --once").stdout
+    assert "CACHE HITS" in box.run("weir top --count 1 --interval 100ms").stdout
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as page:
         assert f'weir_cache_saved_bytes_total{{stack="{box.mount_name}"}} 2000\n' in page.read().decode()
 

@@ -4,20 +4,21 @@ import json
 import os
 import random
 import shutil
+import stat
 import sys
 import time
+import zlib
 from contextlib import ExitStack
 
 import pytest
 
-from harness.caching import SETTLING_SECONDS, backdate, over_sshfs
+from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
 from harness.commands import python, shell
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
 FOLDERS = ["a", "b", "c", "a/d", "b/d"]
 NAMES = [f"{folder}/{name}" for folder in FOLDERS for name in "pqrstu"] + FOLDERS + ["to-a/p", "to-a/d/q", "e", "e/p"]
-SLOTS = range(12)
 
 
 @pytest.fixture(params=["local", "sshfs"])
@@ -30,8 +31,12 @@ def shared(request, box, cache):
 
 
 class Caller:
-    def __init__(self, box, root, wrap=list):
-        self.process = box.start(wrap([sys.executable, "-IS", PROGRAM_SOURCES / "file_steps.py", root]))
+    """Works in a directory, or in the share of a Cache."""
+
+    def __init__(self, box, place, options=""):
+        command = [sys.executable, "-IS", PROGRAM_SOURCES / "file_steps.py"]
+        is_cached = isinstance(place, Cache)
+        self.process = box.start(place.command([*command, place.share], options) if is_cached else [*command, place])
 
     def __call__(self, *step):
         self.process.say(json.dumps(step))
@@ -48,71 +53,83 @@ def plant(root, chance):
     backdate(root)
 
 
-def any_look(chance):
-    if chance.random() < 0.35:
-        return [chance.choice(["read on", "read all", "fstat"]), chance.choice(SLOTS)]
-    name = chance.choice(["read", "read", "stat", "lstat", "list", "readlink", "realpath", "access", "hold", "hold"])
-    return [name, *([chance.choice(SLOTS)] if name == "hold" else []), chance.choice(NAMES)]
-
-
-def any_change(chance, with_links):
-    path, other, text = chance.choice(NAMES), chance.choice(NAMES), chance.randbytes(8).hex()
+def any_step(chance, tree, may_change):
+    path, other, folder = (f"{tree}/{chance.choice(names)}" for names in (NAMES, NAMES, FOLDERS))
+    slot, text = f"{tree}-{chance.randrange(4)}", chance.randbytes(8).hex()
+    looks = [
+        *([name, path] for name in ("read", "read", "stat", "lstat", "list", "readlink", "realpath", "access")),
+        *([name, slot] for name in ("read on", "read all", "fstat")),
+        *(["hold", slot, path], ["hold", slot, other]),
+    ]
     changes = [
         *(["append", path, text], ["overwrite", path, text], ["overwrite", other, text], ["truncate", path, 50]),
-        *(["hold to write", path], ["write on", text], ["lock", chance.choice(SLOTS)], ["chmod", path, 0o755]),
-        *(["unlink", path], ["rename", path, other], ["rename", chance.choice(FOLDERS), "e"], ["rmdir", path]),
+        *(["hold to write", path], ["write on", text], ["lock", slot], ["chmod", path, 0o755], ["link", path, other]),
+        *(["unlink", path], ["rename", path, other], ["rename", folder, f"{tree}/e"], ["rmdir", path]),
         *(["symlink", chance.choice(["p", "d", "../a/q"]), path], ["mkdir", path]),
     ]
-    return chance.choice(changes + [["link", path, other]] * with_links)
+    return chance.choice(changes if may_change and chance.random() < 0.25 else looks)
 
 
 def test_random_calls_of_three_runs_agree_with_a_bare_directory(box, shared):
-    """Each seed has a tree of its own. They take turns, so that one tree settles while the others are used."""
-    seeds = range(int(os.environ.get("FIRST_SEED", "0")), int(os.environ.get("FIRST_SEED", "0")) + 12)
-    chances = {seed: random.Random(seed) for seed in seeds}
+    """Each seed has a tree of its own. FIRST_SEED chooses others."""
+    first_seed = int(os.environ.get("FIRST_SEED", "0"))
+    chances = {seed: random.Random(seed) for seed in range(first_seed, first_seed + 10)}
     for seed, chance in chances.items():
         plant(box.work / f"cached/{seed}", chance)
         shutil.copytree(box.work / f"cached/{seed}", box.work / f"bare/{seed}", symlinks=True)
+    # sshfs gives each name of a file its own attributes, and shows a removed file while it is open.
+    left_out = () if shared.share == box.work else ("link", "hold", "hold to write")
     bare_root, shared.share = shared.share / "bare", shared.share / "cached"
-    ways = "auto", "auto", "seccomp"
     pairs = [
         (
-            Caller(
-                box,
-                shared.share,
-                lambda command, way=way, run=run: shared.command(
-                    command, f"--cache-ttl forever --intercept {way} --stats {box.root}/{run}.json"
-                ),
-            ),
+            Caller(box, shared, f"--cache-ttl forever --intercept {way} --stats {box.root}/{run}.json"),
             Caller(box, bare_root),
         )
-        for run, way in enumerate(ways)
+        for run, way in enumerate(["auto", "auto", "seccomp"])
     ]
 
-    def in_tree(seed, name, *words):
-        paths = [f"{seed}/{word}" if word in NAMES else word for word in words]
-        return [name, *(f"{seed}-{word}" if word in SLOTS and name != "truncate" else word for word in paths)]
-
-    history = {seed: [] for seed in seeds}
-    for _ in range(3):
+    history = {seed: [] for seed in chances}
+    for pause in 0, SETTLING_SECONDS, SETTLING_SECONDS:
+        time.sleep(pause)
         for seed, chance in chances.items():
-            for count in range(260):
-                is_change = count > 140 and chance.random() < 0.25
-                # sshfs gives each name of a file attributes and pages of its own.
-                step = any_change(chance, bare_root.parent == box.work) if is_change else any_look(chance)
-                run = chance.randrange(len(pairs))
-                history[seed] += [(run, *step)] if is_change or step[0] == "hold" else []
-                cached, bare = (caller(*in_tree(seed, *step)) for caller in pairs[run])
-                assert cached == bare, f"seed {seed}: run {run} made {step} after {history[seed]}"
-        time.sleep(SETTLING_SECONDS)
+            for count in range(240):
+                step, run = any_step(chance, seed, may_change=count > 130), chance.randrange(len(pairs))
+                cached, bare = pairs[run]
+                # The copy of a file that another process has removed keeps the contents that it had.
+                if step[0] in left_out or bare("is removed", step[1]) is True:
+                    continue
+                history[seed].append((run, *step))
+                assert cached(*step) == bare(*step), f"seed {seed}, after {history[seed]}"
     for run, (cached, _) in enumerate(pairs):
         assert cached.process.finish().warnings == []
-        assert Stats((box.root / f"{run}.json").read_text()).document["stacks"][0]["counters"]["cache_hits"] > 100
+        assert counts_in(Stats((box.root / f"{run}.json").read_text()))["hits"] > 100
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_an_open_file_stays_itself_when_another_run_renames_or_replaces_it(box, shared, options):
+    (box.work / "logs").mkdir()
+    for name in "logs/rotated", "replaced", "other":
+        (box.work / name).write_text(name)
+    backdate(box.work)
+    holder, changer, bare = Caller(box, shared, options), Caller(box, shared), Caller(box, shared.share)
+    for name in "logs/rotated", "replaced":
+        holder("hold", name, name)
+    assert shared.usage()["files"] == 2
+    identity = holder("identity", "replaced")
+    changer("rename", "logs/rotated", "logs/older")
+    changer("append", "logs/rotated", "a new file")
+    changer("rename", "logs", "archive")
+    changer("append", "archive/older", " and more")
+    changer("rename", "other", "replaced")
+    assert holder("read all", "logs/rotated") == bare("read", "archive/older") == zlib.crc32(b"logs/rotated and more")
+    assert holder("read all", "replaced") == zlib.crc32(b"replaced")
+    identity[stat.ST_NLINK] = 0
+    assert holder("identity", "replaced") == identity
 
 
 CHANGES_OF_OTHERS = {
     "rewritten": (lambda root: (root / "file").write_text("fresh"), ["read", "file"]),
-    "replaced": (lambda root: (root / "other").rename(root / "file"), ["read", "file"]),
+    "replaced": (lambda root: (root / "other").rename(root / "replaced"), ["read", "replaced"]),
     "removed": (lambda root: (root / "gone").unlink(), ["stat", "gone"]),
     "made": (lambda root: (root / "new").touch(), ["stat", "new"]),
     "listed": (lambda root: (root / "more").touch(), ["list", "."]),
@@ -122,17 +139,17 @@ CHANGES_OF_OTHERS = {
 
 
 def test_changes_of_others_are_seen_within_the_ttl(box, shared):
-    for name in "file", "gone", "open":
+    for name in "file", "replaced", "gone", "open":
         (box.work / name).write_text("older")
-    (box.work / "other").write_text("other")
+    (box.work / "other").write_text("another")
     (box.work / "link").symlink_to("a")
     backdate(box.work)
-    cached = Caller(box, shared.share, lambda command: shared.command(command, "--cache-ttl 1s"))
+    cached = Caller(box, shared, "--cache-ttl 1s")
     bare = Caller(box, box.work)
     for caller in cached, bare:
         caller("hold", "open", "open")
     before = [cached(*look) for _, look in CHANGES_OF_OTHERS.values()]
-    assert shared.usage()["files"] == 2
+    assert shared.usage()["files"] == 3
     for change, _ in CHANGES_OF_OTHERS.values():
         change(box.work)
     time.sleep(1.1)

@@ -53,6 +53,8 @@ CALLS = {
     "read all": lambda slot: zlib.crc32(os.pread(held[slot], 1 << 20, 0)),
     "fstat": lambda slot: described(os.fstat(held[slot])),
     "lock": lock,
+    "is removed": lambda slot: os.readlink(f"/proc/self/fd/{held[slot]}").endswith(" (deleted)"),
+    "identity": lambda slot: [*os.fstat(held[slot])[:7], os.fstat(held[slot]).st_mtime_ns],
     "hold to write": lambda path: hold("writer", path, os.O_RDWR),
     "write on": lambda text: os.write(held["writer"], text.encode()),
     "append": lambda path, text: with_file(
