@@ -128,7 +128,7 @@ class WarmShare {
     return share;
   }
 
-  Samples against_local_disk(Work work, const Words& options = {}) { return against(work, "served", 15, options); }
+  Samples against_local_disk(Work work) { return against(work, "served", 31); }
 
   Samples against_rclone(Work work) {
     if (!rclone_) {
@@ -136,12 +136,13 @@ class WarmShare {
                       quietly({"rclone", "mount", "--vfs-cache-mode", "full", "--cache-dir",
                                scratch_.path("rclone-cache"), share_.path(), scratch_.path("rclone")}));
     }
-    Samples samples = against(work, "rclone", 3, {});
+    Samples samples = against(work, "rclone", 3);
     for (Sample& sample : samples) std::swap(sample.ours, sample.peer);
     return samples;
   }
 
-  Samples requests(Work work, const Words& options = {}) {
+  /// After `pause`, sshfs too may have forgotten the attributes, which it keeps for 20 s.
+  Samples requests(Work work, const std::string& ttl = "60s", Duration pause = 0s) {
     const auto count = [&](const Words& command) {
       const double before = share_.requests();
       output_of(command);
@@ -150,8 +151,10 @@ class WarmShare {
       return share_.requests() - before;
     };
     const double bare = count(work(share_.path()));
-    const Words command = cached(scratch_, options) + work(share_.path());
-    output_of(command);
+    const Words command = cached(scratch_, {"--cache-ttl", ttl}) + work(share_.path());
+    // The first fills the cache, and the second leaves all its entries new.
+    for (int run = 0; run < 2; ++run) output_of(command);
+    std::this_thread::sleep_for(pause);
     return {{count(command), bare}};
   }
 
@@ -169,8 +172,8 @@ class WarmShare {
     return scratch;
   }
 
-  Samples against(Work work, const std::string& peer_root, int rounds, const Words& options) {
-    const Words ours = cached(scratch_, options.empty() ? Words{"--cache-ttl", "1h"} : options) + work(share_.path());
+  Samples against(Work work, const std::string& peer_root, int rounds) {
+    const Words ours = cached(scratch_, {"--cache-ttl", "1h"}) + work(share_.path());
     const Words peer = work(scratch_.path(peer_root));
     output_of(peer);
     output_of(ours);
@@ -282,9 +285,7 @@ const std::array rows{
     Row{"expired: requests of an epoch; no cache",
         "",
         {},
-        [] {
-          return WarmShare::get().requests(epoch_in_python, {"--cache-ttl", "1s"});
-        }},
+        [] { return WarmShare::get().requests(epoch_in_python, "20s", 22s); }},
 };
 
 }  // namespace

@@ -12,7 +12,20 @@ namespace weir {
 /// What a system call does, and where it keeps its arguments.
 struct CallShape {
   /// An `implied` call is no file call, but uses a file as `op` would.
-  enum class Family : uint8_t { buffer, vector, copy, named, aio, ring, exec, sigaction, implied, getcwd, landlock };
+  enum class Family : uint8_t {
+    buffer,
+    vector,
+    copy,
+    named,
+    aio,
+    ring,
+    exec,
+    sigaction,
+    implied,
+    getcwd,
+    landlock,
+    fork
+  };
   static constexpr int8_t none = -1;
 
   int16_t number;

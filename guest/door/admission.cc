@@ -61,8 +61,6 @@ void Admission::check_copy() {
   state.outcome = CallState::Outcome::unchanged;
 }
 
-void Admission::say(std::string_view message) { guest::say(MessageText{}.append_escaped(message).view()); }
-
 /// A module has refused or answered the call.
 Admission::Outcome Admission::end_early() {
   if (*charge_.ended == kills_caller) {

@@ -3,6 +3,7 @@
 // and queues come from, and how its thread waits. Freestanding.
 #pragma once
 
+#include "guest/attach/kernel.hpp"
 #include "guest/attach/stacks.hpp"
 #include "guest/door/ring_client.hpp"
 
@@ -105,7 +106,7 @@ class Admission : public Waiter {
   virtual bool holds_grants() { return true; }
 
   bool may_block() override { return true; }
-  void say(std::string_view message) override;
+  void say(std::string_view message) override { guest::say(MessageText{}.append_escaped(message).view()); }
 
   /// For a read or write at the file's position, if a module needs `offsets`.
   virtual uint64_t find_position(const Side& /*side*/) { return unknown_offset; }

@@ -19,8 +19,8 @@ class BareKernel : public Base {
 
 enum class OwnRequest : uint8_t { granted, refused, stale };
 
-/// Takes a request of `module` through the modules after it, and reports it as done. No channel counts it, since the
-/// program has made no such call. `stale` means that the stack has changed, or that the waiter has given up.
+/// Takes a request of `module` through the modules after it, and reports it as done.
+/// `stale` means that the stack has changed, or that the waiter has given up.
 OwnRequest admit_own_request(const StackView& stack, size_t module, Request request, Waiter& waiter);
 
 }  // namespace weir

@@ -147,7 +147,9 @@ void InlineTraversal::finish(Clock& clock, int64_t result, Bytes unused) {
   each_visited(clock, &Hooks::complete,
                [&](auto complete, void* object, Context& context) { complete(object, request_, context); });
   if (unused > 0_B) refund(clock, {.bytes = unused}, {});
-  if ((request_.flags & call_flag::is_implied) != 0 || is_modules_own_) return;
+  // A channel counts what its limits charge, and a cache's hit reaches none.
+  const bool is_hit = call_ != nullptr && call_->copy.is_current && includes(stack_->needs(), Needs::copies);
+  if ((request_.flags & call_flag::is_implied) != 0 || is_hit) return;
   stack_->count(request_, request_.due.calls);
 }
 

@@ -61,6 +61,9 @@ class InlineTraversal {
   [[nodiscard]] const StackView& stack() const { return *stack_; }
   [[nodiscard]] const CallState* call() const { return call_; }
   [[nodiscard]] const Request& request() const { return request_; }
+  [[nodiscard]] bool keeps_copies(size_t module) const {
+    return includes(stack_->extension().modules[module].needs, Needs::copies);
+  }
 
  private:
   /// A later classifier may change the channel, so the channel that each module saw is kept.
@@ -74,9 +77,6 @@ class InlineTraversal {
   enum class Audience : uint8_t { all, limits, all_but_limits, guards, observers };
 
   [[nodiscard]] bool is_in_audience(size_t module) const;
-  [[nodiscard]] bool keeps_copies(size_t module) const {
-    return includes(stack_->extension().modules[module].needs, Needs::copies);
-  }
   Verdict pass(Clock& clock);
   Verdict submit(Host& host, size_t module);
   Verdict submit_now(Host& host, size_t module);

@@ -6,7 +6,6 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 
 #include <atomic>
 #include <weir/hash.hpp>
@@ -48,18 +47,6 @@ class Kernel {
   ~Kernel() = default;
   virtual long make_call(long number, const std::array<long, 6>& arguments) = 0;
 };
-
-/// Which file a source is, though inode numbers are reused. A copy keeps this as the nanoseconds of its mtime.
-inline long identity_of_source(Kernel& kernel, int descriptor, const struct stat& source) {
-  struct {
-    uint32_t size = MAX_HANDLE_SZ;
-    int type = 0;
-    std::array<char, MAX_HANDLE_SZ> bytes{};
-  } handle;
-  int mount = 0;
-  const bool has_handle = kernel.call(SYS_name_to_handle_at, descriptor, "", &handle, &mount, AT_EMPTY_PATH) == 0;
-  return static_cast<long>(mix(source.st_ino, {handle.bytes.data(), has_handle ? handle.size : 0}) % 1'000'000'000);
-}
 
 /// What a module may do while it is allowed to block.
 class Blocking : public Kernel {
@@ -104,6 +91,18 @@ struct CopyUse {
   uint64_t tag = 0;
 };
 
+/// Lets a thread read a copy, and answer fstat, without asking: until `*changes` moves, and for one tick of the coarse
+/// clock at most.
+struct CopyLease {
+  static constexpr Duration longest = 10ms;
+
+  /// 0 if there is no lease.
+  uint64_t tag;
+  const std::atomic<uint64_t>* changes;
+  uint64_t changes_seen;
+  struct stat source;
+};
+
 struct CopyState : CopyUse {
   /// Of the descriptor's file, for a change or a lock; 0 if it is not known.
   uint64_t inode = 0;
@@ -111,6 +110,8 @@ struct CopyState : CopyUse {
   bool may_block = false;
   /// Set while `submit` is called a second time, after it has returned `block()`.
   Blocking* blocking = nullptr;
+  /// For the module to fill in, if it offers or vouches for a copy. Null if the door takes none.
+  CopyLease* lease = nullptr;
   /// The module sets this to keep the descriptor on its copy, and with an answer that the source would give too.
   bool is_current = false;
   /// With a descriptor that is not current: its name has at some time been changed through Weir on this machine.

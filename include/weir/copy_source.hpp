@@ -1,12 +1,23 @@
-// What lets a door stand by a descriptor that is open on a copy, once the source has lost its name. Freestanding.
+// How a door finds the source of an open copy again, and describes one that has gone. Freestanding.
 #pragma once
 
-#include <sys/stat.h>
+#include <sys/syscall.h>
 
-#include <cstdint>
-#include <string_view>
+#include <weir/copies.hpp>
 
 namespace weir {
+
+/// Which file a source is, though inode numbers are reused. A copy keeps this as the nanoseconds of its mtime.
+inline long identity_of_source(Kernel& kernel, int descriptor, const struct stat& source) {
+  struct {
+    uint32_t size = MAX_HANDLE_SZ;
+    int type = 0;
+    std::array<char, MAX_HANDLE_SZ> bytes{};
+  } handle;
+  int mount = 0;
+  const bool has_handle = kernel.call(SYS_name_to_handle_at, descriptor, "", &handle, &mount, AT_EMPTY_PATH) == 0;
+  return static_cast<long>(mix(source.st_ino, {handle.bytes.data(), has_handle ? handle.size : 0}) % 1'000'000'000);
+}
 
 /// Beside `copies_folder`: the latest renames that were tried through Weir. Each is two paths that end in a NUL.
 inline constexpr std::string_view renames_file = "/renames";

@@ -5,5 +5,6 @@ add_library(weir_audit MODULE audit.cc copied_objects.cc $<TARGET_OBJECTS:weir_a
 weir_door(weir_audit FREESTANDING)
 set_target_properties(weir_audit PROPERTIES LINKER_LANGUAGE C
                                             LIBRARY_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/weir)
-target_link_options(weir_audit PRIVATE -nostdlib LINKER:-z,defs LINKER:-z,now LINKER:-z,noseparate-code LINKER:-Bsymbolic)
+target_link_options(weir_audit PRIVATE -nostdlib LINKER:-z,defs LINKER:-z,now LINKER:-z,noseparate-code LINKER:-Bsymbolic
+                                       LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 install(TARGETS weir_audit DESTINATION ${CMAKE_INSTALL_LIBDIR}/weir)

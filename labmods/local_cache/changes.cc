@@ -51,6 +51,7 @@ void Changes::raise(std::atomic<CoarseTime>& time, Instant until) const {
   for (std::atomic<CoarseTime>* each : {&header_.last_change, &time}) {
     for (CoarseTime seen = *each; seen < coarse(until) && !each->compare_exchange_weak(seen, coarse(until));) continue;
   }
+  ++header_.change_count;
 }
 
 /// Some file systems keep whole seconds and no ctime, so lstat alone may not show a change.
@@ -73,16 +74,18 @@ void Changes::note_tree(std::string_view path, Instant until) const {
   raise(header_.tree_changes[hash_of(path) % header_.tree_changes.size()], until);
 }
 
-void Changes::note_siblings(std::string_view directory, Instant until) const {
-  raise(time_of(Scope::siblings, hash_of(directory)), until);
+void Changes::note_companions(std::string_view path, Instant until) const {
+  raise(time_of(Scope::companions, hash_of(path)), until);
 }
 
 void Changes::note_inode(uint64_t inode, Instant until) const { raise(time_of(Scope::inode, inode), until); }
 
 CoarseTime Changes::last_change(std::string_view path, const Attributes& attributes) const {
   const uint64_t own = hash_of(path);
-  CoarseTime last = std::max<CoarseTime>(time_of(Scope::name, own), time_of(Scope::siblings, hash_of(parent_of(path))));
+  CoarseTime last = time_of(Scope::name, own);
   const auto include = [&](CoarseTime time) { last = std::max(last, time); };
+  if (const size_t end = path.find_last_of("-/"); end != std::string_view::npos && path[end] == '-')
+    include(time_of(Scope::companions, hash_of({path.data(), end})));
   if (attributes.error == 0) include(time_of(Scope::inode, attributes.inode));
   if (S_ISDIR(attributes.mode)) include(time_of(Scope::contents, own));
   for (std::string_view prefix = path; !prefix.empty(); prefix = parent_of(prefix)) {

@@ -24,8 +24,8 @@ class Changes {
   void note_contents(std::string_view directory, Instant until) const;
   /// Of all that lies beneath a name.
   void note_tree(std::string_view path, Instant until) const;
-  /// Of the names in a directory, but not of those further down.
-  void note_siblings(std::string_view directory, Instant until) const;
+  /// Of the names that are the path, a hyphen and a word, as those of a database's journals are.
+  void note_companions(std::string_view path, Instant until) const;
   /// Of a file by any of its names.
   void note_inode(uint64_t inode, Instant until) const;
 
@@ -45,7 +45,7 @@ class Changes {
   bool has_writer(Kernel& kernel, uint64_t inode) const;
 
  private:
-  enum class Scope : uint8_t { name, contents, siblings, inode };
+  enum class Scope : uint8_t { name, contents, companions, inode };
 
   [[nodiscard]] std::atomic<CoarseTime>& time_of(Scope scope, uint64_t hash) const;
   [[nodiscard]] uint64_t hash_of(std::string_view path) const { return mix(header_.seed.low, path); }

@@ -19,8 +19,9 @@ namespace fs = std::filesystem;
 
 constexpr const char* new_index_file = "index.new";
 
-/// NFS, Lustre, GPFS, BeeGFS, Ceph and SMB. Their machines would not share a mapped index.
-constexpr std::array<uint32_t, 7> network_file_systems{NFS_SUPER_MAGIC,  0x0bd00bd0,       0x47504653,      0x19830326,
+/// FUSE, 9p, NFS, Lustre, GPFS, BeeGFS, Ceph and SMB. Their machines would not share a mapped index.
+constexpr std::array<uint32_t, 9> network_file_systems{FUSE_SUPER_MAGIC, V9FS_MAGIC,       NFS_SUPER_MAGIC,
+                                                       0x0bd00bd0,       0x47504653,       0x19830326,
                                                        CEPH_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC};
 
 decltype(Header::boot_id) boot_id() {
@@ -70,10 +71,11 @@ void recover(Folder& folder) {
   std::ranges::fill(header.changes, 0);
   std::ranges::fill(header.tree_changes, 0);
   std::ranges::fill(header.writers, 0);
-  for (Entry& entry : folder.index.entries()) {
+  for (uint32_t slot = 0; slot < folder.index.size(); ++slot) {
+    Entry& entry = folder.index.at(slot);
     entry.record.checked_at = {};
     entry.record.is_unverified = true;
-    header.opens = std::max(header.opens.load(), entry.used.load());
+    header.opens = std::max(header.opens.load(), folder.index.use_at(slot).used.load());
   }
   update.rebuild();
   header.has_strays = true;
@@ -139,7 +141,7 @@ Result<> check_directory(const fs::path& directory) {
     if (!S_ISDIR(status.st_mode)) return refuse(name + " is not a directory");
     if (struct statfs mount{}; std::exchange(is_nearest, false) && ::statfs(path.c_str(), &mount) == 0 &&
                                std::ranges::count(network_file_systems, static_cast<uint32_t>(mount.f_type)) > 0) {
-      return refuse("it is on a network file system; name a directory on a local disk");
+      return refuse("it is on a network or FUSE file system; name a directory on a local disk");
     }
     const bool is_own = path.native().size() >= directory.native().size();
     const char* advice = "; name a new directory in it, which Weir makes for you alone";
@@ -210,6 +212,7 @@ void sweep(const fs::path& folder, Host& clock, Usage& usage) {
   const Index index = Index::open(kernel, folder.native(), clock.now(), error);
   if (!index) return;
   Folder opened{kernel, clock, folder.native(), index};
+  index.header().size_limit = usage.size_limit.load().count;
   const bool has_strays = index.header().has_strays;
   remove_abandoned_partials(opened);
   // In steps, so that programs get the lock in between.

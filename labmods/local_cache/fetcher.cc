@@ -251,7 +251,10 @@ bool Fetcher::has_changed_lately(const Attributes& attributes) const {
   const Duration quiet =
       std::max<Duration>(ttl_ == forever ? 0s : ttl_, attributes.modified % 1'000'000'000 == 0 ? 1s : 0s);
   // A time that is far ahead was set by hand, and one that is a little ahead by a server's clock.
-  return age < quiet && (age > -1h && quiet > 0s);
+  const bool is_young = age < quiet && age > -1h && quiet > 0s;
+  if (auto none = Usage::Remark::none; is_young && age > default_ttl && S_ISREG(attributes.mode))
+    usage_.young_files.compare_exchange_strong(none, Usage::Remark::due);
+  return is_young;
 }
 
 bool Fetcher::is_as_recorded(const OpenFile& source, const Found& found) {

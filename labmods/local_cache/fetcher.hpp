@@ -26,6 +26,10 @@ struct Usage {
   /// After such a failure nothing is copied for a while, since each try would read the source in vain.
   std::atomic<Instant> paused_until;
 
+  enum class Remark : uint8_t { none, due, made };
+  /// A raised ttl has kept a file from being copied, which is the opposite of what its user wanted.
+  std::atomic<Remark> young_files;
+
   void note_problem(int error) {
     int none = 0;
     // These are the program's own limits.

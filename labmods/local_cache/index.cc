@@ -8,9 +8,9 @@ constexpr int longest_chain = 256;
 
 uint32_t slots_in(const struct stat& file) {
   const auto size = static_cast<uint64_t>(file.st_size);
-  return size < index_size(slots_per_step)
-             ? 0
-             : static_cast<uint32_t>(std::min<uint64_t>((size - sizeof(Header)) / sizeof(Entry), most_slots));
+  return size < index_size(slots_per_step) ? 0
+                                           : static_cast<uint32_t>(std::min<uint64_t>(
+                                                 (size - sizeof(Header)) / sizeof(Step) * slots_per_step, most_slots));
 }
 
 }  // namespace
@@ -115,15 +115,21 @@ Found Index::find(Key key) const {
   return found;
 }
 
-void Index::note_use(Entry& entry) const {
+uint32_t Index::slot_of(const Entry& entry) const {
+  const size_t step = (reinterpret_cast<uintptr_t>(&entry) - reinterpret_cast<uintptr_t>(steps())) / sizeof(Step);
+  return static_cast<uint32_t>(step * slots_per_step + static_cast<size_t>(&entry - steps()[step].entries.data()));
+}
+
+void Index::note_use(const Entry& entry) const {
+  Use& use = use_at(slot_of(entry));
   const uint64_t now = header().opens.fetch_add(1, std::memory_order_relaxed) + 1;
-  const uint64_t before = entry.used.exchange(now, std::memory_order_relaxed);
+  const uint64_t before = use.used.exchange(now, std::memory_order_relaxed);
   uint64_t distance = before == 0 ? 0 : std::min<uint64_t>(now - before, UINT32_MAX);
   // Several workers that read one file in turn say little about when it will be wanted again.
   if (before != 0 && distance * 8 < header().copy_count.load(std::memory_order_relaxed)) {
-    distance = std::max(distance, uint64_t{entry.reuse_distance.load(std::memory_order_relaxed)} * 31 / 32);
+    distance = std::max(distance, uint64_t{use.reuse_distance.load(std::memory_order_relaxed)} * 31 / 32);
   }
-  entry.reuse_distance.store(static_cast<uint32_t>(distance), std::memory_order_relaxed);
+  use.reuse_distance.store(static_cast<uint32_t>(distance), std::memory_order_relaxed);
 }
 
 }  // namespace weir::labmods::caching

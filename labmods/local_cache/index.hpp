@@ -35,8 +35,11 @@ class Index {
   [[nodiscard]] Header& header() const { return *mapping_->header; }
   /// How many slots the file had room for at the last look.
   [[nodiscard]] uint32_t capacity() const { return mapping_->capacity.load(std::memory_order_relaxed); }
-  [[nodiscard]] std::span<Entry> entries() const { return {&at(0), std::min(header().slot_count.load(), capacity())}; }
-  [[nodiscard]] Entry& at(uint32_t slot) const { return reinterpret_cast<Entry*>(mapping_->header + 1)[slot]; }
+  /// How many are in use, slot 0 included.
+  [[nodiscard]] uint32_t size() const { return std::min(header().slot_count.load(), capacity()); }
+  [[nodiscard]] Entry& at(uint32_t slot) const { return steps()[slot / slots_per_step].entries[slot % slots_per_step]; }
+  [[nodiscard]] Use& use_at(uint32_t slot) const { return steps()[slot / slots_per_step].uses[slot % slots_per_step]; }
+  [[nodiscard]] uint32_t slot_of(const Entry& entry) const;
   [[nodiscard]] std::atomic<uint32_t>& bucket_of(Key key) const;
 
   [[nodiscard]] Key key_of(std::string_view path) const {
@@ -45,7 +48,7 @@ class Index {
   /// It may miss an entry while the table is being changed.
   [[nodiscard]] Found find(Key key) const;
   /// Notes that the entry's file is being opened.
-  void note_use(Entry& entry) const;
+  void note_use(const Entry& entry) const;
 
  private:
   struct Mapping {
@@ -58,6 +61,7 @@ class Index {
   };
 
   explicit Index(Mapping* mapping) : mapping_{mapping} {}
+  [[nodiscard]] Step* steps() const { return reinterpret_cast<Step*>(mapping_->header + 1); }
   static std::atomic<Mapping*>& place_of(uint64_t folder_hash);
   static Mapping* map(Kernel& kernel, const char* path, uint64_t folder_hash, int& error);
 

@@ -77,16 +77,12 @@ struct Record {
 };
 
 /// One path. Readers take no lock. Whoever changes a record or a chain holds an flock on the index.
-struct alignas(64) Entry {
+struct Entry {
   /// Odd while `record` is being written.
   std::atomic<uint32_t> sequence;
   /// Chains of the hash table, by slot; 0 ends one. Bucket N lies in entry N, so the table grows with the entries.
   std::atomic<uint32_t> next;
   std::atomic<uint32_t> bucket;
-  /// How many opens lay between its last two; 0 until it has had two.
-  std::atomic<uint32_t> reuse_distance;
-  /// Header::opens at its last open.
-  std::atomic<uint64_t> used;
   /// Of a large file with no copy: what has been read since it was last opened.
   std::atomic<uint32_t> read_bytes;
   /// The source has been changed through Weir, so the copy must go whatever lstat says.
@@ -95,7 +91,17 @@ struct alignas(64) Entry {
   std::atomic<bool> is_uncounted_miss;
   Record record;
 };
-static_assert(sizeof(Entry) == 192);
+
+/// Apart from its entry, so that an epoch of hits dirties few pages.
+struct Use {
+  /// Header::opens at the last open.
+  std::atomic<uint64_t> used;
+  /// How many opens lay between the last two; 0 until there have been two.
+  std::atomic<uint32_t> reuse_distance;
+};
+
+inline constexpr size_t slot_size = sizeof(Entry) + sizeof(Use);
+static_assert(slot_size == 184);
 
 /// A time on the machine's clock, in units of 67 ms, rounded up.
 using CoarseTime = uint32_t;
@@ -108,7 +114,7 @@ struct Victim {
   uint32_t slot;
 };
 
-/// The entries follow it. Slot 0 is never used.
+/// Steps follow it. Slot 0 is never used.
 struct alignas(4096) Header {
   uint64_t magic;
   uint32_t version;
@@ -119,6 +125,8 @@ struct alignas(4096) Header {
   std::atomic<uint32_t> bucket_count;
   /// The latest time in `changes` and `tree_changes`.
   std::atomic<CoarseTime> last_change;
+  /// Goes up after each change has been noted there, and so ends every CopyLease.
+  std::atomic<uint64_t> change_count;
   /// Files may lie among the copies that no entry knows of.
   std::atomic<bool> has_strays;
 
@@ -150,6 +158,11 @@ struct alignas(4096) Header {
 inline constexpr uint32_t slots_per_step = 2048;
 inline constexpr uint32_t most_slots = 1U << 24U;
 
-constexpr uint64_t index_size(uint64_t slots) { return sizeof(Header) + slots * sizeof(Entry); }
+struct Step {
+  std::array<Use, slots_per_step> uses;
+  std::array<Entry, slots_per_step> entries;
+};
+
+constexpr uint64_t index_size(uint64_t slots) { return sizeof(Header) + slots * slot_size; }
 
 }  // namespace weir::labmods::caching

@@ -34,8 +34,8 @@ void announce(Index index, const Request& request, const LocalCache::Scratch& ab
   const Instant until = now + settling_time;
   const Op op = request.op;
   if (op == Op::lock) {
-    // A lock guards its neighbours too, as a database's does its journal.
-    changes.note_siblings(parent_of(request.path), until);
+    // A database's lock guards its journal too, which another machine may have left behind.
+    changes.note_companions(request.path, until);
     if ((request.flags & call_flag::sets) != 0) changes.note_inode(about.inode, until);
     return;
   }
@@ -61,7 +61,7 @@ class CacheCall {
 
   Verdict run() {
     const bool is_change = outdates_copies(request_);
-    const bool has_news = shared_.problem != 0 && !shared_.has_warned;
+    const bool has_news = (shared_.problem != 0 && !shared_.has_warned) || shared_.young_files == Usage::Remark::due;
     if (call_.may_block && (has_news || !index_.is_trusted(now_))) {
       if (call_.blocking == nullptr) return block();
       open_index();
@@ -101,6 +101,11 @@ class CacheCall {
   }
 
   [[gnu::noinline]] void warn() {
+    if (auto due = Usage::Remark::due; shared_.young_files.compare_exchange_strong(due, Usage::Remark::made)) {
+      call_.blocking->say(
+          "warning: files that changed within the cache's ttl are not copied; for data that no longer "
+          "changes, use a shorter --cache-ttl, or forever");
+    }
     if (shared_.problem == 0 || shared_.has_warned.exchange(true)) return;
     call_.blocking->say(Text{"warning: the cache ", parent_of(folder_path_), " ", problem_text(shared_.problem),
                              ", so the source is used where it must be"}
@@ -146,6 +151,8 @@ class CacheCall {
     if (is_mapping || (request_.op == Op::lock && has(call_flag::sets))) {
       // No write through a mapping is seen. And a fetch in this process would end in a close, which drops its locks.
       Changes{index_}.add_writer(about.inode, request_.caller->pid, Changes::while_alive);
+      // A child may inherit the mapping and outlive this process, but not the runtime.
+      if (is_mapping) Changes{index_}.add_writer(about.inode, shared_.runtime_process, Changes::while_alive);
     } else if (request_.op == Op::write) {
       Changes{index_}.add_writer(about.inode, request_.caller->pid, call_.descriptor);
     }
@@ -159,6 +166,7 @@ class CacheCall {
   }
 
   Verdict serve() {
+    changes_seen_ = index_.header().change_count;
     if (call_.tag != 0) {
       const Verdict verdict = serve_copy();
       call_.is_changed_here = !call_.is_current && Changes{index_}.has_ever_changed(request_.path);
@@ -223,6 +231,13 @@ class CacheCall {
     return has_fetched_ || outcome == Fetcher::Outcome::present;
   }
 
+  void lease() {
+    const Record& record = found_.record;
+    if (call_.lease == nullptr || !S_ISREG(mode()) || now_ - record.checked_at > module_.ttl - CopyLease::longest)
+      return;
+    *call_.lease = {record.tag, &index_.header().change_count, changes_seen_, status_from(record.attributes)};
+  }
+
   /// For a call on a descriptor that is open on a copy.
   Verdict serve_copy() {
     if (!find_fresh()) {
@@ -232,6 +247,7 @@ class CacheCall {
     }
     call_.is_current = found_.record.tag == call_.tag;
     if (!call_.is_current) return forward();
+    lease();
     const bool is_asked = request_.op == Op::stat && call_.takes_answer;
     return is_asked ? context_.answer(status_from(found_.record.attributes)) : grant();
   }
@@ -281,6 +297,7 @@ class CacheCall {
     if (!is_ready && !fetch()) return miss();
     if (S_ISDIR(mode()))
       return hit(context_.copy({folder_path_, "/", KeyPath{names_folder, record.key}.c_str()}, record.tag));
+    lease();
     return hit(context_.copy({folder_path_, copies_folder, request_.path}, record.tag), Bytes{record.attributes.size});
   }
 
@@ -333,6 +350,7 @@ class CacheCall {
   Instant now_;
   Index index_;
   Found found_;
+  uint64_t changes_seen_ = 0;
   bool has_fetched_ = false;
 };
 

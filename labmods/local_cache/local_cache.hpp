@@ -63,6 +63,7 @@ struct LocalCache {
   };
 
   struct Shared : caching::Usage {
+    std::atomic<uint32_t> runtime_process;
     std::atomic<bool> has_warned;
     /// The index is missing or damaged, and the runtime is to make a new one.
     std::atomic<bool> needs_repair;

@@ -13,7 +13,7 @@ constexpr Duration longest_hold = 1s;
 
 /// Entries may take an eighth of the cache.
 uint32_t slot_limit(Bytes size_limit) {
-  return static_cast<uint32_t>(std::clamp<uint64_t>(size_limit.count / 8 / sizeof(Entry), slots_per_step, most_slots));
+  return static_cast<uint32_t>(std::clamp<uint64_t>(size_limit.count / 8 / slot_size, slots_per_step, most_slots));
 }
 
 }  // namespace
@@ -78,16 +78,17 @@ void Update::store(const Found& found) {
 void Update::link(Entry& entry) {
   std::atomic<uint32_t>& bucket = folder_.index.bucket_of(entry.record.key);
   entry.next = bucket.load();
-  bucket = static_cast<uint32_t>(&entry - &folder_.index.at(0));
+  bucket = folder_.index.slot_of(entry);
 }
 
 void Update::rebuild() {
-  const std::span<Entry> entries = folder_.index.entries();
-  header().bucket_count = std::bit_floor(std::max<uint32_t>(static_cast<uint32_t>(entries.size()), slots_per_step));
+  const uint32_t size = folder_.index.size();
+  header().bucket_count = std::bit_floor(std::max(size, slots_per_step));
   for (uint32_t slot = 0; slot < header().bucket_count; ++slot) folder_.index.at(slot).bucket = 0;
   uint64_t held = 0;
   uint64_t count = 0;
-  for (Entry& entry : entries) {
+  for (uint32_t slot = 0; slot < size; ++slot) {
+    Entry& entry = folder_.index.at(slot);
     if (entry.sequence % 2 != 0) {
       store({&entry, {}});
       header().has_strays = true;
@@ -119,14 +120,14 @@ bool Update::grow() {
 }
 
 Entry* Update::recycle() {
-  const std::span<Entry> entries = folder_.index.entries();
-  for (uint32_t tries = 0; tries < slots_per_step && entries.size() > 1; ++tries) {
-    const uint32_t slot = header().recycled_slot = header().recycled_slot % (entries.size() - 1) + 1;
-    Entry& entry = entries[slot];
+  const uint32_t size = folder_.index.size();
+  for (uint32_t tries = 0; tries < slots_per_step && size > 1; ++tries) {
+    const uint32_t slot = header().recycled_slot = header().recycled_slot % (size - 1) + 1;
+    Entry& entry = folder_.index.at(slot);
     if (entry.record.held > 0_B) continue;
     std::atomic<uint32_t>* place = &folder_.index.bucket_of(entry.record.key);
-    for (size_t step = 0; *place != slot && *place != 0 && *place < entries.size() && step < entries.size(); ++step) {
-      place = &entries[*place].next;
+    for (size_t step = 0; *place != slot && *place != 0 && *place < size && step < size; ++step) {
+      place = &folder_.index.at(*place).next;
     }
     if (*place == slot) *place = entry.next.load();
     return &entry;
@@ -146,11 +147,13 @@ Found Update::find_or_add(Key key, Bytes size_limit) {
     found.record.path_offset = entry->record.path_offset;
     found.record.path_room = entry->record.path_room;
   }
-  entry->used = 0;
-  entry->reuse_distance = 0;
+  Use& use = folder_.index.use_at(folder_.index.slot_of(*entry));
+  use.used = 0;
+  use.reuse_distance = 0;
   store(found);
   if (appends) header().slot_count = count + 1;
-  appends&& count + 1 >= 2 * header().bucket_count ? rebuild() : link(*entry);
+  const bool needs_more_buckets = appends && count + 1 >= 2 * header().bucket_count;
+  needs_more_buckets ? rebuild() : link(*entry);
   return found;
 }
 
@@ -191,9 +194,9 @@ void Update::find_victims() {
   const auto is_older = [](const Victim& left, const Victim& right) { return left.used < right.used; };
   Victim* const first = header().victims.data();
   Victim* end = first;
-  for (uint32_t slot = 0; const Entry& entry : folder_.index.entries()) {
-    const Victim victim{entry.used, slot++};
-    if (entry.record.held == 0_B) continue;
+  for (uint32_t slot = 0, size = folder_.index.size(); slot < size; ++slot) {
+    if (folder_.index.at(slot).record.held == 0_B) continue;
+    const Victim victim{folder_.index.use_at(slot).used, slot};
     if (end == first + header().victims.size()) {
       if (!is_older(victim, *first)) continue;
       std::pop_heap(first, end--, is_older);
@@ -212,7 +215,7 @@ Entry* Update::oldest_copy() {
     for (count = std::min<uint32_t>(count, header().victims.size()); count > 0; --count) {
       const auto [used, slot] = header().victims[count - 1];
       Entry& entry = folder_.index.at(slot < folder_.index.capacity() ? slot : 0);
-      if (entry.record.held > 0_B && (entry.used == used || is_last_try)) return &entry;
+      if (entry.record.held > 0_B && (folder_.index.use_at(slot).used == used || is_last_try)) return &entry;
     }
     if (!is_last_try) find_victims();
   }
@@ -225,8 +228,9 @@ bool Update::admits(const Entry& entry, Bytes size, Bytes size_limit) {
   if (fits(size, size_limit)) return true;
   const Entry* oldest = oldest_copy();
   if (oldest == nullptr || used_room(header()) - Bytes{header().held_bytes} + size > size_limit) return false;
-  const uint64_t idle = header().opens - oldest->used;
-  if (entry.reuse_distance > 0) return idle > 2 * uint64_t{entry.reuse_distance};
+  const uint64_t idle = header().opens - folder_.index.use_at(folder_.index.slot_of(*oldest)).used;
+  const uint64_t reuse_distance = folder_.index.use_at(folder_.index.slot_of(entry)).reuse_distance;
+  if (reuse_distance > 0) return idle > 2 * reuse_distance;
   // An index that is full forgets files between two epochs, and they all seem new.
   constexpr uint64_t one_in = 16;
   return header().recycled_slot == 0 || idle > 16 * uint64_t{header().slot_count} ||

@@ -71,8 +71,6 @@ class Update {
 };
 
 /// What the copies and the entries take. The index's header is not counted.
-inline Bytes used_room(const Header& header) {
-  return {header.held_bytes + uint64_t{header.slot_count} * sizeof(Entry)};
-}
+inline Bytes used_room(const Header& header) { return {header.held_bytes + uint64_t{header.slot_count} * slot_size}; }
 
 }  // namespace weir::labmods::caching

@@ -1,5 +1,7 @@
 #include "copies.hpp"
 
+#include <unistd.h>
+
 #include "exact.hpp"
 #include "guest/door/copies.hpp"
 #include "mapped_copies.hpp"
@@ -93,6 +95,21 @@ void move_copies_of(std::string_view path, bool with_tree) {
 }
 
 void move_all_copies() { move_copies_of("/", true); }
+
+void move_copies_before_fork() {
+  if (!is_governing() || is_confined() || is_in_vfork_child()) return;
+  if (copy_tag_of(STDIN_FILENO) != 0) move_to_source(STDIN_FILENO);
+  each_copy([](int descriptor, const File& file) {
+    if (!file.is_listing) move_to_source(descriptor);
+  });
+}
+
+void move_copies_before_exec() {
+  each_copy([](int descriptor, const File& /*file*/) {
+    const bool is_kept = (system_call(SYS_fcntl, descriptor, F_GETFD) & FD_CLOEXEC) == 0;
+    if (is_kept && descriptor != STDIN_FILENO) move_to_source(descriptor);
+  });
+}
 
 bool find_source_behind(const char* link, guest::PathText& source) {
   const size_t size = guest::read_link(link, source) ? source_of_copy(source.view()).size() : 0;

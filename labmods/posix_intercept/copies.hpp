@@ -33,6 +33,13 @@ bool is_just_opened(const File* file);
 void move_copies_of(std::string_view path, bool with_tree);
 void move_all_copies();
 
+// Processes that share a descriptor share its position and its locks, which they would not once each had moved its own.
+// So only a descriptor that is one process's alone stays on a copy.
+
+void move_copies_before_fork();
+/// Standard input stays, since the next program knows to look at that one.
+void move_copies_before_exec();
+
 /// For a link in /proc that leads to a copy: gives the path of the source. False for any other link.
 bool find_source_behind(const char* link, guest::PathText& source);
 

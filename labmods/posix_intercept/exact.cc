@@ -1,6 +1,7 @@
 #include "exact.hpp"
 
 #include "copies.hpp"
+#include "copy_lease.hpp"
 #include "files.hpp"
 #include "governed_call.hpp"
 #include "guest/door/copies.hpp"
@@ -109,6 +110,14 @@ long give_answer(const Target& target, const CallState& state) {
   return call();
 }
 
+[[gnu::noinline]] std::optional<long> stat_by_lease(const Target& target) {
+  const File* file =
+      target.form && !target.has_name() && !is_in_vfork_child() ? file_entry(target.descriptor) : nullptr;
+  struct stat status;  // NOLINT(*-member-init): the lease fills it
+  if (file == nullptr || !has_copy_lease(file->copy_tag, &status)) return std::nullopt;
+  return give_answer(target, {std::as_writable_bytes(std::span{&status, 1}), sizeof status});
+}
+
 /// The descriptor has just been moved to its source, unless that has gone.
 [[gnu::noinline]] long stat_former_copy(const Target& target, FunctionRef<long()> call) {
   struct stat status {};
@@ -153,7 +162,10 @@ template <size_t count>
   const OffStack<CallOn<count>> admission{sides, 0_B, first.stop};
   if (!admission) return fail_with(ENOMEM);
   GovernedCall& governed = *admission;
-  if (governed.admit({.calls = 1}) == GovernedCall::Outcome::refused) return fail_with(governed.refusal());
+  const bool is_for_copy = sides[0].copy.takes_copy || sides[0].copy.tag != 0;
+  const GovernedCall::Outcome outcome =
+      is_for_copy ? governed.admit_for_copy({.calls = 1}) : governed.admit({.calls = 1});
+  if (outcome == GovernedCall::Outcome::refused) return fail_with(governed.refusal());
   if (governed.state(0).outcome == CallState::Outcome::answered) {
     // Such a call is one that the C library makes for itself, and the module cannot answer.
     return first.form ? give_answer(first, governed.state(0)) : call();
@@ -243,6 +255,7 @@ std::optional<int> descriptor_behind(std::string_view link) {
 }
 
 long call_exactly(Op op, const Target& target, const Target* other, FunctionRef<long()> call) {
+  if (const std::optional<long> result = op == Op::stat ? stat_by_lease(target) : std::nullopt) return *result;
   return other != nullptr ? call_on_locations<2>(op, {&target, other}, call)
                           : call_on_locations<1>(op, {&target}, call);
 }

@@ -1,7 +1,9 @@
 #include "governed_call.hpp"
 
+#include "copy_lease.hpp"
 #include "files.hpp"
 #include "observed.hpp"
+#include "page_cache.hpp"
 
 namespace weir::intercept {
 
@@ -49,7 +51,17 @@ int GovernedCall::return_queue(const Grant& grant, RingClient& queue, const Ring
   return error_of(answer);
 }
 
+GovernedCall::Outcome GovernedCall::admit_for_copy(Cost cost) {
+  copy_lease_ = begin_copy_lease();
+  const Outcome outcome = admit(cost);
+  if (std::exchange(copy_lease_, nullptr) == nullptr) return outcome;
+  const bool has_one_stack = traversals().size() == 1 && grants().empty() && needs() == Needs::copies;
+  end_copy_lease(has_one_stack && traversals()[0].keeps_copies(0) && !manages_page_cache());
+  return outcome;
+}
+
 void GovernedCall::describe_descriptor(const Side& side, CopyState& state) {
+  state.lease = copy_lease_;
   const bool needs_inode = side.copy.descriptor >= 0 && !is_confined() && guest::outdates_copies(side);
   if (struct stat status{}; needs_inode && guest::status_of(side.copy.descriptor, status)) state.inode = status.st_ino;
 }

@@ -28,6 +28,8 @@ using guest::Side;
 
 class GovernedCall : public guest::AttachedAdmission {
  public:
+  /// As `admit`, for a call that may give the thread a lease on a cache's copy.
+  Outcome admit_for_copy(Cost cost);
   /// After `admit`: whether a module wants to see the data.
   bool reads_data() {
     return std::ranges::any_of(grants(), [](const Grant& each) { return each.stack->shape->reads_data; });
@@ -56,6 +58,7 @@ class GovernedCall : public guest::AttachedAdmission {
   bool is_mapped(const RingClient& queue) final { return static_cast<const guest::GuestQueue&>(queue).is_borrowed(); }
 
   StopCheck stop_;
+  CopyLease* copy_lease_ = nullptr;
   uint32_t borrowed_count_ = 0;
   /// The data has moved by then, so cancelling the thread would lose it.
   bool is_asking_arrears_ = false;

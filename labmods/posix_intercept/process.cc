@@ -123,7 +123,11 @@ void attach() {
   if (!is_confined()) guest::safe_calls = guest::safe_calls_without_probing(runtimes.links());
   read_identity();
   queues.set_timeout(guest::find_variable(environ, timeout_variable));
-  pthread_atfork(lock_libraries_for_fork, unlock_libraries_in_parent, after_fork_in_child);
+  const auto before_fork = [] {
+    move_copies_before_fork();
+    lock_libraries_for_fork();
+  };
+  pthread_atfork(before_fork, unlock_libraries_in_parent, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
   // Not linked to, since glibc has it only from 2.32 on. The program's own copy comes first, if it has one.

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "copies.hpp"
+#include "copy_lease.hpp"
 #include "governed_call.hpp"
 #include "guest/door/async_request.hpp"
 #include "guest/door/copies.hpp"
@@ -52,6 +53,7 @@ class TransferCall final : public CallOn<1> {
     if (transfer_.offset != at_file_position) own_sides_[0].offset = static_cast<uint64_t>(transfer_.offset) + done;
   }
   [[nodiscard]] bool is_timed() const { return transfer_.is_timed; }
+  Outcome admit(Cost cost) { return file_.copy_tag() != 0 ? admit_for_copy(cost) : CallOn::admit(cost); }
 
   /// Returns the errno with which the call fails, or 0.
   int leave_stale_copy() {
@@ -239,7 +241,8 @@ bool may_split(const Transfer& transfer) {
 /// A copy that has been cut short since it was opened would seem to end early. The look is spared for the first
 /// milliseconds, within which most small files have been read.
 ssize_t read_copy(const Transfer& transfer, FileLookup& file, Piece piece) {
-  const ssize_t result = transfer_in_pieces(transfer, file, piece);
+  size_t size = transfer.size;
+  const ssize_t result = has_copy_lease(file.copy_tag()) ? piece(0, size) : transfer_in_pieces(transfer, file, piece);
   const uint64_t tag = file.copy_tag();
   const bool may_be_cut = result >= 0 && static_cast<size_t>(result) < transfer.size && tag != 0 && tag != sourceless &&
                           transfer.is_timed && !is_confined() && !is_just_opened(file.entry());

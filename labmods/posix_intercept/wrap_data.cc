@@ -102,6 +102,8 @@ WEIR_ALIAS(pwrite, pwrite64);
 WEIR_ALIAS(__pwrite64, pwrite64);
 
 WEIR_WRAP(off_t, lseek64, int descriptor, off_t offset, int whence) {
+  // A copy has no holes.
+  if (whence == SEEK_DATA && copy_tag_of(descriptor) != 0) move_to_source(descriptor);
   if (whence > SEEK_CUR) move_if_stale(descriptor);
   return note_position(descriptor, next_lseek64(descriptor, offset, whence));
 }

@@ -7,6 +7,7 @@
 #include <cstdarg>
 #include <cstdio>
 
+#include "copies.hpp"
 #include "exact.hpp"
 #include "exact_programs.hpp"
 #include "files.hpp"
@@ -67,6 +68,7 @@ int spawn(const ProgramStart& wanted, Strings environment, Start start) {
 template <class Exec>
 int exec(guest::Program program, Strings arguments, Strings environment, Exec call) {
   program.arguments = arguments;
+  move_copies_before_exec();
   errno = spawn({program}, environment, [&](const char* launcher, const ProgramStart& what, Strings amended) {
     if (launcher != nullptr)
       return static_cast<int>(-system_call(SYS_execve, launcher, what.program.arguments, amended));
@@ -177,6 +179,7 @@ int wrap_execle(const char* path, const char* first, ...) {
 #define WEIR_WRAP_SPAWN(WRAP, name, function, searches)                                                         \
   WRAP(int, name, int* child, const char* path, const void* actions, const void* attributes, Strings arguments, \
        Strings environment) {                                                                                   \
+    move_copies_before_fork();                                                                                  \
     return spawn({{.path = path, .is_searched_for = searches, .arguments = arguments}, actions}, environment,   \
                  [=](const char* launcher, const ProgramStart& what, Strings amended) {                         \
                    return function(child, launcher != nullptr ? launcher : what.program.path, what.actions,     \
@@ -196,11 +199,13 @@ WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawnp, unless_stored(first_posix_spawnp,
 
 WEIR_WRAP(int, system, const char* command) {
   int status = -1;
+  move_copies_before_fork();
   with_shell_command(command, [&](const char* amended) { return (status = next_system(amended)) != -1; });
   return status;
 }
 WEIR_WRAP(FILE*, popen, const char* command, const char* mode) {
   FILE* stream = nullptr;
+  move_copies_before_fork();
   with_shell_command(command, [&](const char* amended) { return (stream = next_popen(amended, mode)) != nullptr; });
   if (stream != nullptr) forget_file(stream->_fileno);
   return stream;

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
+#include "copies.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 
@@ -40,6 +41,7 @@ int start_in_new_process(void* start) {
 extern "C" [[gnu::used]] void* weir_before_vfork() {
   static constinit std::atomic<void*> next{nullptr};
   if (next == nullptr) next = next_symbol("vfork");
+  move_copies_before_fork();
   // The child must not attach in its parent's memory.
   this_thread.may_be_vfork_child = attach_early();
   return next;
@@ -47,12 +49,14 @@ extern "C" [[gnu::used]] void* weir_before_vfork() {
 
 // Neither runs the handlers that fork does.
 WEIR_WRAP(pid_t, _Fork) {
+  move_copies_before_fork();
   const pid_t child = next__Fork();
   if (child == 0) after_fork_in_child();
   return child;
 }
 WEIR_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argument, pid_t* parent_tid, void* tls,
           pid_t* child_tid) {
+  if ((flags & CLONE_FILES) == 0) move_copies_before_fork();
   if ((flags & CLONE_VFORK) != 0) this_thread.may_be_vfork_child = attach_early();
   if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr) {
     return next_clone(function, stack, flags, argument, parent_tid, tls, child_tid);

@@ -1,6 +1,7 @@
 #include "copies.hpp"
 
 #include <linux/kcmp.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -95,6 +96,14 @@ void move_copies_of(Call& call, std::string_view path) {
     const std::optional<OpenFile> file = call.task().file(descriptor);
     if (file && file->is_copy && guest::is_within(file->path, path)) move_to_source(call, descriptor, true);
   });
+}
+
+void move_copies_before_fork(Call& call) {
+  if (!has_met_copy && !call.needs(Needs::copies)) return;
+  uint64_t flags = 0;
+  if (call.shape().number == SYS_clone3) call.task().read(call.argument(0), &flags, sizeof flags);
+  if ((flags & CLONE_FILES) != 0) return;
+  each_descriptor(call.task(), [&](int descriptor) { move_to_source(call, descriptor, false); });
 }
 
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags) {

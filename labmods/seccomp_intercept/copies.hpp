@@ -20,4 +20,8 @@ void move_copies_of(Call& call, std::string_view path);
 /// Gives the thread a descriptor of the copy that a module has offered. `proceed` if it is to open the source.
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags);
 
+/// Processes that share a descriptor share its position and its locks, which they would not once each had moved its
+/// own.
+void move_copies_before_fork(Call& call);
+
 }  // namespace weir::supervisor

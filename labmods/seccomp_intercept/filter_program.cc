@@ -2,6 +2,7 @@
 
 #include <linux/fs.h>
 #include <linux/fsverity.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <unistd.h>
 
@@ -27,6 +28,7 @@ bool add_rules_for(scmp_filter_ctx filter, int number) {
     case SYS_rt_sigaction:
     case SYS_io_uring_enter: return notify_if({1, SCMP_CMP_NE, 0, 0});
     case SYS_mmap: return notify_if({3, SCMP_CMP_MASKED_EQ, MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED});
+    case SYS_clone: return notify_if({0, SCMP_CMP_MASKED_EQ, CLONE_FILES, 0});
     case SYS_fcntl:
       return std::ranges::all_of(lock_commands, [&](uint32_t command) {
         return notify_if({1, SCMP_CMP_MASKED_EQ, UINT32_MAX, command});

@@ -145,6 +145,10 @@ class Supervisor {
       mark_as_landlocked(*task);
       return proceed;
     }
+    if (shape->family == CallShape::Family::fork) {
+      move_copies_before_fork(call);
+      return proceed;
+    }
     if (const Reply reply = leave_stale_copies(call)) return reply;
     if (shape->family == CallShape::Family::implied) return serve_implied(call);
     if (shape->family == CallShape::Family::exec) {

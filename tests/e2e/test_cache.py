@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import time
 import urllib.request
 
 import pytest
@@ -113,7 +114,7 @@ def test_a_static_program_reads_a_copy(box, cache, tree, options):
     first, second = cache.run(command, options), cache.run(command, options)
     assert (first.stdout, second.stdout) == ("50000\n", "50000\n")
     assert (first.counts["fetched_bytes"], second.counts["fetched_bytes"]) == (50_000, 0)
-    assert second.counts["saved_bytes"] == 50_000
+    assert (second.counts["saved_bytes"], second.stats.moved) == (50_000, (0, 0))
 
 
 TOOLS = {
@@ -218,8 +219,9 @@ def test_limits_charge_fetches_and_not_hits(box, cache):
     command = ["cat", *many_files(box, 10, 100 * KIB)]
     first = cache.run(command, "--read 1000KiB/s")
     assert first.seconds > least_seconds(1000 * KIB, 1000 * KIB)
+    assert first.stats.moved == (1000 * KIB, 0)
     # This would take a quarter of an hour.
-    assert cache.run(command, "--read 1KiB/s --meta 1").stats.total("wait_seconds") == 0
+    assert cache.run(command, "--read 1KiB/s --meta 1").stats.moved == (0, 0)
 
 
 def test_a_limit_charges_a_prefetch(box, cache):
@@ -233,7 +235,7 @@ def test_a_limit_charges_a_prefetch(box, cache):
     """
     outcome = cache.run(python(program), "--read 4MiB/s")
     assert outcome.seconds > least_seconds(3 * MIB, 4 * MIB)
-    assert outcome.counts["fetched_bytes"] == 4 * MIB
+    assert outcome.stats.moved == (4 * MIB, 0)
 
 
 def test_a_classifier_in_a_daemons_stack_chooses_what_is_cached(box, cache, capfd):
@@ -251,7 +253,7 @@ def test_a_classifier_in_a_daemons_stack_chooses_what_is_cached(box, cache, capf
         assert len(box.run(weir_run("", "cat a.jpg a.log")).stdout) > 1900
     assert (cache.copy_of("a.jpg").exists(), cache.copy_of("a.log").exists()) == (True, False)
     counts = counts_in(box.daemon_stats())
-    assert (counts["misses"], counts["fetched_bytes"], counts["saved_bytes"]) == (1, 1000, 2000)
+    assert (counts["misses"], counts["saved_bytes"], box.daemon_stats().moved) == (1, 2000, (4000, 0))
     assert re.search(r"CACHE HITS +CACHE MISSES +CACHE SAVED.*EVICTIONS", box.run("weir stats").stdout)
     assert "CACHE HITS" in box.run("weir top --count 1 --interval 100ms").stdout
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as page:
@@ -276,9 +278,32 @@ def test_a_profile_suggests_the_cache_and_then_shows_it(box, cache):
         findings = json.loads((box.root / "report.json").read_text())["findings"]
         (finding,) = (each for each in findings if each["kind"] == "slow_share")
         assert re.search(f"--cache .* --path {cache.share}", finding["command"])
+        misplaced = box.run(weir_run(["--cache", cache.share / "cache", "--path", "/usr"], "true"), status=None)
+        assert "on a network or FUSE file system" in misplaced.stderr
         for _ in "cold", "warm":
             box.run(["weir", "profile", *cache.options(), *job])
     report = json.loads((box.root / "report.json").read_text())
     assert (report["cache"]["saved_bytes"], report["cache"]["misses"]) == (600 * 4 * KIB, 0)
     assert "slow_share" not in [each["kind"] for each in report["findings"]]
     assert snapshot(box.work) == before
+
+
+def test_an_exempt_program_reads_the_source(cache, tree):
+    outcome = cache.run("wc -c link", "--exempt wc")
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == ("50000 link\n", 0)
+
+
+def test_cp_keeps_the_holes_of_a_cached_file(box, cache):
+    with box.file("sparse", 4 * KIB).open("ab") as file:
+        file.truncate(MIB)
+    backdate(box.work)
+    assert cache.run("cp sparse ../out").counts["fetched_bytes"] == MIB
+    assert (box.root / "out").stat().st_blocks == (box.work / "sparse").stat().st_blocks
+
+
+def test_a_run_says_once_that_a_long_ttl_leaves_files_out(box, cache):
+    for name in "ab":
+        os.utime(box.file(name, 10), (time.time() - 600,) * 2)
+    (warning,) = cache.run("cat a b", "--cache-ttl 1h").warnings
+    assert "are not copied" in warning
+    assert cache.run("cat a b").warnings == []

@@ -253,3 +253,72 @@ def test_a_shared_mapping_shows_the_runs_own_write(box, cache):
     """
     outcome = cache.run(python(program))
     assert (outcome.stdout, outcome.counts["fetched_bytes"]) == ("b'older'\nb'newer'\n", 5)
+
+
+SHARED_DESCRIPTORS = {
+    "a lock": "exec 9< list; flock -n 9; flock -n list echo unlocked || echo locked",
+    "a lock after exec": "exec 9< list; exec sh -c 'flock -n 9; flock -n list echo unlocked || echo locked'",
+    "a position": "{ touch list; head -n1; head -n1; head -n1; } < list",
+    "a position after exec": "exec sh -c 'touch list; head -n1; head -n1' < list",
+}
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("program", ["dash", "bash"])
+@pytest.mark.parametrize("case", SHARED_DESCRIPTORS)
+def test_processes_go_on_sharing_what_a_descriptor_has(box, cache, case, program, options):
+    (box.work / "list").write_text("1\n2\n3\n")
+    command = [program, "-c", SHARED_DESCRIPTORS[case]]
+    bare = box.run(command).stdout
+    backdate(box.work)
+    outcome = cache.run(command, options)
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == (bare, 6)
+
+
+@pytest.mark.parametrize(
+    "hand_over",
+    [
+        "subprocess.run(['flock', '0'], stdin=file)",
+        "os.waitpid(os.posix_spawnp('flock', ['flock', '9'], os.environ, file_actions=[(2, file.fileno(), 9)]), 0)",
+        "os.set_inheritable(file.fileno(), True); os.system(f'flock {file.fileno()}')",
+        "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [file.fileno()])\n"
+        "(sent,) = socket.recv_fds(b, 1, 1)[1]; fcntl.flock(sent, fcntl.LOCK_EX); os.close(sent)",
+    ],
+)
+def test_a_lock_outlasts_the_one_who_took_it_on_a_descriptor_that_was_handed_over(box, cache, hand_over):
+    box.file("file", 10)
+    backdate(box.work)
+    program = f"import fcntl, os, socket, subprocess\nfile = open('file')\n{hand_over}\nprint(); input()"
+    holder = box.start(cache.command(python(program)))
+    holder.hear()
+    assert cache.copy_of("file").exists()
+    box.run("flock --nonblock file true", status=1)
+
+
+def test_a_lock_leaves_the_files_beside_it_cached_but_not_its_journal(box, cache):
+    box.file("shop.db", 10)
+    box.file("other", 1000)
+    backdate(box.work)
+    cache.run(shell("cat other; test ! -e shop.db-journal"))
+    (box.work / "shop.db-journal").touch()
+    outcome = cache.run(shell("flock --shared shop.db sh -c 'cat other && test -e shop.db-journal'"))
+    assert outcome.counts["saved_bytes"] == 1000
+
+
+def test_a_write_through_an_inherited_mapping_is_seen(box, cache):
+    (box.work / "file").write_text("older")
+    backdate(box.work)
+    program = f"""
+        import ctypes, os, time
+        libc = ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_void_p
+        file = os.open("file", os.O_RDWR)
+        address = libc.mmap(None, 5, 3, 1, file, 0)
+        os.close(file)
+        if os.fork() == 0:
+            time.sleep({SETTLING_SECONDS})
+            print(open("file").read())
+            ctypes.memmove(address, b"newer", 5)
+            print(open("file").read())
+    """
+    assert box.run(cache.command(python(program))).stdout == "older\nnewer\n"

@@ -118,13 +118,13 @@ TEST(LocalCache, ANewWorkingSetTakesThePlaceOfAnOldOne) {
   };
   EXPECT_EQ(hits_in_the_last_epoch("old", 3), 30);
   EXPECT_EQ(hits_in_the_last_epoch("new", 2), 30);
-  EXPECT_EQ(hits_in_the_last_epoch("old", 4), 30);
+  EXPECT_EQ(hits_in_the_last_epoch("old", 6), 30);
 }
 
 TEST(LocalCache, ItKeepsToItsSizeAndItsTotalIsThatOfItsCopies) {
   EXPECT_TRUE(rc::check([] {
     CacheRig cache{64_KiB};
-    for (const int number : *rc::gen::container<std::vector<int>>(rc::gen::inRange(0, 12))) {
+    for (const int number : *rc::gen::container<std::vector<int>>(8, rc::gen::inRange(0, 12))) {
       const std::string file =
           cache.make(std::to_string(number % 3) + '/' + std::to_string(number), *rc::gen::inRange<size_t>(0, 70'000));
       cache.time += *rc::gen::element<Duration>(1s, 61s);

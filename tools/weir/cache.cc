@@ -36,14 +36,15 @@ Result<int> show_usage(const Arguments& arguments, const fs::path& folder) {
     return fail("the cache {} {}", in_quotes(folder.parent_path().native()), caching::problem_text(error));
   uint64_t files = 0;
   uint64_t file_bytes = 0;
-  for (const caching::Entry& entry : index ? index.entries() : std::span<caching::Entry>{}) {
+  for (uint32_t slot = 0; index && slot < index.size(); ++slot) {
+    const caching::Entry& entry = index.at(slot);
     const bool is_file = entry.record.tag != 0 && S_ISREG(entry.record.attributes.mode);
     files += is_file ? 1 : 0;
     file_bytes += is_file ? entry.record.attributes.size : 0;
   }
   const uint64_t used = index ? caching::used_room(index.header()).count : 0;
   const uint64_t limit = index ? index.header().size_limit.load() : 0;
-  const uint64_t names = index ? index.entries().size() - 1 : 0;
+  const uint64_t names = index ? index.size() - 1 : 0;
   const Value usage = Value::map({{"directory", folder.parent_path().string()},
                                   {"version", caching::layout_version},
                                   {"files", files},
@@ -53,8 +54,8 @@ Result<int> show_usage(const Arguments& arguments, const fs::path& folder) {
                                   {"size_bytes", limit}});
   if (print_if_json(arguments, usage)) return 0;
   const std::string name = printable(folder.parent_path().native());
-  print(index ? fmt::format("{}: {} files and {} names take {} of {}\n", name, files, names,
-                            rounded_bytes(double(used)), rounded_bytes(double(limit)))
+  print(index ? fmt::format("{}: {} of {} in use; files: {}, names: {}\n", name, rounded_bytes(double(used)),
+                            rounded_bytes(double(limit)), files, names)
               : name + ": no cache\n");
   return 0;
 }

@@ -124,10 +124,10 @@ class Filler {
 
   /// What has been filled must not be evicted by the rest.
   bool claim_room(uint64_t size) {
-    const uint64_t room = caching::room_for(size).count + sizeof(caching::Entry);
+    const uint64_t room = caching::room_for(size).count + caching::slot_size;
     const std::scoped_lock lock{mutex_};
     const bool fits = claimed_bytes_ + room <= usage_.size_limit.load().count;
-    claimed_bytes_ += fits ? room : sizeof(caching::Entry);
+    claimed_bytes_ += fits ? room : caching::slot_size;
     return fits;
   }
 

@@ -17,9 +17,10 @@ std::vector<std::string> notes_on(const Report& report) {
                                 percent_text(ratio(report.waited_seconds, report.total.seconds))));
   }
   if (const CacheCounters& cache = report.cache; cache.hits > 0 || cache.misses > 0) {
-    notes.push_back(fmt::format("The cache had {} hits, {} misses and {} evictions; it saved {} and fetched {}.",
-                                count(cache.hits), count(cache.misses), count(cache.evictions),
-                                rounded_bytes(double(cache.saved_bytes)), rounded_bytes(double(cache.fetched_bytes))));
+    notes.push_back(fmt::format("The cache had {} hits, {} misses and {} evictions.", count(cache.hits),
+                                count(cache.misses), count(cache.evictions)));
+    notes.push_back(fmt::format("It saved {} and fetched {}.", rounded_bytes(double(cache.saved_bytes)),
+                                rounded_bytes(double(cache.fetched_bytes))));
   }
   if (report.folded_files > 0) {
     notes.push_back(fmt::format("Past {} files, {} were folded into their directories; totals stay exact.",
