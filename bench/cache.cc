@@ -15,6 +15,7 @@
 
 #include "bench/support/cluster.hpp"
 #include "bench/support/share.hpp"
+#include "bench/support/store_daemon.hpp"
 
 namespace weir::bench {
 namespace {
@@ -193,6 +194,7 @@ Samples when_cold(const Scratch& scratch, int rounds, const Words& ours, const W
     for (const char* name : {"cache", "copy"}) fs::remove_all(scratch.path(name));
     ::sync();
     const Share share{scratch};
+    warm_free_memory(3_GiB);
     return seconds_to_run(command);
   };
   return alternate(
@@ -221,7 +223,7 @@ Samples touching_pages() {
   for (std::ofstream file{served}; file.tellp() < static_cast<std::streamoff>((1_GiB).count);) file << piece;
   backdate(served);
   const std::string model = scratch.path("share/model");
-  return when_cold(scratch, 3, cached(scratch) + Words{own_program(), "touch", model},
+  return when_cold(scratch, 7, cached(scratch) + Words{own_program(), "touch", model},
                    {"sh", "-c", R"(exec cat "$0" > /dev/null)", model});
 }
 

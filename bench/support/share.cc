@@ -92,8 +92,10 @@ FuseMount::FuseMount(std::string directory, const Words& server) : directory_{st
 FuseMount::~FuseMount() {
   try {
     output_of({"fusermount3", "-uz", directory_});
-  } catch (const std::runtime_error&) {
-    // The server unmounts it when it is told to end.
+    // A cache may still be fetching, and the server ends once that is done.
+    server_->finish();
+  } catch (const std::runtime_error& error) {
+    std::fprintf(stderr, "%s\n", error.what());
   }
 }
 

@@ -36,6 +36,10 @@ inline constexpr int service_socket = 3;
 /// Whether /proc names processes by the numbers that they have in this pid namespace.
 bool has_own_proc();
 
+/// Only the interposer can find a program whose path is redirected, or start its copy. So `weir run` then starts the
+/// supervisor's executable, which is small, with this word and the command.
+inline constexpr const char* exec_role = "exec";
+
 /// The supervisor's executable lies beside the interposer.
 void append_supervisor_path(std::string_view interposer, PathText& path);
 

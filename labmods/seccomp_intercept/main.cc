@@ -28,6 +28,13 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+int explain_exec_failure(std::string_view program, int error) {
+  guest::MessageText message;
+  message << "cannot run \"";
+  guest::say((message.append_escaped(program) << "\": " << std::strerror(error)).view());
+  return error == ENOENT ? not_found : cannot_execute;
+}
+
 std::string interposer_path() {
   guest::PathText own;
   guest::read_link("/proc/self/exe", own);
@@ -106,10 +113,12 @@ int launch(const char* path, char** words) {
       obstacle.empty()
           ? exec(nullptr, environ)
           : guest::launch(runtimes, inheritance, {.path = program.c_str(), .arguments = words}, environ, exec);
-  if (!error) return guest::own_failure;
-  message << "cannot run \"";
-  guest::say((message.append_escaped(program) << "\": " << std::strerror(*error)).view());
-  return *error == ENOENT ? not_found : cannot_execute;
+  return error ? explain_exec_failure(program, *error) : guest::own_failure;
+}
+
+int execute(char** words) {
+  ::execvp(words[0], words);
+  return explain_exec_failure(words[0], errno);
 }
 
 int pace() {
@@ -139,6 +148,8 @@ int main(int count, char** words) {
   const char* program = guest::find_variable(environ, guest::launch_variable);
   if (program == nullptr && count == 1 && std::string_view{words[0]} == guest::signal_probe_name)
     return supervisor::probe_signals();
+  if (program == nullptr && count > 2 && std::string_view{words[1]} == guest::exec_role)
+    return supervisor::execute(words + 2);
   guest::safe_calls = guest::find_safe_calls();
   if (program != nullptr) return supervisor::launch(program, words);
   const std::string_view role = count == 2 ? words[1] : "";

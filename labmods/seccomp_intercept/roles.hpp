@@ -8,6 +8,9 @@ namespace weir::supervisor {
 /// Installs the whole filter, and becomes the program at `path`.
 int launch(const char* path, char** words);
 
+/// Becomes that command, under the interposer; see guest::exec_role.
+int execute(char** words);
+
 /// Waits for a listener, and answers its calls until no process is left under the filter.
 int supervise(guest::Filter kind);
 

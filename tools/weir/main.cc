@@ -3,7 +3,6 @@
 #include "base/messages.hpp"
 #include "tools/weir/command_line.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/run.hpp"
 #include "tools/weir/table.hpp"
 
 namespace weir::cli {
@@ -78,7 +77,6 @@ int dispatch(std::vector<std::string> words) {
 }  // namespace weir::cli
 
 int main(int count, char** words) {
-  if (count > 2 && std::string_view{words[1]} == weir::cli::exec_word) return weir::cli::exec_or_explain(words + 2);
   const int status = weir::cli::dispatch({words + std::min(count, 1), words + count});
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
   weir::cli::report(weir::system_failure("cannot write the output").value());

@@ -7,6 +7,7 @@
 #include "base/json.hpp"
 #include "base/messages.hpp"
 #include "base/random.hpp"
+#include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/shared/symbols.hpp"
@@ -223,9 +224,9 @@ class Run {
   [[nodiscard]] int exec() const {
     std::vector<std::string> words = arguments_.values("CMD");
     if (redirects_ && runtimes_->interception() != guest::Interception::seccomp) {
-      std::error_code unknown;
-      const std::string own_path = std::filesystem::read_symlink("/proc/self/exe", unknown);
-      if (!unknown) words.insert(words.begin(), {own_path, exec_word});
+      guest::PathText supervisor;
+      guest::append_supervisor_path(interposer_, supervisor);
+      words.insert(words.begin(), {supervisor.c_str(), guest::exec_role});
     }
     std::vector<char*> pointers(words.size() + 1);
     std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
@@ -300,11 +301,6 @@ class Run {
 }  // namespace
 
 Result<int> run_program(const Arguments& arguments, RunWatcher* watcher) { return Run{arguments, watcher}.run(); }
-
-int exec_or_explain(char* const* words) {
-  ::execvp(words[0], words);
-  return explain_exec_failure(words[0], errno);
-}
 
 Command command_that_runs() {
   return {

@@ -29,10 +29,4 @@ class RunWatcher {
 Command command_that_runs();
 Result<int> run_program(const Arguments& arguments, RunWatcher* watcher = nullptr);
 
-/// A program whose own path is redirected can be found only from under the interposer. So where a module redirects, a
-/// run first starts `weir` again with this word, which then calls `exec_or_explain`.
-inline constexpr const char* exec_word = "--exec";
-/// Returns only on failure, with the exit status.
-int exec_or_explain(char* const* words);
-
 }  // namespace weir::cli
