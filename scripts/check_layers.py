@@ -33,7 +33,15 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "labmods/loader_audit": FREESTANDING_DOOR,
     "labmods/seccomp_intercept": [*FREESTANDING_DOOR, "base/resource_limits.hpp"],
     "controller": [*KIT, "base"],
-    "tools": [*DOOR, *RUNTIME, "client", "controller", "labmods/fuse/fuse.hpp", "labmods/profile/table.hpp", "labmods/local_cache"],
+    "tools": [
+        *DOOR,
+        *RUNTIME,
+        "client",
+        "controller",
+        "labmods/fuse/fuse.hpp",
+        "labmods/profile/table.hpp",
+        "labmods/local_cache",
+    ],
 }
 UNCHECKED = ("cmake/", "tests/", "bench/", "examples/")
 

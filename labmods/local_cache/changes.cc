@@ -143,7 +143,8 @@ bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
   if (status.st_size + rename.path.size() + rename.target.size() + 2 > largest_renames_file)
     kernel.call(SYS_ftruncate, file.get(), 0);
   const auto part = [](std::string_view text) { return iovec{const_cast<char*>(text.data()), text.size()}; };
-  const std::array parts{part(rename.path), part({"", 1}), part(rename.target), part({"", 1})};
+  char end = '\0';
+  const std::array parts{part(rename.path), iovec{&end, 1}, part(rename.target), iovec{&end, 1}};
   kernel.call(SYS_writev, file.get(), parts.data(), parts.size());
 }
 

@@ -17,6 +17,7 @@ from harness.reports import COUNTERS, REQUIRED_COUNTERS, call, counters, file, m
 
 KiB, MiB, GiB = 2**10, 2**20, 2**30
 REFUSED = 125
+CACHE_COUNTERS = ["hits", "misses", "saved_bytes", "fetched_bytes", "evictions"]
 
 HOSTILE_NAMES = [
     "</script><script>window.injected=1</script>",
@@ -111,6 +112,7 @@ def test_directories_are_neither_a_chain_nor_one_of_many_alike(box):
         ({"folded_processes": 9}, "folded into one row: 9; totals stay exact"),
         ({"untimed_ops": 12}, "Untimed calls, counted as they were submitted: 12"),
         ({"traced_events": 90, "dropped_events": 10}, "90 events, and 10 more were dropped"),
+        ({"cache": {"hits": 372, "misses": 21}}, "The cache had 372 hits, 21 misses and 0 evictions."),
         ({"waited_seconds": 0.5}, "limits took 500ms, 25% of the time"),
     ],
 )
@@ -133,6 +135,7 @@ def test_the_text_fits_a_screen(box, name, troubles, words):
         processes=[process(pid, name, *files) for pid in range(20)],
         timeline=BURST if troubles else [],
         waited_seconds=0.1,
+        cache=dict.fromkeys(CACHE_COUNTERS, 2**64 - 1),
         **dict.fromkeys(notes, 2**64 - 1),
     )
     text = shown(box, saved)
@@ -338,6 +341,8 @@ def random_report(chance):
         "elapsed_seconds": seconds(),
         "waited_seconds": seconds(),
         "total": row(),
+        "cache": {key: count() for key in CACHE_COUNTERS},
+        "remote_mounts": some(name),
         "files": some(lambda: row(path="/" + name(), read_extent=count())),
         "directories": [row(path="/" + path, own=row()) for path in sorted(some(name), key=os.fsencode)],
         "processes": some(lambda: row(pid=chance.getrandbits(32), program=name(), user=name(), job=name())),

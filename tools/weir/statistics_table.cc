@@ -1,6 +1,7 @@
 #include "tools/weir/statistics_table.hpp"
 
 #include <fmt/core.h>
+#include <algorithm>
 
 #include <cmath>
 #include <weir/quantity.hpp>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <weir/context.hpp>
 #include <weir/result.hpp>
 

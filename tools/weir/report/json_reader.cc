@@ -113,7 +113,7 @@ Result<Report> read_open_report(std::FILE* file) {
     if (list == "processes") rows = read_value(item, list, report.processes.emplace_back());
     if (list == "calls") rows = read_value(item, list, report.calls.emplace_back());
     if (list == "timeline") rows = read_value(item, list, report.timeline.emplace_back());
-    return list != "command" && list != "options";
+    return list != "command" && list != "options" && list != "remote_mounts";
   }));
   WEIR_TRY(check_version(root));
   WEIR_TRY(check_lists(root));
