@@ -44,8 +44,10 @@ bool is_source_of(const CopyInUse& copy, int source, const struct stat& status) 
   if (struct statfs mount{}; system_call(SYS_fstatfs, source, &mount) != 0 || mount.f_type != FUSE_SUPER_MAGIC)
     return has_identity;
   if (S_ISDIR(status.st_mode)) return has_identity || !copy.is_changed_here;
-  if (has_identity && is_newer_than_its_directory(copy.source, status)) return true;
-  return (has_identity || !copy.is_changed_here) && continues(copy, source);
+  const bool is_written_in_place = is_newer_than_its_directory(copy.source, status);
+  const bool is_unwritten = status.st_size == copy.status.st_size && status.st_mtime == copy.status.st_mtime;
+  if ((has_identity && is_written_in_place) || (is_unwritten && copy.descriptor < 0)) return true;
+  return (has_identity || !copy.is_changed_here || is_written_in_place || is_unwritten) && continues(copy, source);
 }
 
 ScopedDescriptor open_by_name(const CopyInUse& copy, int flags) {
@@ -130,6 +132,13 @@ class RenameSearch {
 uint64_t tag_at(int directory, const char* path) {
   struct stat status {};
   return system_call(SYS_newfstatat, directory, path, &status, AT_EMPTY_PATH) == 0 ? tag_of_copy(status) : 0;
+}
+
+bool are_on_different_devices(const char* path, const char* other) {
+  struct stat first {};
+  struct stat second {};
+  return status_at(AT_FDCWD, path, first, Freshness::cached) && status_at(AT_FDCWD, other, second, Freshness::cached) &&
+         first.st_dev != second.st_dev;
 }
 
 ScopedDescriptor open_source(CopyInUse copy, int flags) {

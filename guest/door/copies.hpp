@@ -17,6 +17,15 @@ inline Side question_about_copy(std::string_view path, int descriptor, uint64_t 
           .copy = {.descriptor = descriptor, .tag = tag}};
 }
 
+/// Tells the cache that the name no longer leads to the copy's source, so that the next open asks the source.
+inline Side report_of_lost_source(std::string_view path, int descriptor, uint64_t tag) {
+  Side side = question_about_copy(path, descriptor, tag);
+  side.flags |= AT_STATX_FORCE_SYNC;
+  return side;
+}
+
+bool are_on_different_devices(const char* path, const char* other);
+
 /// A copy that is open or mapped.
 struct CopyInUse {
   const char* source;

@@ -53,15 +53,14 @@ bool make_directory_of(std::string_view library) {
   return true;
 }
 
-bool chooses_copy(std::string_view path, bool has_copy) {
-  static constinit std::array<uint64_t, 4096> from_source{};
-  const uint64_t hash = mix(0, path) | 1U;
-  for (size_t probe = 0; probe < from_source.size(); ++probe) {
-    uint64_t& known = from_source[(hash / 2 + probe) % from_source.size()];
-    if (known == hash) return false;
-    if (known != 0) continue;
-    if (!has_copy) known = hash;
-    return has_copy;
+bool chooses_copy(std::string_view path, bool prefers_copy) {
+  // The lowest bit of each is the choice.
+  static constinit std::array<uint64_t, 8192> choices{};
+  const uint64_t hash = mix(0, path) >> 1U | 1U;
+  for (size_t probe = 0; probe < choices.size(); ++probe) {
+    uint64_t& known = choices[(hash / 2 + probe) % choices.size()];
+    if (known == 0) known = hash << 1U | (prefers_copy ? 1U : 0U);
+    if (known >> 1U == hash) return (known & 1U) != 0;
   }
   return false;
 }

@@ -17,9 +17,9 @@ bool expand_origin(std::string_view name, uintptr_t loader, guest::PathText& pat
 /// Makes the directory of `library`, a path among the copies, so that the loader does not give up on it after one miss.
 bool make_directory_of(std::string_view library);
 
-/// The loader tells libraries apart by their inodes. One that was loaded from its source must not be loaded from a copy
-/// as well, so this remembers the first choice for each path, and returns it.
-bool chooses_copy(std::string_view path, bool has_copy);
+/// The loader tells libraries apart by their inodes. One must not be loaded from both its source and its copy, so
+/// this remembers the first choice for each path, and returns it.
+bool chooses_copy(std::string_view path, bool prefers_copy);
 
 /// The next object that is loaded from a copy was asked for by this name.
 void expect_copy(std::string_view name);

@@ -12,16 +12,26 @@ namespace {
 
 /// A writer is one word: 22 bits of its inode's hash, 20 for its descriptor, and 22 for its process.
 struct Writer {
-  static constexpr uint32_t no_descriptor = (1U << 20U) - 1;
+  static constexpr uint32_t descriptor_mask = (1U << 20U) - 1;
+  static constexpr uint32_t for_process = Changes::while_alive & descriptor_mask;
+  static constexpr uint32_t for_group = Changes::while_group_lives & descriptor_mask;
 
+  /// With a hash of 0, it stands for every inode whose writers lie in the same bucket.
   static uint64_t word_for(uint64_t hash, uint32_t process, int descriptor) {
-    return hash >> 42U << 42U | uint64_t{std::min(static_cast<uint32_t>(descriptor), no_descriptor)} << 22U | process;
+    const uint32_t bits = descriptor < 0 ? descriptor & descriptor_mask : std::min<uint32_t>(descriptor, for_group - 1);
+    return hash >> 42U << 42U | uint64_t{bits} << 22U | process;
   }
-  [[nodiscard]] bool is_for(uint64_t hash) const { return word != 0 && word >> 42U == hash >> 42U; }
-  [[nodiscard]] uint32_t descriptor() const { return word >> 22U & no_descriptor; }
+  [[nodiscard]] bool is_for(uint64_t hash) const {
+    return word != 0 && (word >> 42U == hash >> 42U || word >> 42U == 0);
+  }
+  [[nodiscard]] uint32_t descriptor() const { return word >> 22U & descriptor_mask; }
   [[nodiscard]] uint32_t process() const { return word & ((1U << 22U) - 1); }
+  [[nodiscard]] bool is_for_life() const { return descriptor() >= for_group; }
+  [[nodiscard]] uint64_t for_every_inode() const { return word << 22U >> 22U; }
 
-  bool is_alive(Kernel& kernel) const { return kernel.call(SYS_kill, process(), 0) != -ESRCH; }
+  bool is_alive(Kernel& kernel) const {
+    return kernel.call(SYS_kill, descriptor() == for_group ? -long{process()} : long{process()}, 0) != -ESRCH;
+  }
   bool has_open(Kernel& kernel, uint64_t inode) const {
     Text link{"/proc/"};
     link << process() << "/fd/" << descriptor();
@@ -82,7 +92,7 @@ void Changes::note_inode(uint64_t inode, Instant until) const { raise(time_of(Sc
 
 CoarseTime Changes::last_change(std::string_view path, const Attributes& attributes) const {
   const uint64_t own = hash_of(path);
-  CoarseTime last = time_of(Scope::name, own);
+  CoarseTime last = std::max(time_of(Scope::name, own).load(), header_.unknown_change.load());
   const auto include = [&](CoarseTime time) { last = std::max(last, time); };
   if (const size_t end = path.find_last_of("-/"); end != std::string_view::npos && path[end] == '-')
     include(time_of(Scope::companions, hash_of({path.data(), end})));
@@ -101,17 +111,23 @@ void Changes::add_writer(uint64_t inode, uint32_t process, int descriptor) const
   const uint64_t hash = mix(0, inode);
   const uint64_t word = Writer::word_for(hash, process, descriptor);
   const auto near = writers_near(header_, hash);
-  if (std::find(near.begin(), near.end(), word) != near.end()) return;
-  // A writer with a descriptor is the least loss, since each of its writes is seen anyway.
-  for (const bool takes_any : {false, true}) {
+  const uint64_t wider = Writer{word}.for_every_inode();
+  if (std::ranges::any_of(near, [&](uint64_t each) { return each == word || each == wider; })) return;
+  const auto replace = [&](uint64_t replacement, auto may_go) {
     for (size_t step = 0; step < near.size(); ++step) {
       std::atomic<uint64_t>& place = near[(mix(0, word) + step) % near.size()];
-      uint64_t seen = place;
-      const bool may_take = seen == 0 || (takes_any && Writer{seen}.descriptor() != Writer::no_descriptor);
-      if (may_take && place.compare_exchange_strong(seen, word)) return;
+      if (Writer seen{place}; may_go(seen) && place.compare_exchange_strong(seen.word, replacement)) return true;
     }
+    return false;
+  };
+  // A writer with a descriptor is the least loss, since each of its writes is seen anyway.
+  if (replace(word, [](Writer seen) { return seen.word == 0; }) ||
+      replace(word, [](Writer seen) { return !seen.is_for_life(); }) || descriptor >= 0 ||
+      replace(wider, [&](Writer seen) { return seen.for_every_inode() == wider; })) {
+    return;
   }
-  if (descriptor == while_alive) near[mix(0, word) % near.size()] = word;
+  // A process is most likely in a group that has an entry too.
+  replace(word, [&](Writer seen) { return seen.descriptor() == Writer::for_process; });
 }
 
 bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
@@ -119,7 +135,7 @@ bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
   bool has_one = false;
   for (std::atomic<uint64_t>& place : writers_near(header_, hash)) {
     Writer writer{place};
-    const bool is_for_life = writer.descriptor() == Writer::no_descriptor;
+    const bool is_for_life = writer.is_for_life();
     if (!is_for_life && !writer.is_for(hash)) continue;
     if (is_for_life ? writer.is_alive(kernel) : writer.has_open(kernel, inode)) {
       has_one = has_one || writer.is_for(hash);

@@ -28,6 +28,7 @@ class Changes {
   void note_companions(std::string_view path, Instant until) const;
   /// Of a file by any of its names.
   void note_inode(uint64_t inode, Instant until) const;
+  void note_everything(Instant until) const { raise(header_.unknown_change, until); }
 
   /// Whether nothing that concerns the path has changed since `time`.
   [[nodiscard]] bool is_unchanged(std::string_view path, const Attributes& attributes, Instant time) const {
@@ -40,6 +41,8 @@ class Changes {
 
   /// For a writer that has no descriptor to go by, as one with a mapping or a lock.
   static constexpr int while_alive = -1;
+  /// The same, but `process` names a process group.
+  static constexpr int while_group_lives = -2;
   void add_writer(uint64_t inode, uint32_t process, int descriptor) const;
   /// Forgets the writers that have gone.
   bool has_writer(Kernel& kernel, uint64_t inode) const;

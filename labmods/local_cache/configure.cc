@@ -45,7 +45,6 @@ void LocalCache::activate(const Options& wanted, Context& context,
                           const std::map<std::string, ChannelId>& /*channels*/) const {
   auto& shared = context.shared<Shared>();
   const std::filesystem::path path{context.text(folder)};
-  shared.runtime_process = static_cast<uint32_t>(::getpid());
   struct stat index {};
   int error = 0;
   caching::PlainCalls kernel;

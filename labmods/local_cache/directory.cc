@@ -68,6 +68,7 @@ void recover(Folder& folder) {
   Update update{folder};
   if (!update) return;
   header.last_change = 0;
+  header.unknown_change = 0;
   std::ranges::fill(header.changes, 0);
   std::ranges::fill(header.tree_changes, 0);
   std::ranges::fill(header.writers, 0);

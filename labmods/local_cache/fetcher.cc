@@ -162,11 +162,9 @@ Fetcher::Outcome Fetcher::fail_at_source(long error) {
 }
 
 /// FUSE makes up inode numbers, and gives a file another whenever the kernel has forgotten it.
-bool Fetcher::is_same_file(const Record& earlier, const Attributes& now) {
-  if (!is_same_version(earlier.attributes, now)) return false;
-  if (earlier.attributes.inode == now.inode) return true;
-  if (!Changes{folder_.index}.is_unchanged(cause_.path, earlier.attributes, std::max(earlier.checked_at, Instant{1ns})))
-    return false;
+bool Fetcher::is_same_file(const Attributes& earlier, const Attributes& now) {
+  if (!is_same_version(earlier, now)) return false;
+  if (earlier.inode == now.inode) return true;
   static constinit std::atomic<uint64_t> fuse_device{0};
   struct statfs mount {};
   if (fuse_device != now.device && !S_ISLNK(now.mode) && kernel_.call(SYS_statfs, path_.c_str(), &mount) == 0 &&
@@ -174,6 +172,16 @@ bool Fetcher::is_same_file(const Record& earlier, const Attributes& now) {
     fuse_device = now.device;
   }
   return fuse_device == now.device;
+}
+
+bool Fetcher::is_renumbered(const Found& found, int descriptor) {
+  Text link{"/proc/"};
+  link << cause_.caller->pid << "/fd/" << static_cast<uint32_t>(descriptor);
+  struct stat status {};
+  const bool is_open = kernel_.call(SYS_newfstatat, AT_FDCWD, link.c_str(), &status, 0) == 0;
+  const std::optional<Attributes> now = is_open ? attributes_from(status) : std::nullopt;
+  const Attributes& recorded = found.record.attributes;
+  return now && (now->device != recorded.device || now->inode != recorded.inode) && is_same_file(recorded, *now);
 }
 
 Found Fetcher::look_up() {
@@ -191,7 +199,11 @@ Found Fetcher::look_up() {
   // The call may have been long, and the index must be looked at before it is touched.
   int error = 0;
   if (!Index::open(kernel_, folder_.path, folder_.clock.now(), error)) return {};
-  const bool is_same = earlier && is_same_file(earlier.record, *attributes);
+  const Record& was = earlier.record;
+  // A rename through Weir may have put a file of the same size and times in its place.
+  const bool is_same =
+      earlier && is_same_file(was.attributes, *attributes) &&
+      Changes{folder_.index}.is_unchanged(cause_.path, was.attributes, std::max(was.checked_at, Instant{1ns}));
   const bool is_special =
       result == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode);
   const bool is_live =
@@ -257,10 +269,11 @@ bool Fetcher::has_changed_lately(const Attributes& attributes) const {
   return is_young;
 }
 
-bool Fetcher::is_as_recorded(const OpenFile& source, const Found& found) {
+bool Fetcher::is_as_recorded(const OpenFile& source, const Found& found, Partial& partial) {
   struct stat status {};
   const std::optional<Attributes> now = source.status(status) ? attributes_from(status) : std::nullopt;
-  return now && is_same_version(*now, found.record.attributes) && now->inode == found.record.attributes.inode;
+  partial.identity = identity_of_source(kernel_, source.get(), status);
+  return now && is_same_file(found.record.attributes, *now);
 }
 
 /// A small copy is not synced, which would cost more than the fetch. Its checksum is compared once after a restart.
@@ -346,8 +359,7 @@ Fetcher::Outcome Fetcher::fetch_file(Found& found, Partial& partial, Urge urge) 
     partial.mode = 0500;
   }
   const Outcome outcome = copy_data(source, found, partial);
-  partial.identity = identity_of_source(kernel_, source.get(), status_from(attributes));
-  if (is_as_recorded(source, found)) return outcome == Outcome::copied ? publish(found, partial) : outcome;
+  if (is_as_recorded(source, found, partial)) return outcome == Outcome::copied ? publish(found, partial) : outcome;
   if (const Update update{folder_}; update) found.entry->is_spoiled = true;
   return Outcome::changed_lately;
 }
@@ -386,13 +398,12 @@ long Fetcher::read_listing(const Found& found, Partial& partial, Buffer& buffer)
   if (!admit(Op::open)) return -EINTR;
   const OpenFile directory{kernel_, AT_FDCWD, path_.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW};
   if (!directory) return -directory.error();
-  partial.identity = identity_of_source(kernel_, directory.get(), status_from(found.record.attributes));
   for (size_t size = 0;;) {
     if (buffer.bytes.size() - size < batch && (size > largest_listing || !buffer.grow(2 * size + batch))) return -EFBIG;
     const long more =
         admit(Op::readdir) ? kernel_.call(SYS_getdents64, directory.get(), &buffer.bytes[size], batch) : -EINTR;
     if (more < 0) return more;
-    if (more == 0) return is_as_recorded(directory, found) ? static_cast<long>(size) : -ESTALE;
+    if (more == 0) return is_as_recorded(directory, found, partial) ? static_cast<long>(size) : -ESTALE;
     size += static_cast<size_t>(more);
   }
 }

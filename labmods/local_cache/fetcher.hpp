@@ -67,6 +67,8 @@ class Fetcher {
   void check_access(Found& found, int mode);
   /// Gives a fresh entry its copy. If another process is making one, a small copy is waited for.
   Outcome fetch(Found& found, Urge urge = Urge::on_a_miss);
+  /// Whether the caller's descriptor is open on the entry's file, which now has another device or inode number.
+  bool is_renumbered(const Found& found, int descriptor);
   /// For a link that has a copy. Returns its length, or -1.
   long read_link(const Found& found, std::span<char> text);
 
@@ -78,8 +80,8 @@ class Fetcher {
 
   bool admit(Op op, Bytes size = 0_B);
   [[nodiscard]] bool has_changed_lately(const Attributes& attributes) const;
-  bool is_same_file(const Record& earlier, const Attributes& now);
-  bool is_as_recorded(const OpenFile& source, const Found& found);
+  bool is_same_file(const Attributes& earlier, const Attributes& now);
+  bool is_as_recorded(const OpenFile& source, const Found& found, Partial& partial);
   /// Finds the entry again under the lock. False if it is no longer what `found` says.
   bool find_again(const Update& update, Found& found);
   bool verify(Found& found);

@@ -72,6 +72,8 @@ Index Index::open(Kernel& kernel, std::string_view folder, Instant now, int& err
     mapping = map(kernel, path.c_str(), mix(0, folder), error);
     if (mapping == nullptr) return Index{nullptr};
     place_of(mapping->folder_hash).store(mapping, std::memory_order_release);
+    // Or its pages would count twice in the process's memory.
+    if (earlier) kernel.call(SYS_madvise, earlier.mapping_->header, earlier.mapping_->size, MADV_DONTNEED);
   }
   error = mapping->header->magic != index_magic ? EUCLEAN : 0;
   if (error != 0) return Index{nullptr};

@@ -125,6 +125,8 @@ struct alignas(4096) Header {
   std::atomic<uint32_t> bucket_count;
   /// The latest time in `changes` and `tree_changes`.
   std::atomic<CoarseTime> last_change;
+  /// As those, for every name: a program that could not open the index has made a change.
+  std::atomic<CoarseTime> unknown_change;
   /// Goes up after each change has been noted there, and so ends every CopyLease.
   std::atomic<uint64_t> change_count;
   /// Files may lie among the copies that no entry knows of.

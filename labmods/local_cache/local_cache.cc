@@ -2,6 +2,7 @@
 #include "local_cache.hpp"
 
 #include <linux/futex.h>
+#include <sys/sysmacros.h>
 
 #include <climits>
 
@@ -14,6 +15,20 @@ using namespace caching;
 constexpr Bytes prefetch_after = 256_KiB;
 /// Whoever is removing the cache has time to finish.
 constexpr Duration pause_before_repair = 3s;
+
+/// Network and FUSE file systems have such a device. It changes with each mount, and so may their inode numbers.
+bool has_passing_identity(const Attributes& attributes) {
+  return attributes.error == 0 && major(attributes.device) == 0;
+}
+
+/// For a change that the index cannot be told of. False if an earlier one still covers it.
+bool post_unknown_change(LocalCache::Shared& shared, Instant now) {
+  if (shared.last_unknown_change.load() >= now + settling_time) return false;
+  const Instant until = now + settling_time + 1s;
+  shared.unknown_change = until;
+  shared.last_unknown_change = until;
+  return true;
+}
 
 bool makes_or_removes_name(const Request& request) {
   switch (request.op) {
@@ -66,8 +81,11 @@ class CacheCall {
       if (call_.blocking == nullptr) return block();
       open_index();
     }
+    if (index_ && shared_.unknown_change.load() != Instant{}) LocalCache::note_unknown_change(shared_, index_);
     Verdict verdict = forward();
-    if (index_ && is_change) {
+    if (!index_ && is_change) {
+      have_runtime_note_change();
+    } else if (is_change) {
       verdict = note_change();
     } else if (index_ && call_.may_block && request_.path.size() <= longest_path &&
                !is_within(request_.path, parent_of(folder_path_))) {
@@ -100,6 +118,14 @@ class CacheCall {
     call_.blocking->call(SYS_futex, &shared_.wakes, FUTEX_WAKE, INT_MAX);
   }
 
+  /// Other runs may still be able to use the cache, and the runtime has had the index open from the start.
+  [[gnu::noinline]] void have_runtime_note_change() {
+    if (!post_unknown_change(shared_, now_) || call_.blocking == nullptr) return;
+    wake_runtime();
+    for (int look = 0; look < 200 && shared_.unknown_change.load() != Instant{}; ++look)
+      pause_for(*call_.blocking, 100us);
+  }
+
   [[gnu::noinline]] void warn() {
     if (auto due = Usage::Remark::due; shared_.young_files.compare_exchange_strong(due, Usage::Remark::made)) {
       call_.blocking->say(
@@ -130,6 +156,8 @@ class CacheCall {
     about = {call_.inode, request_.op != Op::write};
     const bool is_new = request_.op == Op::mkdir || request_.op == Op::mknod || request_.op == Op::symlink ||
                         (request_.op == Op::open && has(O_CREAT | O_EXCL));
+    const bool is_mapping = request_.op == Op::open && has(call_flag::is_implied | call_flag::on_descriptor);
+    if (is_mapping && call_.may_block && call_.blocking == nullptr) return block();
     // The file may have other names, and a directory has a tree beneath it.
     if (request_.op != Op::write && request_.op != Op::lock && !is_new) {
       if (request_.op == Op::rename && call_.may_block) {
@@ -147,12 +175,13 @@ class CacheCall {
       about = {about.inode != 0 ? about.inode : status.st_ino, S_ISDIR(status.st_mode)};
     }
     announce(index_, request_, about, now_);
-    const bool is_mapping = request_.op == Op::open && has(call_flag::is_implied | call_flag::on_descriptor);
     if (is_mapping || (request_.op == Op::lock && has(call_flag::sets))) {
       // No write through a mapping is seen. And a fetch in this process would end in a close, which drops its locks.
       Changes{index_}.add_writer(about.inode, request_.caller->pid, Changes::while_alive);
-      // A child may inherit the mapping and outlive this process, but not the runtime.
-      if (is_mapping) Changes{index_}.add_writer(about.inode, shared_.runtime_process, Changes::while_alive);
+      // A child may inherit the mapping and outlive this process.
+      const long group =
+          is_mapping && call_.blocking != nullptr ? call_.blocking->call(SYS_getpgid, request_.caller->pid) : 0;
+      if (group > 1) Changes{index_}.add_writer(about.inode, static_cast<uint32_t>(group), Changes::while_group_lives);
     } else if (request_.op == Op::write) {
       Changes{index_}.add_writer(about.inode, request_.caller->pid, call_.descriptor);
     }
@@ -173,10 +202,11 @@ class CacheCall {
       return verdict;
     }
     if (request_.op == Op::read) return note_read();
+    if (request_.op == Op::stat && has(call_flag::on_descriptor)) return describe_open_source();
     const bool is_lookup =
         request_.op == Op::open || request_.op == Op::stat || request_.op == Op::access || request_.op == Op::readlink;
     if (!is_lookup || !call_.takes_answer) return forward();
-    if (!find_fresh()) {
+    if (!find_fresh() || needs_new_identity()) {
       if (call_.is_unresolved) return forward();
       if (!is_settled()) return miss();
       if (call_.blocking == nullptr) return block();
@@ -192,6 +222,24 @@ class CacheCall {
     if (request_.op == Op::stat)
       return has(AT_STATX_FORCE_SYNC) ? miss() : hit(context_.answer(status_from(attributes)));
     return request_.op == Op::open ? serve_open() : serve_access();
+  }
+
+  /// A walk through a tree compares a directory's numbers long after it has read them, so these must be recent.
+  [[nodiscard]] bool needs_new_identity() const {
+    return request_.op == Op::stat && S_ISDIR(mode()) && has_passing_identity(found_.record.attributes) &&
+           now_ - found_.record.checked_at > default_ttl;
+  }
+
+  /// Programs such as cp take a file for replaced if fstat gives other numbers than stat did.
+  [[gnu::noinline]] Verdict describe_open_source() {
+    if (call_.descriptor < 0 || !is_counted() || !find_fresh() || found_.record.is_live ||
+        !has_passing_identity(found_.record.attributes)) {
+      return forward();
+    }
+    if (call_.blocking == nullptr) return block();
+    const bool is_renumbered =
+        with_fetcher([&](Fetcher& fetcher) { return fetcher.is_renumbered(found_, call_.descriptor); });
+    return is_renumbered ? context_.answer(status_from(found_.record.attributes)) : forward();
   }
 
   /// Otherwise what the source says now could not be kept, and need not be asked for.
@@ -240,6 +288,11 @@ class CacheCall {
 
   /// For a call on a descriptor that is open on a copy.
   Verdict serve_copy() {
+    if (request_.op == Op::seek && has(AT_STATX_FORCE_SYNC)) {
+      // The door has found that the name leads elsewhere by now.
+      if (find_fresh() && found_.record.tag == call_.tag) found_.entry->is_spoiled = true;
+      return forward();
+    }
     if (!find_fresh()) {
       if (!found_ || found_.record.tag != call_.tag || !is_settled()) return forward();
       if (call_.blocking == nullptr) return block();
@@ -360,6 +413,12 @@ bool is_served(const LocalCache& module, const Request& request, const Context& 
 
 }  // namespace
 
+void LocalCache::note_unknown_change(Shared& shared, Index index) {
+  Instant until = shared.unknown_change;
+  if (index) Changes{index}.note_everything(until);
+  shared.unknown_change.compare_exchange_strong(until, Instant{});
+}
+
 Verdict LocalCache::submit(const Request& request, Context& context) const {
   context.scratch<Scratch>() = {0, true};
   return is_served(*this, request, context) ? CacheCall{*this, request, context}.run() : forward();
@@ -370,6 +429,7 @@ void LocalCache::complete(const Request& request, Context& context) const {
   const CopyState& call = *context.copy_state();
   if (!call.has_failed && !outdates_copies(request)) return;
   const Index index = Index::known(context.text(folder));
+  if (!index && !call.has_failed) post_unknown_change(context.shared<Shared>(), context.now());
   if (!index) return;
   if (call.has_failed) return reject_copy(index, context.shared<Shared>(), index.key_of(request.path), call.tag);
   // Again, since the call may have taken longer than the settling time.

@@ -63,7 +63,10 @@ struct LocalCache {
   };
 
   struct Shared : caching::Usage {
-    std::atomic<uint32_t> runtime_process;
+    /// For Changes::note_everything. A program that cannot open the index sets it, and one that can clears it.
+    std::atomic<Instant> unknown_change;
+    /// The latest time that has been put there.
+    std::atomic<Instant> last_unknown_change;
     std::atomic<bool> has_warned;
     /// The index is missing or damaged, and the runtime is to make a new one.
     std::atomic<bool> needs_repair;
@@ -73,6 +76,9 @@ struct LocalCache {
     std::atomic<uint32_t> wakes;
     std::array<caching::Prefetch, 256> prefetches;
   };
+
+  /// Hands a pending `unknown_change` to the index, if there is one.
+  static void note_unknown_change(Shared& shared, caching::Index index);
 
   /// What a change was about, from `submit` to `complete`.
   struct Scratch {

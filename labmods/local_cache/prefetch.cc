@@ -35,6 +35,8 @@ void LocalCache::background(Context& context, Background& background) const {
   auto& shared = context.shared<Shared>();
   const uint32_t wakes = shared.wakes;
   const std::filesystem::path path{context.text(folder)};
+  if (int error = 0; shared.unknown_change.load() != Instant{})
+    note_unknown_change(shared, Index::open(background, path.native(), context.now(), error));
   for (Prefetch& each : shared.prefetches) {
     if (auto ready = Prefetch::State::ready; !each.state.compare_exchange_strong(ready, Prefetch::State::taken))
       continue;

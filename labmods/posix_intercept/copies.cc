@@ -5,6 +5,7 @@
 #include "exact.hpp"
 #include "guest/door/copies.hpp"
 #include "mapped_copies.hpp"
+#include "move_lock.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -24,6 +25,53 @@ void each_copy(Visit visit) {
     File* file = file_entry(descriptor);
     if (file != nullptr && file->copy_tag != 0) visit(descriptor, *file);
   }
+}
+
+/// The entry's tag is cleared last. So a thread that finds none has nothing to wait for, and no close of Weir's can
+/// still release a lock that it takes.
+int move_exclusively(int descriptor, File* file, guest::CopyInUse copy, uint64_t tag) {
+  const long flags = system_call(SYS_fcntl, descriptor, F_GETFL);
+  if (flags < 0 || system_call(SYS_newfstatat, descriptor, "", &copy.status, AT_EMPTY_PATH) != 0) return EBADF;
+  copy.is_damaged = tag_of_copy(copy.status) != tag;
+  const bool is_listing = file != nullptr && file->is_listing;
+  const uint32_t open_number = file != nullptr ? file->open_number.load() : 0;
+  // A slow source may have outlasted another thread's wait.
+  const auto is_same = [&](const File& each) { return each.open_number == open_number && each.copy_tag == tag; };
+  guest::ScopedDescriptor source = guest::open_source(copy, static_cast<int>(flags) | (is_listing ? O_DIRECTORY : 0));
+  if (file != nullptr && !is_same(*file)) return 0;
+  if (file != nullptr && source.error() == ESTALE) file->copy_tag = sourceless;
+  if (!source) return source.error();
+  if (!is_listing) system_call(SYS_lseek, source.get(), system_call(SYS_lseek, descriptor, 0, SEEK_CUR), SEEK_SET);
+  replace(descriptor, source.get());
+  each_copy([&](int other, const File& each) {
+    if (other != descriptor && is_same(each)) replace(other, source.get());
+  });
+  system_call(SYS_close, source.release());
+  each_copy([&](int /*other*/, File& each) {
+    if (is_same(each)) each.copy_tag = 0;
+  });
+  return 0;
+}
+
+[[gnu::noinline]] int move(int descriptor, bool is_changed_here, Move::Need need) {
+  const FileLookup lookup{descriptor};
+  File* file = lookup.entry();
+  if (lookup.copy_tag() == 0) return 0;
+  const uint32_t open_number = file != nullptr ? file->open_number.load() : 0;
+  guest::FixedText<1024> path;
+  uint64_t tag = 0;
+  {
+    const Move exclusion{move_lock_of(open_number), need};
+    if (!exclusion) return EBUSY;
+    tag = lookup.copy_tag();
+    // Another thread may have moved or closed it meanwhile.
+    if (tag == 0 || (file != nullptr && file->open_number != open_number)) return 0;
+    if (tag == sourceless) return ESTALE;
+    const guest::CopyInUse copy{(path << lookup.path()).c_str(), {}, descriptor, is_changed_here};
+    if (const int error = move_exclusively(descriptor, file, copy, tag); error != ESTALE) return error;
+  }
+  OwnDoor{}.ask(guest::report_of_lost_source(path.view(), descriptor, tag));
+  return ESTALE;
 }
 
 }  // namespace
@@ -47,31 +95,8 @@ void remember_opened_copy(int descriptor, uint64_t tag, bool is_listing) {
 
 bool is_just_opened(const File* file) { return file != nullptr && file->opened_at == coarse_tick(); }
 
-[[gnu::noinline]] int move_to_source(int descriptor, bool is_changed_here) {
-  const FileLookup lookup{descriptor};
-  uint64_t tag = lookup.copy_tag();
-  if (tag == 0 || tag == sourceless) return tag == 0 ? 0 : ESTALE;
-  File* file = lookup.entry();
-  guest::FixedText<1024> path;
-  guest::CopyInUse copy{(path << lookup.path()).c_str(), {}, descriptor, is_changed_here};
-  const long flags = system_call(SYS_fcntl, descriptor, F_GETFL);
-  if (flags < 0 || system_call(SYS_newfstatat, descriptor, "", &copy.status, AT_EMPTY_PATH) != 0) return EBADF;
-  copy.is_damaged = tag_of_copy(copy.status) != tag;
-  const bool is_listing = file != nullptr && file->is_listing;
-  const guest::ScopedDescriptor source =
-      guest::open_source(copy, static_cast<int>(flags) | (is_listing ? O_DIRECTORY : 0));
-  if (!source && source.error() != ESTALE) return source.error();
-  // Of two threads, only one may move it, or the position could go back.
-  if (file != nullptr && !file->copy_tag.compare_exchange_strong(tag, source ? 0 : sourceless))
-    return tag == 0 ? 0 : ESTALE;
-  if (!source) return ESTALE;
-  if (!is_listing) system_call(SYS_lseek, source.get(), system_call(SYS_lseek, descriptor, 0, SEEK_CUR), SEEK_SET);
-  replace(descriptor, source.get());
-  each_copy([&](int other, File& each) {
-    if (file != nullptr && each.open_number == file->open_number && each.copy_tag.exchange(0) != 0)
-      replace(other, source.get());
-  });
-  return 0;
+int move_to_source(int descriptor, bool is_changed_here) {
+  return move(descriptor, is_changed_here, Move::Need::required);
 }
 
 int move_unless_current(int descriptor, const CopyState& state) {
@@ -94,13 +119,21 @@ void move_copies_of(std::string_view path, bool with_tree) {
   move_mappings_of(path, with_tree);
 }
 
+void move_before_copy_in_kernel(int from, int to) {
+  if (move_if_stale(from) == EBUSY && stacks.governs(FileLookup{to}.path()) &&
+      guest::are_on_different_devices(link_in_proc(from).c_str(), link_in_proc(to).c_str())) {
+    move_to_source(from);
+  }
+}
+
 void move_all_copies() { move_copies_of("/", true); }
 
 void move_copies_before_fork() {
   if (!is_governing() || is_confined() || is_in_vfork_child()) return;
-  if (copy_tag_of(STDIN_FILENO) != 0) move_to_source(STDIN_FILENO);
+  // An inherited copy is not in the table until it has been looked at.
+  copy_tag_of(STDIN_FILENO);
   each_copy([](int descriptor, const File& file) {
-    if (!file.is_listing) move_to_source(descriptor);
+    if (!file.is_listing) move(descriptor, false, Move::Need::optional);
   });
 }
 

@@ -31,6 +31,8 @@ bool is_just_opened(const File* file);
 
 /// Before this process changes or locks a file, or renames a directory.
 void move_copies_of(std::string_view path, bool with_tree);
+/// For copy_file_range and a clone, which work only within one file system.
+void move_before_copy_in_kernel(int from, int to);
 void move_all_copies();
 
 // Processes that share a descriptor share its position and its locks, which they would not once each had moved its own.

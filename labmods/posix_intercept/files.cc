@@ -4,6 +4,7 @@
 
 #include "copies.hpp"
 #include "guest/door/copies.hpp"
+#include "move_lock.hpp"
 #include "process.hpp"
 #include "store_door.hpp"
 
@@ -86,6 +87,7 @@ File* writable_entry(int descriptor) {
 }
 
 void File::reset(State new_state) {
+  const Pin pin{this};
   token.store(0, std::memory_order_relaxed);
   copy_tag.store(0, std::memory_order_relaxed);
   is_listed = is_listing = false;
@@ -116,7 +118,7 @@ int remember_copy(int original, int copy) {
   if (File* to = writable_entry(copy)) {
     store_path(*to, from->path());
     to->reset(state);
-    to->open_number = from->open_number;
+    to->open_number = from->open_number.load();
     to->copy_tag = from->copy_tag.load();
   }
   return copy;

@@ -54,7 +54,7 @@ struct alignas(64) File {
   Observation::Hint hint;
   /// Not 0 if it is open on a cache's copy of `path`; see copies.hpp.
   std::atomic<uint64_t> copy_tag;
-  uint32_t open_number;
+  std::atomic<uint32_t> open_number;
   uint32_t opened_at;
   /// It is a directory stream's, whose buffer was filled with the whole listing.
   bool is_listed;

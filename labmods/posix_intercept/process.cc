@@ -14,6 +14,7 @@
 #include "guest/attach/probe.hpp"
 #include "guest/attach/redirected_directory.hpp"
 #include "libraries.hpp"
+#include "move_lock.hpp"
 #include "working_directory.hpp"
 #include "wrap.hpp"
 
@@ -229,6 +230,7 @@ void after_fork_in_child() {
   this_thread.leases.clear();
   queues.forget_all();
   unlock_libraries_in_child();
+  clear_move_locks_in_child();
   end_deep_binding_checks();
   this_thread.may_be_vfork_child = false;
   this_thread.id = 0;

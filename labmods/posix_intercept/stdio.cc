@@ -6,6 +6,7 @@
 #include "guest/arch/cpu.hpp"
 #include "guest/shared/symbols.hpp"
 #include "metadata.hpp"
+#include "move_lock.hpp"
 #include "store_door.hpp"
 #include "transfer.hpp"
 
@@ -62,6 +63,7 @@ int stat_stream(FILE* stream, void* status) {
 
 off64_t seek_stream(FILE* stream, off64_t offset, int whence) {
   if (whence > SEEK_CUR) move_if_stale(stream->_fileno);
+  const Pin pin{file_entry(stream->_fileno)};
   return note_position(stream->_fileno, original.seek(stream, offset, whence));
 }
 

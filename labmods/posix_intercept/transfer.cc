@@ -9,6 +9,7 @@
 #include "guest/door/async_request.hpp"
 #include "guest/door/copies.hpp"
 #include "mapped_copies.hpp"
+#include "move_lock.hpp"
 #include "page_cache.hpp"
 #include "pointers.hpp"
 #include "store_door.hpp"
@@ -240,7 +241,11 @@ bool may_split(const Transfer& transfer) {
 
 /// A copy that has been cut short since it was opened would seem to end early. The look is spared for the first
 /// milliseconds, within which most small files have been read.
-ssize_t read_copy(const Transfer& transfer, FileLookup& file, Piece piece) {
+ssize_t read_copy(const Transfer& transfer, FileLookup& file, Piece unpinned) {
+  const auto piece = [&](size_t done, size_t& part) {
+    const Pin pin{transfer.offset == at_file_position ? file.entry() : nullptr};
+    return unpinned(done, part);
+  };
   size_t size = transfer.size;
   const ssize_t result = has_copy_lease(file.copy_tag()) ? piece(0, size) : transfer_in_pieces(transfer, file, piece);
   const uint64_t tag = file.copy_tag();
@@ -286,8 +291,10 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   CopyCall call{copy, from, to};
   // A copy that must stay whole is charged for one piece at first: its size says little about what it will move.
   const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
-  return in_pieces(call, total, piece_size,
-                   [&](size_t /*done*/, size_t& size) { return piece(copy.must_stay_whole ? copy.size : size); });
+  return in_pieces(call, total, piece_size, [&](size_t /*done*/, size_t& size) {
+    const Pin pin{copy.from_offset == nullptr ? from.entry() : nullptr};
+    return piece(copy.must_stay_whole ? copy.size : size);
+  });
 }
 
 }  // namespace weir::intercept

@@ -5,7 +5,10 @@
 #include <cerrno>
 
 #include "asynchronous.hpp"
+#include "copies.hpp"
+#include "exact.hpp"
 #include "files.hpp"
+#include "pointers.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 
@@ -59,6 +62,15 @@ io_uring* charge_new_entries(io_uring* ring) {
     if (error != 0) guest::refuse(entry, error);
   }
   return ring;
+}
+
+/// A ring keeps the file itself, so a later move would not reach it.
+const int* on_sources(const int* files, unsigned count) {
+  for (unsigned index = 0; index < count && needs(Needs::copies) && is_readable(files + index, sizeof *files);
+       ++index) {
+    if (copy_tag_of(files[index]) != 0) move_to_source(files[index]);
+  }
+  return files;
 }
 
 int after_registering(int result, const io_uring* ring, const int* files, unsigned count) {
@@ -126,21 +138,25 @@ WEIR_WRAP_SUBMIT(io_uring_submit_and_wait_reg)
 WEIR_WRAP_SUBMIT(io_uring_submit_and_wait_timeout)
 
 WEIR_WRAP_LIBURING(io_uring_register_files, io_uring* ring, const int* files, unsigned count) {
-  return after_registering(call_liburing<"io_uring_register_files">(ring, files, count), ring, files, count);
+  return after_registering(call_liburing<"io_uring_register_files">(ring, on_sources(files, count), count), ring, files,
+                           count);
 }
 WEIR_WRAP_LIBURING(io_uring_register_files_tags, io_uring* ring, const int* files, const void* tags, unsigned count) {
-  return after_registering(call_liburing<"io_uring_register_files_tags">(ring, files, tags, count), ring, files, count);
+  return after_registering(call_liburing<"io_uring_register_files_tags">(ring, on_sources(files, count), tags, count),
+                           ring, files, count);
 }
 WEIR_WRAP_LIBURING(io_uring_register_files_sparse, io_uring* ring, unsigned count) {
   return after_registering(call_liburing<"io_uring_register_files_sparse">(ring, count), ring, nullptr, count);
 }
 WEIR_WRAP_LIBURING(io_uring_register_files_update, io_uring* ring, unsigned first, const int* files, unsigned count) {
-  return after_updating(call_liburing<"io_uring_register_files_update">(ring, first, files, count), ring, first, files);
+  return after_updating(call_liburing<"io_uring_register_files_update">(ring, first, on_sources(files, count), count),
+                        ring, first, files);
 }
 WEIR_WRAP_LIBURING(io_uring_register_files_update_tag, io_uring* ring, unsigned first, const int* files,
                    const void* tags, unsigned count) {
-  return after_updating(call_liburing<"io_uring_register_files_update_tag">(ring, first, files, tags, count), ring,
-                        first, files);
+  return after_updating(
+      call_liburing<"io_uring_register_files_update_tag">(ring, first, on_sources(files, count), tags, count), ring,
+      first, files);
 }
 
 // Whoever calls this manages the ring without the library.

@@ -3,6 +3,7 @@
 
 #include "copies.hpp"
 #include "governed_call.hpp"
+#include "move_lock.hpp"
 #include "transfer.hpp"
 #include "wrap.hpp"
 
@@ -105,6 +106,7 @@ WEIR_WRAP(off_t, lseek64, int descriptor, off_t offset, int whence) {
   // A copy has no holes.
   if (whence == SEEK_DATA && copy_tag_of(descriptor) != 0) move_to_source(descriptor);
   if (whence > SEEK_CUR) move_if_stale(descriptor);
+  const Pin pin{file_entry(descriptor)};
   return note_position(descriptor, next_lseek64(descriptor, offset, whence));
 }
 WEIR_ALIAS(lseek, lseek64);

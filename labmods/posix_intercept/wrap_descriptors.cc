@@ -1,13 +1,16 @@
 // Calls that close, copy or make descriptors. None is charged; they keep the table true.
 #include <fcntl.h>
 #include <linux/close_range.h>
+#include <unistd.h>
 
 #include <climits>
 #include <cstdio>
 
+#include "copies.hpp"
 #include "files.hpp"
 #include "guest/door/copies.hpp"
 #include "metadata.hpp"
+#include "move_lock.hpp"
 #include "wrap.hpp"
 #include "wrap_locks.hpp"
 
@@ -23,6 +26,16 @@ int remember_pair(int result, const int* pair) {
 int forget_standard_streams(int result) {
   forget_files(0, 2);
   return result;
+}
+
+/// `replaced` is negative if the kernel chooses the number.
+template <class Call>
+int duplicate(int original, int replaced, Call call) {
+  // An inherited copy must be known as one before it has a duplicate.
+  if (original == STDIN_FILENO) copy_tag_of(original);
+  const Pin original_pin{file_entry(original)};
+  const Pin replaced_pin{file_entry(replaced)};
+  return remember_copy(original, call());
 }
 
 }  // namespace
@@ -44,18 +57,22 @@ WEIR_WRAP(int, pclose, FILE* stream) {
   return next_pclose(stream);
 }
 
-WEIR_WRAP(int, dup, int original) { return remember_copy(original, next_dup(original)); }
-WEIR_WRAP(int, dup2, int original, int copy) { return remember_copy(original, next_dup2(original, copy)); }
+WEIR_WRAP(int, dup, int original) {
+  return duplicate(original, -1, [=] { return next_dup(original); });
+}
+WEIR_WRAP(int, dup2, int original, int copy) {
+  return duplicate(original, copy, [=] { return next_dup2(original, copy); });
+}
 WEIR_ALIAS(__dup2, dup2);
 WEIR_WRAP(int, dup3, int original, int copy, int flags) {
-  return remember_copy(original, next_dup3(original, copy, flags));
+  return duplicate(original, copy, [=] { return next_dup3(original, copy, flags); });
 }
 WEIR_WRAP(int, fcntl64, int descriptor, int command, void* argument) {
   if (const std::optional<uint32_t> flags = guest::lock_flags(command)) {
     return lock_on_source(descriptor, *flags, [=] { return next_fcntl64(descriptor, command, argument); });
   }
   if (command != F_DUPFD && command != F_DUPFD_CLOEXEC) return next_fcntl64(descriptor, command, argument);
-  return remember_copy(descriptor, next_fcntl64(descriptor, command, argument));
+  return duplicate(descriptor, -1, [=] { return next_fcntl64(descriptor, command, argument); });
 }
 WEIR_ALIAS(fcntl, fcntl64);
 

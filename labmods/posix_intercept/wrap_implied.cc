@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "copies.hpp"
 #include "exact.hpp"
 #include "pointers.hpp"
 #include "wrap.hpp"
@@ -49,6 +50,16 @@ bool changes_file(uint32_t request) {
   }
 }
 
+/// A file system's own requests are about the source. Those of terminals, which isatty makes, are not.
+[[gnu::noinline]] void move_copies_before_ioctl(int descriptor, uint32_t request, const void* argument) {
+  if (_IOC_TYPE(request) != 'T' && copy_tag_of(descriptor) != 0) move_to_source(descriptor);
+  const auto* range = static_cast<const file_clone_range*>(argument);
+  if (request == FICLONE)
+    move_before_copy_in_kernel(static_cast<int>(reinterpret_cast<intptr_t>(argument)), descriptor);
+  if (request == FICLONERANGE && is_readable(range, sizeof *range))
+    move_before_copy_in_kernel(static_cast<int>(range->src_fd), descriptor);
+}
+
 }  // namespace
 
 WEIR_WRAP(int, bind, int socket, const void* address, socklen_t size) {
@@ -59,6 +70,7 @@ WEIR_WRAP(int, connect, int socket, const void* address, socklen_t size) {
 }
 
 WEIR_WRAP(int, ioctl, int descriptor, unsigned long request, void* argument) {
+  if (needs(Needs::copies)) move_copies_before_ioctl(descriptor, static_cast<uint32_t>(request), argument);
   if (!changes_file(static_cast<uint32_t>(request)) || !needs(Needs::exact_paths))
     return next_ioctl(descriptor, request, argument);
   return static_cast<int>(call_implied(Op::chmod, opened(descriptor), [=](const guest::Location& /*location*/) {

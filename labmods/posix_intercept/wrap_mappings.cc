@@ -76,7 +76,10 @@ WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, 
   if (is_shared_file && needs(Needs::exact_paths) && !may_share(descriptor)) return MAP_FAILED;
   const bool is_copy = (flags & MAP_ANONYMOUS) == 0 && needs(Needs::copies) && tell_cache_of_mapping(descriptor);
   void* mapping = next_mmap64(address, size, protection, flags, descriptor, offset);
-  if (is_copy && is_shared_file && mapping != MAP_FAILED) remember_mapped_copy(descriptor);
+  if (is_copy && is_shared_file && mapping != MAP_FAILED && !remember_mapped_copy(descriptor) &&
+      move_to_source(descriptor) == 0) {
+    mapping = next_mmap64(mapping, size, protection, (flags & ~MAP_FIXED_NOREPLACE) | MAP_FIXED, descriptor, offset);
+  }
   if ((flags & MAP_FIXED) != 0) forget_pages(address, size);
   if (is_shared_file && !is_copy && size >= large_mapping.count && mapping != MAP_FAILED && is_governing())
     warn_of_mapping(descriptor);
@@ -84,7 +87,10 @@ WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, 
 }
 WEIR_ALIAS(mmap, mmap64);
 
-WEIR_WRAP(int, munmap, void* address, size_t size) { return after_change(next_munmap(address, size), address, size); }
+WEIR_WRAP(int, munmap, void* address, size_t size) {
+  const Pin pin = pin_mappings();
+  return after_change(next_munmap(address, size), address, size);
+}
 WEIR_WRAP(int, mprotect, void* address, size_t size, int protection) {
   return after_change(next_mprotect(address, size, protection), address, size);
 }
@@ -92,6 +98,7 @@ WEIR_WRAP(int, pkey_mprotect, void* address, size_t size, int protection, int ke
   return after_change(next_pkey_mprotect(address, size, protection, key), address, size);
 }
 WEIR_WRAP(void*, mremap, void* address, size_t size, size_t new_size, int flags, void* new_address) {
+  const Pin pin = pin_mappings();
   return after_change(next_mremap(address, size, new_size, flags, new_address), address, size);
 }
 

@@ -4,6 +4,7 @@
 #include "exact.hpp"
 #include "files.hpp"
 #include "metadata.hpp"
+#include "move_lock.hpp"
 #include "paths.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
@@ -95,6 +96,7 @@ WEIR_WRAP(FILE*, setmntent, const char* path, const char* mode) {
 WEIR_WRAP(FILE*, freopen64, const char* path, const char* mode, FILE* stream) {
   const int descriptor = descriptor_of(stream);
   const auto reopen = [&] {
+    const Pin pin{file_entry(descriptor)};
     // What it flushes first goes to the old file, so the table may forget that only afterwards.
     FILE* reopened = next_freopen64(path, mode, stream);
     if (path != nullptr || reopened == nullptr) forget_file(descriptor);

@@ -29,5 +29,11 @@ WEIR_WRAP(ssize_t, sendmsg, int socket, const msghdr* message, int flags) {
   if (needs(Needs::copies) && is_readable(message, sizeof *message)) move_sent_copies(*message);
   return next_sendmsg(socket, message, flags);
 }
+WEIR_WRAP(int, sendmmsg, int socket, mmsghdr* messages, unsigned count, int flags) {
+  for (unsigned index = 0; index < count && needs(Needs::copies) && is_readable(messages + index, sizeof *messages);
+       ++index)
+    move_sent_copies(messages[index].msg_hdr);
+  return next_sendmmsg(socket, messages, count, flags);
+}
 
 }  // namespace weir::intercept

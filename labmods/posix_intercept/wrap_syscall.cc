@@ -15,6 +15,7 @@
 #include <cerrno>
 
 #include "asynchronous.hpp"
+#include "copies.hpp"
 #include "files.hpp"
 #include "guest/arch/system_call_table.hpp"
 #include "guest/door/copies.hpp"
@@ -76,6 +77,8 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
                                            sixth));
     case SYS_bind: return as_function(bind, arguments);
     case SYS_connect: return as_function(connect, arguments);
+    case SYS_sendmsg: return as_function(sendmsg, arguments);
+    case SYS_sendmmsg: return as_function(sendmmsg, arguments);
     case SYS_ioctl: return ioctl(static_cast<int>(first), static_cast<unsigned long>(second), third);
     case SYS_flock: return flock(static_cast<int>(first), static_cast<int>(second));
     case SYS_munmap: return as_function(munmap, arguments);
@@ -141,9 +144,10 @@ long govern_named(const CallShape& shape, const Arguments& given, FunctionRef<lo
   if (number == SYS_io_uring_setup) return set_up_bare_ring(reinterpret_cast<io_uring_params*>(arguments[1]), call);
   if (number == SYS_close) forget_file(manage_cache_before_close(static_cast<int>(arguments[0])));
   if (number == SYS_seccomp && would_confine(arguments)) prepare_for_confinement();
+  const bool is_fork = number == legacy_call::fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0);
+  if (is_fork || number == SYS_clone3) move_copies_before_fork();
   const long result = call();
-  if (result == 0 && (number == legacy_call::fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0)))
-    after_fork_in_child();
+  if (result == 0 && is_fork) after_fork_in_child();
   return result;
 }
 

@@ -3,6 +3,7 @@
 
 #include <climits>
 
+#include "copies.hpp"
 #include "pointers.hpp"
 #include "transfer.hpp"
 #include "wrap.hpp"
@@ -88,6 +89,7 @@ WEIR_ALIAS(pwritev2, pwritev64v2);
 
 WEIR_WRAP(ssize_t, copy_file_range, int from, off_t* from_offset, int to, off_t* to_offset, size_t size,
           unsigned flags) {
+  move_before_copy_in_kernel(from, to);
   return copy_through_stacks({from, from_offset, to, size, false, to_offset}, [=](size_t part) {
     return next_copy_file_range(from, from_offset, to, to_offset, part, flags);
   });

@@ -1,5 +1,6 @@
 #include "copies.hpp"
 
+#include <linux/fs.h>
 #include <linux/kcmp.h>
 #include <sched.h>
 #include <unistd.h>
@@ -24,6 +25,15 @@ void each_descriptor(const Task& task, Visit visit) {
   }
 }
 
+/// Returns the state that the cache has given the request; nothing if the call is to be restarted.
+std::optional<CopyState> ask(Call& call, const Side& question) {
+  SupervisedAdmission admission{call.task(), call, {&question, 1}, 0_B};
+  const SupervisedAdmission::Outcome outcome = admission.admit({});
+  if (outcome == SupervisedAdmission::Outcome::abandoned) return std::nullopt;
+  if (outcome == SupervisedAdmission::Outcome::granted) admission.finish(0, Ending::untimed);
+  return admission.state(0).copy;
+}
+
 /// Returns 0 or an errno; ESTALE if the copy is all that is left of the file.
 int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   Task& task = call.task();
@@ -34,9 +44,18 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   const ScopedDescriptor own = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY);
   guest::CopyInUse copy{path.c_str(), {}, own.get(), is_changed_here};
   if (::fstat(own.get(), &copy.status) != 0) return EIO;
+  const ScopedDescriptor source = guest::open_source(copy, task.position(descriptor).flags & ~O_CLOEXEC);
+  const uint64_t tag = tag_of_copy(copy.status);
+  // Another thread's call on the descriptor may have moved it meanwhile, and read on.
+  static constinit std::mutex mutex;
+  std::unique_lock lock{mutex};
+  if (guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str()) != tag) return 0;
+  if (!source) {
+    lock.unlock();
+    if (source.error() == ESTALE) ask(call, guest::report_of_lost_source(path, descriptor, tag));
+    return source.error();
+  }
   const FilePosition position = task.position(descriptor);
-  const ScopedDescriptor source = guest::open_source(copy, position.flags & ~O_CLOEXEC);
-  if (!source) return source.error();
   ::lseek(source.get(), position.offset, SEEK_SET);
   std::vector<int> duplicates{descriptor};
   each_descriptor(task, [&](int other) {
@@ -54,6 +73,35 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   return error;
 }
 
+/// For the descriptors that the call does not name. Another thread could close one in the middle of its move, and no
+/// close comes here. So in a process with threads they stay until their own next call.
+template <class Choose>
+void move_other_descriptors(Call& call, bool is_changed_here, Choose choose) {
+  std::optional<bool> has_threads;
+  each_descriptor(call.task(), [&](int descriptor) {
+    const std::optional<OpenFile> file = has_threads != true ? call.task().file(descriptor) : std::nullopt;
+    if (!file || !file->is_copy || !choose(file->path)) return;
+    if (!has_threads) has_threads = call.task().signals().has_other_threads;
+    if (!*has_threads) move_to_source(call, descriptor, is_changed_here);
+  });
+}
+
+/// copy_file_range and a clone work only within one file system.
+Reply leave_copy_before_copy_in_kernel(Call& call, int from, int to) {
+  Task& task = call.task();
+  const bool needs_source =
+      copy_tag_of(task, from) != 0 && task.attachment().stacks.governs(task.file(to).value_or(OpenFile{}).path) &&
+      guest::are_on_different_devices(task.route_to(from, "").c_str(), task.route_to(to, "").c_str());
+  return needs_source ? leave_copy(call, from) : leave_stale_copy(call, from, Op::read);
+}
+
+/// The descriptor that an ioctl clones from; negative for any other call.
+int cloned_descriptor(Call& call) {
+  const auto request = call.shape().number == SYS_ioctl ? static_cast<uint32_t>(call.argument(1)) : 0;
+  if (request != FICLONERANGE) return request == FICLONE ? call.descriptor(2) : -1;
+  return static_cast<int>(call.task().read<int64_t>(call.argument(2)).value_or(-1));
+}
+
 }  // namespace
 
 uint64_t copy_tag_of(Task& task, int descriptor) {
@@ -67,35 +115,33 @@ Reply leave_stale_copy(Call& call, int descriptor, Op op) {
   const uint64_t tag = copy_tag_of(call.task(), descriptor);
   if (tag == 0) return proceed;
   const std::string path{call.task().file(descriptor).value_or(OpenFile{}).path};
-  const Side question = guest::question_about_copy(path, descriptor, tag);
-  SupervisedAdmission admission{call.task(), call, {&question, 1}, 0_B};
-  const SupervisedAdmission::Outcome outcome = admission.admit({});
-  if (outcome == SupervisedAdmission::Outcome::abandoned) return -restart;
-  if (outcome == SupervisedAdmission::Outcome::granted) admission.finish(0, Ending::untimed);
-  const CopyState& state = admission.state(0).copy;
+  const std::optional<CopyState> state = ask(call, guest::question_about_copy(path, descriptor, tag));
+  if (!state) return -restart;
   const bool only_reads = op == Op::read || op == Op::stat;
-  if (state.is_current && only_reads) return proceed;
-  const int error = move_to_source(call, descriptor, state.is_changed_here);
+  if (state->is_current && only_reads) return proceed;
+  const int error = move_to_source(call, descriptor, state->is_changed_here);
   const bool is_change = guest::outdates_copies({.path = {}, .op = op, .flags = call.shape().own_flags});
   return error == 0 || (error == ESTALE && !is_change) ? proceed : Reply{-error};
 }
 
+Reply leave_copy(Call& call, int descriptor) { return leave_stale_copy(call, descriptor, Op::seek); }
+
 Reply leave_stale_copies(Call& call) {
   const CallShape& shape = call.shape();
   const bool may_have_one = has_met_copy || call.needs(Needs::copies);
-  // A shared mapping of a copy is a read of it. Its ioctls are all changes.
-  const Op op = shape.number == SYS_mmap ? Op::read : shape.op;
-  return may_have_one && shape.descriptor != CallShape::none && op != Op::write
-             ? leave_stale_copy(call, call.descriptor(shape.descriptor), op)
-             : proceed;
+  if (!may_have_one || shape.descriptor == CallShape::none || shape.op == Op::write) return proceed;
+  const int descriptor = call.descriptor(shape.descriptor);
+  // A shared mapping must follow its file, and only the process itself could move it later.
+  if (shape.number == SYS_mmap) return leave_copy(call, descriptor);
+  if (shape.number == SYS_copy_file_range)
+    return leave_copy_before_copy_in_kernel(call, descriptor, call.descriptor(shape.other_descriptor));
+  if (const Reply reply = leave_copy_before_copy_in_kernel(call, cloned_descriptor(call), descriptor)) return reply;
+  return leave_stale_copy(call, descriptor, shape.op);
 }
 
 void move_copies_of(Call& call, std::string_view path) {
   if (!has_met_copy || path.empty() || !call.task().attachment().stacks.governs(path)) return;
-  each_descriptor(call.task(), [&](int descriptor) {
-    const std::optional<OpenFile> file = call.task().file(descriptor);
-    if (file && file->is_copy && guest::is_within(file->path, path)) move_to_source(call, descriptor, true);
-  });
+  move_other_descriptors(call, true, [&](std::string_view source) { return guest::is_within(source, path); });
 }
 
 void move_copies_before_fork(Call& call) {
@@ -103,7 +149,7 @@ void move_copies_before_fork(Call& call) {
   uint64_t flags = 0;
   if (call.shape().number == SYS_clone3) call.task().read(call.argument(0), &flags, sizeof flags);
   if ((flags & CLONE_FILES) != 0) return;
-  each_descriptor(call.task(), [&](int descriptor) { move_to_source(call, descriptor, false); });
+  move_other_descriptors(call, false, [](std::string_view /*source*/) { return true; });
 }
 
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags) {

@@ -13,6 +13,8 @@ uint64_t copy_tag_of(Task& task, int descriptor);
 Reply leave_stale_copies(Call& call);
 /// The same for one descriptor, which the call is to use for `op`.
 Reply leave_stale_copy(Call& call, int descriptor, Op op);
+/// Whether its copy is current or not.
+Reply leave_copy(Call& call, int descriptor);
 
 /// Before the thread changes or locks a file, or renames a directory.
 void move_copies_of(Call& call, std::string_view path);

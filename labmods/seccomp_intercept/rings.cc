@@ -1,5 +1,6 @@
 #include "rings.hpp"
 
+#include "copies.hpp"
 #include "guest/arch/cpu.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/shared/machine_clock.hpp"
@@ -308,6 +309,8 @@ void RingTable::note_registration(Call& call) {
   const std::shared_ptr<Ring> ring = find(task, call.descriptor(0), (call.argument(1) & registers_by_index) != 0);
   std::vector<int> numbers(descriptors != 0 ? std::min(count, most_registered_files) : 0);
   if (ring == nullptr || !task.read(descriptors, numbers.data(), numbers.size() * sizeof(int))) return;
+  // A ring keeps the file itself, so a later move would not reach it.
+  for (const int number : call.needs(Needs::copies) ? std::span{numbers} : std::span<int>{}) leave_copy(call, number);
   const std::scoped_lock lock{ring->mutex};
   if (opcode == IORING_UNREGISTER_FILES) ring->files.clear();
   for (uint32_t index = first; const int number : numbers) {

@@ -90,6 +90,17 @@ def test_programs_and_libraries_run_from_copies_under_their_own_names(box, cache
     assert cache.usage()["files"] == 4
 
 
+def test_a_library_is_loaded_once_under_all_its_names(box, cache):
+    box.require("gcc")
+    (box.root / "count.c").write_text("int count(void) { static int calls; return ++calls; }")
+    box.run(shell("mkdir a b; gcc -shared -fPIC ../count.c -o a/lib.so; ln -s ../a/lib.so b"))
+    backdate(box.work)
+    for order in "ab", "ba":
+        program = f"import ctypes; print([ctypes.CDLL(f'./{{each}}/lib.so').count() for each in '{order}'])"
+        assert cache.run(python(program)).stdout == "[1, 2]\n"
+    assert cache.copy_of("a/lib.so").exists()
+
+
 def test_python_imports_from_copies_and_sees_the_source(box, cache):
     library = os.path.dirname(os.__file__)
     shutil.copytree(f"{library}/json", box.work / "shared_json", ignore=shutil.ignore_patterns("__pycache__"))
@@ -213,6 +224,14 @@ def test_fill_says_what_it_leaves_out(box, cache):
     said = cache.manage("fill", "--cache-size", "1MiB", box.work).stderr
     assert re.search(r"left out 1 file, .*changed within the last", said)
     assert re.search(r"left out 3 files, .*no room", said)
+
+
+def test_fill_draws_a_progress_bar_on_a_terminal(box, cache):
+    many_files(box, 8, 100 * KIB)
+    fill = f"weir run --read 1MiB/s --path {box.work} -- weir cache fill --cache {cache.directory} {box.work}"
+    shown = box.run(python(f"import pty; pty.spawn({fill.split()})")).stdout
+    assert re.search(r"weir: \[#+-+\] \d+ of 10 names", shown)
+    assert "copied 8 files" in shown
 
 
 def test_limits_charge_fetches_and_not_hits(box, cache):

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import stat
+import struct
 import sys
 import time
 import zlib
@@ -13,7 +14,8 @@ from contextlib import ExitStack
 import pytest
 
 from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
-from harness.commands import python, shell
+from harness.commands import python, shell, weir_run
+from harness.bypass import require
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
@@ -241,7 +243,8 @@ def test_a_lock_is_taken_on_the_source(box, cache):
         holder.finish(stdin="\n")
 
 
-def test_a_shared_mapping_shows_the_runs_own_write(box, cache):
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_a_shared_mapping_shows_the_runs_own_write(box, cache, options):
     (box.work / "file").write_text("older")
     backdate(box.work)
     program = """
@@ -251,8 +254,92 @@ def test_a_shared_mapping_shows_the_runs_own_write(box, cache):
         os.write(os.open("file", os.O_WRONLY), b"newer")
         print(view[:])
     """
-    outcome = cache.run(python(program))
+    outcome = cache.run(python(program), options)
     assert (outcome.stdout, outcome.counts["fetched_bytes"]) == ("b'older'\nb'newer'\n", 5)
+
+
+def test_any_number_of_shared_mappings_follow_their_files(box, cache):
+    for number in range(1300):
+        (box.work / str(number)).write_text("older")
+    backdate(box.work)
+    program = """
+        import mmap, os, resource
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096, 4096))
+        def view_of(name):
+            with open(name) as file:
+                return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        for number in range(1300):
+            view_of(str(number)).close()
+        views = [view_of(str(number)) for number in range(1300)]
+        print(open("/proc/self/maps").read().count(".weir-copies") > 700)
+        for number in 0, 600, 1299:
+            os.write(os.open(str(number), os.O_WRONLY), b"newer")
+            print(views[number][:].decode())
+    """
+    assert cache.run(python(program)).stdout.split() == ["True", "newer", "newer", "newer"]
+
+
+@pytest.mark.parametrize("program", ["bypass", "bypass-static"])
+def test_a_file_that_is_registered_with_a_ring_shows_the_runs_own_write(box, cache, program):
+    require(box, "io_uring")
+    (box.work / "data").write_text("older")
+    backdate(box.work)
+    assert cache.run([program, "registered-and-changed"]).counts["fetched_bytes"] == 5
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_a_fork_does_not_disturb_the_reads_of_other_threads(box, shared, options):
+    for name, first in ("a", 1000), ("b", 2000):
+        (box.work / name).write_bytes(struct.pack("30I", *range(first, first + 30)))
+    backdate(box.work)
+    outcome = shared.run(["forking_reader", shared.share / "a", shared.share / "b"], options)
+    assert outcome.counts["saved_bytes"] > 0
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_the_kernel_copies_within_the_share(box, shared, options):
+    data = box.file("file", 1000).read_bytes()
+    backdate(box.work)
+    program = f"""
+        import os
+        os.chdir("{shared.share}")
+        os.copy_file_range(os.open("file", os.O_RDONLY), os.open("twin", os.O_WRONLY | os.O_CREAT), 1000)
+    """
+    assert shared.run(python(program), options).counts["fetched_bytes"] == 1000
+    assert (box.work / "twin").read_bytes() == data
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_a_lock_that_fails_on_a_replaced_file_works_after_a_new_open(box, cache, options):
+    for name in "file", "other":
+        (box.work / name).write_text(name)
+    backdate(box.work)
+    caller = Caller(box, cache, options)
+    caller("read", "file")
+    (box.work / "other").rename(box.work / "file")
+    steps = [["hold", "slot", "file"], ["lock", "slot"]] * 2 + [["read all", "slot"]]
+    assert [caller(*step) for step in steps] == [None, "ESTALE", None, None, zlib.crc32(b"other")]
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_files_stay_themselves_when_a_new_mount_gives_them_other_numbers(box, cache, options):
+    for name, size in ("log", 100), ("small", 100), ("large", 2_000_000), ("tree/inner/file", 1):
+        box.file(name, size)
+    log = (box.work / "log").read_bytes()
+    backdate(box.work)
+    with over_sshfs(box, box.work, box.root / "share") as cache.share:
+        cache.run(shell(f"cd {cache.share}; cat log > /dev/null; stat small large tree tree/inner"), options)
+    cache.share.rmdir()
+    with over_sshfs(box, box.work, cache.share):
+        # sshfs numbers names in the order in which they are first looked up.
+        for number in range(10):
+            (cache.share / str(number)).touch()
+        cache.run(shell(f"cd {cache.share}; cp small large {box.root}"), options)
+        cache.run(python(f"import shutil; shutil.rmtree('{cache.share}/tree')"), options)
+        caller = Caller(box, cache, options)
+        caller("hold", "log", "log")
+        caller("append", "log", "more")
+        assert caller("read all", "log") == zlib.crc32(log + b"more")
 
 
 SHARED_DESCRIPTORS = {
@@ -322,3 +409,13 @@ def test_a_write_through_an_inherited_mapping_is_seen(box, cache):
             print(open("file").read())
     """
     assert box.run(cache.command(python(program))).stdout == "older\nnewer\n"
+
+
+def test_a_file_that_was_mapped_for_writing_is_cached_again_under_a_daemon(box, cache, daemon):
+    box.file("file", 10)
+    backdate(box.work)
+    box.mount({"type": "local_cache", "directory": str(cache.directory)})
+    box.run(weir_run("", python("import mmap, os; mmap.mmap(os.open('file', os.O_RDWR), 0)")))
+    time.sleep(SETTLING_SECONDS)
+    box.run(weir_run("", "cksum file"))
+    assert cache.copy_of("file").exists()

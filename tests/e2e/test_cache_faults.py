@@ -96,6 +96,17 @@ def test_a_cache_that_has_become_read_only_hides_no_change(box, cache, expected)
     assert (outcome.stdout, len(outcome.warnings)) == ("new\n", 1)
 
 
+@pytest.mark.parametrize("reader", ["the same run", "a later run"])
+def test_the_change_of_a_program_that_cannot_open_the_cache_is_seen(box, cache, reader):
+    require_root()
+    (box.work / "file").write_text("older\n")
+    backdate(box.work)
+    writer = f"(cd /; mount --bind -o ro {cache.directory} {cache.directory}) && sh -c 'echo newer > file'"
+    script = 'cat file; "$@"' + ("; cat file" if reader == "the same run" else "")
+    said = cache.run([*shell(script), "sh", *unshared("--mount", shell(writer))]).stdout
+    assert said + (cache.run("cat file").stdout if reader == "a later run" else "") == "older\nnewer\n"
+
+
 @pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_filler_that_is_killed_or_stopped_holds_nobody_up(box, cache, ending):
     box.file("model", 16 * MIB)

@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include <fstream>
+#include <numeric>
 
 #include "labmods/local_cache/directory.hpp"
 #include "support.hpp"
@@ -105,6 +106,18 @@ TEST(LocalCache, NothingIsTrustedThatWasLearntWhileAChangeSettled) {
   cache.open(inner);
   cache.time += 24h * 365;
   EXPECT_TRUE(cache.is_trusted(inner));
+}
+
+TEST(LocalCache, NoMappedFileIsForgottenHoweverManyThereAre) {
+  CacheRig cache;
+  PlainCalls kernel;
+  const Changes changes{cache.index()};
+  const auto is_written = [&](uint64_t inode) { return changes.has_writer(kernel, inode); };
+  std::vector<uint64_t> inodes(20'000);
+  std::iota(inodes.begin(), inodes.end(), 1);
+  EXPECT_EQ(std::ranges::count_if(inodes, is_written), 0);
+  for (const uint64_t inode : inodes) changes.add_writer(inode, ::getpid(), Changes::while_alive);
+  EXPECT_EQ(std::ranges::count_if(inodes, is_written), inodes.size());
 }
 
 TEST(LocalCache, ANewWorkingSetTakesThePlaceOfAnOldOne) {

@@ -204,6 +204,17 @@ static void copy_by_ring(struct io_uring* ring, void (*submit)(struct io_uring*)
   }
 }
 
+static void read_registered_after_change(void) {
+  struct io_uring ring;
+  if (io_uring_queue_init(depth, &ring, 0) != 0) _exit(skipped);
+  const int file = input();
+  REQUIRE(io_uring_register_files(&ring, &file, 1) == 0 && write(open("data", O_WRONLY), "newer", 5) == 5);
+  struct io_uring_sqe* entry = io_uring_get_sqe(&ring);
+  io_uring_prep_read(entry, 0, buffers[0], 5, 0);
+  entry->flags = IOSQE_FIXED_FILE;
+  REQUIRE(io_uring_submit_and_wait(&ring, 1) == 1 && strcmp(buffers[0], "newer") == 0);
+}
+
 static void copy_by_liburing_with(unsigned flags, int registers_files) {
   struct io_uring ring;
   if (io_uring_queue_init(depth, &ring, flags) != 0) _exit(skipped);
@@ -320,6 +331,7 @@ int main(int count, char** words) {
       {"libaio", copy_by_libaio},
       {"liburing", copy_by_liburing},
       {"liburing-registered", copy_by_liburing_registered},
+      {"registered-and-changed", read_registered_after_change},
       {"liburing-polled", copy_by_liburing_polled},
       {"bare-ring", copy_by_bare_ring},
       {"bare-ring-registered", copy_by_bare_ring_registered},

@@ -20,6 +20,8 @@ namespace caching = labmods::caching;
 using caching::Fetcher;
 
 constexpr size_t most_errors_shown = 10;
+/// Beyond this, whoever lists a directory copies its files too, so that memory does not grow with the tree.
+constexpr size_t most_pending = 200'000;
 
 class Filler {
  public:
@@ -85,9 +87,16 @@ class Filler {
 
   /// A directory goes first, so that there is always work to be found.
   void add(std::string path, bool is_directory) {
-    const std::scoped_lock lock{mutex_};
-    is_directory ? pending_.push_front(std::move(path)) : pending_.push_back(std::move(path));
+    std::unique_lock lock{mutex_};
     ++found_count_;
+    if (!is_directory && pending_.size() >= most_pending) {
+      lock.unlock();
+      fill(path);
+      lock.lock();
+      ++done_count_;
+      return;
+    }
+    is_directory ? pending_.push_front(std::move(path)) : pending_.push_back(std::move(path));
     has_work_.notify_one();
   }
 
