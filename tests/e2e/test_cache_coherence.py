@@ -13,9 +13,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from harness.bypass import require
 from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
 from harness.commands import python, shell, weir_run
-from harness.bypass import require
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
