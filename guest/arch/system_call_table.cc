@@ -105,6 +105,7 @@ constexpr auto shapes = std::to_array<CallShape>({
     always({SYS_mmap, Family::implied, Op::open, 4}, O_RDWR), {SYS_ioctl, Family::implied, Op::chmod, 0},
     with({newer_call::file_setattr, Family::implied, Op::chmod, 0, 1}, 4),
     {SYS_flock, Family::implied, Op::lock, 0}, {SYS_fcntl, Family::implied, Op::lock, 0},
+    {SYS_lseek, Family::implied, Op::stat, 0},
     {SYS_getcwd, Family::getcwd}, {SYS_landlock_restrict_self, Family::landlock},
     {SYS_fork, Family::fork}, {SYS_vfork, Family::fork}, {SYS_clone, Family::fork}, {SYS_clone3, Family::fork},
 });

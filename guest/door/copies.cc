@@ -45,9 +45,10 @@ bool is_source_of(const CopyInUse& copy, int source, const struct stat& status) 
     return has_identity;
   if (S_ISDIR(status.st_mode)) return has_identity || !copy.is_changed_here;
   const bool is_written_in_place = is_newer_than_its_directory(copy.source, status);
-  const bool is_unwritten = status.st_size == copy.status.st_size && status.st_mtime == copy.status.st_mtime;
-  if ((has_identity && is_written_in_place) || (is_unwritten && copy.descriptor < 0)) return true;
-  return (has_identity || !copy.is_changed_here || is_written_in_place || is_unwritten) && continues(copy, source);
+  if (has_identity && is_written_in_place) return true;
+  if (copy.descriptor < 0)
+    return !copy.is_changed_here && status.st_size == copy.status.st_size && status.st_mtime == copy.status.st_mtime;
+  return (has_identity || !copy.is_changed_here || is_written_in_place) && continues(copy, source);
 }
 
 ScopedDescriptor open_by_name(const CopyInUse& copy, int flags) {

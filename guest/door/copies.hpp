@@ -32,7 +32,7 @@ struct CopyInUse {
   struct stat status;
   /// Open for reading, or negative.
   int descriptor;
-  /// As CopyState::is_changed_here, or this process is about to change it.
+  /// As in CopyState.
   bool is_changed_here;
   /// It can no longer say which file it was made of, so the file that has the name is taken.
   bool is_damaged = false;

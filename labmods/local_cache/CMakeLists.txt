@@ -1,4 +1,4 @@
-weir_module(local_cache INLINE changes.cc fetcher.cc index.cc local_cache.cc update.cc
+weir_module(local_cache INLINE changes.cc fetcher.cc index.cc local_cache.cc mappers.cc update.cc
                         SOURCES configure.cc directory.cc prefetch.cc)
 
 # `weir cache` works on a cache with no stack.

@@ -7,6 +7,8 @@
 #include <weir/call.hpp>
 #include <weir/copy_source.hpp>
 
+#include "mappers.hpp"
+
 namespace weir::labmods::caching {
 namespace {
 
@@ -14,7 +16,7 @@ namespace {
 struct Writer {
   static constexpr uint32_t descriptor_mask = (1U << 20U) - 1;
   static constexpr uint32_t for_process = Changes::while_alive & descriptor_mask;
-  static constexpr uint32_t for_group = Changes::while_group_lives & descriptor_mask;
+  static constexpr uint32_t for_group = Changes::while_group_maps & descriptor_mask;
 
   /// With a hash of 0, it stands for every inode whose writers lie in the same bucket.
   static uint64_t word_for(uint64_t hash, uint32_t process, int descriptor) {
@@ -132,18 +134,22 @@ void Changes::add_writer(uint64_t inode, uint32_t process, int descriptor) const
 
 bool Changes::has_writer(Kernel& kernel, uint64_t inode) const {
   const uint64_t hash = mix(0, inode);
-  bool has_one = false;
-  for (std::atomic<uint64_t>& place : writers_near(header_, hash)) {
-    Writer writer{place};
-    const bool is_for_life = writer.is_for_life();
-    if (!is_for_life && !writer.is_for(hash)) continue;
-    if (is_for_life ? writer.is_alive(kernel) : writer.has_open(kernel, inode)) {
-      has_one = has_one || writer.is_for(hash);
-    } else {
-      place.compare_exchange_strong(writer.word, 0);
+  // Groups come last, since a look at one takes long.
+  for (const bool looks_at_groups : {false, true}) {
+    for (std::atomic<uint64_t>& place : writers_near(header_, hash)) {
+      Writer writer{place};
+      const bool is_for_it = writer.is_for(hash);
+      if ((writer.descriptor() == Writer::for_group) != looks_at_groups || !(is_for_it || writer.is_for_life()))
+        continue;
+      bool stays = writer.is_for_life() ? writer.is_alive(kernel) : writer.has_open(kernel, inode);
+      if (stays && is_for_it) {
+        if (!looks_at_groups || is_mapped_in_group(kernel, writer.process(), inode)) return true;
+        stays = writer.word == writer.for_every_inode();
+      }
+      if (!stays) place.compare_exchange_strong(writer.word, 0);
     }
   }
-  return has_one;
+  return false;
 }
 
 [[gnu::noinline]] void note_rename(Kernel& kernel, std::string_view folder, const Request& rename) {

@@ -41,8 +41,8 @@ class Changes {
 
   /// For a writer that has no descriptor to go by, as one with a mapping or a lock.
   static constexpr int while_alive = -1;
-  /// The same, but `process` names a process group.
-  static constexpr int while_group_lives = -2;
+  /// For a mapping that children may inherit; `process` then names a process group.
+  static constexpr int while_group_maps = -2;
   void add_writer(uint64_t inode, uint32_t process, int descriptor) const;
   /// Forgets the writers that have gone.
   bool has_writer(Kernel& kernel, uint64_t inode) const;

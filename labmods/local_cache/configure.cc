@@ -45,6 +45,7 @@ void LocalCache::activate(const Options& wanted, Context& context,
                           const std::map<std::string, ChannelId>& /*channels*/) const {
   auto& shared = context.shared<Shared>();
   const std::filesystem::path path{context.text(folder)};
+  shared.activated_at = context.now();
   struct stat index {};
   int error = 0;
   caching::PlainCalls kernel;

@@ -1,7 +1,6 @@
 #include "directory.hpp"
 
 #include <fmt/core.h>
-#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
@@ -18,11 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* new_index_file = "index.new";
-
-/// FUSE, 9p, NFS, Lustre, GPFS, BeeGFS, Ceph and SMB. Their machines would not share a mapped index.
-constexpr std::array<uint32_t, 9> network_file_systems{FUSE_SUPER_MAGIC, V9FS_MAGIC,       NFS_SUPER_MAGIC,
-                                                       0x0bd00bd0,       0x47504653,       0x19830326,
-                                                       CEPH_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC};
 
 decltype(Header::boot_id) boot_id() {
   decltype(Header::boot_id) id{};
@@ -140,8 +134,9 @@ Result<> check_directory(const fs::path& directory) {
     if (::lstat(path.c_str(), &status) != 0) continue;
     const std::string name = path == directory ? "it" : in_quotes(path.native());
     if (!S_ISDIR(status.st_mode)) return refuse(name + " is not a directory");
+    // Machines would not share a mapped index.
     if (struct statfs mount{}; std::exchange(is_nearest, false) && ::statfs(path.c_str(), &mount) == 0 &&
-                               std::ranges::count(network_file_systems, static_cast<uint32_t>(mount.f_type)) > 0) {
+                               is_network_file_system(static_cast<uint32_t>(mount.f_type))) {
       return refuse("it is on a network or FUSE file system; name a directory on a local disk");
     }
     const bool is_own = path.native().size() >= directory.native().size();

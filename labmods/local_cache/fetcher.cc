@@ -3,6 +3,7 @@
 #include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/statfs.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <weir/copy_source.hpp>
@@ -49,6 +50,14 @@ bool is_same_version(const Attributes& left, const Attributes& right) {
 uint64_t checksum_of(std::span<const char> bytes) { return mix(0, {bytes.data(), bytes.size()}) | 1U; }
 
 }  // namespace
+
+bool is_network_file_system(uint32_t type) {
+  // With Lustre, GPFS and BeeGFS.
+  static constexpr std::array<uint32_t, 9> types{FUSE_SUPER_MAGIC, V9FS_MAGIC,       NFS_SUPER_MAGIC,
+                                                 0x0bd00bd0,       0x47504653,       0x19830326,
+                                                 CEPH_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC};
+  return std::ranges::count(types, type) > 0;
+}
 
 std::string_view problem_text(int error) {
   switch (error) {
@@ -161,17 +170,21 @@ Fetcher::Outcome Fetcher::fail_at_source(long error) {
   return Outcome::failed;
 }
 
+/// 0 for a file system on a block device, and where it cannot be learnt.
+uint32_t Fetcher::file_system_of(const Attributes& attributes) {
+  if (attributes.error != 0 || S_ISLNK(attributes.mode) || major(attributes.device) != 0) return 0;
+  const uint64_t device = uint64_t{minor(attributes.device)} << 32U;
+  if (const uint64_t known = usage_.file_system; known != 0 && known >> 32U << 32U == device)
+    return static_cast<uint32_t>(known);
+  struct statfs mount {};
+  if (kernel_.call(SYS_statfs, path_.c_str(), &mount) != 0) return 0;
+  usage_.file_system = device | static_cast<uint32_t>(mount.f_type);
+  return static_cast<uint32_t>(mount.f_type);
+}
+
 /// FUSE makes up inode numbers, and gives a file another whenever the kernel has forgotten it.
 bool Fetcher::is_same_file(const Attributes& earlier, const Attributes& now) {
-  if (!is_same_version(earlier, now)) return false;
-  if (earlier.inode == now.inode) return true;
-  static constinit std::atomic<uint64_t> fuse_device{0};
-  struct statfs mount {};
-  if (fuse_device != now.device && !S_ISLNK(now.mode) && kernel_.call(SYS_statfs, path_.c_str(), &mount) == 0 &&
-      mount.f_type == FUSE_SUPER_MAGIC) {
-    fuse_device = now.device;
-  }
-  return fuse_device == now.device;
+  return is_same_version(earlier, now) && (earlier.inode == now.inode || file_system_of(now) == FUSE_SUPER_MAGIC);
 }
 
 bool Fetcher::is_renumbered(const Found& found, int descriptor) {
@@ -204,6 +217,10 @@ Found Fetcher::look_up() {
   const bool is_same =
       earlier && is_same_file(was.attributes, *attributes) &&
       Changes{folder_.index}.is_unchanged(cause_.path, was.attributes, std::max(was.checked_at, Instant{1ns}));
+  const bool may_be_renumbered =
+      earlier && was.attributes.device == attributes->device && was.attributes.mode == attributes->mode
+          ? was.may_be_renumbered
+          : is_network_file_system(file_system_of(*attributes));
   const bool is_special =
       result == 0 && !S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode) && !S_ISLNK(status.st_mode);
   const bool is_live =
@@ -225,6 +242,7 @@ Found Fetcher::look_up() {
   record.attributes = *attributes;
   record.checked_at = began;
   record.is_live = is_live;
+  record.may_be_renumbered = may_be_renumbered;
   Update::store(found);
   found.entry->is_uncounted_miss = true;
   return found;

@@ -26,6 +26,9 @@ struct Usage {
   /// After such a failure nothing is copied for a while, since each try would read the source in vain.
   std::atomic<Instant> paused_until;
 
+  /// The minor number of the source's device that was last looked at, and its type.
+  std::atomic<uint64_t> file_system;
+
   enum class Remark : uint8_t { none, due, made };
   /// A raised ttl has kept a file from being copied, which is the opposite of what its user wanted.
   std::atomic<Remark> young_files;
@@ -36,6 +39,9 @@ struct Usage {
     if (error != EMFILE && error != ENFILE && error != EINTR) problem.compare_exchange_strong(none, error);
   }
 };
+
+/// By what statfs says. FUSE counts as one.
+bool is_network_file_system(uint32_t type);
 
 /// Ends a sentence that begins "the cache".
 std::string_view problem_text(int error);
@@ -80,6 +86,7 @@ class Fetcher {
 
   bool admit(Op op, Bytes size = 0_B);
   [[nodiscard]] bool has_changed_lately(const Attributes& attributes) const;
+  uint32_t file_system_of(const Attributes& attributes);
   bool is_same_file(const Attributes& earlier, const Attributes& now);
   bool is_as_recorded(const OpenFile& source, const Found& found, Partial& partial);
   /// Finds the entry again under the lock. False if it is no longer what `found` says.

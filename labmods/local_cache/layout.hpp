@@ -74,6 +74,8 @@ struct Record {
   bool is_unfit;
   /// The machine has restarted since the copy was made, so it may be damaged.
   bool is_unverified;
+  /// It is on a file system such as NFS or FUSE, whose device number changes with each mount. So may its inode's.
+  bool may_be_renumbered;
 };
 
 /// One path. Readers take no lock. Whoever changes a record or a chain holds an flock on the index.

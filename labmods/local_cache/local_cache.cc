@@ -2,7 +2,6 @@
 #include "local_cache.hpp"
 
 #include <linux/futex.h>
-#include <sys/sysmacros.h>
 
 #include <climits>
 
@@ -15,11 +14,7 @@ using namespace caching;
 constexpr Bytes prefetch_after = 256_KiB;
 /// Whoever is removing the cache has time to finish.
 constexpr Duration pause_before_repair = 3s;
-
-/// Network and FUSE file systems have such a device. It changes with each mount, and so may their inode numbers.
-bool has_passing_identity(const Attributes& attributes) {
-  return attributes.error == 0 && major(attributes.device) == 0;
-}
+constexpr Duration directory_identity_ttl = 10s;
 
 /// For a change that the index cannot be told of. False if an earlier one still covers it.
 bool post_unknown_change(LocalCache::Shared& shared, Instant now) {
@@ -181,7 +176,7 @@ class CacheCall {
       // A child may inherit the mapping and outlive this process.
       const long group =
           is_mapping && call_.blocking != nullptr ? call_.blocking->call(SYS_getpgid, request_.caller->pid) : 0;
-      if (group > 1) Changes{index_}.add_writer(about.inode, static_cast<uint32_t>(group), Changes::while_group_lives);
+      if (group > 1) Changes{index_}.add_writer(about.inode, static_cast<uint32_t>(group), Changes::while_group_maps);
     } else if (request_.op == Op::write) {
       Changes{index_}.add_writer(about.inode, request_.caller->pid, call_.descriptor);
     }
@@ -224,16 +219,17 @@ class CacheCall {
     return request_.op == Op::open ? serve_open() : serve_access();
   }
 
-  /// A walk through a tree compares a directory's numbers long after it has read them, so these must be recent.
+  /// rm -r and find give up if a directory's numbers have changed by the time that they return to it. So each run asks
+  /// for those anew.
   [[nodiscard]] bool needs_new_identity() const {
-    return request_.op == Op::stat && S_ISDIR(mode()) && has_passing_identity(found_.record.attributes) &&
-           now_ - found_.record.checked_at > default_ttl;
+    return request_.op == Op::stat && S_ISDIR(mode()) && found_.record.may_be_renumbered &&
+           found_.record.checked_at < std::max(shared_.activated_at.load(), now_ - directory_identity_ttl);
   }
 
   /// Programs such as cp take a file for replaced if fstat gives other numbers than stat did.
   [[gnu::noinline]] Verdict describe_open_source() {
-    if (call_.descriptor < 0 || !is_counted() || !find_fresh() || found_.record.is_live ||
-        !has_passing_identity(found_.record.attributes)) {
+    if (call_.descriptor < 0 || !is_counted() || !find_fresh() || !S_ISREG(mode()) || found_.record.is_live ||
+        !found_.record.may_be_renumbered) {
       return forward();
     }
     if (call_.blocking == nullptr) return block();

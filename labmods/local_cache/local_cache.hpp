@@ -67,6 +67,7 @@ struct LocalCache {
     std::atomic<Instant> unknown_change;
     /// The latest time that has been put there.
     std::atomic<Instant> last_unknown_change;
+    std::atomic<Instant> activated_at;
     std::atomic<bool> has_warned;
     /// The index is missing or damaged, and the runtime is to make a new one.
     std::atomic<bool> needs_repair;

@@ -27,6 +27,11 @@ void each_copy(Visit visit) {
   }
 }
 
+[[gnu::noinline]] CopyState ask_about(int descriptor) {
+  const FileLookup file{descriptor};
+  return OwnDoor{}.ask(guest::question_about_copy(file.path(), descriptor, file.copy_tag())).state.copy;
+}
+
 /// The entry's tag is cleared last. So a thread that finds none has nothing to wait for, and no close of Weir's can
 /// still release a lock that it takes.
 int move_exclusively(int descriptor, File* file, guest::CopyInUse copy, uint64_t tag) {
@@ -103,18 +108,15 @@ int move_unless_current(int descriptor, const CopyState& state) {
   return state.is_current ? EBUSY : move_to_source(descriptor, state.is_changed_here);
 }
 
-[[gnu::noinline]] int move_if_stale(int descriptor) {
-  const uint64_t tag = copy_tag_of(descriptor);
-  if (tag == 0) return 0;
-  const FileLookup file{descriptor};
-  return move_unless_current(descriptor,
-                             OwnDoor{}.ask(guest::question_about_copy(file.path(), descriptor, tag)).state.copy);
+int move_if_stale(int descriptor) {
+  return copy_tag_of(descriptor) != 0 ? move_unless_current(descriptor, ask_about(descriptor)) : 0;
 }
 
 void move_copies_of(std::string_view path, bool with_tree) {
   if (path.empty()) return;
   each_copy([&](int descriptor, const File& file) {
-    if (with_tree ? guest::is_within(file.path(), path) : file.path() == path) move_to_source(descriptor, true);
+    if (!(with_tree ? guest::is_within(file.path(), path) : file.path() == path)) return;
+    move_to_source(descriptor, ask_about(descriptor).is_changed_here);
   });
   move_mappings_of(path, with_tree);
 }

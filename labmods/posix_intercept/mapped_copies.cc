@@ -70,6 +70,10 @@ bool each_shared_copy(FunctionRef<void(const Range&)> visit) {
   }
 }
 
+CopyState ask_about(const MappedCopy& copy) {
+  return OwnDoor{}.ask(guest::question_about_copy(copy.source.view(), -1, copy.tag)).state.copy;
+}
+
 bool change(MappedCopy& copy, State from, State to) { return copy.state.compare_exchange_strong(from, to); }
 
 [[gnu::noinline]] void move(MappedCopy& copy, bool is_changed_here) {
@@ -142,7 +146,8 @@ Pin pin_mappings() { return Pin{table != nullptr ? &move_lock_of_mappings() : nu
 void move_mappings_of(std::string_view path, bool with_tree) {
   for (MappedCopy& each : mapped_copies()) {
     if (each.state != State::mapped) continue;
-    if (with_tree ? guest::is_within(each.source.view(), path) : each.source.view() == path) move(each, true);
+    if (with_tree ? guest::is_within(each.source.view(), path) : each.source.view() == path)
+      move(each, ask_about(each).is_changed_here);
   }
 }
 
@@ -153,7 +158,7 @@ void move_stale_mappings() {
   for (size_t count = std::min<size_t>(all.size(), 4 * checks_at_a_time); count > 0; --count) {
     MappedCopy& copy = all[checked_count++ % all.size()];
     if (copy.state != State::mapped) continue;
-    const CopyState state = OwnDoor{}.ask(guest::question_about_copy(copy.source.view(), -1, copy.tag)).state.copy;
+    const CopyState state = ask_about(copy);
     if (!state.is_current) move(copy, state.is_changed_here);
   }
 }

@@ -10,7 +10,7 @@ namespace {
 /// The bits below it count pins.
 constexpr uint32_t is_moving = 1U << 31U;
 constexpr Duration longest_wait = 1s;
-constexpr Duration longest_optional_wait = 50ms;
+constexpr Duration longest_optional_wait = 10ms;
 
 constinit std::array<MoveLock, 256> descriptor_locks{};
 constinit MoveLock mappings_lock{0};

@@ -61,13 +61,18 @@ void mark_as_listed(DIR* stream) {
 bool may_list_from_cache() { return needs(Needs::copies) && !store::is_open() && !is_in_vfork_child(); }
 
 /// At the end of the buffer. False if the directory itself must be read, as after a rewind or a seek.
-bool has_listed_all(const Stream& head) {
+bool has_listed_all(Stream& head) {
   File* file = file_entry(head.descriptor);
   if (file == nullptr || !file->is_listed) return false;
   if (head.size > 0) return true;
   file->is_listed = false;
   // A directory that has been removed is empty.
   if (move_to_source(head.descriptor) == ESTALE) return file->is_listed = true;
+  if (head.position != 0) {
+    // A directory's first read must be from its start, or sshfs aborts.
+    system_call(SYS_lseek, head.descriptor, 0, SEEK_SET);
+    system_call(SYS_getdents64, head.descriptor, &head.entries, head.capacity);
+  }
   system_call(SYS_lseek, head.descriptor, head.position, SEEK_SET);
   return false;
 }

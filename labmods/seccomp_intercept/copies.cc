@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "guest/door/copies.hpp"
+#include "kept_sources.hpp"
 #include "leader_followers.hpp"
 #include "proxy_rules.hpp"
 
@@ -24,6 +25,8 @@ void each_descriptor(const Task& task, Visit visit) {
     visit(number_in<int>(each->path().filename().native()));
   }
 }
+
+pid_t process_of(const Call& call) { return static_cast<pid_t>(call.task().caller().pid); }
 
 /// Returns the state that the cache has given the request; nothing if the call is to be restarted.
 std::optional<CopyState> ask(Call& call, const Side& question) {
@@ -44,8 +47,10 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   const ScopedDescriptor own = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY);
   guest::CopyInUse copy{path.c_str(), {}, own.get(), is_changed_here};
   if (::fstat(own.get(), &copy.status) != 0) return EIO;
-  const ScopedDescriptor source = guest::open_source(copy, task.position(descriptor).flags & ~O_CLOEXEC);
   const uint64_t tag = tag_of_copy(copy.status);
+  const int flags = task.position(descriptor).flags & ~O_CLOEXEC;
+  std::optional<ScopedDescriptor> kept = open_kept_source(process_of(call), tag, flags);
+  const ScopedDescriptor source = kept && *kept ? std::move(*kept) : guest::open_source(copy, flags);
   // Another thread's call on the descriptor may have moved it meanwhile, and read on.
   static constinit std::mutex mutex;
   std::unique_lock lock{mutex};
@@ -73,18 +78,29 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   return error;
 }
 
-/// For the descriptors that the call does not name. Another thread could close one in the middle of its move, and no
-/// close comes here. So in a process with threads they stay until their own next call.
-template <class Choose>
-void move_other_descriptors(Call& call, bool is_changed_here, Choose choose) {
-  std::optional<bool> has_threads;
-  each_descriptor(call.task(), [&](int descriptor) {
-    const std::optional<OpenFile> file = has_threads != true ? call.task().file(descriptor) : std::nullopt;
-    if (!file || !file->is_copy || !choose(file->path)) return;
-    if (!has_threads) has_threads = call.task().signals().has_other_threads;
-    if (!*has_threads) move_to_source(call, descriptor, is_changed_here);
-  });
+bool has_been_changed_here(Call& call, std::string_view path, int descriptor, uint64_t tag) {
+  return ask(call, guest::question_about_copy(path, descriptor, tag)).value_or(CopyState{}).is_changed_here;
 }
+
+/// Another thread may give the number to any file meanwhile, so all is learnt from one look.
+void keep_source_of(Call& call, int descriptor) {
+  const ScopedDescriptor place = guest::open_scoped(call.task().route_to(descriptor, "").c_str(), O_PATH);
+  const std::string link = "/proc/self/fd/" + std::to_string(place.get());
+  std::string path{source_of_copy(link_target(AT_FDCWD, link))};
+  if (path.ends_with(guest::deleted_mark)) path.resize(path.size() - guest::deleted_mark.size());
+  const uint64_t tag = path.empty() ? 0 : guest::tag_at(place.get());
+  if (tag == 0 || has_kept_source(process_of(call), descriptor, tag)) return;
+  before_blocking();
+  const ScopedDescriptor own = guest::open_scoped(link.c_str(), O_RDONLY);
+  guest::CopyInUse copy{path.c_str(), {}, own.get(), has_been_changed_here(call, path, descriptor, tag)};
+  if (::fstat(own.get(), &copy.status) != 0) return;
+  if (ScopedDescriptor source = guest::open_source(copy, O_RDONLY))
+    keep_source(process_of(call), descriptor, tag, std::move(source));
+}
+
+/// A descriptor that the call does not name can be moved only in a process with no other thread. One could close it in
+/// the middle of the move, and no close comes here.
+bool has_threads(const Call& call) { return call.task().signals().has_other_threads; }
 
 /// copy_file_range and a clone work only within one file system.
 Reply leave_copy_before_copy_in_kernel(Call& call, int from, int to) {
@@ -132,7 +148,11 @@ Reply leave_stale_copies(Call& call) {
   if (!may_have_one || shape.descriptor == CallShape::none || shape.op == Op::write) return proceed;
   const int descriptor = call.descriptor(shape.descriptor);
   // A shared mapping must follow its file, and only the process itself could move it later.
-  if (shape.number == SYS_mmap) return leave_copy(call, descriptor);
+  if (shape.number == SYS_mmap)
+    return (call.argument(3) & MAP_SHARED) != 0 ? leave_copy(call, descriptor)
+                                                : leave_stale_copy(call, descriptor, Op::read);
+  // A copy has no holes.
+  if (shape.number == SYS_lseek && call.descriptor(2) == SEEK_DATA) return leave_copy(call, descriptor);
   if (shape.number == SYS_copy_file_range)
     return leave_copy_before_copy_in_kernel(call, descriptor, call.descriptor(shape.other_descriptor));
   if (const Reply reply = leave_copy_before_copy_in_kernel(call, cloned_descriptor(call), descriptor)) return reply;
@@ -141,15 +161,23 @@ Reply leave_stale_copies(Call& call) {
 
 void move_copies_of(Call& call, std::string_view path) {
   if (!has_met_copy || path.empty() || !call.task().attachment().stacks.governs(path)) return;
-  move_other_descriptors(call, true, [&](std::string_view source) { return guest::is_within(source, path); });
+  release_unused_sources();
+  each_descriptor(call.task(), [&](int descriptor) {
+    const std::optional<OpenFile> file = call.task().file(descriptor);
+    if (!file || !file->is_copy || !guest::is_within(file->path, path)) return;
+    if (has_threads(call)) return keep_source_of(call, descriptor);
+    const std::string source{file->path};
+    move_to_source(call, descriptor,
+                   has_been_changed_here(call, source, descriptor, copy_tag_of(call.task(), descriptor)));
+  });
 }
 
 void move_copies_before_fork(Call& call) {
   if (!has_met_copy && !call.needs(Needs::copies)) return;
   uint64_t flags = 0;
   if (call.shape().number == SYS_clone3) call.task().read(call.argument(0), &flags, sizeof flags);
-  if ((flags & CLONE_FILES) != 0) return;
-  move_other_descriptors(call, false, [](std::string_view /*source*/) { return true; });
+  if ((flags & CLONE_FILES) != 0 || has_threads(call)) return;
+  each_descriptor(call.task(), [&](int descriptor) { move_to_source(call, descriptor, false); });
 }
 
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags) {

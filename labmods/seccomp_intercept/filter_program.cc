@@ -27,7 +27,12 @@ bool add_rules_for(scmp_filter_ctx filter, int number) {
     // Neither matters when it only asks, or only waits.
     case SYS_rt_sigaction:
     case SYS_io_uring_enter: return notify_if({1, SCMP_CMP_NE, 0, 0});
-    case SYS_mmap: return notify_if({3, SCMP_CMP_MASKED_EQ, MAP_SHARED | MAP_ANONYMOUS, MAP_SHARED});
+    case SYS_mmap: return notify_if({3, SCMP_CMP_MASKED_EQ, MAP_ANONYMOUS, 0});
+    // The others do not depend on what the file holds.
+    case SYS_lseek:
+      return std::ranges::all_of(std::array<uint32_t, 3>{SEEK_END, SEEK_DATA, SEEK_HOLE}, [&](uint32_t whence) {
+        return notify_if({2, SCMP_CMP_MASKED_EQ, UINT32_MAX, whence});
+      });
     case SYS_clone: return notify_if({0, SCMP_CMP_MASKED_EQ, CLONE_FILES, 0});
     case SYS_fcntl:
       return std::ranges::all_of(lock_commands, [&](uint32_t command) {

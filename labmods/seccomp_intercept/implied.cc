@@ -70,10 +70,11 @@ Reply check(Call& call) {
     case SYS_mmap:
       // Whatever its protection is now, mprotect can make it writable.
       if (descriptor < 0) return proceed;
-      if (!guest::is_open_for(call.task().position(descriptor).flags, false))
+      if ((call.argument(3) & MAP_SHARED) == 0 || !guest::is_open_for(call.task().position(descriptor).flags, false))
         side = {.path = {}, .op = Op::read, .copy = {.maps = true}};
       if (side.op == Op::read && !call.needs(Needs::copies)) return proceed;
       return imply(call, "mmap", side, descriptor);
+    case SYS_lseek: return proceed;
     case SYS_fcntl: side.flags = guest::lock_flags(call.descriptor(1)).value_or(0); [[fallthrough]];
     case SYS_flock:
       return call.needs(Needs::copies) && descriptor >= 0 ? imply(call, "lock", side, descriptor) : proceed;

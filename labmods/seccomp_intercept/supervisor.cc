@@ -12,6 +12,7 @@
 #include "base/resource_limits.hpp"
 #include "copies.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "kept_sources.hpp"
 #include "leader_followers.hpp"
 #include "page_cache.hpp"
 #include "proxy_rules.hpp"
@@ -180,6 +181,7 @@ class Supervisor {
     const auto has_ended = [](pid_t thread) { return ::kill(thread, 0) != 0 && errno == ESRCH; };
     rings_.release_idle_since(idle_since);
     finish_files_idle_since(idle_since);
+    release_unused_sources();
     for (std::atomic<pid_t>& process : journal_.guarded) {
       if (pid_t seen = process; seen != 0 && has_ended(seen)) process.compare_exchange_strong(seen, 0);
     }

@@ -1,6 +1,5 @@
 """The local cache: what it serves, to which programs, and what it shows of itself."""
 
-import itertools
 import json
 import os
 import re
@@ -183,12 +182,9 @@ def test_a_set_larger_than_the_cache_gets_hits_in_each_epoch(box, cache, order):
     assert min(each.counts["saved_bytes"] for each in epochs[1:]) > 0.35 * 400 * 16 * KIB
 
 
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
 @pytest.mark.parametrize(
-    ("use", "options"),
-    [
-        *itertools.product(["os.read(file, 300_000)", "mmap.mmap(file, 0, prot=1)"], ["", "--intercept seccomp"]),
-        ("mmap.mmap(file, 0, mmap.MAP_PRIVATE)", ""),
-    ],
+    "use", ["os.read(file, 300_000)", "mmap.mmap(file, 0, prot=1)", "mmap.mmap(file, 0, mmap.MAP_PRIVATE)"]
 )
 def test_a_large_file_is_fetched_ahead(box, cache, use, options):
     data = box.file("model", 8 * MIB).read_bytes()
@@ -224,6 +220,15 @@ def test_fill_says_what_it_leaves_out(box, cache):
     said = cache.manage("fill", "--cache-size", "1MiB", box.work).stderr
     assert re.search(r"left out 1 file, .*changed within the last", said)
     assert re.search(r"left out 3 files, .*no room", said)
+
+
+def test_fill_keeps_to_the_users_limits(box, cache):
+    many_files(box, 100)
+    box.file("model", 8 * MIB)
+    backdate(box.work)
+    fill = ["weir", "cache", "fill", "--cache", cache.directory, box.work]
+    said = box.run(["prlimit", "--nofile=32", f"--fsize={4 * MIB}", *fill], status=1).stderr.splitlines()
+    assert (len(said), "File too large" in said[0], "copied 100 files" in said[1]) == (2, True, True)
 
 
 def test_fill_draws_a_progress_bar_on_a_terminal(box, cache):
@@ -312,11 +317,12 @@ def test_an_exempt_program_reads_the_source(cache, tree):
     assert (outcome.stdout, outcome.counts["fetched_bytes"]) == ("50000 link\n", 0)
 
 
-def test_cp_keeps_the_holes_of_a_cached_file(box, cache):
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+def test_cp_keeps_the_holes_of_a_cached_file(box, cache, options):
     with box.file("sparse", 4 * KIB).open("ab") as file:
         file.truncate(MIB)
     backdate(box.work)
-    assert cache.run("cp sparse ../out").counts["fetched_bytes"] == MIB
+    assert cache.run("cp sparse ../out", options).counts["fetched_bytes"] == MIB
     assert (box.root / "out").stat().st_blocks == (box.work / "sparse").stat().st_blocks
 
 

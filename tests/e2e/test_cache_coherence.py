@@ -15,7 +15,7 @@ import pytest
 
 from harness.bypass import require
 from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
-from harness.commands import python, shell, weir_run
+from harness.commands import python, shell
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
@@ -325,10 +325,12 @@ def test_a_lock_that_fails_on_a_replaced_file_works_after_a_new_open(box, cache,
 def test_files_stay_themselves_when_a_new_mount_gives_them_other_numbers(box, cache, options):
     for name, size in ("log", 100), ("small", 100), ("large", 2_000_000), ("tree/inner/file", 1):
         box.file(name, size)
+    for name in "ab":
+        box.file(f"deep/{name}/1/2/3/4/5/6/file", 1)
     log = (box.work / "log").read_bytes()
     backdate(box.work)
     with over_sshfs(box, box.work, box.root / "share") as cache.share:
-        cache.run(shell(f"cd {cache.share}; cat log > /dev/null; stat small large tree tree/inner"), options)
+        cache.run(shell(f"cd {cache.share}; cat log > /dev/null; stat small large tree tree/inner; find deep"), options)
     cache.share.rmdir()
     with over_sshfs(box, box.work, cache.share):
         # sshfs numbers names in the order in which they are first looked up.
@@ -336,6 +338,7 @@ def test_files_stay_themselves_when_a_new_mount_gives_them_other_numbers(box, ca
             (cache.share / str(number)).touch()
         cache.run(shell(f"cd {cache.share}; cp small large {box.root}"), options)
         cache.run(python(f"import shutil; shutil.rmtree('{cache.share}/tree')"), options)
+        cache.run(["rm", "-r", cache.share / "deep"], options)
         caller = Caller(box, cache, options)
         caller("hold", "log", "log")
         caller("append", "log", "more")
@@ -411,11 +414,71 @@ def test_a_write_through_an_inherited_mapping_is_seen(box, cache):
     assert box.run(cache.command(python(program))).stdout == "older\nnewer\n"
 
 
-def test_a_file_that_was_mapped_for_writing_is_cached_again_under_a_daemon(box, cache, daemon):
+def test_a_file_that_was_mapped_for_writing_is_cached_once_that_process_has_gone(box, cache):
     box.file("file", 10)
     backdate(box.work)
-    box.mount({"type": "local_cache", "directory": str(cache.directory)})
-    box.run(weir_run("", python("import mmap, os; mmap.mmap(os.open('file', os.O_RDWR), 0)")))
-    time.sleep(SETTLING_SECONDS)
-    box.run(weir_run("", "cksum file"))
+    prepare = python("import mmap, os; mmap.mmap(os.open('file', os.O_RDWR), 0)")
+    cache.run([*shell(f'"$@"; sleep {SETTLING_SECONDS}; cksum file'), "sh", *prepare])
     assert cache.copy_of("file").exists()
+
+
+OWN_CHANGES = {
+    "seek to the end": "rewrite(); print(os.lseek(file, 0, os.SEEK_END))",
+    "private mapping": "rewrite(); print(mmap.mmap(file, 0, mmap.MAP_PRIVATE, mmap.PROT_READ)[:])",
+    "rewrite and remove": "rewrite(); os.remove('a/file'); print(os.read(file, 99))",
+    "remove and write": "to = os.open('a/file', 1); os.remove('a/file'); os.write(to, b'new'); print(os.read(file, 9))",
+    "remove and lock": "os.remove('a/file'); fcntl.flock(file, fcntl.LOCK_EX); os.fchmod(file, 0o600)",
+    "remove and close": "os.remove('a/file'); os.close(file); time.sleep(0.5); os.rmdir('a')",
+}
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("case", OWN_CHANGES)
+def test_a_descriptor_of_a_program_with_threads_follows_its_own_changes(box, shared, case, options):
+    command = python(f"""
+        import fcntl, mmap, os, pathlib, threading, time
+        os.chdir("{shared.share}")
+        threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+        rewrite = lambda: pathlib.Path("a/file").write_text("new data")
+        file = os.open("a/file", os.O_RDONLY)
+        {OWN_CHANGES[case]}
+    """)
+
+    def restore():
+        box.file("a/file", 3)
+        backdate(box.work)
+
+    restore()
+    bare = box.run(command).stdout
+    restore()
+    outcome = shared.run(command, options)
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == (bare, 3)
+
+
+def test_a_mapping_keeps_its_file_when_one_of_the_same_size_and_time_replaces_that(box, shared):
+    for name in "ab":
+        (box.work / name).write_text(name)
+    backdate(box.work)
+    program = f"""
+        import mmap, os
+        view = mmap.mmap(os.open("{shared.share}/a", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+        print(); input(); os.stat("{shared.share}/a"); print(view[:])
+    """
+    holder = box.start(shared.command(python(program)))
+    holder.hear()
+    shared.run(["mv", shared.share / "b", shared.share / "a"])
+    assert holder.finish(stdin="\n").stdout == "b'a'\n"
+
+
+def test_a_cached_listing_can_be_sought_in(box, shared):
+    box.require("perl")
+    for number in range(20):
+        box.file(f"set/{number}", 1)
+    backdate(box.work)
+    program = (
+        "opendir D, shift; readdir D for 1..5; $at = telldir D; @a = readdir D; seekdir D, $at; print @a, readdir D"
+    )
+    command = ["perl", "-e", program, shared.share / "set"]
+    bare = box.run(command).stdout
+    outcomes = [shared.run(command) for _ in ("cold", "warm")]
+    assert ([each.stdout for each in outcomes], outcomes[1].counts["hits"] > 0) == ([bare, bare], True)

@@ -34,7 +34,7 @@ class Filler {
   Result<int> run() {
     caching::sweep(options_.folder, cache_clock(), usage_);
     std::vector<std::jthread> threads;
-    for (uint32_t count = 0; count < options_.jobs; ++count) threads.emplace_back([this] { work(); });
+    for (uint64_t count = job_count(); count > 0; --count) threads.emplace_back([this] { work(); });
     const bool is_terminal = ::isatty(STDERR_FILENO) != 0;
     std::unique_lock lock{mutex_};
     while (!has_ended_.wait_for(lock, is_terminal ? Duration{100ms} : 10s, [&] { return is_done(); })) {
@@ -56,6 +56,12 @@ class Filler {
     }
   };
 
+  /// No more than the limit on open files allows.
+  [[nodiscard]] uint64_t job_count() const {
+    constexpr uint64_t descriptors_for_a_job = 10;
+    return std::clamp<uint64_t>(static_cast<uint64_t>(::sysconf(_SC_OPEN_MAX)) / descriptors_for_a_job, 1,
+                                options_.jobs);
+  }
   [[nodiscard]] bool is_done() const { return done_count_ == found_count_; }
   Tally& tally(Fetcher::Outcome outcome) { return tallies_.at(static_cast<size_t>(outcome)); }
   [[nodiscard]] double seconds() const { return std::chrono::duration<double>{cache_clock().now() - began_}.count(); }
@@ -156,6 +162,7 @@ class Filler {
     if (S_ISLNK(attributes.mode)) follow(path, attributes.device);
     if (!S_ISREG(attributes.mode) && !S_ISDIR(attributes.mode) && !S_ISLNK(attributes.mode)) return;
 
+    if (caching::room_for(attributes.size) > folder.largest_file) return note_error(path, EFBIG);
     folder.index.note_use(*found.entry);
     const bool fits = claim_room(attributes.size);
     Fetcher::Outcome outcome = fits ? fetcher.fetch(found, Fetcher::Urge::demanded) : Fetcher::Outcome::no_room;

@@ -1,0 +1,59 @@
+#include "kept_sources.hpp"
+
+#include "guest/door/copies.hpp"
+
+namespace weir::supervisor {
+namespace {
+
+/// A process, a copy's tag and a descriptor.
+using Holder = std::tuple<pid_t, uint64_t, int>;
+
+struct KeptSources {
+  std::mutex mutex;
+  std::map<Holder, ScopedDescriptor> by_holder;
+};
+
+KeptSources& kept() {
+  static KeptSources sources;
+  return sources;
+}
+
+bool is_on_its_copy(const Holder& holder) {
+  const auto& [process, tag, descriptor] = holder;
+  const std::string link = "/proc/" + std::to_string(process) + "/fd/" + std::to_string(descriptor);
+  // The link first, since a look at any other file could wait for a server.
+  return !source_of_copy(link_target(AT_FDCWD, link)).empty() && guest::tag_at(AT_FDCWD, link.c_str()) == tag;
+}
+
+}  // namespace
+
+void keep_source(pid_t process, int descriptor, uint64_t tag, ScopedDescriptor source) {
+  const std::scoped_lock lock{kept().mutex};
+  kept().by_holder.try_emplace({process, tag, descriptor}, std::move(source));
+}
+
+bool has_kept_source(pid_t process, int descriptor, uint64_t tag) {
+  const std::scoped_lock lock{kept().mutex};
+  return kept().by_holder.contains({process, tag, descriptor});
+}
+
+std::optional<ScopedDescriptor> open_kept_source(pid_t process, uint64_t tag, int flags) {
+  std::unique_lock lock{kept().mutex};
+  const auto found = kept().by_holder.lower_bound({process, tag, 0});
+  if (found == kept().by_holder.upper_bound({process, tag, INT_MAX})) return std::nullopt;
+  const ScopedDescriptor own{::fcntl(found->second.get(), F_DUPFD_CLOEXEC, 0)};
+  lock.unlock();
+  return guest::open_scoped(("/proc/self/fd/" + std::to_string(own.get())).c_str(), flags & ~O_NOFOLLOW);
+}
+
+void release_unused_sources() {
+  // They are closed after the lock has been released.
+  std::vector<ScopedDescriptor> unused;
+  const std::scoped_lock lock{kept().mutex};
+  for (auto& [holder, source] : kept().by_holder) {
+    if (!is_on_its_copy(holder)) unused.push_back(std::move(source));
+  }
+  std::erase_if(kept().by_holder, [](const auto& entry) { return !entry.second; });
+}
+
+}  // namespace weir::supervisor
