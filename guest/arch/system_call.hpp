@@ -16,12 +16,15 @@ template <class... Arguments>
 [[gnu::always_inline]] inline long system_call(long number, Arguments... arguments) {
   // NOLINTNEXTLINE(google-readability-casting): pointers and integers alike become registers.
   const std::array<long, 6> values{(long)arguments...};
-  register long fourth asm("r10") = values[3];
-  register long fifth asm("r8") = values[4];
-  register long sixth asm("r9") = values[5];
+  // All are read first. Without optimization a subscript is a call, which may overwrite the registers below.
+  const long first = values[0], second = values[1], third = values[2];
+  const long fourth = values[3], fifth = values[4], sixth = values[5];
+  register long r10 asm("r10") = fourth;
+  register long r8 asm("r8") = fifth;
+  register long r9 asm("r9") = sixth;
   asm volatile("syscall"
                : "+a"(number)
-               : "D"(values[0]), "S"(values[1]), "d"(values[2]), "r"(fourth), "r"(fifth), "r"(sixth)
+               : "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
                : "rcx", "r11", "memory");
   return number;
 }
