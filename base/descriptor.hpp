@@ -1,5 +1,6 @@
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <utility>
@@ -27,5 +28,14 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+/// Keeps this process's own files off the numbers of the standard streams that are closed. Such a stream still fails
+/// with EBADF, and is closed in a program that this one starts.
+inline void reserve_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // A new descriptor takes the lowest free number.
+    if (::fcntl(stream, F_GETFD) < 0) ::open("/", O_PATH | O_CLOEXEC);
+  }
+}
 
 }  // namespace weir

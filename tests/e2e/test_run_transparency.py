@@ -1,5 +1,6 @@
 """`weir run` is as transparent as `env`, whether it becomes the command or stays to report."""
 
+import json
 import os
 import signal
 
@@ -32,6 +33,11 @@ def test_the_streams_pass_through_with_nothing_added(box, wrap):
 def test_arguments_pass_through_untouched(box, wrap):
     outcome = box.run(wrap(["printf", "[%s]", "--limit", "", "a b", "--", "[x,y]", "--help"]))
     assert outcome.stdout == "[--limit][][a b][--][[x,y]][--help]"
+
+
+def test_an_option_that_is_taken_as_a_value_is_named(box):
+    outcome = box.run(weir_run("--limit 1T --job --strict", "true"))
+    assert outcome.stderr == 'weir: warning: --job has taken "--strict" as its NAME\n'
 
 
 def test_a_terminal_passes_through(box, wrap):
@@ -69,9 +75,31 @@ def test_the_first_file_opened_gets_the_same_descriptor_as_without_weir(box, wra
     assert box.run(wrap(python("import os; print(os.open('/dev/null', os.O_RDONLY))"))).stdout == "3\n"
 
 
-def test_a_closed_stream_stays_closed(box, wrap):
-    probe = wrap(shell("test -e /proc/self/fd/0 || echo closed"))
-    assert box.run([*shell('exec "$@" <&-'), "sh", *probe]).stdout == "closed\n"
+CLOSED_STREAMS = pytest.mark.parametrize("streams", ["0", "1", "2", "012"])
+
+
+def with_closed(streams, command):
+    return [*shell('exec "$@" ' + " ".join(f"{stream}<&-" for stream in streams)), "sh", *command]
+
+
+@CLOSED_STREAMS
+def test_a_closed_stream_stays_closed(box, wrap, streams):
+    probe = shell("for n in 0 1 2; do test -e /proc/self/fd/$n || closed=$closed$n; done; echo $closed >closed")
+    box.run(with_closed(streams, wrap(probe)))
+    assert (box.work / "closed").read_text() == streams + "\n"
+
+
+@CLOSED_STREAMS
+def test_no_report_takes_the_place_of_a_closed_stream(box, streams):
+    box.file("data", MIB)
+    reports = ["--stats", "stats.json", "--output", "profile.json", "--trace", "trace.json"]
+    box.run(with_closed(streams, ["weir", "profile", "--limit", "1T", *reports, "--", "cp", "data", "copy"]))
+    for name in reports[1::2]:
+        assert json.loads((box.work / name).read_text()), name
+
+
+def test_a_small_limit_on_the_stack_is_enough(box, wrap):
+    assert box.run([*shell('ulimit -s 64; exec "$@"'), "sh", *wrap(["echo", "ran"])]).stdout == "ran\n"
 
 
 def test_a_missing_command_is_127(box, wrap):

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cstdio>
 
+#include "base/descriptor.hpp"
 #include "base/messages.hpp"
 #include "tools/weir/command_line.hpp"
 #include "tools/weir/output.hpp"
@@ -18,6 +20,17 @@ std::string overview() {
       "`weir COMMAND --help` describes a command, and `weir --version` prints the version.\n"
       "WEIR_DIR names the daemon's directory.\n\nExample:\n  weir run --read 50MiB/s -- tar cf backup.tar /srv/data\n",
       table.text());
+}
+
+/// As getopt does, an option takes the next word whatever that is. The option that was swallowed may be `--strict`.
+void warn_of_forgotten_values(const Command& command, const Arguments& arguments) {
+  for (const Option& option : command.options) {
+    for (const std::string& value : arguments.values(option.name)) {
+      const auto is_named = [&](const Option& other) { return value.substr(0, value.find('=')) == other.name; };
+      if (std::ranges::any_of(command.options, is_named))
+        say(fmt::format("warning: {} has taken {} as its {}", option.name, in_quotes(value), option.value));
+    }
+  }
 }
 
 Result<int> run_guarded(const Command& command, const Arguments& arguments) {
@@ -39,9 +52,12 @@ int run_command(const Command& command, std::span<const std::string> words) {
     print(help_text(command));
     return 0;
   }
+  warn_of_forgotten_values(command, *arguments);
   const Result<int> status = run_guarded(command, *arguments);
   if (status) return *status;
   report(status.error());
+  // If it is the output that has failed, that has just been said.
+  std::clearerr(stdout);
   return status.error().fault == Fault::bad_input ? command.usage_status : command.failure_status;
 }
 
@@ -77,6 +93,7 @@ int dispatch(std::vector<std::string> words) {
 }  // namespace weir::cli
 
 int main(int count, char** words) {
+  weir::reserve_closed_streams();
   const int status = weir::cli::dispatch({words + std::min(count, 1), words + count});
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return status;
   weir::cli::report(weir::system_failure("cannot write the output").value());

@@ -127,7 +127,8 @@ void ServiceManagerLink::close_activated_sockets() const {
 }
 
 void ServiceManagerLink::relay(pid_t command) const {
-  std::array<char, 65536> text;
+  // Not on the stack, whose limit may be as small as this.
+  static std::array<char, 65536> text;
   alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(most_descriptors * sizeof(int))> control{};
   while (socket_) {
     iovec whole{text.data(), text.size()};

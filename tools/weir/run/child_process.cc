@@ -24,11 +24,9 @@ void raise_by_default(int signal) {
 }
 
 /// Otherwise a reader would see the end of a pipe only when Weir ends, and not when the command closes it.
-void close_standard_streams(std::initializer_list<int> own) {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) {
-    // If the stream was closed from the start, its number may have gone to one of this process's own.
-    if (std::ranges::count(own, stream) == 0) ::close(stream);
-  }
+void close_standard_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO}) ::close(stream);
+  reserve_closed_streams();
 }
 
 bool is_stop(int signal) { return signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU; }
@@ -90,7 +88,7 @@ Result<int> run_as_child(std::string_view interposer, const std::function<int()>
     manager.prepare_command();
     ::_exit(start());
   }
-  close_standard_streams({signals.get(), manager.descriptor()});
+  close_standard_streams();
   manager.close_activated_sockets();
   SignalProbes probe{interposer};
 
