@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include <array>
+#include <cstddef>
 
 #ifndef __x86_64__
 #error "Weir supports x86-64 only"
