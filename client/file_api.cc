@@ -48,7 +48,7 @@ struct Path {
 
   /// After the store has said that it leads to `outside`. False unless that is in the store again.
   bool go_outside(std::string_view mount_point) {
-    if (!guest::is_within(outside.view(), mount_point)) return false;
+    if (!is_within(outside.view(), mount_point)) return false;
     place = {text = outside.view(), {.skipped = mount_point.size()}, -1, &outside};
     return true;
   }

@@ -106,6 +106,9 @@ constexpr auto shapes = std::to_array<CallShape>({
     with({newer_call::file_setattr, Family::implied, Op::chmod, 0, 1}, 4),
     {SYS_flock, Family::implied, Op::lock, 0}, {SYS_fcntl, Family::implied, Op::lock, 0},
     {SYS_lseek, Family::implied, Op::stat, 0},
+    {SYS_dup, Family::dup, Op::stat, 0},
+    {SYS_dup2, Family::dup, Op::stat, 0},
+    {SYS_dup3, Family::dup, Op::stat, 0},
     {SYS_getcwd, Family::getcwd}, {SYS_landlock_restrict_self, Family::landlock},
     {SYS_fork, Family::fork}, {SYS_vfork, Family::fork}, {SYS_clone, Family::fork}, {SYS_clone3, Family::fork},
 });

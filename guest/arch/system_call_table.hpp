@@ -24,7 +24,8 @@ struct CallShape {
     implied,
     getcwd,
     landlock,
-    fork
+    fork,
+    dup
   };
   static constexpr int8_t none = -1;
 

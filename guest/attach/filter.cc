@@ -92,9 +92,9 @@ std::string_view obstacle_to_filtering() {
   return survives(try_supervisors_calls) ? "" : "a seccomp filter above Weir forbids calls that its supervisor needs";
 }
 
-std::string_view install_filter(const sock_fprog& program, Filter kind, const Inheritance& inheritance) {
+std::string_view install_filter(const sock_fprog& program, const char* role, const Inheritance& inheritance) {
   if (const std::string_view obstacle = obstacle_to_filtering(); !obstacle.empty()) return obstacle;
-  const ScopedDescriptor socket = start_service(inheritance, kind == Filter::whole ? "calls" : "rings");
+  const ScopedDescriptor socket = start_service(inheritance, role);
   pid_t supervisor = 0;
   if (!socket || uninterrupted(SYS_recvfrom, socket.get(), &supervisor, sizeof supervisor, 0) != sizeof supervisor) {
     return "Weir's supervisor could not be started";

@@ -49,8 +49,8 @@ ScopedDescriptor start_service(const Inheritance& inheritance, const char* role)
 /// Empty if this kernel, and any filter that is there already, let a process ask for notifications.
 std::string_view obstacle_to_filtering();
 
-/// Starts a supervisor, and installs `program` in every thread. Returns why it could not, or nothing.
-std::string_view install_filter(const sock_fprog& program, Filter kind, const Inheritance& inheritance);
+/// Starts a supervisor in `role`, and installs `program` in every thread. Returns why it could not, or nothing.
+std::string_view install_filter(const sock_fprog& program, const char* role, const Inheritance& inheritance);
 
 /// The receiving end of `install_filter`: says that it is ready, and waits for the listener.
 ScopedDescriptor await_listener();

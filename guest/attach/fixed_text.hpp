@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstring>
 #include <string_view>
+#include <weir/path.hpp>
 
 #include "base/numbers.hpp"
 
@@ -87,12 +88,6 @@ constexpr std::string_view take_until(std::string_view& rest, std::string_view s
 
 constexpr std::string_view base_name(std::string_view path) { return tail_of(path, path.rfind('/') + 1); }
 
-/// Compares by component: /data2 is not within /data.
-constexpr bool is_within(std::string_view path, std::string_view directory) {
-  return path.starts_with(directory) &&
-         (path.size() == directory.size() || directory.size() == 1 || path[directory.size()] == '/');
-}
-
 /// Whether the path that /proc gives for a descriptor names no storage.
 constexpr bool is_pseudo_file(std::string_view path) {
   return !path.starts_with('/') || is_within(path, "/proc") || is_within(path, "/sys") || path.starts_with("/memfd:");
@@ -100,6 +95,13 @@ constexpr bool is_pseudo_file(std::string_view path) {
 
 /// /proc ends the path of a file that has no name with this.
 inline constexpr std::string_view deleted_mark = " (deleted)";
+
+/// For a std::string or a FixedText.
+template <class Text>
+void remove_deleted_mark(Text& path) {
+  if (std::string_view{path.c_str(), path.size()}.ends_with(deleted_mark))
+    path.resize(path.size() - deleted_mark.size());
+}
 
 /// The value on the line that begins with `name`, such as "Uid:", in a file of /proc.
 constexpr std::string_view proc_field(std::string_view text, std::string_view name) {

@@ -64,7 +64,8 @@ enum class OptionalCall : uint8_t {
   ptrace,
   timer_create,
   /// With madvise.
-  preadv2
+  preadv2,
+  kcmp
 };
 
 /// A bit for each OptionalCall that is known not to kill this process. The call may still fail.

@@ -11,7 +11,7 @@ WEIR_USED_AT_START constinit std::atomic<uint32_t> safe_calls{0};
 
 namespace {
 
-constexpr unsigned optional_call_count = static_cast<unsigned>(OptionalCall::preadv2) + 1;
+constexpr unsigned optional_call_count = static_cast<unsigned>(OptionalCall::kcmp) + 1;
 constexpr uint32_t all_calls = (1U << optional_call_count) - 1;
 
 /// By /proc where it can, since prctl may be forbidden too.
@@ -44,6 +44,7 @@ void try_optional(unsigned call) {
     case OptionalCall::ptrace: return try_calls({SYS_ptrace, SYS_signalfd4});
     case OptionalCall::timer_create: return try_calls({SYS_timer_create, SYS_timer_settime, SYS_timer_delete});
     case OptionalCall::preadv2: return try_calls({SYS_preadv2, SYS_madvise});
+    case OptionalCall::kcmp: return try_calls({SYS_kcmp});
   }
 }
 

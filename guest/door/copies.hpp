@@ -20,7 +20,7 @@ inline Side question_about_copy(std::string_view path, int descriptor, uint64_t 
 /// Tells the cache that the name no longer leads to the copy's source, so that the next open asks the source.
 inline Side report_of_lost_source(std::string_view path, int descriptor, uint64_t tag) {
   Side side = question_about_copy(path, descriptor, tag);
-  side.flags |= AT_STATX_FORCE_SYNC;
+  side.copy.is_source_lost = true;
   return side;
 }
 

@@ -85,6 +85,8 @@ struct CopyUse {
   bool maps : 1 = false;
   /// The door compares the copy with its tag once that is open. Otherwise it is compared beforehand.
   bool checks_copy : 1 = false;
+  /// The door reports that the path no longer leads to the source of the copy with `tag`.
+  bool is_source_lost : 1 = false;
   /// The program's descriptor, for a call on one.
   int descriptor = -1;
   /// Of the copy on which that descriptor is open, or 0. With Outcome::copied, the module sets it.

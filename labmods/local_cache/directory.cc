@@ -11,6 +11,8 @@
 #include <weir/copy_source.hpp>
 #include <weir/text.hpp>
 
+#include "network_file_systems.hpp"
+
 namespace weir::labmods::caching {
 namespace {
 

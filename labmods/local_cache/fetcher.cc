@@ -1,12 +1,13 @@
 #include "fetcher.hpp"
 
-#include <linux/magic.h>
 #include <sys/file.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <weir/copy_source.hpp>
+
+#include "network_file_systems.hpp"
 
 namespace weir::labmods::caching {
 namespace {
@@ -50,14 +51,6 @@ bool is_same_version(const Attributes& left, const Attributes& right) {
 uint64_t checksum_of(std::span<const char> bytes) { return mix(0, {bytes.data(), bytes.size()}) | 1U; }
 
 }  // namespace
-
-bool is_network_file_system(uint32_t type) {
-  // With Lustre, GPFS and BeeGFS.
-  static constexpr std::array<uint32_t, 9> types{FUSE_SUPER_MAGIC, V9FS_MAGIC,       NFS_SUPER_MAGIC,
-                                                 0x0bd00bd0,       0x47504653,       0x19830326,
-                                                 CEPH_SUPER_MAGIC, CIFS_SUPER_MAGIC, SMB2_SUPER_MAGIC};
-  return std::ranges::count(types, type) > 0;
-}
 
 std::string_view problem_text(int error) {
   switch (error) {

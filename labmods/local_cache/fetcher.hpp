@@ -40,9 +40,6 @@ struct Usage {
   }
 };
 
-/// By what statfs says. FUSE counts as one.
-bool is_network_file_system(uint32_t type);
-
 /// Ends a sentence that begins "the cache".
 std::string_view problem_text(int error);
 

@@ -284,8 +284,7 @@ class CacheCall {
 
   /// For a call on a descriptor that is open on a copy.
   Verdict serve_copy() {
-    if (request_.op == Op::seek && has(AT_STATX_FORCE_SYNC)) {
-      // The door has found that the name leads elsewhere by now.
+    if (call_.is_source_lost) {
       if (find_fresh() && found_.record.tag == call_.tag) found_.entry->is_spoiled = true;
       return forward();
     }

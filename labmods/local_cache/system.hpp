@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <utility>
+#include <weir/path.hpp>
 
 #include "layout.hpp"
 
@@ -64,11 +65,6 @@ class KeyPath {
 constexpr std::string_view parent_of(std::string_view path) {
   const size_t slash = path.rfind('/');
   return {path.data(), slash == std::string_view::npos ? 0 : slash};
-}
-
-constexpr bool is_within(std::string_view path, std::string_view directory) {
-  return path.starts_with(directory) &&
-         (path.size() == directory.size() || directory.size() == 1 || path[directory.size()] == '/');
 }
 
 class OpenFile {

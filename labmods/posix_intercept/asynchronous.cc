@@ -131,7 +131,7 @@ std::string_view install_ring_filter() {
       answer(SECCOMP_RET_USER_NOTIF),
       answer(SECCOMP_RET_ALLOW),
   };
-  return guest::install_filter({program.size(), program.data()}, guest::Filter::rings, *inheritance());
+  return guest::install_filter({program.size(), program.data()}, "rings", *inheritance());
 }
 
 /// Why the supervisor will not see this process's rings; empty once it does.

@@ -115,7 +115,7 @@ int move_if_stale(int descriptor) {
 void move_copies_of(std::string_view path, bool with_tree) {
   if (path.empty()) return;
   each_copy([&](int descriptor, const File& file) {
-    if (!(with_tree ? guest::is_within(file.path(), path) : file.path() == path)) return;
+    if (!(with_tree ? is_within(file.path(), path) : file.path() == path)) return;
     move_to_source(descriptor, ask_about(descriptor).is_changed_here);
   });
   move_mappings_of(path, with_tree);
@@ -129,6 +129,17 @@ void move_before_copy_in_kernel(int from, int to) {
 }
 
 void move_all_copies() { move_copies_of("/", true); }
+
+ssize_t carrying_position(int descriptor, const File* file, FunctionRef<ssize_t()> call) {
+  if (file == nullptr || file->copy_tag == 0 || is_confined()) return call();
+  const uint32_t open_number = file->open_number;
+  const long start = system_call(SYS_lseek, descriptor, 0, SEEK_CUR);
+  const ssize_t result = call();
+  const Pin pin{file};
+  if (result > 0 && file->copy_tag == 0 && file->open_number == open_number)
+    system_call(SYS_lseek, descriptor, start + result, SEEK_SET);
+  return result;
+}
 
 void move_copies_before_fork() {
   if (!is_governing() || is_confined() || is_in_vfork_child()) return;
@@ -151,7 +162,7 @@ bool find_source_behind(const char* link, guest::PathText& source) {
   std::memmove(source.data(), source.view().end() - size, size);
   source.resize(size);
   // The copy may have been evicted.
-  if (source.view().ends_with(guest::deleted_mark)) source.resize(size - guest::deleted_mark.size());
+  guest::remove_deleted_mark(source);
   return size > 0;
 }
 

@@ -35,6 +35,10 @@ void move_copies_of(std::string_view path, bool with_tree);
 void move_before_copy_in_kernel(int from, int to);
 void move_all_copies();
 
+/// Makes a call that advances the descriptor's position by what it returns, and may block for long. If another thread
+/// moves the descriptor meanwhile, the source gets the position that the copy was left with.
+ssize_t carrying_position(int descriptor, const File* file, FunctionRef<ssize_t()> call);
+
 // Processes that share a descriptor share its position and its locks, which they would not once each had moved its own.
 // So only a descriptor that is one process's alone stays on a copy.
 

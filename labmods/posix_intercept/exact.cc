@@ -80,7 +80,7 @@ long give_answer(const Target& target, const CallState& state) {
 
 [[gnu::noinline]] void remember_location(int descriptor, const Location& location, uint32_t flags) {
   if (store::keeps_opened(descriptor, location.named())) return;
-  if (location.named().empty() || guest::is_within(location.named(), "/proc")) {
+  if (location.named().empty() || is_within(location.named(), "/proc")) {
     forget_file(descriptor);
     return;
   }
@@ -153,8 +153,7 @@ template <size_t count>
   if (first.form == AnswerForm::entries && includes(door.needs, Needs::answers)) {
     sides[0].offset = static_cast<uint64_t>(std::max(system_call(SYS_lseek, first.descriptor, 0, SEEK_CUR), 0L));
   }
-  if (first.form == AnswerForm::text && includes(door.needs, Needs::copies) &&
-      guest::is_within(sides[0].path, "/proc")) {
+  if (first.form == AnswerForm::text && includes(door.needs, Needs::copies) && is_within(sides[0].path, "/proc")) {
     if (const std::optional<long> result = tell_source(first, locations[0])) return *result;
   }
   if (!first.form && !first.has_name()) sides[0].room = {};
@@ -222,7 +221,7 @@ long OwnDoor::read_link(const char* path, std::span<char> text) {
 
 std::optional<int> descriptor_behind(std::string_view link) {
   const bool is_descriptor = link.find("/fd/") != std::string_view::npos;
-  if (!guest::is_within(link, "/proc") || (!is_descriptor && !link.ends_with("/cwd"))) return std::nullopt;
+  if (!is_within(link, "/proc") || (!is_descriptor && !link.ends_with("/cwd"))) return std::nullopt;
   std::string_view rest = guest::tail_of(link, std::strlen("/proc/"));
   guest::FixedText<24> own;
   if (!guest::read_link("/proc/self", own) || guest::take_until(rest, "/") != own.view()) return std::nullopt;
@@ -238,7 +237,7 @@ std::optional<int> descriptor_behind(std::string_view link) {
   if (!may_ask || !read_descriptor_link(directory, room)) {
     return {.path = (room << file.path()).view(), .is_too_long = may_ask && has_too_long_a_path(directory)};
   }
-  if (guest::is_pseudo_file(room.view()) && !guest::is_within(room.view(), "/proc")) return {};
+  if (guest::is_pseudo_file(room.view()) && !is_within(room.view(), "/proc")) return {};
   if (room.view() == file.path() || file.path().empty() || !includes(door.needs, Needs::redirects))
     return {room.view()};
   // The name by which it was opened holds only while that still leads here.

@@ -90,6 +90,7 @@ void File::reset(State new_state) {
   const Pin pin{this};
   token.store(0, std::memory_order_relaxed);
   copy_tag.store(0, std::memory_order_relaxed);
+  open_number.store(0, std::memory_order_relaxed);
   is_listed = is_listing = false;
   is_verified.store(false, std::memory_order_relaxed);
   set_position(unknown_offset);
@@ -164,8 +165,7 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
   } else if (state == State::holds_data || state == State::directory) {
     guest::PathText path;
     if (!read_descriptor_link(descriptor_, path)) path << stand_in_path();
-    if (status.st_nlink == 0 && path.view().ends_with(guest::deleted_mark))
-      path.resize(path.size() - guest::deleted_mark.size());
+    if (status.st_nlink == 0) guest::remove_deleted_mark(path);
     const std::string_view source = state == State::holds_data ? source_of_copy(path.view()) : "";
     const bool is_copy = !source.empty() && (system_call(SYS_fcntl, descriptor_, F_GETFL) & O_ACCMODE) == O_RDONLY;
     store_path(file, is_copy ? source : path.view(), &file != &temporary_);
@@ -181,8 +181,8 @@ FileLookup::FileLookup(int descriptor) : descriptor_{descriptor}, file_{writable
 bool FileLookup::holds_data() {
   if (file_->state == State::named) {
     // Being seekable rules out pipes, sockets and terminals, at a third of the price of fstat.
-    const bool is_plain = !guest::is_within(file_->path(), "/dev") &&
-                          (is_confined() || system_call(SYS_lseek, descriptor_, 0, SEEK_CUR) >= 0);
+    const bool is_plain =
+        !is_within(file_->path(), "/dev") && (is_confined() || system_call(SYS_lseek, descriptor_, 0, SEEK_CUR) >= 0);
     struct stat status {};
     if (is_plain || guest::status_of(descriptor_, status)) {
       set_state(*file_, State::named, is_plain ? State::holds_data : state_of(status));

@@ -146,7 +146,7 @@ Pin pin_mappings() { return Pin{table != nullptr ? &move_lock_of_mappings() : nu
 void move_mappings_of(std::string_view path, bool with_tree) {
   for (MappedCopy& each : mapped_copies()) {
     if (each.state != State::mapped) continue;
-    if (with_tree ? guest::is_within(each.source.view(), path) : each.source.view() == path)
+    if (with_tree ? is_within(each.source.view(), path) : each.source.view() == path)
       move(each, ask_about(each).is_changed_here);
   }
 }

@@ -136,7 +136,7 @@ void note_start(int descriptor, const Target& target, Needs needed) {
 
 void remember_opened(int descriptor, std::string_view path, bool is_regular = false) {
   // Through /proc/self/fd a program reaches any file, and only the kernel knows which.
-  if (path.empty() || guest::is_within(path, "/proc")) {
+  if (path.empty() || is_within(path, "/proc")) {
     forget_file(descriptor);
   } else {
     remember_file(descriptor, path, is_regular);
@@ -148,7 +148,7 @@ bool find_opened_path(int descriptor, guest::PathText& path) {
   if (is_confined() || store::is_open()) return false;
   const bool is_named_so = path.view().ends_with(guest::deleted_mark);
   if (!read_descriptor_link(descriptor, path)) return false;
-  if (!is_named_so && path.view().ends_with(guest::deleted_mark)) path.resize(path.size() - guest::deleted_mark.size());
+  if (!is_named_so) guest::remove_deleted_mark(path);
   return true;
 }
 

@@ -38,7 +38,7 @@ class Pin {
 /// Excludes pins and other moves.
 class Move {
  public:
-  /// A pin may be that of a sendfile which waits for its socket. A move that is optional then gives up soon.
+  /// A pin may be that of a thread that was cancelled. A move that is optional then gives up soon.
   enum class Need : bool { optional, required };
 
   Move(MoveLock& lock, Need need);

@@ -292,8 +292,8 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   // A copy that must stay whole is charged for one piece at first: its size says little about what it will move.
   const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
   return in_pieces(call, total, piece_size, [&](size_t /*done*/, size_t& size) {
-    const Pin pin{copy.from_offset == nullptr ? from.entry() : nullptr};
-    return piece(copy.must_stay_whole ? copy.size : size);
+    const auto make = [&] { return piece(copy.must_stay_whole ? copy.size : size); };
+    return copy.from_offset == nullptr ? carrying_position(copy.from, from.entry(), make) : make();
   });
 }
 

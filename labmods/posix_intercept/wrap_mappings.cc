@@ -36,7 +36,7 @@ const guest::Link* limiting_link(std::string_view path) {
   }
   const FileLookup file{descriptor};
   // What is installed there is a part of some program, as Java's modules are.
-  if (file.path().empty() || guest::is_within(file.path(), "/usr")) return;
+  if (file.path().empty() || is_within(file.path(), "/usr")) return;
   const guest::Link* link = limiting_link(file.path());
   if (link == nullptr || has_warned.exchange(true) || !guest::report_ungoverned(*link, "mapped files", file.path()))
     return;

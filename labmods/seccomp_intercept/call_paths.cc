@@ -9,8 +9,6 @@
 namespace weir::supervisor {
 namespace {
 
-using guest::is_within;
-
 long put(std::string_view target, std::span<char> text) {
   return static_cast<long>(target.copy(text.data(), text.size()));
 }

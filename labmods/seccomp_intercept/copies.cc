@@ -1,7 +1,6 @@
 #include "copies.hpp"
 
 #include <linux/fs.h>
-#include <linux/kcmp.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -10,12 +9,15 @@
 #include "guest/door/copies.hpp"
 #include "kept_sources.hpp"
 #include "leader_followers.hpp"
+#include "move_watch.hpp"
+#include "position_lock.hpp"
 #include "proxy_rules.hpp"
 
 namespace weir::supervisor {
 namespace {
 
 constinit std::atomic<bool> has_met_copy = false;
+constinit std::atomic<bool> sees_every_seek = false;
 
 template <class Visit>
 void each_descriptor(const Task& task, Visit visit) {
@@ -37,6 +39,29 @@ std::optional<CopyState> ask(Call& call, const Side& question) {
   return admission.state(0).copy;
 }
 
+/// Puts `source` in the place of a descriptor and its duplicates, at their position. Returns 0 or an errno.
+int replace(Call& call, int descriptor, int source) {
+  Task& task = call.task();
+  const ino_t inode = task.position(descriptor).inode;
+  std::vector<int> descriptors;
+  each_descriptor(task, [&](int other) {
+    if (other != descriptor && task.position(other).inode == inode) descriptors.push_back(other);
+  });
+  descriptors.push_back(descriptor);
+  // Unlike /proc, a seek waits for a read that has outlasted its lock.
+  const off_t offset = ::lseek(task.borrow(descriptor).get(), 0, SEEK_CUR);
+  ::lseek(source, offset >= 0 ? offset : task.position(descriptor).offset, SEEK_SET);
+  int error = 0;
+  for (const int each : descriptors) {
+    const bool closes_on_exec = (task.position(each).flags & O_CLOEXEC) != 0;
+    if (each != descriptor && !task.are_duplicates(descriptor, each)) continue;
+    error = std::max(error, -call.add_descriptor(source, closes_on_exec, each));
+    MoveWatch::announce(task, each, source);
+  }
+  Task::invalidate_known_files();
+  return error;
+}
+
 /// Returns 0 or an errno; ESTALE if the copy is all that is left of the file.
 int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   Task& task = call.task();
@@ -47,35 +72,20 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   const ScopedDescriptor own = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY);
   guest::CopyInUse copy{path.c_str(), {}, own.get(), is_changed_here};
   if (::fstat(own.get(), &copy.status) != 0) return EIO;
+  // Another thread's call may have moved it since the first look.
+  if (copy.status.st_ino != file->status.st_ino || copy.status.st_dev != file->status.st_dev) return 0;
   const uint64_t tag = tag_of_copy(copy.status);
   const int flags = task.position(descriptor).flags & ~O_CLOEXEC;
   std::optional<ScopedDescriptor> kept = open_kept_source(process_of(call), tag, flags);
   const ScopedDescriptor source = kept && *kept ? std::move(*kept) : guest::open_source(copy, flags);
-  // Another thread's call on the descriptor may have moved it meanwhile, and read on.
-  static constinit std::mutex mutex;
-  std::unique_lock lock{mutex};
+  std::optional<PositionLock> lock{std::in_place, task, descriptor, copy.status, PositionLock::Purpose::move};
   if (guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str()) != tag) return 0;
   if (!source) {
-    lock.unlock();
+    lock.reset();
     if (source.error() == ESTALE) ask(call, guest::report_of_lost_source(path, descriptor, tag));
     return source.error();
   }
-  const FilePosition position = task.position(descriptor);
-  ::lseek(source.get(), position.offset, SEEK_SET);
-  std::vector<int> duplicates{descriptor};
-  each_descriptor(task, [&](int other) {
-    const bool is_on_it = other != descriptor && task.position(other).inode == position.inode;
-    if (is_on_it && task.position(other).offset == position.offset &&
-        system_call(SYS_kcmp, task.thread(), task.thread(), KCMP_FILE, descriptor, other) == 0) {
-      duplicates.push_back(other);
-    }
-  });
-  int error = 0;
-  for (const int each : duplicates) {
-    error = std::max(error, -call.add_descriptor(source.get(), (task.position(each).flags & O_CLOEXEC) != 0, each));
-  }
-  Task::invalidate_known_files();
-  return error;
+  return replace(call, descriptor, source.get());
 }
 
 bool has_been_changed_here(Call& call, std::string_view path, int descriptor, uint64_t tag) {
@@ -87,7 +97,7 @@ void keep_source_of(Call& call, int descriptor) {
   const ScopedDescriptor place = guest::open_scoped(call.task().route_to(descriptor, "").c_str(), O_PATH);
   const std::string link = "/proc/self/fd/" + std::to_string(place.get());
   std::string path{source_of_copy(link_target(AT_FDCWD, link))};
-  if (path.ends_with(guest::deleted_mark)) path.resize(path.size() - guest::deleted_mark.size());
+  guest::remove_deleted_mark(path);
   const uint64_t tag = path.empty() ? 0 : guest::tag_at(place.get());
   if (tag == 0 || has_kept_source(process_of(call), descriptor, tag)) return;
   before_blocking();
@@ -109,6 +119,30 @@ Reply leave_copy_before_copy_in_kernel(Call& call, int from, int to) {
       copy_tag_of(task, from) != 0 && task.attachment().stacks.governs(task.file(to).value_or(OpenFile{}).path) &&
       guest::are_on_different_devices(task.route_to(from, "").c_str(), task.route_to(to, "").c_str());
   return needs_source ? leave_copy(call, from) : leave_stale_copy(call, from, Op::read);
+}
+
+Reply before_seek(Call& call, int descriptor) {
+  const int whence = call.descriptor(2);
+  // A copy has no holes.
+  if (whence == SEEK_DATA) return leave_copy(call, descriptor);
+  if (whence != SEEK_SET && whence != SEEK_CUR) {
+    if (const Reply reply = leave_stale_copy(call, descriptor, Op::stat)) return reply;
+  }
+  const auto found = call.task().data_file(descriptor);
+  if (!found || !found->first.is_copy) return proceed;
+  const struct stat& copy = found->first.status;
+  PositionLock lock{call.task(), descriptor, copy};
+  const std::optional<int64_t> position = lock.position();
+  if (!position) return proceed;
+  // A seek that changes nothing is answered here, since nobody could tell when the thread had made it.
+  const uint64_t offset = call.argument(1);
+  if (whence == SEEK_HOLE && offset >= static_cast<uint64_t>(copy.st_size)) return -ENXIO;
+  const int64_t base = whence == SEEK_SET ? 0 : whence == SEEK_CUR ? *position : copy.st_size;
+  const auto target = static_cast<int64_t>(static_cast<uint64_t>(base) + (whence == SEEK_HOLE ? 0 : offset));
+  if (target < 0 || whence < SEEK_SET || whence > SEEK_HOLE) return -EINVAL;
+  if (target == *position) return target;
+  lock.leave_to_thread(SYS_lseek, *position);
+  return proceed;
 }
 
 /// The descriptor that an ioctl clones from; negative for any other call.
@@ -142,6 +176,10 @@ Reply leave_stale_copy(Call& call, int descriptor, Op op) {
 
 Reply leave_copy(Call& call, int descriptor) { return leave_stale_copy(call, descriptor, Op::seek); }
 
+Reply leave_copy_if_threaded(Call& call, int descriptor) {
+  return copy_tag_of(call.task(), descriptor) != 0 && has_threads(call) ? leave_copy(call, descriptor) : proceed;
+}
+
 Reply leave_stale_copies(Call& call) {
   const CallShape& shape = call.shape();
   const bool may_have_one = has_met_copy || call.needs(Needs::copies);
@@ -151,8 +189,7 @@ Reply leave_stale_copies(Call& call) {
   if (shape.number == SYS_mmap)
     return (call.argument(3) & MAP_SHARED) != 0 ? leave_copy(call, descriptor)
                                                 : leave_stale_copy(call, descriptor, Op::read);
-  // A copy has no holes.
-  if (shape.number == SYS_lseek && call.descriptor(2) == SEEK_DATA) return leave_copy(call, descriptor);
+  if (shape.number == SYS_lseek) return before_seek(call, descriptor);
   if (shape.number == SYS_copy_file_range)
     return leave_copy_before_copy_in_kernel(call, descriptor, call.descriptor(shape.other_descriptor));
   if (const Reply reply = leave_copy_before_copy_in_kernel(call, cloned_descriptor(call), descriptor)) return reply;
@@ -164,7 +201,7 @@ void move_copies_of(Call& call, std::string_view path) {
   release_unused_sources();
   each_descriptor(call.task(), [&](int descriptor) {
     const std::optional<OpenFile> file = call.task().file(descriptor);
-    if (!file || !file->is_copy || !guest::is_within(file->path, path)) return;
+    if (!file || !file->is_copy || !is_within(file->path, path)) return;
     if (has_threads(call)) return keep_source_of(call, descriptor);
     const std::string source{file->path};
     move_to_source(call, descriptor,
@@ -174,10 +211,29 @@ void move_copies_of(Call& call, std::string_view path) {
 
 void move_copies_before_fork(Call& call) {
   if (!has_met_copy && !call.needs(Needs::copies)) return;
-  uint64_t flags = 0;
+  uint64_t flags = call.shape().number == SYS_clone ? call.argument(0) : 0;
   if (call.shape().number == SYS_clone3) call.task().read(call.argument(0), &flags, sizeof flags);
-  if ((flags & CLONE_FILES) != 0 || has_threads(call)) return;
-  each_descriptor(call.task(), [&](int descriptor) { move_to_source(call, descriptor, false); });
+  if (has_threads(call)) return;
+  std::multimap<ino_t, int> copies;
+  each_descriptor(call.task(), [&](int descriptor) {
+    const std::optional<OpenFile> file = call.task().file(descriptor);
+    if (!file || !file->is_copy) return;
+    const auto [first, last] = copies.equal_range(file->status.st_ino);
+    const auto is_duplicate = [&](const auto& other) { return call.task().are_duplicates(descriptor, other.second); };
+    const bool must_move = (flags & CLONE_FILES) == 0 || std::any_of(first, last, is_duplicate);
+    copies.emplace(file->status.st_ino, descriptor);
+    if (must_move) move_to_source(call, descriptor, false);
+  });
+}
+
+void allow_copies() { sees_every_seek = true; }
+
+bool may_take_copy(const Call& call) {
+  static constinit std::atomic<bool> has_warned = false;
+  if (!sees_every_seek && call.needs(Needs::copies) && !has_warned.exchange(true))
+    call.task().say(
+        "warning: this program was put under the seccomp filter before it had a cache, so it reads the source");
+  return sees_every_seek;
 }
 
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags) {
@@ -190,6 +246,7 @@ Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, ui
   has_met_copy = true;
   const int number = call.add_descriptor(copy.get(), (flags & O_CLOEXEC) != 0);
   call.slot().end(number);
+  release_position_lock(call.task(), number);
   if (number >= 0) clear_file_hint(call.task().caller().pid, number);
   Task::invalidate_known_files();
   return number;

@@ -15,15 +15,22 @@ Reply leave_stale_copies(Call& call);
 Reply leave_stale_copy(Call& call, int descriptor, Op op);
 /// Whether its copy is current or not.
 Reply leave_copy(Call& call, int descriptor);
+/// Before a call that could not be kept apart from another thread's move.
+Reply leave_copy_if_threaded(Call& call, int descriptor);
 
 /// Before the thread changes or locks a file, or renames a directory.
 void move_copies_of(Call& call, std::string_view path);
+
+/// For a supervisor whose filter shows it every seek. With any other, a move could lose one.
+void allow_copies();
+/// If there is a cache that the program cannot use, it is told so once.
+bool may_take_copy(const Call& call);
 
 /// Gives the thread a descriptor of the copy that a module has offered. `proceed` if it is to open the source.
 Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, uint32_t flags);
 
 /// Processes that share a descriptor share its position and its locks, which they would not once each had moved its
-/// own.
+/// own. Before a first thread, only those with duplicates move: no later move could keep that thread from closing one.
 void move_copies_before_fork(Call& call);
 
 }  // namespace weir::supervisor

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include "alarm.hpp"
-#include "call.hpp"
+#include "copies.hpp"
 #include "leader_followers.hpp"
+#include "move_watch.hpp"
 #include "page_cache.hpp"
+#include "position_lock.hpp"
 #include "proxy_rules.hpp"
 
 namespace weir::supervisor {
@@ -71,6 +73,7 @@ class Copy {
                {to_.path, Op::write, call_flag::on_descriptor, static_cast<uint64_t>(to_.offset)}}};
   }
   [[nodiscard]] bool is_between_files() const { return from_.file.holds_data() && to_.file.holds_data(); }
+  [[nodiscard]] bool uses_position_of_copy() const { return from_.file.is_copy && from_.offset_address == 0; }
   [[nodiscard]] bool has_pipe() const {
     return S_ISFIFO(from_.file.status.st_mode) || S_ISFIFO(to_.file.status.st_mode);
   }
@@ -101,6 +104,9 @@ class Copy {
 
   /// For a copy that the thread makes itself.
   Reply pay(uint64_t estimate) {
+    // It may block for long, and a move meanwhile would lose what it has moved.
+    if (const Reply reply = uses_position_of_copy() ? leave_copy_if_threaded(call_, from_.descriptor) : proceed)
+      return reply;
     SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
     admission.descriptors = {from_.descriptor, to_.descriptor};
     if (const Reply reply = call_.admit(admission, {Bytes{estimate}, 1})) return reply;
@@ -126,7 +132,7 @@ class Copy {
         return done > 0 ? Reply{done} : reply;
       }
 
-      const int64_t result = move(size);
+      const int64_t result = uses_position_of_copy() ? move_and_carry_position(size) : move(size);
       if (result > 0) call_.slot().moved = static_cast<int64_t>(done += static_cast<uint64_t>(result));
       const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && !Alarm::has_rung());
       // A second piece could block on a pipe where the one call would have returned.
@@ -147,6 +153,26 @@ class Copy {
   void manage_cache_before_piece(uint64_t size) {
     manage_cache_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
     manage_cache_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
+  }
+
+  /// No lock is held while the call blocks, so another thread may move the descriptor to its source meanwhile.
+  int64_t move_and_carry_position(uint64_t size) {
+    std::optional<PositionLock> lock{std::in_place, task_, from_.descriptor, from_.file.status};
+    borrow_source_if_moved();
+    const off_t start = ::lseek(from_.borrowed.get(), 0, SEEK_CUR);
+    lock.reset();
+    const int64_t result = move(size);
+    lock.emplace(task_, from_.descriptor, from_.file.status);
+    if (borrow_source_if_moved() && result > 0) ::lseek(from_.borrowed.get(), start + result, SEEK_SET);
+    return result;
+  }
+
+  bool borrow_source_if_moved() {
+    ScopedDescriptor source = watch_.take_source();
+    if (!source) return false;
+    from_.borrowed = std::move(source);
+    from_.file.is_copy = false;
+    return true;
   }
 
   int64_t move(uint64_t size) {
@@ -174,6 +200,7 @@ class Copy {
   End from_;
   End to_;
   uint64_t total_;
+  MoveWatch watch_{task_, from_.descriptor};
   uint64_t expected_ = total_;
   std::array<Side, 2> sides_{};
 };

@@ -7,7 +7,7 @@
 
 namespace weir::supervisor {
 
-/// Empty if libseccomp cannot make it.
-std::vector<sock_filter> whole_filter();
+/// With a cache, it also sends every seek, dup and new thread. Empty if libseccomp cannot make it.
+std::vector<sock_filter> whole_filter(bool has_cache);
 
 }  // namespace weir::supervisor

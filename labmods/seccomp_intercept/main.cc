@@ -22,6 +22,7 @@ constexpr int cannot_execute = 126;
 constexpr int not_found = 127;
 
 guest::Runtimes runtimes;
+guest::Stacks stacks{runtimes};
 
 std::string_view variable(const char* name) {
   const char* value = guest::find_variable(environ, name);
@@ -94,10 +95,11 @@ int launch(const char* path, char** words) {
 
   std::string_view obstacle = guest::obstacle_to_filtering();
   if (obstacle.empty()) {
-    std::vector<sock_filter> filter = whole_filter();
+    const bool has_cache = stacks.attach("", "") && includes(stacks.needs(), Needs::copies);
+    std::vector<sock_filter> filter = whole_filter(has_cache);
     obstacle = filter.empty() ? "libseccomp could not make a filter"
                               : guest::install_filter({static_cast<uint16_t>(filter.size()), filter.data()},
-                                                      guest::Filter::whole, inheritance);
+                                                      has_cache ? "calls-and-seeks" : "calls", inheritance);
   }
   const auto exec = [&](const char* /*launcher*/, char* const* environment) {
     ::execvpe(program.c_str(), words, environment);
@@ -154,6 +156,7 @@ int main(int count, char** words) {
   if (program != nullptr) return supervisor::launch(program, words);
   const std::string_view role = count == 2 ? words[1] : "";
   if (role == "calls") return supervisor::supervise(guest::Filter::whole);
+  if (role == "calls-and-seeks") return supervisor::supervise(guest::Filter::whole, true);
   if (role == "rings") return supervisor::supervise(guest::Filter::rings);
   if (role == "standby") return supervisor::stand_by();
   if (role == "pace") return supervisor::pace();

@@ -29,7 +29,7 @@ class NamedCall {
     find_paths();
     if (paths_.is_interrupted()) return -restart;
     if (reaches_beneath_store()) return -ENOTCONN;
-    if (op_ == Op::readlink && call_.needs(Needs::copies) && guest::is_within(first().path, "/proc")) {
+    if (op_ == Op::readlink && call_.needs(Needs::copies) && is_within(first().path, "/proc")) {
       std::string source{source_of_copy(link_target(AT_FDCWD, first().path))};
       if (!source.empty()) return deliver({std::as_writable_bytes(std::span{source}), source.size()});
     }
@@ -62,7 +62,7 @@ class NamedCall {
       side.offset = static_cast<uint64_t>(task_.position(descriptor).offset);
     const bool is_open = op_ == Op::open && how_.resolve == 0 && is_well_formed_;
     side.copy = {.takes_answer = is_open || op_ == Op::stat || op_ == Op::access || op_ == Op::readlink,
-                 .takes_copy = is_open && (side.flags & O_DIRECTORY) == 0,
+                 .takes_copy = is_open && (side.flags & O_DIRECTORY) == 0 && may_take_copy(call_),
                  .checks_copy = true};
     paths_.add(side, descriptor, read_name(task_, given(shape_.path, 0), side));
     if (shape_.number == legacy_call::getdents) paths_.sides()[0].room = {};

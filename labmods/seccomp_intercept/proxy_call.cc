@@ -84,7 +84,7 @@ std::string_view ProxyCall::route_operand(size_t index) {
   } else if (operand.actual() != nullptr) {
     route = operand.actual();
     for (const std::string_view own : {"/proc/self", "/proc/thread-self", "/dev/fd"}) {
-      if (guest::is_within(route, own)) return "its new path depends on which process looks it up";
+      if (is_within(route, own)) return "its new path depends on which process looks it up";
     }
   } else if (operand.meets_proc) {
     // This is how a file that was made with O_TMPFILE gets its name.

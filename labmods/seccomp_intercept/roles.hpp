@@ -12,7 +12,7 @@ int launch(const char* path, char** words);
 int execute(char** words);
 
 /// Waits for a listener, and answers its calls until no process is left under the filter.
-int supervise(guest::Filter kind);
+int supervise(guest::Filter kind, bool sees_every_seek = false);
 
 /// Holds the listener beside the supervisor, and takes over if that dies.
 int stand_by();

@@ -39,7 +39,7 @@ bool is_beneath_store(Task& task, std::string_view path) {
   stacks.for_each([&](const guest::MappedStack& stack) {
     const std::string_view top = stack.path();
     if (!stack.shape->holds_files || stack.link->is_private || stack.is_unmounted()) return;
-    if (path.size() > top.size() && top.size() > store.size() && guest::is_within(path, top)) store = top;
+    if (path.size() > top.size() && top.size() > store.size() && is_within(path, top)) store = top;
   });
   if (store.empty() || is_mounted_through_fuse(store)) return false;
   static std::atomic<bool> has_said = false;
@@ -56,7 +56,7 @@ bool links_beneath_store(Task& task, std::string path) {
   bool has_store = false;
   task.attachment().stacks.for_each([&](const guest::MappedStack& stack) {
     // A look at a name in a store would be a request to it.
-    if (stack.shape->holds_files && guest::is_within(path, stack.path())) path.clear();
+    if (stack.shape->holds_files && is_within(path, stack.path())) path.clear();
     has_store = has_store || (stack.shape->holds_files && !stack.link->is_private);
   });
   for (int links = 0; has_store && links < guest::most_links; ++links) {

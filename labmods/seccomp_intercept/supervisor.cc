@@ -15,6 +15,7 @@
 #include "kept_sources.hpp"
 #include "leader_followers.hpp"
 #include "page_cache.hpp"
+#include "position_lock.hpp"
 #include "proxy_rules.hpp"
 #include "rings.hpp"
 #include "roles.hpp"
@@ -35,6 +36,7 @@ constexpr uint64_t wake_synchronously = 1;
 /// What a standby needs to take over. Both are the same executable, so it has no version.
 struct Journal {
   guest::Filter kind;
+  bool sees_every_seek;
   std::atomic<uint32_t> slot_count;
   RingLayouts layouts;
   SignalGuard::Record guarded;
@@ -95,6 +97,7 @@ class Supervisor {
     for (std::atomic<pid_t>& process : journal_.guarded) {
       if (process != 0) guard_.protect(process);
     }
+    if (journal_.sees_every_seek) allow_copies();
     threads_pool_.begin();
     for (Instant tidied_at{};;) {
       if (!lifeline_) start_standby();
@@ -139,6 +142,7 @@ class Supervisor {
     if (shape == nullptr || slot.notification.pid == 0) return proceed;
     const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
     const std::scoped_lock lock{task->mutex};
+    release_position_lock(*task);
     task->refresh(now);
     Call call{listener_, slot, *task, *shape, guard_, now};
     if (call.needs(Needs::exact_paths) && !journal_.has_seen_guard) journal_.has_seen_guard = true;
@@ -150,6 +154,10 @@ class Supervisor {
       move_copies_before_fork(call);
       return proceed;
     }
+    const bool is_fcntl_dup =
+        shape->number == SYS_fcntl && (call.descriptor(1) == F_DUPFD || call.descriptor(1) == F_DUPFD_CLOEXEC);
+    if (shape->family == CallShape::Family::dup || is_fcntl_dup)
+      return leave_copy_if_threaded(call, call.descriptor(0));
     if (const Reply reply = leave_stale_copies(call)) return reply;
     if (shape->family == CallShape::Family::implied) return serve_implied(call);
     if (shape->family == CallShape::Family::exec) {
@@ -237,7 +245,7 @@ void shed_inheritance() {
 
 }  // namespace
 
-int supervise(guest::Filter kind) {
+int supervise(guest::Filter kind, bool sees_every_seek) {
   shed_inheritance();
   // It keeps the private runtimes alive for programs that never attach.
   const std::shared_ptr<Attachment> hold = Attachment::of("");
@@ -245,6 +253,7 @@ int supervise(guest::Filter kind) {
   Journal* journal = file && ::ftruncate(file.get(), sizeof(Journal)) == 0 ? map_journal(file.get()) : nullptr;
   if (journal == nullptr) return 1;
   journal->kind = kind;
+  journal->sees_every_seek = sees_every_seek;
   const ScopedDescriptor listener = guest::await_listener();
   if (!listener) return 1;
   Supervisor{listener.get(), file.get(), *journal}.run();

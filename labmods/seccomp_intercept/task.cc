@@ -1,6 +1,7 @@
 #include "task.hpp"
 
 #include <elf.h>
+#include <linux/kcmp.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -191,8 +192,7 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
                                           known.status.st_ino != file.status.st_ino) {
     known.mount = 0;
     known.path = link_target(descriptors_.get(), number);
-    if (file.status.st_nlink == 0 && known.path.ends_with(guest::deleted_mark))
-      known.path.resize(known.path.size() - guest::deleted_mark.size());
+    if (file.status.st_nlink == 0) guest::remove_deleted_mark(known.path);
     if (is_pseudo_file(known.path)) known.path.clear();
     known.is_copy = file.is_regular() && !source_of_copy(known.path).empty() &&
                     (position(descriptor).flags & O_ACCMODE) == O_RDONLY;
@@ -242,7 +242,7 @@ std::string Task::real_path(int descriptor) const {
   if (struct stat status{}; path.ends_with(guest::deleted_mark) &&
                             guest::status_at(directory_.get(), entry.c_str(), status, guest::Freshness::cached) &&
                             status.st_nlink == 0) {
-    path.resize(path.size() - guest::deleted_mark.size());
+    guest::remove_deleted_mark(path);
   }
   return path.starts_with('/') && !path.starts_with("/memfd:") ? path : std::string{};
 }
@@ -276,6 +276,11 @@ std::string Task::resolve(int directory, std::string_view name) const {
     if (parent_size <= 1) return {};
     parent_size = name.rfind('/', parent_size - 2) + 1;
   }
+}
+
+bool Task::are_duplicates(int descriptor, int other) const {
+  return guest::may_call(guest::OptionalCall::kcmp) &&
+         system_call(SYS_kcmp, thread_, thread_, KCMP_FILE, descriptor, other) == 0;
 }
 
 ScopedDescriptor Task::borrow(int descriptor) const {

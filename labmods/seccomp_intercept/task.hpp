@@ -119,6 +119,8 @@ class Task {
   [[nodiscard]] std::string route_to(int directory, std::string_view name) const;
   /// The absolute path, with the links among its directories resolved; empty if there is none.
   [[nodiscard]] std::string resolve(int directory, std::string_view name) const;
+  /// Whether two descriptors share one position.
+  [[nodiscard]] bool are_duplicates(int descriptor, int other) const;
   /// The supervisor's own copy of a descriptor, which shares its position.
   [[nodiscard]] ScopedDescriptor borrow(int descriptor) const;
 

@@ -5,10 +5,11 @@
 
 #include <climits>
 
-#include "call.hpp"
+#include "copies.hpp"
 #include "guest/arch/cpu.hpp"
 #include "leader_followers.hpp"
 #include "page_cache.hpp"
+#include "position_lock.hpp"
 #include "proxy_rules.hpp"
 
 namespace weir::supervisor {
@@ -48,6 +49,11 @@ class TimedTransfer {
     borrowed_ = borrow_for(task_, request_.descriptor, request_.op);
     before_blocking();
     return borrowed_ && piece_buffer() != nullptr && !call_.is_abandoned();
+  }
+
+  /// The descriptor may have been moved to its source.
+  void borrow_again() {
+    if (ScopedDescriptor fresh = task_.borrow(request_.descriptor)) borrowed_ = std::move(fresh);
   }
 
   Reply make() {
@@ -139,13 +145,14 @@ class TimedTransfer {
   ScopedDescriptor borrowed_{-EBADF};
 };
 
-Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bool may_time) {
+Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bool is_own_call) {
   Task& task = call.task();
   const auto found = task.data_file(request.descriptor);
   if (!found) return proceed;
   auto [file, position] = *found;
-  uint64_t size = request.vector != 0 ? task.vector_size(request.vector, request.size) : request.size;
-  size = guest::is_open_for(position.flags, request.op == Op::read) ? std::min(size, guest::largest_transfer) : 0;
+  const uint64_t wanted = request.vector != 0 ? task.vector_size(request.vector, request.size) : request.size;
+  uint64_t size =
+      guest::is_open_for(position.flags, request.op == Op::read) ? std::min(wanted, guest::largest_transfer) : 0;
   int64_t offset = request.offset >= 0 ? request.offset : position.offset;
   if (request.op == Op::read && file.is_regular() && guest::bytes_within(file.status.st_size, offset, size) < size) {
     // It may have grown.
@@ -169,10 +176,22 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
   admission.descriptors[0] = request.descriptor;
   TimedTransfer timed{call, request, position};
   admission.can_time =
-      may_time && call.needs(Needs::durations) && task.attachment().stacks.governs(path) && timed.prepare();
+      is_own_call && call.needs(Needs::durations) && task.attachment().stacks.governs(path) && timed.prepare();
   if (const Reply reply = call.admit(admission, {Bytes{size}, 1}, item)) return reply;
   manage_cache_before_transfer(task, request.descriptor, request.op, request.offset, size);
+  std::optional<PositionLock> lock;
+  if (is_own_call && file.is_copy && request.op == Op::read && request.offset < 0)
+    lock.emplace(task, request.descriptor, file.status);
+  if (lock && admission.is_timed()) timed.borrow_again();
   const Reply result = admission.is_timed() ? timed.make() : proceed;
+  if (const auto from = lock && !result && wanted > 0 ? lock->position() : std::nullopt) {
+    // The end of the file is answered here, since nobody could tell when the thread had made that read.
+    if (*from >= file.status.st_size) {
+      admission.finish(0, Ending::untimed);
+      return 0;
+    }
+    lock->leave_to_thread(call.shape().number, *from);
+  }
   if (result) call.set_restartable(false);
   admission.finish(result.value_or(size), result ? Ending::last : Ending::untimed);
   return result;
@@ -181,6 +200,9 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
 }  // namespace
 
 Reply serve_transfer_entry(Call& call, const guest::AsyncRequest& request, uint64_t item) {
+  // The kernel may make it at any later time, and a move meanwhile would lose the position.
+  const bool uses_position = request.op == Op::read && request.offset < 0 && call.needs(Needs::copies);
+  if (const Reply reply = uses_position ? leave_copy(call, request.descriptor) : proceed) return reply;
   return transfer(call, request, item, false);
 }
 

@@ -4,6 +4,7 @@
 #include <pwd.h>
 
 #include <weir/match.hpp>
+#include <weir/path.hpp>
 
 #include "base/messages.hpp"
 #include "runtime/mount/document.hpp"
@@ -78,9 +79,7 @@ Result<ExplainParams> read_explain_params(const Value& params) {
 
 size_t governed_prefix_length(const MountName& mount, const std::string& resolved_mount_path, const std::string& path) {
   if (path == mount.text()) return path.size();
-  const std::string& top = resolved_mount_path;
-  const bool is_within = path.starts_with(top) && (top == "/" || path.size() == top.size() || path[top.size()] == '/');
-  return mount.kind == Kind::file && is_within ? top.size() : 0;
+  return mount.kind == Kind::file && is_within(path, resolved_mount_path) ? resolved_mount_path.size() : 0;
 }
 
 Result<Value> explain(const Value& document, const ExplainParams& query) {

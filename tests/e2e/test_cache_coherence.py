@@ -13,9 +13,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.bypass import require
+from harness.bypass import require, require_filter
 from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
-from harness.commands import python, shell
+from harness.commands import python, shell, weir_run
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
@@ -294,6 +294,73 @@ def test_a_fork_does_not_disturb_the_reads_of_other_threads(box, shared, options
     backdate(box.work)
     outcome = shared.run(["forking_reader", shared.share / "a", shared.share / "b"], options)
     assert outcome.counts["saved_bytes"] > 0
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("use", ["read", "seek"])
+def test_a_lock_does_not_disturb_the_threads_that_share_its_descriptor(box, cache, use, options):
+    names = [str(number) for number in range(100)]
+    for name in names:
+        (box.work / name).write_bytes(struct.pack("64I", *range(64)))
+    backdate(box.work)
+    # Changes are kept by their hash, so now and then one file's lock sends another file to the source.
+    assert cache.run(["sharing_readers", use, *names], options).counts["fetched_bytes"] >= 90 * 256
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("send", ["os.sendfile(pipe, file, None, 1 << 20)", "os.splice(file, pipe, 1 << 20)"])
+@pytest.mark.parametrize("limits", ["", "prlimit --fsize=100000000"], ids=["plain", "limited"])
+def test_a_lock_beside_a_blocked_send_repeats_nothing(box, cache, options, send, limits):
+    data = box.file("file", 200_000).read_bytes()
+    backdate(box.work)
+    program = f"""
+        import fcntl, os, threading, time, zlib
+        file = os.open("file", os.O_RDONLY)
+        reading, pipe = os.pipe()
+        filler = os.write(pipe, bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))
+        def send():
+            while {send}: pass
+            os.close(pipe)
+        threading.Thread(target=send).start()
+        time.sleep(0.1)
+        os.rename("file", "renamed")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        print(zlib.crc32(open(reading, "rb").read()[filler:]))
+    """
+    outcome = cache.run([*limits.split(), *python(program)], options)
+    assert (int(outcome.stdout), outcome.counts["fetched_bytes"]) == (zlib.crc32(data), len(data))
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("threads", [0, 1])
+def test_seeks_reads_and_duplicates_of_a_copy_behave_as_without_a_cache(box, cache, options, threads):
+    box.file("file", 10)
+    backdate(box.work)
+    program = f"""
+        import os, random, threading, time
+        for _ in range({threads}):
+            threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+        files, choose = [os.open("file", os.O_RDONLY)], random.Random(1).choice
+        for step in range(400):
+            if step in (200, 300):
+                files.append(os.dup(files[0]) if step == 200 else os.dup2(files[0], 50))
+            try:
+                print(os.lseek(choose(files), choose([-11, -1, 0, 0, 3, 10, 12]), choose([0, 1, 2, os.SEEK_HOLE, 9])))
+            except OSError as error:
+                print(error.errno)
+            print(os.read(choose(files), choose([0, 1, 20])))
+    """
+    outcome = cache.run(python(program), options)
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == (box.run(python(program)).stdout, 10)
+
+
+def test_a_program_that_was_filtered_before_it_had_a_cache_reads_the_source_and_says_so(box, cache):
+    require_filter(box)
+    (box.work / "file").write_text("text")
+    backdate(box.work)
+    outcome = box.run(weir_run("--limit 1T --intercept seccomp", cache.command(["cat", "file"])))
+    assert (outcome.stdout, len(outcome.warnings), cache.copy_of("file").exists()) == ("text", 1, False)
+    assert "before it had a cache" in outcome.stderr
 
 
 @pytest.mark.parametrize("options", ["", "--intercept seccomp"])

@@ -9,6 +9,7 @@ import struct
 import pytest
 
 from harness.bypass import SIZE, assert_copied_and_counted, require_filter
+from harness.caching import backdate
 from harness.commands import arguments, python, read_file, shell, unshared, weir_run
 from harness.stats import Stats
 from harness.stores import file_stack, mount_point
@@ -39,6 +40,19 @@ class TestUnderAFilter:
         require_filter(box)
         outcome = hardened(box, action, calls, "--strict", "stoppable-static copy")
         assert_copied_and_counted(box, outcome)
+
+    def test_a_supervised_program_leaves_a_cached_copy_without_kcmp(self, box, action):
+        require_filter(box)
+        (box.work / "small").write_text("text")
+        backdate(box.work)
+        program = python("""
+            import fcntl
+            first, second = open("small"), open("small")
+            fcntl.flock(first, fcntl.LOCK_SH)
+            print(first.read(), second.read())
+        """)
+        outcome = hardened(box, action, "kcmp", ["--intercept", "seccomp", "--cache", box.root / "cache"], program)
+        assert (outcome.stdout, outcome.stderr) == ("text text\n", "")
 
     def test_a_dynamic_program_is_governed_without_the_calls_that_it_does_not_make_itself(self, box, action):
         outcome = hardened(box, action, OPTIONAL_CALLS, "--strict", shell("dd status=none <data >copy"))

@@ -23,7 +23,7 @@ using guest::PathText;
 std::string_view known_path(Opened file) {
   const File* entry = file_entry(file.descriptor);
   const bool has_path = entry != nullptr && entry->state >= File::State::named && entry->state != File::State::other;
-  return has_path && guest::is_within(entry->path(), file.store->path) ? entry->path() : file.store->path;
+  return has_path && is_within(entry->path(), file.store->path) ? entry->path() : file.store->path;
 }
 
 guest::Place place_of(Opened file) { return guest::Place::of_file(known_path(file), file.handle, file.descriptor); }
@@ -138,7 +138,7 @@ int64_t send(FileCall& file_call, Located& from, Located* to = nullptr) {
 /// A mount point need not exist, nor the directories above it. Programs that resolve paths themselves look at each.
 Store* store_below(const Located& place) {
   for (Store& store : stores()) {
-    if (place.text.size() > 0 && guest::is_within(store.path, place.text.view())) return &store;
+    if (place.text.size() > 0 && is_within(store.path, place.text.view())) return &store;
   }
   return nullptr;
 }

@@ -92,7 +92,7 @@ void* function_beneath(const char* name, bool& is_final) {
 std::string_view mount_of(std::string_view path) {
   std::string_view longest;
   for (const Store& store : stores()) {
-    if (store.path.size() >= longest.size() && guest::is_within(path, store.path)) longest = store.path;
+    if (store.path.size() >= longest.size() && is_within(path, store.path)) longest = store.path;
   }
   return longest;
 }

@@ -8,7 +8,7 @@ foreach(name calls filtered hazards launch)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
 
-foreach(name interrupted small_stack forking_reader)
+foreach(name interrupted small_stack forking_reader sharing_readers)
   add_executable(e2e_${name} ${name}.c)
   target_link_libraries(e2e_${name} PRIVATE Threads::Threads)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name})
@@ -32,7 +32,7 @@ add_library(e2e_early_reader MODULE early_reader.c)
 set_target_properties(e2e_early_reader PROPERTIES OUTPUT_NAME early_reader)
 
 set_target_properties(e2e_calls e2e_filtered e2e_hazards e2e_interrupted e2e_launch e2e_small_stack e2e_early_reader
-                      e2e_forking_reader PROPERTIES WEIR_GUEST ON
+                      e2e_forking_reader e2e_sharing_readers PROPERTIES WEIR_GUEST ON
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 

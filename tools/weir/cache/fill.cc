@@ -127,7 +127,7 @@ class Filler {
   void follow(const std::string& link, uint64_t device) {
     std::error_code error;
     const std::string target = std::filesystem::canonical(link, error);
-    const auto holds_it = [&](const std::string& source) { return caching::is_within(target, source); };
+    const auto holds_it = [&](const std::string& source) { return is_within(target, source); };
     struct stat status {};
     if (error || std::ranges::any_of(sources_, holds_it) || ::stat(target.c_str(), &status) != 0 ||
         !S_ISREG(status.st_mode) || status.st_dev != device) {

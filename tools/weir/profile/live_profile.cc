@@ -64,8 +64,7 @@ Result<std::vector<std::pair<std::string, std::string>>> LiveProfile::find_modul
   stacks_with_ours_.clear();
   for (const Value& stack : stacks) {
     const std::string_view path = guest::tail_of(text_at(stack, "mount"), std::strlen("fs::"));
-    if (target.is_run &&
-        std::ranges::any_of(covered, [&](std::string_view other) { return guest::is_within(path, other); }))
+    if (target.is_run && std::ranges::any_of(covered, [&](std::string_view other) { return is_within(path, other); }))
       continue;
     covered.push_back(path);
     auto& [id, module] = modules.emplace_back(text_at(stack, "id"), profile_in(stack));

@@ -8,6 +8,7 @@
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/messages.hpp"
+#include "labmods/local_cache/network_file_systems.hpp"
 #include "tools/weir/report/keys.hpp"
 #include "tools/weir/report/text.hpp"
 #include "tools/weir/run/stacks.hpp"
@@ -44,14 +45,12 @@ std::vector<std::string> stack_options(const Arguments& arguments) {
 }
 
 std::vector<std::string> remote_mounts_in(const reports::Report& report) {
-  constexpr std::array<std::string_view, 11> remote{"nfs",  "nfs4",   "lustre", "gpfs", "beegfs", "ceph",
-                                                    "cifs", "wekafs", "smb3",   "9p",   "fuse"};
   std::vector<std::string> mounts;
   const std::unique_ptr<FILE, int (*)(FILE*)> table{::setmntent("/proc/self/mounts", "re"), ::endmntent};
   while (const mntent* mount = table ? ::getmntent(table.get()) : nullptr) {
     const std::string_view type = mount->mnt_type;
     const std::string path = mount->mnt_dir;
-    if (path != "/" && std::ranges::count(remote, type.substr(0, type.find('.'))) > 0 &&
+    if (path != "/" && labmods::caching::is_network_file_system(type.substr(0, type.find('.'))) &&
         std::ranges::binary_search(report.directories, path, {}, &reports::Directory::path)) {
       mounts.push_back(path);
     }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <weir/path.hpp>
 #include <weir/quantity.hpp>
 
 #include "tools/weir/report/demand.hpp"
@@ -221,9 +222,7 @@ std::vector<Finding> findings_of(const Report& report) {
   std::vector<Counters> unwritten(report.remote_mounts.size());
   const auto examine = [&](const Counters& file, const std::string& path) {
     for (size_t index = 0; index < unwritten.size() && file.write_ops == 0; ++index) {
-      const std::string& mount = report.remote_mounts[index];
-      if (path.starts_with(mount) && (path.size() == mount.size() || path[mount.size()] == '/'))
-        unwritten[index] += file;
+      if (is_within(path, report.remote_mounts[index])) unwritten[index] += file;
     }
     if (are_small(file.read_ops, file.read_bytes, file.open_ops)) small_reads.add(file, path, double(file.read_ops));
     if (is_synced_each_write(file)) {

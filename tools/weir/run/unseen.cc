@@ -252,7 +252,7 @@ std::string UnseenBytes::read_maps(pid_t process) {
   }
   std::erase_if(sizes, [&](const auto& entry) {
     const auto& [path, size] = entry;
-    const bool is_code = libraries.contains(path) || guest::is_within(path, "/usr/lib/locale");
+    const bool is_code = libraries.contains(path) || is_within(path, "/usr/lib/locale");
     if (is_code && !path.starts_with("/memfd:")) code_sizes_[std::string{path}] = size;
     return is_code || size < least_mapping.count || !governs(path);
   });
@@ -261,7 +261,7 @@ std::string UnseenBytes::read_maps(pid_t process) {
 }
 
 bool UnseenBytes::governs(std::string_view path) const {
-  const auto holds = [&](const std::string& directory) { return guest::is_within(path, directory); };
+  const auto holds = [&](const std::string& directory) { return is_within(path, directory); };
   // These paths name memory, and not files.
   const bool is_memory = path.starts_with("/memfd:") || path.starts_with("/SYSV") || path.starts_with("/[") ||
                          path.starts_with("/dev/zero") || path.starts_with("/dev/shm/");
