@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import sys
@@ -172,11 +173,11 @@ def test_the_least_recently_used_copies_make_room(box, cache):
     assert cache.usage()["used_bytes"] <= MIB
 
 
-@pytest.mark.parametrize("order", ["sort", "shuf"])
+@pytest.mark.parametrize("order", ["same", "shuffled"])
 def test_a_set_larger_than_the_cache_gets_hits_in_each_epoch(box, cache, order):
-    many_files(box, 400, 16 * KIB)
-    epoch = shell(f"seq -f set/%g 0 399 | {order} | xargs cat | wc -c")
-    epochs = [cache.run(epoch, "--cache-size 3200KiB") for _ in range(5)]
+    names = many_files(box, 400, 16 * KIB)
+    orders = [random.Random(epoch if order == "shuffled" else 0).sample(names, len(names)) for epoch in range(5)]
+    epochs = [cache.run([*shell('cat "$@" | wc -c'), "sh", *each], "--cache-size 3200KiB") for each in orders]
     assert {each.stdout for each in epochs} == {f"{400 * 16 * KIB}\n"}
     # Half of it fits.
     assert min(each.counts["saved_bytes"] for each in epochs[1:]) > 0.35 * 400 * 16 * KIB
