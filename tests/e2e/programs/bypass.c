@@ -251,8 +251,10 @@ static void copy_by_resized_ring(void) {
     return;
   }
   REQUIRE(syscall(SYS_io_uring_register, descriptor, resize_rings, &refused, 1) != 0);
-  larger.features = first.features;
-  REQUIRE(io_uring_queue_mmap(descriptor, &larger, &ring) == 0);
+  // Linux 6.18 does not say where the index array of a resized ring lies. A new ring of that size has the same layout.
+  struct io_uring_params twin = {.flags = ring.flags};
+  REQUIRE(close((int)syscall(SYS_io_uring_setup, larger.sq_entries, &twin)) == 0);
+  REQUIRE(io_uring_queue_mmap(descriptor, &twin, &ring) == 0);
   ring.ring_fd = ring.enter_ring_fd = descriptor;
   copy_by_ring(&ring, submit_by_bare_call, 0);
 }
