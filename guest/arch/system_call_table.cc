@@ -109,6 +109,7 @@ constexpr auto shapes = std::to_array<CallShape>({
     {SYS_dup, Family::dup, Op::stat, 0},
     {SYS_dup2, Family::dup, Op::stat, 0},
     {SYS_dup3, Family::dup, Op::stat, 0},
+    {SYS_sendmsg, Family::send, Op::write, 0}, {SYS_sendmmsg, Family::send, Op::write, 0},
     {SYS_getcwd, Family::getcwd}, {SYS_landlock_restrict_self, Family::landlock},
     {SYS_fork, Family::fork}, {SYS_vfork, Family::fork}, {SYS_clone, Family::fork}, {SYS_clone3, Family::fork},
 });

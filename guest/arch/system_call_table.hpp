@@ -25,7 +25,8 @@ struct CallShape {
     getcwd,
     landlock,
     fork,
-    dup
+    dup,
+    send
   };
   static constexpr int8_t none = -1;
 

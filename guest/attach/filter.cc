@@ -117,7 +117,7 @@ std::string_view install_filter(const sock_fprog& program, const char* role, con
   header->cmsg_type = SCM_RIGHTS;
   header->cmsg_len = CMSG_LEN(sizeof number);
   std::memcpy(CMSG_DATA(header), &number, sizeof number);
-  uninterrupted(SYS_sendmsg, socket.get(), &envelope.message, MSG_NOSIGNAL);
+  uninterrupted(SYS_sendmsg, socket.get(), &envelope.message, MSG_NOSIGNAL, listener_mark);
   return {};
 }
 

@@ -17,6 +17,9 @@ enum class Filter : uint8_t {
 
 /// A filter fails an lseek on this descriptor with an errno that names it.
 inline constexpr int probe_descriptor = -0x5765;
+/// A spare argument of the sendmsg that hands the listener over. The filter must let that pass, since nobody listens
+/// yet.
+inline constexpr uint64_t listener_mark = 0x5765'6972'4c69'7374;
 constexpr int probe_errno(Filter filter) { return 3000 + static_cast<int>(filter); }
 
 inline Filter current_filter() {

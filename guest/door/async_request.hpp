@@ -35,6 +35,8 @@ struct AsyncRequest {
   /// The second path of a rename or link.
   int other_descriptor = AT_FDCWD;
   uint64_t other_path = 0;
+
+  [[nodiscard]] bool reads_at_position() const { return op == Op::read && offset < 0; }
 };
 
 /// What a read of `size` bytes at `offset` finds in a regular file.

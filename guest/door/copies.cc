@@ -142,6 +142,19 @@ bool are_on_different_devices(const char* path, const char* other) {
          first.st_dev != second.st_dev;
 }
 
+void each_sent_descriptor(msghdr message, FunctionRef<void(int)> visit) {
+  const auto* end = static_cast<const unsigned char*>(message.msg_control) + message.msg_controllen;
+  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr; part = CMSG_NXTHDR(&message, part)) {
+    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+    const unsigned char* at = CMSG_DATA(part);
+    for (size_t size = CMSG_LEN(sizeof(int)); size <= part->cmsg_len && at + sizeof(int) <= end; size += sizeof(int)) {
+      int descriptor = 0;
+      std::memcpy(&descriptor, std::exchange(at, at + sizeof(int)), sizeof descriptor);
+      visit(descriptor);
+    }
+  }
+}
+
 ScopedDescriptor open_source(CopyInUse copy, int flags) {
   // Cutting or writing a file sets both of its times, and a copy's mtime is otherwise made up.
   const std::optional<SourceStatus> noted = source_status_of(copy.descriptor);

@@ -1,6 +1,8 @@
 // What every door does with the local copies that a module offers. <weir/copies.hpp> has the contract. Freestanding.
 #pragma once
 
+#include <sys/socket.h>
+
 #include "guest/attach/kernel.hpp"
 #include "guest/door/admission.hpp"
 
@@ -25,6 +27,9 @@ inline Side report_of_lost_source(std::string_view path, int descriptor, uint64_
 }
 
 bool are_on_different_devices(const char* path, const char* other);
+
+/// The message's control data must be readable.
+void each_sent_descriptor(msghdr message, FunctionRef<void(int)> visit);
 
 /// A copy that is open or mapped.
 struct CopyInUse {

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <climits>
 
+#include "copies.hpp"
 #include "exact.hpp"
 #include "guest/arch/cpu.hpp"
 #include "guest/attach/filter.hpp"
@@ -164,6 +165,10 @@ int charge_any(const guest::AsyncRequest& request, StopCheck stop, int ring) {
   }
   if (!moves_data(request.op)) [[unlikely]] {
     return charge_named(request, stop);
+  }
+  // The kernel may make it at any later time, and a move meanwhile would lose the position.
+  if (request.reads_at_position() && copy_tag_of(request.descriptor) != 0) [[unlikely]] {
+    move_to_source(request.descriptor);
   }
   const RouteKey route = route_of(request.descriptor, request.op);
   if (is_free(route)) return 0;

@@ -3,6 +3,7 @@
 
 #include "copies.hpp"
 #include "exact.hpp"
+#include "guest/door/copies.hpp"
 #include "pointers.hpp"
 #include "wrap.hpp"
 
@@ -11,16 +12,9 @@ namespace {
 
 [[gnu::noinline]] void move_sent_copies(msghdr message) {
   if (message.msg_controllen == 0 || !is_readable(message.msg_control, message.msg_controllen)) return;
-  const auto* end = static_cast<const unsigned char*>(message.msg_control) + message.msg_controllen;
-  for (cmsghdr* part = CMSG_FIRSTHDR(&message); part != nullptr; part = CMSG_NXTHDR(&message, part)) {
-    if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
-    const unsigned char* at = CMSG_DATA(part);
-    for (size_t size = CMSG_LEN(sizeof(int)); size <= part->cmsg_len && at + sizeof(int) <= end; size += sizeof(int)) {
-      int descriptor = 0;
-      std::memcpy(&descriptor, std::exchange(at, at + sizeof(int)), sizeof descriptor);
-      if (copy_tag_of(descriptor) != 0) move_to_source(descriptor);
-    }
-  }
+  guest::each_sent_descriptor(message, [](int descriptor) {
+    if (copy_tag_of(descriptor) != 0) move_to_source(descriptor);
+  });
 }
 
 }  // namespace

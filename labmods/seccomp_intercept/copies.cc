@@ -2,6 +2,7 @@
 
 #include <linux/fs.h>
 #include <sched.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -12,6 +13,7 @@
 #include "move_watch.hpp"
 #include "position_lock.hpp"
 #include "proxy_rules.hpp"
+#include "shared_copies.hpp"
 
 namespace weir::supervisor {
 namespace {
@@ -39,26 +41,28 @@ std::optional<CopyState> ask(Call& call, const Side& question) {
   return admission.state(0).copy;
 }
 
+/// Returns 0 or an errno.
+int replace_one(Call& call, int descriptor, int source) {
+  const int result = call.add_descriptor(source, (call.task().position(descriptor).flags & O_CLOEXEC) != 0, descriptor);
+  Task::invalidate_known_files();
+  return std::max(-result, 0);
+}
+
 /// Puts `source` in the place of a descriptor and its duplicates, at their position. Returns 0 or an errno.
 int replace(Call& call, int descriptor, int source) {
   Task& task = call.task();
-  const ino_t inode = task.position(descriptor).inode;
   std::vector<int> descriptors;
   each_descriptor(task, [&](int other) {
-    if (other != descriptor && task.position(other).inode == inode) descriptors.push_back(other);
+    if (other != descriptor && task.are_duplicates(descriptor, other)) descriptors.push_back(other);
   });
   descriptors.push_back(descriptor);
   // Unlike /proc, a seek waits for a read that has outlasted its lock.
   const off_t offset = ::lseek(task.borrow(descriptor).get(), 0, SEEK_CUR);
   ::lseek(source, offset >= 0 ? offset : task.position(descriptor).offset, SEEK_SET);
+  MoveWatch::announce(task, descriptor, source);
+  record_shared_move(task, descriptor, source);
   int error = 0;
-  for (const int each : descriptors) {
-    const bool closes_on_exec = (task.position(each).flags & O_CLOEXEC) != 0;
-    if (each != descriptor && !task.are_duplicates(descriptor, each)) continue;
-    error = std::max(error, -call.add_descriptor(source, closes_on_exec, each));
-    MoveWatch::announce(task, each, source);
-  }
-  Task::invalidate_known_files();
+  for (const int each : descriptors) error = std::max(error, replace_one(call, each, source));
   return error;
 }
 
@@ -66,7 +70,7 @@ int replace(Call& call, int descriptor, int source) {
 int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   Task& task = call.task();
   const std::optional<OpenFile> file = task.file(descriptor);
-  if (!file || !file->is_copy) return 0;
+  if (!file || !file->is_copy || follow_shared_move(call, descriptor)) return 0;
   const std::string path{file->path};
   before_blocking();
   const ScopedDescriptor own = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY);
@@ -79,7 +83,8 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   std::optional<ScopedDescriptor> kept = open_kept_source(process_of(call), tag, flags);
   const ScopedDescriptor source = kept && *kept ? std::move(*kept) : guest::open_source(copy, flags);
   std::optional<PositionLock> lock{std::in_place, task, descriptor, copy.status, PositionLock::Purpose::move};
-  if (guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str()) != tag) return 0;
+  if (guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str()) != tag || follow_shared_move(call, descriptor))
+    return 0;
   if (!source) {
     lock.reset();
     if (source.error() == ESTALE) ask(call, guest::report_of_lost_source(path, descriptor, tag));
@@ -112,6 +117,16 @@ void keep_source_of(Call& call, int descriptor) {
 /// the middle of the move, and no close comes here.
 bool has_threads(const Call& call) { return call.task().signals().has_other_threads; }
 
+void mark_copies_as_shared(Task& task) {
+  each_descriptor(task, [&](int descriptor) {
+    const std::optional<OpenFile> file = task.file(descriptor);
+    if (!file || !file->is_copy) return;
+    // A move that is under way would not see the mark.
+    const PositionLock lock{task, descriptor, file->status, PositionLock::Purpose::move};
+    mark_as_shared(task, descriptor);
+  });
+}
+
 /// copy_file_range and a clone work only within one file system.
 Reply leave_copy_before_copy_in_kernel(Call& call, int from, int to) {
   Task& task = call.task();
@@ -132,6 +147,7 @@ Reply before_seek(Call& call, int descriptor) {
   if (!found || !found->first.is_copy) return proceed;
   const struct stat& copy = found->first.status;
   PositionLock lock{call.task(), descriptor, copy};
+  follow_shared_move(call, descriptor);
   const std::optional<int64_t> position = lock.position();
   if (!position) return proceed;
   // A seek that changes nothing is answered here, since nobody could tell when the thread had made it.
@@ -161,9 +177,14 @@ uint64_t copy_tag_of(Task& task, int descriptor) {
   return guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str());
 }
 
+bool follow_shared_move(Call& call, int descriptor) {
+  const ScopedDescriptor source = find_shared_move(call.task(), descriptor);
+  return source && replace_one(call, descriptor, source.get()) == 0;
+}
+
 Reply leave_stale_copy(Call& call, int descriptor, Op op) {
   const uint64_t tag = copy_tag_of(call.task(), descriptor);
-  if (tag == 0) return proceed;
+  if (tag == 0 || follow_shared_move(call, descriptor)) return proceed;
   const std::string path{call.task().file(descriptor).value_or(OpenFile{}).path};
   const std::optional<CopyState> state = ask(call, guest::question_about_copy(path, descriptor, tag));
   if (!state) return -restart;
@@ -176,8 +197,28 @@ Reply leave_stale_copy(Call& call, int descriptor, Op op) {
 
 Reply leave_copy(Call& call, int descriptor) { return leave_stale_copy(call, descriptor, Op::seek); }
 
-Reply leave_copy_if_threaded(Call& call, int descriptor) {
-  return copy_tag_of(call.task(), descriptor) != 0 && has_threads(call) ? leave_copy(call, descriptor) : proceed;
+Reply leave_copy_if_shared(Call& call, int descriptor) {
+  if (copy_tag_of(call.task(), descriptor) == 0) return proceed;
+  return has_threads(call) || is_shared(call.task(), descriptor) ? leave_copy(call, descriptor) : proceed;
+}
+
+Reply leave_sent_copies(Call& call) {
+  // The kernel takes no more.
+  constexpr uint32_t most_messages = UIO_MAXIOV;
+  constexpr size_t largest_control = (128_KiB).count;
+  const uint32_t count = call.shape().number == SYS_sendmmsg ? static_cast<uint32_t>(call.argument(2)) : 1;
+  Reply reply = proceed;
+  for (uint32_t index = 0; index < std::min(count, most_messages); ++index) {
+    msghdr message = call.task().read<msghdr>(call.argument(1) + index * sizeof(mmsghdr)).value_or(msghdr{});
+    std::vector<std::byte> control(std::min(message.msg_controllen, largest_control));
+    if (control.empty() ||
+        !call.task().read(reinterpret_cast<uint64_t>(message.msg_control), control.data(), control.size()))
+      continue;
+    message.msg_control = control.data();
+    message.msg_controllen = control.size();
+    guest::each_sent_descriptor(message, [&](int descriptor) { reply = reply ? reply : leave_copy(call, descriptor); });
+  }
+  return reply;
 }
 
 Reply leave_stale_copies(Call& call) {
@@ -185,6 +226,7 @@ Reply leave_stale_copies(Call& call) {
   const bool may_have_one = has_met_copy || call.needs(Needs::copies);
   if (!may_have_one || shape.descriptor == CallShape::none || shape.op == Op::write) return proceed;
   const int descriptor = call.descriptor(shape.descriptor);
+  if (shape.op == Op::lock) release_finished_moves();
   // A shared mapping must follow its file, and only the process itself could move it later.
   if (shape.number == SYS_mmap)
     return (call.argument(3) & MAP_SHARED) != 0 ? leave_copy(call, descriptor)
@@ -199,6 +241,7 @@ Reply leave_stale_copies(Call& call) {
 void move_copies_of(Call& call, std::string_view path) {
   if (!has_met_copy || path.empty() || !call.task().attachment().stacks.governs(path)) return;
   release_unused_sources();
+  release_finished_moves();
   each_descriptor(call.task(), [&](int descriptor) {
     const std::optional<OpenFile> file = call.task().file(descriptor);
     if (!file || !file->is_copy || !is_within(file->path, path)) return;
@@ -213,7 +256,10 @@ void move_copies_before_fork(Call& call) {
   if (!has_met_copy && !call.needs(Needs::copies)) return;
   uint64_t flags = call.shape().number == SYS_clone ? call.argument(0) : 0;
   if (call.shape().number == SYS_clone3) call.task().read(call.argument(0), &flags, sizeof flags);
-  if (has_threads(call)) return;
+  if (has_threads(call)) {
+    if ((flags & CLONE_THREAD) == 0) mark_copies_as_shared(call.task());
+    return;
+  }
   std::multimap<ino_t, int> copies;
   each_descriptor(call.task(), [&](int descriptor) {
     const std::optional<OpenFile> file = call.task().file(descriptor);

@@ -15,8 +15,13 @@ Reply leave_stale_copies(Call& call);
 Reply leave_stale_copy(Call& call, int descriptor, Op op);
 /// Whether its copy is current or not.
 Reply leave_copy(Call& call, int descriptor);
-/// Before a call that could not be kept apart from another thread's move.
-Reply leave_copy_if_threaded(Call& call, int descriptor);
+/// Before a call that could not be kept apart from a move by another thread or process.
+Reply leave_copy_if_shared(Call& call, int descriptor);
+/// Before sendmsg and sendmmsg, whose receiver may not be supervised.
+Reply leave_sent_copies(Call& call);
+/// Moves the descriptor if another process has moved the open file that they share. A use of the position must call it
+/// with the position locked.
+bool follow_shared_move(Call& call, int descriptor);
 
 /// Before the thread changes or locks a file, or renames a directory.
 void move_copies_of(Call& call, std::string_view path);
@@ -31,6 +36,7 @@ Reply open_copy(Call& call, SupervisedAdmission& admission, const char* path, ui
 
 /// Processes that share a descriptor share its position and its locks, which they would not once each had moved its
 /// own. Before a first thread, only those with duplicates move: no later move could keep that thread from closing one.
+/// A process that has threads only marks them; see shared_copies.hpp.
 void move_copies_before_fork(Call& call);
 
 }  // namespace weir::supervisor

@@ -97,7 +97,15 @@ class Copy {
         size_limit.rlim_cur != RLIM_INFINITY) {
       return false;
     }
-    for (End* end : {&from_, &to_}) end->borrowed = task_.borrow(end->descriptor);
+    to_.borrowed = task_.borrow(to_.descriptor);
+    if (uses_position_of_copy()) {
+      const PositionLock lock{task_, from_.descriptor, from_.file.status};
+      follow_shared_move(call_, from_.descriptor);
+      from_.borrowed = task_.borrow(from_.descriptor);
+      watch_.emplace(task_, from_.descriptor, from_.borrowed.get());
+    } else {
+      from_.borrowed = task_.borrow(from_.descriptor);
+    }
     // The thread may have ended meanwhile, and its id may be another's by now.
     return from_.borrowed && to_.borrowed && !call_.is_abandoned();
   }
@@ -105,7 +113,7 @@ class Copy {
   /// For a copy that the thread makes itself.
   Reply pay(uint64_t estimate) {
     // It may block for long, and a move meanwhile would lose what it has moved.
-    if (const Reply reply = uses_position_of_copy() ? leave_copy_if_threaded(call_, from_.descriptor) : proceed)
+    if (const Reply reply = uses_position_of_copy() ? leave_copy_if_shared(call_, from_.descriptor) : proceed)
       return reply;
     SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
     admission.descriptors = {from_.descriptor, to_.descriptor};
@@ -168,7 +176,7 @@ class Copy {
   }
 
   bool borrow_source_if_moved() {
-    ScopedDescriptor source = watch_.take_source();
+    ScopedDescriptor source = watch_ ? watch_->take_source() : ScopedDescriptor{-EBADF};
     if (!source) return false;
     from_.borrowed = std::move(source);
     from_.file.is_copy = false;
@@ -200,7 +208,7 @@ class Copy {
   End from_;
   End to_;
   uint64_t total_;
-  MoveWatch watch_{task_, from_.descriptor};
+  std::optional<MoveWatch> watch_;
   uint64_t expected_ = total_;
   std::array<Side, 2> sides_{};
 };

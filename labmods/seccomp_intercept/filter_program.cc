@@ -37,6 +37,8 @@ bool add_rules_for(scmp_filter_ctx filter, int number, bool has_cache) {
         return notify_if({2, SCMP_CMP_MASKED_EQ, UINT32_MAX, whence});
       });
     case SYS_clone: return has_cache ? notify() : notify_if({0, SCMP_CMP_MASKED_EQ, CLONE_FILES, 0});
+    case SYS_sendmsg: return !has_cache || notify_if({3, SCMP_CMP_NE, guest::listener_mark, 0});
+    case SYS_sendmmsg:
     case SYS_dup:
     case legacy_call::dup2:
     case SYS_dup3: return !has_cache || notify();

@@ -1,5 +1,9 @@
 #include "move_watch.hpp"
 
+#include <unistd.h>
+
+#include "guest/door/copies.hpp"
+
 namespace weir::supervisor {
 namespace {
 
@@ -8,7 +12,8 @@ constinit std::vector<MoveWatch*> watches;
 
 }  // namespace
 
-MoveWatch::MoveWatch(const Task& task, int descriptor) : process_{task.caller().pid}, descriptor_{descriptor} {
+MoveWatch::MoveWatch(const Task& task, int descriptor, int borrowed)
+    : process_{task.caller().pid}, descriptor_{descriptor}, borrowed_{borrowed} {
   const std::scoped_lock lock{watches_mutex};
   watches.push_back(this);
 }
@@ -26,9 +31,19 @@ ScopedDescriptor MoveWatch::take_source() {
 void MoveWatch::announce(const Task& task, int descriptor, int source) {
   const std::scoped_lock lock{watches_mutex};
   for (MoveWatch* watch : watches) {
-    if (watch->process_ == task.caller().pid && watch->descriptor_ == descriptor && !watch->source_)
-      watch->source_ = ScopedDescriptor{::fcntl(source, F_DUPFD_CLOEXEC, 0)};
+    if (!watch->is_on(task, descriptor)) continue;
+    watch->source_ = ScopedDescriptor{::fcntl(source, F_DUPFD_CLOEXEC, 0)};
+    watch->borrowed_ = -1;
   }
+}
+
+/// The number alone does not tell: the program may have closed it, and opened another file under it.
+bool MoveWatch::is_on(const Task& task, int descriptor) const {
+  if (borrowed_ < 0) return false;
+  if (guest::may_call(guest::OptionalCall::kcmp))
+    return is_same_open_file(::getpid(), borrowed_, task.thread(), descriptor);
+  return process_ == task.caller().pid && descriptor_ == descriptor &&
+         guest::tag_at(borrowed_) == guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str());
 }
 
 }  // namespace weir::supervisor

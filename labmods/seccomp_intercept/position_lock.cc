@@ -49,19 +49,28 @@ bool has_finished(Task& observer, const Holder& holder) {
   return !state.starts_with("running") && !state.starts_with(std::to_string(*holder.call) + ' ');
 }
 
-bool are_rivals(const Task& task, const Holder& one, const Holder& other) {
+bool has_finished_in_any_process(Task& observer, const Holder& holder) {
+  if (holder.process == observer.caller().pid) return has_finished(observer, holder);
+  Task other{holder.thread};
+  other.inspect_quietly();
+  return has_finished(other, holder);
+}
+
+bool are_rivals(const Holder& one, const Holder& other) {
   constexpr auto move = PositionLock::Purpose::move;
-  return one.process == other.process && one.inode == other.inode &&
-         (one.purpose == move || other.purpose == move || one.descriptor == other.descriptor ||
-          task.are_duplicates(one.descriptor, other.descriptor));
+  if (one.inode != other.inode) return false;
+  return (one.process == other.process &&
+          (one.purpose == move || other.purpose == move || one.descriptor == other.descriptor)) ||
+         is_same_open_file(one.thread, one.descriptor, other.thread, other.descriptor);
 }
 
 bool try_to_lock(Task& task, const Holder& wanted) {
   const std::scoped_lock lock{holders_mutex};
   const Instant now = machine_clock().now();
-  const auto is_rival = [&](const Holder& each) { return are_rivals(task, each, wanted); };
+  const auto is_rival = [&](const Holder& each) { return are_rivals(each, wanted); };
   std::erase_if(holders, [&](const Holder& each) {
-    return each.call && (now - each.since > longest_hold || (is_rival(each) && has_finished(task, each)));
+    return each.call &&
+           (now - each.since > longest_hold || (is_rival(each) && has_finished_in_any_process(task, each)));
   });
   // A move takes its place at once, so that a stream of reads cannot keep it waiting.
   const auto is_own = [&](const Holder& each) { return each.thread == wanted.thread; };

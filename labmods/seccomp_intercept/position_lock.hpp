@@ -8,8 +8,8 @@ namespace weir::supervisor {
 
 class PositionLock {
  public:
-  /// A use waits for moves, and for other uses of the same open file. A move replaces several descriptors one by one,
-  /// so it excludes everything on that copy in its process.
+  /// A use waits for moves, and for other uses of the same open file, in any process. A move replaces several
+  /// descriptors one by one, so it excludes everything on that copy in its process.
   enum class Purpose : bool { use, move };
 
   /// `copy` is what the descriptor was open on when the call came. It may have been moved when this returns.

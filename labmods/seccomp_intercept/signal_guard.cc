@@ -76,6 +76,7 @@ bool may_be_interrupted(pid_t thread, const CallShape& shape, const std::array<u
   task.inspect_quietly();
   switch (shape.family) {
     case CallShape::Family::buffer:
+    case CallShape::Family::send:
     case CallShape::Family::vector: return would_block(task, descriptor(shape.descriptor), shape.op);
     case CallShape::Family::copy:
       return would_block(task, descriptor(shape.descriptor), Op::read) ||

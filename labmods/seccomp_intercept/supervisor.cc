@@ -19,6 +19,7 @@
 #include "proxy_rules.hpp"
 #include "rings.hpp"
 #include "roles.hpp"
+#include "shared_copies.hpp"
 #include "signal_guard.hpp"
 
 namespace weir::supervisor {
@@ -156,8 +157,8 @@ class Supervisor {
     }
     const bool is_fcntl_dup =
         shape->number == SYS_fcntl && (call.descriptor(1) == F_DUPFD || call.descriptor(1) == F_DUPFD_CLOEXEC);
-    if (shape->family == CallShape::Family::dup || is_fcntl_dup)
-      return leave_copy_if_threaded(call, call.descriptor(0));
+    if (shape->family == CallShape::Family::dup || is_fcntl_dup) return leave_copy_if_shared(call, call.descriptor(0));
+    if (shape->family == CallShape::Family::send) return leave_sent_copies(call);
     if (const Reply reply = leave_stale_copies(call)) return reply;
     if (shape->family == CallShape::Family::implied) return serve_implied(call);
     if (shape->family == CallShape::Family::exec) {
@@ -190,6 +191,7 @@ class Supervisor {
     rings_.release_idle_since(idle_since);
     finish_files_idle_since(idle_since);
     release_unused_sources();
+    release_finished_moves();
     for (std::atomic<pid_t>& process : journal_.guarded) {
       if (pid_t seen = process; seen != 0 && has_ended(seen)) process.compare_exchange_strong(seen, 0);
     }

@@ -63,6 +63,11 @@ std::string link_target(int directory, const std::string& name) {
   return {text.data(), static_cast<size_t>(std::max<ssize_t>(length, 0))};
 }
 
+bool is_same_open_file(pid_t thread, int descriptor, pid_t other_thread, int other_descriptor) {
+  return guest::may_call(guest::OptionalCall::kcmp) &&
+         system_call(SYS_kcmp, thread, other_thread, KCMP_FILE, descriptor, other_descriptor) == 0;
+}
+
 Task::Task(pid_t thread) : thread_{thread} {}
 
 std::string Task::contents(const char* name) const {
@@ -82,6 +87,7 @@ void Task::refresh(Instant now) {
   if (!may_have_changed_program && now - refreshed_at_ < refresh_interval) return;
   refreshed_at_ = now;
   files_.clear();
+  opened_information_ = 0;
   // The /proc directory of a thread that has ended stays empty, even when its id is reused. And another thread's call
   // during an exec may have been mistaken for the new program's first. So both are checked.
   if (!may_have_changed_program && read_credentials() &&
@@ -208,12 +214,14 @@ std::optional<OpenFile> Task::file(int descriptor, guest::Freshness freshness) {
 FilePosition Task::position(int descriptor) {
   KnownFile& known = files_[descriptor];
   // The fdinfo file follows the descriptor's number, so it can be kept open whatever file that number refers to.
-  if (!known.information) {
-    known.information =
-        guest::open_scoped(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
-  }
+  // An idle thread keeps them all, so with no bound many threads would use up the supervisor's descriptors.
+  constexpr unsigned most_kept = 16;
+  ScopedDescriptor unkept{-EBADF};
+  ScopedDescriptor& information = known.information || ++opened_information_ <= most_kept ? known.information : unkept;
+  if (!information)
+    information = guest::open_scoped(("fdinfo/" + std::to_string(descriptor)).c_str(), O_RDONLY, directory_.get());
   std::array<char, 112> text;
-  const ssize_t length = ::pread(known.information.get(), text.data(), text.size(), 0);
+  const ssize_t length = ::pread(information.get(), text.data(), text.size(), 0);
   if (length <= 0) return {};
   const std::string_view lines{text.data(), static_cast<size_t>(length)};
   known.mount = number_in(proc_field(lines, "mnt_id:"));
@@ -276,11 +284,6 @@ std::string Task::resolve(int directory, std::string_view name) const {
     if (parent_size <= 1) return {};
     parent_size = name.rfind('/', parent_size - 2) + 1;
   }
-}
-
-bool Task::are_duplicates(int descriptor, int other) const {
-  return guest::may_call(guest::OptionalCall::kcmp) &&
-         system_call(SYS_kcmp, thread_, thread_, KCMP_FILE, descriptor, other) == 0;
 }
 
 ScopedDescriptor Task::borrow(int descriptor) const {

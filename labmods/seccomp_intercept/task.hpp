@@ -78,6 +78,9 @@ struct TaskQueue : RingClient {
   std::optional<Instant> refused_since;
 };
 
+/// Whether two descriptors share one position.
+bool is_same_open_file(pid_t thread, int descriptor, pid_t other_thread, int other_descriptor);
+
 class Task {
  public:
   explicit Task(pid_t thread);
@@ -119,8 +122,9 @@ class Task {
   [[nodiscard]] std::string route_to(int directory, std::string_view name) const;
   /// The absolute path, with the links among its directories resolved; empty if there is none.
   [[nodiscard]] std::string resolve(int directory, std::string_view name) const;
-  /// Whether two descriptors share one position.
-  [[nodiscard]] bool are_duplicates(int descriptor, int other) const;
+  [[nodiscard]] bool are_duplicates(int descriptor, int other) const {
+    return is_same_open_file(thread_, descriptor, thread_, other);
+  }
   /// The supervisor's own copy of a descriptor, which shares its position.
   [[nodiscard]] ScopedDescriptor borrow(int descriptor) const;
 
@@ -180,6 +184,8 @@ class Task {
   Instant refreshed_at_{};
   Duration timeout_ = default_timeout;
   std::map<int, KnownFile> files_;
+  /// Since `files_` was cleared.
+  unsigned opened_information_ = 0;
   std::shared_ptr<Attachment> attachment_;
   Caller caller_;
   std::vector<uint32_t> other_groups_;

@@ -180,8 +180,10 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
   if (const Reply reply = call.admit(admission, {Bytes{size}, 1}, item)) return reply;
   manage_cache_before_transfer(task, request.descriptor, request.op, request.offset, size);
   std::optional<PositionLock> lock;
-  if (is_own_call && file.is_copy && request.op == Op::read && request.offset < 0)
+  if (is_own_call && file.is_copy && request.reads_at_position()) {
     lock.emplace(task, request.descriptor, file.status);
+    follow_shared_move(call, request.descriptor);
+  }
   if (lock && admission.is_timed()) timed.borrow_again();
   const Reply result = admission.is_timed() ? timed.make() : proceed;
   if (const auto from = lock && !result && wanted > 0 ? lock->position() : std::nullopt) {
@@ -201,20 +203,25 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
 
 Reply serve_transfer_entry(Call& call, const guest::AsyncRequest& request, uint64_t item) {
   // The kernel may make it at any later time, and a move meanwhile would lose the position.
-  const bool uses_position = request.op == Op::read && request.offset < 0 && call.needs(Needs::copies);
-  if (const Reply reply = uses_position ? leave_copy(call, request.descriptor) : proceed) return reply;
+  const bool needs_source = request.reads_at_position() && call.needs(Needs::copies);
+  if (const Reply reply = needs_source ? leave_copy(call, request.descriptor) : proceed) return reply;
   return transfer(call, request, item, false);
 }
 
 Reply serve_transfer(Call& call) {
   const CallShape& shape = call.shape();
-  return transfer(call,
-                  {.op = shape.op,
-                   .descriptor = call.descriptor(shape.descriptor),
-                   .offset = shape.offset != CallShape::none ? static_cast<int64_t>(call.argument(shape.offset)) : -1,
-                   .size = call.argument(2),
-                   .vector = shape.family == CallShape::Family::vector ? call.argument(1) : 0},
-                  0, true);
+  const guest::AsyncRequest request{
+      .op = shape.op,
+      .descriptor = call.descriptor(shape.descriptor),
+      .offset = shape.offset != CallShape::none ? static_cast<int64_t>(call.argument(shape.offset)) : -1,
+      .size = call.argument(2),
+      .vector = shape.family == CallShape::Family::vector ? call.argument(1) : 0};
+  // Whether these fail is for the source to say, also at the end of the file.
+  const bool may_be_refused = shape.offset != CallShape::none && (shape.number != SYS_preadv2 || request.offset != -1 ||
+                                                                  static_cast<int>(call.argument(5)) != 0);
+  const bool needs_source = may_be_refused && request.reads_at_position() && call.needs(Needs::copies);
+  if (const Reply reply = needs_source ? leave_copy(call, request.descriptor) : proceed) return reply;
+  return transfer(call, request, 0, true);
 }
 
 }  // namespace weir::supervisor

@@ -13,12 +13,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from harness.bypass import require, require_filter
+from harness.bypass import helpers, require, require_filter
 from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_sshfs
 from harness.commands import python, shell, weir_run
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
 
+WITH_A_THREAD = "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
 FOLDERS = ["a", "b", "c", "a/d", "b/d"]
 NAMES = [f"{folder}/{name}" for folder in FOLDERS for name in "pqrstu"] + FOLDERS + ["to-a/p", "to-a/d/q", "e", "e/p"]
 
@@ -297,14 +298,17 @@ def test_a_fork_does_not_disturb_the_reads_of_other_threads(box, shared, options
 
 
 @pytest.mark.parametrize("options", ["", "--intercept seccomp"])
-@pytest.mark.parametrize("use", ["read", "seek"])
+@pytest.mark.parametrize("use", ["read", "fork", "seek", "ring", "reuse", "spin"])
 def test_a_lock_does_not_disturb_the_threads_that_share_its_descriptor(box, cache, use, options):
-    names = [str(number) for number in range(100)]
+    if use == "ring":
+        require(box, "io_uring")
+    # If each lock had to wait out a spinning thread's second, half of these would outlast the command's timeout.
+    names = [str(number) for number in range(200)]
     for name in names:
         (box.work / name).write_bytes(struct.pack("64I", *range(64)))
     backdate(box.work)
     # Changes are kept by their hash, so now and then one file's lock sends another file to the source.
-    assert cache.run(["sharing_readers", use, *names], options).counts["fetched_bytes"] >= 90 * 256
+    assert cache.run(["sharing_readers", use, *names], options).counts["fetched_bytes"] >= 160 * 256
 
 
 @pytest.mark.parametrize("options", ["", "--intercept seccomp"])
@@ -352,6 +356,13 @@ def test_seeks_reads_and_duplicates_of_a_copy_behave_as_without_a_cache(box, cac
     """
     outcome = cache.run(python(program), options)
     assert (outcome.stdout, outcome.counts["fetched_bytes"]) == (box.run(python(program)).stdout, 10)
+
+
+def test_a_program_whose_own_filter_forbids_seeks_sends_its_file(box, cache):
+    (box.work / "data").write_text("text")
+    backdate(box.work)
+    assert cache.run("cat data").counts["fetched_bytes"] == 4
+    assert cache.run(shell("hardened kill lseek bypass send <data")).stdout == "text"
 
 
 def test_a_program_that_was_filtered_before_it_had_a_cache_reads_the_source_and_says_so(box, cache):
@@ -440,16 +451,108 @@ def test_processes_go_on_sharing_what_a_descriptor_has(box, cache, case, program
         "os.set_inheritable(file.fileno(), True); os.system(f'flock {file.fileno()}')",
         "a, b = socket.socketpair(); socket.send_fds(a, [b'x'], [file.fileno()])\n"
         "(sent,) = socket.recv_fds(b, 1, 1)[1]; fcntl.flock(sent, fcntl.LOCK_EX); os.close(sent)",
+        "a, b = socket.socketpair()\n"
+        "if not os.fork(): fcntl.flock(socket.recv_fds(b, 1, 1)[1][0], fcntl.LOCK_EX); os._exit(0)\n"
+        "file = open('file'); socket.send_fds(a, [b'x'], [file.fileno()]); os.wait()",
     ],
 )
-def test_a_lock_outlasts_the_one_who_took_it_on_a_descriptor_that_was_handed_over(box, cache, hand_over):
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("start", ["", WITH_A_THREAD], ids=["alone", "threaded"])
+def test_a_lock_lasts_as_long_as_a_descriptor_that_was_handed_over(box, cache, hand_over, options, start):
     box.file("file", 10)
     backdate(box.work)
-    program = f"import fcntl, os, socket, subprocess\nfile = open('file')\n{hand_over}\nprint(); input()"
-    holder = box.start(cache.command(python(program)))
+    program = f"{start}\nimport fcntl, os, socket, subprocess\nfile = open('file')\n{hand_over}\n"
+    holder = box.start(cache.command(python(program + "print(); input(); file.close(); input()"), options))
     holder.hear()
     assert cache.copy_of("file").exists()
-    box.run("flock --nonblock file true", status=1)
+    # Long enough for the supervisor to have closed what it takes to be unused.
+    box.run("flock --wait 0.3 file true", status=1)
+    holder.say("")
+    box.run("flock --wait 30 file true")
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("script", ["head -n1; true", "read line; echo $line", "flock 0; head -n1", "cat | cat"])
+def test_a_program_with_threads_shares_a_position_with_its_children(box, cache, options, script):
+    (box.work / "list").write_text("1\n2\n3\n4\n5\n")
+    backdate(box.work)
+    program = f"""
+        {WITH_A_THREAD}
+        import os, subprocess
+        file = os.open("list", os.O_RDONLY)
+        for _ in range(2):
+            subprocess.run({script!r}, shell=True, stdin=file)
+            print(os.lseek(file, 0, os.SEEK_CUR), os.read(file, 2), flush=True)
+    """
+    outcome = cache.run(python(program), options)
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == (box.run(python(program)).stdout, 10)
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("other", ["file", "other"])
+def test_a_blocked_send_keeps_its_file_when_its_number_is_reused(box, cache, options, other):
+    data = box.file("file", 900_000).read_bytes()
+    box.file("other", 900_000)
+    backdate(box.work)
+    program = f"""
+        import fcntl, os, socket, threading, zlib
+        file = os.open("file", os.O_RDONLY)
+        near, far = socket.socketpair()
+        def send():
+            os.sendfile(near.fileno(), file, None, 900_000)
+            near.close()
+        threading.Thread(target=send).start()
+        first = far.recv(1)
+        os.close(file)
+        assert os.open("{other}", os.O_RDONLY) == file
+        fcntl.flock(file, fcntl.LOCK_SH)
+        print(zlib.crc32(first + far.makefile("rb").read()), os.lseek(file, 0, os.SEEK_CUR))
+    """
+    assert cache.run(python(program), options).stdout == f"{zlib.crc32(data)} 0\n"
+
+
+def test_a_signal_ends_a_blocked_sendmsg_under_the_supervisor(box, cache):
+    program = """
+        import signal, socket, sys
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+        near, far = socket.socketpair()
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        while True:
+            near.sendmsg([b"x" * 1000])
+    """
+    cache.run(python(program), "--intercept seccomp", status=7)
+
+
+def test_idle_threads_do_not_use_up_the_supervisors_descriptors(box, cache):
+    require_filter(box)
+    box.file("file", 10)
+    backdate(box.work)
+    program = """
+        import os, threading, time
+        kept, done = [os.open("file", os.O_RDONLY) for _ in range(200)], threading.Semaphore(0)
+        def work():
+            os.close(os.dup(kept.pop()))
+            os.mkdir(str(len(kept)))
+            done.release()
+            time.sleep(60)
+        for _ in range(30):
+            threading.Thread(target=work, daemon=True).start()
+            done.acquire()
+        print(); input()
+    """
+    box.start(cache.command(python(program), "--intercept seccomp")).hear()
+    (supervisor,) = helpers(box, "weir-supervisor")
+    assert cache.copy_of("file").exists()
+    assert len(os.listdir(f"/proc/{supervisor}/fd")) < 30 * 30
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("read", ["os.pread(file, 1, -1)", "os.preadv(file, [bytearray(1)], -1, 1 << 30)"])
+def test_an_invalid_read_fails_at_the_end_of_a_copy(box, cache, options, read):
+    box.file("file", 10)
+    backdate(box.work)
+    program = python(f"import os; file = os.open('file', os.O_RDONLY); os.read(file, 20); {read}")
+    assert cache.run(program, options, status=1).stderr == box.run(program, status=1).stderr
 
 
 def test_a_lock_leaves_the_files_beside_it_cached_but_not_its_journal(box, cache):

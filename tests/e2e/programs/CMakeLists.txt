@@ -13,6 +13,7 @@ foreach(name interrupted small_stack forking_reader sharing_readers)
   target_link_libraries(e2e_${name} PRIVATE Threads::Threads)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name})
 endforeach()
+target_link_libraries(e2e_sharing_readers PRIVATE uring)
 
 foreach(name bypass bypass-static)
   add_executable(e2e_${name} bypass.c)
