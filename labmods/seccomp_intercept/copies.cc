@@ -59,8 +59,8 @@ int replace(Call& call, int descriptor, int source) {
   // Unlike /proc, a seek waits for a read that has outlasted its lock.
   const off_t offset = ::lseek(task.borrow(descriptor).get(), 0, SEEK_CUR);
   ::lseek(source, offset >= 0 ? offset : task.position(descriptor).offset, SEEK_SET);
+  if (!record_shared_move(task, descriptor, source)) return EMFILE;
   MoveWatch::announce(task, descriptor, source);
-  record_shared_move(task, descriptor, source);
   int error = 0;
   for (const int each : descriptors) error = std::max(error, replace_one(call, each, source));
   return error;
@@ -70,7 +70,12 @@ int replace(Call& call, int descriptor, int source) {
 int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   Task& task = call.task();
   const std::optional<OpenFile> file = task.file(descriptor);
-  if (!file || !file->is_copy || follow_shared_move(call, descriptor)) return 0;
+  if (!file || !file->is_copy) return 0;
+  if (find_shared_move(task, descriptor)) {
+    // A second replacement would close the source, and release a lock that another thread has just taken.
+    const PositionLock lock{task, descriptor, file->status, PositionLock::Purpose::move};
+    if (follow_shared_move(call, descriptor)) return 0;
+  }
   const std::string path{file->path};
   before_blocking();
   const ScopedDescriptor own = guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY);
@@ -80,7 +85,7 @@ int move_to_source(Call& call, int descriptor, bool is_changed_here) {
   if (copy.status.st_ino != file->status.st_ino || copy.status.st_dev != file->status.st_dev) return 0;
   const uint64_t tag = tag_of_copy(copy.status);
   const int flags = task.position(descriptor).flags & ~O_CLOEXEC;
-  std::optional<ScopedDescriptor> kept = open_kept_source(process_of(call), tag, flags);
+  std::optional<ScopedDescriptor> kept = open_kept_source(tag, flags);
   const ScopedDescriptor source = kept && *kept ? std::move(*kept) : guest::open_source(copy, flags);
   std::optional<PositionLock> lock{std::in_place, task, descriptor, copy.status, PositionLock::Purpose::move};
   if (guest::tag_at(AT_FDCWD, task.route_to(descriptor, "").c_str()) != tag || follow_shared_move(call, descriptor))
@@ -106,11 +111,11 @@ void keep_source_of(Call& call, int descriptor) {
   const uint64_t tag = path.empty() ? 0 : guest::tag_at(place.get());
   if (tag == 0 || has_kept_source(process_of(call), descriptor, tag)) return;
   before_blocking();
-  const ScopedDescriptor own = guest::open_scoped(link.c_str(), O_RDONLY);
+  ScopedDescriptor own = guest::open_scoped(link.c_str(), O_RDONLY);
   guest::CopyInUse copy{path.c_str(), {}, own.get(), has_been_changed_here(call, path, descriptor, tag)};
   if (::fstat(own.get(), &copy.status) != 0) return;
   if (ScopedDescriptor source = guest::open_source(copy, O_RDONLY))
-    keep_source(process_of(call), descriptor, tag, std::move(source));
+    keep_source(process_of(call), descriptor, tag, {std::move(own), std::move(source)});
 }
 
 /// A descriptor that the call does not name can be moved only in a process with no other thread. One could close it in
@@ -184,12 +189,12 @@ bool follow_shared_move(Call& call, int descriptor) {
 
 Reply leave_stale_copy(Call& call, int descriptor, Op op) {
   const uint64_t tag = copy_tag_of(call.task(), descriptor);
-  if (tag == 0 || follow_shared_move(call, descriptor)) return proceed;
+  if (tag == 0) return proceed;
   const std::string path{call.task().file(descriptor).value_or(OpenFile{}).path};
   const std::optional<CopyState> state = ask(call, guest::question_about_copy(path, descriptor, tag));
   if (!state) return -restart;
   const bool only_reads = op == Op::read || op == Op::stat;
-  if (state->is_current && only_reads) return proceed;
+  if (state->is_current && only_reads && !find_shared_move(call.task(), descriptor)) return proceed;
   const int error = move_to_source(call, descriptor, state->is_changed_here);
   const bool is_change = guest::outdates_copies({.path = {}, .op = op, .flags = call.shape().own_flags});
   return error == 0 || (error == ESTALE && !is_change) ? proceed : Reply{-error};
@@ -273,6 +278,8 @@ void move_copies_before_fork(Call& call) {
 }
 
 void allow_copies() { sees_every_seek = true; }
+
+bool allows_copies() { return sees_every_seek; }
 
 bool may_take_copy(const Call& call) {
   static constinit std::atomic<bool> has_warned = false;

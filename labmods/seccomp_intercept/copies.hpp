@@ -19,8 +19,7 @@ Reply leave_copy(Call& call, int descriptor);
 Reply leave_copy_if_shared(Call& call, int descriptor);
 /// Before sendmsg and sendmmsg, whose receiver may not be supervised.
 Reply leave_sent_copies(Call& call);
-/// Moves the descriptor if another process has moved the open file that they share. A use of the position must call it
-/// with the position locked.
+/// Moves the descriptor if another process has moved the open file that they share. The position must be locked.
 bool follow_shared_move(Call& call, int descriptor);
 
 /// Before the thread changes or locks a file, or renames a directory.
@@ -28,6 +27,7 @@ void move_copies_of(Call& call, std::string_view path);
 
 /// For a supervisor whose filter shows it every seek. With any other, a move could lose one.
 void allow_copies();
+bool allows_copies();
 /// If there is a cache that the program cannot use, it is told so once.
 bool may_take_copy(const Call& call);
 

@@ -5,12 +5,12 @@
 namespace weir::supervisor {
 namespace {
 
-/// A process, a copy's tag and a descriptor.
-using Holder = std::tuple<pid_t, uint64_t, int>;
+/// A copy's tag, a process and a descriptor.
+using Holder = std::tuple<uint64_t, pid_t, int>;
 
 struct KeptSources {
   std::mutex mutex;
-  std::map<Holder, ScopedDescriptor> by_holder;
+  std::map<Holder, CopyAndSource> by_holder;
 };
 
 KeptSources& kept() {
@@ -19,7 +19,7 @@ KeptSources& kept() {
 }
 
 bool is_on_its_copy(const Holder& holder) {
-  const auto& [process, tag, descriptor] = holder;
+  const auto& [tag, process, descriptor] = holder;
   const std::string link = "/proc/" + std::to_string(process) + "/fd/" + std::to_string(descriptor);
   // The link first, since a look at any other file could wait for a server.
   return !source_of_copy(link_target(AT_FDCWD, link)).empty() && guest::tag_at(AT_FDCWD, link.c_str()) == tag;
@@ -27,21 +27,21 @@ bool is_on_its_copy(const Holder& holder) {
 
 }  // namespace
 
-void keep_source(pid_t process, int descriptor, uint64_t tag, ScopedDescriptor source) {
+void keep_source(pid_t process, int descriptor, uint64_t tag, CopyAndSource files) {
   const std::scoped_lock lock{kept().mutex};
-  kept().by_holder.try_emplace({process, tag, descriptor}, std::move(source));
+  kept().by_holder.try_emplace({tag, process, descriptor}, std::move(files));
 }
 
 bool has_kept_source(pid_t process, int descriptor, uint64_t tag) {
   const std::scoped_lock lock{kept().mutex};
-  return kept().by_holder.contains({process, tag, descriptor});
+  return kept().by_holder.contains({tag, process, descriptor});
 }
 
-std::optional<ScopedDescriptor> open_kept_source(pid_t process, uint64_t tag, int flags) {
+std::optional<ScopedDescriptor> open_kept_source(uint64_t tag, int flags) {
   std::unique_lock lock{kept().mutex};
-  const auto found = kept().by_holder.lower_bound({process, tag, 0});
-  if (found == kept().by_holder.upper_bound({process, tag, INT_MAX})) return std::nullopt;
-  const ScopedDescriptor own{::fcntl(found->second.get(), F_DUPFD_CLOEXEC, 0)};
+  const auto found = kept().by_holder.lower_bound({tag, 0, 0});
+  if (found == kept().by_holder.upper_bound({tag, INT_MAX, INT_MAX})) return std::nullopt;
+  const ScopedDescriptor own{::fcntl(found->second.source.get(), F_DUPFD_CLOEXEC, 0)};
   lock.unlock();
   return guest::open_scoped(("/proc/self/fd/" + std::to_string(own.get())).c_str(), flags & ~O_NOFOLLOW);
 }
@@ -50,10 +50,10 @@ void release_unused_sources() {
   // They are closed after the lock has been released.
   std::vector<ScopedDescriptor> unused;
   const std::scoped_lock lock{kept().mutex};
-  for (auto& [holder, source] : kept().by_holder) {
-    if (!is_on_its_copy(holder)) unused.push_back(std::move(source));
+  for (auto& [holder, files] : kept().by_holder) {
+    if (!is_on_its_copy(holder) && !has_any_mark(files.copy.get())) unused.push_back(std::move(files.source));
   }
-  std::erase_if(kept().by_holder, [](const auto& entry) { return !entry.second; });
+  std::erase_if(kept().by_holder, [](const auto& entry) { return !entry.second.source; });
 }
 
 }  // namespace weir::supervisor

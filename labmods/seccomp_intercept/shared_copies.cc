@@ -2,6 +2,7 @@
 // every descriptor of that open file, and it ends with the last of them. A program's own locks go to the source.
 #include "shared_copies.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "guest/door/copies.hpp"
@@ -10,15 +11,9 @@
 namespace weir::supervisor {
 namespace {
 
-struct SharedMove {
-  /// Another open file, which does not keep the mark alive.
-  ScopedDescriptor copy;
-  ScopedDescriptor source;
-};
-
 struct SharedMoves {
   std::mutex mutex;
-  std::map<off_t, SharedMove> by_mark;
+  std::map<off_t, CopyAndSource> by_mark;
   off_t last_mark = 0;
 };
 
@@ -28,9 +23,20 @@ SharedMoves& moves() {
 }
 
 constinit std::atomic<bool> has_moves = false;
+/// Lower marks are those of a supervisor that has died. 0 once a program has been told.
+constinit std::atomic<off_t> first_own_mark = 0;
 
+/// By the clock, so that a standby, or another run's supervisor, uses other numbers.
+off_t mark_by_clock() { return (machine_clock().now() - Instant{}) / 1ns; }
+
+/// 0 stands for all marks.
 struct flock lock_on(off_t mark, short type) {
-  return {.l_type = type, .l_whence = SEEK_SET, .l_start = mark, .l_len = 1, .l_pid = 0};
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = mark, .l_len = mark != 0 ? 1 : 0, .l_pid = 0};
+}
+
+bool has_mark(int copy, off_t mark) {
+  struct flock holder = lock_on(mark, F_WRLCK);
+  return ::fcntl(copy, F_OFD_GETLK, &holder) == 0 && holder.l_type != F_UNLCK;
 }
 
 /// 0 if it has none. The line is "lock: 1: OFDLCK ADVISORY READ -1 DEVICE:INODE FIRST LAST".
@@ -51,27 +57,38 @@ void mark_as_shared(const Task& task, int descriptor) {
     return;
   }
   const std::scoped_lock lock{moves().mutex};
-  // By the clock, so that a standby, or another run's supervisor, uses other numbers.
-  moves().last_mark = std::max<off_t>(moves().last_mark + 1, (machine_clock().now() - Instant{}) / 1ns);
+  moves().last_mark = std::max(moves().last_mark + 1, mark_by_clock());
   const struct flock mark = lock_on(moves().last_mark, F_RDLCK);
   ::fcntl(file.get(), F_OFD_SETLK, &mark);
 }
 
 bool is_shared(const Task& task, int descriptor) { return mark_of(task, descriptor) != 0; }
 
-void record_shared_move(const Task& task, int descriptor, int source) {
+bool has_any_mark(int copy) { return has_mark(copy, 0); }
+
+bool record_shared_move(const Task& task, int descriptor, int source) {
   const off_t mark = mark_of(task, descriptor);
-  if (mark == 0) return;
-  SharedMove move{guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY),
-                  ScopedDescriptor{::fcntl(source, F_DUPFD_CLOEXEC, 0)}};
+  if (mark == 0) return true;
+  CopyAndSource move{guest::open_scoped(task.route_to(descriptor, "").c_str(), O_RDONLY),
+                     ScopedDescriptor{::fcntl(source, F_DUPFD_CLOEXEC, 0)}};
   const std::scoped_lock lock{moves().mutex};
+  // Half of the descriptors stay for the supervisor's other work.
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  if (!move.copy || !move.source || moves().by_mark.size() >= descriptors.rlim_cur / 4) return false;
   moves().by_mark.try_emplace(mark, std::move(move));
   has_moves = true;
+  return true;
 }
 
 ScopedDescriptor find_shared_move(const Task& task, int descriptor) {
-  const off_t mark = has_moves ? mark_of(task, descriptor) : 0;
+  const off_t mark = has_moves || first_own_mark != 0 ? mark_of(task, descriptor) : 0;
   if (mark == 0) return ScopedDescriptor{-ENOENT};
+  if (mark < first_own_mark && first_own_mark.exchange(0) != 0) {
+    task.say(
+        "warning: Weir's supervisor has died, so a cached file that this program shares with another may have lost its "
+        "position and its locks");
+  }
   const std::scoped_lock lock{moves().mutex};
   const auto found = moves().by_mark.find(mark);
   return ScopedDescriptor{found != moves().by_mark.end() ? ::fcntl(found->second.source.get(), F_DUPFD_CLOEXEC, 0)
@@ -83,12 +100,12 @@ void release_finished_moves() {
   std::vector<ScopedDescriptor> unused;
   const std::scoped_lock lock{moves().mutex};
   for (auto& [mark, move] : moves().by_mark) {
-    struct flock holder = lock_on(mark, F_WRLCK);
-    if (::fcntl(move.copy.get(), F_OFD_GETLK, &holder) != 0 || holder.l_type == F_UNLCK)
-      unused.push_back(std::move(move.source));
+    if (!has_mark(move.copy.get(), mark)) unused.push_back(std::move(move.source));
   }
   std::erase_if(moves().by_mark, [](const auto& entry) { return !entry.second.source; });
   has_moves = !moves().by_mark.empty();
 }
+
+void note_lost_moves() { first_own_mark = mark_by_clock(); }
 
 }  // namespace weir::supervisor

@@ -7,15 +7,26 @@
 
 namespace weir::supervisor {
 
+struct CopyAndSource {
+  /// An open file of the supervisor's own, which keeps no mark alive.
+  ScopedDescriptor copy;
+  ScopedDescriptor source;
+};
+
 /// With its position locked. Does nothing unless the descriptor is open on a copy.
 void mark_as_shared(const Task& task, int descriptor);
 bool is_shared(const Task& task, int descriptor);
+/// Whether any open file of this copy is marked.
+bool has_any_mark(int copy);
 
-/// Before `source` replaces the descriptor, and once it has its position.
-void record_shared_move(const Task& task, int descriptor, int source);
+/// Before `source` replaces the descriptor, and once it has its position. False if there are too few descriptors to
+/// spare: the move must then not be made.
+bool record_shared_move(const Task& task, int descriptor, int source);
 /// Empty unless the descriptor's open file has been moved through another descriptor.
 ScopedDescriptor find_shared_move(const Task& task, int descriptor);
 /// Closes the sources of the copies that no process has open any more. Until then they keep their locks.
 void release_finished_moves();
+/// For a standby that takes over. A program that may have lost a move is warned.
+void note_lost_moves();
 
 }  // namespace weir::supervisor

@@ -5,10 +5,12 @@
 #include <sys/eventfd.h>
 #include <sys/ptrace.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <csignal>
 
+#include "copies.hpp"
 #include "guest/arch/traced_call.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "leader_followers.hpp"
@@ -52,6 +54,16 @@ bool would_block(Task& task, int descriptor, Op op) {
   return ::poll(&readiness, 1, 0) <= 0;
 }
 
+bool would_send_block(Task& task, long number, const std::array<uint64_t, 6>& arguments) {
+  const auto socket = static_cast<int>(arguments[0]);
+  const uint64_t flags = arguments[number == SYS_sendmmsg ? 3 : 2];
+  if ((flags & MSG_DONTWAIT) != 0 || (task.position(socket).flags & O_NONBLOCK) != 0) return false;
+  // A local receiver's full queue blocks a send to its address, and a poll does not show that.
+  const msghdr message = task.read<msghdr>(arguments[1]).value_or(msghdr{});
+  const sa_family_t family = task.read<sa_family_t>(reinterpret_cast<uint64_t>(message.msg_name)).value_or(AF_INET);
+  return (family != AF_INET && family != AF_INET6) || would_block(task, socket, Op::write);
+}
+
 /// The inodes of the sockets whose connect has lately reached the kernel.
 constinit std::array<std::atomic<ino_t>, 4096> connecting{};
 
@@ -76,7 +88,6 @@ bool may_be_interrupted(pid_t thread, const CallShape& shape, const std::array<u
   task.inspect_quietly();
   switch (shape.family) {
     case CallShape::Family::buffer:
-    case CallShape::Family::send:
     case CallShape::Family::vector: return would_block(task, descriptor(shape.descriptor), shape.op);
     case CallShape::Family::copy:
       return would_block(task, descriptor(shape.descriptor), Op::read) ||
@@ -90,6 +101,7 @@ bool may_be_interrupted(pid_t thread, const CallShape& shape, const std::array<u
                               guest::Freshness::cached) &&
              S_ISFIFO(status.st_mode);
     }
+    case CallShape::Family::send: return !allows_copies() || would_send_block(task, shape.number, arguments);
     case CallShape::Family::implied: return shape.number == SYS_connect && is_connecting(task, descriptor(0));
     default: return false;
   }

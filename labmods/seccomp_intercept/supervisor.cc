@@ -284,6 +284,7 @@ int stand_by() {
     }
     slot.clear();
   }
+  note_lost_moves();
   Supervisor{inherited_listener, inherited_journal, *journal}.run();
 }
 

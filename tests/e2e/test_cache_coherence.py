@@ -1,9 +1,11 @@
 """The local cache is never wrong: changes through Weir are seen at once, and those of others within the ttl."""
 
+import errno
 import json
 import os
 import random
 import shutil
+import signal
 import stat
 import struct
 import sys
@@ -18,6 +20,7 @@ from harness.caching import SETTLING_SECONDS, Cache, backdate, counts_in, over_s
 from harness.commands import python, shell, weir_run
 from harness.sandbox import PROGRAM_SOURCES
 from harness.stats import Stats
+from harness.timing import wait_until
 
 WITH_A_THREAD = "import threading, time; threading.Thread(target=time.sleep, args=[60], daemon=True).start()"
 FOLDERS = ["a", "b", "c", "a/d", "b/d"]
@@ -511,16 +514,109 @@ def test_a_blocked_send_keeps_its_file_when_its_number_is_reused(box, cache, opt
     assert cache.run(python(program), options).stdout == f"{zlib.crc32(data)} 0\n"
 
 
-def test_a_signal_ends_a_blocked_sendmsg_under_the_supervisor(box, cache):
-    program = """
+@pytest.mark.parametrize("is_cached", [True, False])
+@pytest.mark.parametrize("send", ["stream.sendmsg([bytes(1000)])", "sender.sendmsg([b'x'], [], 0, '../socket')"])
+def test_a_signal_ends_a_blocked_sendmsg_under_the_supervisor(box, cache, send, is_cached):
+    program = f"""
         import signal, socket, sys
         signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
-        near, far = socket.socketpair()
+        stream, far = socket.socketpair()
+        sender, receiver = (socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) for _ in range(2))
+        receiver.bind("../socket")
         signal.setitimer(signal.ITIMER_REAL, 0.2)
         while True:
-            near.sendmsg([b"x" * 1000])
+            {send}
     """
-    cache.run(python(program), "--intercept seccomp", status=7)
+    options = "--intercept seccomp --limit 1T"
+    box.run((cache.command(python(program), options) if is_cached else weir_run(options, python(program))), status=7)
+
+
+def test_a_sendmsg_that_cannot_block_is_never_interrupted(box, cache):
+    program = """
+        import ctypes, signal, socket
+        libc, (near, far), signals = ctypes.CDLL(None, use_errno=True), socket.socketpair(), []
+        signal.signal(signal.SIGALRM, lambda *_: signals.append(0))
+        near.send(bytes(1 << 20), socket.MSG_DONTWAIT)
+        signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+        while len(signals) < 300:
+            assert libc.sendmsg(near.fileno(), bytes(56), socket.MSG_DONTWAIT) == 0, ctypes.get_errno()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    """
+    cache.run(python(program), "--intercept seccomp")
+
+
+@pytest.mark.parametrize("options", ["", "--intercept seccomp"])
+@pytest.mark.parametrize("end", ["os.remove('list')", "os.replace('other', 'list')"])
+@pytest.mark.parametrize("steps", ["change(); start()", "start(); change()"])
+def test_a_child_sees_what_its_threaded_parent_wrote_before_the_name_went(box, cache, options, end, steps):
+    (box.work / "list").write_text("old\n")
+    box.file("other", 10)
+    backdate(box.work)
+    program = f"""
+        {WITH_A_THREAD}
+        import os, subprocess
+        file, (waiting, go) = os.open("list", os.O_RDONLY), os.pipe()
+        def change():
+            os.write(os.open("list", os.O_WRONLY | os.O_APPEND), b"new\\n")
+            {end}
+        def start():
+            script = f"read line; cat <&{{file}}"
+            start.child = subprocess.Popen(["bash", "-c", script], stdin=waiting, pass_fds=[file])
+        {steps}
+        os.close(file)
+        # Long enough for the supervisor to have closed what it takes to be unused.
+        time.sleep(0.3)
+        os.close(go)
+        start.child.wait()
+    """
+    outcome = cache.run(python(program), options)
+    assert (outcome.stdout, outcome.counts["fetched_bytes"]) == ("old\nnew\n", 4)
+
+
+def test_too_many_shared_moves_fail_and_lose_no_position(box, cache):
+    require_filter(box)
+    box.file("file", 10)
+    backdate(box.work)
+    program = f"""
+        {WITH_A_THREAD}
+        import fcntl, os
+        files, (waiting, go), errors = [os.open("file", os.O_RDONLY) for _ in range(200)], os.pipe(), set()
+        if not os.fork():
+            os.read(waiting, 1)
+            print({{os.lseek(file, 0, os.SEEK_CUR) for file in files}}, flush=True)
+            os._exit(0)
+        for file in files:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH)
+            except OSError as error:
+                errors.add(error.errno)
+            os.lseek(file, 3, os.SEEK_SET)
+        os.write(go, b"x")
+        os.wait()
+        print(errors)
+    """
+    outcome = box.run(["prlimit", "--nofile=256", *cache.command(python(program), "--intercept seccomp")])
+    assert (outcome.stdout, outcome.stderr) == (f"{{3}}\n{{{errno.EMFILE}}}\n", "")
+
+
+def test_a_program_is_told_when_a_shared_position_dies_with_the_supervisor(box, cache):
+    require_filter(box)
+    box.file("file", 10)
+    backdate(box.work)
+    program = f"""
+        {WITH_A_THREAD}
+        import os, subprocess
+        file = os.open("file", os.O_RDONLY)
+        subprocess.run(["flock", "0"], stdin=file)
+        print(); input(); os.read(file, 1)
+    """
+    reader = box.start(cache.command(python(program), "--intercept seccomp"))
+    reader.hear()
+    wait_until(lambda: helpers(box, "weir-standby"), "a standby is there")
+    (victim,) = helpers(box, "weir-supervisor")
+    os.kill(victim, signal.SIGKILL)
+    wait_until(lambda: set(helpers(box, "weir-supervisor")) - {victim}, "it is replaced")
+    assert "may have lost its position" in reader.finish(stdin="\n").stderr
 
 
 def test_idle_threads_do_not_use_up_the_supervisors_descriptors(box, cache):
