@@ -310,8 +310,10 @@ def test_a_lock_does_not_disturb_the_threads_that_share_its_descriptor(box, cach
     for name in names:
         (box.work / name).write_bytes(struct.pack("64I", *range(64)))
     backdate(box.work)
-    # Changes are kept by their hash, so now and then one file's lock sends another file to the source.
-    assert cache.run(["sharing_readers", use, *names], options).counts["fetched_bytes"] >= 160 * 256
+    # Changes are kept by their hash, so now and then one file's lock sends another file to the source. If the hash is a
+    # directory's, it sends all that are not cached yet.
+    cache.run(["cat", *names])
+    assert cache.run(["sharing_readers", use, *names], options).counts["saved_bytes"] >= 160 * 256
 
 
 @pytest.mark.parametrize("options", ["", "--intercept seccomp"])
