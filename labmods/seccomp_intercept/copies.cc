@@ -105,7 +105,7 @@ bool has_been_changed_here(Call& call, std::string_view path, int descriptor, ui
 /// Another thread may give the number to any file meanwhile, so all is learnt from one look.
 void keep_source_of(Call& call, int descriptor) {
   const ScopedDescriptor place = guest::open_scoped(call.task().route_to(descriptor, "").c_str(), O_PATH);
-  const std::string link = "/proc/self/fd/" + std::to_string(place.get());
+  const std::string link = link_in_proc(place.get());
   std::string path{source_of_copy(link_target(AT_FDCWD, link))};
   guest::remove_deleted_mark(path);
   const uint64_t tag = path.empty() ? 0 : guest::tag_at(place.get());

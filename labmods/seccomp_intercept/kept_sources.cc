@@ -43,17 +43,15 @@ std::optional<ScopedDescriptor> open_kept_source(uint64_t tag, int flags) {
   if (found == kept().by_holder.upper_bound({tag, INT_MAX, INT_MAX})) return std::nullopt;
   const ScopedDescriptor own{::fcntl(found->second.source.get(), F_DUPFD_CLOEXEC, 0)};
   lock.unlock();
-  return guest::open_scoped(("/proc/self/fd/" + std::to_string(own.get())).c_str(), flags & ~O_NOFOLLOW);
+  return guest::open_scoped(link_in_proc(own.get()).c_str(), flags & ~O_NOFOLLOW);
 }
 
 void release_unused_sources() {
   // They are closed after the lock has been released.
   std::vector<ScopedDescriptor> unused;
   const std::scoped_lock lock{kept().mutex};
-  for (auto& [holder, files] : kept().by_holder) {
-    if (!is_on_its_copy(holder) && !has_any_mark(files.copy.get())) unused.push_back(std::move(files.source));
-  }
-  std::erase_if(kept().by_holder, [](const auto& entry) { return !entry.second.source; });
+  unused = take_unused_sources(
+      kept().by_holder, [](const Holder& holder, int copy) { return !is_on_its_copy(holder) && !has_any_mark(copy); });
 }
 
 }  // namespace weir::supervisor

@@ -52,8 +52,7 @@ off_t mark_of(const Task& task, int descriptor) {
 void mark_as_shared(const Task& task, int descriptor) {
   const ScopedDescriptor file = task.borrow(descriptor);
   // Another thread may have given the number to any file meanwhile.
-  if (source_of_copy(link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(file.get()))).empty() ||
-      is_shared(task, descriptor)) {
+  if (source_of_copy(link_target(AT_FDCWD, link_in_proc(file.get()))).empty() || is_shared(task, descriptor)) {
     return;
   }
   const std::scoped_lock lock{moves().mutex};
@@ -99,10 +98,7 @@ void release_finished_moves() {
   // They are closed after the lock has been released.
   std::vector<ScopedDescriptor> unused;
   const std::scoped_lock lock{moves().mutex};
-  for (auto& [mark, move] : moves().by_mark) {
-    if (!has_mark(move.copy.get(), mark)) unused.push_back(std::move(move.source));
-  }
-  std::erase_if(moves().by_mark, [](const auto& entry) { return !entry.second.source; });
+  unused = take_unused_sources(moves().by_mark, [](off_t mark, int copy) { return !has_mark(copy, mark); });
   has_moves = !moves().by_mark.empty();
 }
 

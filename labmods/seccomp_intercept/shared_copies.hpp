@@ -13,6 +13,18 @@ struct CopyAndSource {
   ScopedDescriptor source;
 };
 
+/// Erases the entries that are unused. Their sources are the caller's to close, once it has released its lock: a close
+/// may wait for a server.
+template <class Key>
+std::vector<ScopedDescriptor> take_unused_sources(std::map<Key, CopyAndSource>& entries, auto is_unused) {
+  std::vector<ScopedDescriptor> unused;
+  for (auto& [key, files] : entries) {
+    if (is_unused(key, files.copy.get())) unused.push_back(std::move(files.source));
+  }
+  std::erase_if(entries, [](const auto& entry) { return !entry.second.source; });
+  return unused;
+}
+
 /// With its position locked. Does nothing unless the descriptor is open on a copy.
 void mark_as_shared(const Task& task, int descriptor);
 bool is_shared(const Task& task, int descriptor);

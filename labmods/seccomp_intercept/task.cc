@@ -45,7 +45,7 @@ std::string_view variable_in(std::string_view environment, std::string_view name
 std::string nearest_named_ancestor(int directory, const std::string& name) {
   for (ScopedDescriptor at = guest::open_scoped(name.c_str(), O_PATH, directory); at;) {
     at = guest::open_scoped("..", O_PATH, at.get());
-    std::string path = link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(at.get()));
+    std::string path = link_target(AT_FDCWD, link_in_proc(at.get()));
     if (!path.empty() || errno != ENAMETOOLONG) return path;
   }
   return {};
@@ -277,7 +277,7 @@ std::string Task::resolve(int directory, std::string_view name) const {
     const ScopedDescriptor parent =
         guest::open_scoped(route_to(directory, name.substr(0, parent_size)).c_str(), O_PATH);
     if (parent) {
-      std::string path = link_target(AT_FDCWD, "/proc/self/fd/" + std::to_string(parent.get()));
+      std::string path = link_target(AT_FDCWD, link_in_proc(parent.get()));
       if (parent_size < name.size()) path.append(path == "/" ? "" : "/").append(name.substr(parent_size));
       return is_pseudo_file(path) ? std::string{} : path;
     }

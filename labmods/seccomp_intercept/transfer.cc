@@ -199,12 +199,15 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
   return result;
 }
 
+Reply leave_copy_if_read_at_position(Call& call, const guest::AsyncRequest& request) {
+  return request.reads_at_position() && call.needs(Needs::copies) ? leave_copy(call, request.descriptor) : proceed;
+}
+
 }  // namespace
 
 Reply serve_transfer_entry(Call& call, const guest::AsyncRequest& request, uint64_t item) {
   // The kernel may make it at any later time, and a move meanwhile would lose the position.
-  const bool needs_source = request.reads_at_position() && call.needs(Needs::copies);
-  if (const Reply reply = needs_source ? leave_copy(call, request.descriptor) : proceed) return reply;
+  if (const Reply reply = leave_copy_if_read_at_position(call, request)) return reply;
   return transfer(call, request, item, false);
 }
 
@@ -219,8 +222,7 @@ Reply serve_transfer(Call& call) {
   // Whether these fail is for the source to say, also at the end of the file.
   const bool may_be_refused = shape.offset != CallShape::none && (shape.number != SYS_preadv2 || request.offset != -1 ||
                                                                   static_cast<int>(call.argument(5)) != 0);
-  const bool needs_source = may_be_refused && request.reads_at_position() && call.needs(Needs::copies);
-  if (const Reply reply = needs_source ? leave_copy(call, request.descriptor) : proceed) return reply;
+  if (const Reply reply = may_be_refused ? leave_copy_if_read_at_position(call, request) : proceed) return reply;
   return transfer(call, request, 0, true);
 }
 
