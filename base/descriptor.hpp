@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <string>
 #include <utility>
 
 namespace weir {
@@ -28,6 +29,9 @@ class Descriptor {
  private:
   int number_ = -1;
 };
+
+/// A path that leads to the descriptor's file, whatever has become of its name.
+inline std::string link_in_proc(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
 /// Keeps this process's own files off the numbers of the standard streams that are closed. Such a stream still fails
 /// with EBADF, and is closed in a program that this one starts.

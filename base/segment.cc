@@ -117,7 +117,7 @@ Result<> Segment::grow(size_t size) {
 
 Result<Descriptor> Segment::reopen(bool is_writable) const {
   const int flags = (is_writable ? O_RDWR : O_RDONLY) | O_CLOEXEC;
-  Descriptor file{::open(("/proc/self/fd/" + std::to_string(descriptor())).c_str(), flags)};
+  Descriptor file{::open(link_in_proc(descriptor()).c_str(), flags)};
   if (!file) file = Descriptor{::open(parts_->path.c_str(), flags | O_NOFOLLOW)};
   if (!file) return system_failure("cannot open {}", in_quotes(parts_->path.string()));
   return file;

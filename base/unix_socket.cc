@@ -41,7 +41,7 @@ bool call_with_path(SocketCall call, const Descriptor& socket, const std::filesy
   if (path.native().size() <= longest_address) return call_with_address(call, socket, path.native());
   const Descriptor directory{::open(path.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
   if (!directory) return false;
-  const std::filesystem::path shortcut = "/proc/self/fd/" + std::to_string(directory.get());
+  const std::filesystem::path shortcut = link_in_proc(directory.get());
   const bool has_proc = ::access(shortcut.c_str(), F_OK) == 0;
   return call_with_address(call, socket, has_proc ? (shortcut / path.filename()).native() : path.native());
 }

@@ -204,10 +204,10 @@ int weir_file_chown(weir_stack* stack, weir_file at, const char* path, unsigned 
 }
 
 int weir_file_set_times(weir_stack* stack, weir_file at, const char* path, const timespec* two_times, int flags) {
-  const auto time = [&](size_t which) {
-    return two_times != nullptr ? files::to_time(two_times[which]) : files::time_now;
-  };
-  return status_of(stack, {Op::utime, at, path, {.first = time(0), .second = time(1)}, flags});
+  Call times{.first = files::time_now, .second = files::time_now};
+  if (two_times != nullptr && !files::set_times(times, two_times[0], two_times[1]))
+    return refuse(EINVAL, "a time is not valid, or lies outside the years 1678 to 2846");
+  return status_of(stack, {Op::utime, at, path, times, flags});
 }
 
 int weir_file_chmod(weir_stack* stack, weir_file at, const char* path, unsigned mode) {

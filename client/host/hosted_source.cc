@@ -67,7 +67,7 @@ class HostedSource final : public Source {
 
   Result<Descriptor> open_segment(SegmentName::Part part) override {
     const auto lock = WEIR_TRY(enter());
-    return stack_->open_segment(part);
+    return stack_->open_segment(part, this_process());
   }
 
   Result<Descriptor> open_liveness_directory() override {

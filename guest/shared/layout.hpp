@@ -59,13 +59,21 @@ inline std::atomic<uint32_t>& heartbeat_of(const NamespaceSegment& names) {
 // A stack's state: written by all its clients, and kept across epochs.
 
 struct StateHeader {
+  /// A bit of `cache_number`: not only root and the runtime's user may map the cache.
+  static constexpr uint32_t cache_is_for_all_allowed = 1;
+
   SegmentHeader header;
   /// The epoch of the current shape; 0 once the stack is unmounted.
   std::atomic<uint32_t> epoch;
   /// Goes up at every change. That ends all leases, and those who wait sleep on it.
   std::atomic<uint32_t> generation;
+  /// The `st_dev` of a store's FUSE mount; 0 if it has none.
+  std::atomic<uint32_t> vfs_device;
+  /// Changes whenever a store's shared cache is replaced; 0 if it has none.
+  std::atomic<uint32_t> cache_number;
   Activity activity;
 };
+static_assert(offsetof(StateHeader, activity) == 64);
 
 /// One shard of a channel's counters. Its owner adds without a bus lock; all others add to the common shard.
 struct alignas(64) CounterShard {
@@ -191,13 +199,13 @@ inline const ShapeExtension& extension_of(const Shape& shape) {
   return has_one ? *reinterpret_cast<const ShapeExtension*>(&shape + 1) : none;
 }
 
-/// `stack-ID.state` and `stack-ID.shape`.
+/// `stack-ID.state` and `stack-ID.shape`; for a store also its shared cache and its table of callers.
 class SegmentName {
  public:
-  enum class Part : uint8_t { state, shape };
+  enum class Part : uint8_t { state, shape, cache, table };
 
   constexpr SegmentName(StackId id, Part part) {
-    const std::string_view suffix = part == Part::state ? ".state" : ".shape";
+    const std::string_view suffix = std::array{".state", ".shape", ".cache", ".table"}[uint8_t(part)];
     size_t at = prefix.size();
     for (size_t index = 0; index < at; ++index) letters_[index] = prefix[index];
     for (int shift = 60; shift >= 0; shift -= 4) letters_[at++] = "0123456789abcdef"[uint64_t(id) >> shift & 15U];

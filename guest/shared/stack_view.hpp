@@ -8,6 +8,8 @@
 
 namespace weir {
 
+class CallerTable;
+
 struct StackView {
   const Shape* shape = nullptr;
   std::byte* state = nullptr;
@@ -15,6 +17,8 @@ struct StackView {
   std::array<Observe, max_modules> observers{};
   /// This process lacks the code of some module, and so asks the runtime although the stack is inline.
   bool lacks_code = false;
+  /// Only in the runtime, and only for a store: where its callers count the reads that they make by themselves.
+  const CallerTable* callers = nullptr;
 
   [[nodiscard]] bool is_queued() const { return shape->is_queued || lacks_code; }
   [[nodiscard]] const ShapeExtension& extension() const { return extension_of(*shape); }

@@ -27,6 +27,10 @@ class VfsDoor {
     bool is_shared;
     /// A placeholder mount that keeps programs out of the directory until the new mount replaces it; may be null.
     std::unique_ptr<VfsDoor>* guard = nullptr;
+    /// The runtime's own directory.
+    std::string directory{};
+    /// The mount is removed even if the runtime is killed. A daemon's stays, to keep programs out of the directory.
+    bool ends_with_runtime = false;
   };
   /// A program that is built with such a door passes an Opener to the runtime that it creates.
   using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const MountOptions& options, std::unique_ptr<DoorPort> port);

@@ -4,17 +4,17 @@
 // followed by a payload; the answers come back in that Call. Errors are those of the system call of the same name.
 //
 //   open      option: the open flags; mode; tether: the liveness lock. The result is a handle
-//   close     option: a Closing; with `references`, the payload is a list of References
+//   close     option: a Closing, which says what else it takes
 //   seek      option: a Seeking; first
-//   lock      lock; option: nonzero to only test. It never waits: a conflict fails with EAGAIN
-//   access    mode
+//   lock      lock; option: nonzero to only test. A conflict fails with EAGAIN, but see flag::takes_ticket
+//   access    mode; see also flag::watches
 //   readdir   the payload gets the entries after the name `target`; none at the end
 //   readlink  the payload gets the text; with `whole_path`, the path from the root that has no links
 //   symlink   `target` is the text
 //   link, rename   `target` is the new name; option: renameat2's flags
 //   mkdir, mknod, chmod   mode; first: the device
 //   chown     user, group
-//   utime     first, second: the times of access and modification
+//   utime     first, second: the times of access and modification; option: which of them are late
 //   truncate  first;   fallocate  option: its mode; first, second: offset and length
 //   xattr     option: an Attribute; `target` is the name; mode: setxattr's flags; first: the size of the value or room
 //   statfs    the payload gets a Space
@@ -64,6 +64,20 @@ inline constexpr uint32_t id_unchanged = UINT32_MAX;
 /// The result of a call whose path leads out of the stack. The payload holds the destination, as a null-terminated path
 /// that is absolute or relative to the mount point.
 inline constexpr int leads_outside = -EREMOTE;
+/// The result of a call with flag::has_kernel that must be made through FUSE instead, so that the kernel's pages,
+/// paths and watchers stay true.
+inline constexpr int goes_through_kernel = -EREMOTEIO;
+/// After Closing::handing_over, the caller's lookups through FUSE find the file under a name that is missing: the last
+/// name of the request's path, or this followed by the file's number in decimal.
+inline constexpr std::string_view handed_over_prefix = ".weir-open-";
+
+/// Bits that mark times as late: 2^64 nanoseconds later than their numbers say, and so from 2262 to 2846.
+namespace late {
+inline constexpr uint16_t accessed = 1;
+inline constexpr uint16_t modified = 2;
+/// Of these bits in Status::device.
+inline constexpr unsigned shift = 62;
+}  // namespace late
 
 namespace flag {
 /// For a write.
@@ -77,9 +91,34 @@ inline constexpr uint32_t count_files = 16;
 /// Set by the FUSE door, since the kernel will go on using the file by its number. If a rename then replaces the file,
 /// the file stays usable until the kernel drops the reference.
 inline constexpr uint32_t takes_reference = 32;
+/// The caller can reach the store through FUSE too, and so may be answered with `goes_through_kernel`.
+inline constexpr uint32_t has_kernel = 64;
+/// For an open: `tether` is a handle in the <weir/caller_table.hpp>, which the store fills in.
+inline constexpr uint32_t in_caller_table = 128;
+/// For an open of the open file `start.handle` itself: the new handle takes over its flags and position.
+inline constexpr uint32_t takes_over = 256;
+/// For a lock: at a conflict the result is a ticket, which keeps the caller's place. The store grants locks to tickets
+/// in order, and then unlocks the ticket's byte of the `lock_wait_file_name`. The caller waits for that byte, and asks
+/// again. To give its place up, it first sends Closing::descriptor.
+inline constexpr uint32_t takes_ticket = 512;
+/// For an access: the caller has begun to watch the file with inotify, which sees only calls through the kernel.
+inline constexpr uint32_t watches = 1024;
+/// A request with no queue comes from the kernel, unless it has this flag.
+inline constexpr uint32_t from_library = 2048;
 }  // namespace flag
 
-enum class Closing : uint8_t { file, only_locks, references };
+enum class Closing : uint8_t {
+  file,
+  only_locks,
+  /// The payload is a list of References.
+  references,
+  /// The caller is about to open the file through FUSE in its place, which is then allowed whatever its mode has
+  /// become. The payload gets the file's path, if it has one. The call gets the file's `status`, its position in
+  /// `first`, and its flags in `mode`.
+  handing_over,
+  /// It names no file. The caller has closed a descriptor, which may have ended a lock, or gives up the ticket `first`.
+  descriptor,
+};
 /// The first five are lseek's. The last two are fcntl's F_GETFL and F_SETFL.
 enum class Seeking : uint8_t { set, current, end, data, hole, get_flags, set_flags };
 enum class Attribute : uint8_t { get, set, list, remove };
@@ -89,6 +128,7 @@ struct Status {
   uint64_t size;
   /// In units of 512 bytes.
   uint64_t sectors;
+  /// No device's number has the top bits, which are those of `late`.
   uint64_t device;
   int64_t accessed;
   int64_t modified;

@@ -1,6 +1,7 @@
 // The argument of a module's `configure`. `weir check` also runs `configure`, so it must have no side effects.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <type_traits>
@@ -55,6 +56,12 @@ class Setup {
   virtual void expect_paths_in(const Located<std::string>& /*directory*/) {}
   /// The directory on which the stack is mounted, as `resolve` gives it.
   virtual std::string mount_point() { return "/"; }
+  /// Declares that this module keeps what it answers in a cache that callers read by themselves; see
+  /// <weir/shared_cache.hpp>. With no `size`, the runtime chooses one. Only root and the runtime's user may read the
+  /// cache, unless it `is_for_all_allowed`.
+  virtual void shares_cache(std::optional<Bytes> /*size*/, const Located<bool>& /*is_for_all_allowed*/) {}
+  /// Declares that this module does nothing to a read but check owners and modes, which a caller can do by itself.
+  virtual void only_checks_modes() {}
 };
 
 }  // namespace weir

@@ -9,6 +9,9 @@
 
 namespace weir {
 
+class CallerTable;
+class SharedCacheWriter;
+
 /// Sends requests to a stack from inside its runtime's process, without a ring. Any thread may use the port, except
 /// while running that stack's modules. No request may be in flight when the port is destroyed.
 class LocalPort {
@@ -36,6 +39,10 @@ class LocalPort {
 /// byte-range lock, the liveness lock. The kernel releases the lock at the last close, in whichever process.
 inline constexpr const char* liveness_directory_name = "tethers";
 
+/// A regular file in the runtime's directory that every client can open. A store locks one byte of it for each caller
+/// that waits for a file lock, and the caller waits in the kernel for that byte.
+inline constexpr const char* lock_wait_file_name = "namespace";
+
 /// The health of a stack's storage.
 enum class Health : uint8_t {
   good,
@@ -60,6 +67,11 @@ class StackEnvironment {
   virtual Result<> check_image(const std::string& /*image*/, bool /*is_missing*/) { return {}; }
   /// Records that the stack has opened this image.
   virtual void note_image(const std::string& /*image*/) {}
+  /// For a module that has called Setup::shares_cache, and takes requests of the kind `served`. Null while callers may
+  /// not read by themselves. The cache may be replaced by an empty one between two turns, so do not keep it.
+  virtual SharedCacheWriter* shared_cache(Kind /*served*/) { return nullptr; }
+  /// The files that callers have opened by themselves. Null if there can be none.
+  virtual const CallerTable* caller_table() { return nullptr; }
 
   std::string directory;
   /// The path of a file in which one module may keep state. The file survives a killed daemon, and is removed with the

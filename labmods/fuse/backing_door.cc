@@ -33,7 +33,7 @@ void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
   Exchange exchange{request, node};
   Descriptor opened;
   const int64_t result = exchange.with(open_flags(info)).as_caller(Op::open, [&](int file, Impersonation& rights) {
-    const std::string path = in_proc(file);
+    const std::string path = link_in_proc(file);
     const bool executes = (info->flags & to_execute) != 0;
     if (executes && ::faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0) return -1;
     int descriptor = ::open(path.c_str(), backing_flags(info));
@@ -170,14 +170,14 @@ void rename_file(fuse_req_t request, Node parent, const char* name, Node new_par
 }
 
 int change_mode(int file, mode_t mode, Impersonation& rights, uid_t caller) {
-  if (::chmod(in_proc(file).c_str(), mode & ALLPERMS) == 0) return 0;
+  if (::chmod(link_in_proc(file).c_str(), mode & ALLPERMS) == 0) return 0;
   // Before a non-owner writes to a set-user-id file, the kernel clears those bits with a chmod in that caller's name.
   struct stat status {};
   if (errno != EPERM || ::fstat(file, &status) != 0 || caller == 0 || caller == status.st_uid) return -1;
   if ((mode & ~status.st_mode & ALLPERMS) != 0 || (status.st_mode & ~mode & ALLPERMS & ~privileges) != 0) return -1;
   rights.end();
   // Ignore failure: if the daemon may not chmod either, the write itself will clear the bits.
-  ::chmod(in_proc(file).c_str(), mode & ALLPERMS);
+  ::chmod(link_in_proc(file).c_str(), mode & ALLPERMS);
   return 0;
 }
 
@@ -206,7 +206,7 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
   if (has(FUSE_SET_ATTR_SIZE)) {
     change(Op::truncate, [&](int file, Impersonation& /*rights*/) {
       return info != nullptr ? ::ftruncate(descriptor_of(info), wanted->st_size)
-                             : ::truncate(in_proc(file).c_str(), wanted->st_size);
+                             : ::truncate(link_in_proc(file).c_str(), wanted->st_size);
     });
   } else if (has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
     const auto time = [&](int is_set, int is_now, const timespec& given) {
@@ -227,7 +227,7 @@ void get_attribute(fuse_req_t request, Node node, const char* name, size_t size)
   Exchange exchange{request, node};
   auto* room = reinterpret_cast<char*>(thread_buffer(size).data());
   const auto get = [&](int file) {
-    const std::string path = in_proc(file);
+    const std::string path = link_in_proc(file);
     return name != nullptr ? ::getxattr(path.c_str(), name, room, size) : ::listxattr(path.c_str(), room, size);
   };
   int64_t result = -EACCES;
@@ -251,7 +251,7 @@ void change_attribute(fuse_req_t request, Node node, const char* name, const std
     // The kernel only partly checks the caller's right to other attributes, so they need the caller's credentials.
     const bool is_checked = rights.is_caller() || std::string_view{name}.starts_with("user.") || is_access_list(name);
     errno = EOPNOTSUPP;
-    return is_checked ? change(in_proc(file).c_str()) : -1;
+    return is_checked ? change(link_in_proc(file).c_str()) : -1;
   }));
 }
 
@@ -297,7 +297,8 @@ void add_names(fuse_lowlevel_ops& all) {
     exchange.set_target(exchange.path_of(node, nullptr));
     exchange.answer_with_entry(exchange.as_caller(Op::link, [&](int at, Impersonation& /*rights*/) {
       if (!file) file = exchange.door.nodes.file_of(node);
-      const bool is_linked = file && ::linkat(AT_FDCWD, in_proc(file->get()).c_str(), at, name, AT_SYMLINK_FOLLOW) == 0;
+      const bool is_linked =
+          file && ::linkat(AT_FDCWD, link_in_proc(file->get()).c_str(), at, name, AT_SYMLINK_FOLLOW) == 0;
       return is_linked ? exchange.look_up(at) : -1;
     }));
   };

@@ -33,8 +33,6 @@ inline BackingDoor& door_of(fuse_req_t request) { return static_cast<BackingDoor
 inline OpenFile& open_file_of(const fuse_file_info* file) { return *reinterpret_cast<OpenFile*>(file->fh); }
 inline int descriptor_of(const fuse_file_info* file) { return open_file_of(file).descriptor.get(); }
 inline int64_t or_errno(int64_t result) { return result < 0 ? -errno : result; }
-/// A path for calls that refuse an O_PATH descriptor. It resolves to the file itself, even if that is a symbolic link.
-inline std::string in_proc(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
 /// One call from the kernel, about a file or a name in a directory. The methods return a result or a negated errno. The
 /// callbacks passed to them follow libc: on failure they return a negative number and set errno.
@@ -132,7 +130,7 @@ class Exchange {
 
   /// Finds the file that the name refers to, or the file `opened`, for `answer_with_entry`.
   int look_up(int directory, int opened = -1) {
-    found_ = std::make_shared<Descriptor>(opened >= 0 ? ::open(in_proc(opened).c_str(), O_PATH | O_CLOEXEC)
+    found_ = std::make_shared<Descriptor>(opened >= 0 ? ::open(link_in_proc(opened).c_str(), O_PATH | O_CLOEXEC)
                                                       : ::openat(directory, name_, O_PATH | O_NOFOLLOW | O_CLOEXEC));
     return *found_ ? ::fstat(found_->get(), &entry_.attr) : -1;
   }

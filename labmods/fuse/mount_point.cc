@@ -90,7 +90,7 @@ Result<std::string> MountPoint::mount(fuse_session& session, const std::vector<s
   if (error) return fail(error.message());
   const Descriptor beneath{::open(path.c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC)};
   if (fuse_session_mount(&session, path.c_str()) != 0) return fail("");
-  const std::vector<std::string> hidden = names_in("/proc/self/fd/" + std::to_string(beneath.get()));
+  const std::vector<std::string> hidden = names_in(link_in_proc(beneath.get()));
   if (hidden.empty()) return "";
   return fmt::format("the mount hides what is in the directory beneath it, such as {}", in_quotes(hidden.front()));
 }

@@ -5,26 +5,11 @@
 #include <set>
 #include <unordered_map>
 #include <vector>
+#include <weir/caller_table.hpp>
 #include <weir/files.hpp>
 #include <weir/stack_environment.hpp>
 
 namespace weir::labfs {
-
-struct OpenFile {
-  /// 0 in a free slot.
-  uint64_t handle;
-  uint64_t node;
-  uint64_t liveness_lock;
-  uint64_t position;
-  /// The user and pid of the process that opened the file. That process is never challenged.
-  uint64_t opener;
-  /// How many requests passed this file's challenge, but had the wrong handle.
-  uint64_t wrong_guesses;
-  /// The directory that the file was opened in, which is used to find the file's path.
-  uint64_t directory;
-  uint32_t flags;
-  uint32_t user;
-};
 
 /// Programs need not report a close, and cannot when they die. So a file's liveness lock is tested when that matters:
 /// at an unlink, and when the file's lock blocks another lock. In between, sweeps test a few files at a time.

@@ -12,6 +12,11 @@ struct Permissions final : files::Guard {
   static constexpr auto help = "Checks each call against the owners and modes of a stack's own files";
   static constexpr auto takes = Kind::file;
 
+  static Result<> configure(const NoOptions& /*options*/, Setup& setup) {
+    setup.only_checks_modes();
+    return {};
+  }
+
   Verdict submit(Request& request, Context& /*context*/) const {
     request.guard = this;
     return forward();
@@ -46,8 +51,9 @@ struct Permissions final : files::Guard {
       case Op::chown: return may_give_away(caller, file, call) ? 0 : -EPERM;
       case Op::utime:
         if (owns(caller, file)) return 0;
-        return call.first == files::time_now && call.second == files::time_now ? may_access(caller, file, W_OK)
-                                                                               : -EPERM;
+        return call.first == files::time_now && call.second == files::time_now && call.option == 0
+                   ? may_access(caller, file, W_OK)
+                   : -EPERM;
       case Op::xattr: return may_use_attribute(request, file, static_cast<files::Attribute>(call.option));
       case Op::link:
         return owns(caller, file) || (S_ISREG(file.mode) && may_access(caller, file, R_OK | W_OK) == 0) ? 0 : -EPERM;

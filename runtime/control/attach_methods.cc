@@ -50,7 +50,7 @@ Result<Value> open_module_memory(Call& call) {
   const std::vector<PlannedModule>& modules = stack.plan().modules;
   const auto found = std::ranges::find(modules, params.module, &PlannedModule::id);
   if (found == modules.end()) return fail(Fault::not_found, "the stack has no module {}", in_quotes(params.module));
-  call.passed = WEIR_TRY(stack.open_segment(SegmentName::Part::state));
+  call.passed = WEIR_TRY(stack.open_segment(SegmentName::Part::state, call.peer));
   return Value::map(
       {{"offset", stack.view().shape->modules.at(static_cast<size_t>(found - modules.begin())).shared_offset},
        {"size", found->shared_size}});

@@ -150,7 +150,8 @@ void Journal::remove_all_but(const std::vector<StackId>& kept) const {
   for (const std::string& name : names_in(directory_)) {
     if (!name.starts_with(SegmentName::prefix) || name.size() < stem_size) continue;
     const std::string_view rest = std::string_view{name}.substr(stem_size);
-    if (!rest.starts_with(".state") && !rest.starts_with(".shape") && !rest.starts_with(suffix)) continue;
+    const auto is_part = [&](std::string_view part) { return rest.starts_with(part); };
+    if (std::ranges::none_of(std::array<std::string_view, 4>{".state", ".shape", ".table", suffix}, is_part)) continue;
     const bool is_kept = std::ranges::any_of(kept, [&](StackId id) { return name.starts_with(stem_of(id)); });
     if (!is_kept || name.ends_with(".new")) ::unlink((directory_ / name).c_str());
   }

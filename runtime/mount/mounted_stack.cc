@@ -71,6 +71,7 @@ MountedStack::MountedStack(std::filesystem::path directory, StackId id, uint32_t
       environment_{std::make_unique<RuntimeEnvironment>(directory_, id, lookup)} {}
 
 MountedStack::~MountedStack() {
+  environment_->store_memory.withdraw();
   // The engine stops first, so that the door's threads are not left waiting for a limit.
   stop_engine();
   door_.reset();
@@ -80,6 +81,7 @@ MountedStack::~MountedStack() {
   }
   if (!owns_files_) return;
   remove_files_with_prefix(environment_->kept_file);
+  environment_->store_memory.remove_table();
   if (shape_) shape_->remove();
   state_.remove();
 }
@@ -220,6 +222,7 @@ MountedStack::Retired MountedStack::commit(Plan plan, Placement placement, std::
     ++epoch_;
   }
   view_ = {&shape_->as<Shape>(), state_.data(), {}};
+  view_.callers = environment_->store_memory.table();
   zero(placement_.take_reused());
   clear_new_channels(plan, earlier);
   const auto lock = environment_->lock_out_links();
@@ -252,6 +255,7 @@ void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier
 
 void MountedStack::grant_access() {
   if (door_) door_->reads_data = plan_.reads_data;
+  environment_->store_memory.update(plan_, view_.header());
   share_segment(state_, plan_.allowed, plan_.execution == Execution::in_caller);
   share_segment(*shape_, plan_.allowed, false);
 }
@@ -381,7 +385,8 @@ void MountedStack::zero(const std::vector<Block>& blocks) {
   for (const Block& block : blocks) std::memset(state_.data() + block.offset, 0, block.size);
 }
 
-Result<Descriptor> MountedStack::open_segment(SegmentName::Part part) const {
+Result<Descriptor> MountedStack::open_segment(SegmentName::Part part, const Peer& peer) const {
+  if (part > SegmentName::Part::shape) return environment_->store_memory.open(part, peer);
   return part == SegmentName::Part::state ? state_.reopen(plan_.execution == Execution::in_caller)
                                           : shape_->reopen(false);
 }

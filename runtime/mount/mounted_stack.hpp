@@ -67,7 +67,8 @@ class MountedStack {
 
   /// What queued modules have said as they started, since the last call.
   [[nodiscard]] std::vector<std::string> take_notes() const;
-  [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part) const;
+  /// `peer` may use the stack.
+  [[nodiscard]] Result<Descriptor> open_segment(SegmentName::Part part, const Peer& peer) const;
   /// Enters a queued stack at its first module, or at the module with the id `at`.
   [[nodiscard]] std::unique_ptr<LocalPort> enter(const std::string& at = {},
                                                  std::shared_ptr<PortGroup> group = {}) const;

@@ -211,17 +211,17 @@ Result<Descriptor> Runtime::open_segment(const Peer& peer, std::string_view name
       return {};
     return fail("permission denied: that stack does not allow this user", Fault::denied);
   };
-  for (const auto part : {SegmentName::Part::state, SegmentName::Part::shape}) {
+  using Part = SegmentName::Part;
+  for (const Part part : {Part::state, Part::shape, Part::cache, Part::table}) {
     for (const auto& stack : parts_->stacks.running()) {
       if (name != SegmentName{stack->id(), part}.text()) continue;
       WEIR_TRY(check(stack->plan().allowed));
-      return stack->mounted().open_segment(part);
+      return stack->mounted().open_segment(part, peer);
     }
     for (const PendingStack& stack : parts_->stacks.pending) {
-      if (name != SegmentName{stack.id, part}.text() || !stack.holds_files) continue;
+      if (name != SegmentName{stack.id, part}.text() || !stack.holds_files || part > Part::shape) continue;
       WEIR_TRY(check(stack.allowed));
-      if (stack.unnamed)
-        return (part == SegmentName::Part::state ? stack.unnamed->state : stack.unnamed->shape).reopen(false);
+      if (stack.unnamed) return (part == Part::state ? stack.unnamed->state : stack.unnamed->shape).reopen(false);
       return WEIR_TRY(Segment::open(parts_->directory / name)).reopen(false);
     }
   }

@@ -184,7 +184,10 @@ void note_stack_id(StackId id) {
 }
 
 RuntimeEnvironment::RuntimeEnvironment(const fs::path& runtime_directory, StackId id, const StackLookup* lookup)
-    : links{std::make_shared<PortGroup>()}, id_{id}, lookup_{lookup} {
+    : store_memory{segment_path(runtime_directory, id, SegmentName::Part::table)},
+      links{std::make_shared<PortGroup>()},
+      id_{id},
+      lookup_{lookup} {
   directory = runtime_directory;
   kept_file = segment_path(runtime_directory, id, SegmentName::Part::state).string() + "-kept";
   is_inspected = lookup != nullptr && lookup->is_inspected;
@@ -192,6 +195,7 @@ RuntimeEnvironment::RuntimeEnvironment(const fs::path& runtime_directory, StackI
 }
 
 void RuntimeEnvironment::prepare_for(const Plan& plan) {
+  if (!is_inspected) store_memory.prepare_for(plan, is_daemon);
   sent_ = plan.mount.kind;
   for (const PlannedModule& module : plan.modules) {
     if (module.type->emits != Kind::none) sent_ = module.type->emits;

@@ -6,6 +6,7 @@
 #include <weir/door.hpp>
 
 #include "runtime/engine/status.hpp"
+#include "runtime/mount/store_memory.hpp"
 
 namespace weir {
 
@@ -66,6 +67,8 @@ class RuntimeEnvironment final : public StackEnvironment {
   void note_image(const std::string& image) override {
     if (!is_inspected) images.note(image);
   }
+  SharedCacheWriter* shared_cache(Kind served) override { return store_memory.cache(served); }
+  const CallerTable* caller_table() override { return store_memory.table(); }
   /// What was last reported.
   [[nodiscard]] std::pair<Health, std::string> health() const { return health_.load(); }
   /// Keeps other stacks from looking at this one.
@@ -74,6 +77,7 @@ class RuntimeEnvironment final : public StackEnvironment {
   [[nodiscard]] StackId entered() const { return entered_; }
 
   KnownImages images;
+  StoreMemory store_memory;
   const std::shared_ptr<PortGroup> links;
 
  private:

@@ -1,5 +1,7 @@
 #include "runtime/mount/statistics.hpp"
 
+#include <weir/caller_table.hpp>
+
 #include "runtime/mount/made_channels.hpp"
 
 namespace weir {
@@ -18,6 +20,12 @@ ChannelTotals totals_of(const StackView& stack, ChannelId channel) {
   };
   add(counters.common);
   std::ranges::for_each(stack.shards(channel), add);
+  if (stack.callers == nullptr || channel != default_channel) return totals;
+  for (const CallerTable::Counts& counts : stack.callers->header().counts) {
+    totals.read_ops += counts.read_calls;
+    totals.read_bytes += counts.read_bytes;
+    totals.meta_ops += counts.metadata_calls;
+  }
   return totals;
 }
 

@@ -143,7 +143,7 @@ void record_crashes_in(const std::filesystem::path& file) {
   file.native().copy(crash_file.data(), crash_file.size() - 1);
 }
 
-std::string Library::path() const { return "/proc/self/fd/" + std::to_string(copy_.get()); }
+std::string Library::path() const { return link_in_proc(copy_.get()); }
 
 Result<std::shared_ptr<Library>> Library::load(std::string_view bytes, const std::string& origin) {
   const std::string subject = fmt::format("cannot load {}", in_quotes(origin));

@@ -158,7 +158,8 @@ class ModuleSetup final : public Setup {
                          next,
                          std::move(timetables),
                          remembers_the_rest_,
-                         static_cast<uint32_t>(shared_size)};
+                         static_cast<uint32_t>(shared_size),
+                         only_checks_modes_};
   }
 
   Result<ChannelId> feed_channel(const Located<std::string>& name) override { return channels_.feed(name, index_); }
@@ -174,6 +175,17 @@ class ModuleSetup final : public Setup {
   void reads_data() override { plan_.reads_data = true; }
   void holds_files() override { plan_.holds_files = plan_.mount.kind == Kind::file; }
   void remembers_the_rest() override { remembers_the_rest_ = true; }
+  void only_checks_modes() override { only_checks_modes_ = true; }
+  void shares_cache(std::optional<Bytes> size, const Located<bool>& is_for_all_allowed) override {
+    if (plan_.shared_cache || !includes(vertex_.type->takes, plan_.mount.kind)) return;
+    const auto earlier = static_cast<size_t>(std::ranges::count_if(plan_.modules, &PlannedModule::only_checks_modes));
+    if (earlier > 0 && is_for_all_allowed.value) {
+      warn(is_for_all_allowed.where,
+           "users who share the cache could pass `permissions`, so it is not shared with them");
+    }
+    plan_.shared_cache = {size, is_for_all_allowed.value && earlier == 0, earlier > 0,
+                          earlier == index_ && size != 0_B};
+  }
   void reserve(Bytes size) override { reserved_ += std::min(size, most_shared + 1_B); }
 
   Result<std::string> resolve(const Located<std::string>& path) override {
@@ -238,6 +250,7 @@ class ModuleSetup final : public Setup {
   std::vector<std::byte> data_;
   bool falls_through_ = true;
   bool remembers_the_rest_ = false;
+  bool only_checks_modes_ = false;
   Bytes reserved_{};
 };
 
@@ -256,6 +269,7 @@ Result<Execution> choose_execution(const std::optional<Located<Execution>>& writ
 /// Requests from the kernel arrive in the daemon, so such a stack is queued.
 Result<> plan_vfs(Plan& plan, StackHeader& header) {
   plan.has_vfs = header.vfs && header.vfs->value;
+  plan.refuses_vfs = header.vfs && !header.vfs->value;
   if (!plan.has_vfs) {
     header.vfs.reset();
     return header.backing ? bad_input(header.backing->where, "`backing` needs `vfs: true`") : Result<>{};

@@ -32,6 +32,7 @@ struct PlannedModule {
   bool remembers_the_rest = false;
   /// Its `Shared`, and what it has reserved.
   uint32_t shared_size = 0;
+  bool only_checks_modes = false;
 };
 
 /// A stack's named channels. The numbers are small, and `default` is 0.
@@ -44,6 +45,18 @@ struct MadeFrom {
 };
 
 inline constexpr std::time_t never = std::numeric_limits<std::time_t>::max();
+
+/// A store's cache that callers read by themselves.
+struct SharedCachePlan {
+  /// Nothing means that the runtime chooses.
+  std::optional<Bytes> size;
+  bool is_for_all_allowed = false;
+  bool checks_modes = false;
+  /// False if an earlier module has to see each read, as a limit does.
+  bool is_usable = false;
+
+  bool operator==(const SharedCachePlan&) const = default;
+};
 
 struct Plan {
   MountName mount;
@@ -61,6 +74,9 @@ struct Plan {
   bool reads_data = false;
   bool holds_files = false;
   bool has_vfs = false;
+  /// The file says `vfs: false`, so `weir run` does not mount the store either.
+  bool refuses_vfs = false;
+  std::optional<SharedCachePlan> shared_cache;
   Needs needs = Needs::nothing;
   /// The runtime runs its modules: for all programs, or for those that cannot load an outside module's inline half.
   bool has_engine = false;
