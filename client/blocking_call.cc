@@ -50,6 +50,27 @@ int64_t BlockingCall::exchange_data(const Description& description, size_t size,
   return result;
 }
 
+int64_t BlockingCall::carry_out(Request& request) {
+  if (Source& source = *stack_.source(); source.has_port()) {
+    const int64_t result = source.call(request, waiter_);
+    error_ = std::min<int64_t>(result, 0);
+    return result;
+  }
+  const std::span data = request.data;
+  const auto send = [&](std::byte* buffer) {
+    if (request.op == Op::write) std::copy_n(data.data(), data.size(), buffer);
+  };
+  const auto take = [&](const std::byte* buffer, int64_t size) {
+    if (request.op != Op::write) std::copy_n(buffer, std::clamp<int64_t>(size, 0, std::ssize(data)), data.data());
+  };
+  const Description description{.offset = request.offset,
+                                .size = data.size(),
+                                .argument = request.argument,
+                                .flags = request.flags,
+                                .op = request.op};
+  return exchange_data(description, data.size(), request.path, request.target, send, take);
+}
+
 int64_t BlockingCall::explain(int64_t result, const char* verb, std::string_view path) const {
   if (result >= 0 || is_explained_) return result;
   const auto error = static_cast<int>(-result);

@@ -1,4 +1,5 @@
-// One blocking call of libweir on a block, key-value or file stack, over a queue from the stack's pool.
+// One blocking call of libweir on a block, key-value or file stack: over a queue from the stack's pool, or
+// through the port of a hosted stack.
 #pragma once
 
 #include "client/native_stack.hpp"
@@ -13,6 +14,8 @@ class BlockingCall final : public guest::FileClient {
   explicit BlockingCall(NativeStack& stack);
   ~BlockingCall() { release(); }
 
+  /// One request whose data is the caller's own memory: what a write sends, or else room for the answer.
+  int64_t carry_out(Request& request);
   /// One request with `size` bytes of data. `before` fills them in, and `after` is shown them with the result.
   int64_t exchange_data(const Description& description, size_t size, std::string_view path, std::string_view target,
                         FunctionRef<void(std::byte*)> before, FunctionRef<void(const std::byte*, int64_t)> after);

@@ -56,35 +56,35 @@ class DaemonSource final : public Source {
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
     const CallerNames& names = process_names();
     auto [answer, segment] =
-        WEIR_TRY(call("open_queue", Value::map({{"stack", facts.id},
-                                                {"layout", layout_version},
-                                                {"depth", depth},
-                                                {"buffers", buffers.count},
-                                                {"program", encoded(names.program)},
-                                                {"resolved_program", encoded(names.resolved_program)},
-                                                {"job", encoded(names.job)},
-                                                {"account", encoded(names.account)}})));
+        WEIR_TRY(ask("open_queue", Value::map({{"stack", facts.id},
+                                               {"layout", layout_version},
+                                               {"depth", depth},
+                                               {"buffers", buffers.count},
+                                               {"program", encoded(names.program)},
+                                               {"resolved_program", encoded(names.resolved_program)},
+                                               {"job", encoded(names.job)},
+                                               {"account", encoded(names.account)}})));
     Warnings none;
     const Value* id = answer.find("queue");
     return OpenedQueue{WEIR_TRY(Codec<uint64_t>::read(id != nullptr ? *id : Value{}, none)), std::move(segment)};
   }
 
   Result<Descriptor> open_pipe(uint64_t queue) override {
-    return WEIR_TRY(call("open_queue_pipe", Value::map({{"queue", queue}}))).second;
+    return WEIR_TRY(ask("open_queue_pipe", Value::map({{"queue", queue}}))).second;
   }
 
   Result<Descriptor> open_segment(SegmentName::Part part) override {
     const SegmentName name{StackId{std::stoull(facts.id)}, part};
-    return WEIR_TRY(call("open_segment", Value::map({{"name", name.text()}}))).second;
+    return WEIR_TRY(ask("open_segment", Value::map({{"name", name.text()}}))).second;
   }
 
   Result<Descriptor> open_liveness_directory() override {
-    return WEIR_TRY(call("open_segment", Value::map({{"name", liveness_directory_name}}))).second;
+    return WEIR_TRY(ask("open_segment", Value::map({{"name", liveness_directory_name}}))).second;
   }
 
  private:
   /// A killed daemon leaves its socket behind and may come back, so the call waits for it. A stopped one removes it.
-  Result<std::pair<Value, Descriptor>> call(std::string_view method, const Value& params) {
+  Result<std::pair<Value, Descriptor>> ask(std::string_view method, const Value& params) {
     const Duration longest = std::clamp<Duration>(timeout, 500ms, 24h * 365);
     const CallSlot slot{longest};
     const Duration call_timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;

@@ -2,6 +2,7 @@
 #include <fmt/core.h>
 #include <weir/store.h>
 
+#include <climits>
 #include <weir/key_value.hpp>
 #include <weir/text.hpp>
 
@@ -20,25 +21,34 @@ constexpr size_t listing_size = (32_KiB).count;
 /// Room for more than this is asked of the runtime only for a value that needs it.
 constexpr size_t modest_room = (1_MiB).count;
 
-constexpr auto send_nothing = [](std::byte* /*data*/) {};
-constexpr auto take_nothing = [](const std::byte* /*data*/, int64_t /*result*/) {};
-
 struct Exchange {
   /// For the message of an error.
   const char* verb;
-  Description description;
+  Op op;
   std::string_view key{};
+  /// The value of a put, or else room for the answer.
+  std::span<std::byte> data{};
+  uint64_t offset = 0;
+  uint32_t flags = 0;
   std::string_view after{};
 };
 
-int64_t exchange(weir_stack* stack, const Exchange& request, FunctionRef<void(std::byte*)> send = send_nothing,
-                 FunctionRef<void(const std::byte*, int64_t)> take = take_nothing) {
+int64_t exchange(weir_stack* stack, const Exchange& given) {
+  Request request{.kind = Kind::key_value,
+                  .op = given.op,
+                  .size = {given.data.size()},
+                  .path = given.key,
+                  .offset = given.offset,
+                  .data = given.data,
+                  .target = given.after,
+                  .flags = given.flags};
   native::BlockingCall call{*stack->stack};
-  return call.explain(
-      call.exchange_data(request.description, request.description.size, request.key, request.after, send, take),
-      request.verb, request.key);
+  return call.explain(call.carry_out(request), given.verb, given.key);
 }
 
+std::span<std::byte> bytes_of(const void* bytes, size_t size) {
+  return {static_cast<std::byte*>(const_cast<void*>(bytes)), size};
+}
 std::string_view text_of(const void* bytes, size_t size) { return {static_cast<const char*>(bytes), size}; }
 const void* unless_empty(const void* bytes, size_t size) { return size > 0 ? bytes : ""; }
 
@@ -69,6 +79,16 @@ int64_t with_key(weir_stack* stack, const void* key, size_t key_size, size_t val
 
 int status_of(int64_t result) { return static_cast<int>(std::min<int64_t>(result, 0)); }
 
+std::vector<kv::Change> changes_of(std::span<const weir_kv_change> given) {
+  std::vector<kv::Change> changes;
+  changes.reserve(given.size());
+  for (const auto& [key, key_size, value, value_size] : given) {
+    changes.push_back({value != nullptr ? kv::Change::Action::put : kv::Change::Action::erase, text_of(key, key_size),
+                       bytes_of(value, value != nullptr ? value_size : 0)});
+  }
+  return changes;
+}
+
 int apply(weir_stack* stack, std::span<const weir_kv_change> changes, unsigned flags) {
   if (const int error = check_stack(stack, flags); error != 0) return error;
   size_t size = 0;
@@ -88,23 +108,40 @@ int apply(weir_stack* stack, std::span<const weir_kv_change> changes, unsigned f
       at = std::copy_n(static_cast<const std::byte*>(change.value), head.value_size, at);
     }
   };
-  return status_of(
-      exchange(stack, {"apply a batch", {.size = size, .flags = flags | kv::flag::batch, .op = Op::write}}, encode));
+  native::BlockingCall call{*stack->stack};
+  flags |= kv::flag::batch;
+  int64_t result = 0;
+  if (stack->stack->source()->has_port()) {
+    const std::vector<kv::Change> decoded = changes_of(changes);
+    Request request{.kind = Kind::key_value, .op = Op::write, .size = {size}, .flags = flags, .changes = decoded};
+    result = call.carry_out(request);
+  } else {
+    result = call.exchange_data({.size = size, .flags = flags, .op = Op::write}, size, {}, {}, encode,
+                                [](const std::byte* /*data*/, int64_t /*result*/) {});
+  }
+  return status_of(call.explain(result, "apply a batch", {}));
+}
+
+/// For a value that the shared cache does not have.
+int64_t request_value(weir_stack* stack, std::string_view key, std::span<std::byte> data, uint64_t offset) {
+  for (size_t room = std::min(data.size(), modest_room);;) {
+    const int64_t moved = exchange(stack, {"get", Op::read, key, data.first(room), offset});
+    if (moved >= 0) stack->stack->cached_values().attach();
+    if (moved < static_cast<int64_t>(room) || room == data.size()) return moved;
+    const int64_t whole = weir_kv_size(stack, key.data(), key.size());
+    if (whole < 0 || static_cast<uint64_t>(whole) == offset + room) return std::min(whole, moved);
+    room = std::min(data.size(), static_cast<size_t>(whole));
+  }
 }
 
 int list(weir_stack* stack, std::string_view prefix, std::string after, weir_visit visit, void* argument) {
   if (const int error = check_stack(stack); error != 0) return error;
   if (std::max(prefix.size(), after.size()) > kv::longest_key)
     return check_sizes(std::max(prefix.size(), after.size()), 0);
-  // A copy, so that `visit` may use the stack.
-  for (std::vector<std::byte> copy;;) {
-    const auto take = [&](const std::byte* data, int64_t size) {
-      copy.assign(data, data + std::clamp<int64_t>(size, 0, listing_size));
-    };
-    const int64_t size =
-        exchange(stack, {"list", {.size = listing_size, .op = Op::readdir}, prefix, after}, send_nothing, take);
+  for (const kv::Buffer room{listing_size};;) {
+    const int64_t size = exchange(stack, {"list", Op::readdir, prefix, room.bytes(), 0, 0, after});
     if (size <= 0) return status_of(size);
-    std::span<const std::byte> page = copy;
+    std::span<const std::byte> page = room.bytes().first(std::min(static_cast<size_t>(size), listing_size));
     for (std::string_view key = kv::take_key(page); !key.empty(); key = kv::take_key(page)) {
       if (visit(argument, key.data(), key.size()) != 0) return 0;
       if (page.empty()) after = key;
@@ -117,36 +154,32 @@ int list(weir_stack* stack, std::string_view prefix, std::string after, weir_vis
 int weir_kv_put(weir_stack* stack, const void* key, size_t key_size, const void* value, size_t size, unsigned flags) {
   return status_of(with_key(stack, key, key_size, size, flags, [&](std::string_view text) -> int64_t {
     if (value == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
-    const auto send = [&](std::byte* data) { std::copy_n(static_cast<const std::byte*>(value), size, data); };
-    return exchange(stack, {"put", {.size = size, .flags = flags, .op = Op::write}, text}, send);
+    return exchange(stack, {"put", Op::write, text, bytes_of(value, size), 0, flags});
   }));
 }
 
 int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size, void* data, size_t size, uint64_t offset) {
   return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) -> int64_t {
     if (data == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
-    for (size_t room = std::min(size, modest_room);;) {
-      const auto take = [&](const std::byte* value, int64_t moved) {
-        std::copy_n(value, std::clamp<int64_t>(moved, 0, static_cast<int64_t>(room)), static_cast<std::byte*>(data));
-      };
-      const int64_t moved = exchange(stack, {"get", {.offset = offset, .size = room}, text}, send_nothing, take);
-      if (moved < static_cast<int64_t>(room) || room == size) return moved;
-      const int64_t whole = weir_kv_size(stack, key, key_size);
-      if (whole < 0 || static_cast<uint64_t>(whole) == offset + room) return std::min(whole, moved);
-      room = std::min(size, static_cast<size_t>(whole));
-    }
+    const std::span room = bytes_of(data, std::min<size_t>(size, SSIZE_MAX));
+    const std::optional<size_t> copied = stack->stack->cached_values().read(text, offset, room);
+    return copied ? static_cast<int64_t>(*copied) : request_value(stack, text, room, offset);
   });
 }
 
 int64_t weir_kv_size(weir_stack* stack, const void* key, size_t key_size) {
   return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) {
-    return exchange(stack, {"get", {.op = Op::stat}, text});
+    const std::optional<size_t> size = stack->stack->cached_values().size_of(text);
+    if (size) return static_cast<int64_t>(*size);
+    const int64_t result = exchange(stack, {"get", Op::stat, text});
+    if (result >= 0) stack->stack->cached_values().attach();
+    return result;
   });
 }
 
 int weir_kv_delete(weir_stack* stack, const void* key, size_t key_size, unsigned flags) {
   return status_of(with_key(stack, key, key_size, 0, flags, [&](std::string_view text) {
-    return exchange(stack, {"delete", {.flags = flags, .op = Op::unlink}, text});
+    return exchange(stack, {"delete", Op::unlink, text, {}, 0, flags});
   }));
 }
 
@@ -165,13 +198,10 @@ int weir_kv_list(weir_stack* stack, const void* prefix, size_t prefix_size, cons
 int weir_kv_usage(weir_stack* stack, weir_kv_space* space) {
   const auto call = [&] {
     if (const int error = check_stack(stack); error != 0) return error;
-    const auto take = [&](const std::byte* data, int64_t /*result*/) {
-      kv::Usage usage;
-      std::memcpy(&usage, data, sizeof usage);
-      *space = {usage.capacity, usage.used, usage.keys, usage.index_memory};
-    };
-    return status_of(
-        exchange(stack, {"measure the store", {.size = sizeof(kv::Usage), .op = Op::statfs}}, send_nothing, take));
+    kv::Usage usage;
+    const int error = status_of(exchange(stack, {"measure the store", Op::statfs, {}, bytes_of(&usage, sizeof usage)}));
+    if (error == 0) *space = {usage.capacity, usage.used, usage.keys, usage.index_memory};
+    return error;
   };
   return guarded(call, stack, space);
 }

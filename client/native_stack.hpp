@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "client/cached_values.hpp"
 #include "client/native_queue.hpp"
 
 namespace weir::native {
@@ -27,6 +28,7 @@ class NativeStack {
   explicit NativeStack(std::shared_ptr<Source> source) : source_{std::move(source)} {}
 
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
+  CachedValues& cached_values() { return cached_values_; }
 
   /// Where the runtime has no room for another queue, it waits for one that other threads are using.
   Result<std::unique_ptr<NativeQueue>> borrow(size_t buffer_size);
@@ -47,7 +49,9 @@ class NativeStack {
   bool await_return(std::unique_lock<std::mutex>& lock);
 
   std::shared_ptr<Source> source_;
-  std::mutex mutex_;
+  CachedValues cached_values_{*source_};
+  /// Off the cache lines that a cached read needs.
+  alignas(64) std::mutex mutex_;
   std::vector<std::unique_ptr<NativeQueue>> pool_;
   size_t borrowed_ = 0;
   uint64_t returns_ = 0;

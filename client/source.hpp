@@ -18,7 +18,12 @@ class Source {
   virtual Result<Descriptor> open_pipe(uint64_t queue) = 0;
   virtual Result<Descriptor> open_segment(SegmentName::Part part) = 0;
   virtual Result<Descriptor> open_liveness_directory() = 0;
+  /// Whether a blocking call needs no queue, since the calling thread can run the stack's modules itself.
+  [[nodiscard]] virtual bool has_port() const { return false; }
+  /// Only if it `has_port`. Sends the request as the calling thread's, and waits for its result.
+  virtual int64_t call(Request& /*request*/, Waiter& /*waiter*/) { return -ENOSYS; }
 
+  bool is_hosted = false;
   StackFacts facts;
   std::atomic<Duration> timeout = default_timeout;
 };

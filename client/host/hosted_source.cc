@@ -1,7 +1,7 @@
 #include <sys/stat.h>
 
 #include <mutex>
-#include <weir/stack_environment.hpp>
+#include <weir/door.hpp>
 
 #include "base/directory.hpp"
 #include "base/messages.hpp"
@@ -24,15 +24,25 @@ Peer this_process() {
   return {own.user, own.group, own.pid, own.other_groups};
 }
 
+/// Of the call that this thread is making through a port.
+thread_local constinit Waiter* own_waiter = nullptr;
+
+CallerState state_of_own_thread(const Caller& /*caller*/) {
+  own_waiter->may_wait();
+  return own_waiter->is_expedited() ? CallerState::told_to_stop : CallerState::waiting;
+}
+
 class HostedSource final : public Source {
  public:
   ~HostedSource() override {
     // The threads and the files are the parent's.
     if (forks_ != fork_count()) {
+      std::ignore = port_.release();
       std::ignore = runtime_.release();
       std::ignore = lock_.release();
       return;
     }
+    port_.reset();
     runtime_.reset();
     std::error_code ignored;
     if (!directory_.empty()) fs::remove_all(directory_, ignored);
@@ -52,6 +62,12 @@ class HostedSource final : public Source {
     WEIR_TRY(runtime_->mount(std::move(plan)));
     stack_ = &WEIR_TRY(runtime_->stack(this_process(), mount))->mounted();
     facts = stack_->facts();
+    is_hosted = true;
+    // A device needs a queue's buffer, which is aligned and can be registered with the kernel.
+    if (facts.is_queued && mount.starts_with("kv::")) {
+      port_ = stack_->enter();
+      static_cast<DoorPort&>(*port_).caller_state = state_of_own_thread;
+    }
     return {};
   }
 
@@ -75,6 +91,25 @@ class HostedSource final : public Source {
     return runtime_->open_segment(this_process(), liveness_directory_name);
   }
 
+  [[nodiscard]] bool has_port() const override { return port_ && forks_ == fork_count(); }
+
+  int64_t call(Request& request, Waiter& waiter) override {
+    ThreadName room;
+    const Caller caller{own_.user,        own_.group,
+                        own_.pid,         own_.other_groups,
+                        names_.program,   names_.resolved_program,
+                        names_.job,       facts.reads_thread ? thread_name(room) : "",
+                        thread_context(), names_.account};
+    request.caller = &caller;
+    own_waiter = &waiter;
+    const int64_t result = port_->call(request);
+    own_waiter = nullptr;
+    request.caller = nullptr;
+    if (result != kills_caller) return result;
+    waiter.kill_caller();
+    return -EINTR;
+  }
+
  private:
   Result<std::unique_lock<std::mutex>> enter() {
     if (forks_ != fork_count()) return fail("a hosted stack does not pass through fork", Fault::bad_input);
@@ -87,6 +122,9 @@ class HostedSource final : public Source {
   std::unique_ptr<DirectoryLock> lock_;
   std::unique_ptr<Runtime> runtime_;
   const MountedStack* stack_ = nullptr;
+  std::unique_ptr<LocalPort> port_;
+  const Credentials own_ = own_credentials();
+  const CallerNames& names_ = process_names();
 };
 
 }  // namespace

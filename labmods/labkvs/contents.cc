@@ -1,5 +1,7 @@
 #include "contents.hpp"
 
+#include <weir/hash.hpp>
+
 namespace weir::labkvs {
 
 Contents::~Contents() {
@@ -16,6 +18,12 @@ void Contents::apply(const Entry& entry, std::string_view key) {
     release(*item);
     index.erase(key);
   }
+}
+
+uint64_t Contents::version_of(Item& item) const {
+  uint64_t version = uint64_t{item.size} << 16U | item.form;
+  for (const Piece& piece : pieces_of(item)) version = mix(version, piece.checksum);
+  return version;
 }
 
 /// A put sets every piece of its value in one batch, so no piece of an older value of the same size survives.

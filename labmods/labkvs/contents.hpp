@@ -27,6 +27,16 @@ class Contents {
 
   void apply(const Entry& entry, std::string_view key);
 
+  /// Visits the items that an `erase_onward` would erase.
+  template <class Visit>
+  void visit_onward(std::string_view first, size_t prefix_size, Visit visit) const {
+    index.visit_from(first, [&](Item& item) {
+      const bool is_within = item.key().starts_with(first.substr(0, prefix_size));
+      if (is_within) visit(item);
+      return is_within;
+    });
+  }
+
   [[nodiscard]] size_t piece_count(uint64_t value_size) const {
     return value_size <= piece_size_ ? 1 : (value_size + piece_size_ - 1) / piece_size_;
   }
@@ -40,6 +50,8 @@ class Contents {
     const Piece& its = pieces_of(item)[piece];
     return {its.checksum, its.place, item.size, static_cast<uint16_t>(piece), item.form};
   }
+  /// A hash of the value and its form. It stays the same when the value is moved.
+  [[nodiscard]] uint64_t version_of(Item& item) const;
   [[nodiscard]] uint64_t entry_bytes_of(size_t key_size, uint64_t value_size) const {
     return piece_count(value_size) * (sizeof(Entry) + key_size);
   }

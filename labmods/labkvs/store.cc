@@ -52,6 +52,7 @@ Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_fo
 }
 
 Task<Result<>> Store::recover() {
+  published_.clear();
   std::optional<Replay> replay;
   for (bool has_used_tail = false;; has_used_tail = true) {
     replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_, overlaid_);
@@ -117,6 +118,7 @@ Task<int64_t> Store::write_tail_out() {
 }
 
 Task<int64_t> Store::stop() {
+  published_.clear();
   if (health_) co_await health_->stop();
   while (timer_tasks_ > 0) co_await timer_task_ended_.wait();
   executor_.clear(flush_timer_);
@@ -153,9 +155,14 @@ Verdict Store::get(Request& request) {
   if (!is_whole && request.op == Op::stat) return done(item->size);
 
   const std::span<const Piece> pieces = contents_->pieces_of(*item);
+  // A value is published only if this request has to read all of it anyway.
+  const bool reads_all = pieces.size() == 1 || (request.offset == 0 && request.data.size() >= item->size);
+  const bool publishes = reads_all && published_.would_take(*item);
   if (const std::byte* bytes = pieces.size() == 1 ? log_->recent(pieces[0].place) : nullptr) {
+    if (publishes) published_.publish(request.path, {bytes, item->size});
     return done(kv::deliver(request, {bytes, item->size}, form));
   }
+  if (publishes) return serve(executor_, request, read_and_publish(request, *item));
   std::span<std::byte> room = request.data;
   uint64_t offset = std::min<uint64_t>(request.offset, item->size);
   if (is_whole) {
@@ -166,6 +173,18 @@ Verdict Store::get(Request& request) {
   room = room.first(std::min<uint64_t>(room.size(), item->size - offset));
   if (room.empty()) return done(0);
   return serve(executor_, request, read_value(request, *item, offset, room));
+}
+
+/// Reads into memory of its own, since the client could change the request's data before the cache has copied it.
+Task<int64_t> Store::read_and_publish(Request& request, Item& item) {
+  const uint64_t version = contents_->version_of(item);
+  const kv::Buffer value{item.size};
+  int64_t result = 0;
+  if (item.size > 0) result = co_await read_value(request, item, 0, value.bytes());
+  if (result < 0) co_return result;
+  Item* present = contents_->index.find(request.path);
+  if (present != nullptr && contents_->version_of(*present) == version) published_.publish(request.path, value.bytes());
+  co_return kv::deliver(request, value.bytes(), {});
 }
 
 /// Reads the value as it was when the read began, even if the value is overwritten meanwhile.
@@ -335,7 +354,9 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
   log_->close(continuation);
   // If the tail is not in /dev/shm, a kill may still lose the batch. So leave the record in doubt for recovery.
   if (!waits_for_device()) completions_.confirm(request.id);
+  published_.hide(changes, *contents_);
   for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
+  published_.refresh(*contents_, *log_);
   co_return 0;
 }
 

@@ -6,6 +6,7 @@
 
 #include "compactor.hpp"
 #include "health.hpp"
+#include "published.hpp"
 #include "reads.hpp"
 
 namespace weir::labkvs {
@@ -33,6 +34,7 @@ class Store {
   Task<int64_t> write_tail_out();
 
   Verdict get(Request& request);
+  Task<int64_t> read_and_publish(Request& request, Item& item);
   Task<int64_t> read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room);
   Task<int64_t> read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                          std::span<std::byte> room);
@@ -59,6 +61,7 @@ class Store {
   /// The data that the device lacks, if the store is read-only and so cannot write its tail out.
   std::vector<Tail::Unwritten> overlaid_;
   Reads reads_{executor_};
+  PublishedValues published_{executor_.environment()};
   std::optional<Contents> contents_;
   std::optional<Log> log_;
   std::optional<Compactor> compactor_;
