@@ -33,10 +33,11 @@ uint64_t direct_alignment(int descriptor) {
   return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : usual_sector;
 }
 
+bool only_reads(int descriptor) { return (::fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY; }
+
 /// Readers take a shared lock: they need not exclude each other, and NFS grants an exclusive lock only to a writer.
 bool try_lock(int descriptor) {
-  const bool only_reads = (::fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY;
-  return ::flock(descriptor, (only_reads ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0;
+  return ::flock(descriptor, (only_reads(descriptor) ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0;
 }
 
 /// Retries, since the kernel keeps a killed process's lock until its last requests end. A runtime that is no daemon
@@ -63,6 +64,40 @@ void sync_name(const std::string& path) {
   ::close(directory);
 }
 
+/// The size of the store in an image, from its superblocks, which docs/store-format.md describes. 0 if it has none.
+uint64_t size_of_store(int descriptor) {
+  struct {
+    std::array<char, 8> magic;
+    uint64_t checksum;
+    uint32_t version;
+    uint32_t segment_count;
+    uint64_t segment_size;
+  } copy{};
+  uint64_t least = UINT64_MAX;
+  for (const off_t offset : {0, 4096}) {
+    if (::pread(descriptor, &copy, sizeof copy, offset) != sizeof copy) continue;
+    if (std::string_view{copy.magic.data(), copy.magic.size()} != "weir-kvs") continue;
+    least = std::min(least, copy.segment_count * copy.segment_size);
+  }
+  return least != UINT64_MAX ? least : 0;
+}
+
+bool is_sparse(const struct stat& status) { return S_ISREG(status.st_mode) && status.st_blocks * 512 < status.st_size; }
+
+/// An image that is fully allocated stays so. The new size is durable before the store can rely on it.
+Result<> extend(int descriptor, const struct stat& status, const std::string& name, Bytes size) {
+  const auto end = static_cast<off_t>(size.count);
+  if (is_sparse(status)) {
+    errno = ::ftruncate(descriptor, end) == 0 ? 0 : errno;
+  } else {
+    errno = ::posix_fallocate(descriptor, status.st_size, end - status.st_size);
+  }
+  if (errno == 0 && ::fsync(descriptor) == 0) return {};
+  Result<> failure = system_failure("cannot give " + name + " a size of " + to_text(size));
+  std::ignore = ::ftruncate(descriptor, status.st_size);
+  return failure;
+}
+
 }  // namespace
 
 MemoryDevice::~MemoryDevice() {
@@ -77,6 +112,14 @@ Result<> MemoryDevice::check_size(const Located<Bytes>& size) {
 Result<> MemoryDevice::open(Bytes size) {
   if (!bytes_.empty()) return {};
   void* memory = ::mmap(nullptr, size.count, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) return system_failure("cannot have " + to_text(size) + " of memory for a device");
+  bytes_ = {static_cast<std::byte*>(memory), size.count};
+  return {};
+}
+
+Result<> MemoryDevice::resize(Bytes size) {
+  if (bytes_.empty() || size.count == bytes_.size()) return open(size);
+  void* memory = ::mremap(bytes_.data(), bytes_.size(), size.count, MREMAP_MAYMOVE);
   if (memory == MAP_FAILED) return system_failure("cannot have " + to_text(size) + " of memory for a device");
   bytes_ = {static_cast<std::byte*>(memory), size.count};
   return {};
@@ -158,7 +201,16 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
   geometry_ = {.size = options.size ? options.size->value : size};
   geometry_.identity = (is_block_device_ ? mix(0, status.st_rdev) : mix(mix(1, status.st_dev), status.st_ino)) | 1U;
   if (size == 0_B) return fail(name + " is empty; remove it to have it created, or give it a size with truncate");
-  if (geometry_.size > size) {
+  // Only a store's image is extended, so a mistyped path changes no other file.
+  const uint64_t stored = geometry_.size > size && !is_block_device_ ? size_of_store(descriptor_) : 0;
+  if (stored > size.count) {
+    return fail(name + " has been cut short: it has " + to_text(size) + ", and its store " + to_text(Bytes{stored}));
+  }
+  if (stored != 0 && only_reads(descriptor_)) {
+    geometry_.size = size;
+  } else if (stored != 0) {
+    WEIR_TRY(extend(descriptor_, status, name, geometry_.size));
+  } else if (geometry_.size > size) {
     return fail(name + " has " + to_text(size) + ", less than the `size` asked for" +
                 (is_block_device_ ? "" : "; if it holds nothing, remove it to have it created anew"));
   }

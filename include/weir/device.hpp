@@ -19,6 +19,9 @@ class MemoryDevice {
   static Result<> check_size(const Located<Bytes>& size);
   /// Does nothing if the device is already open, so the data survives a stop and a restart of the module.
   Result<> open(Bytes size);
+  /// Keeps the data, as far as it fits. No request may be in flight.
+  Result<> resize(Bytes size);
+  [[nodiscard]] Bytes size() const { return {bytes_.size()}; }
   /// The request must have passed Geometry::check. Any thread may call this.
   [[nodiscard]] int64_t carry_out(const Request& request) const;
 
@@ -37,7 +40,8 @@ class FileDevice {
 
     static constexpr auto fields = std::tuple{
         required_field("device", &Options::device, "The absolute path of an image file or a block device"),
-        field("size", &Options::size, "How much of it to use, and the size of a new image; left out, all of it"),
+        field("size", &Options::size,
+              "How much of it to use, and the size of a new image; left out, all of it. Raise it to grow a store"),
         field("create", &Options::create, "Whether a missing image is created"),
         field("direct", &Options::direct, "Whether to go past the page cache, with O_DIRECT")};
   };

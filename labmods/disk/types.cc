@@ -1,7 +1,9 @@
+#include <sstream>
 #include <weir/module.hpp>
 #include <weir/task.hpp>
 
 #include "interface.hpp"
+#include "raised_size.hpp"
 
 namespace weir::labmods {
 
@@ -15,6 +17,11 @@ struct FileDriver {
 
   using Options = FileDevice::Options;
 
+  struct Sizes {
+    Bytes asked{};
+    Bytes used{};
+  };
+
   static Result<> configure(const Options& wanted, Setup& /*setup*/) { return FileDevice::check(wanted); }
 
   Task<Result<>> start(Executor& given) {
@@ -25,9 +32,30 @@ struct FileDriver {
     kernel = std::move(*opened);
     // Opening may wait for a lock or for a file server, and must not hold the stack's turn meanwhile.
     Result<> result;
-    const auto open = [this, &result] { result = device.open(options, *executor); };
+    const auto open = [this, &result] { result = open_device(); };
     co_await Next{given}.block(open);
     co_return result;
+  }
+  Result<> open_device() {
+    const RaisedSize raised{executor->environment(), options.device.value};
+    const std::optional<Sizes> earlier = std::exchange(predecessor, std::nullopt);
+    Options used = options;
+    if (used.size && !earlier) used.size->value = raised.instead_of(used.size->value);
+    WEIR_TRY(device.open(used, *executor));
+    if (earlier) raised.note(earlier->asked, std::max(earlier->used, geometry().size));
+    return {};
+  }
+  [[nodiscard]] SavedState save() const {
+    const Bytes asked = options.size ? options.size->value : 0_B;
+    return {1, std::to_string(asked.count) + ' ' + std::to_string(geometry().size.count) + ' ' + options.device.value};
+  }
+  Result<> restore(const SavedState& state) {
+    std::istringstream words{state.bytes};
+    Sizes sizes;
+    std::string path;
+    std::getline(words >> sizes.asked.count >> sizes.used.count >> std::ws, path, '\0');
+    if (path == options.device.value) predecessor = sizes;
+    return {};
   }
   void stop() {
     kernel.reset();
@@ -51,6 +79,8 @@ struct FileDriver {
 
   Options options;
   Executor* executor = nullptr;
+  /// Until the first start: of the instance that this one replaces on the same device.
+  std::optional<Sizes> predecessor;
   FileDevice device;
   std::unique_ptr<KernelInterface> kernel;
 };

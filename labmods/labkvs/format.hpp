@@ -8,7 +8,9 @@
 
 namespace weir::labkvs {
 
-inline constexpr uint32_t format_version = 1;
+/// A new store is of version 1. It becomes version 2 only if it grows in a way that version 1 cannot describe.
+inline constexpr uint32_t first_version = 1;
+inline constexpr uint32_t latest_version = 2;
 /// A block that has been synced is not written again while its segment is in use.
 inline constexpr uint64_t block_size = 4096;
 inline constexpr uint64_t smallest_device = uint64_t{4} << 20U;
@@ -22,7 +24,7 @@ struct Superblock {
 
   std::array<char, 8> magic = own_magic;
   uint64_t checksum = 0;
-  uint32_t version = format_version;
+  uint32_t version = first_version;
   uint32_t segment_count = 0;
   uint64_t segment_size = 0;
   uint64_t store_id = 0;
@@ -32,16 +34,21 @@ struct Superblock {
   uint64_t epoch = 0;
   /// The log was durable up to here.
   uint64_t synced = 0;
-  std::array<uint64_t, 7> reserved{};
+  /// From version 2: the size of a piece, which stays as it was when segments are merged.
+  uint64_t kept_piece_size = 0;
+  std::array<uint64_t, 6> reserved{};
 
   static Superblock for_device(uint64_t size);
+  static uint64_t segment_size_for(uint64_t device_size);
+  /// The same store, with as many segments of `its_segment_size` as the device has room for.
+  [[nodiscard]] Superblock grown_to(uint64_t device_size, uint64_t its_segment_size) const;
   [[nodiscard]] uint64_t own_checksum() const;
   [[nodiscard]] bool is_sane() const;
 
   /// The size of a stretch. No record crosses a multiple of this size.
   [[nodiscard]] uint64_t stretch() const { return segment_size < (1U << 20U) ? segment_size : 1U << 20U; }
   /// Values are cut into pieces of this size, each with its own checksum and place.
-  [[nodiscard]] uint64_t piece_size() const { return stretch() / 16; }
+  [[nodiscard]] uint64_t piece_size() const { return version == first_version ? stretch() / 16 : kept_piece_size; }
   [[nodiscard]] uint64_t size() const { return segment_size * segment_count; }
 };
 static_assert(sizeof(Superblock) == 128);

@@ -34,7 +34,7 @@ Task<int64_t> Log::resume(End found) {
   Tail::Header& header = tail_.header();
   header.head = 0;
   header.written = end;
-  header.version = format_version;
+  header.version = Tail::own_version;
   header.epoch = epoch_;
   header.head = end;
   tail_.place_of_stretch(end) =

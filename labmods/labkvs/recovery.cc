@@ -98,8 +98,9 @@ bool Replay::is_sane(const Entry& entry) const {
   if (entry.action != Entry::Action::set_piece) return entry.size <= entry.key_size;
   if (entry.size > 2 * kv::largest_value || entry.piece >= contents_.piece_count(entry.size)) return false;
   const uint64_t stretch = superblock_.stretch();
+  // After a merge, the first segment may hold pieces too. The superblocks' own segment had at least 16 pieces' room.
   return entry.place == lost_place ||
-         (entry.place >= superblock_.segment_size && entry.place < superblock_.size() &&
+         (entry.place >= 16 * superblock_.piece_size() && entry.place < superblock_.size() &&
           entry.place % stretch + contents_.size_of_piece(entry.size, entry.piece) <= stretch);
 }
 

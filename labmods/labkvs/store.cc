@@ -6,6 +6,7 @@
 #include <weir/hash.hpp>
 #include <weir/stack_environment.hpp>
 
+#include "growth.hpp"
 #include "recovery.hpp"
 
 namespace weir::labkvs {
@@ -45,6 +46,25 @@ Task<Result<std::unique_ptr<Store>>> Store::open(Executor& executor, bool may_fo
   const Result<Superblock> superblock =
       co_await find_superblock(executor, may_format && !executor.environment().is_inspected, findings);
   if (!superblock) co_return Failure{superblock.error()};
+  int64_t error = 0;
+  if (!executor.environment().is_inspected && should_merge_segments(*superblock, executor.device().size.count)) {
+    Store small{executor, *superblock, findings};
+    const Result<> recovered = co_await small.recover();
+    if (!recovered) co_return Failure{recovered.error()};
+    error = co_await small.stop();
+    if (error == 0) error = co_await merge_segments(executor, small.superblock_, *small.contents_, *small.log_);
+  } else if (!executor.environment().is_inspected) {
+    error = co_await add_segments(executor, *superblock);
+  }
+  // The store is whole all the same, and a user whose device is full or failing needs it to mount.
+  if (error < 0) executor.say(device_failure("grow its store", error).value().text());
+  co_return co_await open_as_it_is(executor, findings);
+}
+
+Task<Result<std::unique_ptr<Store>>> Store::open_as_it_is(Executor& executor, kv::Usage findings) {
+  kv::Usage found_again;
+  const Result<Superblock> superblock = co_await find_superblock(executor, false, found_again);
+  if (!superblock) co_return Failure{superblock.error()};
   auto store = std::make_unique<Store>(executor, *superblock, findings);
   const Result<> recovered = co_await store->recover();
   if (!recovered) co_return Failure{recovered.error()};
@@ -60,7 +80,7 @@ Task<Result<>> Store::recover() {
     if (!replayed) co_return replayed;
     // Use the tail that a killed process left only if that tail continues this very log.
     const Tail::Header& left = tail_.header();
-    if (has_used_tail || left.version != format_version || left.epoch != replay->epoch || replay->end >= left.head ||
+    if (has_used_tail || left.version != Tail::own_version || left.epoch != replay->epoch || replay->end >= left.head ||
         round_up(replay->end + 1, superblock_.stretch()) < left.written) {
       break;
     }

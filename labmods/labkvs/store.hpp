@@ -13,6 +13,7 @@ namespace weir::labkvs {
 
 class Store {
  public:
+  /// Grows the store first, if its device has more room.
   static Task<Result<std::unique_ptr<Store>>> open(Executor& executor, bool may_format);
   Store(Executor& executor, const Superblock& superblock, const kv::Usage& findings);
 
@@ -30,6 +31,7 @@ class Store {
     bool erases = false;
   };
 
+  static Task<Result<std::unique_ptr<Store>>> open_as_it_is(Executor& executor, kv::Usage findings);
   Task<Result<>> recover();
   Task<int64_t> write_tail_out();
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <weir/quantity.hpp>
+#include <weir/stack_environment.hpp>
 
 #include "recovery.hpp"
 
@@ -99,14 +100,24 @@ Task<Result<Superblock>> find_superblock(Executor& executor, bool may_format, kv
     if (is_right() && (!newest || copy.generation > newest->generation)) newest = copy;
   }
   if (!has_magic && !newest) co_return co_await format(executor, may_format);
-  if (newest && newest->version != format_version) {
-    co_return fail(
-        fmt::format("the store is of version {}, and this Weir reads version {}", newest->version, format_version));
+  if (newest && (newest->version < first_version || newest->version > latest_version)) {
+    co_return fail(fmt::format("the store is of version {}, and this Weir reads versions {} and {}", newest->version,
+                               first_version, latest_version));
   }
   if (!newest || !newest->is_sane()) co_return fail("the store is damaged: neither of its superblocks can be read");
   if (newest->size() > device.size.count) {
-    co_return fail(
-        fmt::format("the store has {}, but its device only {}", to_text(Bytes{newest->size()}), to_text(device.size)));
+    co_return fail(fmt::format(
+        "the store has {0}, but its device only {1}; a store cannot shrink, so give a `size` of at least {0}",
+        to_text(Bytes{newest->size()}), to_text(device.size)));
+  }
+  // A crash may have torn the second copy, and the next change overwrites the first copy first.
+  const std::span first = blocks.bytes().first(block_size);
+  if (!executor.environment().is_inspected && std::memcmp(first.data(), &*newest, sizeof *newest) == 0 &&
+      std::memcmp(&blocks.bytes()[block_size], &*newest, sizeof *newest) != 0) {
+    int64_t result = co_await Next{executor}.sync();
+    if (result == 0) result = co_await write_exactly(Next{executor}, block_size, first);
+    if (result == 0) result = co_await Next{executor}.sync();
+    if (result < 0) co_return device_failure("write to its device", result);
   }
   co_return *newest;
 }

@@ -40,7 +40,7 @@ void for_each_left(const std::function<void(const std::string& path, int descrip
     const int descriptor = std::string_view{entry->d_name}.starts_with(prefix) ? open_own(path, 0) : -1;
     if (descriptor < 0) continue;
     Tail::Header header{};
-    if (::pread(descriptor, &header, sizeof header, 0) == sizeof header && header.version == format_version) {
+    if (::pread(descriptor, &header, sizeof header, 0) == sizeof header && header.version == Tail::own_version) {
       visit(path, descriptor, header);
     }
     ::close(descriptor);

@@ -13,6 +13,7 @@ namespace weir::labkvs {
 /// open the store finds the file: a daemon, a program that hosts the stack, or `weir fsck`.
 class Tail {
  public:
+  static constexpr uint64_t own_version = 1;
   static constexpr size_t stretch_count = 4;
 
   struct Header {

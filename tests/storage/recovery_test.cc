@@ -278,11 +278,11 @@ TEST(Labkvs, RefusesAStoreOfALaterVersionOrOnADeviceThatHasShrunk) {
   EXPECT_THAT(refusal_of(shrunk), HasSubstr("the store has 8MiB, but its device only 4MiB"));
   labkvs::Superblock later;
   std::memcpy(&later, disk.bytes.data(), sizeof later);
-  later.version = 2;
+  later.version = 3;
   ++later.generation;
   later.checksum = later.own_checksum();
   std::memcpy(disk.bytes.data(), &later, sizeof later);
-  EXPECT_THAT(refusal_of(disk), HasSubstr("of version 2, and this Weir reads version 1"));
+  EXPECT_THAT(refusal_of(disk), HasSubstr("of version 3, and this Weir reads versions 1 and 2"));
 }
 
 }  // namespace
