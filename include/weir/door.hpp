@@ -29,8 +29,11 @@ class VfsDoor {
     std::unique_ptr<VfsDoor>* guard = nullptr;
     /// The runtime's own directory.
     std::string directory{};
-    /// The mount is removed even if the runtime is killed. A daemon's stays, to keep programs out of the directory.
+    /// The mount is a run's, which makes the directory, and removes the mount even if the runtime is killed. A killed
+    /// daemon's mount stays, to keep programs out of the directory.
     bool ends_with_runtime = false;
+    /// The stack checks the modes of files for every caller, so the kernel may check them too.
+    bool checks_modes = false;
   };
   /// A program that is built with such a door passes an Opener to the runtime that it creates.
   using Opener = Result<std::unique_ptr<VfsDoor>> (*)(const MountOptions& options, std::unique_ptr<DoorPort> port);

@@ -81,19 +81,19 @@ Result<> Door::mount(const MountOptions& options, std::vector<std::string> flags
   fuse_set_log_func(keep_problem);
   latest_problem = "fusermount3 refused; the daemon's log has its reason";
   if (options.is_shared) flags.emplace_back("allow_other");
-  std::string text = "-ofsname=weir,subtype=weir,noatime";
-  for (const std::string& flag : flags) text += ',' + flag;
-  std::string program = "weir";
-  std::array words{program.data(), text.data()};
-  fuse_args arguments = FUSE_ARGS_INIT(static_cast<int>(words.size()), words.data());
-  session_ = fuse_session_new(&arguments, &operations, sizeof operations, this);
-  fuse_opt_free_args(&arguments);
+  // The kernel opens a named pipe and connects to a socket without asking, so it must check their modes itself.
+  if (options.checks_modes && std::ranges::count(flags, "default_permissions") == 0)
+    flags.emplace_back("default_permissions");
+  session_ = new_session(options.ends_with_runtime ? run_source : daemon_source, flags, operations, this);
 
   auto* guard = options.guard != nullptr ? static_cast<Door*>(options.guard->get()) : nullptr;
   MountPoint* replaced = guard != nullptr && guard->mount_point == mount_point ? &guard->point_ : nullptr;
   if (replaced != nullptr) warning = guard->warning;
-  const Result<std::string> mounted =
-      session_ != nullptr ? point_.mount(*session_, flags, replaced, [&] { options.guard->reset(); }) : fail("");
+  Result<std::string> mounted = fail("");
+  if (session_ != nullptr) {
+    mounted = options.ends_with_runtime ? point_.mount_on_top(*session_, flags)
+                                        : point_.mount(*session_, flags, replaced, [&] { options.guard->reset(); });
+  }
   if (!mounted) {
     if (session_ != nullptr) fuse_session_destroy(std::exchange(session_, nullptr));
     const std::string cause = mounted.error().text();

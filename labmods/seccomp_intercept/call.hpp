@@ -80,7 +80,7 @@ Reply serve_transfer_entry(Call& call, const guest::AsyncRequest& request, uint6
 /// Without its path.
 Side side_of(const guest::AsyncRequest& request);
 
-/// Whether `path` is in a daemon's store, and the kernel has no FUSE mount of it. The first time, the program is told
+/// Whether `path` is in a store, and the kernel has no FUSE mount of it. The first time, the program is told
 /// why.
 bool is_beneath_store(Task& task, std::string_view path);
 /// Likewise, for where `path` leads if it is a symbolic link.

@@ -1,7 +1,8 @@
-// The supervisor cannot serve a store. So it keeps programs out of the directory beneath one of a daemon's.
+// The supervisor cannot serve a store. So it keeps programs out of the directory beneath one that has no mount.
 #include "call.hpp"
 
 #include <mntent.h>
+#include <sys/sysmacros.h>
 
 #include <climits>
 #include <filesystem>
@@ -12,8 +13,8 @@
 namespace weir::supervisor {
 namespace {
 
-/// Asking the mount itself would be a request to the store, which may have to wait.
-bool is_mounted_through_fuse(const std::string& directory) {
+/// For the daemon of an earlier release, which does not publish its mount's device.
+bool is_in_mount_table(const std::string& directory) {
   static std::mutex mutex;
   static std::map<std::string, Instant> seen_at;
   const std::lock_guard lock{mutex};
@@ -23,30 +24,44 @@ bool is_mounted_through_fuse(const std::string& directory) {
   mntent entry{};
   for (std::array<char, size_t{4} * PATH_MAX> room;
        table && ::getmntent_r(table.get(), &entry, room.data(), room.size());) {
-    if (directory != entry.mnt_dir || std::string_view{entry.mnt_type} != "fuse.weir") continue;
+    if (directory != entry.mnt_dir || std::string_view{entry.mnt_type} != "fuse.weir" ||
+        std::string_view{entry.mnt_fsname} != "weir")
+      continue;
     seen_at[directory] = now;
     return true;
   }
   return false;
 }
 
+bool is_mounted_through_fuse(const std::string& directory, uint32_t device, bool is_private) {
+  if (device == 0) return !is_private && is_in_mount_table(directory);
+  // Asks for no attribute, since that would be a request to the store, which may have to wait.
+  struct statx status {};
+  return ::statx(AT_FDCWD, directory.c_str(), AT_STATX_DONT_SYNC, 0, &status) == 0 &&
+         makedev(status.stx_dev_major, status.stx_dev_minor) == device;
+}
+
 }  // namespace
 
 bool is_beneath_store(Task& task, std::string_view path) {
   guest::Stacks& stacks = task.attachment().stacks;
-  if (!stacks.has_daemon()) return false;
   std::string store;
+  uint32_t device = 0;
+  bool is_private = false;
   stacks.for_each([&](const guest::MappedStack& stack) {
     const std::string_view top = stack.path();
-    if (!stack.shape->holds_files || stack.link->is_private || stack.is_unmounted()) return;
-    if (path.size() > top.size() && top.size() > store.size() && is_within(path, top)) store = top;
+    if (!stack.shape->holds_files || stack.is_unmounted() || top.size() < store.size() || !is_within(path, top)) return;
+    store = top;
+    device = stack.header().vfs_device;
+    is_private = stack.link->is_private;
   });
-  if (store.empty() || is_mounted_through_fuse(store)) return false;
+  if (store.empty() || is_mounted_through_fuse(store, device, is_private)) return false;
   static std::atomic<bool> has_said = false;
   if (!has_said.exchange(true)) {
     guest::MessageText message;
     (message << "calls under ").append_escaped(store)
-        << " fail: a program under the seccomp supervisor reaches a store only through `vfs: true`";
+        << " fail: a program under the seccomp supervisor reaches a store only through "
+        << (is_private ? "a FUSE mount, and this run has none" : "`vfs: true`");
     task.say(message.view());
   }
   return true;
@@ -57,7 +72,7 @@ bool links_beneath_store(Task& task, std::string path) {
   task.attachment().stacks.for_each([&](const guest::MappedStack& stack) {
     // A look at a name in a store would be a request to it.
     if (stack.shape->holds_files && is_within(path, stack.path())) path.clear();
-    has_store = has_store || (stack.shape->holds_files && !stack.link->is_private);
+    has_store = has_store || stack.shape->holds_files;
   });
   for (int links = 0; has_store && links < guest::most_links; ++links) {
     const std::string target = link_target(AT_FDCWD, path);

@@ -11,6 +11,7 @@
 #include "runtime/engine/lifecycle.hpp"
 #include "runtime/engine/local_port.hpp"
 #include "runtime/mount/made_channels.hpp"
+#include "runtime/mount/mount_device.hpp"
 #include "runtime/mount/stack_environment.hpp"
 #include "runtime/mount/statistics.hpp"
 #include "runtime/queues/mapping_guard.hpp"
@@ -47,6 +48,15 @@ Result<Segment> create_state(const std::filesystem::path& path, const Plan& plan
   return state;
 }
 
+/// Whether every request passes a module that checks modes. A classifier may send some requests around that module.
+bool always_checks_modes(const Plan& plan) {
+  for (ModuleIndex index{}; index != no_module; index = plan.modules[size_t(index)].next) {
+    const PlannedModule& module = plan.modules[size_t(index)];
+    if (module.only_checks_modes || module.type->hooks.role == Role::classifies) return module.only_checks_modes;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::string resolved_path_of(const MountName& mount) {
@@ -74,6 +84,7 @@ MountedStack::~MountedStack() {
   environment_->store_memory.withdraw();
   // The engine stops first, so that the door's threads are not left waiting for a limit.
   stop_engine();
+  if (door_) state_.as<StateHeader>().vfs_device = 0;
   door_.reset();
   if (const auto [state, cause] = health();
       transition_ && (state == Health::failed || state == Health::needs_restart)) {
@@ -324,16 +335,31 @@ Result<> MountedStack::start_engine() {
 }
 
 Result<> MountedStack::open_door(const StackLookup* lookup, std::unique_ptr<VfsDoor>* guard) {
-  if (!plan_.has_vfs) return {};
-  if (!environment_->is_daemon) {
-    return plan_.holds_files ? Result<>{} : fail("only a daemon can serve a `backing` directory; use `weir mount`");
-  }
-  const VfsDoor::Opener open = lookup->open_vfs_door;
+  // A killed daemon may have left its own number here.
+  view_.header().vfs_device = 0;
+  const bool is_daemon = environment_->is_daemon;
+  const VfsDoor::Opener open = lookup != nullptr ? lookup->open_vfs_door : nullptr;
+  if (!is_daemon && !plan_.backing.empty())
+    return fail("only a daemon can serve a `backing` directory; use `weir mount`");
+  if (is_daemon ? !plan_.has_vfs : !plan_.holds_files || plan_.refuses_vfs || open == nullptr) return {};
   if (open == nullptr) return fail("`vfs: true` needs libfuse3, and this Weir was built without it");
   const Allowed& allowed = plan_.allowed;
-  const bool is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty();
-  door_ = WEIR_TRY(open({plan_.resolved_path, plan_.backing, is_shared, guard}, std::make_unique<EnginePort>(engine_)));
+  VfsDoor::MountOptions options{
+      .path = plan_.resolved_path,
+      .backing = plan_.backing,
+      .is_shared = ::geteuid() == 0 || allowed.everyone || !allowed.users.empty() || !allowed.groups.empty(),
+      .guard = guard,
+      .directory = directory_,
+      .ends_with_runtime = !is_daemon,
+      .checks_modes = plan_.holds_files && always_checks_modes(plan_)};
+  auto door = open(options, std::make_unique<EnginePort>(engine_));
+  // fusermount3 may refuse to let other users in. A run goes on without them, and if need be without a mount.
+  if (!door && !is_daemon && std::exchange(options.is_shared, false))
+    door = open(options, std::make_unique<EnginePort>(engine_));
+  if (!door && !is_daemon) return {};
+  door_ = WEIR_TRY(std::move(door));
   door_->reads_data = plan_.reads_data;
+  if (plan_.holds_files) view_.header().vfs_device = mount_device(plan_.resolved_path);
   return {};
 }
 

@@ -16,8 +16,8 @@ class PortGroup;
 /// What a runtime tells its stacks, of itself and of each other.
 struct StackLookup {
   std::function<Result<const MountedStack*>(const std::string& name)> find;
-  /// Only a daemon honours `vfs`.
   bool is_daemon = false;
+  /// A daemon uses it for a stack with `vfs: true`, and a private runtime for each file store that does not refuse.
   VfsDoor::Opener open_vfs_door = nullptr;
   bool is_inspected = false;
   /// Any thread may call it.

@@ -34,7 +34,9 @@ struct StackHeader {
       required_field("mount", &StackHeader::mount, "Where the stack is in the namespace"),
       field("execution", &StackHeader::execution, "Where its modules run"),
       field("allow", &StackHeader::allow, "Who may use it besides the daemon's user and root"),
-      field("vfs", &StackHeader::vfs, "Whether the daemon also mounts it through FUSE, for every process"),
+      field(
+          "vfs", &StackHeader::vfs,
+          "Whether it is also mounted through FUSE, for every process; by default only `weir run` mounts a file store"),
       field("backing", &StackHeader::backing, "The directory that `vfs` serves, if the stack ends in passthrough"),
       required_field("modules", &StackHeader::modules, "The modules, in the order that a request visits them"),
   };

@@ -7,6 +7,8 @@
 #include "base/messages.hpp"
 #include "base/yaml.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/image_holder.hpp"
+#include "tools/weir/run/join.hpp"
 #include "tools/weir/store/inspection.hpp"
 
 namespace weir::cli {
@@ -19,11 +21,63 @@ using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 constexpr int no_such_key = 3;
 constexpr size_t keys_in_a_page = 4096;
 
+bool names_file(const std::string& name) { return name.find("::") >= name.find('/'); }
+
+/// Opens the store that NAME means. A file's store that has an image is in a runtime that other commands can join.
+class StoreOpener {
+ public:
+  explicit StoreOpener(std::string name) : name_{std::move(name)} {}
+  StoreOpener(const StoreOpener&) = delete;
+  ~StoreOpener() {
+    if (runtime_ && runtime_->hold) runtime_->hold->leave();
+  }
+
+  /// The result must be destroyed before this opener.
+  Result<Store> open() {
+    if (names_file(name_) && !runtime_) WEIR_TRY(start());
+    if (!runtime_) return Store{name_};
+    return Store{client::Runtime{runtime_->address.directory.c_str()}, runtime_->stores.front().text()};
+  }
+
+  /// Joins the file's store if that is running. Otherwise returns its plan.
+  Result<std::optional<Plan>> join(ImageUse use) {
+    std::vector<LayeredPlan> plans;
+    plans.push_back({WEIR_TRY(plan_stack_file(name_)), 0});
+    if (plans.front().plan.mount.kind != Kind::key_value) return std::move(plans.front().plan);
+    Joined joined = WEIR_TRY(join_running_stores(plans, use));
+    if (plans.empty()) {
+      runtime_ = std::move(joined.runtimes.front());
+      return std::nullopt;
+    }
+    if (use == ImageUse::writes) opening_ = std::move(joined.opening);
+    return std::move(plans.front().plan);
+  }
+
+ private:
+  Result<> start() {
+    std::optional<Plan> plan = WEIR_TRY(join(ImageUse::writes));
+    const NamedLocks opening = std::move(opening_);
+    if (!plan || plan->mount.kind != Kind::key_value || images_of(plan->document).empty()) return {};
+    std::vector<LayeredPlan> plans;
+    plans.push_back({std::move(*plan), 0});
+    PrivateRuntime own =
+        WEIR_TRY(start_private_runtime(std::move(plans), RunRecord::of_command({"weir", "kv", name_}), {}));
+    runtime_ = {own.address, std::move(own.hold), own.stores};
+    if (runtime_->hold) runtime_->hold->clear_arrivals();
+    return {};
+  }
+
+  std::string name_;
+  NamedLocks opening_;
+  std::optional<JoinedRuntime> runtime_;
+};
+
 /// What follows the action and the stack's name.
 struct Invocation {
   const Arguments& arguments;
   std::string stack;
   std::vector<std::string> words;
+  StoreOpener& store;
 
   [[nodiscard]] std::string word(size_t index, const char* otherwise) const {
     return index < words.size() ? words[index] : otherwise;
@@ -75,7 +129,7 @@ Result<int> put(const Invocation& call) {
   const File file = WEIR_TRY(open_file(name, false));
   WEIR_TRY(read_parts(file.get(), name, take));
   if (value.size() > WEIR_LARGEST_VALUE) return bad_input({}, "a value has at most 64 MiB, and this one has more");
-  Store{call.stack}.put(call.words[0], value, Durability::power);
+  WEIR_TRY(call.store.open()).put(call.words[0], value, Durability::power);
   return 0;
 }
 
@@ -86,19 +140,20 @@ Result<int> get(const Invocation& call) {
   };
   const uint64_t offset = WEIR_TRY(quantity("--offset", 0));
   const uint64_t size = WEIR_TRY(quantity("--size", SIZE_MAX));
-  const std::optional<std::string> value = Store{call.stack}.get(call.words[0], offset, size);
+  const std::optional<std::string> value = WEIR_TRY(call.store.open()).get(call.words[0], offset, size);
   if (!value) return missing(call);
   std::fwrite(value->data(), 1, value->size(), stdout);
   return flushed();
 }
 
 Result<int> erase(const Invocation& call) {
-  return Store{call.stack}.erase(call.words[0], Durability::power) ? 0 : missing(call);
+  return WEIR_TRY(call.store.open()).erase(call.words[0], Durability::power) ? 0 : missing(call);
 }
 
 Result<int> list(const Invocation& call) {
   Value keys = Value::list();
-  WEIR_TRY(for_each_key(Store{call.stack}, call.word(0, ""), [&](const std::string& key) -> Result<> {
+  const Store store = WEIR_TRY(call.store.open());
+  WEIR_TRY(for_each_key(store, call.word(0, ""), [&](const std::string& key) -> Result<> {
     if (call.arguments.has("--json")) {
       keys.items.emplace_back(key);
     } else {
@@ -111,7 +166,7 @@ Result<int> list(const Invocation& call) {
 }
 
 Result<int> usage(const Invocation& call) {
-  const weir_kv_space space = Store{call.stack}.usage();
+  const weir_kv_space space = WEIR_TRY(call.store.open()).usage();
   if (call.arguments.has("--json")) {
     print_json(Value::map({{"keys", space.keys},
                            {"used", space.used},
@@ -155,20 +210,17 @@ Result<> export_from(const Invocation& call, const KeySource& source) {
   return {};
 }
 
-bool names_file(const std::string& name) { return name.find("::") >= name.find('/'); }
-
 Result<int> export_all(const Invocation& call) {
-  if (names_file(call.stack)) {
-    Plan plan = WEIR_TRY(plan_stack_file(call.stack));
-    if (plan.mount.kind != Kind::key_value) {
-      return bad_input({}, "{} is not a key-value stack", in_quotes(plan.mount.text()));
+  if (std::optional<Plan> plan = names_file(call.stack) ? WEIR_TRY(call.store.join(ImageUse::reads)) : std::nullopt) {
+    if (plan->mount.kind != Kind::key_value) {
+      return bad_input({}, "{} is not a key-value stack", in_quotes(plan->mount.text()));
     }
-    WEIR_TRY(read_unmounted(std::move(plan), [&](LocalPort& stack) {
+    WEIR_TRY(read_unmounted(std::move(*plan), [&](LocalPort& stack) {
       return export_from(call, [&](ArchiveWriter& archive) { return export_keys(stack, archive); });
     }));
     return 0;
   }
-  const Store store{call.stack};
+  const Store store = WEIR_TRY(call.store.open());
   WEIR_TRY(export_from(call, [&](ArchiveWriter& archive) {
     return for_each_key(store, "", [&](const std::string& key) {
       const std::optional<std::string> value = store.get(key);
@@ -181,9 +233,8 @@ Result<int> export_all(const Invocation& call) {
 /// A misspelt path of an image must not look like an empty store.
 std::optional<std::string> missing_image(const std::string& file) {
   const Value document = load_yaml(file).value_or(Value{});
-  for (const Value& module : items_at(document, "modules")) {
-    const std::string& device = text_at(module, "device");
-    if (device.starts_with('/') && ::access(device.c_str(), F_OK) != 0 && errno == ENOENT) return device;
+  for (const std::string& device : images_of(document)) {
+    if (::access(device.c_str(), F_OK) != 0 && errno == ENOENT) return device;
   }
   return std::nullopt;
 }
@@ -204,7 +255,7 @@ Result<int> import_all(const Invocation& call) {
   WEIR_TRY(read_archive(file.get(), name, [](auto&&...) {}));
   std::rewind(file.get());
 
-  const Store store{call.stack};
+  const Store store = WEIR_TRY(call.store.open());
   client::Batch batch;
   size_t size = 0;
   const uint64_t count = WEIR_TRY(read_archive(file.get(), name, [&](std::string key, std::string value) {
@@ -243,19 +294,21 @@ Result<int> use_store(const Arguments& arguments) {
   std::vector<std::string> known;
   for (const Action& action : actions) {
     if (known.emplace_back(action.name) != wanted) continue;
-    Invocation call{arguments, *arguments.value("NAME"), arguments.values("WORD")};
-    if (call.words.size() < action.least || call.words.size() > action.most) {
+    std::string name = *arguments.value("NAME");
+    const std::vector<std::string> words = arguments.values("WORD");
+    if (words.size() < action.least || words.size() > action.most) {
       return bad_input({}, "write `weir kv {} {}`", wanted, action.operands);
     }
-    if (names_file(call.stack)) {
-      call.stack = WEIR_TRY(find_stack_file(call.stack));
-      if (const std::optional<std::string> image = missing_image(call.stack)) {
+    if (names_file(name)) {
+      name = WEIR_TRY(find_stack_file(name));
+      if (const std::optional<std::string> image = missing_image(name)) {
         if (wanted == "export") return fail("there is no image {} to export", in_quotes(*image));
         say(fmt::format("there is no image {} yet, so the store is a new one", in_quotes(*image)));
       }
     }
     try {
-      return action.run(call);
+      StoreOpener store{name};
+      return action.run({arguments, name, words, store});
     } catch (const client::Error& error) {
       const bool is_usage = error.number == EINVAL || error.number == ENAMETOOLONG;
       return fail(error.what(), is_usage ? Fault::bad_input : Fault::failed);
@@ -275,7 +328,7 @@ const Registration registration{{
                 json_option},
     .operands = {{"ACTION", "put, get, delete, list, usage, export or import", Operand::Count::one,
                   "put get delete list usage export import"},
-                 {"NAME", "A mounted stack, or the file of one that is not mounted"},
+                 {"NAME", "A mounted stack, or a stack file"},
                  {"WORD", "put: KEY [FILE]; get and delete: KEY; list: [PREFIX]; export and import: [FILE]",
                   Operand::Count::any}},
     .other_statuses = {{"3", "No such key"}},

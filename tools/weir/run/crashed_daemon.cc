@@ -1,13 +1,9 @@
 #include <unistd.h>
 
-#include <memory>
-
 #include "base/directory.hpp"
 #include "base/messages.hpp"
 #include "base/processes.hpp"
-#include "guest/attach/environment.hpp"
 #include "guest/attach/kernel.hpp"
-#include "guest/attach/links.hpp"
 #include "guest/shared/layout.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -46,13 +42,6 @@ LeftoverStacks leftovers_in(const std::filesystem::path& directory) {
   return leftovers;
 }
 
-bool is_inherited(const std::filesystem::path& directory) {
-  const char* text = guest::find_variable(environ, guest::runtimes_variable);
-  const auto links = std::make_unique<guest::Links>();
-  links->parse(text != nullptr ? text : "");
-  return std::ranges::count(links->all(), directory.native(), &guest::Link::directory) > 0;
-}
-
 }  // namespace
 
 std::string links_to_crashed_daemons() {
@@ -63,7 +52,7 @@ std::string links_to_crashed_daemons() {
   std::string links;
   for (const std::filesystem::path& directory : directories) {
     const LeftoverStacks leftovers = leftovers_in(directory);
-    if (!leftovers.has_stacks || is_inherited(directory)) continue;
+    if (!leftovers.has_stacks || is_inherited_runtime(directory)) continue;
     say(
         fmt::format("warning: the daemon at {} has died, so its stacks do not govern this run; `weir daemon` brings "
                     "them back for later runs{}",

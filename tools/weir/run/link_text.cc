@@ -127,14 +127,22 @@ std::string link_text(const RuntimeAddress& address, const RunScope& scope) {
   return link + ':';
 }
 
-Result<std::optional<Daemon>> join_daemon() {
-  const std::filesystem::path directory = WEIR_TRY(find_runtime_directory());
+Result<std::optional<Daemon>> join_daemon() { return join_daemon_at(WEIR_TRY(find_runtime_directory())); }
+
+Result<std::optional<Daemon>> join_daemon_at(const std::string& directory) {
   Result<control::Client> client = control::Client::connect(directory);
   if (!client && client.error().fault == Fault::not_found) return std::nullopt;
   if (!client) return Failure{client.error()};
   const Value answer = WEIR_TRY(client->call("join"));
   return Daemon{{directory, text_at(answer, "socket"), text_at(answer, "token"), text_at(answer, "owner")},
                 field_of(answer, "stacks")};
+}
+
+bool is_inherited_runtime(const std::string& directory) {
+  const char* text = guest::find_variable(environ, guest::runtimes_variable);
+  const auto links = std::make_unique<guest::Links>();
+  links->parse(text != nullptr ? text : "");
+  return std::ranges::count(links->all(), directory, &guest::Link::directory) > 0;
 }
 
 Failure no_daemon(std::string_view or_else) {

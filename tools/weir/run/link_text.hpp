@@ -48,6 +48,10 @@ struct Daemon {
 
 /// Nothing if no daemon runs.
 Result<std::optional<Daemon>> join_daemon();
+Result<std::optional<Daemon>> join_daemon_at(const std::string& directory);
+
+/// Whether an enclosing run has already linked this process to the runtime in `directory`.
+bool is_inherited_runtime(const std::string& directory);
 
 /// An error that says how to start a daemon.
 Failure no_daemon(std::string_view or_else);

@@ -1,6 +1,8 @@
 #include "tools/weir/run/run.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/fields.hpp"
@@ -16,6 +18,7 @@
 #include "tools/weir/run/child_process.hpp"
 #include "tools/weir/run/link_text.hpp"
 #include "tools/weir/run/progress.hpp"
+#include "tools/weir/run/run_stores.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/unseen.hpp"
 #include "tools/weir/run/yield.hpp"
@@ -84,14 +87,18 @@ class Run {
       // These options act on governed files, so they need a stack even without a limit.
       wanted.own.push_back({WEIR_TRY(plan_on_real_files(mount, {})), wanted.unused_layer++});
     }
+    Joined joined = WEIR_TRY(join_running_stores(wanted.own));
+    const std::string joined_links = take_joined(std::move(joined.runtimes), wanted);
     has_own_stacks_ = !wanted.own.empty();
-    if (stays_as_parent() && has_own_stacks_ && obstacle_to_watching().empty()) scope_.switches.emplace_back("watched");
+    if (watches_command() && has_own_stacks_ && obstacle_to_watching().empty()) scope_.switches.emplace_back("watched");
     if (watcher_ != nullptr) wanted.own.push_back({WEIR_TRY(watcher_->plan(mount)), wanted.unused_layer});
     redirects_ = may_redirect(wanted);
-    WEIR_TRY(attach(std::move(wanted)));
+    WEIR_TRY(attach(std::move(wanted), joined_links));
+    joined.opening = {};
+    stores_.find_mounts();
     WEIR_TRY(declare_period());
 
-    if (!stays_as_parent()) return exec();
+    if (!watches_command() && !stores_.has_private_mount()) return exec();
     Ticker ticker;
     std::optional<Progress> progress;
     if (arguments_.has("--yield")) {
@@ -102,26 +109,30 @@ class Run {
       progress.emplace(reported_runtime().directory);
       ticker.add(Progress::interval, [&] { progress->update(); });
     }
-    if (has_own_stacks_) {
+    if (has_own_stacks_ && watches_command()) {
       unseen_ = WEIR_TRY(UnseenBytes::watch(own_->address, scope_, inheritance(), arguments_.has("--pace")));
     }
     if (watcher_ != nullptr) {
       WEIR_TRY(watcher_->start(own_->address.directory));
       ticker.add(watcher_->interval(), [this] { watcher_->tick(); });
     }
+    // Orphans become children of this process, which so knows whether anything of the run lives on.
+    if (stores_.has_private_mount()) ::prctl(PR_SET_CHILD_SUBREAPER, 1);
     const int status = WEIR_TRY(run_as_child(
         interposer_, [this] { return exec(); }, ticker.tick(), ticker.interval()));
     if (progress) progress->finish();
     if (unseen_) unseen_->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_) stop_private_runtime(*own_);
+    if (stores_.has_private_mount()) leave_stores();
     WEIR_TRY(reported);
     return exit_like(status);
   }
 
  private:
-  /// Whether the command runs as a child. Process 1 must stay: it reaps orphans, and its end would kill the runtime.
-  [[nodiscard]] bool stays_as_parent() const {
+  /// Whether this process has work to do while the command runs. Process 1 reaps orphans, and its end would kill the
+  /// runtime.
+  [[nodiscard]] bool watches_command() const {
     const bool reports =
         arguments_.has("--stats") || arguments_.has("--progress") || !scope_.paths.empty() || watcher_ != nullptr;
     return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
@@ -152,21 +163,52 @@ class Run {
     return {.interposer = interposer_, .runtimes = runtimes_->text(), .has_warned = runtimes_->has_warned()};
   }
 
-  Result<> attach(WantedStacks wanted) {
+  /// Returns the links to the runtimes that this process is not linked to anyway.
+  std::string take_joined(std::vector<JoinedRuntime> runtimes, const WantedStacks& wanted) {
+    // Every path is excepted, so that only the stores apply, and no other run's limits.
+    RunScope scope = scope_;
+    scope.paths = {};
+    scope.excepted = {"/"};
+    std::string links;
+    for (JoinedRuntime& runtime : runtimes) {
+      const bool is_daemon = daemon_ && daemon_->address.socket == runtime.address.socket;
+      if (!is_daemon && !is_inherited_runtime(runtime.address.directory)) links += link_text(runtime.address, scope);
+      if (wanted.controller) {
+        say(fmt::format("warning: {} was already running, so --policy does not govern it",
+                        in_quotes(runtime.stores.front().text())));
+      }
+      joined_ = runtime.address;
+      stores_.add(std::move(runtime));
+    }
+    return links;
+  }
+
+  /// A script's next command must find no mount, and the image free.
+  void leave_stores() {
+    unseen_.reset();
+    // Each mapping holds its runtime.
+    for (size_t link = 0; link < runtimes_->links().size(); ++link) {
+      if (NamespaceSegment* names = runtimes_->segment(link)) ::munmap(names, sizeof *names);
+    }
+    stores_.leave();
+  }
+
+  Result<> attach(WantedStacks wanted, const std::string& joined_links) {
     const char* inherited = guest::find_variable(environ, guest::runtimes_variable);
-    if (wanted.own.empty() && !daemon_ && (inherited == nullptr || *inherited == '\0')) {
+    if (wanted.own.empty() && !daemon_ && !joined_ && (inherited == nullptr || *inherited == '\0')) {
       return no_daemon(", or give a limit: `weir run --limit 50M -- CMD`");
     }
-    if (wanted.own.empty() && daemon_ && daemon_->stacks.items.empty()) {
+    if (wanted.own.empty() && daemon_ && !joined_ && daemon_->stacks.items.empty()) {
       say("the daemon has no stack that you may use, so nothing is governed until one is mounted");
     }
     WEIR_TRY(open_statistics_file());
 
-    std::string links = daemon_ ? daemon_links(wanted) : links_to_crashed_daemons();
+    std::string links = (daemon_ ? daemon_links(wanted) : links_to_crashed_daemons()) + joined_links;
     // With no stack of its own, a private runtime still learns which paths were touched.
     if (!wanted.own.empty() || !scope_.paths.empty() || !daemon_) {
       own_ = WEIR_TRY(start_private_runtime(std::move(wanted.own), RunRecord::of_command(arguments_.values("CMD")),
                                             wanted.controller));
+      if (own_->hold) stores_.add({own_->address, std::move(own_->hold), own_->stores});
       RunScope scope = scope_;
       scope.bound_stack = scope.paths.empty() ? "" : "all";
       links += link_text(own_->address, scope);
@@ -204,6 +246,7 @@ class Run {
   }
 
   [[nodiscard]] const RuntimeAddress& reported_runtime() const {
+    if (!has_own_stacks_ && joined_) return *joined_;
     return has_own_stacks_ || !daemon_ ? own_->address : daemon_->address;
   }
 
@@ -223,7 +266,12 @@ class Run {
   /// Returns only if the command cannot be started.
   [[nodiscard]] int exec() const {
     std::vector<std::string> words = arguments_.values("CMD");
-    if (redirects_ && runtimes_->interception() != guest::Interception::seccomp) {
+    if (const Result<> entered = stores_.enter_working_directory(); !entered) {
+      say(entered.error().text());
+      return own_failure;
+    }
+    // The supervisor's program then looks for the command, under the interposer.
+    if ((redirects_ || stores_.may_hide(words.front())) && runtimes_->interception() != guest::Interception::seccomp) {
       guest::PathText supervisor;
       guest::append_supervisor_path(interposer_, supervisor);
       words.insert(words.begin(), {supervisor.c_str(), guest::exec_role});
@@ -290,6 +338,9 @@ class Run {
   RunScope scope_;
   std::optional<Daemon> daemon_;
   std::optional<PrivateRuntime> own_;
+  /// The last runtime whose store this run has joined.
+  std::optional<RuntimeAddress> joined_;
+  RunStores stores_;
   /// Besides the watcher's.
   bool has_own_stacks_ = false;
   bool redirects_ = false;

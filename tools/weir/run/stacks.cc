@@ -153,11 +153,6 @@ Result<WantedStacks> wanted_stacks(const Arguments& arguments, const std::vector
       say(fmt::format("warning: {} does not exist, so its stack governs nothing yet", in_quotes(plan.mount.path)));
     }
   }
-  for (const auto& [plan, layer] : wanted.own) {
-    if (!plan.holds_files || ::access(plan.mount.path.c_str(), W_OK) != 0) continue;
-    say(fmt::format("warning: {} also exists outside the stack, so what static programs write there is not stored",
-                    in_quotes(plan.mount.path)));
-  }
   const auto any_needs = [&](Needs what) {
     return std::ranges::any_of(wanted.own, [&](const LayeredPlan& each) { return includes(each.plan.needs, what); });
   };
