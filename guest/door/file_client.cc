@@ -160,11 +160,16 @@ int64_t FileClient::list(const Place& directory, std::string_view after, std::sp
   }
 }
 
-int64_t FileClient::set_lock(const Place& file, const files::Lock& lock, FunctionRef<int(Duration)> pause) {
-  for (Duration time = 100us;; time = std::min<Duration>(2 * time, 20ms)) {
-    FileCall call{Op::lock, {.lock = lock}};
-    if (const int64_t result = send(call, file); result != -EAGAIN) return result;
-    if (const int error = pause(time); error != 0) return error;
+int64_t FileClient::set_lock(const Place& file, const files::Lock& lock, bool waits, FunctionRef<int(uint64_t)> wait) {
+  for (int error = 0;;) {
+    FileCall call{.op = Op::lock, .call = {.lock = lock}, .flags = waits && error == 0 ? files::flag::takes_ticket : 0};
+    const int64_t result = send(call, file);
+    // After a wait that has failed, one more try tells whether the lock was granted meanwhile.
+    if (result == -EAGAIN && error != 0) return error;
+    if (!waits || (result <= 0 && result != -EAGAIN)) return result;
+    error = wait(static_cast<uint64_t>(std::max<int64_t>(result, 0)));
+    FileCall withdrawal{Op::close, {.first = result, .option = uint32_t(files::Closing::descriptor)}};
+    if (error != 0 && result > 0) send(withdrawal, file);
   }
 }
 

@@ -51,6 +51,12 @@ inline long lock_bytes(int descriptor, short type, uint64_t start, uint64_t size
   return system_call(SYS_fcntl, descriptor, F_OFD_SETLK, &range);
 }
 
+/// Waits until the store has unlocked a ticket's byte. Returns 0 or a negated errno, such as -EINTR.
+inline long await_byte(int lock_wait_file, uint64_t ticket) {
+  const struct flock byte { F_RDLCK, SEEK_SET, static_cast<off_t>(ticket), 1, 0 };
+  return system_call(SYS_fcntl, lock_wait_file, F_OFD_SETLKW, &byte);
+}
+
 /// Visits the pieces of `parts` that hold the `size` bytes after the first `skipped`.
 template <class Visit>
 void for_each_part(std::span<const iovec> parts, size_t skipped, size_t size, Visit visit) {
@@ -81,8 +87,10 @@ class FileClient {
   /// Visits the entries after the name `after`, until `visit` returns false. `room` holds a batch of them at a time.
   int64_t list(const Place& directory, std::string_view after, std::span<std::byte> room,
                FunctionRef<bool(std::string_view name, const files::DirectoryEntry& entry)> visit);
-  /// A store refuses a lock at once, so this asks again after each `pause`, until that returns a negated errno.
-  int64_t set_lock(const Place& file, const files::Lock& lock, FunctionRef<int(Duration)> pause);
+  /// If it `waits`, it asks again after each `wait`, until that returns a negated errno. `wait` is given a ticket of
+  /// files::flag::takes_ticket. For 0, which means that the store keeps no place, it is to sleep for a while.
+  int64_t set_lock(const Place& file, const files::Lock& lock, bool waits, FunctionRef<int(uint64_t ticket)> wait);
+  static constexpr Duration lock_retry_interval = 10ms;
 
  protected:
   FileClient(std::string_view mount_point, size_t largest_piece)

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <weir/posix_files.hpp>
 
+#include "base/descriptor.hpp"
 #include "door.hpp"
 #include "guest/door/file_client.hpp"
 
@@ -22,7 +23,8 @@ struct Listing {
 
 class StoreDoor final : public Door {
  public:
-  StoreDoor(const MountOptions& options, std::unique_ptr<DoorPort> port) : Door{options, std::move(port)} {}
+  StoreDoor(const MountOptions& options, std::unique_ptr<DoorPort> port)
+      : Door{options, std::move(port)}, lock_wait_file{options.directory + '/' + lock_wait_file_name} {}
   ~StoreDoor() override { unmount(); }
   using Door::mount;
 
@@ -50,6 +52,12 @@ class StoreDoor final : public Door {
     }
     close({.option = uint32_t(files::Closing::references)}, std::as_bytes(std::span{references}));
   }
+  /// Whether the kernel may keep its pages of a file that it opens: the file is as it was at the last open.
+  bool is_unchanged(const files::Status& status) {
+    const std::lock_guard lock{mutex_};
+    const auto found = known_.find(status.node);
+    return found != known_.end() && std::exchange(found->second.changed_at_open, status.changed) == status.changed;
+  }
   /// Sends the close as the daemon, since no program is waiting for it.
   void close(const Call& call, std::span<const std::byte> payload = {}) {
     static constexpr Caller daemon;
@@ -59,10 +67,13 @@ class StoreDoor final : public Door {
     stack->call({.op = Op::close, .size = {data.size()}, .path = mount_point, .caller = &daemon, .data = data});
   }
 
+  const std::string lock_wait_file;
+
  private:
   struct Known {
     std::string path;
     uint64_t lookups = 0;
+    int64_t changed_at_open = 0;
   };
 
   std::mutex mutex_;
@@ -136,6 +147,7 @@ class Exchange final : public guest::FileClient {
     const int64_t handle = send(Op::open);
     file.fh = static_cast<uint64_t>(handle);
     keep_appends_whole(file);
+    file.keep_cache = handle >= 0 && S_ISREG(call.status.mode) && door.is_unchanged(call.status) ? 1 : 0;
     if (handle >= 0) ++door.open_count;
     return handle;
   }
@@ -156,8 +168,10 @@ class Exchange final : public guest::FileClient {
   }
 
   int64_t exchange(Description description, std::string_view /*path*/, std::string_view target) override {
-    const int64_t result =
-        submit({.op = description.op, .data = {data_, description.size}, .target = target, .flags = flags_});
+    const int64_t result = submit({.op = description.op,
+                                   .data = {data_, description.size},
+                                   .target = target,
+                                   .flags = flags_ | description.flags});
     // The file has gone since the lookup. ESTALE makes the kernel look again, in case another file now has the name.
     return result == -ENOENT && !has_name_ && description.op != Op::link ? -ESTALE : result;
   }
@@ -189,11 +203,11 @@ void set_attributes(fuse_req_t request, fuse_ino_t node, struct stat* wanted, in
     result = exchange.send(Op::truncate);
   } else if (result == 0 && has(FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME)) {
     const auto time = [&](int is_set, int is_now, const timespec& given) {
-      return has(is_now) ? files::time_now : (has(is_set) ? files::to_time(given) : files::time_unchanged);
+      return has(is_now) ? timespec{0, UTIME_NOW} : (has(is_set) ? given : timespec{0, UTIME_OMIT});
     };
-    call.first = time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim);
-    call.second = time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim);
-    result = exchange.send(Op::utime);
+    const bool fits = files::set_times(call, time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
+                                       time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
+    result = fits ? exchange.send(Op::utime) : -EINVAL;
   }
   exchange.answer_with_status(result);
 }
@@ -249,16 +263,31 @@ void use_attribute(fuse_req_t request, fuse_ino_t node, files::Attribute action,
   fuse_reply_xattr(request, static_cast<size_t>(result));
 }
 
+/// Waits until the store has granted the ticket its lock, or the caller has had a signal. Returns 0 or a negated errno.
+int await_ticket(fuse_req_t request, uint64_t ticket) {
+  auto& door = static_cast<StoreDoor&>(Door::of(request));
+  const Descriptor file{::open(door.lock_wait_file.c_str(), O_RDONLY | O_CLOEXEC)};
+  if (!file) return -ENOLCK;
+  const auto withdraw = [](fuse_req_t interrupted, void* its_ticket) {
+    static_cast<StoreDoor&>(Door::of(interrupted))
+        .close({.first = *static_cast<int64_t*>(its_ticket), .option = uint32_t(files::Closing::descriptor)});
+  };
+  fuse_req_interrupt_func(request, withdraw, &ticket);
+  guest::await_byte(file.get(), ticket);
+  fuse_req_interrupt_func(request, nullptr, nullptr);
+  return 0;
+}
+
 void set_lock(fuse_req_t request, fuse_ino_t node, const fuse_file_info* file, files::Lock lock, bool waits) {
   Exchange exchange{request, node, nullptr, file->fh};
   lock.owner = file->lock_owner;
   bool is_waiting = false;
-  const int64_t result = exchange.set_lock(exchange.place, lock, [&](Duration time) {
-    if (!waits) return -EAGAIN;
+  const int64_t result = exchange.set_lock(exchange.place, lock, waits, [&](uint64_t ticket) {
     is_waiting = is_waiting || exchange.door.begin_lock_wait();
     if (!is_waiting) return -ENOLCK;
-    std::this_thread::sleep_for(time);
-    return fuse_req_interrupted(request) != 0 ? -EINTR : 0;
+    if (ticket == 0) std::this_thread::sleep_for(guest::FileClient::lock_retry_interval);
+    const int error = ticket != 0 ? await_ticket(request, ticket) : 0;
+    return fuse_req_interrupted(request) != 0 ? -EINTR : error;
   });
   if (is_waiting) exchange.door.end_lock_wait();
   exchange.answer(result);

@@ -23,6 +23,7 @@ Task<int64_t> Operation::examine() {
   LABFS_TRY(co_await find_existing(place));
   call_.status = status_of(*place.node);
   if (request_.op == Op::stat) co_return 0;
+  if (has_flag(files::flag::watches)) note_watch(*place.node);
   co_return call_.mode > 7 ? -EINVAL : may_access(*place.node, call_.mode);
 }
 
@@ -40,8 +41,14 @@ Task<int64_t> Operation::set_attributes() {
     if (!node.is_directory()) node.drop_privileges();
   }
   if (request_.op == Op::utime) {
-    if (call_.first != files::time_unchanged) node.accessed = call_.first == files::time_now ? now() : call_.first;
-    if (call_.second != files::time_unchanged) node.modified = call_.second == files::time_now ? now() : call_.second;
+    const auto set = [&](int64_t& time, int64_t wanted, uint16_t late_bit) {
+      const bool is_late = (call_.option & late_bit) != 0;
+      if (wanted == files::time_unchanged && !is_late) return;
+      time = wanted == files::time_now && !is_late ? now() : wanted;
+      node.late_times = (node.late_times & ~late_bit) | (is_late ? late_bit : 0);
+    };
+    set(node.accessed, call_.first, files::late::accessed);
+    set(node.modified, call_.second, files::late::modified);
   }
   call_.status = status_of(node);
   co_return 0;

@@ -5,7 +5,7 @@
 #include <mutex>
 #include <weir/module.hpp>
 
-#include "operation.hpp"
+#include "block_reads.hpp"
 
 namespace weir::labmods {
 namespace {
@@ -52,7 +52,8 @@ Failure store_failure(int64_t error) {
 
 }  // namespace
 
-/// Operations run one at a time, and each is one batch. Only block reads and syncs overlap the current operation.
+/// Operations run one at a time, and each is one batch. None waits for the device to read or to sync while it is the
+/// current one: it does that afterwards, or else beforehand and starts again.
 struct Labfs {
   static constexpr auto name = "labfs";
   static constexpr auto help = "A file system, kept in a key-value store";
@@ -61,16 +62,26 @@ struct Labfs {
 
   static constexpr Duration sweep_interval = 250ms;
   static constexpr size_t files_in_a_sweep = 256;
+  /// Other operations may keep changing what was read for a restart. After this many, the operation reads it itself.
+  static constexpr int most_restarts = 64;
 
   struct Options {
     Located<Bytes> block{16_KiB};
+    std::optional<Bytes> shared_cache;
+    Located<bool> share_with_allowed{false};
+
     static constexpr auto fields = std::tuple{
-        field("block", &Options::block, "How much of a file one value holds; it counts when the file system is made")};
+        field("block", &Options::block, "How much of a file one value holds; it counts when the file system is made"),
+        field("shared_cache", &Options::shared_cache,
+              "The most memory for what callers read by themselves; left out, an eighth of all, up to 1GiB"),
+        field("share_with_allowed", &Options::share_with_allowed,
+              "Whether all whom the stack allows share that cache, and not only root and the runtime's user")};
   };
 
   static Result<> configure(const Options& wanted, Setup& setup) {
     setup.holds_files();
     setup.remembers_the_rest();
+    setup.shares_cache(wanted.shared_cache, wanted.share_with_allowed);
     if (Format::is_block_size(wanted.block.value.count)) return {};
     return bad_input(wanted.block.where, "a block is a power of two from 4KiB to 1MiB");
   }
@@ -79,7 +90,7 @@ struct Labfs {
   Task<Result<>> start(Executor& given) {
     executor = &given;
     timer = {[](void* self) { static_cast<Labfs*>(self)->sweep().then([](int64_t /*unused*/) {}); }, this};
-    system.emplace().is_inspected = given.environment().is_inspected;
+    system.emplace(given.environment(), kernel).publisher.clear();
     Result<> started = system->open_files.start(given.environment());
     if (started) started = system->completions.open(given.environment(), name);
     if (started) started = co_await open_store();
@@ -146,6 +157,8 @@ struct Labfs {
   Task<> stop() {
     co_await operation_mutex.lock();
     executor->clear(timer);
+    system->publisher.clear();
+    system->lock_queue.stop();
     operation_mutex.unlock();
     claim.release();
   }
@@ -156,33 +169,59 @@ struct Labfs {
     return hold();
   }
 
+  /// A client has gone, and so may its locks have.
+  void forget(std::span<std::byte> /*buffers*/) {
+    if (!system->lock_queue.is_empty()) executor->set(timer, executor->now());
+  }
+
   Task<int64_t> serve(Request& request) {
+    const Next next{*executor, &request};
     labfs::FollowUp follow_up{.syncs = request.op == Op::sync};
+    std::vector<labfs::FetchedBlock> fetched;
+    std::optional<labfs::BlockReads> reads;
     int64_t result = 0;
-    if (!follow_up.syncs) {
+    for (int restarts = request.kind == Kind::file ? 0 : most_restarts; !follow_up.syncs; ++restarts) {
       co_await operation_mutex.lock();
-      for (bool is_over = false; !is_over;) {
-        labfs::Operation operation{*system, *executor, request};
-        result = co_await operation.run();
-        if (result >= 0) follow_up = operation.follow_up;
-        // If the store is full, remove the orphans that are kept only in case the kernel wants them, and retry.
-        is_over = result != -ENOSPC || system->lingering.empty();
-        if (!is_over) co_await labfs::remove_unused_orphans(*system, Next{*executor}, Instant::max());
-      }
+      labfs::Operation operation{*system, *executor, request, fetched};
+      system->volume.may_restart = restarts < most_restarts;
+      result = co_await operation.run();
+      system->volume.may_restart = false;
+      const labfs::Child missing = system->volume.missing;
+      // If the store is full, remove the orphans that nobody needs any more, and retry.
+      const size_t orphans = system->orphans.size();
+      if (result == -ENOSPC) co_await labfs::remove_unused_orphans(*system, Next{*executor}, Instant::max());
+      const bool retries = result == -ENOSPC && system->orphans.size() < orphans;
+      if (result >= 0) follow_up = operation.follow_up;
+      if (!follow_up.room.empty()) reads.emplace(*system, next, follow_up);
       plan_sweep();
-      const bool has_ended = !follow_up.syncs && follow_up.room.empty();
+      const bool has_ended = result != labfs::restarts && !retries && !follow_up.syncs && !reads;
       if (has_ended) executor->release(request, done(result));
       operation_mutex.unlock();
       if (has_ended) co_return 0;
+      if (reads) break;
+      if (result != labfs::restarts) continue;
+      result = co_await fetch(next, missing, fetched);
+      if (result == -ENOENT) restarts = most_restarts;
+      if (result < 0 && result != -ENOENT) break;
     }
-    const Next next{*executor, &request};
     int64_t error = 0;
-    if (follow_up.syncs) {
-      error = co_await next.sync(Kind::key_value);
-    } else {
-      error = co_await labfs::read_blocks(next, system->volume.block_size, follow_up);
-    }
+    if (reads) error = co_await reads->all_ended();
+    if (follow_up.syncs) error = co_await next.sync(Kind::key_value);
     executor->release(request, done(error < 0 ? error : result));
+    co_return 0;
+  }
+
+  /// Reads what an operation has found missing.
+  Task<int64_t> fetch(Next next, labfs::Child missing, std::vector<labfs::FetchedBlock>& fetched) {
+    if (fetched.empty() || fetched.back().is_read) co_return co_await system->volume.fetch(next, missing);
+    if (fetched.size() > 2) fetched.erase(fetched.begin());
+    labfs::FetchedBlock& wanted = fetched.back();
+    wanted.value = kv::Buffer{system->volume.block_size};
+    const labfs::Key key = labfs::Key::of_block(wanted.node, wanted.block);
+    const int64_t size = co_await next.get(key.text(), wanted.value.bytes());
+    if (size < 0 && size != -ENOENT) co_return size;
+    wanted.value.shorten_to(static_cast<size_t>(std::max<int64_t>(size, 0)));
+    wanted.is_read = true;
     co_return 0;
   }
 
@@ -197,6 +236,7 @@ struct Labfs {
   Task<int64_t> sweep() {
     co_await operation_mutex.lock();
     system->open_files.sweep(files_in_a_sweep);
+    system->lock_queue.grant(system->open_files);
     co_await labfs::remove_unused_orphans(*system, Next{*executor}, executor->now());
     plan_sweep();
     operation_mutex.unlock();
@@ -205,6 +245,7 @@ struct Labfs {
 
   Options options;
   Executor* executor = nullptr;
+  labfs::KernelState kernel;
   std::optional<labfs::FileSystem> system;
   Claim claim;
   TaskMutex operation_mutex;

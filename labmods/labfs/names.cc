@@ -22,6 +22,33 @@ constexpr uint32_t to_execute = 0x20;
 
 }  // namespace
 
+int64_t Operation::check_open(const Node& node, uint32_t flags) {
+  if ((flags & O_DIRECTORY) != 0 && !node.is_directory()) return -ENOTDIR;
+  if ((flags & O_PATH) != 0) return 0;
+  if (S_ISLNK(node.mode)) return -ELOOP;
+  if (node.is_directory() && ((flags & O_CREAT) != 0 || access_for(flags) != R_OK)) return -EISDIR;
+  if (is_from_kernel() && end_hand_over(node)) return 0;
+  const int error = may_access(node, is_from_kernel() && (flags & to_execute) != 0 ? X_OK : access_for(flags));
+  if (error != 0 || node.is_directory() || S_ISREG(node.mode)) return error;
+  return has_flag(files::flag::has_kernel) ? files::goes_through_kernel : -ENXIO;
+}
+
+/// The file's mode was checked when the caller opened it.
+Task<int64_t> Operation::take_over() {
+  OpenFile* file = nullptr;
+  if (!CallerTable::has_handle(call_.start.handle) || has_flag(files::flag::in_caller_table)) co_return -EINVAL;
+  LABFS_TRY(system_.open_files.find_for(request_, call_.start.handle, file));
+  Node* node = nullptr;
+  const Child which{file->node, 0};
+  LABFS_TRY(co_await volume_.load(next_, which, node));
+  if (!system_.open_files.make_room()) co_return -ENFILE;
+  call_.option = file->flags;
+  opened_ = node;
+  opened_in_ = file->directory;
+  opened_at_ = file->position;
+  co_return 0;
+}
+
 Task<int64_t> Operation::open() {
   uint32_t& flags = call_.option;
   if ((flags & O_PATH) != 0) flags &= O_PATH | O_DIRECTORY | O_NOFOLLOW;
@@ -31,6 +58,11 @@ Task<int64_t> Operation::open() {
   if (creates && (flags & O_DIRECTORY) != 0) co_return -EINVAL;
   if ((call_.tether == 0) != (request_.id.queue == 0) || call_.tether > INT64_MAX - files::liveness_lock_size)
     co_return -EINVAL;
+  if (has_flag(files::flag::takes_over)) co_return co_await take_over();
+  const bool is_callers = has_flag(files::flag::in_caller_table);
+  OpenFile* callers_file = nullptr;
+  if (is_callers && !CallerTable::has_handle(call_.tether)) co_return -EINVAL;
+  if (is_callers) LABFS_TRY(system_.open_files.find_for(request_, call_.tether, callers_file));
 
   Place place;
   const bool follows = !must_create && (flags & O_NOFOLLOW) == 0;
@@ -38,7 +70,7 @@ Task<int64_t> Operation::open() {
   if (creates && place.has_slash && place.directory != nullptr) co_return -EISDIR;
   if (found < 0) co_return found;
   if (place.node == nullptr && !creates) co_return -ENOENT;
-  if (!system_.open_files.make_room()) co_return -ENFILE;
+  if (!is_callers && !system_.open_files.make_room()) co_return -ENFILE;
 
   Node* node = place.node;
   if (node == nullptr) {
@@ -46,13 +78,7 @@ Task<int64_t> Operation::open() {
     node = &create(place, S_IFREG | (call_.mode & ALLPERMS));
   } else if (!was_done_to(node)) {
     if (must_create) co_return -EEXIST;
-    if ((flags & O_DIRECTORY) != 0 && !node->is_directory()) co_return -ENOTDIR;
-    if ((flags & O_PATH) == 0) {
-      if (S_ISLNK(node->mode)) co_return -ELOOP;
-      if (node->is_directory() && (creates || access_for(flags) != R_OK)) co_return -EISDIR;
-      LABFS_TRY(may_access(*node, call_.tether == 0 && (flags & to_execute) != 0 ? X_OK : access_for(flags)));
-      if (!node->is_directory() && !S_ISREG(node->mode)) co_return -ENXIO;
-    }
+    LABFS_TRY(check_open(*node, flags));
     if ((flags & O_TRUNC) != 0) LABFS_TRY(co_await truncate(*node, 0));
   }
   flags &= ~uint32_t{O_CREAT | O_EXCL | O_TRUNC | O_NOCTTY | O_CLOEXEC};
@@ -92,6 +118,7 @@ void Operation::attach(Node& directory, std::string_view name, Node& node) {
   volume_.add_entry(directory, name, node);
   touch(directory, true);
   touch(node, false);
+  node.last_directory = directory.id;
   if (!node.is_directory()) return;
   ++directory.links;
   node.parent_or_device = directory.id;
@@ -263,6 +290,7 @@ Task<int64_t> Operation::read_directory() {
     return true;
   };
   std::string_view after = request_.target;
+  if (after.empty() && CallerTable::has_handle(call_.start.handle)) system_.publisher.publish_listing(directory);
   if (after.empty() && directory.links > 0) {
     add(".", directory.as_child());
     add("..", {directory.parent_or_device, DT_DIR});
@@ -280,19 +308,35 @@ Task<int64_t> Operation::read_link() {
   if ((request_.flags & files::flag::whole_path) == 0) {
     co_return S_ISLNK(place.node->mode) ? answer_with(std::as_bytes(std::span{place.node->link_text})) : -EINVAL;
   }
+  co_return co_await answer_with_path(place, system_.open_files.find(call_.start.handle));
+}
+
+/// A file does not know its names. It is looked for where it was opened, and where it was last given a name.
+Task<int64_t> Operation::answer_with_path(Place place, const OpenFile* opened) {
   Node* at = place.directory != nullptr ? place.directory : place.node;
   std::string path = place.directory != nullptr ? '/' + place.name : "";
-  const OpenFile* opened = system_.open_files.find(call_.start.handle);
-  if (!at->is_directory() && (opened == nullptr || opened->directory == 0)) co_return -ENOENT;
+  // The request's own path usually has the names, which saves searching each directory.
+  std::string_view known = request_.path.substr(0, request_.path.size() - std::min(path.size(), request_.path.size()));
   while (at->id != files::root) {
     const uint64_t inner = at->id;
-    const Child parent{at->is_directory() ? at->parent_or_device : opened->directory, 0};
-    LABFS_TRY(co_await volume_.load(next_, parent, at));
-    if (!at->is_directory()) co_return -ENOENT;
-    LABFS_TRY(co_await volume_.load_children(next_, *at));
-    const auto entry = std::ranges::find(*at->children, inner, [](const auto& each) { return each.second.node; });
-    if (entry == at->children->end()) co_return -ENOENT;
-    path.insert(0, '/' + entry->first);
+    const std::array parents{at->is_directory() ? at->parent_or_device : (opened != nullptr ? opened->directory : 0),
+                             at->last_directory};
+    std::string_view name;
+    for (const uint64_t parent : parents) {
+      if (parent == 0 || !name.empty()) continue;
+      const Child which{parent, 0};
+      const int64_t found = co_await volume_.load(next_, which, at);
+      if (found < 0 && found != -ENOENT) co_return found;
+      if (found < 0 || !at->is_directory()) continue;
+      LABFS_TRY(co_await volume_.load_children(next_, *at));
+      auto entry = at->children->find(last_name_in(known));
+      if (entry == at->children->end() || entry->second.node != inner)
+        entry = std::ranges::find(*at->children, inner, [](const auto& each) { return each.second.node; });
+      if (entry != at->children->end()) name = entry->first;
+    }
+    if (name.empty()) co_return -ENOENT;
+    path.insert(0, '/' + std::string{name});
+    known = known.substr(0, known.rfind('/'));
     if (path.size() > files::longest_path) co_return -ENAMETOOLONG;
   }
   co_return answer_with(std::as_bytes(std::span{path}));

@@ -38,12 +38,15 @@ uint64_t this_process() {
 
 }  // namespace
 
+bool has_ended(uint32_t pid) { return pid != 0 && ::kill(static_cast<pid_t>(pid), 0) != 0 && errno == ESRCH; }
+
 OpenFiles::~OpenFiles() {
   if (table_ != nullptr) ::munmap(table_, sizeof(Table));
   if (liveness_directory_ >= 0) ::close(liveness_directory_);
 }
 
-Result<> OpenFiles::start(const StackEnvironment& environment) {
+Result<> OpenFiles::start(StackEnvironment& environment) {
+  callers_ = environment.caller_table();
   const std::string path = environment.directory + '/' + liveness_directory_name;
   constexpr mode_t read_only = 0555;
   if (::mkdir(path.c_str(), read_only) == 0) ::chmod(path.c_str(), read_only);
@@ -69,6 +72,7 @@ void OpenFiles::recover() {
   table_->version = table_version;
   unlock_where([](const Held& held) { return held.node == 0; });
   const bool is_new_process = std::exchange(table_->process, this_process()) != this_process();
+  kernel_.opens.clear();
   for (uint32_t slot = most_files; slot-- > 0;) {
     OpenFile& file = table_->files[slot];
     if (file.handle == 0) {
@@ -76,7 +80,7 @@ void OpenFiles::recover() {
       continue;
     }
     handles_by_node_.emplace(file.node, file.handle);
-    if (file.liveness_lock != 0) locked_.push_back(file.handle);
+    file.liveness_lock != 0 ? locked_.push_back(file.handle) : kernel_.count_open(file.node, file.flags, 1);
     if (file.liveness_lock == 0 && is_new_process) close(file);
   }
 }
@@ -90,19 +94,24 @@ uint64_t OpenFiles::open(uint64_t node, uint32_t flags, const Caller& caller, ui
   const uint64_t handle = ((secret | 1U) * most_files + free_.back()) % (uint64_t{1} << files::handle_bits);
   free_.pop_back();
   handles_by_node_.emplace(node, handle);
-  if (liveness_lock != 0) locked_.push_back(handle);
+  liveness_lock != 0 ? locked_.push_back(handle) : kernel_.count_open(node, flags, 1);
   slot_of(handle) = {0, node, liveness_lock, 0, identity_of(caller), 0, 0, flags, caller.user};
   compiler_barrier();
   return slot_of(handle).handle = handle;
 }
 
 OpenFile* OpenFiles::find(uint64_t handle) const {
+  if (CallerTable::has_handle(handle)) return callers_ != nullptr ? callers_->find(handle) : nullptr;
   return handle != 0 && slot_of(handle).handle == handle ? &slot_of(handle) : nullptr;
 }
 
 /// A request without a queue comes from the kernel, which has made its own checks.
 int64_t OpenFiles::find_for(const Request& request, uint64_t handle, OpenFile*& file) {
-  if (const int64_t refusal = request.id.queue != 0 ? check_holder(request, handle) : 0; refusal != 0) return refusal;
+  if (CallerTable::has_handle(handle)) {
+    if (callers_ == nullptr || !callers_->is_open_to(request.caller->user)) return -EBADF;
+  } else if (const int64_t refusal = request.id.queue != 0 ? check_holder(request, handle) : 0; refusal != 0) {
+    return refusal;
+  }
   file = find(handle);
   return file != nullptr ? 0 : -EBADF;
 }
@@ -158,6 +167,7 @@ void OpenFiles::close(OpenFile& file) {
   auto entry = handles_by_node_.find(file.node);
   while (entry->second != handle) ++entry;
   handles_by_node_.erase(entry);
+  if (file.liveness_lock == 0) kernel_.count_open(file.node, file.flags, -1);
   free_.push_back(handle % most_files);
   file.handle = 0;
 }
@@ -180,7 +190,7 @@ bool OpenFiles::close_if_abandoned(OpenFile& file) {
 bool OpenFiles::is_open(uint64_t node) {
   for (;;) {
     const auto entry = handles_by_node_.find(node);
-    if (entry == handles_by_node_.end()) return false;
+    if (entry == handles_by_node_.end()) return callers_ != nullptr && callers_->holds(node);
     if (!close_if_abandoned(slot_of(entry->second))) return true;
   }
 }
@@ -207,9 +217,7 @@ const OpenFiles::Held* OpenFiles::find_conflict(const Held& wanted) {
       unlock_where([&](const Held& other) { return other.handle == held.handle; });
     } else if (!close_if_abandoned(file)) {
       // A child may keep the file open after the process that locked it has ended.
-      const bool has_ended = held.family == Family::process && file.liveness_lock != 0 && held.pid != 0 &&
-                             ::kill(static_cast<pid_t>(held.pid), 0) != 0 && errno == ESRCH;
-      if (!has_ended) return &*found;
+      if (held.family != Family::process || file.liveness_lock == 0 || !has_ended(held.pid)) return &*found;
       unlock_process(held.node, held.owner);
     }
   }

@@ -9,7 +9,12 @@
 #include <weir/files.hpp>
 #include <weir/stack_environment.hpp>
 
+#include "kernel_state.hpp"
+
 namespace weir::labfs {
+
+/// False also for 0, which is the pid of a process that the runtime cannot see.
+bool has_ended(uint32_t pid);
 
 /// Programs need not report a close, and cannot when they die. So a file's liveness lock is tested when that matters:
 /// at an unlink, and when the file's lock blocks another lock. In between, sweeps test a few files at a time.
@@ -18,17 +23,17 @@ class OpenFiles {
   static constexpr size_t most_files = 16384;
   static constexpr size_t most_locks = 4096;
 
-  OpenFiles() = default;
+  explicit OpenFiles(KernelState& kernel) : kernel_{kernel} {}
   OpenFiles(const OpenFiles&) = delete;
   ~OpenFiles();
 
-  Result<> start(const StackEnvironment& environment);
+  Result<> start(StackEnvironment& environment);
 
   /// Tests some liveness locks, to free the slots of abandoned files. Returns false if no more files can be opened.
   bool make_room();
   /// Call `make_room` first. Returns the handle, which `secret` makes hard to guess.
   uint64_t open(uint64_t node, uint32_t flags, const Caller& caller, uint64_t liveness_lock, uint64_t secret);
-  /// Null if no open file has this handle.
+  /// Null if no open file has this handle, here or in the table of callers.
   [[nodiscard]] OpenFile* find(uint64_t handle) const;
   /// For a handle that a client has sent: 0 if the client holds the file's descriptor; else -EBADF, or a challenge.
   int64_t find_for(const Request& request, uint64_t handle, OpenFile*& file);
@@ -73,6 +78,8 @@ class OpenFiles {
   [[nodiscard]] std::span<Held> locks() const { return std::span{table_->locks}.first(table_->lock_count); }
   [[nodiscard]] OpenFile& slot_of(uint64_t handle) const { return table_->files[handle % most_files]; }
 
+  KernelState& kernel_;
+  const CallerTable* callers_ = nullptr;
   Table* table_ = nullptr;
   int liveness_directory_ = -1;
   std::vector<uint32_t> free_;

@@ -31,16 +31,16 @@ Task<int64_t> Operation::run() {
   if (!earlier) {
     call_.is_about_target = 0;
     result = co_await dispatch();
-    answer(offsetof(files::Call, is_about_target), sizeof call_);
+    answer(answers_whole_call_ ? 0 : offsetof(files::Call, is_about_target), sizeof call_);
     const bool has_effect = volume_.has_changes() || opened_ != nullptr || moved_ != nullptr ||
-                            request_.op == Op::lock || request_.op == Op::close;
+                            request_.op == Op::lock || (request_.op == Op::close && !answers_whole_call_);
     if (result >= 0 && has_effect) result = co_await commit(result);
     volume_.end_operation();
   }
   if (result < 0) co_return result;
   if (request_.op == Op::lock) answer(offsetof(files::Call, lock), offsetof(files::Call, is_about_target));
-  if (has_call && (request_.flags & files::flag::takes_reference) != 0 && request_.id.queue == 0) {
-    ++system_.references[call_.status.node];
+  if (has_call && has_flag(files::flag::takes_reference) && is_from_kernel()) {
+    ++system_.kernel.references[call_.status.node];
   }
   co_return result;
 }
@@ -78,11 +78,15 @@ Task<int64_t> Operation::dispatch() {
 Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow follow, Place& place) {
   if (start.skipped > path.size() || path.find('\0') != std::string_view::npos) co_return -EINVAL;
   path.remove_prefix(start.skipped);
+  uint64_t opened_in = 0;
   if (start.handle != 0) {
     OpenFile* file = nullptr;
     LABFS_TRY(system_.open_files.find_for(request_, start.handle, file));
     start.node = file->node;
+    opened_in = file->directory;
   }
+  // Only a caller with a queue may go on to read the shared cache.
+  const bool publishes = request_.id.queue != 0;
   Node* at = volume_.find(start.node);
   Child child{start.node, 0};
   if (at == nullptr) LABFS_TRY(co_await volume_.load(next_, child, at));
@@ -93,11 +97,13 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
     if (at->is_damaged && !system_.is_inspected && !(path.empty() && follow == Follow::never)) co_return -EBADMSG;
     place.node = at;
     path.remove_prefix(std::min(path.find_first_not_of('/'), path.size()));
-    if (path.empty()) co_return place.has_slash && !at->is_directory() && follow != Follow::never ? -ENOTDIR : 0;
-    if (!at->is_directory()) co_return -ENOTDIR;
-    LABFS_TRY(may_access(*at, X_OK));
+    if (publishes) system_.publisher.publish(*at);
+    if (!at->is_directory() && (!path.empty() || (place.has_slash && follow != Follow::never))) co_return -ENOTDIR;
+    if (path.empty()) co_return arrive_at(place, opened_in);
 
     const std::string_view name = path.substr(0, path.find('/'));
+    const uint64_t handed_over = handed_over_as(name);
+    if (handed_over == 0) LABFS_TRY(may_access(*at, X_OK));
     if (name == ".." && at->id == files::root) co_return leave_for(path);
     path.remove_prefix(name.size());
     const bool is_last = path.find_first_not_of('/') == std::string_view::npos;
@@ -107,8 +113,11 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
     if (is_name) {
       if (!at->children) LABFS_TRY(co_await volume_.load_children(next_, *at));
       const auto entry = at->children->find(name);
-      if (entry == at->children->end()) co_return is_last ? 0 : -ENOENT;
-      child = entry->second;
+      const bool is_missing = entry == at->children->end();
+      if (publishes) system_.publisher.publish_name(*at, name, is_missing ? 0 : entry->second.node);
+      if (is_missing && handed_over == 0) co_return is_last ? arrive_at(place, 0) : -ENOENT;
+      if (!is_missing && handed_over != 0 && entry->second.node != handed_over) LABFS_TRY(may_access(*at, X_OK));
+      child = is_missing ? Child{handed_over, 0} : entry->second;
     } else {
       child = {name == "." ? at->id : at->parent_or_device, 0};
     }
@@ -121,10 +130,16 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
       continue;
     }
     if (++links > most_links) co_return -ELOOP;
+    if (publishes) system_.publisher.publish(*inner);
     expanded = inner->link_text + std::string{path};
     path = expanded;
     if (path.starts_with('/')) co_return leave_for(path);
   }
+}
+
+int64_t Operation::arrive_at(const Place& place, uint64_t opened_in) {
+  const uint64_t directory = place.directory != nullptr ? place.directory->id : opened_in;
+  return must_go_through_kernel(place.node, directory) ? files::goes_through_kernel : 0;
 }
 
 Task<int64_t> Operation::find_existing(Place& place) {
@@ -146,24 +161,6 @@ int64_t Operation::answer_with(std::span<const std::byte> bytes) {
   return std::ssize(bytes);
 }
 
-files::Status Operation::status_of(const Node& node) const {
-  constexpr uint64_t sector = 512;
-  const uint64_t stored = std::min(node.blocks * volume_.block_size, node.size + sector - 1);
-  return {.node = node.id,
-          .size = node.is_directory() ? 4096 : node.size,
-          .sectors = stored / sector,
-          .device = node.is_directory() ? 0 : node.parent_or_device,
-          .accessed = node.accessed,
-          .modified = node.modified,
-          .changed = node.changed,
-          .mode = node.mode,
-          .user = node.user,
-          .group = node.group,
-          .links = node.links,
-          .block_size = static_cast<uint32_t>(volume_.block_size),
-          .is_damaged = node.is_damaged ? 1U : 0U};
-}
-
 int Operation::may_access(const Node& node, uint32_t wanted) const {
   return request_.guard != nullptr ? request_.guard->may_access(*request_.caller, status_of(node), wanted) : 0;
 }
@@ -175,7 +172,9 @@ int Operation::may_change(const Node& node) {
 void Operation::touch(Node& node, bool is_modified) {
   volume_.mark_changed(node);
   node.changed = now();
-  if (is_modified) node.modified = now();
+  if (!is_modified) return;
+  node.modified = now();
+  node.late_times &= ~files::late::modified;
 }
 
 int64_t Operation::now() {

@@ -4,22 +4,28 @@
 #include <set>
 #include <weir/completions.hpp>
 
-#include "open_files.hpp"
-#include "volume.hpp"
+#include "lock_queue.hpp"
+#include "publisher.hpp"
 
 namespace weir::labfs {
 
 struct FileSystem {
+  FileSystem(StackEnvironment& environment, KernelState& its_kernel)
+      : kernel{its_kernel}, publisher{environment, volume, kernel}, is_inspected{environment.is_inspected} {
+    volume.publisher = &publisher;
+  }
+
+  KernelState& kernel;
   Volume volume;
-  OpenFiles open_files;
+  Publisher publisher;
+  OpenFiles open_files{kernel};
+  LockQueue lock_queue;
   CompletionTable completions;
   /// Files that have lost their last name while they were in use.
   std::set<uint64_t> orphans;
-  /// How many references the kernel holds to each file.
-  std::unordered_map<uint64_t, uint64_t> references;
   /// Orphans that a rename replaced while the kernel held a reference, each with the time until which it is kept.
   std::unordered_map<uint64_t, Instant> lingering;
-  bool is_inspected = false;
+  bool is_inspected;
 };
 
 /// The work that remains after an operation has released the file system's mutex: a sync, or block reads.
@@ -29,9 +35,21 @@ struct FollowUp {
   uint64_t node = 0;
   uint64_t offset = 0;
   std::span<std::byte> room{};
+  /// The file's version when the read began, or 0; and whether the blocks go into the shared cache.
+  uint64_t version = 0;
+  bool publishes = false;
 };
 
-Task<int64_t> read_blocks(Next next, uint64_t block_size, FollowUp follow_up);
+/// A block that an operation changes in part. It is read without the mutex, and serves while its file is unchanged.
+struct FetchedBlock {
+  uint64_t node;
+  uint64_t version;
+  uint64_t block;
+  kv::Buffer value{};
+  bool is_read = false;
+};
+
+inline std::string_view last_name_in(std::string_view path) { return path.substr(path.rfind('/') + 1); }
 
 // The caller of each of these must hold the file system's mutex.
 
@@ -40,12 +58,25 @@ Task<int64_t> remove_unused_orphans(FileSystem& system, Next next, Instant now);
 /// Completes or undoes the operation that a killed daemon left in progress. Call it before any other operation.
 Task<int64_t> resolve_in_doubt(FileSystem& system, Next next);
 
+inline bool may_read(const OpenFile& file) {
+  return (file.flags & O_PATH) == 0 && (file.flags & O_ACCMODE) % 2 == O_RDONLY;
+}
+inline bool may_write(const OpenFile& file) {
+  return (file.flags & O_ACCMODE) == O_WRONLY || (file.flags & O_ACCMODE) == O_RDWR;
+}
+
 class Operation {
  public:
-  Operation(FileSystem& system, Executor& executor, const Request& request)
-      : system_{system}, volume_{system.volume}, executor_{executor}, next_{executor, &request}, request_{request} {}
+  Operation(FileSystem& system, Executor& executor, const Request& request, std::vector<FetchedBlock>& fetched)
+      : system_{system},
+        volume_{system.volume},
+        executor_{executor},
+        next_{executor, &request},
+        request_{request},
+        fetched_{fetched} {}
 
-  /// Carries out the request and commits it. The caller must hold the file system's mutex.
+  /// Carries out the request and commits it. The caller must hold the file system's mutex. After `restarts`, it reads
+  /// the last of `fetched` if that is not read yet, and else the volume's missing node.
   Task<int64_t> run();
 
   FollowUp follow_up;
@@ -71,7 +102,12 @@ class Operation {
   Task<int64_t> find_existing(Place& place);
   int64_t leave_for(std::string_view path);
   int64_t answer_with(std::span<const std::byte> bytes);
-  [[nodiscard]] files::Status status_of(const Node& node) const;
+  int64_t arrive_at(const Place& place, uint64_t opened_in);
+  [[nodiscard]] files::Status status_of(const Node& node) const { return volume_.status_of(node); }
+  [[nodiscard]] bool is_from_kernel() const { return request_.id.queue == 0 && !has_flag(files::flag::from_library); }
+  [[nodiscard]] bool has_flag(uint32_t flag) const {
+    return request_.kind == Kind::file && (request_.flags & flag) != 0;
+  }
   [[nodiscard]] int may_access(const Node& node, uint32_t wanted) const;
   [[nodiscard]] int may_change(const Node& node);
   void touch(Node& node, bool is_modified);
@@ -83,6 +119,16 @@ class Operation {
   [[nodiscard]] bool is_from_first_release(RequestId id) const;
   [[nodiscard]] bool was_done_to(const Node* node) const;
   [[nodiscard]] uint64_t position_before(const OpenFile& file) const;
+
+  // kernel_calls.cc
+  /// `node` is null for a name that is missing, and `directory` 0 if it is not known.
+  [[nodiscard]] bool must_go_through_kernel(const Node* node, uint64_t directory) const;
+  Task<int64_t> hand_over(OpenFile& file, Node& node);
+  /// The file that the caller finds under this name if the name is missing, or 0.
+  [[nodiscard]] uint64_t handed_over_as(std::string_view name) const;
+  /// Returns whether the caller was handing the node over.
+  bool end_hand_over(const Node& node);
+  void note_watch(const Node& node);
 
   // orphans.cc
   void lose_last_name(Node& node, bool is_replaced);
@@ -98,6 +144,9 @@ class Operation {
   Task<int64_t> contains(const Node& directory, Node* inner);
   Task<int64_t> read_directory();
   Task<int64_t> read_link();
+  Task<int64_t> answer_with_path(Place place, const OpenFile* opened);
+  Task<int64_t> take_over();
+  int64_t check_open(const Node& node, uint32_t flags);
   [[nodiscard]] int may_create(const Place& place, bool is_directory) const;
   [[nodiscard]] int may_remove(const Place& place) const;
   Node& create(const Place& place, uint32_t mode);
@@ -114,13 +163,17 @@ class Operation {
 
   // data.cc
   Task<int64_t> transfer();
-  Task<int64_t> use_open_file();
   Task<int64_t> resize();
   Task<int64_t> write(Node& node, uint64_t offset, std::span<const std::byte> data);
   Task<int64_t> truncate(Node& node, uint64_t size);
+  Task<int64_t> read_to_change(const Node& node, uint64_t block, std::span<std::byte> room);
   Task<int64_t> count_blocks(const Node& node, uint64_t first, uint64_t end);
-  Task<int64_t> find_extent(const Node& node);
   int64_t plan_read(const Node& node, uint64_t offset);
+
+  // handles.cc
+  Task<int64_t> use_open_file();
+  Task<int64_t> close(OpenFile& file);
+  Task<int64_t> find_extent(const Node& node);
   int64_t seek(OpenFile& file, const Node& node);
   int64_t lock(const OpenFile& file, const Node& node);
 
@@ -135,13 +188,16 @@ class Operation {
   Executor& executor_;
   Next next_;
   const Request& request_;
+  std::vector<FetchedBlock>& fetched_;
   /// A copy, so that the client cannot change it.
   files::Call call_;
   std::span<std::byte> payload_;
+  bool answers_whole_call_ = false;
   int64_t now_ = 0;
   /// Effects that apply once the batch commits: the file to open, the file position to move, and the new orphans.
   const Node* opened_ = nullptr;
   uint64_t opened_in_ = 0;
+  uint64_t opened_at_ = 0;
   OpenFile* moved_ = nullptr;
   uint64_t moved_to_ = 0;
   std::vector<uint64_t> orphaned_;

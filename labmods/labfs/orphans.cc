@@ -12,21 +12,25 @@ constexpr Duration longest_lingering = 30s;
 
 void Operation::lose_last_name(Node& node, bool is_replaced) {
   // A program that looks the name up during a rename must find either the old file or the new file.
-  const bool lingers = is_replaced && system_.references.contains(node.id);
+  const bool lingers = is_replaced && system_.kernel.references.contains(node.id);
   if (lingers) system_.lingering[node.id] = executor_.now() + longest_lingering;
+  // From here on, no caller can open the file by itself and go unnoticed.
+  system_.publisher.hide(node.id);
   if (!lingers && !system_.open_files.is_open(node.id)) return volume_.erase(node);
   volume_.put(Key::of_orphan(node.id).text(), std::span<const std::byte>{});
   orphaned_.push_back(node.id);
 }
 
 Task<int64_t> Operation::give_back_references() {
-  if (request_.id.queue != 0) co_return -EINVAL;
+  if (!is_from_kernel()) co_return -EINVAL;
+  volume_.may_restart = false;
   for (size_t at = 0; at + sizeof(files::References) <= payload_.size(); at += sizeof(files::References)) {
     files::References given{};
     std::memcpy(&given, &payload_[at], sizeof given);
-    const auto held = system_.references.find(given.node);
-    if (held == system_.references.end() || (held->second -= std::min(held->second, given.count)) > 0) continue;
-    system_.references.erase(held);
+    const auto held = system_.kernel.references.find(given.node);
+    if (held == system_.kernel.references.end() || (held->second -= std::min(held->second, given.count)) > 0) continue;
+    system_.kernel.references.erase(held);
+    if (system_.kernel.watched.erase(given.node) > 0) system_.publisher.hide(given.node);
     system_.lingering.erase(given.node);
     if (system_.orphans.contains(given.node)) co_await remove_if_unused(system_, next_, given.node);
   }

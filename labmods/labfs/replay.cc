@@ -95,10 +95,19 @@ uint64_t Operation::position_before(const OpenFile& file) const {
 Task<int64_t> Operation::commit(int64_t result) {
   LABFS_TRY(system_.completions.reserve(request_.id));
   Effects effects{volume_.some_changed_node(), 0, moved_ != nullptr ? moved_->handle : 0, moved_to_, call_.lock};
-  if (opened_ != nullptr) {
+  if (opened_ != nullptr && has_flag(files::flag::in_caller_table)) {
+    OpenFile* file = system_.open_files.find(call_.tether);
+    if (file == nullptr) co_return -EBADF;
+    file->node = opened_->id;
+    file->directory = opened_in_;
+    result = static_cast<int64_t>(call_.tether);
+  } else if (opened_ != nullptr) {
     effects.opened =
         system_.open_files.open(opened_->id, call_.option, *request_.caller, call_.tether, volume_.random_number());
-    system_.open_files.find(effects.opened)->directory = opened_in_;
+    OpenFile& file = *system_.open_files.find(effects.opened);
+    file.directory = opened_in_;
+    file.position = opened_at_;
+    if (is_from_kernel()) system_.publisher.publish(*opened_);
     result = static_cast<int64_t>(effects.opened);
   }
   if (request_.id.queue != 0) {

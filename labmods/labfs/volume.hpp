@@ -20,6 +20,11 @@
 
 namespace weir::labfs {
 
+class Publisher;
+
+/// An operation's result if it needs something from the store that it should not wait for with the mutex held.
+inline constexpr int64_t restarts = -ERESTART;
+
 /// The stored form of an inode. A symbolic link's text follows this struct.
 struct Inode {
   uint64_t size = 0;
@@ -29,6 +34,7 @@ struct Inode {
   int64_t accessed = 0;
   int64_t modified = 0;
   int64_t changed = 0;
+  /// In the store, the bits of files::late are above the lowest 16.
   uint32_t mode = 0;
   uint32_t user = 0;
   uint32_t group = 0;
@@ -46,6 +52,13 @@ struct Child {
 
 struct Node : Inode {
   uint64_t id = 0;
+  /// Both are numbers that no node has had before. `version` changes when an operation begins to change the node, and
+  /// `contents` when it loses blocks.
+  uint64_t version = 0;
+  uint64_t contents = 0;
+  /// The directory in which it was last given a name, if that is known.
+  uint64_t last_directory = 0;
+  uint16_t late_times = 0;
   std::string link_text{};
   std::optional<std::map<std::string, Child, std::less<>>> children{};
   bool is_damaged = false;
@@ -104,6 +117,8 @@ class Volume {
   }
   /// A damaged node is loaded with `is_damaged` set, and with the type from its directory entry.
   Task<int64_t> load(Next next, Child which, Node*& node);
+  /// Caches a node, unless an operation changes it meanwhile. It alone may be called without the file system's mutex.
+  Task<int64_t> fetch(Next next, Child which);
   Task<int64_t> load_children(Next next, Node& directory);
   /// Calls `visit` for each key that has the prefix and comes after `after`, while `visit` returns true.
   static Task<int64_t> list(Next next, std::string_view prefix, std::string_view after, const Visit& visit);
@@ -114,6 +129,8 @@ class Volume {
   void remove_entry(Node& directory, std::string_view name);
   /// Erases the node and all its keys.
   void erase(Node& node);
+  /// Call this before the node loses blocks.
+  void renew_contents(Node& node);
 
   /// `value` must last until the commit.
   void put(std::string_view key, std::span<const std::byte> value) { add(kv::Change::Action::put, key, value); }
@@ -131,13 +148,26 @@ class Volume {
   /// Below 2^63, and never 0 or `root`.
   uint64_t random_number();
 
+  [[nodiscard]] files::Status status_of(const Node& node) const;
+  [[nodiscard]] uint64_t blocks_in(uint64_t size) const { return (size + block_size - 1) / block_size; }
+
   uint64_t block_size = 0;
+  Publisher* publisher = nullptr;
+  /// While this is set and nothing has changed, `load` notes a node that is not cached in `missing`, and returns
+  /// `restarts`.
+  bool may_restart = false;
+  Child missing{};
 
  private:
   void add(kv::Change::Action action, std::string_view key, std::span<const std::byte> value);
   void forget(uint64_t id);
+  Node& insert(uint64_t id);
+  void insert_stored(Child which, std::span<const std::byte> stored);
 
   std::unordered_map<uint64_t, Node> nodes_;
+  uint64_t last_number_ = 0;
+  /// The nodes that are being fetched, each with a number. It goes if the node is cached and dropped meanwhile.
+  std::unordered_map<uint64_t, uint64_t> fetching_;
   size_t entry_count_ = 0;
   /// The size of the largest directory so far. The cache limit grows by this, or that directory would keep reloading.
   size_t largest_directory_ = 0;

@@ -16,6 +16,7 @@
 #include "guest/shared/symbols.hpp"
 #include "page_cache.hpp"
 #include "pointers.hpp"
+#include "store_door.hpp"
 #include "transfer.hpp"
 
 namespace weir::intercept {
@@ -159,6 +160,17 @@ std::string_view supervise_rings() {
   return charge(request.op, target, request.other_path != 0 ? &other : nullptr);
 }
 
+/// The kernel makes the call, so it must be able to reach the files. Returns 0 or an errno.
+[[gnu::noinline]] int give_to_kernel(const guest::AsyncRequest& request) {
+  const auto give = [](int descriptor, uint64_t path) {
+    constexpr std::string_view what = "asynchronous I/O";
+    return path != 0 ? store::give_path_to_kernel(descriptor, reinterpret_cast<const char*>(path), what)
+                     : store::give_to_kernel(descriptor, what);
+  };
+  const int error = give(request.descriptor, request.path);
+  return error != 0 ? error : give(request.other_descriptor, request.other_path);
+}
+
 int charge_any(const guest::AsyncRequest& request, StopCheck stop, int ring) {
   if (request.is_registered) [[unlikely]] {
     return charge_registered(request, ring, stop);
@@ -196,6 +208,9 @@ int charge_any(const guest::AsyncRequest& request, StopCheck stop, int ring) {
 }  // namespace
 
 int charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring) {
+  if (store::is_open() && !request.is_registered) [[unlikely]] {
+    if (const int error = give_to_kernel(request); error != 0) return error;
+  }
   const int error = charge_any(request, stop, ring);
   return error != 0 && needs(Needs::exact_paths) ? error : 0;
 }
@@ -228,10 +243,12 @@ int charge_request(const guest::AsyncRequest& request, StopCheck stop, int ring)
   if (ring < 0 || !is_governing()) return ring;
   guest::MessageText obstacle;
   obstacle << guest::obstacle_in_ring(parameters->flags);
+  // libuv puts file I/O only in a polled ring. Its other ring is not worth a filter, which would take setuid rights
+  // from every program that Node starts.
+  if (obstacle.size() == 0 && symbol_in_any_library("uv_loop_init") != nullptr && parameters->sq_entries == 256)
+    return ring;
+  store::leave_all_to_kernel();
   if (obstacle.size() == 0) {
-    // libuv puts file I/O only in a polled ring. Its other ring is not worth a filter, which would take setuid rights
-    // from every program that Node starts.
-    if (symbol_in_any_library("uv_loop_init") != nullptr && parameters->sq_entries == 256) return ring;
     if (const std::string_view cause = supervise_rings(); !cause.empty()) {
       obstacle << "it may enter its io_uring ring past the C library, and " << cause;
     }

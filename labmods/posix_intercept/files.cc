@@ -88,7 +88,7 @@ File* writable_entry(int descriptor) {
 
 void File::reset(State new_state) {
   const Pin pin{this};
-  token.store(0, std::memory_order_relaxed);
+  if (token.load(std::memory_order_relaxed) != 0) store::release(token.exchange(0, std::memory_order_relaxed));
   copy_tag.store(0, std::memory_order_relaxed);
   open_number.store(0, std::memory_order_relaxed);
   is_listed = is_listing = false;
@@ -97,6 +97,13 @@ void File::reset(State new_state) {
   path_hash.store(0, std::memory_order_relaxed);
   set_routes(*this, new_state == State::other ? route_free : route_unknown);
   state.store(new_state, std::memory_order_release);
+}
+
+void File::name_as_data(std::string_view its_path) {
+  store_path(*this, its_path);
+  path_hash.store(0, std::memory_order_relaxed);
+  set_routes(*this, route_unknown);
+  state.store(State::holds_data, std::memory_order_release);
 }
 
 void remember_file(int descriptor, std::string_view path, bool is_regular) {
@@ -115,13 +122,15 @@ int remember_copy(int original, int copy) {
   const File* from = file_entry(original);
   const State state = from != nullptr ? from->state.load(std::memory_order_acquire) : State::unknown;
   if (original == copy) return copy;
-  if (state < State::named) return forget_file(copy);
-  if (File* to = writable_entry(copy)) {
+  if (state < State::named) {
+    forget_file(copy);
+  } else if (File* to = writable_entry(copy)) {
     store_path(*to, from->path());
     to->reset(state);
     to->open_number = from->open_number.load();
     to->copy_tag = from->copy_tag.load();
   }
+  store::note_duplicate(original, copy);
   return copy;
 }
 
@@ -192,6 +201,7 @@ bool FileLookup::holds_data() {
 }
 
 bool FileLookup::verify(struct stat& status) {
+  if (!store::mount_of(descriptor_).empty()) return false;
   if (guest::status_of(descriptor_, status) && state_of(status) == State::holds_data) return true;
   if (file_->state == State::holds_data) file_->reset(State::unknown);
   return false;

@@ -48,6 +48,8 @@ struct alignas(64) File {
   char* long_path;
   /// What the door to stores has found it to be; 0 until it has looked.
   std::atomic<uint64_t> token;
+  /// With such a token, the number of the store's file, or 0.
+  std::atomic<uint64_t> node;
   // For observers. 0 if it is not known.
   std::atomic<uint64_t> path_hash;
   std::atomic<uint64_t> position_plus_one;
@@ -60,7 +62,7 @@ struct alignas(64) File {
   bool is_listed;
   /// The copy is that listing.
   bool is_listing;
-  std::array<char, 174> short_path;
+  std::array<char, 166> short_path;
 
   [[nodiscard]] std::string_view path() const {
     const size_t length = path_length;
@@ -74,6 +76,8 @@ struct alignas(64) File {
     return path_hash.load(std::memory_order_relaxed);
   }
   void reset(State new_state);
+  /// For a store's file, whose token stays.
+  void name_as_data(std::string_view its_path);
 };
 
 inline constexpr unsigned files_per_chunk = 1024;

@@ -230,6 +230,7 @@ int govern_open(const Target& target, FunctionRef<int()> open) {
   guest::PathText path;
   resolve_path(target.descriptor, target.path, store::is_open() ? Follow::all : Follow::directories, path);
   const auto descriptor = static_cast<int>(call_on_path(Op::open, target, needed, path.view(), nullptr, open));
+  if (store::keeps_opened(descriptor, path.view())) return descriptor;
   if (descriptor >= 0 && !store::is_open() && !find_opened_path(descriptor, path)) {
     resolve_path(target.descriptor, target.path, Follow::all_afresh, path);
   }

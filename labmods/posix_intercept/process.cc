@@ -124,11 +124,11 @@ void attach() {
   if (!is_confined()) guest::safe_calls = guest::safe_calls_without_probing(runtimes.links());
   read_identity();
   queues.set_timeout(guest::find_variable(environ, timeout_variable));
-  const auto before_fork = [] {
-    move_copies_before_fork();
+  const auto prepare = [] {
+    before_fork();
     lock_libraries_for_fork();
   };
-  pthread_atfork(before_fork, unlock_libraries_in_parent, after_fork_in_child);
+  pthread_atfork(prepare, unlock_libraries_in_parent, after_fork_in_child);
   is_attached = true;
   if (!stacks.attach(identity.program.view(), identity.resolved_program.view())) return;
   // Not linked to, since glibc has it only from 2.32 on. The program's own copy comes first, if it has one.
@@ -174,6 +174,7 @@ void prepare_for_confinement() {
     for (int descriptor = 0; descriptor < first_descriptors; ++descriptor) FileLookup{descriptor}.holds_data();
     refresh_working_directory();
     move_all_copies();
+    store::share_all();
     stacks.for_each([](guest::MappedStack& stack) {
       ThreadName unused;
       guest::GuestQueue* queue =
@@ -225,6 +226,11 @@ void report_obstacle(std::string_view obstacle) {
   if (!guest::tolerate_ungoverned(runtimes, identity.program.view(), obstacle)) _exit(guest::own_failure);
 }
 
+void before_fork() {
+  move_copies_before_fork();
+  store::share_all();
+}
+
 void after_fork_in_child() {
   // The parent goes on spending its leases.
   this_thread.leases.clear();
@@ -233,6 +239,7 @@ void after_fork_in_child() {
   clear_move_locks_in_child();
   end_deep_binding_checks();
   this_thread.may_be_vfork_child = false;
+  store::after_fork_in_child();
   this_thread.id = 0;
   this_thread.hint = {};
   process_caller.pid = static_cast<uint32_t>(system_call(SYS_getpid));
@@ -244,6 +251,7 @@ void after_change_of_user() {
   read_user();
   this_thread.hint = {};
   queues.note_new_credentials();
+  store::after_change_of_user();
   stacks.recall_leases(false);
 }
 

@@ -70,6 +70,8 @@ void check_clock();
 /// Names this program in a warning and in the statistics.
 void report_obstacle(std::string_view obstacle);
 
+/// For every call that gives a new process this one's descriptors.
+void before_fork();
 void after_fork_in_child();
 void after_change_of_user();
 

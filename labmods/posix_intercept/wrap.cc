@@ -71,6 +71,7 @@ void* wrapped_function(const char* name, const char* version, bool is_past_door,
   const std::string_view text = name;
   if (text == "fcntl64") return next_symbol("fcntl");
   if (text == "fts64_read") return next_symbol("fts_read");
+  if (text == "fts64_open") return next_symbol("fts_open");
   // Before glibc 2.34, some are in librt, libdl and the like, which may come after the C library or be loaded later.
   found = symbol_after_libc(name, version);
   is_final = is_final && found != nullptr;

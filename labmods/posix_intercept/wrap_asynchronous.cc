@@ -66,9 +66,11 @@ io_uring* charge_new_entries(io_uring* ring) {
 
 /// A ring keeps the file itself, so a later move would not reach it.
 const int* on_sources(const int* files, unsigned count) {
-  for (unsigned index = 0; index < count && needs(Needs::copies) && is_readable(files + index, sizeof *files);
+  for (unsigned index = 0;
+       index < count && (needs(Needs::copies) || store::is_open()) && is_readable(files + index, sizeof *files);
        ++index) {
     if (copy_tag_of(files[index]) != 0) move_to_source(files[index]);
+    store::give_to_kernel(files[index], "asynchronous I/O");
   }
   return files;
 }

@@ -34,6 +34,7 @@ int duplicate(int original, int replaced, Call call) {
   // An inherited copy must be known as one before it has a duplicate.
   if (original == STDIN_FILENO) copy_tag_of(original);
   const Pin original_pin{file_entry(original)};
+  const Pin placeholder_pin{store::move_lock_of_placeholder(original)};
   const Pin replaced_pin{file_entry(replaced)};
   return remember_copy(original, call());
 }

@@ -69,6 +69,12 @@ template <class Exec>
 int exec(guest::Program program, Strings arguments, Strings environment, Exec call) {
   program.arguments = arguments;
   move_copies_before_exec();
+  store::share_all(store::Sharing::kept_at_exec);
+  if (const int error = program.directory != AT_FDCWD
+                            ? store::give_to_kernel(program.directory, "starting a program by a descriptor")
+                            : 0;
+      error != 0)
+    return static_cast<int>(fail_with(error));
   errno = spawn({program}, environment, [&](const char* launcher, const ProgramStart& what, Strings amended) {
     if (launcher != nullptr)
       return static_cast<int>(-system_call(SYS_execve, launcher, what.program.arguments, amended));
@@ -179,7 +185,7 @@ int wrap_execle(const char* path, const char* first, ...) {
 #define WEIR_WRAP_SPAWN(WRAP, name, function, searches)                                                         \
   WRAP(int, name, int* child, const char* path, const void* actions, const void* attributes, Strings arguments, \
        Strings environment) {                                                                                   \
-    move_copies_before_fork();                                                                                  \
+    before_fork();                                                                                              \
     return spawn({{.path = path, .is_searched_for = searches, .arguments = arguments}, actions}, environment,   \
                  [=](const char* launcher, const ProgramStart& what, Strings amended) {                         \
                    return function(child, launcher != nullptr ? launcher : what.program.path, what.actions,     \
@@ -199,13 +205,13 @@ WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawnp, unless_stored(first_posix_spawnp,
 
 WEIR_WRAP(int, system, const char* command) {
   int status = -1;
-  move_copies_before_fork();
+  before_fork();
   with_shell_command(command, [&](const char* amended) { return (status = next_system(amended)) != -1; });
   return status;
 }
 WEIR_WRAP(FILE*, popen, const char* command, const char* mode) {
   FILE* stream = nullptr;
-  move_copies_before_fork();
+  before_fork();
   with_shell_command(command, [&](const char* amended) { return (stream = next_popen(amended, mode)) != nullptr; });
   if (stream != nullptr) forget_file(stream->_fileno);
   return stream;

@@ -59,6 +59,10 @@ void before_loading(LoadArguments& load) {
       std::strchr(load.file, '$') == nullptr) {
     redirect_load(load);
   }
+  if (load.file != nullptr && store::is_open() && std::strchr(load.file, '/') != nullptr &&
+      store::give_path_to_kernel(AT_FDCWD, load.file, "loading a library") != 0) {
+    load.file = "/a library in a store needs FUSE";
+  }
   // A caller that opens the C library with RTLD_NOLOAD wants its real functions, as other interposers do.
   if (load.file == nullptr || (load.flags & RTLD_NOLOAD) != 0 || !attach_early()) return;
   if ((load.flags & RTLD_DEEPBIND) != 0) {

@@ -31,7 +31,7 @@ int open_temporary(char* pattern, int flags, Open open) {
   if (descriptor < 0 || !is_governing()) return descriptor;
   guest::PathText path;
   resolve_path(AT_FDCWD, pattern, Follow::directories, path);
-  remember_file(descriptor, path.view());
+  if (!store::keeps_opened(descriptor, path.view())) remember_file(descriptor, path.view());
   return descriptor;
 }
 

@@ -4,7 +4,6 @@
 #include <sched.h>
 #include <sys/prctl.h>
 
-#include "copies.hpp"
 #include "process.hpp"
 #include "wrap.hpp"
 
@@ -18,6 +17,13 @@ namespace {
 int after_setting_ids(int result) {
   if (result == 0) after_change_of_user();
   return result;
+}
+
+/// The new user may have no right to the files that this process keeps open by itself.
+template <class Call, class... Ids>
+int set_user(Call call, Ids... ids) {
+  store::share_all();
+  return after_setting_ids(call(ids...));
 }
 
 /// It may be another thread that was renamed, and this one cannot reach that thread's leases.
@@ -41,7 +47,7 @@ int start_in_new_process(void* start) {
 extern "C" [[gnu::used]] void* weir_before_vfork() {
   static constinit std::atomic<void*> next{nullptr};
   if (next == nullptr) next = next_symbol("vfork");
-  move_copies_before_fork();
+  before_fork();
   // The child must not attach in its parent's memory.
   this_thread.may_be_vfork_child = attach_early();
   return next;
@@ -49,14 +55,14 @@ extern "C" [[gnu::used]] void* weir_before_vfork() {
 
 // Neither runs the handlers that fork does.
 WEIR_WRAP(pid_t, _Fork) {
-  move_copies_before_fork();
+  before_fork();
   const pid_t child = next__Fork();
   if (child == 0) after_fork_in_child();
   return child;
 }
 WEIR_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argument, pid_t* parent_tid, void* tls,
           pid_t* child_tid) {
-  if ((flags & CLONE_FILES) == 0) move_copies_before_fork();
+  if ((flags & CLONE_FILES) == 0) before_fork();
   if ((flags & CLONE_VFORK) != 0) this_thread.may_be_vfork_child = attach_early();
   if ((flags & (CLONE_VM | CLONE_SETTLS)) != 0 || function == nullptr) {
     return next_clone(function, stack, flags, argument, parent_tid, tls, child_tid);
@@ -65,11 +71,11 @@ WEIR_WRAP(int, clone, int (*function)(void*), void* stack, int flags, void* argu
   return next_clone(start_in_new_process, stack, flags, &start, parent_tid, tls, child_tid);
 }
 
-WEIR_WRAP(int, setuid, uid_t user) { return after_setting_ids(next_setuid(user)); }
-WEIR_WRAP(int, seteuid, uid_t user) { return after_setting_ids(next_seteuid(user)); }
-WEIR_WRAP(int, setreuid, uid_t real, uid_t effective) { return after_setting_ids(next_setreuid(real, effective)); }
+WEIR_WRAP(int, setuid, uid_t user) { return set_user(next_setuid, user); }
+WEIR_WRAP(int, seteuid, uid_t user) { return set_user(next_seteuid, user); }
+WEIR_WRAP(int, setreuid, uid_t real, uid_t effective) { return set_user(next_setreuid, real, effective); }
 WEIR_WRAP(int, setresuid, uid_t real, uid_t effective, uid_t saved) {
-  return after_setting_ids(next_setresuid(real, effective, saved));
+  return set_user(next_setresuid, real, effective, saved);
 }
 WEIR_WRAP(int, setgid, gid_t group) { return after_setting_ids(next_setgid(group)); }
 WEIR_WRAP(int, setegid, gid_t group) { return after_setting_ids(next_setegid(group)); }

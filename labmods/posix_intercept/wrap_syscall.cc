@@ -145,7 +145,7 @@ long govern_named(const CallShape& shape, const Arguments& given, FunctionRef<lo
   if (number == SYS_close) forget_file(manage_cache_before_close(static_cast<int>(arguments[0])));
   if (number == SYS_seccomp && would_confine(arguments)) prepare_for_confinement();
   const bool is_fork = number == legacy_call::fork || (number == SYS_clone && (arguments[0] & CLONE_VM) == 0);
-  if (is_fork || number == SYS_clone3) move_copies_before_fork();
+  if (is_fork || number == SYS_clone3) before_fork();
   const long result = call();
   if (result == 0 && is_fork) after_fork_in_child();
   return result;

@@ -1,12 +1,14 @@
 // Calls on names and attributes.
+#include <linux/magic.h>
 #include <sys/statfs.h>
 #include <sys/sysmacros.h>
 #include <sys/time.h>
 #include <unistd.h>
 #include <utime.h>
 
-#include "calls.hpp"
+#include "guest/arch/system_call_table.hpp"
 #include "labmods/posix_intercept/pointers.hpp"
+#include "sharing.hpp"
 
 #define WEIR_UNPACK(...) __VA_ARGS__
 
@@ -48,8 +50,12 @@ struct Subject {
 
   long send(FileCall& file_call) const {
     if (!is_open_file) return on_path(descriptor, path, file_call, otherwise);
-    const Opened file = opened_as(descriptor);
-    return file ? on_file(file, file_call) : otherwise(descriptor, path);
+    const auto real = [&] {
+      file_call.store = {};
+      return otherwise(descriptor, path);
+    };
+    return on_descriptor(
+        descriptor, [&](const Opened& file) { return on_file(file, file_call); }, real);
   }
 };
 
@@ -69,28 +75,27 @@ long examine_further(Subject subject, struct statx* out, int flags) {
   const long result = subject.send(file_call);
   if (result != 0 || file_call.store.empty()) return result;
   if (!is_writable(out, sizeof *out)) return fail_with(EFAULT);
-  const files::Status& status = file_call.call.status;
-  const auto time_of = [](int64_t time) {
-    const timespec parts = files::to_timespec(time);
-    return statx_timestamp{parts.tv_sec, static_cast<uint32_t>(parts.tv_nsec), 0};
+  const struct stat status = files::to_stat(file_call.call.status, store_at(file_call.store)->device());
+  const auto time_of = [](const timespec& time) {
+    return statx_timestamp{time.tv_sec, static_cast<uint32_t>(time.tv_nsec), 0};
   };
   *out = {};
   out->stx_mask = STATX_BASIC_STATS;
-  out->stx_blksize = status.block_size;
-  out->stx_nlink = status.links;
-  out->stx_uid = status.user;
-  out->stx_gid = status.group;
-  out->stx_mode = static_cast<uint16_t>(status.mode);
-  out->stx_ino = status.node;
-  out->stx_size = status.size;
-  out->stx_blocks = status.sectors;
-  out->stx_atime = time_of(status.accessed);
-  out->stx_mtime = time_of(status.modified);
-  out->stx_ctime = time_of(status.changed);
-  out->stx_rdev_major = major(status.device);
-  out->stx_rdev_minor = minor(status.device);
-  out->stx_dev_major = major(store_at(file_call.store)->device());
-  out->stx_dev_minor = minor(store_at(file_call.store)->device());
+  out->stx_blksize = static_cast<uint32_t>(status.st_blksize);
+  out->stx_nlink = static_cast<uint32_t>(status.st_nlink);
+  out->stx_uid = status.st_uid;
+  out->stx_gid = status.st_gid;
+  out->stx_mode = static_cast<uint16_t>(status.st_mode);
+  out->stx_ino = status.st_ino;
+  out->stx_size = static_cast<uint64_t>(status.st_size);
+  out->stx_blocks = static_cast<uint64_t>(status.st_blocks);
+  out->stx_atime = time_of(status.st_atim);
+  out->stx_mtime = time_of(status.st_mtim);
+  out->stx_ctime = time_of(status.st_ctim);
+  out->stx_rdev_major = major(status.st_rdev);
+  out->stx_rdev_minor = minor(status.st_rdev);
+  out->stx_dev_major = major(status.st_dev);
+  out->stx_dev_minor = minor(status.st_dev);
   return 0;
 }
 
@@ -105,7 +110,8 @@ long measure(Subject subject, struct statvfs* portable, struct statfs* own) {
   if (portable != nullptr) *portable = found;
   const auto unit = static_cast<long>(found.f_bsize);
   if (own != nullptr) {
-    *own = {own_magic,     unit, found.f_blocks,      found.f_bfree, found.f_bavail, found.f_files,
+    const long magic = kernel_device(*store_at(file_call.store)) != 0 ? FUSE_SUPER_MAGIC : own_magic;
+    *own = {magic,         unit, found.f_blocks,      found.f_bfree, found.f_bavail, found.f_files,
             found.f_ffree, {},   files::longest_name, unit,          ST_NOSUID,      {}};
   }
   return 0;
@@ -115,8 +121,21 @@ long check_access(Subject subject, int mode, int flags = 0) {
   return plainly(subject, {Op::access, {.mode = static_cast<uint32_t>(mode)}, flags});
 }
 
+[[gnu::noinline]] long read_own_link(Subject subject, char* text, size_t size) {
+  guest::PathText whole;
+  FileCall file_call{Op::readlink};
+  const bool has_name = find_whole_path(cwd, subject.path, whole, file_call, subject.otherwise) >= 0;
+  if (!has_name && errno != ENOENT) return -1;
+  if (!has_name) whole << FileLookup{number_in<int>(guest::base_name(subject.path))}.path() << guest::deleted_mark;
+  size = std::min(size, whole.size());
+  if (!is_writable(text, size)) return fail_with(EFAULT);
+  std::memcpy(text, whole.c_str(), size);
+  return static_cast<long>(size);
+}
+
 long read_link(Subject subject, char* text, size_t size, size_t room = SIZE_MAX) {
   if (size == 0 || size > room) return subject.otherwise(subject.descriptor, subject.path);
+  if (names_own_link(subject.path)) return read_own_link(subject, text, size);
   size = std::min(size, files::longest_path);
   FileCall file_call{.op = Op::readlink, .at_flags = no_follow, .room = {reinterpret_cast<std::byte*>(text), size}};
   const long length = subject.send(file_call);
@@ -147,11 +166,12 @@ long set_times(Subject subject, const timespec* times, int flags = 0) {
   const std::array<timespec, 2> now{{{0, UTIME_NOW}, {0, UTIME_NOW}}};
   if (times == nullptr) times = now.data();
   if (!is_readable(times, sizeof now)) return fail_with(EFAULT);
-  for (const long fraction : {times[0].tv_nsec, times[1].tv_nsec}) {
-    const bool is_special = fraction == UTIME_NOW || fraction == UTIME_OMIT;
-    if (!is_special && (fraction < 0 || fraction >= files::nanoseconds_a_second)) return fail_with(EINVAL);
-  }
-  return plainly(subject, {Op::utime, {.first = files::to_time(times[0]), .second = files::to_time(times[1])}, flags});
+  FileCall file_call{Op::utime, {}, flags};
+  if (files::set_times(file_call.call, times[0], times[1])) return subject.send(file_call);
+  // The kernel's own files may well take such a time.
+  file_call.op = Op::stat;
+  const long result = subject.send(file_call);
+  return result < 0 || file_call.store.empty() ? result : fail_with(EINVAL);
 }
 
 long set_coarse_times(Subject subject, const timeval* times, int flags = 0) {
@@ -306,6 +326,23 @@ WEIR_SERVE(mode_t, umask, mode_t mask) {
 }
 
 int serve_openat64(int directory, Path path, int flags, mode_t mode);
+off_t serve_lseek64(int descriptor, off_t offset, int whence);
+int serve_fsync(int descriptor);
+
+/// Returns 0 or an errno.
+static int give_call_to_kernel(long number, const std::array<long, 6>& arguments) {
+  const CallShape* shape = number != SYS_futex ? shape_of(number) : nullptr;
+  if (shape == nullptr || shape->family != CallShape::Family::named) return 0;
+  const auto give = [&](int8_t descriptor, int8_t path) {
+    constexpr std::string_view what = "a call by syscall()";
+    const int at = descriptor != CallShape::none ? static_cast<int>(arguments[descriptor]) : AT_FDCWD;
+    return path != CallShape::none && arguments[path] != 0
+               ? give_path_to_kernel(at, reinterpret_cast<Path>(arguments[path]), what)
+               : give_to_kernel(at, what);
+  };
+  const int error = give(shape->descriptor, shape->path);
+  return error != 0 ? error : give(shape->other_descriptor, shape->other_path);
+}
 
 /// For the calls that programs make this way because their C library was too old to have them.
 WEIR_SERVE(long, syscall, long number, long first, long second, long third, long fourth, long fifth, long sixth) {
@@ -318,18 +355,18 @@ WEIR_SERVE(long, syscall, long number, long first, long second, long third, long
     case SYS_renameat2: return serve_renameat2(at, path, narrow(third), reinterpret_cast<Path>(fourth), narrow(fifth));
     case SYS_faccessat2: return serve_faccessat(at, path, narrow(third), narrow(fourth));
     case SYS_openat: return serve_openat64(at, path, narrow(third), narrow(fourth));
-    case SYS_close: release_locks(at); break;
-    case SYS_fstat:
-    case legacy_call::getdents:
-    case SYS_getdents64:
-    case SYS_lseek:
+    case SYS_close: return closing(at, [=] { return real_syscall(number, first, 0, 0, 0, 0, 0); });
+    case SYS_fstat: return serve_fstat64(at, reinterpret_cast<void*>(second));
+    case SYS_lseek: return serve_lseek64(at, second, narrow(third));
     case SYS_fsync:
-    case SYS_fdatasync:
-      // The placeholder would take these, and seem to have done them.
-      if (opened_as(at)) return fail_with(EOPNOTSUPP);
-      break;
+    case SYS_fdatasync: return opened_as(at) ? serve_fsync(at) : real_syscall(number, first, 0, 0, 0, 0, 0);
+    case SYS_dup: return opened_as(at) ? ::dup(at) : real_syscall(number, first, 0, 0, 0, 0, 0);
+    case SYS_fcntl:
+      return opened_as(at) ? ::fcntl(at, narrow(second), third) : real_syscall(number, first, second, third, 0, 0, 0);
     default: break;
   }
+  if (const int error = give_call_to_kernel(number, {first, second, third, fourth, fifth, sixth}); error != 0)
+    return fail_with(error);
   return real_syscall(number, first, second, third, fourth, fifth, sixth);
 }
 

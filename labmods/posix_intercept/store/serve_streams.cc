@@ -3,10 +3,9 @@
 
 #include <weir/hash.hpp>
 
-#include "calls.hpp"
 #include "guest/arch/cpu.hpp"
 #include "guest/shared/spin.hpp"
-#include "labmods/posix_intercept/files.hpp"
+#include "sharing.hpp"
 
 namespace weir::intercept::store {
 namespace {
@@ -35,43 +34,41 @@ struct Mode {
   guest::FixedText<128> for_stand_in;
 };
 
+off64_t seek_stream(FILE* stream, off64_t offset, int whence) {
+  const auto serve = [=](const Opened& file) { return seek(file, offset, static_cast<files::Seeking>(whence)); };
+  return on_descriptor(stream->_fileno, serve, [=] { return libcs.seek(stream, offset, whence); });
+}
+
 FILE* ready(FILE* stream, const Mode& mode) {
   stream->_offset = unknown_offset;
-  if ((mode.flags & (O_APPEND | O_ACCMODE)) == (O_APPEND | O_WRONLY))
-    seek(opened_as(stream->_fileno), 0, files::Seeking::end);
+  if ((mode.flags & (O_APPEND | O_ACCMODE)) == (O_APPEND | O_WRONLY)) seek_stream(stream, 0, SEEK_END);
   return stream;
 }
 
 ssize_t read_stream(FILE* stream, void* buffer, ssize_t size) {
-  const Opened file = opened_as(stream->_fileno);
   const iovec part{buffer, static_cast<size_t>(size)};
-  return file ? transfer(Op::read, file, {&part, 1}, -1) : libcs.read(stream, buffer, size);
+  return transfer(Op::read, stream->_fileno, {&part, 1}, -1, 0, [=] { return libcs.read(stream, buffer, size); });
 }
 
 /// As the C library's: it goes on until an error, which it notes in the stream.
 ssize_t write_stream(FILE* stream, const void* buffer, ssize_t size) {
-  const Opened file = opened_as(stream->_fileno);
-  if (!file) return libcs.write(stream, buffer, size);
-  ssize_t done = 0;
-  while (done < size) {
-    const iovec part{static_cast<char*>(const_cast<void*>(buffer)) + done, static_cast<size_t>(size - done)};
-    const ssize_t moved = transfer(Op::write, file, {&part, 1}, -1);
-    if (moved <= 0) break;
-    done += moved;
+  for (ssize_t done = 0;;) {
+    const iovec rest{static_cast<char*>(const_cast<void*>(buffer)) + done, static_cast<size_t>(size - done)};
+    bool is_libcs = false;
+    const ssize_t moved = transfer(Op::write, stream->_fileno, {&rest, 1}, -1, 0, [&] {
+      is_libcs = true;
+      return libcs.write(stream, rest.iov_base, size - done);
+    });
+    done += std::max<ssize_t>(moved, 0);
+    if (is_libcs) return done;
+    if (moved > 0 && stream->_offset >= 0) stream->_offset += moved;
+    if (moved <= 0 && done < size) stream->_flags |= _IO_ERR_SEEN;
+    if (moved <= 0 || done == size) return done;
   }
-  if (done < size) stream->_flags |= _IO_ERR_SEEN;
-  if (stream->_offset >= 0) stream->_offset += done;
-  return done;
-}
-
-off64_t seek_stream(FILE* stream, off64_t offset, int whence) {
-  const Opened file = opened_as(stream->_fileno);
-  return file ? seek(file, offset, static_cast<files::Seeking>(whence)) : libcs.seek(stream, offset, whence);
 }
 
 int close_stream(FILE* stream) {
-  release_locks(stream->_fileno);
-  return libcs.close(stream);
+  return static_cast<int>(closing(stream->_fileno, [=] { return libcs.close(stream); }));
 }
 
 /// Fills in the pattern's six letters until `attempt` finds a name that is free.
@@ -127,7 +124,7 @@ WEIR_SERVE(FILE*, fdopen, int descriptor, const char* mode_text) {
     errno = EINVAL;
     return nullptr;
   }
-  if ((mode.flags & O_APPEND) != 0) set_flags(file, flags | O_APPEND);
+  if ((mode.flags & ~flags & O_APPEND) != 0) ::fcntl(descriptor, F_SETFL, flags | O_APPEND);
   FILE* stream = real_fopen64(stand_in, mode.for_stand_in.c_str());
   if (stream == nullptr) return nullptr;
   system_call(SYS_close, forget_file(std::exchange(stream->_fileno, descriptor)));
@@ -147,6 +144,8 @@ WEIR_SERVE(FILE*, freopen64, const char* path, const char* mode_text, FILE* stre
                                                  reopened = real_freopen64(found, mode_text, stream);
                                                  return -1L;
                                                })};
+  // The wrapper forgets the stream's descriptor afterwards.
+  shared(opened.get());
   forget_file(opened.get());
   if (!opened || real_freopen64(stand_in, mode.for_stand_in.c_str(), stream) == nullptr) return reopened;
   system_call(SYS_dup3, opened.get(), stream->_fileno, mode.flags & O_CLOEXEC);

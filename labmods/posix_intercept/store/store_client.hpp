@@ -27,9 +27,11 @@ inline guest::MappedStack& current_stack(Store& store) {
 
 class StoreClient final : public guest::FileClient {
  public:
-  explicit StoreClient(Store& store)
+  /// With `has_kernel`, the store may answer that a call `goes_through_kernel`.
+  StoreClient(Store& store, bool has_kernel)
       : FileClient{store.path, large_room},
         store_{store},
+        flags_{has_kernel ? files::flag::has_kernel : 0},
         caller_{current_caller(current_stack(store).shape->reads_thread, thread_name_)} {}
 
  private:
@@ -57,6 +59,7 @@ class StoreClient final : public guest::FileClient {
   int64_t exchange(Description description, std::string_view path, std::string_view target) override {
     if (target.size() > files::longest_path) return -ENAMETOOLONG;
     description.data = text_room;
+    description.flags |= flags_;
     const RingClient::Answer answer =
         queue_->call(description, {path, target, caller_.context, caller_.thread}, waiter_);
     if (answer.wait == RingClient::Wait::ready) return answer.result;
@@ -71,6 +74,7 @@ class StoreClient final : public guest::FileClient {
   }
 
   Store& store_;
+  uint32_t flags_;
   ThreadName thread_name_;
   Caller caller_;
   StoppableWaiter waiter_;

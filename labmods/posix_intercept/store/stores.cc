@@ -7,6 +7,8 @@
 #include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/process.hpp"
+#include "own_files.hpp"
+#include "store_client.hpp"
 
 // The linker gathers the door's functions between these.
 extern "C" [[gnu::visibility("hidden")]] const weir::intercept::store::Served __start_weir_served[];
@@ -15,8 +17,6 @@ extern "C" [[gnu::visibility("hidden")]] const weir::intercept::store::Served __
 namespace weir::intercept::store {
 namespace {
 
-/// The token of a descriptor that is known to be the kernel's own.
-constexpr uint64_t foreign = 1;
 constexpr uint64_t tag_mask = 0x3fff;
 /// One that Linux keeps for experiments.
 constexpr unsigned device_major = 240;
@@ -43,17 +43,40 @@ void add(guest::MappedStack& stack) {
   store.liveness_inode = status.st_ino;
 }
 
-uint64_t find_token(int descriptor) {
+bool is_privileged(const Store& store) { return process_caller.user == 0 || process_caller.user == store.link->owner; }
+
+uint32_t vfs_device_of(const Store& store) {
+  return store.stack.load(std::memory_order_relaxed)->header().vfs_device.load(std::memory_order_relaxed);
+}
+
+/// The mount may lie in another namespace, or refuse this user. Only the second takes a request to find out.
+[[gnu::noinline]] void check_mount(Store& store, uint32_t device) {
+  guest::PathText path;
   struct stat status {};
-  if (!guest::status_of(descriptor, status)) return 0;
-  for (size_t index = 0; index < count && S_ISDIR(status.st_mode); ++index) {
-    if (status.st_ino != table[index].liveness_inode || status.st_dev != table[index].liveness_device) continue;
-    const auto offset = static_cast<uint64_t>(system_call(SYS_lseek, descriptor, 0, SEEK_CUR));
-    if (offset >> files::handle_bits == table[index].tag && offset > foreign) {
-      return (index + 1) << files::handle_bits | offset % (uint64_t{1} << files::handle_bits);
+  const auto freshness = is_privileged(store) ? guest::Freshness::cached : guest::Freshness::current_size;
+  const bool is_usable = device != 0 && guest::status_at(AT_FDCWD, (path << store.path).c_str(), status, freshness) &&
+                         status.st_dev == device && status.st_ino == files::root;
+  store.usable_device = is_usable ? device : 0;
+  store.checked_device = device;
+}
+
+[[gnu::noinline]] Token find_token(int descriptor, uint64_t& node) {
+  struct stat status {};
+  if (!guest::status_of(descriptor, status)) return {};
+  for (uint32_t index = 0; index < count; ++index) {
+    Store& store = table[index];
+    if (status.st_dev == vfs_device_of(store)) {
+      node = status.st_ino;
+      Token token{Token::Kind::kernel, index};
+      token.is_readable = guest::is_open_for(system_call(SYS_fcntl, descriptor, F_GETFL), true);
+      return token;
     }
+    if (status.st_ino != store.liveness_inode || status.st_dev != store.liveness_device) continue;
+    const auto offset = static_cast<uint64_t>(system_call(SYS_lseek, descriptor, 0, SEEK_CUR));
+    const uint64_t handle = offset % (uint64_t{1} << files::handle_bits);
+    if (offset >> files::handle_bits == store.tag && handle != 0) return Token{Token::Kind::handle, index, handle};
   }
-  return foreign;
+  return Token{Token::Kind::foreign};
 }
 
 /// After the interposer has attached, or has found that it need not.
@@ -61,7 +84,43 @@ uint64_t find_token(int descriptor) {
 
 }  // namespace
 
-dev_t Store::device() const { return makedev(device_major, static_cast<unsigned>(tag)); }
+constinit std::atomic<bool> opens_through_kernel{false};
+
+dev_t Store::device() {
+  const dev_t mounted = kernel_device(*this);
+  return mounted != 0 ? mounted : makedev(device_major, static_cast<unsigned>(tag));
+}
+
+dev_t kernel_device(Store& store) {
+  const uint32_t device = vfs_device_of(store);
+  if (device != store.checked_device.load(std::memory_order_acquire)) check_mount(store, device);
+  return store.usable_device.load(std::memory_order_relaxed);
+}
+
+guest::ScopedDescriptor open_part(Store& store, SegmentName::Part part) {
+  const guest::MappedStack& stack = current_stack(store);
+  return guest::open_segment(*store.link, SegmentName{stack.shape->id, part}.text(), part == SegmentName::Part::table,
+                             stack.names);
+}
+
+const guest::MappedCache* cache_of(Store& store) {
+  const guest::MappedCache* cache = store.cache.live();
+  if (cache == nullptr) [[unlikely]] {
+    if (is_confined() || is_in_vfork_child()) return nullptr;
+    cache = store.cache.attach(current_stack(store).header(), is_privileged(store),
+                               [&](SegmentName::Part part) { return open_part(store, part); });
+  }
+  return cache != nullptr && (is_privileged(store) || cache->header().is_for_all_allowed) ? cache : nullptr;
+}
+
+void say_that_fuse_is_needed(Store& store, std::string_view what) {
+  if (store.has_said_that_fuse_is_needed.exchange(true)) return;
+  guest::MessageText message;
+  (message << what << " under ").append_escaped(store.path);
+  guest::say((message
+              << " needs FUSE, and this program has no mount of that store; `weir doctor` says whether FUSE can be had")
+                 .view());
+}
 
 std::span<Store> stores() { return {table.data(), count}; }
 
@@ -76,7 +135,6 @@ void open_door() {
   if (count == 0) return;
   mask = static_cast<uint32_t>(system_call(SYS_umask, 077));
   system_call(SYS_umask, mask.load());
-  find_working_directory();
 }
 
 bool is_open() { return count > 0; }
@@ -104,38 +162,82 @@ std::string_view mount_of(int descriptor) {
 
 Opened opened_as(int descriptor) {
   if (descriptor < 0) return {};
-  File* entry = writable_entry(descriptor);
-  uint64_t token = entry != nullptr ? entry->token.load(std::memory_order_relaxed) : 0;
-  if (token == 0) {
-    token = find_token(descriptor);
-    if (entry != nullptr) entry->token.store(token, std::memory_order_relaxed);
+  const File* known = this_thread.may_be_vfork_child && is_in_vfork_child() ? nullptr : file_entry(descriptor);
+  Token token = known != nullptr ? token_in(*known) : Token{};
+  uint64_t node = token.kind >= Token::Kind::kernel ? known->node.load(std::memory_order_relaxed) : 0;
+  if (token.kind == Token::Kind::unknown) [[unlikely]] {
+    token = find_token(descriptor, node);
+    if (File* entry = writable_entry(descriptor)) {
+      entry->node.store(node, std::memory_order_relaxed);
+      entry->token.store(token.bits(), std::memory_order_release);
+    }
   }
-  if (token <= foreign) return {};
-  return {&table[(token >> files::handle_bits) - 1], token % (uint64_t{1} << files::handle_bits), descriptor};
+  if (token.kind < Token::Kind::kernel) return {};
+  OpenFile* own = token.kind == Token::Kind::own ? &own_file(token.number) : nullptr;
+  return {&table[token.store], own != nullptr ? own->handle : token.number, descriptor, node, token, own};
 }
 
-void note_opened(Opened file) {
-  const auto number = static_cast<uint64_t>(file.store - table.data()) + 1;
-  if (File* entry = writable_entry(forget_file(file.descriptor)))
-    entry->token = number << files::handle_bits | file.handle;
+bool note_opened(int descriptor, const Store& store, Token token, uint64_t node) {
+  File* entry = writable_entry(descriptor);
+  if (entry == nullptr) return false;
+  entry->reset(File::State::unknown);
+  token.store = static_cast<uint64_t>(&store - table.data());
+  entry->node.store(node, std::memory_order_relaxed);
+  entry->token.store(token.bits(), std::memory_order_release);
+  return true;
 }
 
 void note_path(int descriptor, std::string_view path) {
-  File* entry = writable_entry(descriptor);
-  if (entry == nullptr) return;
-  const uint64_t token = entry->token.load(std::memory_order_relaxed);
-  remember_file(descriptor, path, true);
-  entry->token.store(token, std::memory_order_relaxed);
+  if (File* entry = writable_entry(descriptor)) entry->name_as_data(path);
 }
 
 bool keeps_opened(int descriptor, std::string_view path) {
   const File* entry = is_open() ? writable_entry(descriptor) : nullptr;
-  if (entry == nullptr || entry->token.load(std::memory_order_relaxed) <= foreign) return false;
-  // The store itself has said what the path is.
-  if (entry->state == File::State::holds_data) return true;
-  if (mount_of(path).empty()) return false;
-  note_path(descriptor, path);
+  if (entry == nullptr || !token_in(*entry).is_placeholder()) return false;
+  // The store itself may have said what the path is.
+  if (entry->state != File::State::holds_data)
+    note_path(descriptor, mount_of(path).empty() ? table[token_in(*entry).store].path : path);
   return true;
+}
+
+MoveLock& move_lock_of(Token token) {
+  // Neighbours get locks in different cache lines.
+  return intercept::move_lock_of(static_cast<uint32_t>(token.number) * 17);
+}
+
+MoveLock* move_lock_of_placeholder(int descriptor) {
+  const File* entry = is_open() ? file_entry(descriptor) : nullptr;
+  return entry != nullptr && token_in(*entry).is_placeholder() ? &move_lock_of(token_in(*entry)) : nullptr;
+}
+
+void release(uint64_t token) {
+  if (Token::from(token).kind == Token::Kind::own) drop_descriptor_of_own_file(Token::from(token).number);
+}
+
+void note_duplicate(int original, int copy) {
+  File* from = is_open() ? writable_entry(original) : nullptr;
+  Token token = from != nullptr ? token_in(*from) : Token{};
+  File* to = token.is_placeholder() ? writable_entry(copy) : nullptr;
+  if (to == nullptr) return;
+  if (token.kind == Token::Kind::own) add_descriptor_of_own_file(token.number);
+  token.has_duplicates = 1;
+  to->node = from->node.load();
+  to->token = from->token = token.bits();
+}
+
+void after_fork_in_child() {
+  if (!is_open()) return;
+  // Another thread has opened these while the fork was under way.
+  for (int descriptor = 0; descriptor < descriptors_end(); ++descriptor) {
+    File* entry = file_entry(descriptor);
+    if (entry != nullptr && token_in(*entry).kind == Token::Kind::own) entry->token = 0;
+  }
+  forget_own_files();
+  for (Store& store : stores()) store.cache.after_fork_in_child();
+}
+
+void after_change_of_user() {
+  for (Store& store : stores()) store.checked_device = UINT32_MAX;
 }
 
 uint32_t creation_mask() { return mask.load(std::memory_order_relaxed); }
