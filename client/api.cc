@@ -95,7 +95,10 @@ int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack) {
   return guarded(open, name, stack);
 }
 
-void weir_close(weir_stack* stack) { delete stack; }
+void weir_close(weir_stack* stack) {
+  if (stack != nullptr && stack->snapshot != 0) native::end_snapshot(*stack);
+  delete stack;
+}
 
 uint64_t weir_size(const weir_stack* stack) { return stack->stack->source()->facts.size; }
 uint64_t weir_alignment(const weir_stack* stack) { return stack->stack->source()->facts.alignment; }
@@ -121,6 +124,7 @@ int weir_discard(weir_stack* stack, uint64_t size, uint64_t offset) {
 
 int weir_queue_open(weir_stack* stack, uint32_t depth, size_t buffer_size, weir_queue** queue) {
   const auto open = [&] {
+    if (stack->snapshot != 0) return refuse(EINVAL, "a snapshot has no queues");
     auto opened = native::NativeQueue::open(stack->stack->source(), depth, buffer_size);
     *queue = opened ? new weir_queue{std::move(*opened)} : nullptr;
     return opened ? 0 : refuse(opened.error());

@@ -1,6 +1,7 @@
 #include <thread>
 #include <weir/stack_environment.hpp>
 
+#include "base/messages.hpp"
 #include "base/rpc_client.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
@@ -99,6 +100,10 @@ class DaemonSource final : public Source {
       }
       std::error_code unknown;
       const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory_ / "weir.sock", unknown);
+      // The daemon takes the id of a stack that it no longer has for a misspelt name.
+      if (answer.error().fault == Fault::bad_input && answer.error().message.find(facts.id) != std::string::npos) {
+        return fail(Fault::not_found, "{} is no longer mounted", in_quotes(facts.mount));
+      }
       if (!has_died || waited >= timeout.load()) return Failure{answer.error()};
       const Instant start = std::chrono::steady_clock::now();
       std::this_thread::sleep_for(retry_interval);

@@ -40,10 +40,15 @@ int64_t exchange(weir_stack* stack, const Exchange& given) {
                   .path = given.key,
                   .offset = given.offset,
                   .data = given.data,
+                  .argument = stack->snapshot,
                   .target = given.after,
-                  .flags = given.flags};
+                  .flags = given.flags | (stack->snapshot != 0 ? kv::flag::in_snapshot : 0)};
   native::BlockingCall call{*stack->stack};
-  return call.explain(call.carry_out(request), given.verb, given.key);
+  const int64_t result = call.carry_out(request);
+  if (result != -ESTALE || stack->snapshot == 0) return call.explain(result, given.verb, given.key);
+  return refuse(ESTALE, fmt::format("{} has dropped the snapshot: writers needed its room, the store was restarted, or "
+                                    "it was not read for an hour",
+                                    in_quotes(stack->stack->source()->facts.mount)));
 }
 
 std::span<std::byte> bytes_of(const void* bytes, size_t size) {
@@ -91,6 +96,7 @@ std::vector<kv::Change> changes_of(std::span<const weir_kv_change> given) {
 
 int apply(weir_stack* stack, std::span<const weir_kv_change> changes, unsigned flags) {
   if (const int error = check_stack(stack, flags); error != 0) return error;
+  if (stack->snapshot != 0) return refuse(EROFS, "a snapshot cannot be changed");
   size_t size = 0;
   for (const weir_kv_change& change : changes) {
     const size_t value_size = change.value != nullptr ? change.value_size : 0;
@@ -162,14 +168,16 @@ int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size, void* d
   return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) -> int64_t {
     if (data == nullptr && size > 0) return refuse(EINVAL, "an argument is NULL");
     const std::span room = bytes_of(data, std::min<size_t>(size, SSIZE_MAX));
-    const std::optional<size_t> copied = stack->stack->cached_values().read(text, offset, room);
+    const std::optional<size_t> copied =
+        stack->snapshot == 0 ? stack->stack->cached_values().read(text, offset, room) : std::nullopt;
     return copied ? static_cast<int64_t>(*copied) : request_value(stack, text, room, offset);
   });
 }
 
 int64_t weir_kv_size(weir_stack* stack, const void* key, size_t key_size) {
   return with_key(stack, key, key_size, 0, 0, [&](std::string_view text) {
-    const std::optional<size_t> size = stack->stack->cached_values().size_of(text);
+    const std::optional<size_t> size =
+        stack->snapshot == 0 ? stack->stack->cached_values().size_of(text) : std::nullopt;
     if (size) return static_cast<int64_t>(*size);
     const int64_t result = exchange(stack, {"get", Op::stat, text});
     if (result >= 0) stack->stack->cached_values().attach();
@@ -204,4 +212,28 @@ int weir_kv_usage(weir_stack* stack, weir_kv_space* space) {
     return error;
   };
   return guarded(call, stack, space);
+}
+
+int weir_kv_snapshot(weir_stack* stack, weir_stack** snapshot) {
+  const auto call = [&] {
+    *snapshot = nullptr;
+    if (const int error = check_stack(stack); error != 0) return error;
+    if (stack->snapshot != 0) return refuse(EINVAL, "that is a snapshot already");
+    kv::Usage usage;
+    const int error = status_of(exchange(
+        stack, {"take a snapshot", Op::statfs, {}, bytes_of(&usage, sizeof usage), 0, kv::flag::begins_snapshot}));
+    if (error == -EOPNOTSUPP || (error == 0 && usage.snapshot == 0)) {
+      return refuse(EOPNOTSUPP, fmt::format("{} has no snapshots", in_quotes(stack->stack->source()->facts.mount)));
+    }
+    if (error == 0) *snapshot = new weir_stack{stack->stack, usage.snapshot, native::fork_count()};
+    return error;
+  };
+  return guarded(call, stack, snapshot);
+}
+
+void native::end_snapshot(weir_stack& snapshot) noexcept {
+  if (snapshot.forks != fork_count()) return;
+  Request request{
+      .kind = Kind::key_value, .op = Op::statfs, .argument = snapshot.snapshot, .flags = kv::flag::ends_snapshot};
+  guarded([&] { return BlockingCall{*snapshot.stack}.carry_out(request); });
 }

@@ -190,6 +190,7 @@ Result<> FileDevice::examine(const Options& options, bool is_new) {
   struct stat status {};
   if (::fstat(descriptor_, &status) != 0) return system_failure("cannot examine " + name);
   is_block_device_ = S_ISBLK(status.st_mode);
+  is_sparse_ = is_new || is_sparse(status);
   if (!is_block_device_ && !S_ISREG(status.st_mode)) return fail(name + " is neither a file nor a block device");
   if (!try_lock(descriptor_)) {
     return errno == EWOULDBLOCK ? fail(name + " is in use by another stack") : system_failure("cannot lock " + name);

@@ -96,6 +96,10 @@ class Stack {
 
   [[nodiscard]] weir_stack* get() const { return handle_.get(); }
 
+ protected:
+  /// Takes the handle over.
+  explicit Stack(weir_stack* handle) : handle_{handle} {}
+
  private:
   Stack(weir_runtime* runtime, const std::string& name)
       : handle_{detail::opened<weir_stack>([&](auto made) { return weir_open(runtime, name.c_str(), made); })} {}

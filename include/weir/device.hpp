@@ -6,6 +6,10 @@
 
 namespace weir {
 
+/// A flag of a discard that is only meant to give room back to the host. It fails with EOPNOTSUPP on a block device,
+/// and on an image that was fully allocated when it was opened.
+inline constexpr uint32_t only_if_sparse = 1;
+
 /// A device in memory that starts as zeroes. A page takes memory only once it is written.
 class MemoryDevice {
  public:
@@ -56,6 +60,9 @@ class FileDevice {
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] const Geometry& geometry() const { return geometry_; }
+  [[nodiscard]] bool refuses(const Request& request) const {
+    return request.op == Op::discard && (request.flags & only_if_sparse) != 0 && !is_sparse_;
+  }
   /// Makes one blocking system call. The request must have passed Geometry::check. Any thread may call this.
   [[nodiscard]] int64_t carry_out(const Request& request) const;
 
@@ -64,6 +71,7 @@ class FileDevice {
 
   int descriptor_ = -1;
   bool is_block_device_ = false;
+  bool is_sparse_ = false;
   Geometry geometry_;
 };
 

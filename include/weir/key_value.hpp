@@ -6,7 +6,10 @@
 //   unlink   removes the key
 //   readdir  fills `data` with the keys that begin with `path` and come after `target`, in order; no keys at the end
 //   sync     makes all completed writes durable
-//   statfs   fills `data` with a Usage
+//   statfs   fills `data` with a Usage; with a flag, it also begins or ends a snapshot
+//
+// With the flag `in_snapshot`, a read, a stat or a readdir sees the store as it was when the snapshot `argument` began,
+// or fails with ESTALE if the store has dropped that snapshot. A module that keeps values must forward such a request.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +30,10 @@ namespace flag {
 /// For a write or an unlink: the request completes only once the change would survive a power failure.
 inline constexpr uint32_t durable = 1;
 inline constexpr uint32_t batch = 2;
+/// For a statfs. The snapshot is in Usage::snapshot, which stays 0 if the store has no snapshots.
+inline constexpr uint32_t begins_snapshot = 1U << 16U;
+inline constexpr uint32_t ends_snapshot = 1U << 17U;
+inline constexpr uint32_t in_snapshot = 1U << 18U;
 }  // namespace flag
 
 /// Explains an errno from a store, in words that follow the name of the key or file: "it is damaged: ...".
@@ -104,6 +111,7 @@ struct Usage {
   uint64_t lost_stretches = 0;
   /// Unique among the stores that are open in this process.
   uint64_t identity = 0;
+  uint64_t snapshot = 0;
 };
 
 /// In an encoded batch, this comes before each key and its value.

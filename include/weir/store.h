@@ -1,6 +1,7 @@
 /* Keys and files, in a stack that stores them. Part of libweir; <weir/weir.h> says how stacks are opened.
  *
- * Each function sends one request, except for listings and for file transfers over 4 MiB that do not append. Each
+ * Each function sends one request, except for listings, for file transfers over 4 MiB that do not append, and for gets
+ * that the store's shared cache answers. Each
  * function blocks, copies its arguments, and may be called by many threads at once. A failure is a negated errno with a
  * message for weir_last_error. Once its call has returned, a change survives the death of any process. After
  * weir_flush, the change also survives a power failure.
@@ -47,7 +48,8 @@ typedef int (*weir_visit)(void* argument, const char* name, size_t size);
 
 WEIR_API int weir_kv_put(weir_stack* stack, const void* key, size_t key_size, const void* value, size_t size,
                          unsigned flags);
-/* Copies up to `size` bytes of the value from `offset` on, and returns how many. -ENOENT if there is no such key. */
+/* Copies up to `size` bytes of the value from `offset` on, and returns how many. -ENOENT if there is no such key.
+ * The rest of the `size` bytes may be overwritten too. */
 WEIR_API int64_t weir_kv_get(weir_stack* stack, const void* key, size_t key_size, void* data, size_t size,
                              uint64_t offset);
 WEIR_API int64_t weir_kv_size(weir_stack* stack, const void* key, size_t key_size);
@@ -59,6 +61,11 @@ WEIR_API int weir_kv_apply(weir_stack* stack, const weir_kv_change* changes, siz
 WEIR_API int weir_kv_list(weir_stack* stack, const void* prefix, size_t prefix_size, const void* after,
                           size_t after_size, weir_visit visit, void* argument);
 WEIR_API int weir_kv_usage(weir_stack* stack, weir_kv_space* space);
+/* Opens the store as it is now, for weir_kv_get, weir_kv_size and weir_kv_list; close it with weir_close. Changes to
+ * the snapshot fail with -EROFS. Its reads fail with -ESTALE once the store has dropped it, which the store does rather
+ * than refuse a writer. -EOPNOTSUPP if the stack does not lead to a store that has snapshots; -EBUSY if it has 16
+ * already. */
+WEIR_API int weir_kv_snapshot(weir_stack* stack, weir_stack** snapshot);
 
 /* Files. Flags, modes and errors are those of the system calls, and no umask applies.
  *

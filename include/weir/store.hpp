@@ -92,9 +92,20 @@ class Store : public Stack {
     return space;
   }
 
+  /// The store as it is now, for reading. Nothing if the stack does not lead to a store that has snapshots.
+  [[nodiscard]] std::optional<Store> snapshot() const {
+    weir_stack* made = nullptr;
+    const int result = weir_kv_snapshot(handle(), &made);
+    if (result == -EOPNOTSUPP) return std::nullopt;
+    detail::checked(result);
+    return Store{made};
+  }
+
   [[nodiscard]] weir_stack* handle() const { return Stack::get(); }
 
  private:
+  explicit Store(weir_stack* handle) : Stack{handle} {}
+
   static bool is_there(int64_t result) {
     if (result < 0 && result != -ENOENT) throw Error{static_cast<int>(-result)};
     return result >= 0;

@@ -49,6 +49,7 @@ struct Cache {
   Verdict submit(Request& request, Context& /*context*/) {
     if (request.op == Op::write || request.op == Op::unlink) return serve(*executor, request, write(request));
     if (request.op != Op::read && request.op != Op::stat) return forward();
+    if ((request.flags & kv::flag::in_snapshot) != 0) return forward();
     const auto found = by_key.find(request.path);
     if (found == by_key.end()) return request.op == Op::stat ? forward() : serve(*executor, request, read(request));
     latest_first.splice(latest_first.begin(), latest_first, found->second);

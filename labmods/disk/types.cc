@@ -65,6 +65,7 @@ struct FileDriver {
 
   Verdict submit(Request& request, Context& /*context*/) {
     if (const int error = device.geometry().check(request); error != 0) return done(error);
+    if (device.refuses(request)) return done(-EOPNOTSUPP);
     if (request.size == 0_B && request.op != Op::sync) return done(0);
     if (!kernel || !moves_data(request.op)) return block();
     kernel->add(request);

@@ -38,9 +38,13 @@ void Contents::set_piece(const Entry& entry, std::string_view key) {
     entry_bytes += entry_bytes_of(key.size(), entry.size);
   }
   item->form = entry.form;
-  count(*item, entry.piece, false);
-  pieces_of(*item)[entry.piece] = {entry.checksum, entry.place};
-  count(*item, entry.piece, true);
+  move(*item, entry);
+}
+
+void Contents::move(Item& item, const Entry& entry) {
+  count(item, entry.piece, false);
+  pieces_of(item)[entry.piece] = {entry.checksum, entry.place};
+  count(item, entry.piece, true);
 }
 
 void Contents::erase_onward(std::string_view first, size_t prefix_size) {

@@ -1,6 +1,8 @@
 // What a store holds: the index, and each segment's live bytes. Recovery and writes update it by the same code.
 #pragma once
 
+#include <memory>
+
 #include "index.hpp"
 #include "log.hpp"
 
@@ -18,14 +20,15 @@ struct CheckpointCursor {
 
 class Contents {
  public:
-  explicit Contents(const Superblock& superblock)
-      : segments(superblock.segment_count),
-        piece_size_{superblock.piece_size()},
-        segment_size_{superblock.segment_size} {}
+  Contents(const Superblock& superblock, std::vector<Segment>& its_segments)
+      : segments{its_segments}, piece_size_{superblock.piece_size()}, segment_size_{superblock.segment_size} {}
   Contents(const Contents&) = delete;
   ~Contents();
 
   void apply(const Entry& entry, std::string_view key);
+  /// Gives a piece of the item the entry's place.
+  void move(Item& item, const Entry& entry);
+  void clear() { erase_onward("", 0); }
 
   /// Visits the items that an `erase_onward` would erase.
   template <class Visit>
@@ -58,7 +61,9 @@ class Contents {
   [[nodiscard]] Segment& segment_of(uint64_t place) { return segments[place / segment_size_]; }
 
   Index index;
-  std::vector<Segment> segments;
+  std::vector<Segment>& segments;
+  /// For each snapshot, the values that have changed since it began. They count as live in the same segments.
+  std::vector<std::shared_ptr<Contents>> saved;
   uint64_t value_bytes = 0;
   /// The size of a checkpoint's entries.
   uint64_t entry_bytes = 0;

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <cstdint>
+#include <cstring>
 #include <optional>
 #include <span>
+#include <string_view>
 
 namespace weir::labkvs {
 
@@ -102,6 +104,21 @@ struct [[gnu::packed]] Entry {
   Action action = Action::set_piece;
 };
 static_assert(sizeof(Entry) == 27);
+
+/// Returns false if `visit` returns false, or if the directory is malformed.
+template <class Visit>
+bool for_each_entry(std::span<const std::byte> directory, Visit visit) {
+  while (!directory.empty()) {
+    Entry entry;
+    if (directory.size() < sizeof entry) return false;
+    std::memcpy(&entry, directory.data(), sizeof entry);
+    directory = directory.subspan(sizeof entry);
+    if (entry.key_size > directory.size()) return false;
+    if (!visit(entry, std::string_view{reinterpret_cast<const char*>(directory.data()), entry.key_size})) return false;
+    directory = directory.subspan(entry.key_size);
+  }
+  return true;
+}
 
 /// The place of a piece that compaction found damaged. No real piece has it, since the first segment holds none.
 inline constexpr uint64_t lost_place = 0;

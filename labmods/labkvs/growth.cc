@@ -82,7 +82,7 @@ Task<int64_t> merge_segments(Executor& executor, Superblock superblock, Contents
   Tail tail{grown, 0, false};
   std::vector<Segment> segments(grown.segment_count);
   Log new_log{executor, grown, tail, segments};
-  for (uint32_t index = grown.segment_count; index-- > first;) new_log.free_segment(index);
+  for (uint32_t index = grown.segment_count; index-- > first;) new_log.free_segment(index, false);
   const uint64_t start = round_up(log.head() + skipped_positions, grown.segment_size);
   const Blocks block{block_size};
   const Log::End end{start, start, 0, block.bytes(), log.epoch()};

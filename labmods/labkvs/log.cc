@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <weir/device.hpp>
 
 namespace weir::labkvs {
 namespace {
@@ -9,6 +10,8 @@ namespace {
 /// Less data than this is not written until more arrives, or until the store is idle.
 constexpr uint64_t worthwhile_write = (512_KiB).count;
 constexpr uint64_t many_syncs = 8;
+/// A file system holds up writes to the image while it punches a hole.
+constexpr uint64_t largest_discard = (16_MiB).count;
 
 }  // namespace
 
@@ -66,9 +69,11 @@ Task<int64_t> Log::make_room(size_t piece_size, size_t key_size) {
       continue;
     }
     if (head_ % segment_size == 0) {
-      if (free_.empty()) co_return -ENOSPC;
-      segment_ = free_.back();
-      free_.pop_back();
+      is_reused_ = !free_.empty();
+      std::vector<uint32_t>& unused = is_reused_ ? free_ : holes_;
+      if (unused.empty()) co_return -ENOSPC;
+      segment_ = unused.back();
+      unused.pop_back();
       segments_[segment_] = {.sequence = head_ / segment_size};
     }
     tail_.place_of_stretch(head_) = segment_ * segment_size + head_ % segment_size;
@@ -96,7 +101,7 @@ void Log::add_entry(Entry entry, std::string_view key) {
 }
 
 bool Log::close(uint16_t flags) {
-  if (directory_size_ == 0) return false;
+  if (directory_size_ == 0 && body_size_ == 0) return false;
   seal(flags);
   entries_end_ = head_;
   if (head_ - written_ >= std::min(worthwhile_write, superblock_.stretch())) start_write_back();
@@ -183,7 +188,7 @@ Task<int64_t> Log::sync_to(uint64_t position) {
     // In a sparse image, each sync of new blocks also commits their allocation. So after many small syncs, write the
     // rest of the stretch too, which allocates all of it at once.
     small_syncs_ = head_ - synced_ < superblock_.stretch() / 8 ? small_syncs_ + 1 : 0;
-    if (small_syncs_ > many_syncs && !is_reused_[segment_]) to_fill_ = stretch_end_;
+    if (small_syncs_ > many_syncs && !is_reused_) to_fill_ = stretch_end_;
     pad_to_block();
     const uint64_t end = head_;
     int64_t result = co_await write_out();
@@ -223,14 +228,38 @@ Task<int64_t> Log::write_again() {
   co_return result;
 }
 
-void Log::free_segment(uint32_t segment) {
-  is_reused_[segment] = segments_[segment].sequence != 0;
+void Log::free_segment(uint32_t segment, bool is_written) {
   segments_[segment] = {.is_free = true};
-  free_.push_back(segment);
+  (is_written ? free_ : holes_).push_back(segment);
+}
+
+/// The segments are in neither list meanwhile, so the log cannot go on in one of them.
+Task<int64_t> Log::discard_some(size_t kept) {
+  if (free_.size() <= kept) co_return 0;
+  const std::span all = std::span{free_}.first(free_.size() - kept);
+  if (!std::ranges::is_sorted(all)) std::ranges::sort(all);
+  const uint32_t first = all.front();
+  uint32_t count = 1;
+  while (count < all.size() && all[count] == first + count && count * superblock_.segment_size < largest_discard)
+    ++count;
+  free_.erase(free_.begin(), free_.begin() + count);
+  const int64_t error = co_await discard(first, count);
+  while (count > 0) free_segment(first + --count, error < 0);
+  co_return error;
+}
+
+Task<int64_t> Log::discard(uint32_t first, size_t count) {
+  const Request request{.kind = Kind::block,
+                        .op = Op::discard,
+                        .size = {count * superblock_.segment_size},
+                        .offset = first * superblock_.segment_size,
+                        .flags = only_if_sparse};
+  const int64_t result = co_await next_.send(request);
+  co_return std::min<int64_t>(result, 0);
 }
 
 uint64_t Log::room() const {
-  return free_.size() * superblock_.segment_size + round_up(head_, superblock_.segment_size) - head_;
+  return (free_.size() + holes_.size()) * superblock_.segment_size + round_up(head_, superblock_.segment_size) - head_;
 }
 
 }  // namespace weir::labkvs

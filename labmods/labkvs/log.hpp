@@ -17,6 +17,10 @@ struct Segment {
   uint64_t live = 0;
   uint32_t readers = 0;
   bool is_free = false;
+  /// Its pieces have been moved, and it is free once the log has been synced.
+  bool is_emptied = false;
+  /// Recovery has found a record in it.
+  bool is_written = false;
 };
 
 /// A task that adds to a record must close the record before it suspends. So appending needs no lock, and other records
@@ -24,7 +28,7 @@ struct Segment {
 class Log {
  public:
   Log(Executor& executor, const Superblock& superblock, Tail& tail, std::vector<Segment>& segments)
-      : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments}, is_reused_(segments.size()) {}
+      : next_{executor}, superblock_{superblock}, tail_{tail}, segments_{segments} {}
 
   /// Where a log ends. `segment` or `block` is meaningless if the log ends exactly at a segment or block boundary.
   struct End {
@@ -50,7 +54,7 @@ class Log {
   /// Copies a piece into the open record, and gives `entry` its place and checksum.
   void add_piece(Entry& entry, std::span<const std::byte> piece);
   void add_entry(Entry entry, std::string_view key);
-  /// Closes the open record. Returns false if the record was empty.
+  /// Closes the open record. Returns false if the record was empty. Recovery ignores a piece that has no entry.
   bool close(uint16_t flags = 0);
 
   /// Waits until all closed records have been written to the device.
@@ -68,7 +72,14 @@ class Log {
     return position >= ring_start_ ? tail_.at(position) : nullptr;
   }
 
-  void free_segment(uint32_t segment);
+  /// Segments that have been written are used again first, so that a sparse image grows no more than it must.
+  void free_segment(uint32_t segment, bool is_written);
+  /// The free segments that take room in a sparse image.
+  [[nodiscard]] size_t written_free_segments() const { return free_.size(); }
+  /// Discards a run of those segments, but none of the `kept` that will be used next.
+  Task<int64_t> discard_some(size_t kept);
+  /// 0 if the device takes such discards.
+  Task<int64_t> probe_discards() { return discard(0, 0); }
   /// The bytes that can be appended before a segment has to be freed.
   [[nodiscard]] uint64_t room() const;
   [[nodiscard]] uint64_t head() const { return head_; }
@@ -93,15 +104,18 @@ class Log {
   void pad_to_block();
   void start_write_back();
   Task<int64_t> write_back();
+  Task<int64_t> discard(uint32_t first, size_t count);
 
   Next next_;
   const Superblock& superblock_;
   Tail& tail_;
   std::vector<Segment>& segments_;
+  /// The free segments that have been written, and those that never were or have been discarded. The last is next.
   std::vector<uint32_t> free_;
-  /// True for segments that have been emptied since the mount, whose blocks have therefore been written before.
-  std::vector<bool> is_reused_;
+  std::vector<uint32_t> holes_;
   uint32_t segment_ = 0;
+  /// The open segment's blocks have been written before.
+  bool is_reused_ = false;
   uint32_t epoch_ = 0;
   int64_t error_ = 0;
 

@@ -6,21 +6,6 @@ namespace {
 
 constexpr int parallel_reads = 32;
 
-/// Returns false if `visit` returns false, or if the directory is malformed.
-template <class Visit>
-bool for_each_entry(std::span<const std::byte> directory, Visit visit) {
-  while (!directory.empty()) {
-    Entry entry;
-    if (directory.size() < sizeof entry) return false;
-    std::memcpy(&entry, directory.data(), sizeof entry);
-    directory = directory.subspan(sizeof entry);
-    if (entry.key_size > directory.size()) return false;
-    if (!visit(entry, std::string_view{reinterpret_cast<const char*>(directory.data()), entry.key_size})) return false;
-    directory = directory.subspan(entry.key_size);
-  }
-  return true;
-}
-
 }  // namespace
 
 Task<int64_t> Replay::find_segments() {
@@ -41,6 +26,7 @@ Task<int64_t> Replay::read_first_heads(uint32_t& next_segment) {
     const std::optional<FoundHead> head = is_read ? read_head(block.bytes(), superblock_.store_id) : std::nullopt;
     if (!head || head->position % superblock_.segment_size != 0) continue;
     highest_epoch = std::max(highest_epoch, head->epoch);
+    contents_.segments[segment].is_written = true;
     const uint64_t sequence = head->position / superblock_.segment_size;
     if (sequence < superblock_.checkpoint / superblock_.segment_size) continue;
     const Claim claim{segment, head->epoch};

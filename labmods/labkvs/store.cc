@@ -75,7 +75,8 @@ Task<Result<>> Store::recover() {
   published_.clear();
   std::optional<Replay> replay;
   for (bool has_used_tail = false;; has_used_tail = true) {
-    replay.emplace(executor_, superblock_, contents_.emplace(superblock_), is_read_only_, overlaid_);
+    segments_.assign(superblock_.segment_count, {});
+    replay.emplace(executor_, superblock_, contents_.emplace(superblock_, segments_), is_read_only_, overlaid_);
     const Result<> replayed = co_await replay->run();
     if (!replayed) co_return replayed;
     // Use the tail that a killed process left only if that tail continues this very log.
@@ -95,6 +96,9 @@ Task<Result<>> Store::recover() {
   findings_.lost_stretches = replay->lost_stretches;
   log_.emplace(executor_, superblock_, tail_, contents_->segments);
   compactor_.emplace(executor_, superblock_, *contents_, *log_, replay->latest_checkpoint);
+  snapshots_.emplace(executor_, superblock_, *contents_, [this] {
+    if (!is_read_only_) compactor_->tidy_when_idle();
+  });
   if (is_read_only_) co_return Result<>{};
 
   const std::string table_name = device_.identity != 0 ? std::to_string(superblock_.store_id) : "";
@@ -106,7 +110,7 @@ Task<Result<>> Store::recover() {
 
   for (uint32_t index = superblock_.segment_count; --index > 0;) {
     const Segment& segment = contents_->segments[index];
-    if (segment.live == 0 && segment.sequence == 0) log_->free_segment(index);
+    if (segment.live == 0 && segment.sequence == 0) log_->free_segment(index, segment.is_written);
   }
   // The replayed records may have come from a cache. Sync them before reusing any segment that they emptied.
   int64_t error = co_await Next{executor_}.sync();
@@ -120,6 +124,7 @@ Task<Result<>> Store::recover() {
     co_return device_failure("write to its device", error);
   }
   note_activity();
+  compactor_->tidy_when_idle();
   health_.emplace(executor_, *log_);
   if (waits_for_device()) {
     executor_.say("labkvs has no room in /dev/shm for its log's tail, so each write waits for the device");
@@ -139,6 +144,7 @@ Task<int64_t> Store::write_tail_out() {
 
 Task<int64_t> Store::stop() {
   published_.clear();
+  snapshots_.reset();
   if (health_) co_await health_->stop();
   while (timer_tasks_ > 0) co_await timer_task_ended_.wait();
   executor_.clear(flush_timer_);
@@ -153,21 +159,24 @@ Task<int64_t> Store::stop() {
 
 Verdict Store::submit(Request& request) {
   if (request.asks_permission) return done(-EOPNOTSUPP);
+  const bool is_in_snapshot = (request.flags & kv::flag::in_snapshot) != 0;
+  const Snapshot* snapshot = is_in_snapshot ? snapshots_->use(request.argument) : nullptr;
+  if (is_in_snapshot && snapshot == nullptr) return done(-ESTALE);
   switch (request.op) {
     case Op::read:
-    case Op::stat: return get(request);
+    case Op::stat: return get(request, snapshot);
     case Op::write:
-    case Op::unlink: return is_read_only_ ? done(-EROFS) : serve(executor_, request, change(request));
-    case Op::readdir: return done(list(request));
+    case Op::unlink: return is_read_only_ || is_in_snapshot ? done(-EROFS) : serve(executor_, request, change(request));
+    case Op::readdir: return done(list(request, snapshot));
     case Op::sync: return serve(executor_, request, sync());
     case Op::statfs: return done(report(request));
     default: return done(-EOPNOTSUPP);
   }
 }
 
-Verdict Store::get(Request& request) {
+Verdict Store::get(Request& request, const Snapshot* snapshot) {
   if (const int error = kv::check_key(request.path); error != 0) return done(error);
-  Item* item = contents_->index.find(request.path);
+  Item* item = snapshot != nullptr ? snapshot->find(request.path) : contents_->index.find(request.path);
   if (item == nullptr) return done(-ENOENT);
   const kv::Form form{item->form};
   const bool is_whole = kv::wants_whole(request, item->size, form);
@@ -177,7 +186,7 @@ Verdict Store::get(Request& request) {
   const std::span<const Piece> pieces = contents_->pieces_of(*item);
   // A value is published only if this request has to read all of it anyway.
   const bool reads_all = pieces.size() == 1 || (request.offset == 0 && request.data.size() >= item->size);
-  const bool publishes = reads_all && published_.would_take(*item);
+  const bool publishes = snapshot == nullptr && reads_all && published_.would_take(*item);
   if (const std::byte* bytes = pieces.size() == 1 ? log_->recent(pieces[0].place) : nullptr) {
     if (publishes) published_.publish(request.path, {bytes, item->size});
     return done(kv::deliver(request, {bytes, item->size}, form));
@@ -259,18 +268,30 @@ Task<int64_t> Store::read_run(const Request& cause, std::span<const Piece> piece
   co_return 0;
 }
 
-int64_t Store::list(const Request& request) const {
+int64_t Store::list(const Request& request, const Snapshot* snapshot) const {
   size_t filled = 0;
   bool has_room = true;
-  contents_->index.visit_from(std::max(request.path, request.target), [&](const Item& item) {
-    if (item.key() == request.target) return true;
-    return item.key().starts_with(request.path) && (has_room = kv::add_to_page(request.data, filled, item.key()));
-  });
+  const auto add = [&](std::string_view key) {
+    if (key == request.target) return true;
+    return key.starts_with(request.path) && (has_room = kv::add_to_page(request.data, filled, key));
+  };
+  const std::string_view first = std::max(request.path, request.target);
+  if (snapshot != nullptr) {
+    snapshot->visit_from(first, add);
+  } else {
+    contents_->index.visit_from(first, [&](const Item& item) { return add(item.key()); });
+  }
   return filled == 0 && !has_room ? -EOVERFLOW : static_cast<int64_t>(filled);
 }
 
-int64_t Store::report(const Request& request) const {
+int64_t Store::report(const Request& request) {
   kv::Usage usage = findings_;
+  if ((request.flags & kv::flag::ends_snapshot) != 0) snapshots_->end(request.argument);
+  if ((request.flags & kv::flag::begins_snapshot) != 0) {
+    const int64_t number = request.data.size() >= sizeof usage ? snapshots_->begin(*request.caller) : -EINVAL;
+    if (number < 0) return number;
+    usage.snapshot = static_cast<uint64_t>(number);
+  }
   usage.capacity = compactor_->capacity();
   usage.used = compactor_->used();
   usage.keys = contents_->index.size();
@@ -303,8 +324,10 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   int64_t error = log_->error();
   const Demand demand = demand_of(changes);
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
-  if (error == 0 && !compactor_->has_room(demand.bytes))
-    error = co_await compactor_->await_room(demand.bytes, demand.erases);
+  // A snapshot may keep only the room that writers do not need.
+  while (error == 0 && !contents_->saved.empty() && demand.most_growth > compactor_->spare())
+    snapshots_->drop_largest();
+  if (error == 0 && !compactor_->has_room(demand.bytes)) error = co_await await_room(demand);
   // Report the store as full only if it is at least half used: the change may simply be too large.
   if (error == -ENOSPC && log_->error() == 0 && compactor_->used() >= compactor_->capacity() / 2) {
     health_->note_no_room(std::min(demand.most_growth, compactor_->capacity() / 16));
@@ -316,6 +339,13 @@ Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> c
   health_->note_room(compactor_->capacity() - std::min(compactor_->used(), compactor_->capacity()));
   note_activity();
   co_return error;
+}
+
+Task<int64_t> Store::await_room(const Demand& demand) {
+  for (;;) {
+    const int64_t error = co_await compactor_->await_room(demand.bytes, demand.erases);
+    if (error != -ENOSPC || log_->error() != 0 || !snapshots_->drop_largest()) co_return error;
+  }
 }
 
 Store::Demand Store::demand_of(std::span<const kv::Change> changes) const {
@@ -375,7 +405,10 @@ Task<int64_t> Store::append(const Request& request, std::span<const kv::Change> 
   // If the tail is not in /dev/shm, a kill may still lose the batch. So leave the record in doubt for recovery.
   if (!waits_for_device()) completions_.confirm(request.id);
   published_.hide(changes, *contents_);
-  for (const auto& [entry, key] : entries_) contents_->apply(entry, key);
+  for (const auto& [entry, key] : entries_) {
+    snapshots_->preserve(entry, key);
+    contents_->apply(entry, key);
+  }
   published_.refresh(*contents_, *log_);
   co_return 0;
 }

@@ -8,6 +8,7 @@
 #include "health.hpp"
 #include "published.hpp"
 #include "reads.hpp"
+#include "snapshots.hpp"
 
 namespace weir::labkvs {
 
@@ -35,16 +36,18 @@ class Store {
   Task<Result<>> recover();
   Task<int64_t> write_tail_out();
 
-  Verdict get(Request& request);
+  /// `snapshot` is null for the present contents.
+  Verdict get(Request& request, const Snapshot* snapshot);
   Task<int64_t> read_and_publish(Request& request, Item& item);
   Task<int64_t> read_value(Request& request, Item& item, uint64_t offset, std::span<std::byte> room);
   Task<int64_t> read_run(const Request& cause, std::span<const Piece> pieces, uint64_t size, uint64_t skipped,
                          std::span<std::byte> room);
-  [[nodiscard]] int64_t list(const Request& request) const;
-  [[nodiscard]] int64_t report(const Request& request) const;
+  [[nodiscard]] int64_t list(const Request& request, const Snapshot* snapshot) const;
+  int64_t report(const Request& request);
 
   Task<int64_t> change(Request& request);
   Task<int64_t> apply(const Request& request, std::span<const kv::Change> changes);
+  Task<int64_t> await_room(const Demand& demand);
   [[nodiscard]] Demand demand_of(std::span<const kv::Change> changes) const;
   [[nodiscard]] bool fits(std::span<const kv::Change> changes, const Demand& demand) const;
   Task<int64_t> append(const Request& request, std::span<const kv::Change> changes);
@@ -64,7 +67,9 @@ class Store {
   std::vector<Tail::Unwritten> overlaid_;
   Reads reads_{executor_};
   PublishedValues published_{executor_.environment()};
+  std::vector<Segment> segments_;
   std::optional<Contents> contents_;
+  std::optional<Snapshots> snapshots_;
   std::optional<Log> log_;
   std::optional<Compactor> compactor_;
   /// Empty if the store is read-only.

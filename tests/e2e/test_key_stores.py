@@ -53,6 +53,18 @@ def test_the_library_serves_the_largest_value_and_refuses_more(box):
     assert lines[5] == "4"
 
 
+def test_a_snapshot_keeps_the_earlier_values_hosted_and_through_a_link(box, daemon):
+    expected = ["added=new", "changed=new", "changed=old", "deleted=old", "EROFS"]
+    assert box.run(client(box, "snapshot", key_stack(box))).stdout.split() == expected
+    (box.root / "store.img").unlink()
+    box.run(["weir", "mount", key_stack(box)])
+    modules = [{"type": "cache"}, encrypt(box), {"type": "link", "to": KEYS}]
+    box.run(["weir", "mount", write_stack(box, "linked", "kv::/linked", modules)])
+    assert box.run(client(box, "snapshot", "kv::/linked")).stdout.split() == expected
+    for name in "kv::/linked", KEYS:
+        box.run(["weir", "unmount", "--force", name])
+
+
 def test_an_export_is_imported_whole_or_not_at_all(box):
     stack = key_stack(box, "compress")
     for key in "one", "two":

@@ -72,6 +72,7 @@ class CrashRun {
     ASSERT_THAT(result, testing::AnyOf(0, -ENOSPC));
     if (result != 0) possible_.pop_back();
     if (random_() % 20 == 0) rig.run_for(30ms);
+    if (random_() % 40 == 0) rig.run_for(2500ms);
     if (random_() % 12 != 0) return;
     ASSERT_EQ(rig.sync(), 0);
     possible_ = {possible_.back()};

@@ -39,10 +39,11 @@ struct FlakyDisk {
   Verdict submit(Request& request, Context& context) const {
     if (const int error = geometry().check(request); error != 0) return done(error);
     if (disk->error != 0 && request.op != Op::read) return done(-disk->error);
+    const bool is_change = request.op == Op::write || (request.op == Op::discard && request.size > 0_B);
     uint64_t& began_at = context.scratch<Scratch>().began_at;
     if (!request.resumed()) {
       began_at = ++disk->events;
-      if (request.op == Op::write) begin_write(request);
+      if (is_change) begin_write(request);
       if (request.op != Op::read && disk->on_change) disk->on_change();
       return resume_at(context.now() + 1us * (1 + disk->random() % 200));
     }
@@ -51,8 +52,7 @@ struct FlakyDisk {
       disk->bytes_read += request.data.size();
     }
     for (auto& [replaced, write] : disk->unflushed) {
-      if (request.op == Op::write && write.ended_at == 0 && write.offset == request.offset)
-        write.ended_at = ++disk->events;
+      if (is_change && write.ended_at == 0 && write.offset == request.offset) write.ended_at = ++disk->events;
     }
     if (request.op == Op::sync) {
       ++disk->syncs;
@@ -61,8 +61,10 @@ struct FlakyDisk {
     return done(std::ssize(request.data));
   }
 
+  /// A discard writes zeroes.
   void begin_write(const Request& request) const {
     Disk::Write write{request.offset, {reinterpret_cast<const char*>(request.data.data()), request.data.size()}};
+    write.bytes.resize(request.size.count);
     std::string replaced = disk->bytes.substr(write.offset, write.bytes.size());
     disk->bytes.replace(write.offset, write.bytes.size(), write.bytes);
     disk->unflushed.emplace_back(std::move(replaced), std::move(write));

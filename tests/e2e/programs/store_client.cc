@@ -1,8 +1,10 @@
 // Uses a stack that stores keys or files through libweir: `store_client CASE STACK [ARGUMENT]`.
 #include <fcntl.h>
 
+#include <array>
 #include <cstdio>
 #include <cstring>
+#include <iostream>
 #include <weir/store.hpp>
 
 namespace {
@@ -52,6 +54,27 @@ void count(const Store& store, const char* first) {
   }
 }
 
+/// Prints the value of each key that a line of the input names.
+void gets(const Store& store) {
+  for (std::string key; std::getline(std::cin, key);) {
+    std::array<char, 100> value{};
+    const int64_t size = weir_kv_get(store.handle(), key.data(), key.size(), value.data(), value.size(), 0);
+    size < 0 ? show(size) : show({value.data(), static_cast<size_t>(size)});
+  }
+}
+
+void snapshot(const Store& store) {
+  store.apply(Batch{}.put("changed", "old").put("deleted", "old"));
+  const Store earlier = store.snapshot().value();
+  store.apply(Batch{}.put("added", "new").put("changed", "new").erase("deleted"));
+  for (const Store* each : {&store, &earlier}) {
+    for (const std::string& key : each->list()) show(key + '=' + each->get(key).value());
+  }
+  show(weir_kv_put(earlier.handle(), "key", 3, "", 0, 0));
+  // Each is closed at once, or the store would refuse the seventeenth.
+  for (int count = 0; count < 20; ++count) std::ignore = store.snapshot();
+}
+
 void files(weir_stack* stack) {
   show(weir_file_mkdir(stack, WEIR_ROOT, "native", 0755));
   const weir_file directory = weir_file_open(stack, WEIR_ROOT, "/native", O_DIRECTORY, 0);
@@ -84,6 +107,8 @@ int main(int count_of_words, char** words) try {
   const Store store{words[2]};
   if (which == "keys") keys(store);
   if (which == "count") count(store, words[3]);
+  if (which == "gets") gets(store);
+  if (which == "snapshot") snapshot(store);
   if (which == "files") files(store.handle());
   return 0;
 } catch (const std::exception& error) {
