@@ -54,10 +54,12 @@ add_library(e2e_built_by_tests OBJECT EXCLUDE_FROM_ALL reader.c ../outside/tagge
             ../outside/mirror.cc ../outside/layouts.cc ${PROJECT_SOURCE_DIR}/examples/engine/engine.c)
 target_include_directories(e2e_built_by_tests PRIVATE ${PROJECT_SOURCE_DIR}/include)
 
-add_executable(e2e_store_client store_client.cc)
-target_link_libraries(e2e_store_client PRIVATE weir)
-set_target_properties(e2e_store_client PROPERTIES OUTPUT_NAME store_client SKIP_BUILD_RPATH ON
-                                                  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+foreach(name store_client key_register)
+  add_executable(e2e_${name} ${name}.cc)
+  target_link_libraries(e2e_${name} PRIVATE weir Threads::Threads)
+  set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} SKIP_BUILD_RPATH ON
+                                               RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
+endforeach()
 
 if(TARGET PkgConfig::fuse3)
   add_executable(e2e_over_quota over_quota.c)

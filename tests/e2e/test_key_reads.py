@@ -1,0 +1,90 @@
+"""Gets that the caller answers by itself, from the store's shared cache."""
+
+import os
+import signal
+from contextlib import contextmanager
+
+import pytest
+
+from harness.blocks import library_directory
+from harness.control import Control, restart
+from harness.modules import bucket
+from harness.registers import Register
+from harness.stores import KEYS, key_stack
+
+
+@contextmanager
+def stopped(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    yield
+    process.send_signal(signal.SIGCONT)
+
+
+@pytest.mark.threads
+def test_reads_are_linearizable_while_readers_and_the_daemon_are_stopped_and_killed(box, daemon):
+    box.run(["weir", "mount", key_stack(box, size="8MiB")])
+    writer = Register(box, KEYS, 0, writers=2, readers=1)
+    steady, victim = Register(box, KEYS, 1), Register(box, KEYS, 2)
+    for size in "1MiB", "0", "4MiB":
+        victim.await_calls(1000)
+        with stopped(victim.process):
+            writer.await_calls(300)
+            steady.await_calls(1000)
+        victim.await_calls(1000)
+        victim.replace()
+        writer.await_calls(300)
+        daemon = restart(box, daemon, f"{box.daemon_program} daemon")
+        Control(box).call("version")
+        writer.await_calls(300)
+        box.run(["weir", "set", KEYS, "labkvs", f"shared_cache={size}"])
+    for each in writer, steady, victim:
+        each.await_calls(300)
+        each.process.kill_group()
+    box.run(["weir", "unmount", "--force", KEYS])
+
+
+def test_reads_of_a_hosted_store_are_linearizable_while_its_host_is_killed(box):
+    host = Register(box, key_stack(box, size="8MiB"), 0, writers=2, readers=2)
+    for _ in range(3):
+        host.await_calls(1500)
+        host.replace()
+
+
+def reader_of_one_value(box, stack):
+    box.run(["weir", "mount", stack])
+    box.run(f"weir kv put {KEYS} key", stdin="value")
+    reader = box.start(["store_client", "gets", KEYS], {"LD_LIBRARY_PATH": str(library_directory(box)), "WEIR_TIMEOUT": "500ms"})
+
+    def get():
+        reader.say("key")
+        return reader.hear()
+
+    assert get() == "value"
+    return get
+
+
+def test_a_cached_value_is_read_with_no_request_and_is_counted(box, daemon):
+    get = reader_of_one_value(box, key_stack(box))
+    with stopped(daemon):
+        assert [get(), get()] == ["value", "value"]
+    stats = box.daemon_stats()
+    assert (stats.total("read_ops"), stats.total("read_bytes")) == (3, 15)
+    box.run(f"weir kv put {KEYS} key", stdin="other")
+    with stopped(daemon):
+        assert get() == "other"
+    box.run(f"weir unmount --force {KEYS}")
+    assert get() == "ESHUTDOWN"
+
+
+def test_a_dead_daemon_s_cache_is_not_read(box, daemon):
+    get = reader_of_one_value(box, key_stack(box))
+    daemon.kill_group()
+    assert get() == "ETIMEDOUT"
+
+
+def test_no_read_passes_a_limit(box, daemon):
+    get = reader_of_one_value(box, key_stack(box, bucket()))
+    with stopped(daemon):
+        assert get() == "ETIMEDOUT"
+    box.run(f"weir unmount --force {KEYS}")
