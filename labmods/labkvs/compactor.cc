@@ -18,6 +18,11 @@ constexpr uint64_t largest_headroom = (24_MiB).count;
 constexpr uint64_t smallest_early_sync = (4_MiB).count;
 constexpr int most_failed_rounds = 3;
 
+/// In bytes a second.
+constexpr double fastest_paced_rate = 4e9;
+constexpr Duration shortest_pause = 200us;
+constexpr Duration longest_pause = 20ms;
+
 constexpr Duration idle_after = 1s;
 /// The next writes will want these, so an idle store does not discard them.
 constexpr size_t kept_when_idle = 2;
@@ -55,9 +60,28 @@ bool Compactor::is_pinned(const Segment& segment) const {
   return segment.sequence >= superblock_.checkpoint / superblock_.segment_size;
 }
 
+/// The room above the floor that compaction tries to keep.
+uint64_t Compactor::headroom() const {
+  return std::min({superblock_.size() / 32, largest_headroom + checkpoint_size(), spare() / 4});
+}
+
 bool Compactor::is_short_of_room() const {
-  const uint64_t headroom = std::min({superblock_.size() / 32, largest_headroom + checkpoint_size(), spare() / 4});
-  return log_.room() + emptied_.size() * superblock_.segment_size < writers_floor() + wanted_ + headroom;
+  return log_.room() + emptied_.size() * superblock_.segment_size < writers_floor() + wanted_ + headroom();
+}
+
+/// The allowed rate falls with the square of the headroom that is left. So a slow sync or a checkpoint delays many
+/// calls a little, where one call would otherwise wait for all of it.
+Instant Compactor::pace(uint64_t bytes) {
+  if (!is_working_ && !is_syncing_) return {};
+  const auto whole = static_cast<double>(headroom());
+  const auto left = static_cast<double>(log_.room() - std::min(log_.room(), writers_floor()) + bytes);
+  if (left >= whole) return {};
+  const std::chrono::duration<double> delay{static_cast<double>(bytes) / fastest_paced_rate * (whole / left) *
+                                            (whole / left)};
+  const Instant now = executor_.now();
+  paced_until_ = std::max(paced_until_, now) +
+                 std::chrono::duration_cast<Duration>(std::min<std::chrono::duration<double>>(delay, longest_pause));
+  return paced_until_ > now + shortest_pause ? paced_until_ : Instant{};
 }
 
 bool Compactor::is_checkpoint_due() const {

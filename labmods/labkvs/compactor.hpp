@@ -27,6 +27,8 @@ class Compactor {
 
   /// Whether a batch may append `bytes` now.
   [[nodiscard]] bool has_room(uint64_t bytes) const { return log_.room() >= with_waste(bytes) + writers_floor(); }
+  /// Until when a batch of `bytes` should wait, so that writers slow down before room runs out. Zero for not at all.
+  Instant pace(uint64_t bytes);
   /// Only one writer may wait at a time. As a last resort, a batch that frees space may use part of the reserve.
   Task<int64_t> await_room(uint64_t bytes, bool frees_space);
   /// Between these two calls, a batch has records in the log that the index does not show yet.
@@ -48,6 +50,7 @@ class Compactor {
   [[nodiscard]] uint64_t checkpoint_size() const { return with_waste(contents_.entry_bytes); }
   [[nodiscard]] uint64_t round_size() const;
   [[nodiscard]] uint64_t writers_floor() const;
+  [[nodiscard]] uint64_t headroom() const;
   [[nodiscard]] uint64_t garbage_in(const Segment& segment) const;
   [[nodiscard]] bool is_pinned(const Segment& segment) const;
   [[nodiscard]] bool is_short_of_room() const;
@@ -82,6 +85,7 @@ class Compactor {
   std::vector<uint32_t> emptied_;
   /// After rounds that freed nothing, compaction pauses until the log reaches this position or a writer waits.
   uint64_t paused_until_ = 0;
+  Instant paced_until_{};
   bool is_working_ = false;
   bool is_syncing_ = false;
   bool is_stopping_ = false;

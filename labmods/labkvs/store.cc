@@ -321,8 +321,10 @@ Task<int64_t> Store::change(Request& request) {
 
 Task<int64_t> Store::apply(const Request& request, std::span<const kv::Change> changes) {
   if (request.op == Op::unlink && contents_->index.find(request.path) == nullptr) co_return -ENOENT;
-  int64_t error = log_->error();
   const Demand demand = demand_of(changes);
+  if (const Instant time = compactor_->pace(demand.bytes); time != Instant{})
+    co_await Next{executor_}.sleep_until(time);
+  int64_t error = log_->error();
   if (error == 0) error = fits(changes, demand) ? completions_.reserve(request.id) : -ENOSPC;
   // A snapshot may keep only the room that writers do not need.
   while (error == 0 && !contents_->saved.empty() && demand.most_growth > compactor_->spare())
