@@ -24,7 +24,9 @@ struct Listing {
 class StoreDoor final : public Door {
  public:
   StoreDoor(const MountOptions& options, std::unique_ptr<DoorPort> port)
-      : Door{options, std::move(port)}, lock_wait_file{options.directory + '/' + lock_wait_file_name} {}
+      : Door{options, std::move(port)},
+        lock_wait_file{options.directory + '/' + lock_wait_file_name},
+        kernel_checks_modes{options.checks_modes} {}
   ~StoreDoor() override { unmount(); }
   using Door::mount;
 
@@ -68,6 +70,7 @@ class StoreDoor final : public Door {
   }
 
   const std::string lock_wait_file;
+  const bool kernel_checks_modes;
 
  private:
   struct Known {
@@ -195,8 +198,11 @@ void set_attributes(fuse_req_t request, fuse_ino_t node, struct stat* wanted, in
     result = exchange.send(Op::chown);
   }
   if (result == 0 && has(FUSE_SET_ATTR_MODE)) {
+    const bool drops_privileges = ((call.status.mode ^ wanted->st_mode) & ACCESSPERMS) == 0;
     call.mode = wanted->st_mode;
     result = exchange.send(Op::chmod);
+    // The kernel has refused a stranger's chmod itself. This one comes before a write, which drops the bits anyway.
+    if (result == -EPERM && drops_privileges && exchange.door.kernel_checks_modes) result = exchange.send(Op::stat);
   }
   if (result == 0 && has(FUSE_SET_ATTR_SIZE)) {
     call.first = wanted->st_size;

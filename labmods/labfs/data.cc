@@ -163,6 +163,7 @@ Task<int64_t> Operation::truncate(Node& node, uint64_t size) {
   if (size < node.size) volume_.renew_contents(node);
   node.blocks -= static_cast<uint64_t>(dropped);
   node.size = size;
+  if (request_.caller->user != 0) node.drop_privileges();
   co_return 0;
 }
 

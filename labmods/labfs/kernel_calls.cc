@@ -41,7 +41,8 @@ bool Operation::must_go_through_kernel(const Node* node, uint64_t directory) con
 }
 
 Task<int64_t> Operation::hand_over(OpenFile& file, Node& node) {
-  const int64_t size = co_await answer_with_path({.node = &node}, &file);
+  const Place place{.node = &node};
+  const int64_t size = co_await answer_with_path(place, &file);
   if (size == restarts) co_return size;
   auto& hand_overs = system_.kernel.hand_overs;
   std::erase_if(hand_overs, [this](const auto& each) { return each.second.ends_at < executor_.now(); });
