@@ -315,6 +315,7 @@ long on_two_paths(int directory, const char* path, int to_directory, const char*
     if (from.store == to.store) return from.store != nullptr ? send(file_call, from, &to) : 0;
     if (leads_outside(from, file_call.at_flags) || leads_outside(to, AT_SYMLINK_NOFOLLOW)) return files::leads_outside;
     if (!is_readable_text(path, SIZE_MAX) || !is_readable_text(to_path, SIZE_MAX)) return -EFAULT;
+    if (std::max(std::strlen(path), std::strlen(to_path)) > files::longest_path) return -ENAMETOOLONG;
     return *path == '\0' || *to_path == '\0' ? -ENOENT : -EXDEV;
   });
   const bool is_kernels =

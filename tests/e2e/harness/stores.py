@@ -71,6 +71,13 @@ def fuse_obstacle():
     return None
 
 
+def require_fuse(box):
+    if fuse_obstacle():
+        pytest.skip(fuse_obstacle())
+    if "libfuse" not in box.run(["ldd", box.prefix / "bin/weir"]).stdout:
+        pytest.skip("Weir was built without FUSE")
+
+
 def unmount_lazily(path):
     command = "umount -l" if os.geteuid() == 0 else "fusermount3 -uz"
     subprocess.run(arguments(command, [path]), timeout=AT_ONCE, check=True)
