@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <weir/key_value.hpp>
+#include <climits>
 #include <weir/text.hpp>
 
 namespace weir::native {
@@ -13,6 +13,11 @@ constexpr size_t largest_piece = (4_MiB).count;
 BlockingCall::BlockingCall(NativeStack& stack) : FileClient{mount_point_of(stack), largest_piece}, stack_{stack} {}
 
 int BlockingCall::reserve(size_t size) {
+  if (stack_.source()->has_port()) {
+    if (buffer_.size() < size) buffer_ = kv::Buffer{size};
+    data_ = buffer_.data();
+    return 0;
+  }
   Result<std::unique_ptr<NativeQueue>> queue = stack_.borrow(size);
   if (!queue) {
     // Where requests name keys or files, ENOENT would be taken to be about one of those.
@@ -30,6 +35,17 @@ void BlockingCall::release() {
 }
 
 int64_t BlockingCall::exchange(Description description, std::string_view path, std::string_view target) {
+  if (!queue_) {
+    Request request{.op = description.op,
+                    .size = {description.size},
+                    .path = path,
+                    .offset = description.offset,
+                    .data = {data_, description.op != Op::discard ? description.size : 0},
+                    .argument = description.argument,
+                    .target = target,
+                    .flags = description.flags};
+    return call_port(request);
+  }
   RingClient::Answer answer{.result = queue_->check_text(path.size() + target.size())};
   is_explained_ = answer.result != 0;
   if (!is_explained_) answer = queue_->exchange(description, path, target, waiter_);
@@ -50,12 +66,33 @@ int64_t BlockingCall::exchange_data(const Description& description, size_t size,
   return result;
 }
 
-int64_t BlockingCall::carry_out(Request& request) {
-  if (Source& source = *stack_.source(); source.has_port()) {
-    const int64_t result = source.call(request, waiter_);
-    error_ = std::min<int64_t>(result, 0);
-    return result;
+int64_t BlockingCall::call_port(Request& request) {
+  const bool fits = std::max(request.path.size(), request.target.size()) <= PATH_MAX;
+  const int64_t result = fits ? stack_.source()->call(request, waiter_) : -ENAMETOOLONG;
+  error_ = std::min<int64_t>(result, 0);
+  return result;
+}
+
+int64_t BlockingCall::transfer_in_place(Op op, const guest::Place& file, std::span<std::byte> data, uint64_t offset,
+                                        bool appends) {
+  const size_t piece = op == Op::write && appends ? files::largest_transfer : largest_piece;
+  for (size_t done = 0;;) {
+    const std::span part = data.subspan(done, std::min(piece, data.size() - done));
+    Request request{.op = op,
+                    .size = {part.size()},
+                    .path = file.path,
+                    .offset = offset == files::at_position ? offset : offset + done,
+                    .data = part,
+                    .argument = file.start.handle};
+    const int64_t moved = call_port(request);
+    if (moved < 0) return done == 0 ? moved : static_cast<int64_t>(done);
+    done += std::min(static_cast<size_t>(moved), part.size());
+    if (done == data.size() || moved < std::ssize(part)) return static_cast<int64_t>(done);
   }
+}
+
+int64_t BlockingCall::carry_out(Request& request) {
+  if (stack_.source()->has_port()) return call_port(request);
   const std::span data = request.data;
   const auto send = [&](std::byte* buffer) {
     if (request.op == Op::write) std::copy_n(data.data(), data.size(), buffer);

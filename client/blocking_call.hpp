@@ -2,6 +2,8 @@
 // through the port of a hosted stack.
 #pragma once
 
+#include <weir/key_value.hpp>
+
 #include "client/native_stack.hpp"
 #include "client/stop_signal_watcher.hpp"
 #include "guest/door/file_client.hpp"
@@ -16,6 +18,8 @@ class BlockingCall final : public guest::FileClient {
 
   /// One request whose data is the caller's own memory: what a write sends, or else room for the answer.
   int64_t carry_out(Request& request);
+  /// Like `transfer`, for a stack that has a port. The store reads or writes the caller's memory itself.
+  int64_t transfer_in_place(Op op, const guest::Place& file, std::span<std::byte> data, uint64_t offset, bool appends);
   /// One request with `size` bytes of data. `before` fills them in, and `after` is shown them with the result.
   int64_t exchange_data(const Description& description, size_t size, std::string_view path, std::string_view target,
                         FunctionRef<void(std::byte*)> before, FunctionRef<void(const std::byte*, int64_t)> after);
@@ -28,12 +32,15 @@ class BlockingCall final : public guest::FileClient {
   [[nodiscard]] bool is_explained() const { return is_explained_; }
 
  private:
+  int64_t call_port(Request& request);
   int reserve(size_t size) override;
   void release() override;
   int64_t exchange(Description description, std::string_view path, std::string_view target) override;
 
   NativeStack& stack_;
   std::unique_ptr<NativeQueue> queue_;
+  /// In place of the queue's buffer, for a stack that has a port.
+  kv::Buffer buffer_;
   StopSignalWatcher waiter_;
   int64_t error_ = 0;
   bool is_explained_ = false;

@@ -69,6 +69,8 @@ int64_t carry_out(weir_stack* stack, ApiCall& given) {
   Path path{stack, given.at, given.path};
   std::optional<Path> target;
   if (given.op == Op::rename || given.op == Op::link) target.emplace(stack, given.at, given.target);
+  // The runtime fills this in only for a request that comes through a queue.
+  if (given.op == Op::lock || given.op == Op::close) given.call.lock.owner = static_cast<uint64_t>(::getpid());
   guest::FileCall call{given.op, given.call, given.at_flags, given.target, given.sent, given.room};
   native::BlockingCall client{*stack->stack};
   const int64_t result = guest::FileClient::follow_links([&]() -> int64_t {
@@ -108,7 +110,11 @@ int64_t transfer(weir_stack* stack, Op op, weir_file file, const void* data, siz
     const iovec part{const_cast<void*>(data), std::min<size_t>(size, SSIZE_MAX)};
     native::BlockingCall client{*stack->stack};
     const int64_t moved =
-        client.transfer(op, place_of(stack, file, opened.path), {&part, 1}, offset, 0, [&] { return opened.appends; });
+        stack->stack->source()->has_port()
+            ? client.transfer_in_place(op, place_of(stack, file, opened.path),
+                                       {static_cast<std::byte*>(part.iov_base), part.iov_len}, offset, opened.appends)
+            : client.transfer(op, place_of(stack, file, opened.path), {&part, 1}, offset, 0,
+                              [&] { return opened.appends; });
     return client.explain(moved, op_names.at(size_t(op)), opened.path);
   };
   return guarded(move, stack, size > 0 ? data : "");

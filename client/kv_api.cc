@@ -34,8 +34,7 @@ struct Exchange {
 };
 
 int64_t exchange(weir_stack* stack, const Exchange& given) {
-  Request request{.kind = Kind::key_value,
-                  .op = given.op,
+  Request request{.op = given.op,
                   .size = {given.data.size()},
                   .path = given.key,
                   .offset = given.offset,
@@ -119,7 +118,7 @@ int apply(weir_stack* stack, std::span<const weir_kv_change> changes, unsigned f
   int64_t result = 0;
   if (stack->stack->source()->has_port()) {
     const std::vector<kv::Change> decoded = changes_of(changes);
-    Request request{.kind = Kind::key_value, .op = Op::write, .size = {size}, .flags = flags, .changes = decoded};
+    Request request{.op = Op::write, .size = {size}, .flags = flags, .changes = decoded};
     result = call.carry_out(request);
   } else {
     result = call.exchange_data({.size = size, .flags = flags, .op = Op::write}, size, {}, {}, encode,
@@ -219,7 +218,7 @@ int weir_kv_snapshot(weir_stack* stack, weir_stack** snapshot) {
     *snapshot = nullptr;
     if (const int error = check_stack(stack); error != 0) return error;
     if (stack->snapshot != 0) return refuse(EINVAL, "that is a snapshot already");
-    kv::Usage usage;
+    kv::SnapshotUsage usage;
     const int error = status_of(exchange(
         stack, {"take a snapshot", Op::statfs, {}, bytes_of(&usage, sizeof usage), 0, kv::flag::begins_snapshot}));
     if (error == -EOPNOTSUPP || (error == 0 && usage.snapshot == 0)) {
@@ -233,7 +232,6 @@ int weir_kv_snapshot(weir_stack* stack, weir_stack** snapshot) {
 
 void native::end_snapshot(weir_stack& snapshot) noexcept {
   if (snapshot.forks != fork_count()) return;
-  Request request{
-      .kind = Kind::key_value, .op = Op::statfs, .argument = snapshot.snapshot, .flags = kv::flag::ends_snapshot};
+  Request request{.op = Op::statfs, .argument = snapshot.snapshot, .flags = kv::flag::ends_snapshot};
   guarded([&] { return BlockingCall{*snapshot.stack}.carry_out(request); });
 }

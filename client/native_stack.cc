@@ -73,6 +73,7 @@ void NativeStack::give_back(std::unique_ptr<NativeQueue> queue, bool is_kept) {
 }
 
 int64_t NativeStack::liveness_lock() {
+  if (source_->has_port()) return 0;
   const std::lock_guard lock{mutex_};
   if (liveness_directory_) return liveness_lock_;
   Result<Descriptor> opened = source_->open_liveness_directory();

@@ -36,7 +36,8 @@ class NativeStack {
   void give_back(std::unique_ptr<NativeQueue> queue, bool is_kept);
   Result<std::shared_ptr<const MappedEpoch>> current_epoch();
 
-  /// The number by which a store knows that this process still has its files open, or a negated errno.
+  /// The number by which a store knows that this process still has its files open, or a negated errno. It is 0 for
+  /// a store with a port, which ends with this process.
   int64_t liveness_lock();
   /// The descriptor that holds that lock, or -1.
   [[nodiscard]] int liveness_descriptor() const { return liveness_descriptor_; }

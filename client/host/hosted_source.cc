@@ -2,6 +2,7 @@
 
 #include <mutex>
 #include <weir/door.hpp>
+#include <weir/files.hpp>
 
 #include "base/directory.hpp"
 #include "base/messages.hpp"
@@ -64,7 +65,7 @@ class HostedSource final : public Source {
     facts = stack_->facts();
     is_hosted = true;
     // A device needs a queue's buffer, which is aligned and can be registered with the kernel.
-    if (facts.is_queued && mount.starts_with("kv::")) {
+    if (facts.is_queued && (mount.starts_with("kv::") || facts.holds_files)) {
       port_ = stack_->enter();
       static_cast<DoorPort&>(*port_).caller_state = state_of_own_thread;
     }
@@ -101,6 +102,8 @@ class HostedSource final : public Source {
                         names_.job,       facts.reads_thread ? thread_name(room) : "",
                         thread_context(), names_.account};
     request.caller = &caller;
+    request.kind = facts.holds_files ? Kind::file : Kind::key_value;
+    if (facts.holds_files) request.flags |= files::flag::from_library;
     own_waiter = &waiter;
     const int64_t result = port_->call(request);
     own_waiter = nullptr;

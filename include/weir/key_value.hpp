@@ -30,9 +30,10 @@ namespace flag {
 /// For a write or an unlink: the request completes only once the change would survive a power failure.
 inline constexpr uint32_t durable = 1;
 inline constexpr uint32_t batch = 2;
-/// For a statfs. The snapshot is in Usage::snapshot, which stays 0 if the store has no snapshots.
+/// For a statfs; see SnapshotUsage. `argument` is the snapshot that is to end.
 inline constexpr uint32_t begins_snapshot = 1U << 16U;
 inline constexpr uint32_t ends_snapshot = 1U << 17U;
+/// For a read, a stat or a readdir.
 inline constexpr uint32_t in_snapshot = 1U << 18U;
 }  // namespace flag
 
@@ -111,6 +112,12 @@ struct Usage {
   uint64_t lost_stretches = 0;
   /// Unique among the stores that are open in this process.
   uint64_t identity = 0;
+};
+
+/// What a statfs with the flag `begins_snapshot` fills `data` with. A store that has no snapshots fills in only
+/// `usage`.
+struct SnapshotUsage {
+  Usage usage{};
   uint64_t snapshot = 0;
 };
 

@@ -285,20 +285,21 @@ int64_t Store::list(const Request& request, const Snapshot* snapshot) const {
 }
 
 int64_t Store::report(const Request& request) {
-  kv::Usage usage = findings_;
+  kv::SnapshotUsage answer{findings_};
+  kv::Usage& usage = answer.usage;
   if ((request.flags & kv::flag::ends_snapshot) != 0) snapshots_->end(request.argument);
   if ((request.flags & kv::flag::begins_snapshot) != 0) {
-    const int64_t number = request.data.size() >= sizeof usage ? snapshots_->begin(*request.caller) : -EINVAL;
+    const int64_t number = request.data.size() >= sizeof answer ? snapshots_->begin(*request.caller) : -EINVAL;
     if (number < 0) return number;
-    usage.snapshot = static_cast<uint64_t>(number);
+    answer.snapshot = static_cast<uint64_t>(number);
   }
   usage.capacity = compactor_->capacity();
   usage.used = compactor_->used();
   usage.keys = contents_->index.size();
   usage.identity = reinterpret_cast<uintptr_t>(this);
   usage.index_memory = contents_->index.memory();
-  const size_t size = std::min(sizeof usage, request.data.size());
-  std::copy_n(reinterpret_cast<const std::byte*>(&usage), size, request.data.begin());
+  const size_t size = std::min(answer.snapshot != 0 ? sizeof answer : sizeof usage, request.data.size());
+  std::copy_n(reinterpret_cast<const std::byte*>(&answer), size, request.data.begin());
   return static_cast<int64_t>(size);
 }
 

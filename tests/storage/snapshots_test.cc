@@ -12,7 +12,7 @@ const std::string labkvs = "{type: labkvs}";
 class Snapshot {
  public:
   explicit Snapshot(Rig& rig) : rig_{rig} {
-    kv::Usage usage;
+    kv::SnapshotUsage usage;
     result = rig.call({.kind = Kind::key_value,
                        .op = Op::statfs,
                        .data = std::as_writable_bytes(std::span{&usage, 1}),
