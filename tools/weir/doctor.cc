@@ -82,7 +82,7 @@ Finding fuse_mounts() {
   if (!has_capability(CAP_SYS_ADMIN) && !guest::find_in_path("fusermount3", helper)) {
     return {name, false, "fusermount3 is not installed"};
   }
-  return {name, true, "for `vfs: true`, in a daemon with your rights"};
+  return {name, true, "for the stores of `weir run`, and for `vfs: true` in a daemon with your rights"};
 }
 
 Finding memory_access() {
