@@ -93,6 +93,19 @@ def test_kv_and_its_export_join_a_run(box):
     assert box.run(["weir", "kv", "get", stack, "colour"]).stdout == "blue"
 
 
+def test_an_export_of_a_store_in_use_is_a_snapshot(box):
+    stack = key_stack(box)
+    run = started(box, under(stack, WAIT))
+    box.run(["weir", "kv", "put", stack, "first"], stdin="v" * MIB)
+    box.run(["weir", "kv", "put", stack, "last"], stdin="value-before")
+    # It stops within the first value until its output is read.
+    export = box.start(["weir", "kv", "export", stack])
+    os.read(export.stdout.fileno(), 1)
+    box.run(["weir", "kv", "put", stack, "last"], stdin="value-after")
+    assert "value-before" in export.finish().stdout
+    run.finish(stdin="\n")
+
+
 def test_a_run_joins_kv_and_outlasts_it(box):
     stack = key_stack(box)
     value = "v" * MIB

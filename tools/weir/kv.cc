@@ -220,7 +220,12 @@ Result<int> export_all(const Invocation& call) {
     }));
     return 0;
   }
-  const Store store = WEIR_TRY(call.store.open());
+  const Store live = WEIR_TRY(call.store.open());
+  const std::optional<Store> snapshot = live.snapshot();
+  if (!snapshot)
+    say(fmt::format("warning: {} has no snapshots, so the export may mix older and newer values",
+                    in_quotes(call.stack)));
+  const Store& store = snapshot ? *snapshot : live;
   WEIR_TRY(export_from(call, [&](ArchiveWriter& archive) {
     return for_each_key(store, "", [&](const std::string& key) {
       const std::optional<std::string> value = store.get(key);

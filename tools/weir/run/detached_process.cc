@@ -1,6 +1,7 @@
 #include "tools/weir/run/detached_process.hpp"
 
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #include "base/threads.hpp"
@@ -76,6 +77,8 @@ bool succeeds_in_child(const std::function<bool()>& attempt) {
   char letter = 0;
   if (child == 0) {
     keep_only({&answer.writing});
+    const rlimit no_core{0, 0};
+    ::setrlimit(RLIMIT_CORE, &no_core);
     if (attempt()) std::ignore = ::write(answer.writing.get(), &letter, 1);
     ::_exit(0);
   }

@@ -12,7 +12,7 @@ namespace weir::cli {
 /// descriptor but those `kept`, and ignores or blocks the signals that are meant for the command. False with errno set.
 bool start_detached(const char* name, const std::vector<Descriptor*>& kept, const std::function<void()>& work);
 
-/// Whether `attempt` succeeds in a child process, whose messages are discarded.
+/// Whether `attempt` succeeds in a child process, whose messages are discarded. It may be killed by a seccomp filter.
 bool succeeds_in_child(const std::function<bool()>& attempt);
 
 struct Pipe {

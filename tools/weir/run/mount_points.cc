@@ -32,8 +32,9 @@ void clean_up_after(const Descriptor& runtime, const std::filesystem::path& runt
   std::filesystem::remove_all(runtime_directory, ignored);
 }
 
+/// In a child, since a seccomp filter may kill whoever tries to mount.
 bool allows_ordinary_mount(const std::string& path) {
-  return may_mount_directly() || succeeds_in_child([&] { return try_fusermount(path); });
+  return succeeds_in_child([&] { return may_mount_directly() || try_fusermount(path); });
 }
 
 }  // namespace
