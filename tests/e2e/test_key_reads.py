@@ -1,24 +1,12 @@
 """Gets that the caller answers by itself, from the store's shared cache."""
 
-import os
-import signal
-from contextlib import contextmanager
-
 import pytest
 
 from harness.blocks import library_directory
 from harness.control import Control, restart
 from harness.modules import bucket
-from harness.registers import Register
+from harness.registers import Register, stopped
 from harness.stores import KEYS, key_stack
-
-
-@contextmanager
-def stopped(process):
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
-    yield
-    process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.threads

@@ -16,7 +16,7 @@ from harness.control import Control, restart
 from harness.controller import QUIET, policy_file
 from harness.load import Client
 from harness.modules import bucket, classifier
-from harness.registers import Register
+from harness.registers import FileRegister, Register
 from harness.stores import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import wait_until
 from harness.units import MIB
@@ -25,6 +25,7 @@ SECONDS = int(os.environ.get("WEIR_SOAK_SECONDS", 60))
 SEED = int(os.environ.get("WEIR_SOAK_SEED", 1))
 LINKED = "fs::/linked"
 CACHED = "kv::/cached"
+CACHED_FILES = "/cached"
 LOOKS = max(5, SECONDS // 180)
 
 
@@ -77,9 +78,11 @@ class Soak:
         box.run(
             ["weir", "mount", write_stack(box, "keys", KEYS, [*front, {"type": "compress"}, {"type": "labkvs"}, disk])]
         )
-        # Nothing stands before this store, so its callers read from its shared cache.
+        # Nothing stands before these stores, so their callers read from their shared caches.
         disk = {"type": "disk", "device": str(box.root / "cached.img"), "size": "16M"}
         box.run(["weir", "mount", write_stack(box, "cached", CACHED, [{"type": "labkvs"}, disk])])
+        modules = [{"type": "labfs"}, {"type": "labkvs"}, disk | {"device": str(box.root / "cached-files.img")}]
+        box.run(["weir", "mount", write_stack(box, "cached-files", f"fs::{CACHED_FILES}", modules)])
         box.run(["weir", "mount", write_stack(box, "link", LINKED, [{"type": "link", "to": f"fs::{lab}"}])])
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
@@ -99,9 +102,13 @@ class Soak:
             Client(box, "linked-racers", "files", "/linked/linked", "", "racers.py"),
             Client(box, "key-racers", "keys", KEYS, program="racers.py"),
             Register(box, CACHED, 1),
+            FileRegister(box, CACHED_FILES, 1),
         ]
-        # It is not killed, since its last batch could then land after those of its successor.
-        self.key_writer = Register(box, CACHED, 0, writers=1, readers=0)
+        # These are not killed, since a last write could then land after those of a successor.
+        self.writers = [
+            Register(box, CACHED, 0, writers=1, readers=0),
+            FileRegister(box, CACHED_FILES, 0, writers=1, readers=0),
+        ]
 
     def kill_client(self):
         self.chance.choice(self.clients).replace()
@@ -150,7 +157,7 @@ class Soak:
                 time.sleep(self.chance.uniform(0, 0.05))
                 fault()
                 self.faults[fault.__name__] += 1
-            for client in [*self.clients, self.key_writer]:
+            for client in [*self.clients, *self.writers]:
                 client.await_progress()
 
     def footprint(self):
@@ -182,10 +189,10 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
         print(*(f"{name}: {course}" for name, course in courses.items()), sep="\n")
         for name, course in courses.items():
             assert min(course[-2:]) <= max(course[:2]) + GAUGES[name][0], name
-        for client in [*soak.clients, soak.key_writer]:
+        for client in [*soak.clients, *soak.writers]:
             client.process.kill_group()
         box.run(["weir", "unmount", "--force", LINKED])
-    for name in KEYS, CACHED:
+    for name in KEYS, CACHED, f"fs::{CACHED_FILES}":
         box.run(["weir", "unmount", "--force", name])
-    for stack in files, box.root / "keys.yaml", box.root / "cached.yaml":
+    for stack in files, box.root / "keys.yaml", box.root / "cached.yaml", box.root / "cached-files.yaml":
         box.run(["weir", "fsck", stack])

@@ -1,20 +1,34 @@
-"""Processes that write and read the same keys, and check that every read is linearizable. See key_register.cc."""
+"""Processes that write and read the same keys or files, and check that reads are linearizable. See register.hpp."""
 
+import os
+import signal
 import struct
+from contextlib import contextmanager
 
+from harness.commands import weir_run
 from harness.load import Client
 from harness.timing import wait_until
+
+
+@contextmanager
+def stopped(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    yield
+    process.send_signal(signal.SIGCONT)
 
 
 class Register(Client):
     """Only one at a time may have writers. Each needs a `slot` of its own, from 0 to 7."""
 
-    def __init__(self, box, stack, slot, writers=0, readers=1):
+    program = ("key_register",)
+
+    def __init__(self, box, target, slot, writers=0, readers=1):
         self.box, self.name, self.slot = box, f"register-{slot}", slot
-        self.board = box.root / "board"
+        self.board = box.root / f"{type(self).__name__}.board"
         if not self.board.exists():
             self.board.write_bytes(bytes(4096))
-        self.command = ["key_register", stack, self.board, slot, writers, readers]
+        self.command = [*self.program, target, self.board, slot, writers, readers]
         self.has_threads = readers > 0, writers > 0
         self.start()
 
@@ -27,3 +41,9 @@ class Register(Client):
     def await_calls(self, count):
         before = self.count()
         wait_until(lambda: self.count() > before + count, f"{self.name} goes on")
+
+
+class FileRegister(Register):
+    def __init__(self, *words, door="run", **keywords):
+        self.program = weir_run("", "file_register") if door == "run" else ["file_register"]
+        super().__init__(*words, **keywords)

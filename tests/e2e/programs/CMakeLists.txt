@@ -1,6 +1,6 @@
 # Programs that the tests run under Weir. They stand for other people's programs, so no sanitizer is built into them.
 
-foreach(name calls filtered hazards launch)
+foreach(name calls filtered hazards launch file_register)
   add_executable(e2e_${name} ${name}.cc)
   target_link_libraries(e2e_${name} PRIVATE Threads::Threads)
   # Or the compiler would turn one call into another, such as fprintf into fwrite.
@@ -33,7 +33,7 @@ add_library(e2e_early_reader MODULE early_reader.c)
 set_target_properties(e2e_early_reader PROPERTIES OUTPUT_NAME early_reader)
 
 set_target_properties(e2e_calls e2e_filtered e2e_hazards e2e_interrupted e2e_launch e2e_small_stack e2e_early_reader
-                      e2e_forking_reader e2e_sharing_readers PROPERTIES WEIR_GUEST ON
+                      e2e_forking_reader e2e_sharing_readers e2e_file_register PROPERTIES WEIR_GUEST ON
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)
 
