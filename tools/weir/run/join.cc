@@ -1,5 +1,6 @@
 #include "tools/weir/run/join.hpp"
 
+#include <thread>
 #include <weir/quantity.hpp>
 
 #include "base/directory.hpp"

@@ -3,10 +3,13 @@
 #include <sys/file.h>
 
 #include "guest/shared/layout.hpp"
-#include "labmods/fuse/fuse.hpp"
 #include "tools/weir/run/detached_process.hpp"
 #include "tools/weir/run/made_directories.hpp"
 #include "tools/weir/run/mount_namespace.hpp"
+
+#ifdef WEIR_WITH_FUSE
+#include "labmods/fuse/fuse.hpp"
+#endif
 
 namespace weir::cli {
 

@@ -3,6 +3,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <thread>
 #include <weir/hash.hpp>
 
 #include "base/messages.hpp"

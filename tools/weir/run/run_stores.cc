@@ -2,6 +2,7 @@
 
 #include <sys/wait.h>
 
+#include <thread>
 #include <weir/path.hpp>
 
 #include "base/fields.hpp"

@@ -2,6 +2,8 @@
 
 #include <sys/file.h>
 
+#include <thread>
+
 #include "base/fields.hpp"
 #include "base/files.hpp"
 #include "base/json.hpp"

@@ -1,5 +1,7 @@
 #include "tools/weir/run/store_difference.hpp"
 
+#include <filesystem>
+
 #include "base/fields.hpp"
 #include "base/json.hpp"
 #include "base/messages.hpp"
