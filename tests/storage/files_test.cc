@@ -1,6 +1,9 @@
 // labfs where a test must choose the moment. tests/e2e/test_file_stores.py compares it with the kernel's file system.
 #include <fcntl.h>
 
+#include <list>
+#include <weir/posix_files.hpp>
+
 #include "tests/storage/rig.hpp"
 #include "tests/unit/support.hpp"
 #include "tools/weir/store/inspection.hpp"
@@ -248,6 +251,64 @@ TEST(Labfs, DamageIsNamedByItsFileWhichCanBeRemoved) {
     EXPECT_EQ(rig.on_path(Op::unlink, "dir/bad"), 0);
   }
   EXPECT_THAT(problems_of(disk), IsEmpty());
+}
+
+/// A request whose answer the test does not wait for.
+struct Sent {
+  Sent(Rig& rig, Op op, std::string its_path, files::Call call = {}) : path{std::move(its_path)}, data{call, {}} {
+    const auto note = [](void* self, const Request& ended) { static_cast<Sent*>(self)->result = ended.result; };
+    rig.send({.op = op, .path = path, .data = std::as_writable_bytes(std::span{&data, 1})}, note, this);
+  }
+
+  std::string path;
+  std::pair<files::Call, std::array<std::byte, 4096>> data;
+  std::optional<int64_t> result;
+};
+
+TEST(Labfs, ReadsOfASlowDeviceOverlapAndHoldUpNothingElse) {
+  Disk disk{4_MiB};
+  for (int index = 0; index < 10; ++index) ASSERT_EQ(Rig(disk, labfs, mount).put(std::to_string(index), "value"), 0);
+  Rig rig{disk, labfs + ", {type: fault, op: [read], delay: 100ms}", mount};
+  ASSERT_EQ(rig.on_path(Op::stat, "8"), 0);
+  ASSERT_EQ(rig.on_path(Op::stat, "9"), 0);
+  std::list<Sent> cold;
+  for (int index = 0; index < 8; ++index) cold.emplace_back(rig, Op::stat, std::to_string(index));
+  // It keeps the front of a block, which it must read first.
+  cold.emplace_back(rig, Op::truncate, "8", files::Call{.first = 2});
+  const Sent warm{rig, Op::chmod, "9"};
+  rig.run_for(50ms);
+  EXPECT_EQ(warm.result, 0);
+  for (const Sent& each : cold) EXPECT_EQ(each.result, std::nullopt) << each.path;
+  rig.run_for(100ms);
+  for (const Sent& each : cold) EXPECT_EQ(each.result, 0) << each.path;
+  EXPECT_EQ(rig.get("8"), "va");
+}
+
+TEST(Labfs, ABlockThatChangesWhileItIsReadIsReadAgain) {
+  Disk disk{4_MiB};
+  ASSERT_EQ(Rig(disk, labfs, mount).put("file", "value"), 0);
+  Rig rig{disk, labfs + ", {type: fault, op: [read], delay: 100ms}", mount};
+  const int64_t handle = open(rig, "file", O_WRONLY);
+  const Sent shortening{rig, Op::truncate, "file", {.first = 2}};
+  rig.run_for(50ms);
+  ASSERT_EQ(rig.write(static_cast<uint64_t>(handle), "other", 0), 5);
+  rig.run_for(200ms);
+  EXPECT_EQ(shortening.result, 0);
+  EXPECT_EQ(rig.get("file"), "ot");
+}
+
+TEST(Labfs, ATimeAfter2262OutlastsTheMount) {
+  Disk disk{4_MiB};
+  const timespec late{15'000'000'000, 999'999'999};
+  const timespec early{-2'000'000'000, 1};
+  files::Call call;
+  ASSERT_TRUE(files::set_times(call, early, late));
+  ASSERT_EQ(Rig(disk, labfs, mount).on_path(Op::utime, "", call), 0);
+  ASSERT_EQ(Rig(disk, labfs, mount).file_call(Op::stat, "", call), 0);
+  const struct stat status = files::to_stat(call.status);
+  EXPECT_EQ(std::pair(status.st_atim.tv_sec, status.st_atim.tv_nsec), std::pair(early.tv_sec, early.tv_nsec));
+  EXPECT_EQ(std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec), std::pair(late.tv_sec, late.tv_nsec));
+  EXPECT_EQ(status.st_mode, S_IFDIR | 0755);
 }
 
 TEST(Labfs, AsAStoreListsPathsInTheOrderOfTheirBytes) {

@@ -1,6 +1,5 @@
 // Checks that the files in the directory TARGET are linearizable: see register.hpp. With WITH_KERNEL in the
-// environment, some process uses the FUSE mount. A read of the kernel's pages may then mix the writes that it overlaps,
-// as on ext4.
+// environment, some process uses the FUSE mount. The kernel shows a change that has not returned in part or not at all.
 #include <sys/stat.h>
 
 #include <algorithm>
