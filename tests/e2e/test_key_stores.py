@@ -65,6 +65,31 @@ def test_a_snapshot_keeps_the_earlier_values_hosted_and_through_a_link(box, daem
         box.run(["weir", "unmount", "--force", name])
 
 
+def test_an_export_of_a_store_in_use_is_a_snapshot_or_fails(box, mounted):
+    def overwrite(letter, size):
+        for key in "a", "b", "c":
+            kv(box, "put", KEYS, key, stdin=letter * size)
+
+    def start_export():
+        """It waits for its pipe in the middle of the first value."""
+        export = box.start(["weir", "kv", "export", KEYS])
+        assert os.read(export.stdout.fileno(), 10) == b"weir-kv 1\n"
+        return export
+
+    overwrite("x", 200_000)
+    export = start_export()
+    overwrite("y", 6_000_000)
+    kv(box, "put", KEYS, "d", stdin="y")
+    saved = export.finish().stdout
+    assert (saved.count("x"), saved.count("y"), saved[-6:]) == (600_000, 0, "end 3\n")
+
+    export = start_export()
+    overwrite("z", 6_000_000)
+    outcome = export.finish(status=1)
+    assert "has dropped the snapshot" in outcome.stderr
+    assert "end" not in outcome.stdout
+
+
 def test_an_export_is_imported_whole_or_not_at_all(box):
     stack = key_stack(box, "compress")
     for key in "one", "two":
