@@ -14,7 +14,7 @@ constexpr uint64_t longest_replay = (512_MiB).count;
 constexpr uint64_t replay_factor = 8;
 /// These two bound what a sync has to write before it frees a segment, and so how long a writer waits.
 constexpr uint64_t largest_round = (8_MiB).count;
-constexpr uint64_t largest_headroom = (24_MiB).count;
+constexpr uint64_t rounds_of_headroom = 3;
 constexpr uint64_t smallest_early_sync = (4_MiB).count;
 constexpr int most_failed_rounds = 3;
 
@@ -41,7 +41,9 @@ uint64_t Compactor::spare() const {
 }
 
 /// The bytes that one round sets out to gain.
-uint64_t Compactor::round_size() const { return std::min(superblock_.size() / 64, largest_round); }
+uint64_t Compactor::round_size() const {
+  return std::min(superblock_.size() / 64, std::max(largest_round, superblock_.segment_size));
+}
 
 /// The room that writers must leave free. It exceeds the minimum, so that moves go on during a sync.
 uint64_t Compactor::writers_floor() const {
@@ -62,7 +64,7 @@ bool Compactor::is_pinned(const Segment& segment) const {
 
 /// The room above the floor that compaction tries to keep.
 uint64_t Compactor::headroom() const {
-  return std::min({superblock_.size() / 32, largest_headroom + checkpoint_size(), spare() / 4});
+  return std::min({superblock_.size() / 32, rounds_of_headroom * round_size() + checkpoint_size(), spare() / 4});
 }
 
 bool Compactor::is_short_of_room() const {
@@ -218,7 +220,8 @@ std::vector<uint32_t> Compactor::choose_victims(uint64_t most_live) {
   for (uint64_t gain = 0; count < victims.size(); gain += garbage_in(segments[victims[count++]])) {
     const uint64_t live = segments[victims[count]].live;
     const uint64_t cost = live + live / 12;
-    if (live > 0 && (claimed + cost > budget || gain >= enough || claimed >= 2 * largest_round)) break;
+    if (live > 0 && (claimed + cost > budget || gain >= enough || claimed >= 2 * std::max(largest_round, enough)))
+      break;
     claimed += cost;
   }
   victims.resize(count);
