@@ -42,7 +42,8 @@ def test_reads_of_a_hosted_store_are_linearizable_while_its_host_is_killed(box):
 def reader_of_one_value(box, stack):
     box.run(["weir", "mount", stack])
     box.run(f"weir kv put {KEYS} key", stdin="value")
-    reader = box.start(["store_client", "gets", KEYS], {"LD_LIBRARY_PATH": str(library_directory(box)), "WEIR_TIMEOUT": "500ms"})
+    environment = {"LD_LIBRARY_PATH": str(library_directory(box)), "WEIR_TIMEOUT": "500ms"}
+    reader = box.start(["store_client", "gets", KEYS], environment)
 
     def get():
         reader.say("key")

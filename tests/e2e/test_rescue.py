@@ -80,6 +80,15 @@ def test_the_keys_that_the_first_release_stored_and_exported_can_be_read_and_cha
     assert box.run(["weir", "kv", "list", stack]).stdout.split() == ["colour", "empty", "large"]
 
 
+def test_a_store_of_the_first_release_grows(box, transforms):
+    unpack(box, "keys-1.img.xz")
+    stack = key_stack(box, *transforms, size="1GiB")
+    box.run(["weir", "kv", "put", stack, "new", box.file("new", 8_000_000)])
+    box.run(["weir", "kv", "delete", stack, "new"])
+    box.run(["weir", "kv", "export", stack, "again"])
+    assert (box.work / "again").read_bytes() == lzma.decompress((RELEASED / "keys-1.kv.xz").read_bytes())
+
+
 def test_the_files_that_the_first_release_stored_can_be_read_and_changed(box, transforms):
     unpack(box, "files-1.img.xz")
     stack = file_stack(box, "labfs", *transforms, size="4MiB")

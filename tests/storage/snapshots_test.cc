@@ -1,6 +1,8 @@
 // Snapshots of a store that is being written, and the room that a store gives back.
 #include <sys/wait.h>
 
+#include <deque>
+
 #include "tests/storage/rig.hpp"
 #include "tests/unit/support.hpp"
 

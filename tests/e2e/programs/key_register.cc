@@ -1,4 +1,4 @@
-// Checks that the keys of the store TARGET are linearizable: see register.hpp. A register is a pair of keys.
+// Checks that the keys of the store TARGET are linearizable: see register.hpp. A register is a group of keys.
 #include <cstring>
 #include <weir/store.hpp>
 
@@ -9,24 +9,32 @@ namespace {
 using registers::fail;
 using registers::largest_size;
 
+constexpr size_t keys_in_a_group = 6;
+
 bool is_absent(uint64_t version) { return version % 16 == 0; }
 
 /// Most sizes repeat, so that a value is overwritten in its place in the shared cache. A few have several pieces.
 size_t size_of(uint64_t version) { return version % 13 == 0 ? largest_size : (version / 5 % 2 == 0 ? 8000 : 104); }
 
-std::string key_of(size_t pair, uint64_t side) { return (side == 0 ? "left" : "right") + std::to_string(pair); }
+std::string key_of(size_t group, size_t member) { return std::to_string(group) + '/' + std::to_string(member); }
 
 struct Client {
-  void write(size_t pair, uint64_t version) const {
+  void write(size_t group, uint64_t version) const {
     weir::client::Batch batch;
     const std::string value = registers::value_of(version, size_of(version));
-    for (const uint64_t side : {0, 1})
-      is_absent(version) ? batch.erase(key_of(pair, side)) : batch.put(key_of(pair, side), value);
+    // Against the order in which readers go, so that a reader would meet a batch that is half applied.
+    for (size_t member = keys_in_a_group; member-- > 0;) {
+      is_absent(version) ? batch.erase(key_of(group, member)) : batch.put(key_of(group, member), value);
+    }
     store->apply(batch);
   }
 
-  void check_read(size_t pair, registers::Versions& versions) {
-    const std::string key = key_of(pair, ++reads % 2);
+  void check_read(size_t group, registers::Versions& versions) {
+    for (size_t count = 0; count < 2 * keys_in_a_group; ++count)
+      check_key(key_of(group, count % keys_in_a_group), versions);
+  }
+
+  void check_key(const std::string& key, registers::Versions& versions) {
     const uint64_t oldest = versions.in_effect;
     const int64_t size = weir_kv_get(store->handle(), key.data(), key.size(), room.data(), largest_size, 0);
     if (size < 0 && size != -ENOENT) fail(weir_last_error());
@@ -40,7 +48,6 @@ struct Client {
   }
 
   const weir::client::Store* store;
-  uint64_t reads = 0;
   std::vector<uint64_t> room = std::vector<uint64_t>(largest_size / sizeof(uint64_t));
 };
 
