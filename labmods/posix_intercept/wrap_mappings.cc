@@ -1,4 +1,6 @@
 // Calls on mappings. No door sees a page fault, so a large mapping of a limited file gets a warning.
+#include "wrap_mappings.hpp"
+
 #include <sys/mman.h>
 
 #include "copies.hpp"
@@ -70,8 +72,14 @@ Result after_change(Result result, const void* address, size_t size) {
 
 }  // namespace
 
-// Private mappings are left out: loaders, linkers and git make large ones, and touch little of them.
 WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
+  return govern_mmap(address, size, protection, flags, descriptor, offset);
+}
+WEIR_ALIAS(mmap, mmap64);
+WEIR_WRAP(int, munmap, void* address, size_t size) { return govern_munmap(address, size); }
+
+// Private mappings are left out: loaders, linkers and git make large ones, and touch little of them.
+void* govern_mmap(void* address, size_t size, int protection, int flags, int descriptor, off_t offset) {
   const bool is_shared_file = (flags & MAP_ANONYMOUS) == 0 && (flags & MAP_TYPE) != MAP_PRIVATE;
   if (is_shared_file && needs(Needs::exact_paths) && !may_share(descriptor)) return MAP_FAILED;
   const bool is_copy = (flags & MAP_ANONYMOUS) == 0 && needs(Needs::copies) && tell_cache_of_mapping(descriptor);
@@ -85,9 +93,8 @@ WEIR_WRAP(void*, mmap64, void* address, size_t size, int protection, int flags, 
     warn_of_mapping(descriptor);
   return mapping;
 }
-WEIR_ALIAS(mmap, mmap64);
 
-WEIR_WRAP(int, munmap, void* address, size_t size) {
+int govern_munmap(void* address, size_t size) {
   const Pin pin = pin_mappings();
   return after_change(next_munmap(address, size), address, size);
 }
@@ -103,7 +110,8 @@ WEIR_WRAP(void*, mremap, void* address, size_t size, size_t new_size, int flags,
 }
 
 // None of these is told how much goes.
-WEIR_WRAP(int, shmdt, const void* address) { return after_change(next_shmdt(address), nullptr, SIZE_MAX); }
+WEIR_WRAP(int, shmdt, const void* address) { return govern_shmdt(address); }
+int govern_shmdt(const void* address) { return after_change(next_shmdt(address), nullptr, SIZE_MAX); }
 WEIR_WRAP(int, brk, void* end) { return after_change(next_brk(end), nullptr, SIZE_MAX); }
 WEIR_WRAP(void*, sbrk, intptr_t growth) {
   return growth < 0 ? after_change(next_sbrk(growth), nullptr, SIZE_MAX) : next_sbrk(growth);

@@ -24,6 +24,7 @@
 #include "process.hpp"
 #include "wrap.hpp"
 #include "wrap_locks.hpp"
+#include "wrap_mappings.hpp"
 
 namespace weir::intercept {
 namespace {
@@ -72,21 +73,37 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_dup3: return as_function(dup3, arguments);
     case SYS_close_range: return as_function(close_range, arguments);
     case SYS_mmap:
-      return reinterpret_cast<long>(mmap64(reinterpret_cast<void*>(first), static_cast<size_t>(second),
-                                           static_cast<int>(third), static_cast<int>(fourth), static_cast<int>(fifth),
-                                           sixth));
+      return reinterpret_cast<long>(govern_mmap(reinterpret_cast<void*>(first), static_cast<size_t>(second),
+                                                static_cast<int>(third), static_cast<int>(fourth),
+                                                static_cast<int>(fifth), sixth));
     case SYS_bind: return as_function(bind, arguments);
     case SYS_connect: return as_function(connect, arguments);
     case SYS_sendmsg: return as_function(sendmsg, arguments);
     case SYS_sendmmsg: return as_function(sendmmsg, arguments);
     case SYS_ioctl: return ioctl(static_cast<int>(first), static_cast<unsigned long>(second), third);
     case SYS_flock: return flock(static_cast<int>(first), static_cast<int>(second));
-    case SYS_munmap: return as_function(munmap, arguments);
+    case SYS_munmap: return as_function(govern_munmap, arguments);
     case SYS_mprotect: return as_function(mprotect, arguments);
-    case SYS_shmdt: return as_function(shmdt, arguments);
+    case SYS_shmdt: return as_function(govern_shmdt, arguments);
     case SYS_prctl: return prctl(static_cast<int>(first), second, third, fourth, fifth);
     default: return std::nullopt;
   }
+}
+
+/// Another library may wrap the same function, and make its call by `syscall`. That must not lead back to the wrapper.
+std::optional<long> through_wrapper_once(long number, const Arguments& arguments) {
+  struct Entry {
+    std::array<long, 3> call;
+    uintptr_t frame;
+  };
+  static constinit __thread Entry current{};
+  const Entry entry{{number, arguments[0], arguments[1]}, reinterpret_cast<uintptr_t>(__builtin_frame_address(0))};
+  // The frame tells a nested call from one that follows a jump out of a signal handler.
+  if (entry.call == current.call && entry.frame < current.frame) return std::nullopt;
+  const Entry outer = std::exchange(current, entry);
+  const std::optional<long> result = through_wrapper(number, arguments);
+  current = outer;
+  return result;
 }
 
 /// Where the answer of a call that only reads metadata goes.
@@ -135,7 +152,7 @@ long govern_named(const CallShape& shape, const Arguments& given, FunctionRef<lo
 
 [[gnu::noinline]] long governed(long number, const Arguments& arguments, FunctionRef<long(const Arguments&)> make) {
   const auto call = [&] { return make(arguments); };
-  if (const std::optional<long> result = through_wrapper(number, arguments)) return *result;
+  if (const std::optional<long> result = through_wrapper_once(number, arguments)) return *result;
   if (const CallShape* shape = shape_of(number); shape != nullptr && shape->family == CallShape::Family::named) {
     return govern_named(*shape, arguments, make);
   }

@@ -23,8 +23,8 @@ def _data(box):
     box.file("data", SIZE)
 
 
-def with_newer_glibc(box, program):
-    library = box.programs / "libnewer_glibc.so"
+def with_library(box, name, program):
+    library = box.programs / f"lib{name}.so"
     return arguments(["sh", "-c", f'LD_PRELOAD="$LD_PRELOAD {library}" exec "$@"', "sh"], python(program))
 
 
@@ -200,7 +200,7 @@ def test_a_child_of_pidfd_spawn_is_governed_whatever_its_environment(box, functi
         assert ctypes.CDLL(None).{function}(ctypes.byref(child), b"{program}", None, None, words, None) == 0
         os.wait()
     """
-    assert box.govern(with_newer_glibc(box, parent), STRICT).stats.moved == (SIZE, 0)
+    assert box.govern(with_library(box, "newer_glibc", parent), STRICT).stats.moved == (SIZE, 0)
 
 
 OPENAT2 = """
@@ -211,9 +211,22 @@ OPENAT2 = """
 
 
 def test_glibcs_openat2_is_an_open(box):
-    opener = with_newer_glibc(box, OPENAT2.format(path="new"))
+    opener = with_library(box, "newer_glibc", OPENAT2.format(path="new"))
     stats = box.through([classifier(rule("opens", op="open", path="new"))], opener).stats
     assert (stats.by_channel("meta_ops")["opens"], stats.moved) == (1, (0, 4))
+
+
+@pytest.mark.parametrize("is_in_store", [False, True])
+def test_another_library_s_wrappers_may_end_in_syscall(box, is_in_store):
+    path = (mount_point(box) if is_in_store else box.work) / "new"
+    program = f"""
+        import mmap, os
+        os.write(descriptor := os.open("{path}", os.O_CREAT | os.O_RDWR), b"text")
+        with mmap.mmap(descriptor, 0, mmap.MAP_PRIVATE) as mapped:
+            print(mapped[:].decode())
+    """
+    options = ["--stack", file_stack(box)] if is_in_store else "--limit 1T"
+    assert box.run(weir_run(options, with_library(box, "bare_wrappers", program))).stdout == "text\n"
 
 
 def test_openat2_opens_a_stores_file(box):
