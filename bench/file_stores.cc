@@ -94,11 +94,11 @@ Figures in_gocryptfs(const Words& wanted) {
   return figures_of({}, plain.path(), wanted);
 }
 
-/// In a store that has just been mounted, and whose device takes 50 ms for each read.
+/// In a store that has just been mounted, and whose device takes 20 ms for each read.
 Figures in_slow_store(const Words& wanted) {
   const Scratch scratch;
   in_store_of(scratch, checked, {"cold_files"});
-  return in_store_of(scratch, checked + "{type: fault, op: [read], delay: 50ms}, ", wanted);
+  return in_store_of(scratch, checked + "{type: fault, op: [read], delay: 20ms}, ", wanted);
 }
 
 using Place = Figures (*)(const Words& wanted);
