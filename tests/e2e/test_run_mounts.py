@@ -10,7 +10,7 @@ import pytest
 
 from harness.commands import NOBODY, arguments, as_user, require_root, shell, unshared, weir_run
 from harness.runtime import private_directory
-from harness.stores import file_stack, fuse_obstacle, mount_point, write_stack
+from harness.stores import file_stack, mount_point, require_fuse, write_stack
 from harness.timing import wait_until
 
 # fusermount3 needs a user with a name, and Weir gives no user namespace to "nobody".
@@ -21,10 +21,7 @@ IN_MEMORY = [{"type": "labfs"}, {"type": "labkvs"}, {"type": "ram", "size": "16M
 
 @pytest.fixture(autouse=True)
 def _fuse(box):
-    if fuse_obstacle():
-        pytest.skip(fuse_obstacle())
-    if "libfuse" not in box.run(["ldd", box.prefix / "bin/weir"]).stdout:
-        pytest.skip("Weir was built without FUSE")
+    require_fuse(box)
 
 
 @pytest.fixture
@@ -77,11 +74,13 @@ def test_the_mount_is_there_for_every_process_and_gone_when_the_run_returns(box,
     box.run(["flock", "--nonblock", box.root / "store.img", "true"])
 
 
-def test_a_directory_that_was_there_stays_with_its_files_and_no_warning(box, lab):
+def test_the_files_of_a_directory_that_was_there_are_hidden_only_from_the_run(box, lab):
+    require_root()
     lab.mkdir(parents=True)
     (lab / "beneath").touch()
-    outcome = box.run(under(stack_of(box), f"touch {lab}/stored; ls {lab}"))
-    assert (outcome.stdout, outcome.stderr, os.listdir(lab)) == ("stored\n", "", ["beneath"])
+    process = box.start(under(stack_of(box), f"touch {lab}/stored; LD_PRELOAD= ls {lab}; read _"))
+    assert (process.hear(), os.listdir(lab)) == ("stored", ["beneath"])
+    assert (process.finish(stdin="\n").stderr, os.listdir(lab)) == ("", ["beneath"])
 
 
 def test_vfs_false_mounts_nothing_and_warns_of_a_real_directory(box, lab):

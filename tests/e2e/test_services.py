@@ -169,14 +169,15 @@ def test_a_signal_reaches_the_command_once_however_it_is_sent(box):
     process.finish(stdin="\n")
 
 
-def service_members(box, process):
+def service_members(box, process, cleaners=0):
     """In the order in which systemd signals them: first the main process, and then each other one in the cgroup."""
 
     def members():
         return sorted(processes_with(f"HOME={box.root}"), key=lambda member: member != process.pid)
 
     # weir, the runtime, the command and two witnesses.
-    wait_until(lambda: len(members()) == 5 and len(set(map(os.getpgid, members()))) >= 3, "all have started")
+    count = 5 + cleaners
+    wait_until(lambda: len(members()) == count and len(set(map(os.getpgid, members()))) >= 3, "all have started")
     return members()
 
 
@@ -239,7 +240,8 @@ def test_no_signal_to_the_whole_service_takes_the_commands_store_away(box):
     """)
     process = box.start(weir_run(["--stack", file_stack(box), "--stats", box.stats_file], service))
     assert process.hear() == "ready"
-    for member in service_members(box, process):
+    is_mounted = os.path.ismount(mount_point(box))
+    for member in service_members(box, process, cleaners=int(is_mounted)):
         for number in numbers:
             os.kill(member, number)
     assert process.outlasts(0.1)

@@ -165,3 +165,6 @@ class Sandbox:
             process.kill_group()
             for stream in filter(None, (process.stdin, process.stdout, process.stderr)):
                 stream.close()
+        # The runtime of a run that was killed takes a moment to remove its mount.
+        mounts = Path("/proc/self/mounts")
+        wait_until(lambda: f"weir-run {self.root}/" not in mounts.read_text("latin-1"), "the runs' mounts are gone")

@@ -66,7 +66,10 @@ MountPoints prepare_mount_points(const std::set<std::string>& paths, const std::
   std::set<std::string> ordinary;
   for (const std::string& path : points.paths) {
     detach_mount_of_killed_run(path);
-    if (!has_fuse_door(path) && allows_ordinary_mount(path)) ordinary.insert(path);
+    // Other processes may be using the files that a mount would hide.
+    std::error_code unknown;
+    if (!has_fuse_door(path) && std::filesystem::is_empty(path, unknown) && allows_ordinary_mount(path))
+      ordinary.insert(path);
   }
   if (ordinary != points.paths && !enter_new_mount_namespace()) points.paths = std::move(ordinary);
   return points;
