@@ -66,8 +66,8 @@ struct Rates {
 template <class Put, class Get>
 Rates one_at_a_time(const Load& load, Put put, Get get) {
   std::string room(load.size, '\0');
-  warm_free_memory();
   const auto rate = [&](auto call) {
+    warm_free_memory();
     return static_cast<double>(load.count()) / 1e3 / seconds_of([&] {
              for (size_t index = 0; index < load.count(); ++index) call(index);
            });
@@ -92,8 +92,8 @@ Rates blocking(const client::Store& store, const Load& load) {
 /// Each value is copied into the queue's buffer, or out of it.
 Rates pipelined(const client::Store& store, const Load& load) {
   const client::Queue queue{store, depth, depth * load.size};
-  warm_free_memory();
   const auto rate = [&](bool is_put) {
+    warm_free_memory();
     std::array<weir_completion, depth> room{};
     for (uint64_t slot = 0; slot < depth; ++slot) room.at(slot) = {slot, int64_t(load.size)};
     std::vector<weir_request> batch;
@@ -297,14 +297,28 @@ struct Opened {
   std::optional<client::Store> store;
 };
 
-/// Thousands of calls a second, of threads that share the load's keys out and may run on any core.
+/// As they are before a StoreDaemon pins this process.
+const std::vector<int> cpus = [] {
+  cpu_set_t allowed{};
+  ::sched_getaffinity(0, sizeof allowed, &allowed);
+  std::vector<int> all;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &allowed)) all.push_back(cpu);
+  }
+  return all;
+}();
+
+/// Thousands of calls a second, of threads that share the load's keys out. Readers are pinned to the cores in turn,
+/// since the scheduler takes longer to spread them than a round lasts. Writers share the cores with the store's own
+/// threads.
 double threaded(const client::Store& store, const Load& load, size_t thread_count, bool is_put) {
-  const size_t passes = is_put ? 1 : 5;
+  const size_t passes = is_put ? 1 : 10;
   std::atomic<bool> has_failed = false;
   const auto call_all = [&](size_t thread) {
-    cpu_set_t all;
-    std::memset(&all, 0xff, sizeof all);
-    ::sched_setaffinity(0, sizeof all, &all);
+    cpu_set_t own{};
+    for (const int cpu : is_put ? std::span{cpus} : std::span{cpus}.subspan(thread % cpus.size(), 1))
+      CPU_SET(cpu, &own);
+    ::sched_setaffinity(0, sizeof own, &own);
     std::string room(load.size, '\0');
     for (size_t pass = 0; pass < passes; ++pass) {
       for (size_t index = load.count() * thread / thread_count; index < load.count() * (thread + 1) / thread_count;
