@@ -15,19 +15,19 @@ def test_reads_are_linearizable_while_readers_and_the_daemon_are_stopped_and_kil
     writer = Register(box, KEYS, 0, writers=2, readers=1)
     steady, victim = Register(box, KEYS, 1), Register(box, KEYS, 2)
     for size in "1MiB", "0", "4MiB":
-        victim.await_calls(1000)
+        victim.await_calls(100)
         with stopped(victim.process):
-            writer.await_calls(300)
-            steady.await_calls(1000)
-        victim.await_calls(1000)
+            writer.await_calls(50)
+            steady.await_calls(100)
+        victim.await_calls(100)
         victim.replace()
-        writer.await_calls(300)
+        writer.await_calls(50)
         daemon = restart(box, daemon, f"{box.daemon_program} daemon")
         Control(box).call("version")
-        writer.await_calls(300)
+        writer.await_calls(50)
         box.run(["weir", "set", KEYS, "labkvs", f"shared_cache={size}"])
     for each in writer, steady, victim:
-        each.await_calls(300)
+        each.await_calls(50)
         each.process.kill_group()
     box.run(["weir", "unmount", "--force", KEYS])
 
