@@ -11,6 +11,8 @@ namespace {
 constexpr size_t bytes_for_a_slot = 256;
 constexpr size_t first_buckets = 64;
 constexpr size_t populated_at_once = size_t{256} << 10U;
+/// MADV_COLLAPSE, which the C library may not name.
+constexpr int collapse = 25;
 
 constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
 
@@ -91,6 +93,21 @@ void SharedCacheWriter::evict_up_to(size_t end) {
   }
 }
 
+/// One call costs less than a fault for each page, and a huge page a fifth of that. These calls need Linux 5.14
+/// and 6.1.
+void SharedCacheWriter::populate() {
+  std::byte* const start = &memory_[populated_];
+  ::madvise(start, may_collapse() ? 1 : populated_at_once, MADV_POPULATE_WRITE);
+  // A failure may have taken long, in a search for free memory.
+  if (may_collapse()) has_huge_pages_ = ::madvise(start, huge_page, collapse) == 0;
+  populated_ += may_collapse() ? huge_page : populated_at_once;
+}
+
+bool SharedCacheWriter::may_collapse() const {
+  return has_huge_pages_ && populated_ % huge_page == 0 && populated_ >= first_record_ + huge_page &&
+         populated_ + huge_page <= size();
+}
+
 size_t SharedCacheWriter::allocate(size_t room) {
   if (const auto erased = free_.find(room); erased != free_.end() && !erased->second.empty()) {
     const size_t start = erased->second.back();
@@ -104,10 +121,7 @@ size_t SharedCacheWriter::allocate(size_t room) {
     oldest_ = head_ = first_record_;
   }
   evict_up_to(head_ + room);
-  // One call costs less than a fault for each page. It fails before Linux 5.14.
-  for (; populated_ < head_ + room && populated_ + populated_at_once <= size(); populated_ += populated_at_once) {
-    ::madvise(&memory_[populated_], populated_at_once, MADV_POPULATE_WRITE);
-  }
+  while (populated_ < head_ + room && populated_ + populated_at_once <= size()) populate();
   return std::exchange(head_, head_ + room);
 }
 

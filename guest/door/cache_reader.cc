@@ -2,6 +2,7 @@
 
 #include <new>
 
+#include "guest/shared/aligned_mapping.hpp"
 #include "guest/shared/machine_clock.hpp"
 
 namespace weir::guest {
@@ -26,7 +27,7 @@ MappedCache* map_cache(CacheReader::Open open) {
   struct stat status {};
   if (const ScopedDescriptor cache = open(SegmentName::Part::cache); cache && status_of(cache.get(), status)) {
     const auto size = static_cast<size_t>(status.st_size);
-    if (std::byte* memory = map_memory(size, PROT_READ, MAP_SHARED, cache.get())) {
+    if (std::byte* memory = map_aligned(size, PROT_READ, cache.get(), SharedCache::huge_page)) {
       system_call(SYS_madvise, memory, size, MADV_DONTDUMP);
       static_cast<SharedCache&>(*mapped) = SharedCache{mapped->memory = {memory, size}};
     }

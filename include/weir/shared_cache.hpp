@@ -33,6 +33,8 @@ class SharedCache {
   /// Records start at multiples of this.
   static constexpr size_t unit = 64;
   static constexpr size_t table_offset = 4096;
+  /// The memory is best mapped at a multiple of this.
+  static constexpr size_t huge_page = size_t{2} << 20U;
 
   struct Header {
     uint64_t version;

@@ -43,6 +43,9 @@ class SharedCacheWriter : public SharedCache {
   void end_change(Slot& slot) { slot.version.store(last_version_ += 2, std::memory_order_release); }
   void remove(Slot& slot);
   void double_table();
+  void populate();
+  /// A small store keeps to small pages.
+  [[nodiscard]] bool may_collapse() const;
   size_t allocate(size_t room);
   void evict_up_to(size_t end);
 
@@ -54,6 +57,7 @@ class SharedCacheWriter : public SharedCache {
   /// Where the next record goes, and up to where the memory has its pages.
   size_t head_;
   size_t populated_;
+  bool has_huge_pages_ = true;
   /// The records from before the last wrap that are not evicted yet. The end is 0 until the memory has been full.
   size_t oldest_ = 0;
   size_t oldest_end_ = 0;

@@ -12,6 +12,7 @@
 #include "base/messages.hpp"
 #include "base/random.hpp"
 #include "base/threads.hpp"
+#include "guest/shared/aligned_mapping.hpp"
 #include "runtime/queues/mapping_guard.hpp"
 
 namespace weir {
@@ -38,9 +39,9 @@ class SparseMemory {
         ::posix_fallocate(file_.get(), 0, static_cast<off_t>(reserved)) != 0) {
       return;
     }
-    void* address = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, file_.get(), 0);
-    if (address == MAP_FAILED) return;
-    bytes_ = {static_cast<std::byte*>(address), size};
+    std::byte* address = map_aligned(size, PROT_READ | PROT_WRITE, file_.get(), SharedCache::huge_page);
+    if (address == nullptr) return;
+    bytes_ = {address, size};
     // It holds plain data of a store that may be encrypted.
     ::madvise(address, size, MADV_DONTDUMP);
   }
