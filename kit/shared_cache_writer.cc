@@ -125,6 +125,12 @@ size_t SharedCacheWriter::allocate(size_t room) {
   return std::exchange(head_, head_ + room);
 }
 
+bool SharedCacheWriter::would_grow(const CacheKey& key, size_t value_size) const {
+  if (oldest_end_ != 0 || slot_of(key) != nullptr) return false;
+  const auto erased = free_.find(room_for(sizeof(Record) + key.text.size() + value_size));
+  return erased == free_.end() || erased->second.empty();
+}
+
 void SharedCacheWriter::put(const CacheKey& key, std::span<const std::byte> value, std::span<const std::byte> rest) {
   const size_t value_size = value.size() + rest.size();
   size_t room = room_for(sizeof(Record) + key.text.size() + value_size);

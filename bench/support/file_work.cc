@@ -33,6 +33,8 @@ class Mix {
     }
     log_ = ::open((directory + "/log").c_str(), O_CREAT | O_WRONLY | O_APPEND, 0644);
     require(::syncfs(log_) == 0);
+    // Filebench measures a steady state.
+    for (const std::string& path : paths_) read(path);
   }
 
   void cycle() {
@@ -223,7 +225,7 @@ Figures small_file_reads(const std::string& directory) {
 Figures small_file_creations(const std::string& directory) {
   const std::vector<std::string> paths = spread_paths(directory, 10'000);
   const std::string data(small_file, 'x');
-  warm_free_memory(256_MiB);
+  warm_free_memory();
   const double seconds = seconds_of([&] {
     for (const std::string& path : paths) write_file(path, data);
   });
@@ -233,7 +235,7 @@ Figures small_file_creations(const std::string& directory) {
 Figures mix(const std::string& directory, const std::string& personality, int scale) {
   const Personality& chosen = personalities.at(personality);
   Mix files{directory, chosen.files * scale, chosen.mean_size};
-  warm_free_memory(512_MiB);
+  warm_free_memory();
   return {1e9 / nanoseconds_each(chosen.loops * scale, [&] { (files.*chosen.loop)(); })};
 }
 
@@ -246,7 +248,7 @@ Figures thread_scaling(const std::string& directory, bool is_write) {
   Figures rates;
   for (const size_t count : counts) {
     sync_files(directory);
-    if (is_write) warm_free_memory(256_MiB);
+    if (is_write) warm_free_memory();
     rates.push_back(
         steps_a_second(count, [&](size_t thread) { is_write ? files[thread].write() : files[thread].read(); }));
   }
@@ -321,7 +323,7 @@ Figures real_programs(const std::string& directory, const std::string& packed) {
     run();
     return seconds_of(run);
   };
-  warm_free_memory(512_MiB);
+  warm_free_memory();
   const double tar = seconds_of([&] {
     output_of({"tar", "xf", packed + "/include.tar", "--no-same-owner", "-C", directory});
   });

@@ -24,6 +24,8 @@ class SharedCacheWriter : public SharedCache {
   /// `put` keeps no larger value.
   [[nodiscard]] size_t largest_value() const { return std::min(size() / 16, size_t{16} << 20U); }
 
+  /// Whether `put` would take memory that the cache has never used, which costs more than the copy.
+  [[nodiscard]] bool would_grow(const CacheKey& key, size_t value_size) const;
   /// The value is `value` followed by `rest`. Neither may lie in the cache.
   void put(const CacheKey& key, std::span<const std::byte> value, std::span<const std::byte> rest = {});
   /// Overwrites a part of the key's value. Returns false, and changes nothing, if the cache has no such part.

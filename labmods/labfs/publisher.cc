@@ -65,6 +65,14 @@ void Publisher::publish_listing(const Node& directory) {
 
 void Publisher::publish_block(const Node& node, uint64_t block, std::span<const std::byte> value) {
   if (SharedCacheWriter* writer = cache()) writer->put(files::key_of_block(node.contents, block), value);
+  write_credit_ = std::min(write_credit_ + credit_for_a_miss * value.size(), most_write_credit);
+}
+
+bool Publisher::pays_for(const SharedCacheWriter& writer, const CacheKey& key, size_t size) {
+  if (!writer.would_grow(key, size)) return true;
+  if (write_credit_ < size) return false;
+  write_credit_ -= size;
+  return true;
 }
 
 bool Publisher::takes_data(const Request& request, const Node& node) const {
@@ -115,7 +123,7 @@ void Publisher::after_commit(std::span<Node* const> changed) {
   if (writer == nullptr) return;
   for (const auto& [key, value, written, is_kept] : blocks_) {
     const bool is_part = written.size() < value.size() && writer->find(key).value.size() == value.size();
-    if (!is_kept) {
+    if (!is_kept || !pays_for(*writer, key, value.size())) {
       writer->erase(key);
     } else if (!is_part || !writer->patch(key, static_cast<size_t>(written.data() - value.data()), written)) {
       writer->put(key, value);

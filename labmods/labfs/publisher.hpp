@@ -61,11 +61,19 @@ class Publisher {
     uint64_t count;
   };
 
+  /// Written blocks make the cache grow only while there is credit, which reads that miss earn. So a large copy, which
+  /// nobody reads, does not pay for the memory.
+  static constexpr size_t first_write_credit = (16_MiB).count;
+  static constexpr size_t most_write_credit = (256_MiB).count;
+  static constexpr size_t credit_for_a_miss = 4;
+
+  bool pays_for(const SharedCacheWriter& writer, const CacheKey& key, size_t size);
   [[nodiscard]] SharedCacheWriter* cache() const { return environment_.shared_cache(Kind::file); }
 
   StackEnvironment& environment_;
   const Volume& volume_;
   const KernelState& kernel_;
+  size_t write_credit_ = first_write_credit;
   std::vector<ChangedName> names_;
   std::vector<ChangedBlock> blocks_;
   std::vector<DroppedBlocks> dropped_;
