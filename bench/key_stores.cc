@@ -75,6 +75,8 @@ Rates one_at_a_time(const Load& load, Put put, Get get) {
   const double puts = rate([&](size_t index) { require(put(load.key(true, index), load.value(index)), "a put"); });
   const auto get_one = [&](size_t index) { require(get(load.key(false, index), room.data()), "a get"); };
   const double first_gets = rate(get_one);
+  // labkvs may cache a value only at its second read.
+  for (size_t index = 0; index < load.count(); ++index) get_one(index);
   return {puts, first_gets, rate(get_one)};
 }
 

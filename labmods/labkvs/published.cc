@@ -2,6 +2,17 @@
 
 namespace weir::labkvs {
 
+bool PublishedValues::admits(const Item& item) {
+  if (!would_take(item)) return false;
+  SharedCacheWriter& shared = *cache();
+  if (item.size <= largest_small_value || !shared.would_grow({.text = item.key()}, item.size)) return true;
+  if ((grown_ += item.size) <= growth_for_first_reads) return true;
+  const CacheKey was_read{.first = 1, .text = item.key()};
+  const bool is_second = static_cast<bool>(shared.find(was_read));
+  is_second ? shared.erase(was_read) : shared.put(was_read, {});
+  return is_second;
+}
+
 void PublishedValues::hide(std::span<const kv::Change> changes, const Contents& contents) {
   SharedCacheWriter* shared = cache();
   if (shared == nullptr) return;

@@ -186,7 +186,7 @@ Verdict Store::get(Request& request, const Snapshot* snapshot) {
   const std::span<const Piece> pieces = contents_->pieces_of(*item);
   // A value is published only if this request has to read all of it anyway.
   const bool reads_all = pieces.size() == 1 || (request.offset == 0 && request.data.size() >= item->size);
-  const bool publishes = snapshot == nullptr && reads_all && published_.would_take(*item);
+  const bool publishes = snapshot == nullptr && reads_all && published_.admits(*item);
   if (const std::byte* bytes = pieces.size() == 1 ? log_->recent(pieces[0].place) : nullptr) {
     if (publishes) published_.publish(request.path, {bytes, item->size});
     return done(kv::deliver(request, {bytes, item->size}, form));

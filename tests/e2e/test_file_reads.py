@@ -1,5 +1,7 @@
 """Reads of files that the caller answers by itself, from the store's shared cache."""
 
+from pathlib import Path
+
 import pytest
 
 from harness.commands import NOBODY, as_user, python, shell, weir_run
@@ -107,3 +109,14 @@ def test_the_mode_of_a_cached_file_is_checked(box):
         for closed in a/file a; do cat a/file; chmod 0 $closed; cat a/file 2>&1; chmod 700 $closed; done"""
     command = weir_run(["--stack", file_stack(box, "permissions", "labfs", vfs=False)], shell(script))
     assert box.run(as_user(NOBODY, command)).stdout == "value\ncat: a/file: Permission denied\n" * 2
+
+
+def test_a_large_copy_does_not_fill_the_cache_until_it_is_read(box, daemon):
+    def shared_mib():
+        return int(Path(f"/proc/{daemon.pid}/status").read_text().split("RssShmem:")[1].split()[0]) // 1024
+
+    box.run(["weir", "mount", file_stack(box)])
+    box.run(weir_run("", f"dd if=/dev/zero of={mount_point(box)}/large bs=64K count=1600"))
+    after_writing = shared_mib()
+    box.run(weir_run("", f"dd if={mount_point(box)}/large of=/dev/null bs=64K"))
+    assert after_writing < 50 < shared_mib()

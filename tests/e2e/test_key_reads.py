@@ -77,3 +77,17 @@ def test_no_read_passes_a_limit(box, daemon):
     with stopped(daemon):
         assert get() == "ETIMEDOUT"
     box.run(f"weir unmount --force {KEYS}")
+
+
+def test_a_cache_that_has_grown_takes_a_large_value_at_its_second_get(box, daemon):
+    get = reader_of_one_value(box, key_stack(box))
+    large = "x" * 2**20
+    box.run(f"weir kv delete {KEYS} key")
+    for name in [*range(16), "key"]:
+        box.run(f"weir kv put {KEYS} {name}", stdin=large)
+        assert box.run(f"weir kv get {KEYS} {name}").stdout == large
+    with stopped(daemon):
+        assert get() == "ETIMEDOUT"
+    assert get() == large
+    with stopped(daemon):
+        assert get() == large
