@@ -126,8 +126,10 @@ size_t SharedCacheWriter::allocate(size_t room) {
 }
 
 bool SharedCacheWriter::would_grow(const CacheKey& key, size_t value_size) const {
-  if (oldest_end_ != 0 || slot_of(key) != nullptr) return false;
-  const auto erased = free_.find(room_for(sizeof(Record) + key.text.size() + value_size));
+  const size_t room = room_for(sizeof(Record) + key.text.size() + value_size);
+  const Slot* slot = slot_of(key);
+  if (oldest_end_ != 0 || (slot != nullptr && record_of(*slot).room >= room)) return false;
+  const auto erased = free_.find(room);
   return erased == free_.end() || erased->second.empty();
 }
 

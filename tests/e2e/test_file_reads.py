@@ -116,7 +116,7 @@ def test_a_large_copy_does_not_fill_the_cache_until_it_is_read(box, daemon):
         return int(Path(f"/proc/{daemon.pid}/status").read_text().split("RssShmem:")[1].split()[0]) // 1024
 
     box.run(["weir", "mount", file_stack(box)])
-    box.run(weir_run("", f"dd if=/dev/zero of={mount_point(box)}/large bs=64K count=1600"))
+    box.run(weir_run("", f"dd if=/dev/zero of={mount_point(box)}/large bs=10K count=10240"))
     after_writing = shared_mib()
     box.run(weir_run("", f"dd if={mount_point(box)}/large of=/dev/null bs=64K"))
     assert after_writing < 50 < shared_mib()
