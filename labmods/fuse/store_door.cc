@@ -7,6 +7,7 @@
 #include "base/descriptor.hpp"
 #include "door.hpp"
 #include "guest/door/file_client.hpp"
+#include "pending_releases.hpp"
 
 namespace weir::fuse_door {
 namespace {
@@ -71,6 +72,7 @@ class StoreDoor final : public Door {
 
   const std::string lock_wait_file;
   const bool kernel_checks_modes;
+  PendingReleases releases;
 
  private:
   struct Known {
@@ -111,11 +113,14 @@ class Exchange final : public guest::FileClient {
     return *this;
   }
 
-  /// A request on an open file skips the `allow` check, which the open has already passed.
+  /// A request on an open file skips the `allow` check, which the open has already passed. The kernel gives no handle
+  /// for most calls on a descriptor, but a caller can name a file other than the root only by a lookup or a descriptor.
   int64_t submit(Request request) {
     const fuse_ctx& context = *fuse_req_ctx(request_);
     const CallerInfo& caller_info = door.caller_info(context.uid, context.gid, context.pid);
-    if (!caller_info.is_allowed && place.start.handle == 0) return -EACCES;
+    const bool is_held =
+        !has_name_ && place.start.node != files::root && request.op != Op::open && request.op != Op::link;
+    if (!caller_info.is_allowed && place.start.handle == 0 && !is_held) return -EACCES;
     request.caller = &caller_info.caller;
     request.path = path_;
     request.size = {request.data.size()};
@@ -236,7 +241,12 @@ void close_file(fuse_req_t request, fuse_ino_t node, uint64_t handle, files::Clo
   exchange.call.option = uint32_t(how);
   exchange.call.lock.owner = lock_owner;
   exchange.send(Op::close);
-  if (how == files::Closing::file) --exchange.door.open_count;
+  if (how == files::Closing::file) {
+    --exchange.door.open_count;
+    exchange.door.releases.note_release(node, handle);
+  } else {
+    exchange.door.releases.note_flush(node, handle);
+  }
   exchange.answer(0);
 }
 
@@ -288,13 +298,18 @@ void set_lock(fuse_req_t request, fuse_ino_t node, const fuse_file_info* file, f
   Exchange exchange{request, node, nullptr, file->fh};
   lock.owner = file->lock_owner;
   bool is_waiting = false;
-  const int64_t result = exchange.set_lock(exchange.place, lock, waits, [&](uint64_t ticket) {
+  const auto wait = [&](uint64_t ticket) {
     is_waiting = is_waiting || exchange.door.begin_lock_wait();
     if (!is_waiting) return -ENOLCK;
     if (ticket == 0) std::this_thread::sleep_for(guest::FileClient::lock_retry_interval);
     const int error = ticket != 0 ? await_ticket(request, ticket) : 0;
     return fuse_req_interrupted(request) != 0 ? -EINTR : error;
-  });
+  };
+  const uint64_t released = exchange.door.releases.count();
+  int64_t result = exchange.set_lock(exchange.place, lock, waits, wait);
+  if (result == -EAGAIN && exchange.door.releases.await(node) != released)
+    result = exchange.set_lock(exchange.place, lock, waits, wait);
+  if (result == 0 && lock.type != F_UNLCK) exchange.door.releases.note_lock(node, file->fh);
   if (is_waiting) exchange.door.end_lock_wait();
   exchange.answer(result);
 }

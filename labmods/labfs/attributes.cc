@@ -22,6 +22,8 @@ Task<int64_t> Operation::examine() {
   Place place;
   LABFS_TRY(co_await find_existing(place));
   call_.status = status_of(*place.node);
+  // The kernel may check the mode before it asks to open a file, but the caller has this one open already.
+  if (is_being_handed_over(*place.node) && may_access(*place.node, R_OK | W_OK) != 0) call_.status.mode |= DEFFILEMODE;
   if (request_.op == Op::stat) co_return 0;
   if (has_flag(files::flag::watches)) note_watch(*place.node);
   co_return call_.mode > 7 ? -EINVAL : may_access(*place.node, call_.mode);

@@ -65,6 +65,14 @@ uint64_t Operation::handed_over_as(std::string_view name) const {
   return 0;
 }
 
+bool Operation::is_being_handed_over(const Node& node) const {
+  if (!is_from_kernel()) return false;
+  const auto [first, end] = system_.kernel.hand_overs.equal_range(request_.caller->pid);
+  return std::any_of(first, end, [&](const auto& each) {
+    return each.second.node == node.id && each.second.ends_at >= executor_.now();
+  });
+}
+
 bool Operation::end_hand_over(const Node& node) {
   auto& hand_overs = system_.kernel.hand_overs;
   for (auto [each, end] = hand_overs.equal_range(request_.caller->pid); each != end; ++each) {
@@ -78,6 +86,10 @@ bool Operation::end_hand_over(const Node& node) {
 
 void Operation::note_watch(const Node& node) {
   if (node.id != files::root && !system_.kernel.references.contains(node.id)) return;
+  if (call_.option != 0) {
+    if (node.id != files::root) system_.kernel.covered.insert(node.id);
+    return system_.publisher.hide(node.id);
+  }
   system_.kernel.watched.insert(node.id);
   system_.publisher.publish(node);
 }

@@ -36,12 +36,15 @@ struct KernelState {
     if (its.all == 0) opens.erase(node);
   }
   [[nodiscard]] bool is_watched(uint64_t node) const { return !watched.empty() && watched.contains(node); }
+  [[nodiscard]] bool is_covered(uint64_t node) const { return !covered.empty() && covered.contains(node); }
 
   /// How many references the kernel holds to each file.
   std::unordered_map<uint64_t, uint64_t> references;
   std::unordered_map<uint64_t, Opens> opens;
   /// A watch keeps the kernel's reference, so a file counts as watched until that is given back.
   std::unordered_set<uint64_t> watched;
+  /// The files on which something has been mounted. They count as long as watched files do.
+  std::unordered_set<uint64_t> covered;
   /// By pid.
   std::unordered_multimap<uint32_t, HandOver> hand_overs;
 };

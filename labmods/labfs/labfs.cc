@@ -61,6 +61,7 @@ struct Labfs {
   static constexpr auto emits = Kind::key_value;
 
   static constexpr Duration sweep_interval = 250ms;
+  static constexpr Duration first_sweep_pause = 1ms;
   static constexpr size_t files_in_a_sweep = 256;
   /// Other operations may keep changing what was read for a restart. After this many, the operation reads it itself.
   static constexpr int most_restarts = 64;
@@ -227,15 +228,21 @@ struct Labfs {
 
   void plan_sweep() {
     const bool is_needed = system->open_files.has_locked() || !system->orphans.empty();
+    // A holder that dies tells nobody. Most locks are held briefly, so a new wait is looked at often at first.
+    if (system->lock_queue.take_news() && system->open_files.has_locked()) {
+      sweep_pause = first_sweep_pause;
+      executor->clear(timer);
+    }
     if (timer.place == Timer::unset && is_needed && !system->is_inspected) {
-      executor->set(timer, executor->now() + sweep_interval);
+      executor->set(timer, executor->now() + sweep_pause);
+      sweep_pause = std::min(sweep_pause + sweep_pause / 2, sweep_interval);
     }
   }
 
   /// Finds the files whose programs closed them without telling labfs, and frees those files that have no name left.
   Task<int64_t> sweep() {
     co_await operation_mutex.lock();
-    system->open_files.sweep(files_in_a_sweep);
+    system->open_files.sweep(sweep_pause == sweep_interval ? files_in_a_sweep : 1);
     system->lock_queue.grant(system->open_files);
     co_await labfs::remove_unused_orphans(*system, Next{*executor}, executor->now());
     plan_sweep();
@@ -250,6 +257,7 @@ struct Labfs {
   Claim claim;
   TaskMutex operation_mutex;
   Timer timer;
+  Duration sweep_pause = sweep_interval;
 };
 
 }  // namespace weir::labmods

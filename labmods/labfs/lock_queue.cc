@@ -16,6 +16,7 @@ int64_t LockQueue::add(const StackEnvironment& environment, const OpenFile& file
     descriptor_ = ::open((environment.directory + '/' + lock_wait_file_name).c_str(), O_WRONLY | O_CLOEXEC);
   if (waiters_.size() >= OpenFiles::most_files || !set_byte(random, F_WRLCK)) return -EAGAIN;
   waiters_.push_back({random, file.handle, file.node, wanted});
+  has_news_ = true;
   return static_cast<int64_t>(random);
 }
 
@@ -34,7 +35,7 @@ void LockQueue::grant(OpenFiles& open_files, uint64_t node) {
     return true;
   };
   // A lock that is granted may replace a stronger one of the same owner, for which an earlier caller waits.
-  while (waiters_.remove_if(is_done) > 0) continue;
+  while (waiters_.remove_if(is_done) > 0) has_news_ = true;
 }
 
 void LockQueue::stop() {

@@ -24,6 +24,8 @@ class LockQueue {
   /// Wakes all waiters, who then ask again.
   void stop();
   [[nodiscard]] bool is_empty() const { return waiters_.empty(); }
+  /// Whether some still wait, and one has begun or ended a wait since the last call.
+  bool take_news() { return std::exchange(has_news_, false) && !is_empty(); }
 
  private:
   struct Waiter {
@@ -36,6 +38,7 @@ class LockQueue {
   [[nodiscard]] bool set_byte(uint64_t ticket, short type) const;
 
   int descriptor_ = -1;
+  bool has_news_ = false;
   std::list<Waiter> waiters_;
 };
 

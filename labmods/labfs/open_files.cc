@@ -86,7 +86,10 @@ void OpenFiles::recover() {
 }
 
 bool OpenFiles::make_room() {
-  sweep(free_.empty() ? locked_.size() : 2);
+  // Each test takes time in proportion to the open files, so a full table is not searched whole.
+  constexpr size_t most_tests = 1024;
+  sweep(2);
+  for (size_t tests = std::min(most_tests, locked_.size()); tests > 0 && free_.empty(); --tests) sweep(1);
   return !free_.empty();
 }
 

@@ -121,6 +121,8 @@ Task<int64_t> Operation::walk(files::Start start, std::string_view path, Follow 
     } else {
       child = {name == "." ? at->id : at->parent_or_device, 0};
     }
+    if (system_.kernel.is_covered(child.node) && has_flag(files::flag::has_kernel))
+      co_return files::goes_through_kernel;
     Node* inner = volume_.find(child.node);
     if (inner == nullptr) LABFS_TRY(co_await volume_.load(next_, child, inner));
 

@@ -126,6 +126,7 @@ class Operation {
   Task<int64_t> hand_over(OpenFile& file, Node& node);
   /// The file that the caller finds under this name if the name is missing, or 0.
   [[nodiscard]] uint64_t handed_over_as(std::string_view name) const;
+  [[nodiscard]] bool is_being_handed_over(const Node& node) const;
   /// Returns whether the caller was handing the node over.
   bool end_hand_over(const Node& node);
   void note_watch(const Node& node);

@@ -31,6 +31,7 @@ Task<int64_t> Operation::give_back_references() {
     if (held == system_.kernel.references.end() || (held->second -= std::min(held->second, given.count)) > 0) continue;
     system_.kernel.references.erase(held);
     if (system_.kernel.watched.erase(given.node) > 0) system_.publisher.hide(given.node);
+    system_.kernel.covered.erase(given.node);
     system_.lingering.erase(given.node);
     if (system_.orphans.contains(given.node)) co_await remove_if_unused(system_, next_, given.node);
   }

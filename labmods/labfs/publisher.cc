@@ -29,7 +29,7 @@ void put_if_different(SharedCacheWriter& cache, const CacheKey& key, std::span<c
 
 void Publisher::publish(const Node& node) {
   SharedCacheWriter* writer = cache();
-  if (writer == nullptr || node.is_changed || node.is_damaged) return;
+  if (writer == nullptr || node.is_changed || node.is_damaged || kernel_.is_covered(node.id)) return;
   const KernelState::Opens opens = kernel_.opens_of(node.id);
   const files::CachedFile file{.status = volume_.status_of(node),
                                .contents = node.contents,

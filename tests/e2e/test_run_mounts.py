@@ -194,6 +194,12 @@ def test_allow_decides_who_else_may_use_roots_mount(box, lab, allowed, status):
     run.finish(stdin="\n")
 
 
+def test_a_descriptor_serves_a_child_whom_the_mount_does_not_allow(box, lab):
+    require_root()
+    other = shlex.join(as_user(NOBODY, "sort"))
+    assert box.run(under(stack_of(box), f"cd {lab}; echo text >in; {other} <in >out; cat out")).stdout == "text\n"
+
+
 def test_the_mode_of_a_named_pipe_is_checked(box, lab):
     require_root()
     stack = stack_of(box, "permissions", "labfs", allow={"user": ["*"]})
@@ -212,9 +218,10 @@ def test_an_ordinary_user_gets_a_mount_and_can_join_it(box, lab, static_cat, way
     if restricted and box.run(as_user(USER, "unshare --user --map-current-user --mount true"), status=None).status:
         pytest.skip("an ordinary user cannot make a user namespace")
     stack = stack_of(box, "permissions", "labfs", allow={"user": ["*"]})
+    nested = shlex.join(under(stack, f"echo stored >{lab}/file"))
     script = f"""
         mkfifo ready go
-        {shlex.join(under(stack, f"echo stored >{lab}/file; echo >ready; read _ <go"))} &
+        {shlex.join(under(stack, f"{nested}; echo >ready; read _ <go"))} &
         read _ <ready
         grep -c ' {lab} ' /proc/self/mounts
         {shlex.join(under(stack, f"{static_cat} {lab}/file; id -u"))}

@@ -19,6 +19,10 @@ ANYWHERE = [
     "copies",
     "far_times",
     "locks_in_order_of_arrival",
+    "locks_end_with_close",
+    "locks_end_with_their_holders",
+    "fork_with_no_spare_descriptor",
+    "any_descriptor_number",
     "temporary_file",
     "privileges",
     "long_paths",
@@ -34,11 +38,13 @@ WITH_A_MOUNT = [
     "watched_directory",
     "asynchronous_io",
     "tree_walk",
+    "open_mode_outlasts_the_files",
+    "mount_inside",
 ]
 
 
 def check(box, case, *front, **keys):
-    if case == "privileges":
+    if case in ("privileges", "open_mode_outlasts_the_files", "mount_inside"):
         require_root()
     if case == "python_environment":
         pytest.importorskip("ensurepip", reason="python3-venv is not installed")

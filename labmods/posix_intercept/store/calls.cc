@@ -246,7 +246,9 @@ class Opening {
     const guest::MappedCache* cache =
         (flags_ & O_PATH) == 0 && !is_confined() && !is_in_vfork_child() ? cache_of(store) : nullptr;
     constexpr uint32_t unkept = O_CREAT | O_EXCL | O_TRUNC | O_NOCTTY | O_CLOEXEC;
-    if (cache != nullptr) own_ = take_own_file(store, *cache->table, flags_ & ~unkept);
+    // The store would not learn of an own file's close, which ends the process's locks.
+    if (cache != nullptr && !has_locked_handles.load(std::memory_order_relaxed))
+      own_ = take_own_file(store, *cache->table, flags_ & ~unkept);
     OpenFile* own = own_ ? &own_file(*own_) : nullptr;
     file_call.flags = own != nullptr ? files::flag::in_caller_table : 0;
     // An open that changes nothing gets its descriptor last, since many only find that a name is missing.

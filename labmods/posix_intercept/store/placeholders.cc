@@ -31,11 +31,15 @@ constexpr int least_prototype_number = 56;
 /// -1 if the store has none.
 int prototype_of(const Store& store) {
   const int descriptor = store.prototype.load(std::memory_order_relaxed);
-  const File* entry = descriptor > 0 ? file_entry(descriptor) : nullptr;
-  return entry != nullptr && token_in(*entry).kind == Token::Kind::prototype ? descriptor : -1;
+  return is_prototype(descriptor) ? descriptor : -1;
 }
 
 }  // namespace
+
+bool is_prototype(int descriptor) {
+  const File* entry = descriptor > 0 ? file_entry(descriptor) : nullptr;
+  return entry != nullptr && token_in(*entry).kind == Token::Kind::prototype;
+}
 
 guest::ScopedDescriptor open_bare_placeholder(Store& store, int flags) {
   // Duplicates share their O_APPEND.

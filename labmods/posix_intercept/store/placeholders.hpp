@@ -17,5 +17,6 @@ bool mark_placeholder(int placeholder, const Store& store, uint64_t handle);
 
 /// Before the program lists its descriptors.
 void close_prototypes();
+bool is_prototype(int descriptor);
 
 }  // namespace weir::intercept::store

@@ -7,6 +7,7 @@
 #include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/pointers.hpp"
+#include "placeholders.hpp"
 #include "sharing.hpp"
 #include "store_client.hpp"
 
@@ -86,6 +87,8 @@ WEIR_SERVE(int, fcntl64, int descriptor, int command, void* argument) {
   const auto real = [=] { return real_fcntl64(descriptor, command, argument); };
   const bool tests = command == F_GETLK || command == F_OFD_GETLK;
   const bool waits = command == F_SETLKW || command == F_OFD_SETLKW;
+  // A shell takes a descriptor that it finds open for its own, and does not let a script have that number.
+  if (command == F_GETFD && is_prototype(descriptor)) close_prototypes();
   if (command == F_GETFD || command == F_SETFD || command == F_DUPFD || command == F_DUPFD_CLOEXEC) return real();
   if (command == F_GETFL || command == F_SETFL) {
     const auto serve = [=](const Opened& file) {

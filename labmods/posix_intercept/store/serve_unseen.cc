@@ -29,16 +29,26 @@ int on_address(const void* address, socklen_t size, Call call) {
   return unless_refused(name.c_str(), "a socket", call);
 }
 
+/// Tells the store that the file now has a watch, or else a mount.
+void tell_store(Path path, int at_flags, bool is_mount) {
+  FileCall file_call{
+      .op = Op::access, .call = {.option = is_mount ? 1U : 0U}, .at_flags = at_flags, .flags = files::flag::watches};
+  const int saved_errno = errno;
+  on_path(AT_FDCWD, path, file_call, [](int, Path) { return 0L; });
+  errno = saved_errno;
+}
+
 }  // namespace
+
+WEIR_SERVE(int, mount, Path source, Path place, Path type, unsigned long flags, const void* data) {
+  const int result = unless_refused(place, "a mount", [=] { return real_mount(source, place, type, flags, data); });
+  if (result == 0) tell_store(place, 0, true);
+  return result;
+}
 
 WEIR_SERVE(int, inotify_add_watch, int watcher, Path path, uint32_t mask) {
   const int watch = unless_refused(path, "inotify", [=] { return real_inotify_add_watch(watcher, path, mask); });
-  FileCall file_call{.op = Op::access,
-                     .at_flags = (mask & IN_DONT_FOLLOW) != 0 ? AT_SYMLINK_NOFOLLOW : 0,
-                     .flags = files::flag::watches};
-  const int saved_errno = errno;
-  if (watch >= 0) on_path(AT_FDCWD, path, file_call, [](int, Path) { return 0L; });
-  errno = saved_errno;
+  if (watch >= 0) tell_store(path, (mask & IN_DONT_FOLLOW) != 0 ? AT_SYMLINK_NOFOLLOW : 0, false);
   return watch;
 }
 

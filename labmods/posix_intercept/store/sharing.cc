@@ -1,5 +1,8 @@
 #include "sharing.hpp"
 
+#include <sys/resource.h>
+
+#include "guest/attach/control_call.hpp"
 #include "labmods/posix_intercept/files.hpp"
 #include "labmods/posix_intercept/move_lock.hpp"
 #include "placeholders.hpp"
@@ -74,13 +77,36 @@ bool move_locked(const Opened& file) {
   return static_cast<bool>(opened);
 }
 
-void give_handle(const Opened& file) {
+/// Returns false if the descriptor stays as it is.
+bool give_handle(const Opened& file) {
   FileCall file_call{.op = Op::open, .flags = files::flag::takes_over};
   const ScopedDescriptor placeholder =
       open_locked_placeholder(*file.store, static_cast<int>(file.own->flags) | O_CLOEXEC, file_call.call.tether);
   const int64_t handle = placeholder ? StoreClient{*file.store, false}.send(file_call, place_of(file)) : -1;
-  if (handle >= 0 && mark_placeholder(placeholder.get(), *file.store, static_cast<uint64_t>(handle)))
-    replace(file, placeholder.get(), Token{Token::Kind::handle, 0, static_cast<uint64_t>(handle)});
+  if (handle < 0 || !mark_placeholder(placeholder.get(), *file.store, static_cast<uint64_t>(handle))) return false;
+  replace(file, placeholder.get(), Token{Token::Kind::handle, 0, static_cast<uint64_t>(handle)});
+  return true;
+}
+
+/// Sharing a file takes a few more descriptors for a moment, which a process at its soft limit lacks.
+bool share_own_file(const Opened& file) {
+  if (give_handle(file)) return true;
+  rlimit limit{};
+  if (system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, nullptr, &limit) != 0 || limit.rlim_cur == limit.rlim_max)
+    return false;
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &raised, nullptr);
+  const bool is_shared = move_locked(file) || give_handle(file);
+  system_call(SYS_prlimit64, 0, RLIMIT_NOFILE, &limit, nullptr);
+  return is_shared;
+}
+
+void warn_of_unshared(const Store& store) {
+  static constinit std::atomic<bool> has_warned{false};
+  if (has_warned.exchange(true)) return;
+  guest::MessageText message;
+  (message << "warning: an open file under ").append_escaped(store.path);
+  guest::say((message << " cannot be shared with another process: this process or the store has too many open").view());
 }
 
 /// Calls `change` with the descriptor's file, while no other thread uses its position.
@@ -132,7 +158,10 @@ bool move_to_kernel(int descriptor) {
 Opened shared(int descriptor) {
   change_alone(descriptor, [](const Opened& file) {
     if (file.token.is_private == 0 || move_locked(file)) return;
-    if (file.own != nullptr) return give_handle(file);
+    if (file.own != nullptr) {
+      if (!share_own_file(file)) warn_of_unshared(*file.store);
+      return;
+    }
     Token token = file.token;
     token.is_private = 0;
     const ScopedDescriptor same{system_call(SYS_fcntl, file.descriptor, F_DUPFD_CLOEXEC, 0)};
@@ -153,9 +182,12 @@ void share(int descriptor) {
 
 void share_all(Sharing which) {
   if (!is_open() || is_in_vfork_child()) return;
-  for_each_placeholder([=](int descriptor, const File& entry) {
-    if (token_in(entry).is_private == 0) return;
-    if (which == Sharing::all || (system_call(SYS_fcntl, descriptor, F_GETFD) & FD_CLOEXEC) == 0) shared(descriptor);
+  // A store that is out of room takes long to say so, and would say so again.
+  const Store* full = nullptr;
+  for_each_placeholder([&](int descriptor, const File& entry) {
+    if (token_in(entry).is_private == 0 || (full != nullptr && opened_as(descriptor).store == full)) return;
+    if (which != Sharing::all && (system_call(SYS_fcntl, descriptor, F_GETFD) & FD_CLOEXEC) != 0) return;
+    if (const Opened file = shared(descriptor); file.own != nullptr) full = file.store;
   });
 }
 

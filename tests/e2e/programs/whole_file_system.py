@@ -5,6 +5,7 @@ import errno
 import fcntl
 import mmap
 import os
+import resource
 import select
 import shutil
 import socket
@@ -200,6 +201,70 @@ def await_lock_wait(pid):
     while (now := switches_of(pid)) != earlier or Path(f"/proc/{pid}/stat").read_text().split()[2] != "S":
         earlier = now
         time.sleep(0.1)
+
+
+def locks_end_with_close():
+    for _ in range(2000):
+        with open("lock", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    probe = [sys.executable, "-c", "import fcntl; fcntl.lockf(open('lock', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"]
+    with open("lock", "a") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        assert subprocess.call(probe, stderr=subprocess.DEVNULL) == 1
+        Path("lock").read_text()
+        assert subprocess.call(probe) == 0
+
+
+def locks_end_with_their_holders():
+    output_of("sh", "-c", "for _ in $(seq 250); do flock lock sh -c 'echo >>count' & done; wait")
+    assert Path("count").read_text() == "\n" * 250
+
+
+def fork_with_no_spare_descriptor():
+    Path("file").write_text("0123")
+    assert Path("file").read_text() == "0123"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 200))
+    descriptors = []
+    while error_of(lambda: descriptors.append(os.open("file", os.O_RDONLY))) != errno.EMFILE:
+        pass
+    if os.fork() == 0:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        os._exit(sum(os.read(each, 2) != b"01" for each in descriptors))
+    assert os.wait()[1] == 0
+    assert {os.read(each, 2) for each in descriptors} == {b"23"}
+
+
+def any_descriptor_number():
+    Path("file").write_text("\n")
+    output_of("bash", "-ec", "for _ in {1..40}; do read <file; done; exec 56>out; echo text >&56")
+    assert Path("out").read_text() == "text\n"
+
+
+def open_mode_outlasts_the_files():
+    os.chmod(".", 0o777)
+    os.setuid(1)
+    writer = os.open("file", os.O_RDWR | os.O_CREAT, 0o444)
+    os.write(writer, b"aa")
+    with open("file", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        assert mapped[:] == b"aa"
+        os.pwrite(writer, b"Z", 0)
+        assert mapped[:] == b"Za"
+    assert stat.S_IMODE(os.fstat(writer).st_mode) == 0o444
+    assert error_of(os.open, "file", os.O_RDWR) == errno.EACCES
+
+
+def mount_inside():
+    os.mkdir("inner")
+    Path("inner/hidden").touch()
+    assert Path("inner/hidden").exists()
+    output_of("mount", "-t", "tmpfs", "none", "inner")
+    try:
+        Path("inner/above").touch()
+        assert (os.listdir("inner"), Path("inner/hidden").exists()) == (["above"], False)
+        assert output_of("sh", "-c", "cd inner; touch more; ls") == "above\nmore\n"
+    finally:
+        output_of("umount", "inner")
+    assert os.listdir("inner") == ["hidden"]
 
 
 def python_environment():

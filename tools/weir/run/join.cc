@@ -83,8 +83,11 @@ class Joiner {
   Result<bool> join_holder(const Plan& plan, const std::string& image, const ImageHolder& holder) {
     if (holder.user != ::geteuid()) return false;
     std::vector<std::filesystem::path> directories = holder.runtimes;
-    // A daemon that has capabilities cannot be examined.
-    if (const auto usual = find_runtime_directory(); usual && directories.empty()) directories.push_back(*usual);
+    // A process that has capabilities cannot be examined: a daemon, or a runtime in a user namespace.
+    if (directories.empty()) {
+      std::ranges::copy(inherited_runtimes(), std::back_inserter(directories));
+      if (const auto usual = find_runtime_directory()) directories.push_back(*usual);
+    }
     for (const std::filesystem::path& directory : directories) {
       std::optional<JoinedRuntime> runtime = join_runtime(directory);
       for (const Value& document : runtime ? running_documents(directory) : std::vector<Value>{}) {

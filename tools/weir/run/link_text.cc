@@ -138,11 +138,17 @@ Result<std::optional<Daemon>> join_daemon_at(const std::string& directory) {
                 field_of(answer, "stacks")};
 }
 
-bool is_inherited_runtime(const std::string& directory) {
+std::vector<std::string> inherited_runtimes() {
   const char* text = guest::find_variable(environ, guest::runtimes_variable);
   const auto links = std::make_unique<guest::Links>();
   links->parse(text != nullptr ? text : "");
-  return std::ranges::count(links->all(), directory, &guest::Link::directory) > 0;
+  std::vector<std::string> directories;
+  for (const guest::Link& link : links->all()) directories.emplace_back(link.directory);
+  return directories;
+}
+
+bool is_inherited_runtime(const std::string& directory) {
+  return std::ranges::count(inherited_runtimes(), directory) > 0;
 }
 
 Failure no_daemon(std::string_view or_else) {

@@ -50,7 +50,8 @@ struct Daemon {
 Result<std::optional<Daemon>> join_daemon();
 Result<std::optional<Daemon>> join_daemon_at(const std::string& directory);
 
-/// Whether an enclosing run has already linked this process to the runtime in `directory`.
+/// The directories of the runtimes to which enclosing runs have already linked this process.
+std::vector<std::string> inherited_runtimes();
 bool is_inherited_runtime(const std::string& directory);
 
 /// An error that says how to start a daemon.
