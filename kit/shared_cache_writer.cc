@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 #include <weir/shared_cache_writer.hpp>
 
 namespace weir {

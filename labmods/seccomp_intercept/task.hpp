@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "attachment.hpp"
-#include "base/descriptor.hpp"
 #include "guest/door/queues.hpp"
 
 namespace weir::supervisor {
@@ -195,6 +194,7 @@ class Task {
 
 /// Empty if `name` is no symbolic link.
 std::string link_target(int directory, const std::string& name);
+inline std::string link_in_proc(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
 
 /// A stop request is a SIGINT, SIGTERM or SIGQUIT that a handler takes. Calls that began before it go ahead at once.
 void note_stop_request(pid_t process);

@@ -10,6 +10,7 @@
 
 #include "base/files.hpp"
 #include "base/messages.hpp"
+#include "base/numbers.hpp"
 #include "base/random.hpp"
 #include "base/threads.hpp"
 #include "guest/shared/aligned_mapping.hpp"

@@ -94,7 +94,8 @@ def test_no_read_passes_a_limit(box, daemon):
 
 
 @pytest.mark.parametrize(
-    ("front", "is_shared", "answer"), [([], False, UNANSWERED), ([], True, "value"), (["permissions"], True, UNANSWERED)]
+    ("front", "is_shared", "answer"),
+    [([], False, UNANSWERED), ([], True, "value"), (["permissions"], True, UNANSWERED)],
 )
 def test_another_user_reads_the_cache_only_where_the_stack_says_so(box, daemon, front, is_shared, answer):
     labfs = {"type": "labfs", "share_with_allowed": is_shared}
