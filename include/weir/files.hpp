@@ -102,6 +102,7 @@ inline constexpr uint32_t takes_over = 256;
 /// again. To give its place up, it first sends Closing::descriptor.
 inline constexpr uint32_t takes_ticket = 512;
 /// For an access: the caller has begun to watch the file with inotify, which sees only calls through the kernel.
+/// With a nonzero `option`, it has mounted something on the file instead.
 inline constexpr uint32_t watches = 1024;
 /// A request with no queue comes from the kernel, unless it has this flag.
 inline constexpr uint32_t from_library = 2048;
