@@ -1,13 +1,13 @@
 """Reads of files that the caller answers by itself, from the store's shared cache."""
 
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from harness.commands import NOBODY, as_user, python, shell, weir_run
-from harness.control import Control, restart
 from harness.modules import bucket
-from harness.registers import FileRegister, stopped
+from harness.registers import FileRegister, check_through_faults, stopped
 from harness.stores import file_stack, mount_point, mounted_in_kernel
 
 UNANSWERED = "Transport endpoint is not connected"
@@ -25,22 +25,7 @@ for line in sys.stdin:
 def test_reads_are_linearizable_while_readers_and_the_daemon_are_stopped_and_killed(box, daemon):
     lab = mount_point(box)
     with mounted_in_kernel(box, file_stack(box, size="16MiB"), lab):
-        writer = FileRegister(box, lab, 0, writers=2, readers=1)
-        steady, victim = FileRegister(box, lab, 1), FileRegister(box, lab, 2)
-        for size in "1MiB", "0", "4MiB":
-            writer.await_calls(300)
-            with stopped(victim.process):
-                writer.await_calls(300)
-                steady.await_calls(1000)
-            victim.await_calls(1000)
-            victim.replace()
-            daemon = restart(box, daemon, f"{box.daemon_program} daemon")
-            Control(box).call("version")
-            writer.await_calls(300)
-            box.run(["weir", "set", f"fs::{lab}", "labfs", f"shared_cache={size}"])
-        for each in writer, steady, victim:
-            each.await_calls(300)
-            each.process.kill_group()
+        check_through_faults(box, daemon, partial(FileRegister, box, lab), f"fs::{lab}", "labfs", 300, 1000)
 
 
 @pytest.mark.threads

@@ -1,34 +1,19 @@
 """Gets that the caller answers by itself, from the store's shared cache."""
 
+from functools import partial
+
 import pytest
 
 from harness.blocks import library_directory
-from harness.control import Control, restart
 from harness.modules import bucket
-from harness.registers import Register, stopped
+from harness.registers import Register, check_through_faults, stopped
 from harness.stores import KEYS, key_stack
 
 
 @pytest.mark.threads
 def test_reads_are_linearizable_while_readers_and_the_daemon_are_stopped_and_killed(box, daemon):
     box.run(["weir", "mount", key_stack(box, size="8MiB")])
-    writer = Register(box, KEYS, 0, writers=2, readers=1)
-    steady, victim = Register(box, KEYS, 1), Register(box, KEYS, 2)
-    for size in "1MiB", "0", "4MiB":
-        victim.await_calls(100)
-        with stopped(victim.process):
-            writer.await_calls(50)
-            steady.await_calls(100)
-        victim.await_calls(100)
-        victim.replace()
-        writer.await_calls(50)
-        daemon = restart(box, daemon, f"{box.daemon_program} daemon")
-        Control(box).call("version")
-        writer.await_calls(50)
-        box.run(["weir", "set", KEYS, "labkvs", f"shared_cache={size}"])
-    for each in writer, steady, victim:
-        each.await_calls(50)
-        each.process.kill_group()
+    check_through_faults(box, daemon, partial(Register, box, KEYS), KEYS, "labkvs", 50, 100)
     box.run(["weir", "unmount", "--force", KEYS])
 
 

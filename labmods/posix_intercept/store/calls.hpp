@@ -81,6 +81,17 @@ extern constinit std::atomic<bool> opens_through_kernel;
 
 using guest::FileCall;
 
+/// For work on the side of a call, which must not change what the call reports.
+class KeptErrno {
+ public:
+  KeptErrno() = default;
+  KeptErrno(const KeptErrno&) = delete;
+  ~KeptErrno() { errno = saved_; }
+
+ private:
+  int saved_ = errno;
+};
+
 // These return as the C library does, with errno.
 
 /// The C library's call, for a path that turns out to be the kernel's.

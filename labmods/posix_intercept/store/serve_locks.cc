@@ -53,10 +53,9 @@ int test_lock(const Opened& file, struct flock& lock, Family family) {
 }
 
 void tell_of_closing(const Opened& file, files::Closing how) {
-  const int saved_errno = errno;
+  const KeptErrno kept;
   FileCall file_call{Op::close, {.option = uint32_t(how)}};
   on_file(file, file_call);
-  errno = saved_errno;
 }
 
 }  // namespace

@@ -33,9 +33,8 @@ int on_address(const void* address, socklen_t size, Call call) {
 void tell_store(Path path, int at_flags, bool is_mount) {
   FileCall file_call{
       .op = Op::access, .call = {.option = is_mount ? 1U : 0U}, .at_flags = at_flags, .flags = files::flag::watches};
-  const int saved_errno = errno;
+  const KeptErrno kept;
   on_path(AT_FDCWD, path, file_call, [](int, Path) { return 0L; });
-  errno = saved_errno;
 }
 
 }  // namespace

@@ -14,16 +14,6 @@ namespace {
 using guest::PathText;
 using guest::ScopedDescriptor;
 
-class KeptErrno {
- public:
-  KeptErrno() = default;
-  KeptErrno(const KeptErrno&) = delete;
-  ~KeptErrno() { errno = saved_; }
-
- private:
-  int saved_ = errno;
-};
-
 template <class Visit>
 void for_each_placeholder(Visit visit) {
   for (int descriptor = 0; descriptor < descriptors_end(); ++descriptor) {

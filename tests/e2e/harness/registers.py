@@ -6,6 +6,7 @@ import struct
 from contextlib import contextmanager
 
 from harness.commands import weir_run
+from harness.control import Control, restart
 from harness.load import Client
 from harness.timing import wait_until
 
@@ -47,3 +48,25 @@ class FileRegister(Register):
     def __init__(self, *words, door="run", **keywords):
         self.program = weir_run("", "file_register") if door == "run" else ["file_register"]
         super().__init__(*words, **keywords)
+
+
+def check_through_faults(box, daemon, register, stack, module, writes, reads):
+    """Stops and kills a reader, kills the daemon and resizes the cache. `register(slot, ...)` starts one process."""
+    writer = register(0, writers=2, readers=1)
+    steady, victim = register(1), register(2)
+    for size in "1MiB", "0", "4MiB":
+        writer.await_calls(writes)
+        victim.await_calls(reads)
+        with stopped(victim.process):
+            writer.await_calls(writes)
+            steady.await_calls(reads)
+        victim.await_calls(reads)
+        victim.replace()
+        writer.await_calls(writes)
+        daemon = restart(box, daemon, f"{box.daemon_program} daemon")
+        Control(box).call("version")
+        writer.await_calls(writes)
+        box.run(["weir", "set", stack, module, f"shared_cache={size}"])
+    for each in writer, steady, victim:
+        each.await_calls(writes)
+        each.process.kill_group()
