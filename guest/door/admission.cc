@@ -180,7 +180,7 @@ int Admission::ask(Grant& grant, Message message, Cost due) {
   if (queue == nullptr) return after_no_verdict(grant, error);
   const Request request = request_for(*grant.side, head_of(grant.path, PATH_MAX));
   CallState& state = states_[index_of(*grant.side)];
-  uint32_t flags = request.flags | describes_call | (state.room.empty() ? 0 : takes_reply);
+  uint32_t flags = request.flags | describes_call | can_write_back | (state.room.empty() ? 0 : takes_reply);
   if (grant.path.size() != grant.side->path.size()) flags |= call_flag::is_implied | call_flag::on_descriptor;
   const bool is_arrears = message == Message::arrears;
   if (is_arrears) flags = holds_grants() ? 0 : uncounted_arrears;
@@ -194,6 +194,7 @@ int Admission::ask(Grant& grant, Message message, Cost due) {
                    .op = request.op,
                    .is_continuation = due.calls == 0},
                   {request.path, head_of(request.target, PATH_MAX), caller_.context, caller_.thread}, *this);
+  is_granted_write_back_ = is_granted_write_back_ || answer.writes_back;
   const bool is_redirected = answer.is_grant && answer.result > 0 && state.outcome == CallState::Outcome::unchanged;
   if ((answer.is_answered || is_redirected) && !state.room.empty()) {
     const std::span reply = queue->reply(answer);
@@ -234,7 +235,7 @@ void Admission::finish(int64_t result, Ending ending) {
   report_grants(result, ending);
   if (watched_since_ != Instant{}) [[unlikely]] {
     latency_ = now() - watched_since_;
-    note_activity({moved, charge_.total.calls});
+    note_activity({moved, charge_.total.calls}, ending);
   }
   if (ticks_ != nullptr) [[unlikely]] {
     moved_ += moved;
@@ -279,9 +280,16 @@ void Admission::finish(int64_t result, Ending ending) {
   }
 }
 
-void Admission::note_activity(Cost moved) const {
+bool Admission::writes_back() const {
+  const auto asks = [](const InlineTraversal& each) { return each.stack().writes_back(each.request()); };
+  return is_granted_write_back_ || std::ranges::any_of(traversals(), asks);
+}
+
+void Admission::note_activity(Cost moved, Ending ending) const {
   if (watched_since_ == Instant{}) return;
   for (const InlineTraversal& traversal : traversals()) {
+    // Its wait alone would pass for a good latency.
+    if (ending == Ending::untimed && traversal.stack().is_timed(traversal.request())) moved.calls = 0;
     Activity& activity = traversal.stack().header().activity;
     if (activity.is_watched()) activity.note(traversal.request(), moved, latency_, watched_since_ + latency_);
   }

@@ -70,6 +70,8 @@ class Admission : public Waiter {
 
   /// What the modules of the call's stacks need.
   [[nodiscard]] Needs needs() const { return needs_; }
+  /// Whether an overlay asks for the call's written data to be sent on to the device, as `--write-back` does.
+  [[nodiscard]] bool writes_back() const;
   /// Whether a module has redirected or answered that side. The new path or the answer is in the side's `room`.
   [[nodiscard]] const CallState& state(size_t side) const { return states_[side]; }
   /// Before `finish`: the copy that a module has offered could not be used.
@@ -119,7 +121,7 @@ class Admission : public Waiter {
   bool add(const StackView& stack, const Side& side, std::string_view path);
   [[nodiscard]] bool has_room() const;
   /// For `weir top`: adds calls that took as long as this one did, to the stacks that somebody watches.
-  void note_activity(Cost moved) const;
+  void note_activity(Cost moved, Ending ending = Ending::last) const;
   [[nodiscard]] const Caller& caller() const { return caller_; }
   [[nodiscard]] std::span<InlineTraversal> traversals() const {
     return {reinterpret_cast<InlineTraversal*>(room_.data()), traversal_count_};
@@ -152,6 +154,7 @@ class Admission : public Waiter {
   bool wants_thread_ = false;
   /// A queued stack gave no verdict, and has changed since it was bound.
   bool has_missed_stack_ = false;
+  bool is_granted_write_back_ = false;
   int refusal_ = 0;
   Charge charge_;
   /// What the queued stacks were asked for.

@@ -19,6 +19,8 @@ class RingClient {
   struct Answer {
     uint16_t slot = 0;
     bool is_grant = false;
+    /// The stack wants the written data sent on to the device.
+    bool writes_back = false;
     /// A module has answered the call.
     bool is_answered = false;
     /// Anything but `ready` means that no answer came, and that the queue cannot be used again.
@@ -73,8 +75,10 @@ class RingClient {
   /// Only if `has_answer`.
   Answer pop() {
     const Completion& entry = rings_.completion(++popped_);
+    const bool writes_back = entry.kind == Completion::Kind::grant_and_write_back;
     return {.slot = entry.slot,
-            .is_grant = entry.kind == Completion::Kind::grant,
+            .is_grant = entry.kind == Completion::Kind::grant || writes_back,
+            .writes_back = writes_back,
             .is_answered = entry.kind == Completion::Kind::answer,
             .result = entry.result};
   }

@@ -175,6 +175,7 @@ uint64_t InlineTraversal::route_key() const {
   const Shape& shape = *stack_->shape;
   // A lease for metadata covers a whole directory, and the door knows nothing of the calls that it covers.
   if (is_metadata(request_.op) && stack_->needs() != Needs::nothing) return 0;
+  if (stack_->is_timed(request_) || stack_->writes_back(request_)) return 0;
   uint64_t key = uint64_t(shape.id) + shape.epoch;
   for (size_t index = 0; index < visited_count_; ++index) {
     const Visit& visit = visited_[index];

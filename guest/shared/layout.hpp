@@ -93,7 +93,12 @@ struct alignas(64) ChannelCounters {
   std::atomic<uint64_t> sync_calls;
   std::atomic<uint64_t> metadata_calls;
   std::atomic<uint64_t> wait_ns;
+  /// What the overlay asks of the channel's callers, and of those of the channels made from it. The runtime writes
+  /// them.
+  std::atomic<bool> is_timed;
+  std::atomic<bool> writes_back;
 };
+static_assert(sizeof(ChannelCounters) == 128);
 
 /// Channels that `per` rules make are numbered after all named ones.
 inline constexpr uint32_t first_made_channel = 65536;

@@ -38,6 +38,8 @@ inline constexpr uint32_t describes_call = 1U << 24U;
 inline constexpr uint32_t takes_reply = 1U << 25U;
 /// Likewise: the client will not learn how the call ends.
 inline constexpr uint32_t is_untimed = 1U << 26U;
+/// Likewise: the client knows Completion::Kind::grant_and_write_back.
+inline constexpr uint32_t can_write_back = 1U << 27U;
 /// In a report: the bytes were only charged, and did not move.
 inline constexpr uint32_t is_nominal = 1U << 0U;
 inline constexpr size_t reply_room = 4096;
@@ -74,7 +76,7 @@ static_assert(sizeof(Submission) == 64);
 
 struct Completion {
   /// The `result` of a grant is the size of the new path, or 0. That of an answer is the answer's size.
-  enum class Kind : uint16_t { result, grant, answer };
+  enum class Kind : uint16_t { result, grant, answer, grant_and_write_back };
 
   /// Counted from 1, and written last.
   std::atomic<uint32_t> number;

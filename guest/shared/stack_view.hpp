@@ -64,6 +64,13 @@ struct StackView {
                                                size_t{index % channels_per_chunk} * counters_stride(channel));
   }
 
+  /// Whether the overlay wants the latency of each such request, so that none may spend a lease.
+  [[nodiscard]] bool is_timed(const Request& request) const { return asks(request, &ChannelCounters::is_timed); }
+  /// Whether the overlay wants what this request writes to be sent to the device as it is paced.
+  [[nodiscard]] bool writes_back(const Request& request) const {
+    return request.op == Op::write && asks(request, &ChannelCounters::writes_back);
+  }
+
   [[nodiscard]] std::span<CounterShard> shards(ChannelId channel) const {
     return {reinterpret_cast<CounterShard*>(&counters(channel) + 1), shards_of(channel)};
   }
@@ -80,6 +87,10 @@ struct StackView {
   void recall_leases() const { header().generation.fetch_add(1, std::memory_order_release); }
 
  private:
+  [[nodiscard]] bool asks(const Request& request, std::atomic<bool> ChannelCounters::*flag) const {
+    return (counters(request.options_channel).*flag).load(std::memory_order_relaxed);
+  }
+
   template <class T>
   [[nodiscard]] const T* in_shape(uint32_t offset) const {
     return reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(shape) + offset);

@@ -64,7 +64,7 @@ class TransferCall final : public CallOn<1> {
   }
 
   void before_piece(size_t size) {
-    if (!manages_page_cache()) return;
+    if (!manages_page_cache() && !writes_back()) return;
     is_cache_managed = true;
     manage_cache_before_transfer(
         transfer_.descriptor, transfer_.op,
@@ -156,7 +156,7 @@ class CopyCall final : public CallOn<2> {
   static int leave_stale_copy() { return 0; }
 
   void before_piece(size_t size) const {
-    if (!manages_page_cache()) return;
+    if (!manages_page_cache() && !writes_back()) return;
     manage_cache_before_transfer(copy_.from, Op::read,
                                  copy_.from_offset != nullptr ? *copy_.from_offset : at_file_position, size);
     manage_cache_before_transfer(copy_.to, Op::write, copy_.to_offset != nullptr ? *copy_.to_offset : at_file_position,

@@ -118,7 +118,7 @@ class Copy {
     SupervisedAdmission admission{task_, call_, sides_, Bytes{total_}};
     admission.descriptors = {from_.descriptor, to_.descriptor};
     if (const Reply reply = call_.admit(admission, {Bytes{estimate}, 1})) return reply;
-    manage_cache_before_piece(estimate);
+    manage_cache_before_piece(estimate, admission);
     admission.finish(static_cast<int64_t>(estimate), Ending::untimed);
     return proceed;
   }
@@ -140,6 +140,7 @@ class Copy {
         return done > 0 ? Reply{done} : reply;
       }
 
+      manage_cache_before_piece(size, admission);
       const int64_t result = uses_position_of_copy() ? move_and_carry_position(size) : move(size);
       if (result > 0) call_.slot().moved = static_cast<int64_t>(done += static_cast<uint64_t>(result));
       const bool is_short = result <= 0 || (static_cast<uint64_t>(result) < size && !Alarm::has_rung());
@@ -158,9 +159,9 @@ class Copy {
     }
   }
 
-  void manage_cache_before_piece(uint64_t size) {
-    manage_cache_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size);
-    manage_cache_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size);
+  void manage_cache_before_piece(uint64_t size, const SupervisedAdmission& admission) {
+    manage_cache_before_transfer(task_, from_.descriptor, Op::read, from_.offset, size, false);
+    manage_cache_before_transfer(task_, to_.descriptor, Op::write, to_.offset, size, admission.writes_back());
   }
 
   /// No lock is held while the call blocks, so another thread may move the descriptor to its source meanwhile.
@@ -184,7 +185,6 @@ class Copy {
   }
 
   int64_t move(uint64_t size) {
-    manage_cache_before_piece(size);
     const int from = from_.borrowed.get();
     const int to = to_.borrowed.get();
     for (;;) {

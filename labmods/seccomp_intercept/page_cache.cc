@@ -42,9 +42,9 @@ std::shared_ptr<TrackedFile> entry_for(const struct stat& status) {
 
 }  // namespace
 
-void manage_cache_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size) {
+void manage_cache_before_transfer(Task& task, int descriptor, Op op, int64_t offset, uint64_t size, bool writes_back) {
   const bool drops_cache = task.any(&guest::Link::drops_cache);
-  const bool is_wanted = drops_cache || (op == Op::write && task.any(&guest::Link::writes_back));
+  const bool is_wanted = drops_cache || (op == Op::write && (writes_back || task.any(&guest::Link::writes_back)));
   if (!is_wanted || size == 0) return;
   const OpenFile file = task.file(descriptor).value_or(OpenFile{});
   if (!file.is_regular() || !task.attachment().stacks.governs(file.path)) return;

@@ -178,7 +178,7 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
   admission.can_time =
       is_own_call && call.needs(Needs::durations) && task.attachment().stacks.governs(path) && timed.prepare();
   if (const Reply reply = call.admit(admission, {Bytes{size}, 1}, item)) return reply;
-  manage_cache_before_transfer(task, request.descriptor, request.op, request.offset, size);
+  manage_cache_before_transfer(task, request.descriptor, request.op, request.offset, size, admission.writes_back());
   std::optional<PositionLock> lock;
   if (is_own_call && file.is_copy && request.reads_at_position()) {
     lock.emplace(task, request.descriptor, file.status);

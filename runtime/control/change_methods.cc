@@ -101,12 +101,16 @@ struct OverlayParams : TermParams {
   Value limits;
   Value channels;
   Value schedule;
+  std::vector<std::string> timed;
+  std::vector<std::string> write_back;
   static constexpr auto fields = with<TermParams>(
       required_field("lease", &OverlayParams::time_to_live, "How long it holds unless it is set again"),
       field("rules", &OverlayParams::rules, "Rules that come before the stack's own"),
       field("limits", &OverlayParams::limits, "The whole stack's limits, in place of all its own"),
       field("channels", &OverlayParams::channels, "Each channel's limits"),
-      field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"));
+      field("schedule", &OverlayParams::schedule, "Each channel's options in the scheduler"),
+      field("timed", &OverlayParams::timed, "Channels whose every call is timed, for `collect`"),
+      field("write_back", &OverlayParams::write_back, "Channels whose written data is sent on as it is paced"));
 };
 
 Result<Value> set_overlay(Call& call) {
@@ -121,7 +125,8 @@ Result<Value> set_overlay(Call& call) {
   draft.settings().highest_term = params.term;
   draft.settings().overlay = {std::move(params.owner),    draft.now().steady + params.time_to_live,
                               std::move(params.rules),    std::move(params.limits),
-                              std::move(params.channels), std::move(params.schedule)};
+                              std::move(params.channels), std::move(params.schedule),
+                              std::move(params.timed),    std::move(params.write_back)};
   return edited(draft);
 }
 

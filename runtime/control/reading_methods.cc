@@ -1,5 +1,6 @@
 // The calls that describe stacks and change nothing.
 
+#include "base/fields.hpp"
 #include "base/json.hpp"
 #include "base/messages.hpp"
 #include "runtime/control/params.hpp"
@@ -60,10 +61,13 @@ void write_counters(JsonWriter& json, LiveStack& stack, bool adds_device_fractio
   std::map<std::string, double> at_device;
   // A stack with its own device does its I/O in the runtime, so no client's counters in /proc show that I/O.
   const Plan& plan = stack.plan();
-  if (adds_device_fractions && plan.mount.kind == Kind::file && !plan.holds_files && !plan.has_vfs) {
-    const Value activity = stack.watch().activity(stack.mounted(), now);
-    at_device = stack.watch().device_use.fractions(*activity.find("processes"));
-  }
+  adds_device_fractions = adds_device_fractions && plan.mount.kind == Kind::file && !plan.holds_files && !plan.has_vfs;
+  const std::optional<Overlay>& overlay = stack.settings().overlay;
+  const bool adds_latencies = overlay && !overlay->timed.empty();
+  const Value activity =
+      adds_device_fractions || adds_latencies ? stack.watch().activity(stack.mounted(), now) : Value{};
+  if (adds_device_fractions) at_device = stack.watch().device_use.fractions(field_of(activity, "processes"));
+  if (adds_latencies) json.key("latencies").value(field_of(activity, "latencies"));
   json.key("mount").text(plan.mount.text());
   json.key("id").text(std::to_string(uint64_t(stack.id())));
   json.key("channels").list([&] {

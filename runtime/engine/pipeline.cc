@@ -45,7 +45,9 @@ void count(const RequestState& request, const StackView& view, Clock& clock) {
   const uint64_t calls = request.total.calls;
   if (request.watched_since != Instant{}) [[unlikely]] {
     const Instant end = clock.now();
-    view.header().activity.note(request, {moved_by(request), calls}, end - request.watched_since, end);
+    // Its wait alone would pass for a good latency.
+    const bool misleads = request.grant.is_untimed && view.is_timed(request);
+    view.header().activity.note(request, {moved_by(request), misleads ? 0 : calls}, end - request.watched_since, end);
   }
   ChannelCounters& channel = view.counters(request.channel);
   if (!moves_data(request.op))

@@ -62,6 +62,7 @@ struct Traversal {
     bool has_expired = false;
     /// The client will not learn how its call ends.
     bool is_untimed = false;
+    bool can_write_back = false;
   };
 
   /// What the client's death, or a signal to the client, does to the request.

@@ -292,6 +292,8 @@ Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
       settings_.lay_over(document_).and_then([&] { return plan_stack(std::move(document_), earlier, now_.wall); });
   if (!plan && is_edited_ && settings_.overlay) return blame_overlay(*settings_.overlay, plan.error());
   Plan laid = WEIR_TRY(std::move(plan));
+  // The supervisor then makes a program's calls itself, and so learns how long they take.
+  if (settings_.overlay && !settings_.overlay->timed.empty()) laid.needs = laid.needs | Needs::durations;
   return Planned{std::move(settings_), std::move(laid)};
 }
 

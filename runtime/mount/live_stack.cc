@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "base/json.hpp"
 #include "runtime/engine/lifecycle.hpp"
 #include "runtime/mount/journal.hpp"
@@ -11,6 +13,22 @@ namespace weir {
 LiveStack::LiveStack(std::unique_ptr<MountedStack> mounted, Settings settings, const Journal* journal)
     : mounted_{std::move(mounted)}, settings_{std::move(settings)}, journal_{journal} {
   find_due();
+  mark_channels();
+}
+
+void LiveStack::mark_channels() {
+  const auto mark = [&](std::vector<std::string> Overlay::*list, std::atomic<bool> ChannelCounters::*flag) {
+    std::set<std::string_view> names;
+    if (settings_.overlay) names.insert((*settings_.overlay.*list).begin(), (*settings_.overlay.*list).end());
+    for (const auto& [name, channel] : plan().channels) {
+      std::atomic<bool>& own = view().counters(channel).*flag;
+      if (own == names.contains(name)) continue;
+      own = names.contains(name);
+      view().recall_leases();
+    }
+  };
+  mark(&Overlay::timed, &ChannelCounters::is_timed);
+  mark(&Overlay::write_back, &ChannelCounters::writes_back);
 }
 
 void LiveStack::find_due() {
@@ -29,6 +47,7 @@ Result<Warnings> LiveStack::change(Draft::Planned planned) {
   WEIR_TRY(mounted_->change(std::move(planned.plan)));
   settings_ = std::move(planned.settings);
   find_due();
+  mark_channels();
   // The first sample, from which waiting is measured.
   if (!settings_.queue_sizes.empty()) watch_.backlogs(*mounted_, settings_, Moment::now().steady);
   for (std::string& note : mounted_->take_notes()) warnings.push_back({std::move(note)});

@@ -55,6 +55,8 @@ class LiveStack {
 
  private:
   void find_due();
+  /// Tells the callers of each channel what the overlay asks of them.
+  void mark_channels();
 
   std::unique_ptr<MountedStack> mounted_;
   Settings settings_;

@@ -31,6 +31,9 @@ struct Overlay {
   Value limits{};
   Value channels{};
   Value schedule{};
+  /// The channels whose every call is timed, and those whose write-back is paced.
+  std::vector<std::string> timed{};
+  std::vector<std::string> write_back{};
 };
 
 /// A module that stands at the front of a stack for a while, as `weir top --by` asks for.

@@ -141,7 +141,8 @@ int Queue::describe(RequestState& request, const Description& description) {
     if (description.message == Message::nested_ask) request.grant.ask = RequestState::Grant::Ask::nested;
     if (description.message == Message::arrears) request.grant.ask = RequestState::Grant::Ask::arrears;
     request.grant.was_counted = description.message == Message::arrears && description.flags != uncounted_arrears;
-    request.flags &= ~(describes_call | takes_reply);
+    request.grant.can_write_back = (description.flags & can_write_back) != 0;
+    request.flags &= ~(describes_call | takes_reply | can_write_back);
     if ((description.flags & describes_call) == 0) {
       if (!fits(rings_.buffers, description.offset, description.argument)) return -EFAULT;
       request.data = rings_.buffers.subspan(std::exchange(request.offset, 0), description.argument);
@@ -184,7 +185,7 @@ void Queue::complete(uint16_t slot, Completion::Kind kind, int64_t result) {
   entry.kind = kind;
   entry.result = result;
   entry.number.store(completed_, std::memory_order_release);
-  if (kind == Completion::Kind::grant) {
+  if (kind == Completion::Kind::grant || kind == Completion::Kind::grant_and_write_back) {
     rings_.records[slot].description.message = Message::granted;
   } else {
     rings_.records[slot].number.store(0, std::memory_order_release);
@@ -204,7 +205,9 @@ void Queue::end(const RequestState& request, bool was_granted) {
 
 void Queue::grant(const RequestState& request) {
   const bool is_redirected = request.call.outcome == CallState::Outcome::redirected;
-  complete(request.slot, Completion::Kind::grant, is_redirected ? static_cast<int64_t>(request.call.size) : 0);
+  const bool writes_back = request.grant.can_write_back && request.pipeline->view().writes_back(request);
+  complete(request.slot, writes_back ? Completion::Kind::grant_and_write_back : Completion::Kind::grant,
+           is_redirected ? static_cast<int64_t>(request.call.size) : 0);
 }
 
 void Queue::expire(const RequestState& request) {
