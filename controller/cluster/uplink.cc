@@ -10,7 +10,6 @@
 namespace weir::controller {
 namespace {
 
-constexpr Duration reconnect_interval = 200ms;
 /// A controller calls at once, and then at least every second. A silent controller is frozen, or cut off.
 constexpr Duration first_timeout = 1500ms;
 constexpr Duration silence_timeout = 2s;
@@ -69,6 +68,8 @@ void Uplink::dial(const HostPort& address) {
 }
 
 void Uplink::answer(std::string_view line) {
+  // If this daemon was stopped, the line may be an overlay whose rates have since been lent to other nodes.
+  if (Loop::now() >= deadline_) return reconnect_later(fmt::format("{} is silent", peer_));
   deadline_ = Loop::now() + silence_timeout;
   const Value request = parse_json(line).value_or(Value{});
   if (std::ranges::count(allowed_methods, text_at(request, "method")) == 0) {
@@ -76,7 +77,8 @@ void Uplink::answer(std::string_view line) {
     return reconnect_later(
         fmt::format("{}: {}", peer_, problem.empty() ? "it asked for what a controller may not" : printable(problem)));
   }
-  if (!std::exchange(is_connected_, true)) {
+  if (!connected_at_) {
+    connected_at_ = Loop::now();
     last_failure_.clear();
     options_.log(fmt::format("connected to {}", peer_));
   }
@@ -92,9 +94,10 @@ void Uplink::check_deadline(uint64_t attempt) {
 void Uplink::reconnect_later(const std::string& reason) {
   if (std::exchange(last_failure_, reason) != reason) options_.log(fmt::format("{}; trying again", reason));
   if (connection_) std::exchange(connection_, nullptr)->close();
-  is_connected_ = false;
+  const Duration lasted = connected_at_ ? Loop::now() - *connected_at_ : 0s;
+  connected_at_.reset();
   ++attempt_;
-  loop_.after(reconnect_interval, [this] { find_controller(); });
+  loop_.after(backoff_.next(lasted, random_number()), [this] { find_controller(); });
 }
 
 }  // namespace weir::controller

@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "controller/cluster/backoff.hpp"
 #include "controller/cluster/etcd.hpp"
 
 namespace weir::controller {
@@ -49,7 +50,9 @@ class Uplink {
   std::string last_failure_;
   uint64_t attempt_ = 0;
   Instant deadline_{};
-  bool is_connected_ = false;
+  /// When the controller first called on this connection.
+  std::optional<Instant> connected_at_;
+  Backoff backoff_;
   std::thread thread_;
 };
 
