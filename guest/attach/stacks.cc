@@ -87,7 +87,7 @@ Loaded fill(MappedStack& stack, const Link& link, StackId id, const MappedStack*
   if (stack.state == nullptr) return {.problem = unreachable};
   stack.known_header = &stack.header();
   stack.known_epoch = stack.shape->epoch;
-  stack.known_needs = is_on_real_files(*stack.shape) ? stack.needs() : Needs::nothing;
+  stack.known_needs = is_on_real_files(*stack.shape) ? stack.extension().needs : Needs::nothing;
   return {.stack = &stack};
 }
 

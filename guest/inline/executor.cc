@@ -21,6 +21,7 @@ class Round {
 
   End run(std::span<InlineTraversal> traversals, Cost due, bool is_instalment) {
     for (size_t index = 0; index < traversals.size(); ++index) {
+      traversals[index].stack().expire_overlay(waiter_);
       traversals[index].restart(due, is_instalment);
       if (const End end = cross(traversals[index]); end != End::granted) {
         if (end == End::ended) {
@@ -42,7 +43,10 @@ class Round {
     for (;;) {
       // Read before the module looks at its rates, so that a change in between cuts the sleep short.
       const uint32_t generation = stack.header().generation.load(std::memory_order_acquire);
-      if (traversal.request().resumed() && (!stack.is_current() || waiter_.namespace_changed())) return End::stale;
+      if (traversal.request().resumed()) {
+        stack.expire_overlay(waiter_);
+        if (!traversal.is_current() || waiter_.namespace_changed()) return End::stale;
+      }
       const Verdict verdict = traversal.advance(waiter_);
       if (verdict.action == Verdict::Action::grant) return End::granted;
       if (verdict.action == Verdict::Action::done) [[unlikely]] {
@@ -77,8 +81,8 @@ class Round {
     std::atomic<uint64_t>& wait_ns = traversal.stack().counters(traversal.request().channel).wait_ns;
     // So that a controller sees at once that somebody waits.
     wait_ns.fetch_add(1, std::memory_order_relaxed);
-    waiter_.sleep(traversal.stack().header().generation, generation,
-                  until == Instant::max() ? start + longest_pause : std::min(until, start + longest_sleep));
+    until = until == Instant::max() ? start + longest_pause : std::min(until, start + longest_sleep);
+    waiter_.sleep(traversal.stack().header().generation, generation, std::min(until, traversal.stack().overlay_ends()));
     const Duration slept = waiter_.now() - start;
     charge_.waited += slept;
     wait_ns.fetch_add(static_cast<uint64_t>(slept.count()) - 1, std::memory_order_relaxed);

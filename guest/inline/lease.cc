@@ -10,6 +10,8 @@ namespace {
 constexpr uint64_t first_lease_calls = 4;
 constexpr uint64_t most_lease_calls = 4096;
 constexpr Bytes least_bytes_a_call = 4_KiB;
+/// Spending reads no clock, so this is the most that a thread can spend after an overlay has expired unnoticed.
+constexpr Cost most_under_overlay{8_MiB, 256};
 
 /// A shard that has not been claimed again for this long may be taken over. Its owner is most likely gone; if not,
 /// it notices before its next add.
@@ -66,7 +68,10 @@ void LeaseCache::issue(Lease& lease, RouteKey key, std::span<InlineTraversal> tr
   for (size_t index = 0; InlineTraversal & traversal : traversals) {
     // Read before the modules look at their rates, so that a change in between ends the lease.
     generations[index++] = traversal.stack().header().generation.load(std::memory_order_acquire);
-    if (!traversal.stack().is_current()) return;
+    if (!traversal.is_current()) return;
+    if (traversal.stack().overlay_ends() != Instant::max()) {
+      wanted = {std::min(wanted.bytes, most_under_overlay.bytes), std::min(wanted.calls, most_under_overlay.calls)};
+    }
     wanted = traversal.spare(clock, wanted);
     sizes = {std::max(sizes.least, traversal.sizes().least), std::min(sizes.most, traversal.sizes().most)};
   }

@@ -7,9 +7,9 @@ namespace weir {
 
 template <class Call>
 auto InlineTraversal::with_context(Host& host, size_t module, Call call) {
-  const ModuleMemory memory = stack_->memory(module);
-  Context context{host, memory, scratch_.data() + stack_->shape->modules[module].scratch_offset, &sizes_, call_};
-  return call(stack_->object(module), context);
+  const ModuleMemory memory = stack_->memory(module, modules_);
+  Context context{host, memory, scratch_.data() + modules_[module].scratch_offset, &sizes_, call_};
+  return call(stack_->object(module, modules_), context);
 }
 
 [[gnu::always_inline]] inline Verdict InlineTraversal::submit_now(Host& host, size_t module) {
@@ -36,6 +36,7 @@ void InlineTraversal::each_visited(Clock& clock, Hook Hooks::*hook, Call call) {
 }
 
 void InlineTraversal::restart(Cost due, bool is_instalment) {
+  modules_ = stack_->modules_in_force();
   request_.due = is_repeat_ ? Cost{} : due;
   request_.channel = request_.options_channel = default_channel;
   request_.is_resumed = false;
@@ -84,7 +85,7 @@ Verdict InlineTraversal::advance(Clock& clock) {
   StackHost host{*stack_, clock};
   while (at_ != no_module) {
     const auto module = static_cast<uint8_t>(at_);
-    at_ = stack_->shape->modules[module].next;
+    at_ = modules_[module].next;
     if ((audience_ != Audience::all && !is_in_audience(module)) || (is_change_ && keeps_copies(module))) continue;
 
     Verdict verdict = submit_now(host, module);
@@ -113,7 +114,7 @@ Verdict InlineTraversal::pass(Clock& clock) {
     const Verdict verdict = advance(clock);
     if (verdict.action == Verdict::Action::grant || verdict.action == Verdict::Action::done) return verdict;
     // A classifier may hold a caller that matches no rule.
-    at_ = stack_->shape->modules[static_cast<size_t>(at_)].next;
+    at_ = modules_[static_cast<size_t>(at_)].next;
     request_.is_resumed = false;
   }
 }
@@ -177,6 +178,8 @@ uint64_t InlineTraversal::route_key() const {
   if (is_metadata(request_.op) && stack_->needs() != Needs::nothing) return 0;
   if (stack_->is_timed(request_) || stack_->writes_back(request_)) return 0;
   uint64_t key = uint64_t(shape.id) + shape.epoch;
+  // Other rules may put other files in the same channel.
+  if (modules_ != shape.modules.data()) key = ~key;
   for (size_t index = 0; index < visited_count_; ++index) {
     const Visit& visit = visited_[index];
     if (!stack_->hooks[visit.module]->repeatable) return 0;

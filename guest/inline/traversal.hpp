@@ -14,6 +14,7 @@ class InlineTraversal {
   void bind(const StackView& stack, const Request& request, CallState* call = nullptr, bool is_repeat = false,
             Waiter* waiter = nullptr) {
     stack_ = &stack;
+    modules_ = stack.shape->modules.data();
     request_ = request;
     call_ = call;
     waiter_ = waiter;
@@ -58,6 +59,8 @@ class InlineTraversal {
   [[nodiscard]] uint64_t route_key() const;
   [[nodiscard]] SizeRange sizes() const { return sizes_; }
 
+  /// False if the stack has changed since the restart, or has fallen back, or has its overlay again.
+  [[nodiscard]] bool is_current() const { return stack_->is_current() && modules_ == stack_->modules_in_force(); }
   [[nodiscard]] const StackView& stack() const { return *stack_; }
   [[nodiscard]] const CallState* call() const { return call_; }
   [[nodiscard]] const Request& request() const { return request_; }
@@ -89,6 +92,8 @@ class InlineTraversal {
   auto with_context(Host& host, size_t module, Call call);
 
   const StackView* stack_;
+  /// Those in force at the restart. What the request has paid is in their state, so it stays with them.
+  const ShapeModule* modules_;
   Request request_;
   CallState* call_;
   Waiter* waiter_;

@@ -61,6 +61,8 @@ inline std::atomic<uint32_t>& heartbeat_of(const NamespaceSegment& names) {
 struct StateHeader {
   /// A bit of `cache_number`: not only root and the runtime's user may map the cache.
   static constexpr uint32_t cache_is_for_all_allowed = 1;
+  /// A value of `overlay_ends_ns`.
+  static constexpr int64_t overlay_has_ended = -1;
 
   SegmentHeader header;
   /// The epoch of the current shape; 0 once the stack is unmounted.
@@ -71,6 +73,9 @@ struct StateHeader {
   std::atomic<uint32_t> vfs_device;
   /// Changes whenever a store's shared cache is replaced; 0 if it has none.
   std::atomic<uint32_t> cache_number;
+  /// When an inline stack's overlay expires; 0 if it has none. The first client to find that this time has passed
+  /// writes `overlay_has_ended`, so an overlay expires without the runtime too.
+  std::atomic<int64_t> overlay_ends_ns;
   Activity activity;
 };
 static_assert(offsetof(StateHeader, activity) == 64);
@@ -196,6 +201,10 @@ struct ShapeExtension {
   /// The stack is inline, and has only a module that only observes, and then Weir's own driver.
   bool only_observes;
   std::array<Module, max_modules> modules;
+  /// Under an overlay, the ShapeModules that take the place of the Shape's when the overlay has ended. They are the
+  /// same modules, with the stack's own options.
+  Slice<ShapeModule> fallback;
+  Needs fallback_needs;
 };
 
 inline const ShapeExtension& extension_of(const Shape& shape) {

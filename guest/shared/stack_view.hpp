@@ -9,6 +9,7 @@
 namespace weir {
 
 class CallerTable;
+class Clock;
 
 struct StackView {
   const Shape* shape = nullptr;
@@ -22,7 +23,7 @@ struct StackView {
 
   [[nodiscard]] bool is_queued() const { return shape->is_queued || lacks_code; }
   [[nodiscard]] const ShapeExtension& extension() const { return extension_of(*shape); }
-  [[nodiscard]] Needs needs() const { return extension().needs; }
+  [[nodiscard]] Needs needs() const { return has_fallen_back() ? extension().fallback_needs : extension().needs; }
   [[nodiscard]] const char* type(size_t module) const {
     const char* observer = extension().modules[module].type.data();
     return *observer != '\0' ? observer : shape->modules[module].type.data();
@@ -42,13 +43,33 @@ struct StackView {
   [[nodiscard]] bool is_current() const { return header().epoch.load(std::memory_order_acquire) - 1 < shape->epoch; }
   [[nodiscard]] std::string_view path() const { return {in_shape<char>(shape->path.offset), shape->path.count}; }
 
-  /// An inline module's `submit` half is const, so its object may lie in read-only memory.
-  [[nodiscard]] void* object(size_t module) const {
-    return const_cast<std::byte*>(in_shape<std::byte>(shape->modules[module].object_offset));
+  /// When the overlay expires; Instant::max() if there is none, or if it has expired.
+  [[nodiscard]] Instant overlay_ends() const {
+    const int64_t ends_ns = header().overlay_ends_ns.load(std::memory_order_relaxed);
+    return ends_ns > 0 ? Instant{Duration{ends_ns}} : Instant::max();
+  }
+  /// Falls back to the stack's own settings if the overlay's time has passed. Reads the clock only under an overlay.
+  void expire_overlay(Clock& clock) const;
+  [[nodiscard]] bool has_fallen_back() const {
+    return header().overlay_ends_ns.load(std::memory_order_acquire) == StateHeader::overlay_has_ended &&
+           extension().fallback.count != 0;
+  }
+  [[nodiscard]] const ShapeModule* fallback_modules() const {
+    return in_shape<ShapeModule>(extension().fallback.offset);
+  }
+  [[nodiscard]] const ShapeModule* modules_in_force() const {
+    return has_fallen_back() ? fallback_modules() : shape->modules.data();
   }
 
-  [[nodiscard]] ModuleMemory memory(size_t module) const {
-    const ShapeModule& entry = shape->modules[module];
+  /// An inline module's `submit` half is const, so its object may lie in read-only memory.
+  [[nodiscard]] void* object(size_t module, const ShapeModule* modules) const {
+    return const_cast<std::byte*>(in_shape<std::byte>(modules[module].object_offset));
+  }
+  [[nodiscard]] void* object(size_t module) const { return object(module, shape->modules.data()); }
+
+  [[nodiscard]] ModuleMemory memory(size_t module) const { return memory(module, shape->modules.data()); }
+  [[nodiscard]] ModuleMemory memory(size_t module, const ShapeModule* modules) const {
+    const ShapeModule& entry = modules[module];
     return {.data = in_shape<std::byte>(entry.data_offset),
             .state = state,
             .shared_offset = entry.shared_offset,
@@ -88,7 +109,7 @@ struct StackView {
 
  private:
   [[nodiscard]] bool asks(const Request& request, std::atomic<bool> ChannelCounters::*flag) const {
-    return (counters(request.options_channel).*flag).load(std::memory_order_relaxed);
+    return (counters(request.options_channel).*flag).load(std::memory_order_relaxed) && !has_fallen_back();
   }
 
   template <class T>
@@ -104,6 +125,13 @@ class Clock {
  protected:
   ~Clock() = default;
 };
+
+inline void StackView::expire_overlay(Clock& clock) const {
+  int64_t ends_ns = header().overlay_ends_ns.load(std::memory_order_relaxed);
+  if (ends_ns <= 0 || clock.now() < Instant{Duration{ends_ns}}) return;
+  // It fails if the runtime has renewed the overlay meanwhile. Nobody needs waking, since no sleep outlasts an overlay.
+  if (header().overlay_ends_ns.compare_exchange_strong(ends_ns, StateHeader::overlay_has_ended)) recall_leases();
+}
 
 /// Serves a stack's modules for one step, during which time stands still: the clock is read once at most.
 class StackHost final : public Host {

@@ -156,6 +156,7 @@ Result<Value> set_temporary_module(Call& call) {
   auto params = WEIR_TRY(params_of<TemporaryParams>(call));
   Draft& draft = *WEIR_TRY(draft_of(call, {params, std::nullopt}));
   draft.settings().temporary.reset();
+  draft.settings().fallback.reset();
   if (params.module.is_null()) return edited(draft);
   if (params.time_to_live <= 0s || params.time_to_live > longest_overlay_life) {
     return bad_input({}, "ttl: it runs from 1ns to 24h");

@@ -37,6 +37,7 @@ Result<Value> stage_info(Call& call) {
       // Schedulers differ: a controller must know whether this one has priorities.
       if (hooks.role == Role::schedules)
         add_field_names(entry.add("channel_options", Value::list()), *module.type, {"channels"});
+      if (hooks.role == Role::limits) add_field_names(entry.add("options", Value::list()), *module.type, {});
     }
     Value info = Value::map({{"mount", stack.plan().mount.text()},
                              {"id", std::to_string(uint64_t(stack.id()))},
@@ -74,6 +75,7 @@ void write_counters(JsonWriter& json, LiveStack& stack, bool adds_device_fractio
     for (const auto& [name, channel] : all_channels(stack.mounted())) {
       Value statistics = statistics_of_channel(stack.view(), name, channel);
       if (at_device.contains(name)) statistics.add("device_fraction", at_device[name]);
+      if (is_kept(stack.mounted(), channel)) statistics.add("kept", true);
       json.value(statistics);
     }
   });

@@ -2,6 +2,7 @@
 
 #include "base/json.hpp"
 #include "base/messages.hpp"
+#include "runtime/mount/fallback.hpp"
 
 namespace weir {
 namespace {
@@ -245,7 +246,7 @@ void Draft::set_queue_size(const std::string& channel, uint64_t size) {
 
 Result<> Draft::remove_channel(const std::string& channel) {
   if (channel == "default") return bad_input({}, "the channel default cannot be removed");
-  size_t removed = settings_.queue_sizes.erase(channel);
+  size_t removed = settings_.queue_sizes.erase(channel) + std::erase(settings_.overlay_channels, channel);
   for (Value& module : modules_of(document_)) {
     if (has_role(module, Role::classifies)) {
       removed += remove_rules_if(module, [&](const Value& rule) { return text_at(rule, "channel") == channel; });
@@ -261,6 +262,7 @@ Result<> Draft::remove_channel(const std::string& channel) {
 }
 
 void Draft::expire() {
+  settings_.fallback.reset();
   if (settings_.overlay && settings_.overlay->ends <= now_.steady) settings_.overlay.reset();
   if (settings_.temporary && settings_.temporary->ends <= now_.steady) settings_.temporary.reset();
   std::erase_if(settings_.overrides, [&](const Override& each) { return each.until <= now_.wall; });
@@ -279,21 +281,30 @@ void Draft::expire() {
 Result<Draft::Planned> Draft::plan(const ChannelIds& earlier) && {
   settings_.version = version();
   indexes_.clear();
+  std::span<const std::string> kept = settings_.overlay_channels;
+  if (settings_.overlay && !settings_.overlay->rules.is_null()) {
+    kept = {};
+    settings_.overlay_channels.clear();
+    std::ranges::transform(settings_.overlay->rules.items, std::back_inserter(settings_.overlay_channels), channel_of);
+    std::erase(settings_.overlay_channels, "default");
+  }
   if (is_edited_) {
+    settings_.fallback.reset();
     // The stack's own document must be valid too, since the stack falls back to it when the overlay expires.
     const bool is_bare = !settings_.overlay && settings_.overrides.empty() && !settings_.temporary;
-    Plan own = WEIR_TRY(plan_stack(is_bare ? std::exchange(document_, {}) : document_, earlier, now_.wall));
+    Plan own = WEIR_TRY(plan_stack(is_bare ? std::exchange(document_, {}) : document_, earlier, now_.wall, kept));
     settings_.document = to_json(own.document);
     // Freed now, while it is in the processor's cache, and so that the change can reuse its memory.
     own.document = {};
     if (is_bare) return Planned{std::move(settings_), std::move(own)};
   }
-  Result<Plan> plan =
-      settings_.lay_over(document_).and_then([&] { return plan_stack(std::move(document_), earlier, now_.wall); });
+  Result<Plan> plan = settings_.lay_over(document_).and_then(
+      [&] { return plan_stack(std::move(document_), earlier, now_.wall, kept); });
   if (!plan && is_edited_ && settings_.overlay) return blame_overlay(*settings_.overlay, plan.error());
   Plan laid = WEIR_TRY(std::move(plan));
   // The supervisor then makes a program's calls itself, and so learns how long they take.
   if (settings_.overlay && !settings_.overlay->timed.empty()) laid.needs = laid.needs | Needs::durations;
+  WEIR_TRY(plan_fallback(laid, settings_, now_.wall));
   return Planned{std::move(settings_), std::move(laid)};
 }
 

@@ -46,6 +46,7 @@ Value record_of(const Settings& settings) {
   for (const auto& [rule, ends] : settings.rule_expiries) expiries.add(rule, ends.time_since_epoch().count());
   Value& sizes = record.add("queue_sizes", Value::map());
   for (const auto& [channel, size] : settings.queue_sizes) sizes.add(channel, size);
+  record.add("overlay_channels", Value::list({settings.overlay_channels.begin(), settings.overlay_channels.end()}));
   Value& overrides = record.add("overrides", Value::list());
   for (const auto& [module, path, rate, until] : settings.overrides) {
     overrides.items.push_back(Value::map(
@@ -66,6 +67,8 @@ Settings settings_in(const Value& record, Reader& read) {
   for (const Value& size : read.at(record, "queue_sizes").items) {
     settings.queue_sizes[size.key] = read.number<uint64_t>(size);
   }
+  // The journal of an earlier release has none.
+  for (const Value& channel : items_at(record, "overlay_channels")) settings.overlay_channels.push_back(channel.text);
   for (const Value& each : read.at(record, "overrides").items) {
     OptionPath path;
     for (const Value& key : read.at(each, "path").items) path.push_back(key.text);

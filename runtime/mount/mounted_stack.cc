@@ -158,8 +158,10 @@ Result<> MountedStack::change(Plan plan) {
   }
   // Nothing can fail from here on.
   const Retired retired = commit(std::move(plan), std::move(placement), std::move(shape));
+  if (is_new_epoch) merge_renamed_channels();
   grant_access();
   activate_modules();
+  if (plan_.fallback != retired.plan.fallback) activate_fallback();
   publish(is_new_epoch);
   pause.reset();
   if (is_new_epoch || retired.plan.modules.empty()) {
@@ -264,6 +266,15 @@ void MountedStack::clear_new_channels(const Plan& plan, const Placement& earlier
   }
 }
 
+/// A made channel can outlast its `per` rule, and a plan may then give its name to a named channel.
+void MountedStack::merge_renamed_channels() {
+  for (const auto& [name, channel] : made_channels_of(view_, plan_.channels)) {
+    if (const auto named = plan_.channels.find(name); named != plan_.channels.end()) {
+      free_channel(view_.made_channels()[static_cast<uint32_t>(channel) - first_made_channel], channel, named->second);
+    }
+  }
+}
+
 void MountedStack::grant_access() {
   if (door_) door_->reads_data = plan_.reads_data;
   environment_->store_memory.update(plan_, view_.header());
@@ -284,7 +295,25 @@ void MountedStack::activate_modules() {
   }
 }
 
+void MountedStack::activate_fallback() {
+  pinned_channels_.clear();
+  if (!plan_.fallback) return;
+  const Plan& own = *plan_.fallback;
+  const ChannelIds channels = own.makes_channels_on_demand ? channels_to_activate(view_, own) : own.channels;
+  for (const auto& [name, channel] : channels) {
+    if (own.made_with_options.contains(name)) pinned_channels_.insert(channel);
+  }
+  StackHost host{view_, clock_};
+  for (size_t index = 0; index < own.modules.size(); ++index) {
+    if (!follows_overlay(own.modules[index])) continue;
+    const ModuleMemory memory = view_.memory(index, view_.fallback_modules());
+    Context context{host, memory};
+    own.modules[index].instance->activate(context, channels);
+  }
+}
+
 void MountedStack::publish(bool is_new_epoch) {
+  view_.header().overlay_ends_ns = plan_.overlay_ends.time_since_epoch().count();
   // If the directory has been removed meanwhile, clients get the shape from the socket.
   if (is_new_epoch) std::ignore = shape_->publish();
   view_.header().epoch.store(epoch_, std::memory_order_release);
@@ -309,6 +338,7 @@ void MountedStack::free_made_channels(std::span<const ChannelId> channels) {
   const auto lock = engine_ ? std::unique_lock{*engine_} : std::unique_lock<Engine>{};
   view_.recall_leases();
   for (const ChannelId channel : channels) {
+    if (pinned_channels_.contains(channel)) continue;
     MadeChannel& made = view_.made_channels()[static_cast<uint32_t>(channel) - first_made_channel];
     const ChannelId parent = made.parent;
     const bool has_parent = std::ranges::count(plan_.channels, parent, &ChannelIds::value_type::second) > 0;

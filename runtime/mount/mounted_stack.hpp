@@ -114,8 +114,10 @@ class MountedStack {
   };
   Retired commit(Plan plan, Placement placement, std::optional<Segment> shape);
   void clear_new_channels(const Plan& plan, const Placement& earlier);
+  void merge_renamed_channels();
   void grant_access();
   void activate_modules();
+  void activate_fallback();
   void publish(bool is_new_epoch);
 
   std::filesystem::path directory_;
@@ -132,6 +134,8 @@ class MountedStack {
   std::shared_ptr<Transition> transition_;
   Placement placement_;
   Plan plan_;
+  /// The made channels for which the fallback has options. Freeing one would erase those.
+  std::set<ChannelId> pinned_channels_;
   StackView view_;
   WorkerPool* pool_ = nullptr;
   std::unique_ptr<RuntimeEnvironment> environment_;

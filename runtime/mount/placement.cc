@@ -83,28 +83,42 @@ std::string Placement::key_of(const PlannedModule& module) {
   return fmt::format("{} {} {} {}", type.hooks.name, module.shared_size, type.channel_size, module.id);
 }
 
+std::string Placement::fallback_key_of(const Plan& plan, size_t index) {
+  const PlannedModule& own = plan.fallback->modules[index];
+  const bool has_no_options_in_state = !follows_overlay(own) || own.type->reports_unmatched;
+  const std::string key = key_of(plan.modules[index]);
+  return has_no_options_in_state ? key : fmt::format("fallback/{} {}", own.shared_size, key);
+}
+
 void Placement::fit(const Plan& plan) {
   const auto make_room = [&](ChannelId channel) {
     Block& chunk = counters_[static_cast<uint32_t>(channel) / channels_per_chunk];
     if (chunk.size == 0) chunk = arena_.allocate(counters_stride(channel) * channels_per_chunk);
   };
   for (const auto& [name, channel] : plan.channels) make_room(channel);
+  if (plan.fallback) {
+    for (const auto& [name, channel] : plan.fallback->channels) make_room(channel);
+  }
   if (plan.makes_channels_on_demand && made_channels_.size == 0) {
     made_channels_ = arena_.allocate(max_made_channels * sizeof(MadeChannel));
     for (uint32_t index = 0; index < max_made_channels; ++index) make_room(ChannelId{first_made_channel + index});
   }
 
   std::map<std::string, ModulePlace> leaving = std::exchange(modules_, {});
-  for (const PlannedModule& module : plan.modules) {
-    const std::string key = key_of(module);
-    if (!modules_.insert(leaving.extract(key)).inserted) {
-      modules_[key] = {arena_.allocate(module.shared_size), round_up(module.type->channel_size, 64), {}};
-    }
+  const auto place_module = [&](const std::string& key, uint32_t shared_size, const ModuleType& type) {
+    modules_.insert(leaving.extract(key));
+    if (!modules_.contains(key)) modules_[key] = {arena_.allocate(shared_size), round_up(type.channel_size, 64), {}};
     ModulePlace& place = modules_[key];
     for (const auto& [number, counters] : counters_) {
       if (place.channel_stride == 0 || place.chunks.contains(number)) continue;
       place.chunks[number] = arena_.allocate(place.channel_stride * channels_per_chunk);
     }
+  };
+  for (const PlannedModule& module : plan.modules) place_module(key_of(module), module.shared_size, *module.type);
+  for (size_t index = 0; plan.fallback && index < plan.modules.size(); ++index) {
+    const PlannedModule& own = plan.fallback->modules[index];
+    // The shape has one size for both.
+    place_module(fallback_key_of(plan, index), std::max(own.shared_size, plan.modules[index].shared_size), *own.type);
   }
   for (const auto& [key, place] : leaving) {
     arena_.release(place.shared);
@@ -164,9 +178,30 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
     return fail(Fault::bad_input, "the modules need {} bytes in each request, and there are {}; use fewer",
                 scratch_used, scratch_bytes);
   }
+  if (plan.fallback) {
+    extension.fallback = append_fallback(bytes, shape, plan);
+    extension.fallback_needs = plan.fallback->needs;
+  }
   std::memcpy(bytes.data(), &shape, sizeof shape);
   std::memcpy(bytes.data() + sizeof shape, &extension, sizeof extension);
   return bytes;
+}
+
+Slice<ShapeModule> Placement::append_fallback(std::vector<std::byte>& bytes, const Shape& shape,
+                                              const Plan& plan) const {
+  std::array<ShapeModule, max_modules> entries = shape.modules;
+  for (size_t index = 0; index < shape.module_count; ++index) {
+    const PlannedModule& own = plan.fallback->modules[index];
+    if (!follows_overlay(own)) continue;
+    const ModulePlace& place = modules_.at(fallback_key_of(plan, index));
+    ShapeModule& entry = entries.at(index);
+    entry.object_offset = append(bytes, own.instance->object());
+    entry.data_offset = append(bytes, own.data);
+    entry.chunk_table_offset = append_table(bytes, place.chunks);
+    entry.shared_offset = place.shared.offset;
+    entry.next = own.next;
+  }
+  return {append(bytes, std::as_bytes(std::span{entries}.first(shape.module_count))), shape.module_count};
 }
 
 std::vector<Block> Placement::blocks_of(ChannelId channel) const {

@@ -85,6 +85,9 @@ class Placement {
   };
 
   static std::string key_of(const PlannedModule& module);
+  /// Where the module with this index keeps its state once the stack has fallen back.
+  static std::string fallback_key_of(const Plan& plan, size_t index);
+  Slice<ShapeModule> append_fallback(std::vector<std::byte>& bytes, const Shape& shape, const Plan& plan) const;
 
   Arena arena_{sizeof(StateHeader)};
   Chunks counters_;

@@ -1,5 +1,6 @@
 #include "runtime/mount/settings.hpp"
 
+#include "base/json.hpp"
 #include "guest/shared/machine_clock.hpp"
 #include "runtime/mount/document.hpp"
 
@@ -42,18 +43,26 @@ Result<> lay(const Overlay& overlay, Value& document) {
   return {};
 }
 
+Result<> lay_all(const Settings& settings, const Overlay* overlay, Value& own) {
+  for (const Override& each : settings.overrides) {
+    option_at(*WEIR_TRY(module_with_id(own, each.module)), {each.path.begin(), each.path.end() - 1})
+        .set(each.path.back(), each.rate);
+  }
+  if (overlay != nullptr) WEIR_TRY(lay(*overlay, own));
+  if (settings.temporary) modules_of(own).insert(modules_of(own).begin(), settings.temporary->module);
+  return {};
+}
+
 }  // namespace
 
 Moment Moment::now() { return {machine_clock().now(), wall_time()}; }
 
-Result<> Settings::lay_over(Value& own) const {
-  for (const Override& each : overrides) {
-    option_at(*WEIR_TRY(module_with_id(own, each.module)), {each.path.begin(), each.path.end() - 1})
-        .set(each.path.back(), each.rate);
-  }
-  if (overlay) WEIR_TRY(lay(*overlay, own));
-  if (temporary) modules_of(own).insert(modules_of(own).begin(), temporary->module);
-  return {};
+Result<> Settings::lay_over(Value& own) const { return lay_all(*this, overlay ? &*overlay : nullptr, own); }
+
+Result<Value> Settings::without_overlay() const {
+  Value own = WEIR_TRY(parse_json(document));
+  WEIR_TRY(lay_all(*this, nullptr, own));
+  return own;
 }
 
 }  // namespace weir

@@ -63,9 +63,15 @@ struct Settings {
   std::map<std::string, uint64_t> queue_sizes{};
   std::optional<Overlay> overlay{};
   std::optional<TemporaryModule> temporary{};
+  /// The channels that the last overlay with rules fed. They keep their counters until another one comes.
+  std::vector<std::string> overlay_channels{};
+  /// The last Plan::fallback, so that a controller's rounds need not plan it again.
+  std::shared_ptr<const Plan> fallback{};
 
   /// Lays the overrides, the overlay and the temporary module over the stack's own document.
   [[nodiscard]] Result<> lay_over(Value& own) const;
+  /// The document that will be in force when the overlay has ended.
+  [[nodiscard]] Result<Value> without_overlay() const;
 };
 
 }  // namespace weir

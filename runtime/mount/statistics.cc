@@ -41,6 +41,12 @@ std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& 
   return channels;
 }
 
+bool is_kept(const MountedStack& stack, ChannelId channel) {
+  const auto number = static_cast<uint32_t>(channel);
+  if (number >= first_made_channel) channel = stack.view().made_channels()[number - first_made_channel].parent;
+  return stack.plan().kept_channels.contains(channel);
+}
+
 Value statistics_of_channel(const StackView& stack, const std::string& name, ChannelId channel) {
   const ChannelTotals totals = totals_of(stack, channel);
   Value statistics = Value::map();

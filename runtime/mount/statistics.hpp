@@ -20,6 +20,9 @@ ChannelTotals totals_of(const StackView& stack, ChannelId channel);
 /// Named channels and those that `per` rules have made: `default` first, and the rest by name.
 std::vector<std::pair<std::string, ChannelId>> all_channels(const MountedStack& stack);
 
+/// Whether the channel, or the one that it was made from, is only kept for its counters: see Plan::kept_channels.
+bool is_kept(const MountedStack& stack, ChannelId channel);
+
 Value statistics_of_channel(const StackView& stack, const std::string& name, ChannelId channel);
 
 /// `{"mount", "channels": [...]}`.

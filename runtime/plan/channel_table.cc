@@ -37,6 +37,16 @@ Result<ChannelId> ChannelTable::use(const Located<std::string>& name, size_t mod
   return channel->id;
 }
 
+std::set<ChannelId> ChannelTable::keep(std::span<const std::string> names) {
+  std::set<ChannelId> unfed;
+  for (const std::string& name : names) {
+    if (!earlier_.contains(name)) continue;
+    const Result<Channel*> channel = find_or_add({name});
+    if (channel && (*channel)->feeders.none()) unfed.insert((*channel)->id);
+  }
+  return unfed;
+}
+
 void ChannelTable::warn_of_unfed(std::span<const ModuleSet> met, Warnings& warnings) const {
   std::vector<const Use*> unfed;
   for (const Use& use : uses_) {

@@ -19,6 +19,8 @@ class ChannelTable {
 
   Result<ChannelId> feed(const Located<std::string>& name, size_t module);
   Result<ChannelId> use(const Located<std::string>& name, size_t module);
+  /// Adds these earlier channels, unless a `per` rule now makes such names. Returns those that nothing feeds.
+  std::set<ChannelId> keep(std::span<const std::string> names);
 
   /// `met` is check_graph's result. A channel counts as fed only if the feeding module comes before the using module.
   void warn_of_unfed(std::span<const ModuleSet> met, Warnings& warnings) const;

@@ -348,7 +348,8 @@ Result<Plan> plan_stack_file(const std::string& file) {
   return in_file(file, plan_stack(std::move(document)));
 }
 
-Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time) {
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t time,
+                        std::span<const std::string> kept) {
   Plan plan;
   StackHeader header = WEIR_TRY(read_header(document, plan.warnings));
   auto mount = parse_mount_name(header.mount.value);
@@ -364,6 +365,7 @@ Result<Plan> plan_stack(Value document, const ChannelIds& earlier, std::time_t t
     plan.modules.push_back(WEIR_TRY(ModuleSetup{plan, graph, channels, index}.configure(modules.items[index], time)));
   }
   channels.warn_of_unfed(WEIR_TRY(check_graph(graph, plan.mount)), plan.warnings);
+  plan.kept_channels = channels.keep(kept);
   plan.channels = channels.ids();
   plan.execution = WEIR_TRY(choose_execution(header.execution, graph));
   WEIR_TRY(plan_vfs(plan, header));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <set>
 #include <weir/module.hpp>
 
 #include "base/names.hpp"
@@ -65,6 +66,8 @@ struct Plan {
   Allowed allowed;
   std::vector<PlannedModule> modules;  ///< In the file's order; requests enter at the first.
   ChannelIds channels;
+  /// Those of `channels` that nothing feeds, and that are there only for their counters.
+  std::set<ChannelId> kept_channels;
   bool makes_channels_on_demand = false;
   /// Channels that `per` rules make, and for which a module has options of their own.
   std::map<std::string, MadeFrom> made_with_options;
@@ -85,11 +88,23 @@ struct Plan {
   Warnings warnings;
   /// The file in its normal form: the same for files that mean the same, and itself a valid stack file.
   Value document;
+  /// For an inline stack under an overlay: the plan that its clients follow by themselves from `overlay_ends` on. It
+  /// has the same modules, but only those that `follows_overlay` have an instance.
+  std::shared_ptr<const Plan> fallback;
+  Instant overlay_ends{};
 };
 
+/// Whether an overlay can change the module's options.
+inline bool follows_overlay(const PlannedModule& module) {
+  const Role role = module.type->hooks.role;
+  return role == Role::classifies || role == Role::limits || role == Role::schedules;
+}
+
 /// Channels of `earlier` that stay keep their numbers, and a new one takes a number that `earlier` does not use.
-/// Timetables give the rates that are in force at `time`.
-Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time());
+/// Timetables give the rates that are in force at `time`. Channels of `earlier` that are named in `kept` stay even if
+/// no module names them.
+Result<Plan> plan_stack(Value document, const ChannelIds& earlier = {}, std::time_t time = wall_time(),
+                        std::span<const std::string> kept = {});
 
 /// Reads and plans a stack file. An error names the file.
 Result<Plan> plan_stack_file(const std::string& file);

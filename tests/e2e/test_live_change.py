@@ -179,7 +179,7 @@ def test_the_counts_of_a_channel_that_goes_are_added_to_default(box, daemon, exe
         control.on_stack("set_overlay", lease="1m", owner="test", term=1, rules=[{"channel": "jobs"} | per])
         box.run(weir_run("--job etl", read_file("in")))
         wait_until(lambda times=times: control.total("read_bytes") == times * 64 * KIB, "the reads are counted")
-        control.on_stack("clear_overlay", owner="test", term=1)
+        control.on_stack("set_overlay", lease="1m", owner="test", term=1, rules=[])
         assert box.daemon_stats().by_channel("read_bytes") == {"default": times * 64 * KIB}
 
 

@@ -6,8 +6,10 @@
 #include <semaphore>
 #include <thread>
 
+#include "base/json.hpp"
 #include "base/yaml.hpp"
 #include "guest/inline/lease.hpp"
+#include "runtime/mount/live_stack.hpp"
 #include "runtime/mount/statistics.hpp"
 #include "support.hpp"
 
@@ -55,7 +57,7 @@ class Simulation final : public Clock {
       Charge charge{.total = {size, 1}};
       InlineTraversal traversal;
       do {
-        traversal.bind(simulation_.stack_->view(), {.op = op, .size = size, .path = "/data/file", .caller = &caller});
+        traversal.bind(simulation_.client_view(), {.op = op, .size = size, .path = "/data/file", .caller = &caller});
       } while (!admit({&traversal, 1}, charge, *this));
       finish({&traversal, 1}, charge, result, *this);
       return charge.has_waited || !moves_data(op) ? 0 : leases_.renew({&traversal, 1}, *this);
@@ -93,8 +95,7 @@ class Simulation final : public Clock {
   };
 
   /// `modules` are those before passthrough, in YAML.
-  explicit Simulation(const std::string& modules)
-      : stack_{must(MountedStack::create(directory_.path(), plan_of(modules, {}), 0, *this))} {}
+  explicit Simulation(const std::string& modules) : stack_{mount(modules)} {}
   Simulation(const Simulation&) = delete;
   ~Simulation() {
     is_ending_ = true;
@@ -148,17 +149,55 @@ class Simulation final : public Clock {
     return *taken;
   }
 
-  void change(const std::string& modules) { must(stack_->change(plan_of(modules, stack_->plan().channels))); }
+  void change(const std::string& modules) {
+    edit([&](Draft& draft) { draft.replace(plan_of(modules).document); });
+  }
+  /// `text` has the parameters of `set_overlay`, in YAML. Until `poll` is called, the runtime is as good as dead.
+  void set_overlay(Duration time_to_live, const std::string& text) {
+    const Value params = must(parse_yaml(text));
+    Overlay overlay{"controller", now_ + time_to_live, field_of(params, "rules"), field_of(params, "limits"),
+                    field_of(params, "channels")};
+    for (const Value& name : items_at(params, "timed")) overlay.timed.push_back(name.text);
+    for (const Value& name : items_at(params, "write_back")) overlay.write_back.push_back(name.text);
+    edit([&](Draft& draft) { draft.settings().overlay = overlay; });
+  }
+  void edit(const std::function<void(Draft&)>& apply) {
+    Draft draft = stack_.draft({now_, wall});
+    apply(draft);
+    must(stack_.change(must(std::move(draft).plan(stack_.plan().channels))));
+  }
+  void poll() { must(stack_.poll({now_, wall}, false)); }
+  [[nodiscard]] LiveStack& stack() { return stack_; }
   [[nodiscard]] ChannelTotals totals(const std::string& channel = "default") const {
-    const auto channels = all_channels(*stack_);
-    return totals_of(stack_->view(), std::map(channels.begin(), channels.end()).at(channel));
+    const auto channels = all_channels(stack_.mounted());
+    return totals_of(stack_.view(), std::map(channels.begin(), channels.end()).at(channel));
   }
   Instant now() override { return now_; }
 
+  /// For timetables. It moves only when a test sets it.
+  std::time_t wall = wall_time();
+
  private:
-  static Plan plan_of(const std::string& modules, const ChannelIds& earlier) {
+  /// A client keeps its own mapping of a shape, which outlasts the epoch.
+  const StackView& client_view() {
+    if (epochs_.empty() || !epochs_.back().second.is_current()) {
+      Segment shape = must(Segment::open(segment_path(directory_.path(), stack_.id(), SegmentName::Part::shape)));
+      StackView view = stack_.view();
+      view.shape = &shape.as<Shape>();
+      epochs_.emplace_back(std::move(shape), view);
+    }
+    return epochs_.back().second;
+  }
+
+  LiveStack mount(const std::string& modules) {
+    Plan plan = plan_of(modules);
+    Settings settings{.document = to_json(plan.document)};
+    return {must(MountedStack::create(directory_.path(), std::move(plan), 0, *this)), std::move(settings), nullptr};
+  }
+
+  static Plan plan_of(const std::string& modules) {
     const std::string text = "{mount: 'fs::/data', modules: [" + modules + ", {type: passthrough}]}";
-    return must(plan_stack(must(parse_yaml(text)), earlier));
+    return must(plan_stack(must(parse_yaml(text))));
   }
 
   /// Whoever wakes first before the end of the run, with the clock moved to then.
@@ -178,7 +217,8 @@ class Simulation final : public Clock {
   bool is_ending_ = false;
   std::binary_semaphore turn_{0};
   TemporaryDirectory directory_;
-  std::unique_ptr<MountedStack> stack_;
+  LiveStack stack_;
+  std::list<std::pair<Segment, StackView>> epochs_;
   std::list<Client> clients_;
 };
 
