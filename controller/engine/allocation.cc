@@ -7,7 +7,7 @@ namespace {
 constexpr double part_for_floors = 0.01;
 /// Tenants with no minimum are guaranteed 5% of their level if that much is unreserved, and always 1%.
 constexpr std::pair part_without_minimum{0.01, 0.05};
-/// This many new values of a `per` policy can start in one interval on the policy's spare rate.
+/// Where each new value of a `per` policy gets the policy's spare rate to itself, this many can start in one interval.
 constexpr double new_channels_at_once = 16;
 
 class ClaimBuilder {
@@ -31,7 +31,7 @@ class ClaimBuilder {
     weigh(claim.parts, is_root ? claim.limit : claim.min);
     for (const Tenant::Member& member : tenant.members) claim.parts.push_back(claim_of(member, floor));
     if (claim.parts.empty()) claim.limit = 0;
-    if (tenant.is_template) {
+    if (tenant.is_template && !std::ranges::all_of(tenant.members, &Tenant::Member::pools_newcomers)) {
       double demand = 0;
       for (const Claim& part : claim.parts) demand += part.demand;
       claim.limit = std::min(claim.limit, std::max(demand, enclosing_limit / new_channels_at_once));

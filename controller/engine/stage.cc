@@ -23,6 +23,26 @@ bool schedules_by_priority(const Value& module) {
   return text_at(module, "type") == "priority" || text_at(module, "type") == "wfq";
 }
 
+/// Daemons of version 0.1.0 cannot, nor can every outside limiter. An overlay goes to the first limiter.
+bool can_pool(const Value& modules) {
+  const auto limits = [](const Value& module) { return text_at(module, "role") == "limits"; };
+  const auto limiter = std::ranges::find_if(modules.items, limits);
+  return limiter != modules.items.end() &&
+         std::ranges::count(items_at(*limiter, "options"), "pooled", &Value::text) > 0;
+}
+
+/// Newcomers have used their parent's rates together with it, so each of them counts as having had an equal part.
+void divide_pool(Flow& parent, const std::vector<Flow*>& newcomers) {
+  for (const Meter meter : all_meters) {
+    parent.sent[meter] /= static_cast<double>(newcomers.size() + 1);
+    parent.promised[meter] /= static_cast<double>(newcomers.size() + 1);
+  }
+  for (Flow* flow : newcomers) {
+    flow->sent = parent.sent;
+    flow->promised = parent.promised;
+  }
+}
+
 void write_rate(JsonWriter& json, Meter meter, double rate) {
   if (rate == 0) return json.text("paused");
   const auto [least, most] = counts_calls(meter) ? call_rates : byte_rates;
@@ -45,6 +65,7 @@ void Stage::describe(const Value& stack) {
   }
   modules_ = modules;
   can_enforce_ = can_enforce;
+  pools_newcomers_ = can_pool(modules);
 }
 
 void Stage::adopt(const Policies& policies, size_t share) {
@@ -85,6 +106,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
 
   Value limits = Value::map();
   if (const auto& cost = policies.shares[share].cost) limits.add("cost", Codec<CostModel>::write(*cost));
+  if (pools_newcomers_) limits.add("pooled", true);
   decltype(rules_) members{{"rules", to_json(rules)}, {"limits", to_json(limits)}};
   if (!schedule.items.empty()) members.emplace_back("schedule", to_json(schedule));
   has_new_rules = has_new_rules || members != rules_;
@@ -101,16 +123,32 @@ void Stage::init_flow(const std::string& name, Flow& flow, const Share& share) {
   flow.is_of_policy = parent->second.is_of_policy;
 }
 
+bool Stage::is_of_current_policy(const std::string& channel) const {
+  return std::ranges::any_of(std::array{channel, parent_channel(channel)}, [&](const std::string& name) {
+    const auto found = flows.find(name);
+    return found != flows.end() && found->second.is_of_policy && !found->second.is_retired;
+  });
+}
+
 void Stage::observe(const Value& stack, double node_seconds, const Share& share) {
   const double seconds = node_seconds - std::exchange(observed_at_, node_seconds);
   ++observation_count_;
   const std::vector<Value>& channels = items_at(stack, "channels");
-  std::vector<Flow*> listed;
+  std::vector<std::pair<Flow*, const Value*>> listed;
   listed.reserve(channels.size());
+  std::map<std::string, std::vector<Flow*>> newcomers;
   for (const Value& channel : channels) {
-    const auto [entry, is_new] = flows.try_emplace(text_at(channel, "name"));
-    if (is_new) init_flow(entry->first, entry->second, share);
-    listed.emplace_back(&entry->second)->listed_in = observation_count_;
+    const std::string& name = text_at(channel, "name");
+    // An earlier controller's channel would stay for ever if an overlay gave it rates.
+    if (flag_at(channel, "kept") && !is_of_current_policy(name)) continue;
+    const auto [entry, is_new] = flows.try_emplace(name);
+    if (is_new) init_flow(name, entry->second, share);
+    if (is_new && pools_newcomers_) newcomers[parent_channel(name)].push_back(&entry->second);
+    entry->second.listed_in = observation_count_;
+    listed.emplace_back(&entry->second, &channel);
+  }
+  for (const auto& [name, members] : newcomers) {
+    if (const auto parent = flows.find(name); parent != flows.end()) divide_pool(parent->second, members);
   }
   const auto remains = [&](const std::string& name) {
     return flows.contains(name) && flows[name].listed_in == observation_count_;
@@ -123,8 +161,8 @@ void Stage::observe(const Value& stack, double node_seconds, const Share& share)
     }
   }
   // Inherited counts are no demand, so a flow that got any only starts a new interval.
-  for (size_t index = 0; Flow * flow : listed) {
-    flow->observe(Counters::from(channels[index++]), flow->inherited_in == observation_count_ ? 0 : seconds, share);
+  for (const auto& [flow, channel] : listed) {
+    flow->observe(Counters::from(*channel), flow->inherited_in == observation_count_ ? 0 : seconds, share);
   }
   std::erase_if(flows, [&](const auto& entry) {
     const auto& [name, flow] = entry;

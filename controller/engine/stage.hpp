@@ -30,6 +30,8 @@ class Stage {
   void forget_promises();
 
   [[nodiscard]] bool can_enforce() const { return can_enforce_; }
+  /// Whether the channels that the controller has yet to see share their parent's rates, or else each have them.
+  [[nodiscard]] bool pools_newcomers() const { return pools_newcomers_; }
   [[nodiscard]] bool has_been_observed() const { return observed_at_ != 0; }
   /// What the policies ask for and the stack cannot do.
   [[nodiscard]] const std::vector<std::string>& problems() const { return problems_; }
@@ -48,12 +50,14 @@ class Stage {
 
  private:
   void init_flow(const std::string& name, Flow& flow, const Share& share);
+  [[nodiscard]] bool is_of_current_policy(const std::string& channel) const;
 
   Value modules_;
   /// The members of the overlay that stay the same from round to round: their keys, and their values as JSON.
   std::vector<std::pair<std::string_view, std::string>> rules_;
   std::vector<std::string> problems_;
   bool can_enforce_ = false;
+  bool pools_newcomers_ = false;
   double observed_at_ = 0;
   uint64_t observation_count_ = 0;
 };

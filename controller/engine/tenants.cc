@@ -51,7 +51,9 @@ bool Tenant::is_active() const {
 Tenant group_flows(const Policies& policies, size_t share, std::span<Stage* const> stages) {
   Channels channels;
   for (Stage* stage : stages) {
-    for (auto& [name, flow] : stage->flows) channels[name].push_back({&flow, stage->is_responsive && !flow.is_retired});
+    for (auto& [name, flow] : stage->flows) {
+      channels[name].push_back({&flow, stage->is_responsive && !flow.is_retired, stage->pools_newcomers()});
+    }
   }
   Tenant root{.name = policies.shares[share].name.value, .limit = policies.shares[share].capacity};
   for (const Policy& policy : policies.policies) {

@@ -10,6 +10,8 @@ struct Tenant {
   struct Member {
     Flow* flow;
     bool is_responsive;
+    /// See Stage::pools_newcomers.
+    bool pools_newcomers = false;
   };
 
   std::string name;
@@ -17,7 +19,7 @@ struct Tenant {
   Amounts min{};
   Amounts limit = no_limits;
   double weight = 1;
-  /// A `per` policy's own channel. Each new value starts with this channel's rate, until the controller has seen it.
+  /// A `per` policy's own channel. New values use this channel's rate until the controller has seen them.
   bool is_template = false;
   std::vector<Tenant> parts{};
   std::vector<Member> members{};

@@ -43,8 +43,13 @@ void ModelCluster::step(Duration time, std::span<Load> loads) {
   const auto counters_of = [&](const Load& load) {
     return &member(load.node).model.counters(shares[load.share].stack.value, load.channel);
   };
+  const auto bucket_of = [&](const Load& load) {
+    ModelNode& node = member(load.node).model;
+    const std::string& stack = shares[load.share].stack.value;
+    return &node.counters(stack, node.bucket_of(stack, load.channel));
+  };
   for (const Load& load : loads) {
-    if (load.wanted > 0) asked[counters_of(load)] += std::min(load.wanted, fastest_device);
+    if (load.wanted > 0) asked[bucket_of(load)] += std::min(load.wanted, fastest_device);
   }
   std::vector<double> totals(shares.size());
   for (Load& load : loads) {
@@ -52,7 +57,7 @@ void ModelCluster::step(Duration time, std::span<Load> loads) {
     if (load.wanted <= 0) continue;
     const Amounts limits = member(load.node).model.limits(shares[load.share].stack.value, load.channel, now_);
     const double limit = std::min({limits[all_bytes], limits[read_bytes], limits[data_calls] * bytes_a_call});
-    const double served = std::min(1.0, limit / asked[counters_of(load)]);
+    const double served = std::min(1.0, limit / asked[bucket_of(load)]);
     counters_of(load)->wait_seconds += seconds * (1 - served);
     totals[load.share] += load.moved = std::min(load.wanted, fastest_device) * served;
   }

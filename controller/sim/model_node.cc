@@ -40,9 +40,9 @@ std::string ModelNode::answer(std::string_view line, Instant now) {
 }
 
 Value ModelNode::describe() const {
-  const Value modules =
-      Value::list({Value::map({{"role", "classifies"}}), Value::map({{"role", "limits"}}),
-                   Value::map({{"role", "schedules"}, {"channel_options", Value::list({"priority"})}})});
+  const Value modules = Value::list(
+      {Value::map({{"role", "classifies"}}), Value::map({{"role", "limits"}, {"options", Value::list({"pooled"})}}),
+       Value::map({{"role", "schedules"}, {"channel_options", Value::list({"priority"})}})});
   Value stacks = Value::list();
   for (const auto& [mount, stack] : stacks_) {
     stacks.items.push_back(Value::map({{"mount", mount}, {"id", mount}, {"modules", modules}}));
@@ -73,6 +73,7 @@ Result<> ModelNode::change(const Value& params, Instant now) {
   if (number_at(params, "term") < stack.term) return fail("stale term");
   stack.term = number_at(params, "term");
   stack.expires_at = now + parse_duration(text_at(params, "lease")).value_or(0s);
+  stack.is_pooled = flag_at(field_of(params, "limits"), "pooled");
   stack.limits.clear();
   for (const Value& channel : items_at(params, "channels")) {
     Amounts& limits = stack.limits[channel.key] = no_limits;
@@ -82,6 +83,13 @@ Result<> ModelNode::change(const Value& params, Instant now) {
     stack.channels[channel.key];
   }
   return {};
+}
+
+std::string ModelNode::bucket_of(const std::string& stack, const std::string& channel) const {
+  const Stack& own = stacks_.at(stack);
+  const bool is_in_pool =
+      own.is_pooled && !own.limits.contains(channel) && own.limits.contains(parent_channel(channel));
+  return is_in_pool ? parent_channel(channel) : channel;
 }
 
 Amounts ModelNode::limits(const std::string& stack, const std::string& channel, Instant now) const {

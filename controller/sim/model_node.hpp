@@ -14,6 +14,8 @@ class ModelNode {
   std::string answer(std::string_view line, Instant now);
   /// The limits that the channel's bucket would enforce.
   [[nodiscard]] Amounts limits(const std::string& stack, const std::string& channel, Instant now) const;
+  /// The channel whose bucket this channel pays into: itself, or its parent while it is a newcomer.
+  [[nodiscard]] std::string bucket_of(const std::string& stack, const std::string& channel) const;
   /// The channel is made if it is new.
   Counters& counters(const std::string& stack, const std::string& channel) {
     return stacks_.at(stack).channels[channel];
@@ -25,6 +27,7 @@ class ModelNode {
     std::map<std::string, Amounts> limits;
     Instant expires_at{};
     double term = 0;
+    bool is_pooled = false;
   };
 
   [[nodiscard]] Value describe() const;

@@ -87,6 +87,11 @@ void Bucket::refill(const Limit& limit, Host& host) {
   }
 }
 
+void Bucket::start_empty(Instant now) {
+  int64_t never = 0;
+  refilled_at_ns_.compare_exchange_strong(never, now.time_since_epoch().count());
+}
+
 /// Threads that have exited never return their leases. A full bucket loses nothing by recalling all leases.
 void Bucket::recall_if_due(Host& host) {
   const int64_t now_ns = host.now().time_since_epoch().count();

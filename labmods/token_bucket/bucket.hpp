@@ -61,6 +61,8 @@ class Bucket : public TicketQueue {
  public:
   /// Adds the tokens earned since the last refill. Call it before `level`, which may otherwise exceed the burst.
   void refill(const Limit& limit, Host& host);
+  /// Keeps a bucket that has never been used from starting full.
+  void start_empty(Instant now);
   /// Incremented whenever the bucket is found full, or is reset.
   [[nodiscard]] uint32_t era() const { return era_.load(); }
 

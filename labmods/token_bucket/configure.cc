@@ -66,6 +66,7 @@ Result<> TokenBucket::configure(const Options& options, Setup& setup) {
 void TokenBucket::activate(const Options& options, Context& context, const std::map<std::string, ChannelId>& channels) {
   auto& stack = context.shared<Shared>();
   stack.has_several_channels = channels.size() > 1;
+  stack.is_pooled = options.pooled.value_or(false);
   set_surcharges(stack, options.cost);
   set_all(stack, options, context.now());
   for (const auto& [channel, id] : channels) {
@@ -74,7 +75,12 @@ void TokenBucket::activate(const Options& options, Context& context, const std::
     // In this order, so that a channel created by a `per` rule always has either its own limits or its parent's.
     if (own == options.channels.end()) level.has_own_limits = false;
     set_all(level, own == options.channels.end() ? Limits{} : own->second.value, context.now());
-    if (own != options.channels.end()) level.has_own_limits = true;
+    if (own == options.channels.end() || level.has_own_limits) continue;
+    // The channel has had its burst from the pool. A stream of new channels would otherwise earn a burst each.
+    if (stack.is_pooled && channel.find('/') != std::string::npos) {
+      for (Bucket& bucket : level.buckets) bucket.start_empty(context.now());
+    }
+    level.has_own_limits = true;
   }
 }
 

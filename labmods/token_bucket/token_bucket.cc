@@ -49,25 +49,35 @@ std::span<const Meter> meters_of(Op op) {
   return is_metadata(op) ? other : syncing;
 }
 
+bool has_parents_limits(const Request& request, Context& context) {
+  return request.options_channel != request.channel &&
+         !context.per_channel<TokenBucket::PerChannel>(request.channel).has_own_limits;
+}
+
+bool draws_on_pool(const Request& request, Context& context) {
+  return context.shared<TokenBucket::Shared>().is_pooled && has_parents_limits(request, context);
+}
+
 /// Visits the gates that have a limit, in order, for as long as `visit` returns true.
 template <class Visit>
-void each_gate(const Request& request, Context& context, Visit visit) {
+void each_gate(const Request& request, Context& context, bool is_pooled, Visit visit) {
   auto& stack = context.shared<TokenBucket::Shared>();
   auto& channel = context.per_channel<TokenBucket::PerChannel>(request.channel);
-  const bool inherits = request.options_channel != request.channel && !channel.has_own_limits;
-  const auto& channel_limits =
-      inherits ? context.per_channel<TokenBucket::PerChannel>(request.options_channel).limits : channel.limits;
+  auto& owner = is_pooled || has_parents_limits(request, context)
+                    ? context.per_channel<TokenBucket::PerChannel>(request.options_channel)
+                    : channel;
+  auto& channel_buckets = is_pooled ? owner.buckets : channel.buckets;
   const bool competes = request.channel != default_channel || stack.has_several_channels;
   uint8_t number = 0;
   for (const bool is_stacks : {false, true}) {
     for (const Meter meter : meters_of(request.op)) {
-      const Limit& limit = is_stacks ? stack.limits[meter] : channel_limits[meter];
+      const Limit& limit = is_stacks ? stack.limits[meter] : owner.limits[meter];
       const Tokens rate = limit.rate;
       ++number;
       if (rate == Limit::unlimited) continue;
       const bool counts_calls = meter >= Meter::data_calls;
       Gate gate{.limit = &limit,
-                .bucket = is_stacks ? &stack.buckets[meter] : &channel.buckets[meter],
+                .bucket = is_stacks ? &stack.buckets[meter] : &channel_buckets[meter],
                 .share = is_stacks && competes ? &channel.shares[meter] : nullptr,
                 .rate = rate,
                 .number = number,
@@ -96,7 +106,8 @@ Scratch::Held choose_queue(const Gate& gate, int64_t tokens) {
 Verdict cross(const Gate& gate, Cost due, Scratch& scratch, Context& context) {
   const Tokens tokens = gate.tokens(due);
   const uint32_t resets = gate.limit->resets;
-  if (scratch.gate != gate.number || scratch.resets != resets) scratch = {0, resets, gate.number, {}};
+  if (scratch.gate != gate.number || scratch.resets != resets)
+    scratch = {0, resets, gate.number, {}, scratch.is_pooled};
   if (gate.rate == Limit::paused) return resume_at(Instant::max());
   gate.bucket->refill(*gate.limit, context.host());
   if (gate.share != nullptr) gate.share->catch_up(*gate.bucket, *gate.limit);
@@ -123,9 +134,13 @@ Verdict cross(const Gate& gate, Cost due, Scratch& scratch, Context& context) {
 
 Verdict TokenBucket::submit(const Request& request, Context& context) {
   auto& scratch = context.scratch<Scratch>();
-  if (!request.resumed()) scratch = {};
+  const bool is_pooled = draws_on_pool(request, context);
+  // A ticket means nothing in another bucket.
+  const bool changes_bucket = request.resumed() && scratch.is_pooled != is_pooled;
+  if (changes_bucket) cancel(request, context);
+  if (!request.resumed() || changes_bucket) scratch = {0, 0, 0, {}, is_pooled};
   Verdict verdict = forward();
-  each_gate(request, context, [&](const Gate& gate) {
+  each_gate(request, context, is_pooled, [&](const Gate& gate) {
     const Tokens tokens = gate.tokens(request.due);
     // A paused limit also stops a call that costs nothing now and pays afterwards for the bytes that it moved.
     const bool is_free = tokens == 0 && (gate.rate != Limit::paused || gate.counts_calls);
@@ -139,7 +154,7 @@ Verdict TokenBucket::submit(const Request& request, Context& context) {
 
 void TokenBucket::cancel(const Request& request, Context& context) {
   const auto& scratch = context.scratch<Scratch>();
-  each_gate(request, context, [&](const Gate& gate) {
+  each_gate(request, context, scratch.is_pooled, [&](const Gate& gate) {
     if (gate.number < scratch.gate) gate.bucket->give(gate.tokens(request.due));
     if (gate.number == scratch.gate && scratch.held != Scratch::Held::nothing && scratch.resets == gate.limit->resets) {
       gate.queue(scratch.held).cancel(scratch.ticket, gate.tokens(request.due));
@@ -149,7 +164,7 @@ void TokenBucket::cancel(const Request& request, Context& context) {
 }
 
 void TokenBucket::refund(const Request& request, Context& context, Cost unused, Cost lease) {
-  each_gate(request, context, [&](const Gate& gate) {
+  each_gate(request, context, draws_on_pool(request, context), [&](const Gate& gate) {
     if (gate.tokens(lease) > 0) gate.bucket->end_lease(gate.tokens(lease), context.host());
     if (gate.tokens(unused) > 0) gate.bucket->give(gate.tokens(unused));
     return true;
@@ -158,7 +173,7 @@ void TokenBucket::refund(const Request& request, Context& context, Cost unused, 
 
 Cost TokenBucket::spare(const Request& request, Context& context) {
   Cost most{Bytes{UINT64_MAX}, UINT64_MAX};
-  each_gate(request, context, [&](const Gate& gate) {
+  each_gate(request, context, draws_on_pool(request, context), [&](const Gate& gate) {
     Tokens tokens = 0;
     if (gate.rate != Limit::paused) {
       gate.bucket->refill(*gate.limit, context.host());
@@ -173,7 +188,7 @@ Cost TokenBucket::spare(const Request& request, Context& context) {
 }
 
 void TokenBucket::lend(const Request& request, Context& context, Cost lease) {
-  each_gate(request, context, [&](const Gate& gate) {
+  each_gate(request, context, draws_on_pool(request, context), [&](const Gate& gate) {
     gate.bucket->lend(gate.tokens(lease), context.host());
     return true;
   });

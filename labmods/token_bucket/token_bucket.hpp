@@ -36,12 +36,16 @@ struct TokenBucket {
   struct Options : Limits {
     Named<Limits> channels;
     std::optional<Located<CostModel>> cost;
+    std::optional<bool> pooled;
 
     static constexpr auto fields = std::tuple_cat(
         Limits::fields,
-        std::tuple{field("channels", &Options::channels, "Each channel's own limits"),
-                   field("cost", &Options::cost,
-                         "Every `rate` then counts the bytes that large reads would move in a request's time")});
+        std::tuple{
+            field("channels", &Options::channels, "Each channel's own limits"),
+            field("cost", &Options::cost,
+                  "Every `rate` then counts the bytes that large reads would move in a request's time"),
+            field("pooled", &Options::pooled,
+                  "The channels that a `per` rule makes share their parent's limits, instead of each having them")});
   };
 
   /// The five things that can be limited, in the order of Limits.
@@ -64,6 +68,7 @@ struct TokenBucket {
   struct Shared : Level {
     std::array<Surcharge, 2> surcharges;  ///< By Op::read and Op::write.
     std::atomic<bool> has_several_channels;
+    std::atomic<bool> is_pooled;
   };
 
   struct PerChannel : Level {
@@ -79,6 +84,8 @@ struct TokenBucket {
     uint32_t resets;
     uint8_t gate;
     Held held;
+    /// The request pays into the buckets of its channel's parent.
+    bool is_pooled;
   };
 
   static Result<> configure(const Options& options, Setup& setup);

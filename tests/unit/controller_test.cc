@@ -2,6 +2,7 @@
 #include <rapidcheck.h>
 
 #include <numeric>
+#include <set>
 
 #include "base/fields.hpp"
 #include "base/yaml.hpp"
@@ -142,15 +143,49 @@ TEST(Controller, UsersShareEquallyHoweverManyNodesTheyUse) {
   EXPECT_THAT(cluster.run(), are_near({225, 225, 450}));
 }
 
-TEST(Controller, SixteenUsersThatTurnUpAtOnceStayWithinTheirPolicysLimit) {
+TEST(Controller, AnyNumberOfUsersThatTurnUpAtOnceStayWithinTheirPolicysLimit) {
+  for (const int count : {1, 200}) {
+    Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
+    cluster.add("default").wanted = 0;
+    cluster.run();
+    for (int user = 0; user < count; ++user) cluster.add("u/" + std::to_string(user));
+    for (int step = 0; step < 12; ++step) {
+      const std::vector<double> rates = cluster.run(25ms);
+      EXPECT_THAT(std::accumulate(rates.begin(), rates.end(), 0.0), AllOf(testing::Gt(155), testing::Lt(160.01)))
+          << count << " users, step " << step;
+    }
+  }
+}
+
+TEST(Controller, NewcomersOnOneNodeGetMoreOnlyOnceTheOtherNodeHasLess) {
   Cluster cluster{must(read("{name: u, per: user, limit: 160M}"))};
+  cluster.add("u/old", "b");
   cluster.add("default").wanted = 0;
   cluster.run();
-  for (int user = 0; user < 16; ++user) cluster.add("u/" + std::to_string(user));
-  for (int step = 0; step < 40; ++step) {
-    const std::vector<double> rates = cluster.run(25ms);
-    EXPECT_THAT(std::accumulate(rates.begin(), rates.end(), 0.0), AllOf(testing::Gt(155), testing::Lt(160.01))) << step;
-  }
+  for (int user = 0; user < 50; ++user) cluster.add("u/" + std::to_string(user));
+  cluster.after_each_call = [&] {
+    double total = 0;
+    for (const char* node : {"a", "b"}) {
+      const ModelNode& model = cluster.member(node).model;
+      std::set<std::string> buckets{"u"};
+      for (const Cluster::Load& load : cluster.loads) {
+        if (load.node == node && load.channel != "default") buckets.insert(model.bucket_of("fs::/s", load.channel));
+      }
+      for (const std::string& bucket : buckets) total += model.limits("fs::/s", bucket, cluster.now())[all_bytes];
+    }
+    EXPECT_LT(total / mebibyte, 160.01);
+  };
+  EXPECT_NEAR(cluster.run(500ms).back(), 160.0 / 51, 0.1);
+}
+
+TEST(Controller, AnEarlierControllersChannelsGetRatesOnlyIfAPolicyStillNamesThem) {
+  const Policies policies = must(read("{name: u, per: user}"));
+  Stage stage;
+  stage.adopt(policies, 0);
+  const Value report = must(parse_yaml(
+      "channels: [{name: default}, {name: old, kept: true}, {name: old/ann, kept: true}, {name: u/ann, kept: true}]"));
+  stage.observe(report, 1, policies.shares.front());
+  EXPECT_THAT(stage.flows, ElementsAre(testing::Key("default"), testing::Key("u"), testing::Key("u/ann")));
 }
 
 TEST(Controller, UsersWhoHaveLeftDoNotThinOutANewcomersRate) {
@@ -164,7 +199,7 @@ TEST(Controller, UsersWhoHaveLeftDoNotThinOutANewcomersRate) {
     cluster.add("u/new");
     return cluster.run(25ms).back();
   };
-  EXPECT_NEAR(first_rate_beside(0), 160.0 / 16, 0.1);
+  EXPECT_NEAR(first_rate_beside(0), 160.0 / 2, 0.1);
   EXPECT_NEAR(first_rate_beside(unbounded), 160 * 0.01, 0.1);
 }
 
