@@ -161,7 +161,8 @@ Result<> MountedStack::change(Plan plan) {
   if (is_new_epoch) merge_renamed_channels();
   grant_access();
   activate_modules();
-  if (plan_.fallback != retired.plan.fallback) activate_fallback();
+  // A new epoch may have moved the fallback's state.
+  if (is_new_epoch || plan_.fallback != retired.plan.fallback) activate_fallback();
   publish(is_new_epoch);
   pause.reset();
   if (is_new_epoch || retired.plan.modules.empty()) {
