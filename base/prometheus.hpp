@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -10,7 +11,7 @@ namespace weir::metrics {
 
 class Writer {
  public:
-  enum class Type : unsigned char { counter, gauge };
+  enum class Type : unsigned char { counter, gauge, histogram };
   using Labels = std::initializer_list<std::pair<std::string_view, std::string_view>>;
 
   /// Starts a family. All its samples follow before the next one starts.
@@ -18,9 +19,19 @@ class Writer {
   /// A label's value may be any bytes.
   void sample(Labels labels, double value);
 
+  struct Bucket {
+    double bound;
+    /// Of this bucket alone.
+    double count;
+  };
+  /// The buckets are in order, and the last bound is infinity.
+  void histogram(Labels labels, std::span<const Bucket> buckets, double sum);
+
   [[nodiscard]] const std::string& text() const { return text_; }
 
  private:
+  void line(std::string_view suffix, Labels labels, std::string_view bound, double value);
+
   std::string family_;
   std::string text_;
 };

@@ -13,12 +13,22 @@ bool is_governable(std::string_view path, Op op) {
   return !is_metadata(op) || !is_within(path, "/dev") || is_within(path, "/dev/shm");
 }
 
+/// Before a call and after it, since the daemon may fall asleep during a long one.
+[[gnu::always_inline]] inline void Admission::wake_runtimes() {
+  for (const InlineTraversal& traversal : traversals()) {
+    std::atomic<uint32_t>& is_asleep = traversal.stack().header().is_runtime_asleep;
+    // A program's own seccomp filter might kill it for the system call.
+    if (is_asleep.load(std::memory_order_relaxed) != 0 && may_block()) wake_if_asleep(is_asleep);
+  }
+}
+
 [[gnu::always_inline]] inline void Admission::ask_stacks(Cost cost, Bytes paid) {
   has_missed_stack_ = false;
   charge_ = {.total = cost, .paid = paid};
   refusal_ = 0;
   for (const Side& side : sides_) states_[index_of(side)] = {.room = side.room};
   rebind();
+  wake_runtimes();
   const auto is_watched = [](const InlineTraversal& each) { return each.stack().header().activity.is_watched(); };
   const bool is_implied = (sides_.front().flags & call_flag::is_implied) != 0;
   watched_since_ = !is_implied && std::ranges::any_of(traversals(), is_watched) ? now() : Instant{};
@@ -242,6 +252,7 @@ void Admission::finish(int64_t result, Ending ending) {
     if (ending != Ending::piece && ending != Ending::nominal) observe(result, ending);
   }
   const Bytes unpaid = weir::finish(traversals(), charge_, result, *this);
+  wake_runtimes();
   for (Grant& grant : grants()) {
     if (moved > granted_bytes_ && (grant.stack->shape->has_limits || !holds_grants()) && !is_abandoned_) {
       ask(grant, Message::arrears, {.bytes = moved - granted_bytes_});

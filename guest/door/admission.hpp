@@ -135,6 +135,7 @@ class Admission : public Waiter {
 
  private:
   void rebind();
+  void wake_runtimes();
   void ask_stacks(Cost cost, Bytes paid);
   void pay();
   void obtain_grants();

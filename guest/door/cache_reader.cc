@@ -48,6 +48,7 @@ CallerTable::Counts& MappedCache::own_counts() const {
   if (thread_number == 0) [[unlikely]] {
     thread_number = static_cast<uint32_t>(system_call(SYS_getpid)) * 8 + ++thread_count;
   }
+  wake_if_asleep(table->is_runtime_asleep);
   return table->counts[thread_number % table->counts.size()];
 }
 

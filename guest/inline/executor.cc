@@ -85,6 +85,9 @@ class Round {
     waiter_.sleep(traversal.stack().header().generation, generation, std::min(until, traversal.stack().overlay_ends()));
     const Duration slept = waiter_.now() - start;
     charge_.waited += slept;
+    if (CallerUsage* usage = traversal.stack().usage_of(traversal.request())) {
+      usage->counts[counter::wait_ns].fetch_add(static_cast<uint64_t>(slept.count()), std::memory_order_relaxed);
+    }
     wait_ns.fetch_add(static_cast<uint64_t>(slept.count()) - 1, std::memory_order_relaxed);
   }
 

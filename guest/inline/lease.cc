@@ -16,6 +16,9 @@ constexpr Cost most_under_overlay{8_MiB, 256};
 /// A shard that has not been claimed again for this long may be taken over. Its owner is most likely gone; if not,
 /// it notices before its next add.
 constexpr Duration shard_idle_time = 20ms;
+/// A daemon recalls leases each second, so a busy thread claims its shard that often. The history knows exactly what a
+/// thread has spent only while it keeps its shard, so shards that have been idle for longer are taken first.
+constexpr Duration shard_abandoned_time = 2s;
 
 RouteKey key_of(std::span<const InlineTraversal> traversals) {
   if (traversals.empty() || traversals.size() > Lease::max_stacks) return 0;
@@ -91,6 +94,7 @@ void LeaseCache::issue(Lease& lease, RouteKey key, std::span<InlineTraversal> tr
     traversal.lend(clock, wanted);
     CounterShard* common = &stack.counters(channel).common;
     CounterShard* shard = claim_shard(stack.shards(channel), now);
+    stack.note_lease(traversal.request(), wanted, shard);
     lease.stamps[index] = {&stack.header().generation, shard != nullptr ? shard : common, common, generations[index]};
     ++index;
   }
@@ -106,11 +110,12 @@ void LeaseCache::issue(Lease& lease, RouteKey key, std::span<InlineTraversal> tr
 
 CounterShard* LeaseCache::claim_shard(std::span<CounterShard> shards, Instant now) const {
   const int64_t now_ns = now.time_since_epoch().count();
-  for (size_t probe = 0; probe < shards.size(); ++probe) {
+  for (size_t probe = 0; probe < 2 * shards.size(); ++probe) {
+    const Duration idle_time = probe < shards.size() ? shard_abandoned_time : shard_idle_time;
     CounterShard& shard = shards[((owner_ >> 1U) + probe) % shards.size()];
     uint64_t owner = shard.owner.load(std::memory_order_relaxed);
     const bool is_free =
-        owner == 0 || now_ns - shard.claimed_at_ns.load(std::memory_order_relaxed) > shard_idle_time.count();
+        owner == 0 || now_ns - shard.claimed_at_ns.load(std::memory_order_relaxed) > idle_time.count();
     if (owner != owner_ && !is_free) continue;
     shard.claimed_at_ns.store(now_ns, std::memory_order_relaxed);
     if (owner == owner_ || shard.owner.compare_exchange_strong(owner, owner_)) return &shard;

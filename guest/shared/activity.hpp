@@ -43,9 +43,15 @@ struct Activity {
       watched_until_ns.compare_exchange_strong(until_ns, 0);
       return;
     }
-    if (Latencies* own = place_for(channels, static_cast<uint32_t>(request.channel) + 1)) {
-      own->calls[bucket_of(latency)].fetch_add(static_cast<uint32_t>(moved.calls), std::memory_order_relaxed);
+    Latencies* place = place_for(channels, static_cast<uint32_t>(request.channel) + 1);
+    // A channel that a `per` rule has made falls back on its parent's place.
+    if (place == nullptr && request.options_channel != request.channel) {
+      place = place_for(channels, static_cast<uint32_t>(request.options_channel) + 1);
     }
+    if (place != nullptr) {
+      place->calls[bucket_of(latency)].fetch_add(static_cast<uint32_t>(moved.calls), std::memory_order_relaxed);
+    }
+    if (const int64_t until_ns = processes_until_ns; until_ns != 0 && now_ns > until_ns) return;
     Process* own = request.caller != nullptr ? place_for(processes, request.caller->pid + 1) : nullptr;
     if (own == nullptr) return;
     const std::string_view name = request.caller->program;
@@ -58,6 +64,8 @@ struct Activity {
 
   /// The first client to find that this time has passed sets it to 0, so the runtime needs no timer.
   std::atomic<int64_t> watched_until_ns;
+  /// Unless it is 0, only latencies are gathered after this time.
+  std::atomic<int64_t> processes_until_ns;
   alignas(64) std::array<Latencies, 48> channels;
   std::array<Process, 64> processes;
 

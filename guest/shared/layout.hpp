@@ -8,6 +8,7 @@
 #include <weir/context.hpp>
 
 #include "guest/shared/activity.hpp"
+#include "guest/shared/usage.hpp"
 
 namespace weir {
 
@@ -76,6 +77,8 @@ struct StateHeader {
   /// When an inline stack's overlay expires; 0 if it has none. The first client to find that this time has passed
   /// writes `overlay_has_ended`, so an overlay expires without the runtime too.
   std::atomic<int64_t> overlay_ends_ns;
+  /// See wake_if_asleep.
+  std::atomic<uint32_t> is_runtime_asleep;
   Activity activity;
 };
 static_assert(offsetof(StateHeader, activity) == 64);
@@ -90,7 +93,10 @@ struct alignas(64) CounterShard {
   std::atomic<uint64_t> owner;
   std::atomic<int64_t> claimed_at_ns;
   std::array<Direction, 2> moved;  ///< By Op::read and Op::write.
+  /// The index of the CallerUsage that `moved` counts for, plus one; or 0.
+  std::atomic<uint32_t> caller;
 };
+static_assert(sizeof(CounterShard) == 64);
 
 /// Followed by shards_of(channel) shards.
 struct alignas(64) ChannelCounters {
@@ -200,6 +206,8 @@ struct ShapeExtension {
   bool has_queues;
   /// The stack is inline, and has only a module that only observes, and then Weir's own driver.
   bool only_observes;
+  /// Of the table of CallerUsage, in the state; 0 if the runtime keeps no history.
+  uint32_t usage_offset;
   std::array<Module, max_modules> modules;
   /// Under an overlay, the ShapeModules that take the place of the Shape's when the overlay has ended. They are the
   /// same modules, with the stack's own options.

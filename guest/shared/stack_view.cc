@@ -63,7 +63,41 @@ ChannelId StackView::channel_for(ChannelId parent, Per per, const Caller& caller
   return ChannelId{first_made_channel + static_cast<uint32_t>(entry - made_channels().data())};
 }
 
+CallerUsage& StackView::find_usage(const Request& request) const {
+  const std::span table = usage_table().first<CallerUsage::table_size>();
+  return request.caller != nullptr ? CallerUsage::find_or_add(table, *request.caller, request.channel) : table[0];
+}
+
+void StackView::note_lease(const Request& request, Cost lease, CounterShard* shard) const {
+  CallerUsage* own = usage_of(request);
+  if (own == nullptr || request.op == Op::sync) return;
+  own->leased[counter::of_calls(request.op)].fetch_add(lease.calls, std::memory_order_relaxed);
+  if (!moves_data(request.op)) return;
+  own->leased[counter::of_bytes(request.op)].fetch_add(lease.bytes.count, std::memory_order_relaxed);
+
+  const std::span table = usage_table();
+  const auto number = static_cast<uint32_t>(own - table.data()) + 1;
+  if (shard == nullptr || shard->caller.load(std::memory_order_relaxed) == number) return;
+  // What the shard has counted so far stays with the earlier caller.
+  const uint32_t earlier = shard->caller.exchange(number) - 1;
+  const auto hand_over = [&](counter::Index index, uint64_t amount) {
+    own->counts[index].fetch_sub(amount, std::memory_order_relaxed);
+    if (earlier < table.size()) table[earlier].counts[index].fetch_add(amount, std::memory_order_relaxed);
+  };
+  for (const Op op : {Op::read, Op::write}) {
+    hand_over(counter::of_calls(op), shard->moved[static_cast<size_t>(op)].calls.load(std::memory_order_relaxed));
+    hand_over(counter::of_bytes(op), shard->moved[static_cast<size_t>(op)].bytes.load(std::memory_order_relaxed));
+  }
+}
+
 void StackView::count(const Request& request, uint64_t calls) const {
+  // The caller first, and the runtime reads it last: it then never finds a call in a channel before it knows whose.
+  if (CallerUsage* usage = usage_of(request)) {
+    usage->counts[counter::of_calls(request.op)].fetch_add(calls, std::memory_order_relaxed);
+    if (moves_data(request.op) && request.result > 0) {
+      usage->counts[counter::of_bytes(request.op)].fetch_add(uint64_t(request.result), std::memory_order_relaxed);
+    }
+  }
   ChannelCounters& channel = counters(request.channel);
   if (!moves_data(request.op)) {
     (is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls).fetch_add(calls, std::memory_order_relaxed);

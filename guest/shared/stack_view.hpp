@@ -101,6 +101,17 @@ struct StackView {
             shape->made_channels_offset == 0 ? 0 : max_made_channels};
   }
 
+  [[nodiscard]] std::span<CallerUsage> usage_table() const {
+    const uint32_t offset = extension().usage_offset;
+    return {reinterpret_cast<CallerUsage*>(state + offset), offset == 0 ? 0 : CallerUsage::table_size};
+  }
+  /// Null if the runtime keeps no history.
+  [[nodiscard]] CallerUsage* usage_of(const Request& request) const {
+    return extension().usage_offset == 0 ? nullptr : &find_usage(request);
+  }
+  /// Notes a new lease for calls like `request`, which will be counted in `shard` unless that is null.
+  void note_lease(const Request& request, Cost lease, CounterShard* shard) const;
+
   /// See Host::channel_for.
   [[nodiscard]] ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) const;
   /// Adds a finished request to its channel's counters. `calls` is 0 for the later pieces of one call.
@@ -108,6 +119,7 @@ struct StackView {
   void recall_leases() const { header().generation.fetch_add(1, std::memory_order_release); }
 
  private:
+  [[nodiscard]] CallerUsage& find_usage(const Request& request) const;
   [[nodiscard]] bool asks(const Request& request, std::atomic<bool> ChannelCounters::*flag) const {
     return (counters(request.options_channel).*flag).load(std::memory_order_relaxed) && !has_fallen_back();
   }

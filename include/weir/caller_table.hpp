@@ -54,6 +54,8 @@ class CallerTable {
     std::array<std::atomic<uint16_t>, most_chunks> used;
     /// A thread adds to any one of these.
     std::array<Counts, 64> counts;
+    /// Not 0 while the daemon waits on this futex for the counts to grow.
+    std::atomic<uint32_t> is_runtime_asleep;
   };
 
   /// The handle of a file in this table has this bit, and its slot's number in the low bits.

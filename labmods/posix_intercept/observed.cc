@@ -7,9 +7,9 @@ namespace weir::intercept {
 SoleObserver::SoleObserver(std::string_view path, Op op) {
   std::array<guest::MappedStack*, guest::max_stacks_of_a_file> found;
   const size_t count = guest::is_governable(path, op) ? stacks.find(path, found) : 0;
-  // While `weir top` watches, an Admission gathers its latencies.
+  // An Admission gathers the latencies for `weir top`, and the callers for a daemon's history.
   if (count == 1 && found[0]->extension().only_observes && !found[0]->is_queued() &&
-      !found[0]->header().activity.is_watched()) {
+      !found[0]->header().activity.is_watched() && found[0]->usage_table().empty()) {
     stack_ = found[0];
     return;
   }

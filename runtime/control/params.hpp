@@ -83,5 +83,6 @@ std::vector<Method> attach_methods();
 std::vector<Method> channel_methods();
 std::vector<Method> reading_methods();
 std::vector<Method> monitoring_methods();
+std::vector<Method> history_methods();
 
 }  // namespace weir::control

@@ -1,5 +1,6 @@
 #include "runtime/control/stack_metrics.hpp"
 
+#include <limits>
 #include <map>
 
 #include "base/fields.hpp"
@@ -44,6 +45,21 @@ void write_limits(Writer& writer, const Value& collected, std::initializer_list<
   each_channel(collected, write);
 }
 
+void write_histograms(Writer& writer, const Value& collected) {
+  for (const Value& stack : items_at(collected, "stacks")) {
+    for (const Value& histogram : items_at(stack, "histograms")) {
+      std::vector<Writer::Bucket> buckets;
+      for (const Value& bucket : items_at(histogram, "buckets")) {
+        const Value& bound_ns = bucket.items.at(0);
+        buckets.push_back({bound_ns.is_null() ? std::numeric_limits<double>::infinity() : std::stod(bound_ns.text) / 1e9,
+                           std::stod(bucket.items.at(1).text)});
+      }
+      writer.histogram({{"stack", text_at(stack, "mount")}, {"channel", text_at(histogram, "channel")}}, buckets,
+                       number_at(histogram, "sum_seconds"));
+    }
+  }
+}
+
 void write_counters_of_modules(Writer& writer, const Value& collected) {
   std::map<std::string, std::vector<const Value*>> stacks_by_counter;
   for (const Value& stack : items_at(collected, "stacks")) {
@@ -83,6 +99,9 @@ std::string stack_metrics(const Value& collected) {
   each_channel(collected, [&](const std::string& stack, const std::string& name, const Value& channel) {
     writer.sample({{"stack", stack}, {"channel", name}}, number_at(channel, "wait_seconds"));
   });
+  writer.family("weir_call_duration_seconds", Type::histogram,
+                "How long calls took, waiting included. An inline stack times a sample of its calls.");
+  write_histograms(writer, collected);
   writer.family("weir_limit_bytes_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");
   write_limits(writer, collected, {{"rate", "all"}, {"read", "read"}, {"write", "write"}});
   writer.family("weir_limit_calls_per_second", Type::gauge, "A limit in force; with no channel, the whole stack's.");

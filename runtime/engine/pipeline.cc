@@ -49,6 +49,11 @@ void count(const RequestState& request, const StackView& view, Clock& clock) {
     const bool misleads = request.grant.is_untimed && view.is_timed(request);
     view.header().activity.note(request, {moved_by(request), misleads ? 0 : calls}, end - request.watched_since, end);
   }
+  if (CallerUsage* usage = view.usage_of(request)) {
+    add(view, usage->counts[counter::of_calls(request.op)], calls);
+    if (moves_data(request.op)) add(view, usage->counts[counter::of_bytes(request.op)], moved_by(request).count);
+    wake_if_asleep(view.header().is_runtime_asleep);
+  }
   ChannelCounters& channel = view.counters(request.channel);
   if (!moves_data(request.op))
     return add(view, is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls, calls);
@@ -362,6 +367,10 @@ void Pipeline::unwind(RequestState& request, size_t first, Cost unused, bool com
 
 void Pipeline::count_wait(RequestState& request) {
   const Duration waited = now() - std::exchange(request.waiting_since, {});
+  if (CallerUsage* usage = view_.usage_of(request)) {
+    add(view_, usage->counts[counter::wait_ns], static_cast<uint64_t>(waited.count()));
+    wake_if_asleep(view_.header().is_runtime_asleep);
+  }
   add(view_, view_.counters(request.channel).wait_ns, static_cast<uint64_t>(waited.count()));
 }
 

@@ -41,10 +41,13 @@ void LiveStack::find_due() {
 Result<Warnings> LiveStack::change(Draft::Planned planned) {
   Warnings warnings = std::move(planned.plan.warnings);
   const uint32_t epoch = view().shape->epoch;
-  const bool needs_record =
-      planned.settings.version != settings_.version || planned.settings.highest_term != settings_.highest_term ||
-      planned.settings.overlay_channels != settings_.overlay_channels || planned.plan.channels != plan().channels;
+  const bool changes_channels = planned.plan.channels != plan().channels;
+  const bool needs_record = planned.settings.version != settings_.version ||
+                            planned.settings.highest_term != settings_.highest_term ||
+                            planned.settings.overlay_channels != settings_.overlay_channels || changes_channels;
+  if (changes_channels) watch_.sample_channels(Moment::now().steady);
   WEIR_TRY(mounted_->change(std::move(planned.plan)));
+  if (changes_channels) watch_.sample_channels(Moment::now().steady);
   settings_ = std::move(planned.settings);
   find_due();
   mark_channels();

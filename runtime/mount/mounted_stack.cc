@@ -38,10 +38,11 @@ void add_counts(const StackView& stack, ChannelId from, ChannelId to) {
   counters.wait_ns += static_cast<uint64_t>(totals.waited.count());
 }
 
-Result<Segment> create_state(const std::filesystem::path& path, const Plan& plan) {
+Result<Segment> create_state(const std::filesystem::path& path, const Plan& plan, bool is_daemon) {
   // At its full size, so that an error says how much room is needed in all.
   Placement needed;
   needed.fit(plan);
+  if (is_daemon) needed.fit_usage_table();
   Segment state = WEIR_TRY(Segment::create(path, needed.state_size()));
   initialize_state(state);
   WEIR_TRY(state.publish());
@@ -102,7 +103,8 @@ Result<std::unique_ptr<MountedStack>> MountedStack::create(const std::filesystem
                                                            const StackLookup* lookup, const StartOptions& options) {
   const StackId id = options.id != StackId{} ? options.id : new_stack_id();
   const std::filesystem::path path = segment_path(directory, id, SegmentName::Part::state);
-  Segment state = WEIR_TRY(options.existing ? Segment::open(path) : create_state(path, plan));
+  const bool is_daemon = lookup != nullptr && lookup->is_daemon;
+  Segment state = WEIR_TRY(options.existing ? Segment::open(path) : create_state(path, plan, is_daemon));
   std::unique_ptr<MountedStack> stack{new MountedStack{directory, id, layer, std::move(state), clock, lookup}};
   stack->owns_files_ = !options.existing;
   if (options.existing) WEIR_TRY(stack->recover(*options.existing));
@@ -203,6 +205,7 @@ Result<> MountedStack::check_can_become(const Plan& plan) {
 Result<Placement> MountedStack::place(const Plan& plan) {
   Placement placement = placement_;
   placement.fit(plan);
+  if (environment_->is_daemon) placement.fit_usage_table();
   WEIR_TRY(state_.grow(placement.state_size()));
   // A process that only hosts a stack keeps its own handling of signals.
   if (environment_->is_daemon && !guards_.contains(state_.data())) {

@@ -126,6 +126,10 @@ void Placement::fit(const Plan& plan) {
   }
 }
 
+void Placement::fit_usage_table() {
+  if (usage_table_.size == 0) usage_table_ = arena_.allocate(CallerUsage::table_size * sizeof(CallerUsage));
+}
+
 Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
   std::vector<std::byte> bytes(sizeof(Shape) + sizeof(ShapeExtension));
   Shape shape;
@@ -134,6 +138,7 @@ Result<std::vector<std::byte>> Placement::shape_of(const Plan& plan) const {
   std::memset(static_cast<void*>(&shape), 0, sizeof shape);
   std::memset(static_cast<void*>(&extension), 0, sizeof extension);
   extension.needs = plan.needs;
+  extension.usage_offset = usage_table_.offset;
   extension.has_queues = plan.has_engine;
   extension.only_observes = plan.execution == Execution::in_caller && plan.modules.size() == 2 &&
                             plan.modules[0].type->only_observes && inline_code_of(*plan.modules[1].type).empty();
@@ -225,6 +230,7 @@ Value Placement::record() const {
   Value& channels = record.add("channels", Value::list());
   append(channels, made_channels_);
   append(channels, counters_);
+  append(record.add("usage", Value::list()), usage_table_);
   Value& modules = record.add("modules", Value::map());
   for (const auto& [key, place] : modules_) {
     Value& numbers = modules.add(key, Value::list({place.channel_stride}));
@@ -243,6 +249,10 @@ Result<Placement> Placement::from_record(const Value& record) {
   Numbers channels{field_of(record, "channels"), end, is_sound};
   placement.made_channels_ = channels.block();
   placement.counters_ = channels.chunks();
+  // An earlier version's journal has none.
+  if (Numbers usage{field_of(record, "usage"), end, is_sound}; usage.has_more()) placement.usage_table_ = usage.block();
+  const uint32_t usage_size = placement.usage_table_.size;
+  is_sound = is_sound && (usage_size == 0 || usage_size == CallerUsage::table_size * sizeof(CallerUsage));
   for (const Value& module : field_of(record, "modules").items) {
     Numbers numbers{module, end, is_sound};
     ModulePlace& place = placement.modules_[module.key];

@@ -57,6 +57,8 @@ class Placement {
  public:
   /// Makes room for `plan`. Modules that keep their id and type, and all channels, stay where they are.
   void fit(const Plan& plan);
+  /// Makes room for the table of CallerUsage, which only a daemon reads.
+  void fit_usage_table();
 
   /// The shape of the plan that was fitted last, except for the members that name the stack and its epoch.
   [[nodiscard]] Result<std::vector<std::byte>> shape_of(const Plan& plan) const;
@@ -92,6 +94,7 @@ class Placement {
   Arena arena_{sizeof(StateHeader)};
   Chunks counters_;
   Block made_channels_;
+  Block usage_table_;
   std::map<std::string, ModulePlace> modules_;
 };
 

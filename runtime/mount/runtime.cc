@@ -44,6 +44,7 @@ Result<std::unique_ptr<Runtime>> Runtime::create(const std::filesystem::path& di
   lookup.is_inspected = scope == Scope::inspection;
   if (scope == Scope::daemon) {
     parts->journal.emplace(directory);
+    parts->sampler.emplace(parts->queues, parts->wake_event, Moment::now().steady);
     recover_stacks(*parts, parts->recorder, parts->starter);
   } else {
     parts->names.open_with({});
@@ -63,6 +64,7 @@ const Peer* Runtime::owner_of_token(std::string_view token) const { return parts
 const std::string& Runtime::abstract_name() const { return parts_->recorder.abstract_name; }
 QueueTable& Runtime::queues() const { return parts_->queues; }
 DeclaredJobs& Runtime::declared_jobs() const { return parts_->declared_jobs; }
+Sampler* Runtime::sampler() const { return parts_->sampler ? &*parts_->sampler : nullptr; }
 const Segment& Runtime::namespace_segment() const { return parts_->names.segment(); }
 void Runtime::configure(const std::vector<std::filesystem::path>& files) { parts_->starter.configure(files); }
 
@@ -122,6 +124,7 @@ Result<LiveStack*> Runtime::stack(const Peer& peer, std::string_view name) const
 
 Due Runtime::due() const {
   Due due{.steady = parts_->next_poll};
+  if (parts_->sampler) due.no_later_than({.steady = parts_->sampler->due()});
   for (const auto& each : parts_->stacks.running()) {
     // What falls due during a change is done after it.
     due.no_later_than(each->is_changing() ? Due{.steady = Moment::now().steady + 200ms} : each->due());
@@ -133,6 +136,7 @@ std::vector<std::string> Runtime::poll(const Moment& now, bool was_clock_set) {
   eventfd_t ignored = 0;
   ::eventfd_read(parts_->wake_event.get(), &ignored);
   parts_->next_poll = Instant::max();
+  if (parts_->sampler) parts_->sampler->poll(now.steady);
   parts_->stopper.forget_stopped();
   parts_->starter.poll(now.steady);
   parts_->recorder.poll(now.steady);

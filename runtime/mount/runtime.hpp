@@ -14,6 +14,7 @@ namespace weir {
 class DeclaredJobs;
 class LiveStack;
 class QueueTable;
+class Sampler;
 class Segment;
 
 class Runtime {
@@ -77,6 +78,8 @@ class Runtime {
   [[nodiscard]] const std::string& abstract_name() const;
   [[nodiscard]] QueueTable& queues() const;
   [[nodiscard]] DeclaredJobs& declared_jobs() const;
+  /// Null unless the runtime is a daemon.
+  [[nodiscard]] Sampler* sampler() const;
   [[nodiscard]] const Segment& namespace_segment() const;
 
   /// Opens one of the runtime's segments for a client that cannot open it by name.

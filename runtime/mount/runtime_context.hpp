@@ -9,6 +9,7 @@
 #include "guest/shared/machine_clock.hpp"
 #include "runtime/mount/journal.hpp"
 #include "runtime/mount/name_space.hpp"
+#include "runtime/mount/sampler.hpp"
 #include "runtime/mount/stack_table.hpp"
 
 namespace weir {
@@ -90,8 +91,9 @@ struct RuntimeContext {
   StackTable stacks{};
   TokenTable tokens{};
   UngovernedPrograms ungoverned{};
-  /// Only a daemon has one.
+  /// Only a daemon has these two.
   std::optional<Journal> journal{};
+  std::optional<Sampler> sampler{};
   /// The paths of the placeholders that a daemon leaves for its stores when it stops.
   std::map<StackId, std::string> left_placeholders{};
   /// When Runtime::poll has to look at the stacks that are starting or have failed.

@@ -282,6 +282,7 @@ bool Starter::end_attempt(PendingStack& stack) {
     stopper_.stop_running(stack.id);
   } else {
     recorder_.is_behind = recorder_.is_behind || !std::exchange(recorded, {});
+    if (context_.sampler) context_.sampler->add(live, machine_clock().now());
     context_.names.add(stack.id);
     // A lease for a file that the new stack takes over must not be spent any more.
     for (const auto& other : stacks_.running()) other->view().recall_leases();

@@ -5,6 +5,13 @@
 
 namespace weir {
 
+/// Copies before it measures, since a client may be writing.
+template <size_t size>
+std::string text_in(const std::array<char, size>& letters) {
+  const std::array<char, size> copy = letters;
+  return {copy.data(), ::strnlen(copy.data(), size)};
+}
+
 struct ChannelTotals {
   uint64_t read_bytes = 0;
   uint64_t write_bytes = 0;

@@ -66,6 +66,7 @@ void Stopper::begin_stop(StoppingStack stack, const std::function<void()>& stop,
 }
 
 void Stopper::stop_running(StackId id) {
+  if (context_.sampler) context_.sampler->remove(id, machine_clock().now());
   const auto stack = std::make_shared<std::unique_ptr<LiveStack>>(stacks_.remove(id));
   const MountedStack& mounted = (*stack)->mounted();
   const auto stop = [stack] { stack->reset(); };

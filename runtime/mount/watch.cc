@@ -19,12 +19,6 @@ constexpr Duration idle_time = 1min;
 /// Used instead when the table is nearly full.
 constexpr Duration least_idle_time = 3s;
 
-template <size_t size>
-std::string text_in(const std::array<char, size>& letters) {
-  const std::array<char, size> copy = letters;
-  return {copy.data(), ::strnlen(copy.data(), size)};
-}
-
 template <class Entry>
 void clear_entry(Entry& entry) {
   std::memset(static_cast<void*>(&entry), 0, sizeof entry);
@@ -109,36 +103,39 @@ std::map<std::string, double> DeviceUse::fractions(const Value& processes) {
   return parts;
 }
 
+void Watch::set_continuous(const MountedStack& stack, bool is_continuous) {
+  is_continuous_ = is_continuous;
+  publish_times(stack);
+}
+
+void Watch::publish_times(const MountedStack& stack) const {
+  Activity& activity = stack.view().header().activity;
+  const int64_t until_ns = watched_until_.time_since_epoch().count();
+  activity.processes_until_ns = std::max<int64_t>(until_ns, 1);
+  activity.watched_until_ns = is_continuous_ ? INT64_MAX : until_ns;
+}
+
+Value Watch::histograms(const MountedStack& stack, Instant now) {
+  latencies_.collect(stack, now);
+  return latencies_.histograms(stack);
+}
+
 Value Watch::activity(const MountedStack& stack, Instant now) {
   Activity& activity = stack.view().header().activity;
   const int64_t now_ns = now.time_since_epoch().count();
-  if (activity.watched_until_ns < now_ns) {
-    std::ranges::for_each(activity.channels, clear_entry<Activity::Latencies>);
+  if (watched_until_ < now) {
+    latencies_.collect(stack, now);
+    latencies_.forget_recent();
     std::ranges::for_each(activity.processes, clear_entry<Activity::Process>);
   }
-  activity.watched_until_ns = now_ns + watch_time.count();
+  latencies_.collect(stack, now);
+  watched_until_ = now + watch_time;
+  publish_times(stack);
   // Each thread reports what it spent of its lease when it next asks for a lease.
   stack.view().recall_leases();
 
   std::map<ChannelId, std::string> names;
   for (auto& [name, channel] : all_channels(stack)) names[channel] = std::move(name);
-  Value latencies = Value::list();
-  for (size_t index = 0; Activity::Latencies & entry : activity.channels) {
-    Use& use = sampled_.at(index++);
-    const uint32_t key = entry.key;
-    if (key == 0) continue;
-    Value buckets = Value::list();
-    uint64_t total = key;
-    for (size_t bucket = 0; bucket < Activity::bucket_count; ++bucket) {
-      const uint32_t calls = entry.calls.at(bucket);
-      total += calls;
-      if (calls != 0) buckets.items.push_back(Value::list({Activity::top_of(bucket).count(), calls}));
-    }
-    latencies.items.push_back(Value::map({{"channel", names[ChannelId{key - 1}]}, {"buckets", buckets}}));
-    if (total != use.amount) use = {now, total};
-    if (now - use.since > watch_time) clear_entry(entry);
-  }
-
   Value processes = Value::list();
   for (Activity::Process& entry : activity.processes) {
     const uint32_t key = entry.key;
@@ -150,7 +147,7 @@ Value Watch::activity(const MountedStack& stack, Instant now) {
                                           {"calls", entry.calls.load()}}));
     if (entry.seen_at_ns < now_ns - least_idle_time.count()) clear_entry(entry);
   }
-  return Value::map({{"latencies", latencies}, {"processes", processes}});
+  return Value::map({{"latencies", latencies_.recent()}, {"processes", processes}});
 }
 
 Value Watch::backlogs(const MountedStack& stack, const Settings& settings, Instant now) {
@@ -196,7 +193,9 @@ Instant Watch::reclaim(MountedStack& stack, bool keeps_configured, Instant now) 
       made_.emplace(channel, use);
     }
   }
+  if (!idle.empty()) sample_channels(now);
   stack.free_made_channels(idle);
+  if (!idle.empty()) sample_channels(now);
   return next_reclaim_ = now + reclaim_interval;
 }
 

@@ -1,6 +1,7 @@
 // What the runtime learns by sampling a stack's counters over time.
 #pragma once
 
+#include "runtime/mount/latencies.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "runtime/mount/settings.hpp"
 
@@ -30,6 +31,19 @@ class Watch {
   /// Each call makes clients gather them for a few more seconds.
   Value activity(const MountedStack& stack, Instant now);
 
+  /// While it is continuous, clients gather latencies even if nobody calls `activity`.
+  void set_continuous(const MountedStack& stack, bool is_continuous);
+  void collect_latencies(const MountedStack& stack, Instant now) { latencies_.collect(stack, now); }
+  /// See LatencyCollector::histograms.
+  Value histograms(const MountedStack& stack, Instant now);
+
+  /// To be called before and after channels come or go, so that the history takes no moved counts for traffic.
+  void sample_channels(Instant now) const {
+    if (sample_usage) sample_usage(now);
+  }
+  /// A daemon's Sampler sets it.
+  std::function<void(Instant now)> sample_usage;
+
   /// `[{"channel", "waiting", "queue_size"}]`: the channels in which more requests wait than their size allows.
   /// `waiting` is a mean over a second or more: a client may die at any moment, so a count of waiters would drift.
   Value backlogs(const MountedStack& stack, const Settings& settings, Instant now);
@@ -51,9 +65,13 @@ class Watch {
     uint64_t amount;
   };
 
+  void publish_times(const MountedStack& stack) const;
+
   std::map<std::string, Waiting> waiting_;
   std::map<ChannelId, Use> made_;
-  std::array<Use, std::tuple_size_v<decltype(Activity::channels)>> sampled_{};
+  LatencyCollector latencies_;
+  Instant watched_until_{};
+  bool is_continuous_ = false;
   Instant next_reclaim_{};
 };
 

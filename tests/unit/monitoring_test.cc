@@ -75,6 +75,7 @@ TEST_F(Watching, IdleMadeChannelsAreFreedIntoTheirParentAndBusyOrNamedOnesStay) 
   EXPECT_THAT(names, ElementsAre("default", "jobs", "jobs/7", "jobs/named"));
   EXPECT_EQ(totals_of(stack->view(), stack->plan().channels.at("jobs")).sync_ops, 599U);
   EXPECT_EQ(counters_of("8").sync_calls, 0U);
+  runtime->poll({start + 71s});
   EXPECT_EQ(runtime->due(), Due{});
 }
 

@@ -4,6 +4,7 @@
 #include "base/messages.hpp"
 #include "base/resource_limits.hpp"
 #include "base/threads.hpp"
+#include "runtime/mount/sampler.hpp"
 #include "tools/weir/live/daemon_options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
@@ -58,7 +59,10 @@ Result<int> serve(const Arguments& arguments) {
   runtime->configure(stack_files);
   for (const std::string& note : runtime->take_notes()) log_line(note);
   const auto metrics = WEIR_TRY(must(serve_metrics(arguments, *server)));
-  if (metrics) log_line(fmt::format("metrics are at {}", metrics->url()));
+  if (metrics) {
+    runtime->sampler()->keep_histograms();
+    log_line(fmt::format("metrics are at {}", metrics->url()));
+  }
   const auto uplink = WEIR_TRY(must(start_uplink(
       arguments, [&](const std::string& line) { return server->call(line); }, log_line)));
   log_line(fmt::format("version {} is listening at {}", WEIR_VERSION, printable((directory / socket_name).native())));

@@ -77,7 +77,7 @@ Result<std::unique_ptr<metrics::Endpoint>> serve_metrics(const Arguments& argume
       Value response = parse_json(server.call(control::request_line(method, params))).value_or(Value{});
       return control::result_in_response(std::move(response), "the daemon").value_or(Value{});
     };
-    const Value activity = result_of("activity", Value::map({{"sample", false}}));
+    const Value activity = result_of("activity", Value::map({{"sample", false}, {"histograms", true}}));
     const Value listed = result_of("list", {});
     if (activity.is_null() || listed.is_null()) return fail("the daemon does not answer");
     return metrics::stack_metrics(activity) + metrics::state_metrics(listed);
