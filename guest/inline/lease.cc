@@ -114,8 +114,7 @@ CounterShard* LeaseCache::claim_shard(std::span<CounterShard> shards, Instant no
     const Duration idle_time = probe < shards.size() ? shard_abandoned_time : shard_idle_time;
     CounterShard& shard = shards[((owner_ >> 1U) + probe) % shards.size()];
     uint64_t owner = shard.owner.load(std::memory_order_relaxed);
-    const bool is_free =
-        owner == 0 || now_ns - shard.claimed_at_ns.load(std::memory_order_relaxed) > idle_time.count();
+    const bool is_free = owner == 0 || now_ns - shard.claimed_at_ns.load(std::memory_order_relaxed) > idle_time.count();
     if (owner != owner_ && !is_free) continue;
     shard.claimed_at_ns.store(now_ns, std::memory_order_relaxed);
     if (owner == owner_ || shard.owner.compare_exchange_strong(owner, owner_)) return &shard;

@@ -73,7 +73,8 @@ void StackView::note_lease(const Request& request, Cost lease, CounterShard* sha
   if (own == nullptr || request.op == Op::sync) return;
   own->leased[counter::of_calls(request.op)].fetch_add(lease.calls, std::memory_order_relaxed);
   if (!moves_data(request.op)) return;
-  own->leased[counter::of_bytes(request.op)].fetch_add(lease.bytes.count, std::memory_order_relaxed);
+  const uint64_t likely_bytes = std::min(lease.bytes.count, lease.calls * request.size.count);
+  own->leased[counter::of_bytes(request.op)].fetch_add(likely_bytes, std::memory_order_relaxed);
 
   const std::span table = usage_table();
   const auto number = static_cast<uint32_t>(own - table.data()) + 1;

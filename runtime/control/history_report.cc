@@ -162,8 +162,10 @@ Result<std::string> history_report(const History& history, const HistoryQuery& q
   Report report{query};
   history.each_row(query.since, query.until, [&](const History::Row& row) { report.add(row); });
   if (report.is_too_long()) {
-    return bad_input({}, "the answer would have over {} rows; ask for a shorter window, one stack, longer steps, or "
-                     "totals by channel", most_report_rows);
+    return bad_input({},
+                     "the answer would have over {} rows; ask for a shorter window, one stack, longer steps, or "
+                     "totals by channel",
+                     most_report_rows);
   }
   std::string text;
   append_json(text, [&](JsonWriter& json) { json.object([&] { report.write(json, history); }); });

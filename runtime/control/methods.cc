@@ -164,8 +164,8 @@ std::string who(const Peer& peer) { return fmt::format("user {}, pid {}", peer.u
 std::span<const Method> methods() {
   static const std::vector<Method> all = [] {
     std::vector<Method> gathered{table.begin(), table.end()};
-    for (const auto& more :
-         {change_methods(), attach_methods(), channel_methods(), reading_methods(), monitoring_methods(), history_methods()}) {
+    for (const auto& more : {change_methods(), attach_methods(), channel_methods(), reading_methods(),
+                             monitoring_methods(), history_methods()}) {
       gathered.insert(gathered.end(), more.begin(), more.end());
     }
     std::ranges::sort(gathered, {}, &Method::name);

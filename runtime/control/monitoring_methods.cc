@@ -55,9 +55,9 @@ Result<Value> statistics_with_limits(const LiveStack& stack) {
 struct ActivityParams : SomeStacksParams {
   bool sample = true;
   bool histograms = false;
-  static constexpr auto fields =
-      with<SomeStacksParams>(field("sample", &ActivityParams::sample, "Gather latencies and processes too"),
- field("histograms", &ActivityParams::histograms, "Add the histograms that the metrics have"));
+  static constexpr auto fields = with<SomeStacksParams>(
+      field("sample", &ActivityParams::sample, "Gather latencies and processes too"),
+      field("histograms", &ActivityParams::histograms, "Add the histograms that the metrics have"));
 };
 
 Result<Value> activity(Call& call) {
@@ -65,7 +65,8 @@ Result<Value> activity(Call& call) {
   call.runtime.queues().settle();
   return describe_stacks(call, params, time_now(), [&](LiveStack& stack) -> Result<Value> {
     Value statistics = WEIR_TRY(statistics_with_limits(stack));
-    if (params.histograms) statistics.add("histograms", stack.watch().histograms(stack.mounted(), Moment::now().steady));
+    if (params.histograms)
+      statistics.add("histograms", stack.watch().histograms(stack.mounted(), Moment::now().steady));
     if (!params.sample) return statistics;
     Value sampled = stack.watch().activity(stack.mounted(), Moment::now().steady);
     std::ranges::move(sampled.items, std::back_inserter(statistics.items));

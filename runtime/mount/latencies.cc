@@ -65,7 +65,8 @@ void LatencyCollector::collect(const MountedStack& stack, Instant now) {
 void LatencyCollector::add(const MountedStack& stack, const std::string& channel, const Counts& calls, Instant now) {
   Recent& recent = recent_[channel];
   recent.busy_at = now;
-  Histogram& histogram = histogram_of(stack, stack.plan().channels.contains(channel) ? channel : parent_channel(channel));
+  Histogram& histogram =
+      histogram_of(stack, stack.plan().channels.contains(channel) ? channel : parent_channel(channel));
   for (size_t bucket = 0; bucket < calls.size(); ++bucket) {
     recent.calls.at(bucket) += calls.at(bucket);
     // Each power of two is the top of one of Activity's buckets, so none of those is split.

@@ -1,5 +1,7 @@
 #include "runtime/mount/usage_meter.hpp"
 
+#include <set>
+
 #include "runtime/mount/made_channels.hpp"
 #include "runtime/mount/statistics.hpp"
 
@@ -42,6 +44,18 @@ std::vector<Usage> totals_of_callers(const StackView& view, const std::vector<Ch
     }
     const auto is_unchanged = [](const auto& each) { return each.first->caller == each.second; };
     if (tries == most_tries || std::ranges::all_of(seen, is_unchanged)) return totals;
+  }
+}
+
+/// A program of an earlier release takes a shard over without changing its caller. The entry's total stays the same.
+void release_shards(std::span<CounterShard> shards, CallerUsage& entry, size_t index) {
+  for (CounterShard& shard : shards) {
+    auto number = static_cast<uint32_t>(index + 1);
+    if (shard.caller != number || !shard.caller.compare_exchange_strong(number, 0)) continue;
+    for (const Op op : {Op::read, Op::write}) {
+      entry.counts.at(counter::of_calls(op)) += shard.moved.at(static_cast<size_t>(op)).calls;
+      entry.counts.at(counter::of_bytes(op)) += shard.moved.at(static_cast<size_t>(op)).bytes;
+    }
   }
 }
 
@@ -127,7 +141,8 @@ std::vector<UsageMeter::Claim> UsageMeter::read_callers(const StackView& view, c
     Claim claim{&entry};
     // These counts wrap round, and fall when a channel's shards are cleared.
     const auto growth = [](uint64_t after, uint64_t before) { return after - before > INT64_MAX ? 0 : after - before; };
-    std::ranges::transform(totals[index], std::exchange(entry.attributed, totals[index]), claim.counted.begin(), growth);
+    std::ranges::transform(totals[index], std::exchange(entry.attributed, totals[index]), claim.counted.begin(),
+                           growth);
     std::ranges::transform(leased, std::exchange(entry.leased, leased), claim.leased.begin(), growth);
     if (claim.counted.is_zero() && claim.leased.is_zero()) continue;
     entry.busy_at = now;
@@ -162,9 +177,12 @@ uint64_t UsageMeter::divide(uint64_t grown, size_t index, std::vector<Claim*>& c
 }
 
 void UsageMeter::free_idle_callers(const StackView& view, Instant now) {
+  std::set<ChannelId> ids;
+  for (const auto& [name, channel] : channels_) ids.insert(channel.id);
   for (auto& [index, entry] : entries_) {
     if (entry.key == 0 || now - entry.busy_at < caller_idle_time) continue;
     CallerUsage& shared = view.usage_table()[index];
+    if (entry.channel && ids.contains(*entry.channel)) release_shards(view.shards(*entry.channel), shared, index);
     shared.is_named = 0;
     shared.key = entry.key = 0;
   }

@@ -1,5 +1,6 @@
 """`weir stats --since`: who used a daemon's stacks, how much, and when."""
 
+import contextlib
 import json
 import os
 import pwd
@@ -53,17 +54,19 @@ def amounts(window, counter, *keys):
     return {key if len(keys) > 1 else key[0]: amount for key, amount in found.items() if amount}
 
 
-def await_sleep(daemon, waiters=1):
-    """Without a call, which would wake it. A thread waits for each quiet stack's traffic."""
+def await_sleep(daemon, earlier=(), count=1):
+    """Without a call, which would wake it. Each sleep has new threads that wait for traffic, and they are returned."""
+    waiters = set()
 
     def is_asleep():
-        try:
-            names = [path.read_text() for path in Path(f"/proc/{daemon.pid}/task").glob("*/comm")]
-        except OSError:
-            return False
-        return names.count("weir-history\n") == waiters
+        waiters.clear()
+        with contextlib.suppress(OSError):
+            threads = Path(f"/proc/{daemon.pid}/task").iterdir()
+            waiters.update(thread for thread in threads if (thread / "comm").read_text() == "weir-history\n")
+        return len(waiters.difference(earlier)) == count
 
     wait_until(is_asleep, "the daemon sleeps")
+    return waiters
 
 
 def burst(process, calls):
@@ -98,20 +101,19 @@ def test_a_burst_that_finds_the_daemon_asleep_is_recorded_at_its_time(box, daemo
     reader = box.start(weir_run("", python(BURSTS)))
     assert reader.hear() == "ready"
     burst(reader, 2000)
-    await_sleep(daemon)
-    time.sleep(1)
+    history(box)
+    waiters = await_sleep(daemon)
     began, ended = burst(reader, 7)
-    # Had the burst not woken the daemon, it would now be dated from the first burst until the question.
-    time.sleep(0.1)
-    await_sleep(daemon)
+    await_sleep(daemon, waiters)
     asked = time.time()
     (late,) = callers(history(box, f"--since @{began}"))
     assert (late["read_ops"], late["read_bytes"]) == (7, 7 * 512)
     assert late["program"].startswith("python")
-    assert began - 0.01 <= late["first"] <= late["last"] < asked - 0.5
-    assert amounts(history(box, f"--since 10m --until @{began - 0.5}"), "read_ops", "channel") == {"default": 2000}
+    assert began - 0.01 <= late["first"] <= late["last"] < asked
+    assert amounts(history(box, f"--since 10m --until @{began - 0.01}"), "read_ops", "channel") == {"default": 2000}
     steps = history(box, f"--since @{ended - 60} --step 1s")["steps"]
-    assert [amount for step in steps for amount in amounts(step, "read_ops", "user").values()][-1] == 7
+    assert sum(caller["read_ops"] for step in steps for caller in callers(step)) == 2007
+    assert all(step["until"] - step["since"] < 1.01 for step in steps)
 
 
 def test_reads_from_a_stores_shared_cache_wake_the_daemon(box, daemon):
@@ -125,12 +127,24 @@ def test_reads_from_a_stores_shared_cache_wake_the_daemon(box, daemon):
 
     get()
     history(box)
-    await_sleep(daemon, waiters=2)
+    await_sleep(daemon, count=2)
     began = time.time()
     get()
     (caller,) = callers(history(box, f"--since @{began}"))
     assert (caller["read_bytes"], caller.get("program")) == (5, None)
     assert caller["first"] >= began - 0.01
+
+
+def test_a_program_whose_own_filter_forbids_futexes_lives_and_is_recorded_later(box, daemon):
+    box.mount()
+    box.file("data", 1000)
+    waits_then_reads = shell("echo ready; read line; read other <data; echo done")
+    confined = box.start(weir_run("", ["hardened", "kill", "futex", *waits_then_reads]))
+    assert confined.hear() == "ready"
+    history(box)
+    await_sleep(daemon)
+    assert confined.finish(stdin="go\n").stdout == "done\n"
+    assert sum(amounts(history(box), "read_ops", "program").values()) == box.daemon_stats().total("read_ops") > 0
 
 
 def test_leased_metadata_calls_and_waits_have_their_callers(box, daemon):

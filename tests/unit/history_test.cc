@@ -182,6 +182,16 @@ TEST_F(Sampling, AShardCountsForEachOfItsOwnersInTurn) {
   EXPECT_THAT(amounts(), ElementsAre(Pair("default cc", 1050), Pair("default ld", 210)));
 }
 
+TEST_F(Sampling, AnIdleCallerIsNotBlamedForTheNextOwnerOfItsShard) {
+  CounterShard& shard = view().shards(default_channel)[3];
+  call({.program = "cc"}, Op::read, {1_MiB, 4}, &shard);
+  shard.moved[0].bytes += 1000;
+  for (int second = 0; second < 3; ++second) tick();
+  shard.moved[0].bytes += 77;
+  call({.program = "cc"});
+  EXPECT_THAT(amounts(), ElementsAre(Pair("default ", 77), Pair("default cc", 1020)));
+}
+
 TEST_F(Sampling, WhatIsSpentWithNoShardIsDividedByTheLeases) {
   call({.program = "find"}, Op::stat, {.calls = 300});
   call({.program = "ls"}, Op::stat, {.calls = 100});

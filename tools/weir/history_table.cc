@@ -3,6 +3,7 @@
 #include <fmt/chrono.h>
 
 #include <algorithm>
+#include <span>
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
@@ -47,7 +48,8 @@ std::vector<Line> lines_of(const Value& window) {
 std::string history_table(const Value& history, std::string_view by) {
   if (items_at(history, "stacks").empty()) return {};
   const Value* steps = history.find("steps");
-  std::vector<std::string> heads{steps != nullptr ? "FROM" : "FIRST", steps != nullptr ? "TO" : "LAST", "STACK", "CHANNEL"};
+  std::vector<std::string> heads{steps != nullptr ? "FROM" : "FIRST", steps != nullptr ? "TO" : "LAST", "STACK",
+                                 "CHANNEL"};
   std::vector<std::string_view> parts;
   for (const auto& [part, head] : {std::pair{"user", "USER"}, {"job", "JOB"}, {"program", "PROGRAM"}}) {
     if (!by.empty() && by != part) continue;
@@ -86,8 +88,8 @@ std::vector<std::string> history_remarks(const Value& history) {
                                   has_dropped ? "and what is older has been dropped" : "when the daemon started"));
   }
   if (items_at(history, "stacks").empty() && since < until) {
-    remarks.push_back(fmt::format("no stack that you may use had any traffic between {} and {}", time_text(since),
-                                  time_text(until)));
+    remarks.push_back(
+        fmt::format("no stack that you may use had any traffic between {} and {}", time_text(since), time_text(until)));
   }
 
   constexpr double slack = 2;
@@ -101,8 +103,10 @@ std::vector<std::string> history_remarks(const Value& history) {
     });
   };
   if (is_too_short(history) || std::ranges::any_of(items_at(history, "steps"), is_too_short)) {
-    remarks.push_back(fmt::format("the record has this traffic in spans of up to {:.0f} s, and each counts whole, so "
-                                  "the figures include some from just before or after", resolution));
+    remarks.push_back(
+        fmt::format("the record has this traffic in spans of up to {:.0f} s, and each counts whole, so "
+                    "the figures include some from just before or after",
+                    resolution));
   }
   return remarks;
 }

@@ -14,7 +14,8 @@ namespace {
 
 /// A local time. With no date it is the last such time that is not after `latest`.
 std::optional<std::time_t> parse_local_time(const std::string& text, std::time_t latest) {
-  for (const std::string_view format : {"%H:%M", "%H:%M:%S", "%F", "%F %H:%M", "%F %H:%M:%S", "%FT%H:%M", "%FT%H:%M:%S"}) {
+  for (const std::string_view format :
+       {"%H:%M", "%H:%M:%S", "%F", "%F %H:%M", "%F %H:%M:%S", "%FT%H:%M", "%FT%H:%M:%S"}) {
     std::tm parts{};
     ::localtime_r(&latest, &parts);
     parts.tm_hour = parts.tm_min = parts.tm_sec = 0;
