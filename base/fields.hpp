@@ -17,11 +17,11 @@ inline const std::vector<Value>& items_at(const Value& map, std::string_view key
 inline bool flag_at(const Value& map, std::string_view key) { return text_at(map, key) == "true"; }
 
 /// A number outside 0 to 2^64 reads as 0.
-inline double number_at(const Value& map, std::string_view key) {
-  const std::string& text = text_at(map, key);
+inline double number_of(const Value& value) {
   double number = 0;
-  std::from_chars(text.data(), text.data() + text.size(), number);
+  std::from_chars(value.text.data(), value.text.data() + value.text.size(), number);
   return number >= 0 && number <= 0x1p64 ? number : 0;
 }
+inline double number_at(const Value& map, std::string_view key) { return number_of(field_of(map, key)); }
 
 }  // namespace weir

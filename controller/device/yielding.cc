@@ -1,49 +1,42 @@
 #include "controller/device/yielding.hpp"
 
-#include <fmt/core.h>
-#include <sys/stat.h>
-#include <sys/sysmacros.h>
-
-#include <algorithm>
 #include <array>
-#include <fstream>
-
-#include "base/files.hpp"
+#include <sstream>
+#include <utility>
 
 namespace weir::controller {
 namespace {
 
-namespace fs = std::filesystem;
-
-/// The kernel counts a process's read when it is sent and the device's when it is done. A write is counted when the
-/// page is dirtied, which is some 35 s before it is written at the latest.
+/// The kernel counts a process's read when it is sent and the disk's when it is done. A write is counted when the page
+/// is dirtied, and the command's write-back is paced.
 constexpr Duration read_delay = 250ms;
-constexpr Duration write_delay = 45s;
-/// The file system writes a journal and metadata for the command's files.
-constexpr double write_overhead = 1.05;
-constexpr double tolerated_writes = 256 << 10;
-/// Other traffic must be seen twice within this time, since the two counters are not read at the same instant.
+constexpr Duration write_delay = 2s;
+/// What a sync adds on the disk: the journal's blocks, and a flush before and after them.
+constexpr double bytes_a_sync = 256 << 10;
+constexpr double flushes_a_sync = 2;
+/// Others' reads must be seen twice within this time, since the two counters are not read at the same instant.
 constexpr Duration confirmation_time = 250ms;
+/// The file system writes its journal and metadata in bursts. So writes are others' only if they are seen in several
+/// periods of one second, however small they are: a database's commits are.
+constexpr Duration period = 100ms;
+constexpr size_t least_periods = 3;
 constexpr Duration hold_time = 1s;
 constexpr double growth_each_step = 2;
 /// Faster than any device.
 constexpr double full_speed = 0x1p35;
 constexpr double sector_bytes = 512;
 
-/// The `stat` file of the whole disk, since a partition shares its disk with the other partitions.
-std::string disk_under(const std::string& path) {
-  struct stat status {};
-  if (::stat(path.c_str(), &status) != 0) return {};
-  const dev_t device = S_ISBLK(status.st_mode) ? status.st_rdev : status.st_dev;
-  std::error_code error;
-  const fs::path entry = fs::canonical(fmt::format("/sys/dev/block/{}:{}", major(device), minor(device)), error);
-  if (error) return {};
-  return (fs::exists(entry / "partition", error) ? entry.parent_path() : entry) / "stat";
-}
-
 }  // namespace
 
-double Yielder::Credit::spend(Instant now, double earned, double seen, Duration lifetime) {
+Traffic parse_disk_traffic(const std::string& text) {
+  std::istringstream words{text};
+  // Kernels before 5.5 do not count flushes.
+  std::array<double, 16> fields{};
+  for (double& field : fields) words >> field;
+  return {fields[2] * sector_bytes, fields[6] * sector_bytes, fields[15]};
+}
+
+double OtherUsers::Credit::spend(Instant now, double earned, double seen, Duration lifetime) {
   while (!entries.empty() && now - entries.front().first > lifetime) entries.pop_front();
   if (earned > 0) entries.emplace_back(now, earned);
   while (!entries.empty() && entries.front().second <= seen) {
@@ -55,55 +48,24 @@ double Yielder::Credit::spend(Instant now, double earned, double seen, Duration 
   return 0;
 }
 
-ByteRate Yielder::step(Instant now, Traffic of_devices, Traffic of_command) {
-  const Traffic devices = std::exchange(devices_, of_devices);
-  // The command's counters dip for an instant between a process's end and its parent's wait.
-  const Traffic command = std::exchange(
-      command_, {std::max(command_.read, of_command.read), std::max(command_.written, of_command.written)});
-  if (devices.read < 0) return rate_;
-  const double others_read =
-      reads_.spend(now, command_.read - command.read, of_devices.read - devices.read, read_delay);
-  const double others_written = writes_.spend(now, (command_.written - command.written) * write_overhead,
-                                              of_devices.written - devices.written, write_delay);
-  if (others_read >= sector_bytes || others_written > tolerated_writes) {
-    if (now - std::exchange(others_seen_at_, now) <= confirmation_time) quiet_from_ = now + hold_time;
+void OtherUsers::step(Instant now, Traffic of_disk, Traffic of_command) {
+  if (reads_.spend(now, of_command.read, of_disk.read, read_delay) >= sector_bytes &&
+      now - std::exchange(read_at_, now) <= confirmation_time) {
+    seen_at_ = now;
   }
+  const double written =
+      writes_.spend(now, of_command.written + of_command.syncs * bytes_a_sync, of_disk.written, write_delay);
+  const double flushed = flushes_.spend(now, of_command.syncs * flushes_a_sync, of_disk.syncs, read_delay);
+  if (written < sector_bytes && flushed < 1) return;
+  while (!written_in_.empty() && now - written_in_.front() > hold_time) written_in_.pop_front();
+  if (written_in_.empty() || now - written_in_.back() >= period) written_in_.push_back(now);
+  if (written_in_.size() >= least_periods) seen_at_ = now;
+}
+
+ByteRate Yielder::step(Instant now, Instant others_seen_at) {
   const double grown = rate_.per_second * growth_each_step;
-  rate_ = now < quiet_from_ ? floor_ : (grown < full_speed ? ByteRate{grown} : ByteRate::unlimited());
-  return rate_;
-}
-
-Result<Disks> Disks::under(const std::vector<std::string>& paths) {
-  Disks disks;
-  for (const std::string& path : paths) disks.stat_files_.push_back(disk_under(path));
-  if (paths.empty() || std::ranges::count(disks.stat_files_, "") > 0) {
-    disks.stat_files_.clear();
-    std::error_code error;
-    for (const std::string& name : names_in("/sys/block")) {
-      const fs::path disk = "/sys/block/" + name;
-      if (fs::exists(disk / "device", error)) disks.stat_files_.push_back(disk / "stat");
-    }
-  }
-  std::ranges::sort(disks.stat_files_);
-  disks.stat_files_.erase(std::unique(disks.stat_files_.begin(), disks.stat_files_.end()), disks.stat_files_.end());
-  if (disks.stat_files_.empty())
-    return fail("--yield needs the kernel's statistics of a disk, and /sys/block shows none");
-  if (!std::ifstream{"/proc/self/io"} || !std::ifstream{"/proc/thread-self/children"}) {
-    return fail("--yield needs /proc/PID/io and /proc/PID/task/TID/children, which this kernel lacks");
-  }
-  return disks;
-}
-
-Traffic Disks::traffic() const {
-  Traffic total;
-  for (const std::string& name : stat_files_) {
-    std::ifstream file{name};
-    std::array<double, 7> fields{};
-    for (double& field : fields) file >> field;
-    total.read += fields[2] * sector_bytes;
-    total.written += fields[6] * sector_bytes;
-  }
-  return total;
+  if (now - others_seen_at < hold_time) return rate_ = floor_;
+  return rate_ = grown < full_speed ? ByteRate{grown} : ByteRate::unlimited();
 }
 
 }  // namespace weir::controller

@@ -1,30 +1,32 @@
-// `weir run --yield`: full speed on an idle device, and a floor while others use it.
+// `weir run --yield` on a local disk: full speed while it is idle, and a floor while others use it. No clock or I/O.
 #pragma once
 
 #include <deque>
-#include <vector>
-#include <weir/result.hpp>
+#include <string>
 #include <weir/units.hpp>
 
 namespace weir::controller {
 
-/// Bytes since some fixed time.
 struct Traffic {
+  /// Bytes.
   double read = 0;
   double written = 0;
+  /// A command's calls, or a disk's flushes of its cache.
+  double syncs = 0;
 };
 
-/// Decides the rate from what the devices did and what the command did. It has no clock of its own.
-class Yielder {
+/// From the text of a disk's `stat` file in sysfs.
+Traffic parse_disk_traffic(const std::string& text);
+
+/// Tells whether anybody but the command uses one disk.
+class OtherUsers {
  public:
-  static constexpr Duration interval = 25ms;
-
-  explicit Yielder(ByteRate floor) : floor_{floor}, rate_{floor} {}
-
-  ByteRate step(Instant now, Traffic of_devices, Traffic of_command);
+  /// Takes in what the disk and the command have done since the last step.
+  void step(Instant now, Traffic of_disk, Traffic of_command);
+  [[nodiscard]] Instant seen_at() const { return seen_at_; }
 
  private:
-  /// The command's bytes that the devices have yet to show. Bytes that never show, as on another device, expire.
+  /// What the command has done and the disk has yet to show. What never shows, as on another disk, expires.
   struct Credit {
     std::deque<std::pair<Instant, double>> entries;
 
@@ -32,24 +34,26 @@ class Yielder {
     double spend(Instant now, double earned, double seen, Duration lifetime);
   };
 
-  ByteRate floor_;
-  ByteRate rate_;
-  Traffic devices_{-1};
-  Traffic command_;
   Credit reads_;
   Credit writes_;
-  Instant others_seen_at_{};
-  Instant quiet_from_{};
+  Credit flushes_;
+  Instant read_at_{};
+  /// The recent periods in which something was written that the command did not write.
+  std::deque<Instant> written_in_;
+  Instant seen_at_{};
 };
 
-/// The disks that hold `paths`, or all disks if there are no paths or one of them is on none.
-class Disks {
+class Yielder {
  public:
-  static Result<Disks> under(const std::vector<std::string>& paths);
-  [[nodiscard]] Traffic traffic() const;
+  static constexpr Duration interval = 25ms;
+
+  explicit Yielder(ByteRate floor) : floor_{floor}, rate_{floor} {}
+
+  ByteRate step(Instant now, Instant others_seen_at);
 
  private:
-  std::vector<std::string> stat_files_;
+  ByteRate floor_;
+  ByteRate rate_;
 };
 
 }  // namespace weir::controller

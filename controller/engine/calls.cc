@@ -25,6 +25,7 @@ Controller::Controller(Policies policies, Settings settings) : settings_{std::mo
 
 void Controller::set_policies(Policies policies, Instant now) {
   policies_ = std::move(policies);
+  feedback_.keep_for(policies_);
   share_of_stack_.clear();
   for (const Share& share : policies_.shares) share_of_stack_.emplace(share.stack.value, share_of_stack_.size());
   for (Node& node : nodes_) {
@@ -97,6 +98,7 @@ void Controller::set_overlay(Node& node, const std::string& stack, Instant now, 
   Stage& stage = node.stages.at(stack);
   for (auto& [name, flow] : stage.flows) {
     for (const Meter meter : all_meters) flow.promised[meter] = std::max(flow.promised[meter], flow.sent[meter]);
+    flow.sent_marks = flow.marks;
   }
   stage.overlay_sent_at = now;
   stage.has_new_rules = false;

@@ -9,6 +9,7 @@
 #include <list>
 
 #include "controller/engine/allocation.hpp"
+#include "controller/engine/feedback.hpp"
 
 namespace weir::controller {
 
@@ -94,6 +95,7 @@ class Controller {
   Settings settings_;
   std::map<std::string, size_t> share_of_stack_;
   std::map<std::string, IoSets> io_sets_;
+  Feedback feedback_;
   std::list<Node> nodes_;
   std::map<std::string, Node*> node_with_identity_;
   Step step_ = Step::idle;

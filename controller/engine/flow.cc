@@ -32,6 +32,17 @@ Amounts amounts_between(const Counters& before, const Counters& after, const Sha
   return {all, read, written, reads + writes + added(&Counters::sync_ops), added(&Counters::meta_ops)};
 }
 
+Latencies latencies_between(const Counters& before, const Counters& after) {
+  Latencies latencies;
+  if (!before.calls_by_latency || !after.calls_by_latency) return latencies;
+  for (const auto& [nanoseconds, calls] : *after.calls_by_latency) {
+    const auto earlier = before.calls_by_latency->find(nanoseconds);
+    latencies.add(nanoseconds / 1e9 * middle_of_bucket,
+                  calls - (earlier != before.calls_by_latency->end() ? earlier->second : 0));
+  }
+  return latencies;
+}
+
 }  // namespace
 
 Counters Counters::from(const Value& channel) {
@@ -45,6 +56,7 @@ Counters Counters::from(const Value& channel) {
 
 void Flow::observe(const Counters& counters, double seconds, const Share& share) {
   const std::optional<Counters> before = std::exchange(last_, counters);
+  latencies_ = {};
   if (!before || seconds <= 0) return;
   const Amounts amounts = amounts_between(*before, counters, share);
   if (share.charge == Charge::calls || (!counters.device_fraction && amounts[all_bytes] > 0)) {
@@ -61,10 +73,15 @@ void Flow::observe(const Counters& counters, double seconds, const Share& share)
   is_active_ = is_waiting_ || amounts[all_bytes] > 0;
   has_been_active_ = has_been_active_ || is_active_ || amounts != Amounts{};
   quiet_intervals_ = is_active_ || amounts != Amounts{} ? 0 : quiet_intervals_ + 1;
+  const auto smooth = [&](double& mean, double latest) { mean += (latest - mean) * std::min(1.0, 2 * seconds); };
   for (const Meter meter : all_meters) {
     used_[meter] = amounts[meter] / seconds * (counts_calls(meter) ? 1 : charged_fraction_);
-    smoothly_used_[meter] += (used_[meter] - smoothly_used_[meter]) * std::min(1.0, 2 * seconds);
+    smooth(smoothly_used_[meter], used_[meter]);
   }
+  if (sent_marks.is_timed) latencies_ = latencies_between(*before, counters);
+  // A call's latency includes its wait, which was counted as it passed.
+  smooth(calls_in_service_, sent_marks.is_timed ? (latencies_.total_seconds() - waited) / seconds : 0);
+  smooth(calls_waiting_, std::max(0.0, waited) / seconds);
   const bool has_waited = waited >= significant_wait * seconds;
   // One good interval after a long wait may be no more than the burst being spent.
   estimate(has_waited || (had_waited_ && waited > 0));

@@ -119,6 +119,7 @@ void Controller::decide(Instant now) {
       schedule_io_sets(share, root, io_sets_[share.stack.value], declarations, in_seconds(now.time_since_epoch()));
     }
   }
+  feedback_.apply(policies_, roots, now, settings_.log);
   set_targets(policies_, roots, Reserved::unresponsive_nodes);
 }
 
@@ -150,12 +151,16 @@ void Controller::raise(Instant now) {
   if (is_unconfirmed && count > 1) {
     std::vector<Tenant> roots = group_all_flows();
     for (size_t share = 0; share < roots.size(); ++share) {
-      if (policies_.shares[share].algorithm == Algorithm::tail_latency) roots[share].limit[all_bytes] = unbounded;
+      double& capacity = roots[share].limit[all_bytes];
+      capacity = std::min(capacity, feedback_.delivered(policies_.shares[share]));
+      if (policies_.shares[share].algorithm == Algorithm::tail_latency) capacity = unbounded;
     }
     set_targets(policies_, roots, Reserved::all_nodes);
   }
   each_responsive_stage(nodes_, [&](Node& node, const std::string& stack, Stage& stage) {
-    const bool has_changed = exceeds(stage, &Flow::target, &Flow::sent) || exceeds(stage, &Flow::sent, &Flow::target);
+    const auto has_new_marks = [](const auto& entry) { return entry.second.marks != entry.second.sent_marks; };
+    const bool has_changed = exceeds(stage, &Flow::target, &Flow::sent) || exceeds(stage, &Flow::sent, &Flow::target) ||
+                             std::ranges::any_of(stage.flows, has_new_marks);
     const bool is_due = now + policies_.interval >= stage.overlay_sent_at + policies_.time_to_live / 2;
     const bool follows_device = policies_.shares[share_of_stack_.at(stack)].charge == Charge::device;
     if (!has_changed && !is_due && !follows_device && !stage.has_new_rules) return;

@@ -1,5 +1,7 @@
 #include "controller/engine/stage.hpp"
 
+#include <set>
+
 #include "base/fields.hpp"
 #include "base/messages.hpp"
 #include "base/names.hpp"
@@ -53,6 +55,19 @@ void write_rate(JsonWriter& json, Meter meter, double rate) {
   json.text({text.data(), counts_calls(meter) ? end : std::copy_n("B/s", 3, end)});
 }
 
+using CallsByLatency = std::map<double, double>;
+
+std::map<std::string_view, CallsByLatency> latencies_in(const Value& stack) {
+  std::map<std::string_view, CallsByLatency> channels;
+  for (const Value& channel : items_at(stack, "latencies")) {
+    CallsByLatency& calls = channels[text_at(channel, "channel")];
+    for (const Value& bucket : items_at(channel, "buckets")) {
+      if (bucket.items.size() == 2) calls[number_of(bucket.items[0])] += number_of(bucket.items[1]);
+    }
+  }
+  return channels;
+}
+
 }  // namespace
 
 void Stage::describe(const Value& stack) {
@@ -66,6 +81,7 @@ void Stage::describe(const Value& stack) {
   modules_ = modules;
   can_enforce_ = can_enforce;
   pools_newcomers_ = can_pool(modules);
+  can_time_ = flag_at(stack, "can_time");
 }
 
 void Stage::adopt(const Policies& policies, size_t share) {
@@ -96,6 +112,7 @@ void Stage::adopt(const Policies& policies, size_t share) {
     } else if (policy.priority) {
       lacks(policy, "a scheduler with priorities, such as `priority` or `wfq`");
     }
+    if (policy.latency && !can_time_) lacks(policy, "a newer daemon to time its calls");
     flows[name].is_of_policy = true;
     flows[name].is_retired = false;
     for (auto made = flows.lower_bound(name + '/'); policy.per && made != flows.end(); ++made) {
@@ -116,10 +133,11 @@ void Stage::adopt(const Policies& policies, size_t share) {
 void Stage::init_flow(const std::string& name, Flow& flow, const Share& share) {
   // A channel that was made since the last round started with counters of 0, and with the rates of its parent.
   if (observation_count_ == 1) return;
-  flow.observe({}, 0, share);
+  flow.observe({.calls_by_latency = CallsByLatency{}}, 0, share);
   const auto parent = flows.find(parent_channel(name));
   if (parent == flows.end()) return;
   flow.sent = parent->second.sent;
+  flow.sent_marks = parent->second.sent_marks;
   flow.is_of_policy = parent->second.is_of_policy;
 }
 
@@ -160,9 +178,13 @@ void Stage::observe(const Value& stack, double node_seconds, const Share& share)
       if (remains(inheritor)) flows[inheritor].inherited_in = observation_count_;
     }
   }
-  // Inherited counts are no demand, so a flow that got any only starts a new interval.
+  std::map<std::string_view, CallsByLatency> latencies = latencies_in(stack);
+  const bool is_timed = stack.find("latencies") != nullptr;
   for (const auto& [flow, channel] : listed) {
-    flow->observe(Counters::from(*channel), flow->inherited_in == observation_count_ ? 0 : seconds, share);
+    Counters counters = Counters::from(*channel);
+    if (is_timed) counters.calls_by_latency = std::move(latencies[text_at(*channel, "name")]);
+    // Inherited counts are no demand, so a flow that got any only starts a new interval.
+    flow->observe(counters, flow->inherited_in == observation_count_ ? 0 : seconds, share);
   }
   std::erase_if(flows, [&](const auto& entry) {
     const auto& [name, flow] = entry;
@@ -177,11 +199,28 @@ void Stage::write_overlay(JsonWriter& json) const {
       if (flow.sent[meter] == unbounded) continue;
       write_rate(json.key(meter_names[meter]), meter, flow.bucket_rate(meter, flow.sent[meter]));
     }
+    if (flow.sent_marks.burst_seconds == 0 || flow.sent[all_bytes] == unbounded) return;
+    const double burst = flow.bucket_rate(all_bytes, flow.sent[all_bytes]) * flow.sent_marks.burst_seconds;
+    json.key("burst").text(fmt::format("{:.0f}B", std::clamp(burst, byte_rates.first, byte_rates.second)));
   };
   json.key("channels").object([&] {
     for (const auto& entry : flows) {
       if (!entry.second.is_retired) json.key(entry.first).object([&] { write_rates(entry.second); });
     }
+  });
+  write_marked(json, "timed", &Flow::Marks::is_timed);
+  write_marked(json, "write_back", &Flow::Marks::writes_back);
+}
+
+/// A channel that a `per` rule made follows its parent.
+void Stage::write_marked(JsonWriter& json, const char* key, bool Flow::Marks::*mark) const {
+  std::set<std::string> names;
+  for (const auto& [name, flow] : flows) {
+    if (flow.sent_marks.*mark) names.insert({name, parent_channel(name)});
+  }
+  if (names.empty() || !can_time_) return;
+  json.key(key).list([&] {
+    for (const std::string& name : names) json.text(name);
   });
 }
 

@@ -49,6 +49,7 @@ class Stage {
   std::string refusal;
 
  private:
+  void write_marked(JsonWriter& json, const char* key, bool Flow::Marks::*mark) const;
   void init_flow(const std::string& name, Flow& flow, const Share& share);
   [[nodiscard]] bool is_of_current_policy(const std::string& channel) const;
 
@@ -58,6 +59,8 @@ class Stage {
   std::vector<std::string> problems_;
   bool can_enforce_ = false;
   bool pools_newcomers_ = false;
+  /// Daemons of version 0.1.0 neither time calls nor pace write-back.
+  bool can_time_ = false;
   double observed_at_ = 0;
   uint64_t observation_count_ = 0;
 };

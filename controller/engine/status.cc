@@ -1,33 +1,16 @@
 // The controller's status, as `weir status` shows it.
 
+#include <weir/quantity.hpp>
+
 #include "base/messages.hpp"
 #include "controller/engine/controller.hpp"
+#include "controller/engine/totals.hpp"
 
 namespace weir::controller {
 namespace {
 
 /// Use is measured, and so is never exactly the rate.
 constexpr double tolerance = 0.1;
-
-struct Totals {
-  Amounts used{};
-  Amounts demand{};
-  Amounts allocated{};
-  bool has_traffic = false;
-
-  void add(const Tenant& tenant) {
-    tenant.each_member([&](const Tenant::Member& member) {
-      const Flow& flow = *member.flow;
-      has_traffic = has_traffic || flow.has_been_active();
-      for (const Meter meter : all_meters) {
-        allocated[meter] += flow.promised[meter];
-        if (!member.is_responsive) continue;
-        used[meter] += flow.smoothly_used()[meter];
-        demand[meter] += flow.demand(meter);
-      }
-    });
-  }
-};
 
 /// Null stands for no bound.
 Value figure(double amount) { return amount == unbounded ? Value{} : Value{std::round(amount * 1000) / 1000}; }
@@ -41,18 +24,42 @@ Value meters_of(const Totals& totals, const Amounts& min, const Amounts& limit, 
                                                {limit_name, figure(limit[meter])},
                                                {"demand", figure(totals.demand[meter])},
                                                {"allocated", figure(totals.allocated[meter])},
-                                               {"used", figure(totals.used[meter])}}));
+                                               {"used", figure(totals.smoothly_used[meter])}}));
   }
   return meters;
 }
 
-bool is_met(const Policy& policy, const Totals& totals) {
-  return std::ranges::all_of(all_meters, [&](Meter meter) {
+std::string text_of(Meter meter, double amount) {
+  return counts_calls(meter) ? fmt::format("{:.0f}/s ({})", amount, meter_names[meter]) : rounded_bytes(amount) + "/s";
+}
+
+/// Empty if the minimum and the limit are kept.
+std::string why_rates_are_unmet(const Policy& policy, const Totals& totals) {
+  for (const Meter meter : all_meters) {
+    const double used = totals.smoothly_used[meter];
+    const double min = policy.min[meter];
+    const auto gets = [&] {
+      return fmt::format("it gets {} of its minimum of {}", text_of(meter, used), text_of(meter, min));
+    };
+    if (totals.waits_on_device() && used < min * (1 - tolerance)) return gets() + ", and waits on the storage";
     const bool is_held_back = totals.demand[meter] == unbounded;
-    const double had = is_held_back ? std::min(totals.used[meter], totals.allocated[meter]) : totals.allocated[meter];
-    return had >= std::min(policy.min[meter], totals.demand[meter]) * (1 - tolerance) &&
-           (totals.used[meter] <= policy.limit[meter] * (1 + tolerance) || totals.allocated[meter] == 0);
-  });
+    const double had = is_held_back ? std::min(used, totals.allocated[meter]) : totals.allocated[meter];
+    if (had < std::min(min, totals.demand[meter]) * (1 - tolerance)) {
+      return fmt::format("{}, and is allowed {}", gets(), text_of(meter, totals.allocated[meter]));
+    }
+    if (used > policy.limit[meter] * (1 + tolerance) && totals.allocated[meter] != 0) {
+      return fmt::format("it uses {}, over its limit of {}", text_of(meter, used), text_of(meter, policy.limit[meter]));
+    }
+  }
+  return {};
+}
+
+std::string why_latency_is_unmet(const Policy& policy, const Feedback::Held& held) {
+  if (held.is_unmeasured) return "its calls cannot be timed, as with asynchronous I/O";
+  if (held.recent.p99() <= in_seconds(policy.latency->value)) return {};
+  return fmt::format("its p99 is {}, over its latency of {}{}", rounded_seconds(held.recent.p99()),
+                     weir::to_text(policy.latency->value),
+                     held.is_exhausted ? ", although all others are at their minimums or the floor" : "");
 }
 
 Value jobs_of(const IoSets& sets) {
@@ -102,21 +109,20 @@ Value Controller::status() {
   }
 
   std::vector<Tenant> roots = group_all_flows();
-  std::map<const Policy*, Totals> of_policy;
+  std::map<const Policy*, Totals> of_policy = totals_by_policy(roots);
   Value shares = Value::list();
   for (size_t index = 0; index < roots.size(); ++index) {
     const Share& share = policies_.shares[index];
     Totals totals;
     totals.add(roots[index]);
-    roots[index].each_tenant([&](const Tenant& tenant) {
-      if (tenant.policy != nullptr) of_policy[tenant.policy].add(tenant);
-    });
     Value& entry =
         shares.items.emplace_back(Value::map({{"name", share.name.value},
                                               {"stack", share.stack.value},
                                               {"algorithm", Codec<Algorithm>::write(share.algorithm)},
                                               {"nodes", node_counts[index]},
                                               {"meters", meters_of(totals, {}, share.capacity, "capacity")}}));
+    if (share.written_capacity.is_auto) entry.add("auto", true);
+    if (feedback_.delivered(share) != unbounded) entry.add("delivered", std::round(feedback_.delivered(share)));
     if (share.algorithm == Algorithm::io_sets) entry.add("jobs", jobs_of(io_sets_[share.stack.value]));
   }
 
@@ -128,10 +134,19 @@ Value Controller::status() {
     };
     const bool is_enforced = std::ranges::none_of(policy.shares, [&](size_t share) { return has_problem[share]; }) &&
                              std::ranges::none_of(refusals, is_about_it);
-    policies.items.push_back(Value::map({{"name", policy.name.value},
-                                         {"matched", totals.has_traffic},
-                                         {"met", is_enforced && is_met(policy, totals)},
-                                         {"meters", meters_of(totals, policy.min, policy.limit, "limit")}}));
+    const Feedback::Held& held = feedback_.held(policy);
+    std::string reason = is_enforced ? why_rates_are_unmet(policy, totals) : "a stack cannot enforce it";
+    if (reason.empty() && policy.latency) reason = why_latency_is_unmet(policy, held);
+    Value& entry =
+        policies.items.emplace_back(Value::map({{"name", policy.name.value},
+                                                {"matched", totals.has_traffic},
+                                                {"met", reason.empty()},
+                                                {"meters", meters_of(totals, policy.min, policy.limit, "limit")}}));
+    if (!reason.empty()) entry.add("reason", reason);
+    if (policy.latency) {
+      entry.add("latency", Value::map({{"target_seconds", in_seconds(policy.latency->value)},
+                                       {"p99_seconds", held.recent.calls() > 0 ? Value{held.recent.p99()} : Value{}}}));
+    }
   }
   return Value::map({{"term", settings_.term},
                      {"nodes", std::ranges::count_if(nodes_, [](const Node& node) { return bool{node.send}; })},

@@ -70,7 +70,7 @@ void warn_of_unused_settings(Policies& policies) {
   for (const Policy& policy : policies.policies) {
     const Share& share = policies.shares[policy.shares.front()];
     if (policy.parent) continue;
-    if (policy.weight.value != 1 && share.capacity == no_limits && !share.written_capacity.calibrates) {
+    if (policy.weight.value != 1 && share.capacity == no_limits && !share.is_measured()) {
       warn(policy.weight.where,
            fmt::format("a weight does nothing, since {} has no capacity", in_quotes(share.name.value)));
     }
@@ -94,7 +94,7 @@ Result<> check_admission(const Policies& policies) {
       if (share.algorithm != Algorithm::max_min) {
         return bad_input(sum.where(), "a minimum needs `algorithm: max_min`, which {} does not have", name);
       }
-      if (share.capacity[meter] == unbounded && !(share.written_capacity.calibrates && meter == all_bytes)) {
+      if (share.capacity[meter] == unbounded && !(share.is_measured() && meter == all_bytes)) {
         return bad_input(sum.where(),
                          "a minimum needs a capacity to come out of; give the share {} `capacity: {{{}: ...}}`", name,
                          meter_names[meter]);

@@ -1,5 +1,7 @@
 #include "controller/policy/amounts.hpp"
 
+#include <fmt/core.h>
+
 #include <weir/quantity.hpp>
 
 namespace weir {
@@ -7,6 +9,11 @@ namespace controller {
 
 std::string to_text(Meter meter, double amount) {
   return counts_calls(meter) ? weir::to_text(CallRate{amount}) : weir::to_text(ByteRate{amount});
+}
+
+std::string rounded_seconds(double seconds) {
+  if (seconds < 0.9995e-3) return fmt::format("{:.3g}us", seconds * 1e6);
+  return seconds < 0.9995 ? fmt::format("{:.3g}ms", seconds * 1e3) : fmt::format("{:.1f}s", seconds);
 }
 
 Amounts WrittenAmounts::values_or(double otherwise) const {
@@ -20,10 +27,11 @@ using controller::AmountsOption;
 using controller::WrittenAmounts;
 
 Result<AmountsOption> Codec<AmountsOption>::read(const Value& value, Warnings& warnings) {
-  AmountsOption amounts_option{.amounts = {}, .calibrates = value.text == "calibrate", .where = value.where};
+  AmountsOption amounts_option{
+      .amounts = {}, .calibrates = value.text == "calibrate", .is_auto = value.text == "auto", .where = value.where};
   if (value.is_map()) {
     amounts_option.amounts = WEIR_TRY(Codec<WrittenAmounts>::read(value, warnings));
-  } else if (!amounts_option.calibrates) {
+  } else if (!amounts_option.calibrates && !amounts_option.is_auto) {
     amounts_option.amounts.rate = WEIR_TRY(Codec<ByteRate>::read(value, warnings));
   }
   return amounts_option;
@@ -31,6 +39,7 @@ Result<AmountsOption> Codec<AmountsOption>::read(const Value& value, Warnings& w
 
 Value Codec<AmountsOption>::write(const AmountsOption& option) {
   if (option.calibrates) return "calibrate";
+  if (option.is_auto) return "auto";
   Value map = Codec<WrittenAmounts>::write(option.amounts);
   return map.items.empty() ? Value{} : map;
 }

@@ -19,8 +19,15 @@ constexpr bool counts_calls(Meter meter) { return meter >= data_calls; }
 
 inline double in_seconds(Duration time) { return std::chrono::duration<double>{time}.count(); }
 
+/// The least rate of what is slowed for a latency's sake, unless the user gives another.
+inline constexpr ByteRate usual_floor{5 << 20};
+inline constexpr std::pair<Duration, Duration> latency_range{10us, 1min};
+
 /// For people: "50MiB/s", "5000/s", "unlimited".
 std::string to_text(Meter meter, double amount);
+
+/// "310us", "4.2ms", "1.5s".
+std::string rounded_seconds(double seconds);
 
 /// As it is written: a rate of bytes, or a map such as `{rate: 500MiB/s, meta: 5000}`.
 struct WrittenAmounts {
@@ -43,6 +50,8 @@ struct AmountsOption {
   WrittenAmounts amounts;
   /// The file has the word `calibrate` instead of amounts.
   bool calibrates = false;
+  /// Likewise `auto`.
+  bool is_auto = false;
   Position where{};
 };
 

@@ -34,20 +34,24 @@ struct Share {
   std::optional<Located<Duration>> phase_gap;
   std::optional<Located<Duration>> longest_phase;
 
-  static constexpr auto fields =
-      std::tuple{required_field("name", &Share::name, "What policies call it"),
-                 required_field("stack", &Share::stack, "The stack that enforces it, on every node that mounts it"),
-                 field("capacity", &Share::written_capacity, "What all nodes together may use, or `calibrate`"),
-                 field("calibrate_in", &Share::calibrate_in, "The directory to measure, if not the stack's"),
-                 field("algorithm", &Share::algorithm, "How the capacity is divided"),
-                 field("spare", &Share::spare, "How what the minimums leave is divided"),
-                 field("charge", &Share::charge, "With `device`, cache hits are not charged"),
-                 field("cost", &Share::cost, "Charge by this model, as `weir calibrate` prints it"),
-                 field("floor", &Share::floor, "tail_latency: the least rate of each background channel"),
-                 field("phase_gap", &Share::phase_gap, "io_sets: quiet for this long ends a phase"),
-                 field("longest_phase", &Share::longest_phase, "io_sets: the longest that one job holds its set")};
+  static constexpr auto fields = std::tuple{
+      required_field("name", &Share::name, "What policies call it"),
+      required_field("stack", &Share::stack, "The stack that enforces it, on every node that mounts it"),
+      field("capacity", &Share::written_capacity, "What all nodes together may use, `auto` or `calibrate`"),
+      field("calibrate_in", &Share::calibrate_in, "The directory to measure, if not the stack's"),
+      field("algorithm", &Share::algorithm, "How the capacity is divided"),
+      field("spare", &Share::spare, "How what the minimums leave is divided"),
+      field("charge", &Share::charge, "With `device`, cache hits are not charged"),
+      field("cost", &Share::cost, "Charge by this model, as `weir calibrate` prints it"),
+      field("floor", &Share::floor,
+            "The least rate of all that is slowed for a `latency`; tail_latency: of each background channel"),
+      field("phase_gap", &Share::phase_gap, "io_sets: quiet for this long ends a phase"),
+      field("longest_phase", &Share::longest_phase, "io_sets: the longest that one job holds its set")};
 
   Amounts capacity = no_limits;
+
+  /// Whether the capacity in bytes is measured, and not typed.
+  [[nodiscard]] bool is_measured() const { return written_capacity.calibrates || written_capacity.is_auto; }
 };
 
 struct Policy {
@@ -63,6 +67,7 @@ struct Policy {
   std::optional<Priority> priority;
   std::optional<std::string> route;
   std::optional<Located<Duration>> period;
+  std::optional<Located<Duration>> latency;
 
   static constexpr auto fields = std::tuple{
       required_field("name", &Policy::name, "Its name, and its channel's"),
@@ -73,6 +78,7 @@ struct Policy {
       field("min", &Policy::written_min, "What it gets whenever it wants it"),
       field("limit", &Policy::written_limit, "What it never exceeds"),
       field("limit_each", &Policy::written_limit_each, "With `per`: the limit of each value"),
+      field("latency", &Policy::latency, "The p99 of its calls, held by slowing the policies that have none"),
       field("weight", &Policy::weight, "Multiplies its part of the spare capacity"),
       field("priority", &Policy::priority, "Its place in the stack's scheduler, and in the spare capacity"),
       field("route", &Policy::route, "The id of the module that its requests visit after the classifier"),

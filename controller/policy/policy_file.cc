@@ -83,6 +83,10 @@ Result<> check_share(Share& share) {
     return bad_input(share.written_capacity.where,
                      "only an fs:: stack has a directory to calibrate; add `calibrate_in`");
   }
+  if (share.written_capacity.is_auto && share.algorithm != Algorithm::max_min) {
+    return bad_input(share.written_capacity.where,
+                     "`capacity: auto` needs `algorithm: max_min`; give a figure, or `calibrate`");
+  }
   const bool lacks_capacity = !share.written_capacity.calibrates && share.capacity[all_bytes] == unbounded;
   if (share.algorithm != Algorithm::max_min && lacks_capacity) {
     return bad_input(share.name.where, "{} needs a `capacity` in bytes", Codec<Algorithm>::write(share.algorithm).text);
@@ -90,7 +94,7 @@ Result<> check_share(Share& share) {
   if (share.cost) {
     if (const Result<> valid = share.cost->check(); !valid) return bad_input(share.name.where, valid.error().message);
   }
-  WEIR_TRY(check_algorithm_option(share, Algorithm::tail_latency, "floor", share.floor, ByteRate{10 << 20}));
+  if (share.algorithm == Algorithm::tail_latency && !share.floor) share.floor = {ByteRate{10 << 20}};
   WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "phase_gap", share.phase_gap, 0s));
   WEIR_TRY(check_algorithm_option<Duration>(share, Algorithm::io_sets, "longest_phase", share.longest_phase, 5min));
   if (share.floor && share.floor->value.per_second > share.capacity[all_bytes]) {
@@ -106,8 +110,14 @@ Result<> check_amounts(Policy& policy) {
     return bad_input(name.where, "a policy's name has no slash, and is not \"default\"");
   }
   for (const AmountsOption* amounts_option : {&policy.written_min, &policy.written_limit, &policy.written_limit_each}) {
-    if (amounts_option->calibrates)
-      return bad_input(amounts_option->where, "only a share's capacity can be `calibrate`");
+    if (amounts_option->calibrates || amounts_option->is_auto) {
+      return bad_input(amounts_option->where, "only a share's capacity can be `{}`",
+                       Codec<AmountsOption>::write(*amounts_option).text);
+    }
+  }
+  if (policy.latency && (policy.latency->value < latency_range.first || policy.latency->value > latency_range.second)) {
+    return bad_input(policy.latency->where, "a latency runs from {} to {}", weir::to_text(latency_range.first),
+                     weir::to_text(latency_range.second));
   }
   if (!(policy.weight.value >= 0.001 && policy.weight.value <= 1000)) {
     return bad_input(policy.weight.where, "a weight runs from 0.001 to 1000");
@@ -166,6 +176,26 @@ Result<> link_policies(PolicyFile& file, const Names& shares) {
   return {};
 }
 
+Result<> check_latencies(const PolicyFile& file) {
+  for (size_t number = 0; const Share& share : file.shares.value) {
+    const auto policy =
+        std::ranges::find_if(file.policies, [&](const Policy& each) { return each.latency && each.is_in(number); });
+    ++number;
+    const bool has_latency = policy != file.policies.end();
+    if (has_latency && share.algorithm != Algorithm::max_min) {
+      return bad_input(policy->latency->where, "a latency needs `algorithm: max_min`, which {} does not have",
+                       in_quotes(share.name.value));
+    }
+    if (share.floor && !has_latency && share.algorithm != Algorithm::tail_latency) {
+      return bad_input(share.floor->where, "\"floor\" needs `algorithm: tail_latency`, or a policy with a `latency`");
+    }
+    if (share.floor && has_latency && (share.floor->value.is_paused() || share.floor->value.is_unlimited())) {
+      return bad_input(share.floor->where, "the floor must be a figure");
+    }
+  }
+  return {};
+}
+
 /// IO-Sets needs a channel for each job, so this adds a `per: job` policy for the jobs that no other policy matches.
 void add_policy_for_jobs(PolicyFile& file) {
   if (std::ranges::any_of(file.policies, [](const Policy& policy) { return policy.name.value == channel_of_jobs; }))
@@ -202,6 +232,7 @@ Result<Policies> read_policies(const Value& document) {
   }
   add_policy_for_jobs(file);
   WEIR_TRY(link_policies(file, shares));
+  WEIR_TRY(check_latencies(file));
   WEIR_TRY(check_matches(file.policies, warnings));
   std::vector<size_t> order = order_of_rules(file.policies);
   warn_of_unreachable(file.policies, order, warnings);

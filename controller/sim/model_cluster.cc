@@ -5,7 +5,6 @@ namespace {
 
 /// What a load with no bound gets where nothing limits it: the highest rate that there is.
 constexpr double fastest_device = 0x1p44;
-constexpr double bytes_a_call = 128 << 10;
 
 }  // namespace
 
@@ -32,6 +31,35 @@ void ModelCluster::exchange() {
   }
 }
 
+Counters& ModelCluster::counters_of(const Load& load) {
+  return member(load.node).model.counters(controller_.policies().shares[load.share].stack.value, load.channel);
+}
+
+void ModelCluster::serve(size_t share, ModelDevice& device, double seconds, std::span<Load> loads) {
+  std::vector<ModelDevice::Stream> streams;
+  for (const Load& load : loads) streams.push_back({load.share == share ? load.moved : 0, load.size * load.depth});
+  device.step(seconds, streams);
+  for (size_t index = 0; Load & load : loads) {
+    const ModelDevice::Stream& stream = streams[index++];
+    if (load.share != share) continue;
+    load.moved = stream.accepted;
+    const double calls = std::floor((load.unfinished += load.moved * seconds) / load.size);
+    load.unfinished -= calls * load.size;
+    load.latencies = device.latencies_of(calls);
+    Counters& counters = counters_of(load);
+    // A caller that neither its own wish nor the device holds back waits on its rate, which adds to its calls' time.
+    const bool waits = stream.accepted == stream.rate && stream.rate < load.wanted;
+    const double waited = waits ? seconds * (1 - stream.rate / std::min(load.wanted, stream.possible)) : 0;
+    counters.wait_seconds += waited;
+    if (!counters.calls_by_latency) counters.calls_by_latency.emplace();
+    Latencies with_waits;
+    for (const auto& [latency, count] : load.latencies.buckets()) with_waits.add(latency + waited / calls, count);
+    load.latencies = with_waits;
+    for (const auto& [latency, count] : load.latencies.buckets())
+      (*counters.calls_by_latency)[std::round(latency * 1e9 / middle_of_bucket)] += count;
+  }
+}
+
 void ModelCluster::step(Duration time, std::span<Load> loads) {
   for (const Load& load : loads) member(load.node);
   exchange();
@@ -40,9 +68,6 @@ void ModelCluster::step(Duration time, std::span<Load> loads) {
 
   // Loads in one channel share its bucket, and all share the device, in proportion to what they ask of it.
   std::map<Counters*, double> asked;
-  const auto counters_of = [&](const Load& load) {
-    return &member(load.node).model.counters(shares[load.share].stack.value, load.channel);
-  };
   const auto bucket_of = [&](const Load& load) {
     ModelNode& node = member(load.node).model;
     const std::string& stack = shares[load.share].stack.value;
@@ -56,16 +81,18 @@ void ModelCluster::step(Duration time, std::span<Load> loads) {
     load.moved = 0;
     if (load.wanted <= 0) continue;
     const Amounts limits = member(load.node).model.limits(shares[load.share].stack.value, load.channel, now_);
-    const double limit = std::min({limits[all_bytes], limits[read_bytes], limits[data_calls] * bytes_a_call});
+    const double limit = std::min({limits[all_bytes], limits[read_bytes], limits[data_calls] * load.size});
     const double served = std::min(1.0, limit / asked[bucket_of(load)]);
-    counters_of(load)->wait_seconds += seconds * (1 - served);
+    if (!devices.contains(load.share)) counters_of(load).wait_seconds += seconds * (1 - served);
     totals[load.share] += load.moved = std::min(load.wanted, fastest_device) * served;
   }
+  for (auto& [share, device] : devices) serve(share, device, seconds, loads);
   for (Load& load : loads) {
     if (load.moved == 0) continue;
-    load.moved *= seconds * std::min(1.0, shares[load.share].capacity[all_bytes] / totals[load.share]);
-    counters_of(load)->read_bytes += load.moved;
-    counters_of(load)->read_ops += load.moved / bytes_a_call;
+    const double capacity = devices.contains(load.share) ? unbounded : shares[load.share].capacity[all_bytes];
+    load.moved *= seconds * std::min(1.0, capacity / totals[load.share]);
+    counters_of(load).read_bytes += load.moved;
+    counters_of(load).read_ops += load.moved / load.size;
   }
   now_ += time;
 }

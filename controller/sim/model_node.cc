@@ -23,6 +23,18 @@ void write_channel(JsonWriter& json, const std::string& name, const Counters& co
   if (counters.device_fraction) json.key("device_fraction").value(*counters.device_fraction);
 }
 
+Value latencies_of(const std::map<std::string, Counters>& channels, const std::set<std::string>& timed) {
+  Value list = Value::list();
+  for (const auto& [name, counters] : channels) {
+    if (!counters.calls_by_latency || !timed.contains(parent_channel(name))) continue;
+    Value buckets = Value::list();
+    for (const auto& [nanoseconds, calls] : *counters.calls_by_latency)
+      buckets.items.push_back(Value::list({nanoseconds, calls}));
+    list.items.push_back(Value::map({{"channel", name}, {"buckets", buckets}}));
+  }
+  return list;
+}
+
 }  // namespace
 
 ModelNode::ModelNode(const std::vector<std::string>& stacks) {
@@ -45,7 +57,7 @@ Value ModelNode::describe() const {
        Value::map({{"role", "schedules"}, {"channel_options", Value::list({"priority"})}})});
   Value stacks = Value::list();
   for (const auto& [mount, stack] : stacks_) {
-    stacks.items.push_back(Value::map({{"mount", mount}, {"id", mount}, {"modules", modules}}));
+    stacks.items.push_back(Value::map({{"mount", mount}, {"id", mount}, {"can_time", true}, {"modules", modules}}));
   }
   return Value::map({{"stacks", stacks}});
 }
@@ -55,6 +67,7 @@ void ModelNode::collect(JsonWriter& json, Instant now) const {
   const auto write_stack = [&](const std::string& mount, const Stack& stack) {
     json.key("mount").text(mount);
     json.key("id").text(mount);
+    if (!stack.timed.empty()) json.key("latencies").value(latencies_of(stack.channels, stack.timed));
     json.key("channels").list([&] {
       for (const auto& channel : stack.channels)
         json.object([&] { write_channel(json, channel.first, channel.second); });
@@ -74,6 +87,8 @@ Result<> ModelNode::change(const Value& params, Instant now) {
   stack.term = number_at(params, "term");
   stack.expires_at = now + parse_duration(text_at(params, "lease")).value_or(0s);
   stack.is_pooled = flag_at(field_of(params, "limits"), "pooled");
+  stack.timed.clear();
+  for (const Value& channel : items_at(params, "timed")) stack.timed.insert(channel.text);
   stack.limits.clear();
   for (const Value& channel : items_at(params, "channels")) {
     Amounts& limits = stack.limits[channel.key] = no_limits;

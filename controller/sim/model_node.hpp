@@ -1,6 +1,8 @@
 // A stand-in for a daemon. It answers a controller's calls as a daemon does, with counters that its owner sets.
 #pragma once
 
+#include <set>
+
 #include "base/json.hpp"
 #include "controller/engine/flow.hpp"
 
@@ -25,6 +27,7 @@ class ModelNode {
   struct Stack {
     std::map<std::string, Counters> channels{{"default", {}}};
     std::map<std::string, Amounts> limits;
+    std::set<std::string> timed;
     Instant expires_at{};
     double term = 0;
     bool is_pooled = false;

@@ -61,6 +61,7 @@ class Run {
     for (int64_t step = 0; step < std::llround(workload_.end() / seconds); ++step) {
       const double now = static_cast<double>(step) * seconds;
       for (size_t load = 0; load < loads_.size(); ++load) loads_[load].wanted = wanted(scripts_[load], now, seconds);
+      change_speeds(now);
       cluster_.step(step_, loads_);
       std::vector<bool> is_active(unplotted.size());
       for (size_t load = 0; load < loads_.size(); ++load) {
@@ -69,6 +70,7 @@ class Run {
         const size_t channel = scripts_[load].channel;
         unplotted[channel] += loads_[load].moved;
         outcome_.channels[channel].bytes += loads_[load].moved;
+        outcome_.channels[channel].latencies.add(loads_[load].latencies);
         if (loads_[load].wanted > 0 && !is_active[channel]) outcome_.channels[channel].active_seconds += seconds;
         is_active[channel] = is_active[channel] || loads_[load].wanted > 0;
       }
@@ -97,10 +99,27 @@ class Run {
     }
     for (const Demand& demand : workload_.demands) {
       const size_t share = WEIR_TRY(share_of(demand, policies_));
-      add({demand.node, share, demand.channel.value, 0},
+      add({.node = demand.node,
+           .share = share,
+           .channel = demand.channel.value,
+           .wanted = 0,
+           .size = static_cast<double>(demand.size.value.count),
+           .depth = static_cast<double>(demand.depth.value)},
           {.demand = &demand, .bytes_left = demand.volume ? static_cast<double>(demand.volume->count) : unbounded});
     }
+    for (size_t share = 0; workload_.device && share < policies_.shares.size(); ++share) {
+      cluster_.devices.try_emplace(share, workload_.device->rate.value.per_second, workload_.device->latency.value,
+                                   workload_.noise.value, workload_.seed + share);
+    }
     return {};
+  }
+
+  void change_speeds(double now) {
+    if (!workload_.device) return;
+    const std::vector<SimulatedDevice::Change>& changes = workload_.device->changes;
+    for (; next_change_ < changes.size() && changes[next_change_].at.value <= now; ++next_change_) {
+      for (auto& [share, device] : cluster_.devices) device.set_speed(changes[next_change_].rate.value.per_second);
+    }
   }
 
   void add(Load load, Script script) {
@@ -151,6 +170,7 @@ class Run {
   std::vector<Load> loads_;
   std::vector<Script> scripts_;
   std::map<std::string, size_t> channel_numbers_;
+  size_t next_change_ = 0;
   Outcome outcome_;
 };
 

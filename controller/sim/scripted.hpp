@@ -1,6 +1,7 @@
 // A workload under the controller's own code and a policy file.
 #pragma once
 
+#include "controller/algorithms/latencies.hpp"
 #include "controller/policy/policies.hpp"
 #include "controller/sim/chart.hpp"
 #include "controller/sim/workload.hpp"
@@ -16,6 +17,8 @@ struct Outcome {
     double active_seconds = 0;
     /// When the channel's last demand with a `volume` finished.
     std::optional<double> finished_at{};
+    /// With a device.
+    Latencies latencies{};
   };
 
   std::vector<Channel> channels;

@@ -54,6 +54,22 @@ Result<> check(const Generator& generator) {
   return {};
 }
 
+Result<> check(const SimulatedDevice& device) {
+  const auto check_speed = [](const Located<ByteRate>& rate) -> Result<> {
+    if (rate.value.is_paused() || rate.value.is_unlimited())
+      return bad_input(rate.where, "a device's rate must be a figure");
+    return {};
+  };
+  WEIR_TRY(check_speed(device.rate));
+  if (device.latency.value < shortest_period) return bad_input(device.latency.where, "a latency is at least 1us");
+  for (double last = 0; const SimulatedDevice::Change& change : device.changes) {
+    WEIR_TRY(check_speed(change.rate));
+    if (change.at.value < std::exchange(last, change.at.value))
+      return bad_input(change.at.where, "changes go in order of time");
+  }
+  return {};
+}
+
 Result<> generate(const Generator& generator, uint64_t seed, std::vector<PeriodicJob>& jobs) {
   // Different from the streams that the noise uses.
   const auto stream = [](size_t job) { return ~uint64_t{job}; };
@@ -109,7 +125,12 @@ Result<Workload> read_workload(const Value& document, Warnings& warnings) {
   for (const Demand& demand : workload.demands) {
     if (demand.to && demand.to->value <= demand.from.value)
       return bad_input(demand.to->where, "`to` must be after `from`");
+    if (demand.size.value == 0_B) return bad_input(demand.size.where, "a call has at least one byte");
+    if (demand.depth.value == 0) return bad_input(demand.depth.where, "a depth is at least 1");
   }
+  if (workload.device) WEIR_TRY(check(*workload.device));
+  if (workload.device && workload.demands.empty())
+    return bad_input(workload.device->rate.where, "a device needs `demands`");
 
   const std::vector<PeriodicJob> jobs = WEIR_TRY(jobs_of(workload));
   if (jobs.empty() == workload.demands.empty())

@@ -58,6 +58,8 @@ struct Demand {
   std::optional<Seconds> to;
   ByteRate rate;
   std::optional<Bytes> volume;
+  Located<Bytes> size{128_KiB};
+  Located<uint32_t> depth{8};
 
   static constexpr auto fields =
       std::tuple{required_field("channel", &Demand::channel, "A policy, POLICY/VALUE, or default"),
@@ -66,7 +68,28 @@ struct Demand {
                  field("from", &Demand::from, "When it starts"),
                  field("to", &Demand::to, "When it stops"),
                  field("rate", &Demand::rate, "The most that it would read"),
-                 field("volume", &Demand::volume, "It stops once it has read this much")};
+                 field("volume", &Demand::volume, "It stops once it has read this much"),
+                 field("size", &Demand::size, "Of each call"),
+                 field("depth", &Demand::depth, "With a `device`: the most calls that it has in flight")};
+};
+
+/// The storage behind each share. It serves in order.
+struct SimulatedDevice {
+  struct Change {
+    Seconds at;
+    Located<ByteRate> rate;
+
+    static constexpr auto fields = std::tuple{required_field("at", &Change::at, "When"),
+                                              required_field("rate", &Change::rate, "Its speed from then on")};
+  };
+
+  Located<ByteRate> rate;
+  Seconds latency{0.001};
+  std::vector<Change> changes;
+
+  static constexpr auto fields = std::tuple{required_field("rate", &SimulatedDevice::rate, "Its speed"),
+                                            field("latency", &SimulatedDevice::latency, "Of a call while it is idle"),
+                                            field("changes", &SimulatedDevice::changes, "Of its speed, in order")};
 };
 
 struct Workload {
@@ -77,15 +100,17 @@ struct Workload {
   Located<double> noise{0};
   uint64_t seed = 1;
   std::vector<Demand> demands;
+  std::optional<SimulatedDevice> device;
 
-  static constexpr auto fields =
-      std::tuple{field("version", &Workload::version, "The format's version"),
-                 required_field("window", &Workload::window, "The seconds over which the metrics are taken"),
-                 field("jobs", &Workload::jobs, "Periodic jobs"),
-                 field("generate", &Workload::generate, "Makes more of them at random"),
-                 field("noise", &Workload::noise, "Each phase is longer or shorter by up to this part"),
-                 field("seed", &Workload::seed, "Of the generator and the noise"),
-                 field("demands", &Workload::demands, "Scripted traffic, for a policy file")};
+  static constexpr auto fields = std::tuple{
+      field("version", &Workload::version, "The format's version"),
+      required_field("window", &Workload::window, "The seconds over which the metrics are taken"),
+      field("jobs", &Workload::jobs, "Periodic jobs"),
+      field("generate", &Workload::generate, "Makes more of them at random"),
+      field("noise", &Workload::noise, "Each phase, or the device's speed, is off by up to this part"),
+      field("seed", &Workload::seed, "Of the generator and the noise"),
+      field("demands", &Workload::demands, "Scripted traffic, for a policy file"),
+      field("device", &Workload::device, "What serves the demands; without it, a share delivers its capacity at once")};
 
   [[nodiscard]] double begin() const { return window.value.front().value; }
   [[nodiscard]] double end() const { return window.value.back().value; }

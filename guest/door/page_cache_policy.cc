@@ -1,12 +1,16 @@
 #include "guest/door/page_cache_policy.hpp"
 
 #include "guest/arch/cpu.hpp"
+#include "guest/shared/machine_clock.hpp"
 
 namespace weir::guest {
 namespace {
 
 /// Large enough for a device to take as one request, and small enough not to be a burst.
 constexpr uint64_t batch_bytes = (1_MiB).count;
+/// A slow writer's batch goes sooner, since even a MiB holds a slow device up for long.
+constexpr uint64_t least_batch_bytes = (64_KiB).count;
+constexpr Duration batch_time = 2ms;
 /// Pages must be surveyed before readahead brings them in, or they would seem to have been there.
 constexpr uint64_t longest_readahead = (64_MiB).count;
 /// The kernel drops a folio only if all of it is in the range.
@@ -29,10 +33,12 @@ void PageCachePolicy::note(int descriptor, const struct stat& status, Op op, uin
     old_pages_ = (static_cast<uint64_t>(status.st_size) + cpu::page_size() - 1) / cpu::page_size();
     if (drops_cache && old_pages_ > 0) chunks_ = reinterpret_cast<Chunk*>(allocate_pages(chunk_bytes()));
   }
-  if (recent_bytes_ >= batch_bytes) {
+  const auto is_due = [&] { return !drops_cache && machine_clock().now() - batch_began_at_ >= batch_time; };
+  if (recent_bytes_ >= batch_bytes || (recent_bytes_ >= least_batch_bytes && is_due())) {
     settle(descriptor, std::exchange(recent_, {}));
     recent_bytes_ = 0;
   }
+  if (recent_bytes_ == 0) batch_began_at_ = machine_clock().now();
   const Range range{offset / largest_folio * largest_folio, offset + size};
   const Range reach{range.start, range.end + (op == Op::read ? longest_readahead : 0)};
   survey(descriptor, reach);

@@ -9,7 +9,7 @@ namespace weir::guest {
 
 class PageCachePolicy {
  public:
-  /// Before a call that moves `size` bytes at `offset`. After each MiB, it writes back or drops what earlier calls
+  /// Before a call that moves `size` bytes at `offset`. After each batch, it writes back or drops what earlier calls
   /// moved.
   void note(int descriptor, const struct stat& status, Op op, uint64_t offset, uint64_t size, bool drops_cache);
   /// Writes back or drops the rest, if `descriptor` is still that file, and forgets the file.
@@ -45,6 +45,7 @@ class PageCachePolicy {
   bool drops_cache_ = false;
   bool has_written_ = false;
   uint64_t recent_bytes_ = 0;
+  Instant batch_began_at_{};
   Range recent_{};
   Range all_{};
 };

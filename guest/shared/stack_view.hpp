@@ -87,9 +87,9 @@ struct StackView {
 
   /// Whether the overlay wants the latency of each such request, so that none may spend a lease.
   [[nodiscard]] bool is_timed(const Request& request) const { return asks(request, &ChannelCounters::is_timed); }
-  /// Whether the overlay wants what this request writes to be sent to the device as it is paced.
+  /// Whether the overlay wants this request paced as under `--write-back`.
   [[nodiscard]] bool writes_back(const Request& request) const {
-    return request.op == Op::write && asks(request, &ChannelCounters::writes_back);
+    return moves_data(request.op) && asks(request, &ChannelCounters::writes_back);
   }
 
   [[nodiscard]] std::span<CounterShard> shards(ChannelId channel) const {

@@ -51,6 +51,7 @@ uint64_t bytes_held(Op op, const Target& target) {
 bool manages_page_cache() { return runtimes.any(&guest::Link::writes_back) || runtimes.any(&guest::Link::drops_cache); }
 
 void manage_cache_before_transfer(int descriptor, Op op, off_t offset, size_t size) {
+  if (op == Op::read && !runtimes.any(&guest::Link::drops_cache)) return;
   with_entry(descriptor, [&](Entry& entry) {
     struct stat status {};
     if (!guest::status_of(descriptor, status)) return;

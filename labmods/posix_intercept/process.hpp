@@ -22,6 +22,8 @@ struct Thread {
   /// For observers. `id` is 0 until the thread's first observed call.
   uint32_t id;
   Observation::Hint hint;
+  /// How many times the largest piece of a paced call has been halved.
+  uint8_t piece_halvings;
 };
 
 extern constinit __thread Thread this_thread;

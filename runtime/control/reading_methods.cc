@@ -45,6 +45,7 @@ Result<Value> stage_info(Call& call) {
                              {"version", stack.settings().version},
                              {"epoch", stack.view().shape->epoch},
                              {"term", stack.settings().highest_term},
+                             {"can_time", true},
                              {"modules", modules}});
     if (stack.settings().overlay) info.add("overlay", stack.settings().overlay->owner);
     return info;

@@ -7,7 +7,6 @@
 #include "controller/algorithms/max_min.hpp"
 #include "controller/algorithms/tail_latency.hpp"
 #include "controller/device/calibration.hpp"
-#include "controller/device/yielding.hpp"
 #include "support.hpp"
 
 namespace weir::test {
@@ -196,18 +195,6 @@ TEST(IoSets, AShortSilenceEndsNoPhaseAndCostsNoPlace) {
   EXPECT_EQ(sets.jobs().at("second").phase_count, 1U);
 }
 
-TEST(Yielder, AReadOfItsOwnThatIsAlwaysInFlightIsNobodyElses) {
-  constexpr double call = 1 << 20;
-  Yielder yielder{ByteRate{call}};
-  ByteRate rate;
-  for (int step = 0; step < 200; ++step) {
-    const double asked = step * 10 * call;
-    rate = yielder.step(Instant{1h} + step * Yielder::interval, {.read = std::max(0.0, asked - call * (step % 2))},
-                        {.read = asked});
-  }
-  EXPECT_EQ(rate, ByteRate::unlimited());
-}
-
 TEST(Calibration, TheFitFindsTheCostThatMadeTheSamples) {
   std::vector<CostSample> samples;
   for (const Bytes size : {4_KiB, 64_KiB, 1_MiB})
@@ -216,35 +203,6 @@ TEST(Calibration, TheFitFindsTheCostThatMadeTheSamples) {
   EXPECT_EQ(cost.call, 80us);
   EXPECT_EQ(cost.bandwidth.per_second, 500 << 20);
   EXPECT_EQ(sufficient_depth(std::vector<DepthSample>{{1, 10}, {2, 60}, {4, 96}, {8, 100}, {16, 99}}), 4);
-}
-
-struct Yielding {
-  /// The command's bytes reach the device one step late.
-  double run(Duration time, Traffic own_rate, Traffic others_rate) {
-    ByteRate rate;
-    for (const Instant end = now + time; now < end; now += Yielder::interval) {
-      const double seconds = std::chrono::duration<double>{Yielder::interval}.count();
-      others = {others.read + others_rate.read * seconds, others.written + others_rate.written * seconds};
-      const Traffic device{own.read + others.read, own.written + others.written};
-      own = {own.read + own_rate.read * seconds, own.written + own_rate.written * seconds};
-      rate = yielder.step(now, device, own);
-    }
-    return rate.per_second;
-  }
-
-  Yielder yielder{ByteRate{5e6}};
-  Instant now{1h};
-  Traffic own;
-  Traffic others;
-};
-
-TEST(Yielder, ItsOwnTrafficDoesNotSlowItAndAnothersDoes) {
-  Yielding command;
-  EXPECT_EQ(command.run(5s, {5e8, 5e8}, {}), unbounded);
-  EXPECT_EQ(command.run(200ms, {5e6, 5e6}, {2e7, 0}), 5e6);
-  EXPECT_EQ(command.run(5s, {5e6, 5e6}, {4e5, 0}), 5e6);
-  EXPECT_EQ(command.run(2s, {5e6, 5e6}, {}), unbounded);
-  EXPECT_EQ(command.run(5s, {}, {0, 1e8}), 5e6);
 }
 
 }  // namespace

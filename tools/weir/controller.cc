@@ -58,6 +58,20 @@ std::string status_metrics(const Value& status) {
       writer.sample({{"policy", text_at(policy, "name")}}, flag_at(policy, flag) ? 1 : 0);
     }
   }
+  for (const auto& [name, key, help] :
+       {std::tuple{"weir_policy_latency_seconds", "p99_seconds", "The p99 of its recent calls."},
+        {"weir_policy_latency_target_seconds", "target_seconds", "The p99 that it asks for."}}) {
+    gauge(name, help);
+    for (const Value& policy : items_at(status, "policies")) {
+      const Value& seconds = field_of(field_of(policy, "latency"), key);
+      if (!seconds.is_null()) writer.sample({{"policy", text_at(policy, "name")}}, number_of(seconds));
+    }
+  }
+  gauge("weir_share_delivered_bytes_per_second", "What the storage is found to deliver, if less than was typed.");
+  for (const Value& share : items_at(status, "shares")) {
+    if (share.find("delivered") != nullptr)
+      writer.sample({{"share", text_at(share, "name")}}, number_at(share, "delivered"));
+  }
   return writer.text();
 }
 

@@ -15,7 +15,8 @@
 #include "guest/attach/program.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/unseen.hpp"
+#include "tools/weir/run/link_text.hpp"
+#include "tools/weir/run/process_tree.hpp"
 #include "tools/weir/table.hpp"
 
 namespace weir::cli {

@@ -81,24 +81,37 @@ Result<int> run_model(const Arguments& arguments, const Workload& workload, std:
 Result<int> run_controller(const Arguments& arguments, const Workload& workload, const std::string& policy_file) {
   const controller::Policies policies = WEIR_TRY(load_policies(policy_file));
   for (const controller::Share& share : policies.shares) {
+    if (share.written_capacity.is_auto && !workload.device)
+      return in_file<int>(policy_file,
+                          bad_input(share.written_capacity.where, "`auto` needs a `device` in the workload"));
     if (!share.written_capacity.calibrates) continue;
     return in_file<int>(policy_file,
                         bad_input(share.written_capacity.where, "a simulation needs the capacity as a figure"));
+  }
+  for (const controller::Policy& policy : policies.policies) {
+    if (policy.latency && !workload.device)
+      return in_file<int>(policy_file, bad_input(policy.latency->where, "a latency needs a `device` in the workload"));
   }
   const controller::Outcome outcome = WEIR_TRY(in_file(*arguments.value("FILE"), simulate(workload, policies)));
   if (const auto file = arguments.value("--svg")) WEIR_TRY(write_text(*file, to_svg(outcome.timeline)));
 
   Table table{1};
-  table.add({"CHANNEL", "READ", "RATE WHILE ACTIVE", "FINISHED AT"});
+  const auto add_row = [&](std::vector<std::string> cells) {
+    if (!workload.device) cells.pop_back();
+    table.add(std::move(cells));
+  };
+  add_row({"CHANNEL", "READ", "RATE WHILE ACTIVE", "FINISHED AT", "P99"});
   Value channels = Value::list();
-  for (const auto& [name, bytes, seconds, finished_at] : outcome.channels) {
+  for (const auto& [name, bytes, seconds, finished_at, latencies] : outcome.channels) {
     const double rate = seconds > 0 ? bytes / seconds : 0;
-    table.add({name, rounded_bytes(bytes), rounded_bytes(rate) + "/s",
-               finished_at ? fmt::format("{:.2f} s", *finished_at) : "-"});
+    add_row({name, rounded_bytes(bytes), rounded_bytes(rate) + "/s",
+             finished_at ? fmt::format("{:.2f} s", *finished_at) : "-",
+             latencies.calls() > 0 ? controller::rounded_seconds(latencies.p99()) : "-"});
     channels.items.push_back(Value::map({{"name", name},
                                          {"bytes", std::llround(bytes)},
                                          {"rate", std::llround(rate)},
                                          {"finished_at", finished_at ? *finished_at : Value{}}}));
+    if (latencies.calls() > 0) channels.items.back().add("p99_seconds", latencies.p99());
   }
   Value result = outcome.metrics ? add_metrics(Value::map(), *outcome.metrics) : Value::map();
   result.add("channels", channels);

@@ -3,6 +3,7 @@
 
 #include "base/fields.hpp"
 #include "base/messages.hpp"
+#include "controller/policy/amounts.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/policy/cluster_options.hpp"
 #include "tools/weir/table.hpp"
@@ -23,7 +24,8 @@ std::string shares_table(const Value& status) {
   for (const Value& share : items_at(status, "shares")) {
     for (const Value& meter : items_at(share, "meters")) {
       table.add({text_at(share, "name"), text_at(share, "stack"), text_at(share, "algorithm"), meter.key,
-                 text_at(share, "nodes"), figure(meter, "capacity", "-"), figure(meter, "used", "-")});
+                 text_at(share, "nodes"), figure(meter, "capacity", flag_at(share, "auto") ? "auto" : "-"),
+                 figure(meter, "used", "-")});
     }
   }
   return table.text();
@@ -42,6 +44,37 @@ std::string policies_table(const Value& status) {
     }
   }
   return items_at(status, "policies").empty() ? "" : '\n' + table.text();
+}
+
+std::string latencies_table(const Value& status) {
+  Table table{1};
+  table.add({"POLICY", "LATENCY", "P99"});
+  bool has_any = false;
+  for (const Value& policy : items_at(status, "policies")) {
+    const Value& latency = field_of(policy, "latency");
+    if (latency.is_null()) continue;
+    const double p99 = number_at(latency, "p99_seconds");
+    table.add({text_at(policy, "name"), controller::rounded_seconds(number_at(latency, "target_seconds")),
+               p99 > 0 ? controller::rounded_seconds(p99) : "-"});
+    has_any = true;
+  }
+  return has_any ? '\n' + table.text() : "";
+}
+
+std::string explanations(const Value& status) {
+  std::string text;
+  for (const Value& share : items_at(status, "shares")) {
+    if (share.find("delivered") == nullptr) continue;
+    text += fmt::format("{}: the storage delivers about {}/s{}\n", printable(text_at(share, "name")),
+                        rounded_bytes(number_at(share, "delivered")),
+                        flag_at(share, "auto") ? "" : ", less than its capacity, so that is what is divided");
+  }
+  for (const Value& policy : items_at(status, "policies")) {
+    if (policy.find("reason") == nullptr) continue;
+    text +=
+        fmt::format("{} is not met: {}\n", printable(text_at(policy, "name")), printable(text_at(policy, "reason")));
+  }
+  return text.empty() ? "" : '\n' + text;
 }
 
 std::string jobs_table(const Value& status) {
@@ -67,7 +100,8 @@ Result<int> show_status(const Arguments& arguments) {
     print(fmt::format("This controller is a standby; {}.\n",
                       leader.empty() ? "none leads" : fmt::format("the leader is at {}", printable(leader))));
   } else {
-    print(shares_table(status) + policies_table(status) + jobs_table(status));
+    print(shares_table(status) + policies_table(status) + latencies_table(status) + jobs_table(status) +
+          explanations(status));
     for (const Value& problem : items_at(status, "problems")) {
       const std::string& node = text_at(problem, "node");
       const std::string place = (node.empty() ? "" : node + ": ") + text_at(problem, "stack");

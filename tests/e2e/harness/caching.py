@@ -25,13 +25,13 @@ def backdate(root):
 
 
 @contextmanager
-def over_sshfs(box, served, mounted):
+def over_sshfs(box, served, mounted, server=SFTP_SERVER):
     """sshfs keeps nothing itself, so whatever is stale is Weir's."""
     box.require("sshfs", SFTP_SERVER)
     if fuse_obstacle():
         pytest.skip(fuse_obstacle())
     link = box.root / "link"
-    link.write_text(f"#!/bin/sh\nexec {SFTP_SERVER}\n")
+    link.write_text(f"#!/bin/sh\nexec {server}\n")
     link.chmod(0o755)
     mounted.mkdir()
     options = f"ssh_command={link},dir_cache=no,attr_timeout=0,entry_timeout=0"

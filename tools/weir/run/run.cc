@@ -13,15 +13,16 @@
 #include "guest/attach/launch.hpp"
 #include "guest/attach/probe.hpp"
 #include "guest/shared/symbols.hpp"
+#include "tools/weir/backoff/backoff.hpp"
 #include "tools/weir/cache/options.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/child_process.hpp"
 #include "tools/weir/run/link_text.hpp"
+#include "tools/weir/run/process_tree.hpp"
 #include "tools/weir/run/progress.hpp"
 #include "tools/weir/run/run_stores.hpp"
 #include "tools/weir/run/stacks.hpp"
 #include "tools/weir/run/unseen.hpp"
-#include "tools/weir/run/yield.hpp"
 #include "tools/weir/statistics_table.hpp"
 
 namespace weir::cli {
@@ -34,6 +35,10 @@ constexpr int not_found = 127;
 int explain_exec_failure(std::string_view program, int error) {
   say(fmt::format("cannot run {}: {}", in_quotes(program), std::generic_category().message(error)));
   return error == ENOENT ? not_found : cannot_execute;
+}
+
+bool may_have_started(int status) {
+  return !WIFEXITED(status) || WEXITSTATUS(status) < own_failure || WEXITSTATUS(status) > not_found;
 }
 
 /// Calls each of some functions at its own interval, from one tick.
@@ -101,9 +106,9 @@ class Run {
     if (!watches_command() && !stores_.has_private_mount()) return exec();
     Ticker ticker;
     std::optional<Progress> progress;
-    if (arguments_.has("--yield")) {
-      ticker.add(controller::Yielder::interval,
-                 WEIR_TRY(start_yielding(arguments_, scope_.paths, own_->address.directory)));
+    if (backs_off(arguments_)) {
+      backoff_ = WEIR_TRY(Backoff::start(arguments_, scope_, own_->address.directory));
+      ticker.add(Backoff::interval, [this] { backoff_->tick(); });
     }
     if (arguments_.has("--progress")) {
       progress.emplace(reported_runtime().directory);
@@ -122,6 +127,7 @@ class Run {
         interposer_, [this] { return exec(); }, ticker.tick(), ticker.interval()));
     if (progress) progress->finish();
     if (unseen_) unseen_->finish();
+    if (backoff_ && may_have_started(status)) backoff_->finish();
     const Result<> reported = report(status);
     if (::getpid() == 1 && own_) stop_private_runtime(*own_);
     if (stores_.has_private_mount()) leave_stores();
@@ -135,7 +141,7 @@ class Run {
   [[nodiscard]] bool watches_command() const {
     const bool reports =
         arguments_.has("--stats") || arguments_.has("--progress") || !scope_.paths.empty() || watcher_ != nullptr;
-    return reports || arguments_.has("--yield") || arguments_.has("--pace") || ::getpid() == 1;
+    return reports || backs_off(arguments_) || arguments_.has("--pace") || ::getpid() == 1;
   }
 
   /// Whether a module of this run's, of the daemon's or of an enclosing run's redirects calls, or serves copies.
@@ -154,7 +160,9 @@ class Run {
       scope_.interception = *way;
     }
     for (const std::string name : run_switches) {
-      if (arguments_.has("--" + name)) scope_.switches.push_back(name);
+      // Unpaced, a limited writer still stalls others at each flush.
+      if (arguments_.has("--" + name) || (name == "write-back" && backs_off(arguments_)))
+        scope_.switches.push_back(name);
     }
     return {};
   }
@@ -290,7 +298,7 @@ class Run {
   }
 
   Result<> report(int status) {
-    const bool has_started = !WIFEXITED(status) || WEXITSTATUS(status) < own_failure || WEXITSTATUS(status) > not_found;
+    const bool has_started = may_have_started(status);
     const NamespaceSegment* names = has_started ? own_namespace() : nullptr;
     for (size_t index = 0; names != nullptr && index < scope_.paths.size(); ++index) {
       if ((names->touched_paths >> std::min<size_t>(index, 63) & 1U) != 0) continue;
@@ -317,6 +325,7 @@ class Run {
       return {};
     }
     if (unseen_) unseen_->add_to(*statistics);
+    if (backoff_) backoff_->add_to(*statistics);
     if (has_own_stacks_ && watcher_ != nullptr) {
       // The watcher's stack was mounted last, and has counted the same calls again.
       Value stacks = field_of(*statistics, "stacks");
@@ -345,6 +354,7 @@ class Run {
   bool has_own_stacks_ = false;
   bool redirects_ = false;
   std::unique_ptr<UnseenBytes> unseen_;
+  std::unique_ptr<Backoff> backoff_;
   Descriptor statistics_file_;
   std::unique_ptr<guest::Runtimes> runtimes_ = std::make_unique<guest::Runtimes>();
 };
@@ -382,8 +392,10 @@ Command command_that_runs() {
                   {"--exempt", "PROGRAM", "Leave this program alone", true},
                   {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
                   {"--policy", "FILE", "Host a controller with this policy file, or a ready one, for CMD alone"},
+                  {"--latency", "TIME", "Run as fast as keeps the p99 of others' small reads and syncs under TIME"},
+                  {"--probe", "DIR", "With --latency: keep the probe's file in DIR, and probe nowhere else", true},
                   {"--yield", nullptr, "Run at full speed on an idle disk, and at the floor while others use it"},
-                  {"--floor", "RATE", "With --yield; by default 5MiB/s"},
+                  {"--floor", "RATE", "The least rate under --latency or --yield; by default 5MiB/s"},
                   {"--period", "DURATION", "For IO-Sets: one iteration of the job, when it runs alone"},
                   {"--progress", nullptr, "Show what has moved, and how fast, on standard error"},
                   {"--stats", "FILE", "Write statistics as JSON when CMD ends; - prints a summary to standard error"}},

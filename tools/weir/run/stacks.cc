@@ -8,9 +8,9 @@
 #include "base/install_tree.hpp"
 #include "base/messages.hpp"
 #include "runtime/mount/mounted_stack.hpp"
+#include "tools/weir/backoff/options.hpp"
 #include "tools/weir/cache/options.hpp"
 #include "tools/weir/output.hpp"
-#include "tools/weir/run/yield.hpp"
 
 namespace weir::cli {
 namespace {
@@ -56,13 +56,6 @@ Result<Value> scheduler_of(const Arguments& arguments) {
   return Value::map({{"id", "scheduler"}, {"type", "priority"}, {"depth", *text}});
 }
 
-/// The module `yield`, which starts at its floor; null without --yield.
-Result<Value> yielder_of(const Arguments& arguments) {
-  if (!arguments.has("--yield"))
-    return arguments.has("--floor") ? bad_input({}, "--floor needs --yield") : Result<Value>{};
-  return Value::map({{"id", "yield"}, {"type", "token_bucket"}, {"rate", to_text(WEIR_TRY(floor_in(arguments)))}});
-}
-
 /// The module `cache`; null without --cache.
 Result<Value> cache_of(const Arguments& arguments, const std::vector<std::string>& paths) {
   if (arguments.has("--cache") && paths.empty())
@@ -78,15 +71,15 @@ Result<Value> cache_of(const Arguments& arguments, const std::vector<std::string
 Result<std::vector<Plan>> plan_options(const Arguments& arguments, const std::vector<std::string>& paths) {
   const Value cache = WEIR_TRY(cache_of(arguments, paths));
   const Value scheduler = WEIR_TRY(scheduler_of(arguments));
-  const Value yielder = WEIR_TRY(yielder_of(arguments));
+  const Value backoff = WEIR_TRY(backoff_module(arguments));
   Value limits = WEIR_TRY(limits_of(arguments));
-  if (cache.is_null() && limits.is_null() && yielder.is_null() && scheduler.is_null()) return std::vector<Plan>{};
+  if (cache.is_null() && limits.is_null() && backoff.is_null() && scheduler.is_null()) return std::vector<Plan>{};
   limits.add("id", "limit");
   limits.add("type", "token_bucket");
   const std::string mount = "fs::" + (paths.empty() ? "/" : paths.front());
   std::vector<Plan> plans;
   // A scheduler is queued, and a cache cannot be.
-  plans.push_back(WEIR_TRY(plan_on_real_files(mount, {cache, limits, yielder, cache.is_null() ? scheduler : Value{}})));
+  plans.push_back(WEIR_TRY(plan_on_real_files(mount, {cache, limits, backoff, cache.is_null() ? scheduler : Value{}})));
   if (!cache.is_null() && !scheduler.is_null()) plans.push_back(WEIR_TRY(plan_on_real_files(mount, {scheduler})));
   return plans;
 }

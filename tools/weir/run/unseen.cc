@@ -1,6 +1,5 @@
 #include "tools/weir/run/unseen.hpp"
 
-#include <dirent.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 
@@ -13,6 +12,7 @@
 #include "guest/attach/filter.hpp"
 #include "guest/door/pacing.hpp"
 #include "tools/weir/output.hpp"
+#include "tools/weir/run/process_tree.hpp"
 
 namespace weir::cli {
 namespace {
@@ -24,29 +24,6 @@ constexpr Duration watching_interval = 100ms;
 constexpr Bytes least_worth_a_warning = 32_MiB;
 constexpr Bytes least_mapping = 1_MiB;
 
-/// Uses bare system calls, so that an enclosing run does not count these reads.
-std::string contents(const std::string& path) {
-  const guest::ScopedDescriptor file = guest::open_scoped(path.c_str(), O_RDONLY);
-  std::string text;
-  std::array<char, 4096> piece{};
-  for (long length = 0; file && (length = system_call(SYS_read, file.get(), piece.data(), piece.size())) > 0;) {
-    text.append(piece.data(), static_cast<size_t>(length));
-  }
-  return text;
-}
-
-std::string proc(pid_t process, std::string_view name) { return fmt::format("/proc/{}/{}", process, name); }
-
-/// The bytes that the process and its reaped children have read from devices, and have dirtied in the page cache.
-std::array<uint64_t, 2> moved_by(pid_t process, std::string_view file = "io") {
-  const std::string text = contents(proc(process, file));
-  const auto figure = [&](std::string_view name) {
-    const size_t at = text.find(name);
-    return at == std::string::npos ? 0 : number_in(guest::tail_of(text, at + name.size()));
-  };
-  return {figure("\nread_bytes: "), figure("\nwrite_bytes: ")};
-}
-
 /// Without what this process's main thread has moved, such as a trace. That is read last, so it is never too little.
 std::array<uint64_t, 2> moved_by_reaped_children() {
   std::array<uint64_t, 2> moved = moved_by(::getpid());
@@ -56,18 +33,6 @@ std::array<uint64_t, 2> moved_by_reaped_children() {
   return moved;
 }
 
-void add_children(pid_t process, std::vector<pid_t>& found) {
-  DIR* threads = ::opendir(proc(process, "task").c_str());
-  while (const dirent* thread = threads != nullptr ? ::readdir(threads) : nullptr) {
-    if (thread->d_name[0] == '.') continue;
-    const std::string children = contents(proc(process, "task/") + thread->d_name + "/children");
-    for (std::string_view rest = children; !rest.empty();) {
-      found.push_back(static_cast<pid_t>(number_in(guest::take_until(rest, " "))));
-    }
-  }
-  if (threads != nullptr) ::closedir(threads);
-}
-
 /// Not a process that somebody else has stopped, which must not be woken, nor one of Weir's, which others wait for.
 bool may_be_paused(pid_t process) {
   const std::string status = contents(proc(process, "status"));
@@ -75,22 +40,6 @@ bool may_be_paused(pid_t process) {
 }
 
 }  // namespace
-
-std::string_view obstacle_to_watching() {
-  if (!guest::has_own_proc()) return "/proc is not that of this pid namespace";
-  if (::access("/proc/self/io", R_OK) != 0) return "this kernel has no /proc/PID/io";
-  return ::access("/proc/thread-self/children", R_OK) == 0 ? "" : "this kernel has no /proc/PID/task/TID/children";
-}
-
-std::array<uint64_t, 2> moved_by_process_tree() {
-  std::array<uint64_t, 2> total{};
-  std::vector<pid_t> tree{::getpid()};
-  for (size_t next = 0; next < tree.size(); ++next) {
-    std::ranges::transform(total, moved_by(tree[next]), total.begin(), std::plus{});
-    add_children(tree[next], tree);
-  }
-  return total;
-}
 
 Result<std::unique_ptr<UnseenBytes>> UnseenBytes::watch(const RuntimeAddress& runtime, const RunScope& scope,
                                                         const guest::Inheritance& inheritance, bool paces) {

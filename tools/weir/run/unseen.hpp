@@ -13,12 +13,6 @@
 
 namespace weir::cli {
 
-/// Why /proc cannot say what a process tree moves; empty if it can.
-std::string_view obstacle_to_watching();
-
-/// The bytes that this process and its descendants, living and reaped, have read from devices and written.
-std::array<uint64_t, 2> moved_by_process_tree();
-
 class UnseenBytes {
  public:
   /// Watches this process's descendants from now on. With `paces`, it charges them for the unseen bytes. Returns null

@@ -1,0 +1,30 @@
+// What the flows of a policy or a share do together.
+#pragma once
+
+#include "controller/engine/tenants.hpp"
+
+namespace weir::controller {
+
+struct Totals {
+  /// In the last interval, and over about a second.
+  Amounts used{};
+  Amounts smoothly_used{};
+  Amounts demand{};
+  Amounts allocated{};
+  /// Of the timed flows.
+  Latencies latencies;
+  double calls_in_service = 0;
+  bool has_traffic = false;
+
+  void add(const Flow& flow, bool is_responsive);
+  void add(const Tenant& tenant);
+
+  /// Whether it spends most of its time in calls that no limit holds, and so would take more if the storage gave it.
+  [[nodiscard]] bool waits_on_device() const { return calls_in_service >= 0.5; }
+  [[nodiscard]] bool is_held_back() const { return std::ranges::count(demand, unbounded) > 0; }
+};
+
+/// Over all shares.
+std::map<const Policy*, Totals> totals_by_policy(std::span<Tenant> roots);
+
+}  // namespace weir::controller
