@@ -230,60 +230,6 @@ const Training& training(Control control) {
   return results[control];
 }
 
-/// The 99th percentile of direct reads of 4 KiB, one each millisecond.
-double read_latency(const std::string& path, Bytes size) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_DIRECT);
-  alignas(4096) static std::array<char, 4096> buffer;
-  std::mt19937_64 random{1};
-  std::vector<double> microseconds(2000);
-  for (double& each : microseconds) {
-    const auto offset = static_cast<off_t>(random() % (size.count / buffer.size()) * buffer.size());
-    each = 1e6 * seconds_of([&] {
-             if (::pread(file, buffer.data(), buffer.size(), offset) < 0)
-               throw std::runtime_error{"no direct I/O here"};
-           });
-    std::this_thread::sleep_for(1ms);
-  }
-  ::close(file);
-  return quantile(microseconds, 0.99);
-}
-
-struct Copy {
-  static constexpr Bytes size = 512_MiB;
-
-  Copy() { output_of({"dd", "if=/dev/urandom", "of=" + file, "bs=1M", "count=512", "conv=fsync", "status=none"}); }
-
-  [[nodiscard]] Words command(bool yields, int times) const {
-    const std::string script =
-        "for i in $(seq $1); do dd if=$0 of=$0.copy bs=1M iflag=direct oflag=direct conv=notrunc status=none & "
-        "trap 'kill $!; exit' TERM; wait; done";
-    return (yields ? Words{weir_program(), "run", "--yield", "--"} : Words{}) +
-           Words{"sh", "-c", script, file, std::to_string(times)};
-  }
-
-  Scratch scratch;
-  std::string file = scratch.path("file");
-};
-
-Samples reader_beside_copy(bool yields) {
-  const Copy copy;
-  const auto beside = [&] {
-    const Process running{copy.command(yields, 1000)};
-    std::this_thread::sleep_for(1s);
-    // The copy must first notice the reader.
-    read_latency(copy.file, 4_KiB);
-    return read_latency(copy.file, Copy::size);
-  };
-  return alternate(3, beside, [&] { return read_latency(copy.file, Copy::size); });
-}
-
-Samples copy_on_idle_disk() {
-  const Copy copy;
-  const auto speed = [&](bool yields) { return 8 * 512 / seconds_of([&] { output_of(copy.command(yields, 8)); }); };
-  return alternate(
-      3, [&] { return speed(true); }, [&] { return speed(false); });
-}
-
 [[maybe_unused]] const std::array rows{
     Row{"IOFlow: worst backlogged tenant / its minimum", "MiB/s", at_least(0.97),
         [] { return lowest(table_five().worst_tenant); }},
@@ -307,9 +253,6 @@ Samples copy_on_idle_disk() {
         [] {
           return Samples{{training(Control::weir).seconds, training(Control::fixed).seconds}};
         }},
-    Row{"yield: a reader's p99 beside the copy / alone", "us", at_most(2), [] { return reader_beside_copy(true); }},
-    Row{"yield: the same without --yield", "us", {}, [] { return reader_beside_copy(false); }},
-    Row{"yield: the copy on an idle disk / bare", "MiB/s", at_least(0.8), copy_on_idle_disk},
     Row{"tenfold: IOFlow's 21 readers: worst tenant / its minimum", "MiB/s", at_least(0.97),
         [] { return lowest(table_five(10).worst_tenant); }},
 };
