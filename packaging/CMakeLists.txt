@@ -6,6 +6,7 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT WEIR_SANITIZE)
   install(DIRECTORY ${generated}/ TYPE DATA)
 endif()
 install(FILES weir.service weir-controller.service DESTINATION lib/systemd/system)
+install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
 
@@ -21,8 +22,8 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
   set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS_PRIVATE_DIRS ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS fuse3)
-  # For building modules, for the NBD door, and for a standby controller.
-  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libexpected-dev, nbdkit, etcd-server")
+  # For building modules, for the NBD door, for a standby controller, and for the alert rules.
+  set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libexpected-dev, nbdkit, etcd-server, prometheus")
   set(debian ${CMAKE_CURRENT_SOURCE_DIR}/debian)
   set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${debian}/postinst ${debian}/prerm ${debian}/postrm ${debian}/shlibs
                                          ${debian}/triggers)

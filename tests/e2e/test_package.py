@@ -40,6 +40,8 @@ def test_the_package_names_its_libraries_and_works_where_it_is_unpacked(box, bui
         "doc/weir/examples/engine/engine.c",
         "man/man1/weir.1.gz",
         "man/man8/mount.labstack.8.gz",
+        "weir/monitoring/alerts.yaml",
+        "weir/monitoring/dashboard.json",
     ):
         assert (box.root / "unpacked/usr/share" / name).is_file()
     changelog = ["dpkg-parsechangelog", "-l", box.root / "unpacked/usr/share/doc/weir/changelog.gz", "-S", "Version"]
