@@ -27,7 +27,7 @@ struct Case {
 };
 
 const std::array cases{Case{"disk", false, 20, {0, 1600, 1200, 900, 700, 500, 350, 250, 150}},
-                       Case{"share", true, 20, {62, 58, 54, 50, 46, 42, 36, 30, 24}}};
+                       Case{"share", true, 20, {54, 50, 48, 46, 44, 42, 38, 34, 28}}};
 
 struct Run {
   double p99_ms = 0;
@@ -44,7 +44,8 @@ double median(const Runs& runs, double Run::*figure) {
 
 class Experiment {
  public:
-  explicit Experiment(const Case& which) : case_{which}, top_{scratch_.path(which.is_share ? "share" : "served")} {
+  explicit Experiment(const Case& which)
+      : case_{which}, scratch_{which.is_share}, top_{scratch_.path(which.is_share ? "share" : "served")} {
     Postgres::create(scratch_, scratch_.path("served/db"));
     if (which.is_share) share_.emplace(scratch_, Share::ordered());
     server_.emplace(scratch_, top_ + "/db");

@@ -25,7 +25,8 @@ struct Rates {
 
 /// `capacity` is empty for no controller. The readers make direct calls of 1 MiB, each on a file of its own.
 Rates run(bool is_share, const std::string& capacity, double minimum) {
-  Cluster cluster{1, "{type: classifier, rules: [{match: {job: tenant}, channel: tenant}]}, {type: token_bucket}"};
+  Cluster cluster{1, "{type: classifier, rules: [{match: {job: tenant}, channel: tenant}]}, {type: token_bucket}",
+                  is_share};
   const std::string folder = cluster.scratch.path(is_share ? "served" : "data");
   std::filesystem::create_directories(folder);
   for (int file = 0; file <= other_count; ++file)

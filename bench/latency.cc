@@ -54,7 +54,7 @@ std::vector<double> small_reads(
 }
 
 struct Device {
-  explicit Device(bool is_share) {
+  explicit Device(bool is_share) : scratch{is_share} {
     fill(scratch.path("served/file"));
     if (is_share) share.emplace(scratch, Share::ordered());
     top = scratch.path(is_share ? "share" : "served");

@@ -1,5 +1,4 @@
-// RocksDB's tail latency under PAIO's bursty load, scaled down. An enclosing limit stands in for the device: all of the
-// store's threads queue for it, first come first served.
+// RocksDB's tail latency under PAIO's bursty load, scaled down, on a share that serves in order.
 #include <rocksdb/db.h>
 #include <rocksdb/filter_policy.h>
 #include <rocksdb/rate_limiter.h>
@@ -15,23 +14,24 @@
 
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
+#include "bench/support/share.hpp"
 
 namespace weir::bench {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-constexpr int key_count = 200'000;
+constexpr int key_count = 100'000;
 constexpr size_t value_size = 1024;
 constexpr int client_count = 8;
 constexpr int run_count = 5;
 /// A valley of 2 s at a quarter of the rate comes before each peak of 10 s.
 constexpr size_t usual_seconds = 24;
 /// As in the paper, the writes of a peak are a twentieth of what the device can do.
-constexpr int peak_rate = 6400;
-constexpr int device_mebibytes = 64;
+constexpr int peak_rate = 3200;
+constexpr int device_mebibytes = 32;
 /// Both limiters are told a little less than the device can do.
-constexpr int budget_mebibytes = 58;
+constexpr int budget_mebibytes = 29;
 
 int rate_in(int second) { return second % 12 < 2 ? peak_rate / 4 : peak_rate; }
 
@@ -45,6 +45,8 @@ std::unique_ptr<rocksdb::DB> open_store(const std::string& path, const std::stri
   options.max_background_flushes = 1;
   options.max_background_compactions = 7;
   options.max_subcompactions = 2;
+  // The page cache would hide the device from a store this small.
+  options.use_direct_reads = setup != "load";
   options.compaction_readahead_size = 1 << 20;
   rocksdb::BlockBasedTableOptions table;
   table.filter_policy.reset(rocksdb::NewBloomFilterPolicy(10));
@@ -120,7 +122,7 @@ bool uses_weir(const std::string& setup) { return setup == "unchanged" || setup 
 class Experiment {
  public:
   Experiment() {
-    const auto store = open_store(scratch_.path("loaded"), "plain");
+    const auto store = open_store(scratch_.path("loaded"), "load");
     for (uint64_t index = 0; index < key_count; ++index) put(*store, index * 7919 % key_count);
     std::ignore = store->Flush({});
     for (uint64_t pending = 1; pending > 0; std::this_thread::sleep_for(200ms))
@@ -133,15 +135,15 @@ class Experiment {
   }
 
   [[nodiscard]] Run run(const std::string& setup, int seed, size_t seconds) const {
-    std::filesystem::remove_all(scratch_.path("store"));
-    std::filesystem::copy(scratch_.path("loaded"), scratch_.path("store"));
-    ::sync();
-    const Words device{weir_program(), "run", "--limit", std::to_string(device_mebibytes) + 'M', "--"};
+    std::filesystem::remove_all(scratch_.path("served"));
+    std::filesystem::copy(scratch_.path("loaded"), scratch_.path("served"));
+    Share::Options link = Share::ordered();
+    link.bandwidth = ByteRate{device_mebibytes << 20};
+    const Share share{scratch_, link};
     const Words governed{weir_program(), "run", "--policy", scratch_.path("policy.yaml"), "--"};
-    // The policy's stack comes first, as a limiter comes before the device.
-    std::istringstream output{output_of(
-        (uses_weir(setup) ? governed : Words{}) + device +
-        Words{own_program(), "drive", scratch_.path("store"), setup, std::to_string(seed), std::to_string(seconds)})};
+    std::istringstream output{
+        output_of((uses_weir(setup) ? governed : Words{}) +
+                  Words{own_program(), "drive", share.path(), setup, std::to_string(seed), std::to_string(seconds)})};
     Run run;
     output >> run.throughput >> run.p99_ms >> run.usage.seconds >> run.usage.mebibytes;
     for (double p99 = 0; output >> p99;) run.p99_by_second.emplace_back(run.p99_by_second.size() + 1, p99);
@@ -149,7 +151,7 @@ class Experiment {
   }
 
  private:
-  Scratch scratch_;
+  Scratch scratch_{true};
 };
 
 std::map<std::string, std::vector<Run>> run_all() {

@@ -75,8 +75,8 @@ double cpu_seconds(pid_t process) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
-Scratch::Scratch() {
-  std::string name = fs::temp_directory_path() / "weir-bench-XXXXXX";
+Scratch::Scratch(bool is_in_memory) {
+  std::string name = (is_in_memory ? "/dev/shm" : fs::temp_directory_path()) / "weir-bench-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error{"cannot make " + name};
   path_ = fs::canonical(name);
   ::setenv("WEIR_DIR", path("runtime").c_str(), 1);

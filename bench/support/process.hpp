@@ -57,7 +57,8 @@ double cpu_seconds(pid_t process);
 /// A temporary directory. While it lives, WEIR_DIR names a place in it.
 class Scratch {
  public:
-  Scratch();
+  /// With `is_in_memory`, no disk is beneath it.
+  explicit Scratch(bool is_in_memory = false);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();

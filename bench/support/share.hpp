@@ -37,7 +37,7 @@ class Share {
     /// Lets every user in.
     bool is_public = false;
   };
-  /// A link of 64 MiB/s within one building.
+  /// A link of 64 MiB/s within one building. Serve it from memory, so that it is the only bottleneck.
   static Options ordered(std::string folder = "share") {
     return {std::move(folder), 200us, ordered_bandwidth, ::geteuid() == 0};
   }

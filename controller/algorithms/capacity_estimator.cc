@@ -11,9 +11,9 @@ namespace {
 /// Long enough for new rates to show in the counters, and for the counters to be more than noise.
 constexpr double decision_seconds = 0.29;
 constexpr double mostly = 0.5;
-constexpr double part_kept_by_a_cut = 0.92;
-/// The part of the estimate that is divided while the queue drains.
-constexpr double part_while_draining = 0.6;
+/// Only what is lent is cut, so that the starved are not held back themselves.
+constexpr double part_cut = 0.12;
+constexpr double part_withheld_to_drain = 0.7;
 /// Less than this part of the traffic is not worth taking back.
 constexpr double least_lent = 0.05;
 /// If the starved gain less than this for several decisions, they are slow by themselves. For a while they then count
@@ -25,7 +25,7 @@ constexpr double attainable_lifetime_seconds = 20;
 /// Below this part of the estimate, it is some limit that holds tenants back, and not the estimate.
 constexpr double binding_part = 0.7;
 /// As in the latency law: factors of e a second.
-constexpr double slowest_rise = 0.03;
+constexpr double slowest_rise = 0.04;
 constexpr double fastest_rise = 2;
 constexpr double seconds_to_accelerate = 1.2;
 
@@ -42,7 +42,7 @@ double CapacityEstimator::step(double typed, const Observation& observation) {
     decide(typed, mean);
   }
   if (estimate_ >= typed) estimate_ = unbounded;
-  return std::min(estimate_ * (is_draining_ ? part_while_draining : 1), typed);
+  return std::min({estimate_, draining_at_, typed});
 }
 
 void CapacityEstimator::decide(double typed, const Observation& mean) {
@@ -51,36 +51,44 @@ void CapacityEstimator::decide(double typed, const Observation& mean) {
   const bool can_get_more =
       seconds_attainable_ <= 0 || mean.to_starved / mean.starved < part_of_attainable * attainable_;
   const bool can_relieve = mean.starved > mostly && mean.lent > least_lent * mean.delivered;
-  if (is_draining_) {
-    is_draining_ = can_relieve;
-    if (is_draining_) drain(mean);
+  if (std::exchange(draining_at_, unbounded) != unbounded) {
+    if (can_relieve && can_get_more) drain(mean);
   } else if (can_relieve && can_get_more) {
     cut(mean);
-    is_draining_ = true;
+    draining_at_ = estimate_;
     last_to_starved_ = mean.to_starved;
     decisions_without_gain_ = 0;
   } else if (mean.contended > mostly && mean.delivered > 0 && (typed == unbounded || estimate_ != unbounded)) {
     // Once a typed capacity has proved too high, it is followed as closely as `auto`.
     cut(mean);
-  } else if (mean.held_back > 0 && mean.delivered > binding_part * estimate_) {
+  } else if (is_binding(mean)) {
     const double rise = std::min(slowest_rise * std::exp(seconds_since_cut_ / seconds_to_accelerate), fastest_rise);
+    delivered_ = std::max(delivered_, mean.delivered);
     estimate_ *= std::exp(rise * mean.seconds);
   }
 }
 
+bool CapacityEstimator::is_binding(const Observation& mean) const {
+  return mean.held_back > mostly && mean.delivered > binding_part * estimate_;
+}
+
 void CapacityEstimator::cut(const Observation& mean) {
-  estimate_ = std::min(estimate_, mean.delivered) * part_kept_by_a_cut;
+  delivered_ = mean.delivered;
+  if (!is_binding(mean)) estimate_ = std::min(estimate_, mean.delivered);
+  estimate_ *= 1 - part_cut * mean.lent / mean.delivered;
   seconds_since_cut_ = 0;
 }
 
 void CapacityEstimator::drain(const Observation& mean) {
   seconds_since_cut_ = 0;
   // Nobody waits on a rate, so the device delivers even less than is divided.
-  if (mean.held_back == 0) return cut(mean);
+  if (mean.held_back == 0) cut(mean);
   const bool has_gained = mean.to_starved > std::exchange(last_to_starved_, mean.to_starved) * least_gain;
   decisions_without_gain_ = has_gained ? 0 : decisions_without_gain_ + 1;
-  if (decisions_without_gain_ < most_decisions_without_gain) return;
-  is_draining_ = false;
+  if (decisions_without_gain_ <= most_decisions_without_gain) {
+    draining_at_ = mean.delivered - mean.lent * part_withheld_to_drain;
+    return;
+  }
   attainable_ = mean.to_starved / mean.starved;
   seconds_attainable_ = attainable_lifetime_seconds;
 }

@@ -32,19 +32,23 @@ class CapacityEstimator {
 
   /// Unbounded while nothing shows that the storage delivers less than was typed.
   [[nodiscard]] double estimate() const { return estimate_; }
+  /// The most that has been delivered at or since the last cut. The estimate swings around it.
+  [[nodiscard]] double delivered() const { return estimate_ == unbounded ? unbounded : delivered_; }
 
  private:
   void decide(double typed, const Observation& mean);
+  [[nodiscard]] bool is_binding(const Observation& mean) const;
   void cut(const Observation& mean);
   void drain(const Observation& mean);
 
   double estimate_ = unbounded;
+  double delivered_ = 0;
   /// Since the last decision. Each figure is multiplied by its seconds.
   Observation sum_;
   double seconds_since_cut_ = 0;
-  /// While the device's queue drains for the starved: what they had at the last decision, and for how many decisions
-  /// that has not risen.
-  bool is_draining_ = false;
+  /// While the device's queue drains for the starved: the lower capacity that is divided meanwhile, what they had at
+  /// the last decision, and for how many decisions that has not risen.
+  double draining_at_ = unbounded;
   double last_to_starved_ = 0;
   unsigned decisions_without_gain_ = 0;
   /// What the starved got when even an empty queue did not give them their minimums, and for how long to believe that.

@@ -75,11 +75,6 @@ void Feedback::keep_for(const Policies& policies) {
   of_policies_ = std::move(kept);
 }
 
-double Feedback::delivered(const Share& share) const {
-  const auto found = of_shares_.find(share.stack.value);
-  return found != of_shares_.end() ? found->second.estimator.estimate() : unbounded;
-}
-
 void Feedback::apply(const Policies& policies, std::span<Tenant> roots, Instant now, const Log& log) {
   const double seconds = in_seconds(std::min(now - std::exchange(applied_at_, now), 2 * policies.interval));
   if (seconds <= 0) return;
@@ -139,17 +134,17 @@ void Feedback::follow_capacity(const Share& share, Tenant& root, const TotalsByP
   seen.contended = contenders > 1 && seen.held_back == 0 ? 1 : 0;
   OfShare& state = of_shares_[share.stack.value];
   root.limit[all_bytes] = state.estimator.step(share.capacity[all_bytes], seen);
-  if (root.limit[all_bytes] < share.capacity[all_bytes] / 2 && !share.written_capacity.is_auto &&
+  if (state.estimator.delivered() < share.capacity[all_bytes] / 2 && !share.written_capacity.is_auto &&
       !std::exchange(state.has_warned, true)) {
     log(fmt::format("warning: {} has a capacity of {}/s, but delivers about {}/s; minimums are kept out of that",
                     in_quotes(share.name.value), rounded_bytes(share.capacity[all_bytes]),
-                    rounded_bytes(root.limit[all_bytes])));
+                    rounded_bytes(state.estimator.delivered())));
   }
 }
 
 void Feedback::mark_flows(const Share& share, Tenant& root, Instant now) {
   // Unpaced, buffered writes would reach the device at a rate of the kernel's choosing.
-  const bool is_short = delivered(share) != unbounded;
+  const bool is_short = estimator(share).estimate() != unbounded;
   mark(root, [&](Flow::Marks& marks) {
     marks = {.is_timed = is_short || share.written_capacity.is_auto, .writes_back = is_short};
   });

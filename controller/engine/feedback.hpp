@@ -28,8 +28,9 @@ class Feedback {
   /// Before set_targets: lowers limits in `roots`, which are the shares in order, and sets the marks of every flow.
   void apply(const Policies& policies, std::span<Tenant> roots, Instant now, const Log& log);
 
-  /// Unbounded unless the share has been found to deliver less than its capacity.
-  [[nodiscard]] double delivered(const Share& share) const;
+  [[nodiscard]] const CapacityEstimator& estimator(const Share& share) {
+    return of_shares_[share.stack.value].estimator;
+  }
   [[nodiscard]] const Held& held(const Policy& policy) { return of_policies_[policy.name.value].held; }
 
  private:

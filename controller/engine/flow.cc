@@ -1,5 +1,7 @@
 #include "controller/engine/flow.hpp"
 
+#include <cmath>
+
 #include "base/fields.hpp"
 
 namespace weir::controller {
@@ -13,6 +15,8 @@ constexpr double headroom = 1.15;
 constexpr std::pair steady_band{0.8, 0.95};
 /// A program that was off the processor for an interval must not lose its rate for the next.
 constexpr double slowest_decay = 0.5;
+/// A flow that the device slows must keep its rate for longer. Lent at once, the rate would slow it further.
+constexpr double decay_seconds_on_device = 3;
 constexpr unsigned intervals_until_idle = 2;
 /// Bounds how far a flow whose cache hits stop can overshoot, for one interval.
 constexpr double least_charged_fraction = 0.02;
@@ -84,11 +88,12 @@ void Flow::observe(const Counters& counters, double seconds, const Share& share)
   smooth(calls_waiting_, std::max(0.0, waited) / seconds);
   const bool has_waited = waited >= significant_wait * seconds;
   // One good interval after a long wait may be no more than the burst being spent.
-  estimate(has_waited || (had_waited_ && waited > 0));
+  estimate(has_waited || (had_waited_ && waited > 0),
+           waits_on_device(calls_in_service()) ? std::exp(-seconds / decay_seconds_on_device) : slowest_decay);
   had_waited_ = has_waited;
 }
 
-void Flow::estimate(bool has_waited) {
+void Flow::estimate(bool has_waited, double decay) {
   // The counters do not say which meter caused a wait, so it is blamed on the meters nearest to their rates.
   Amounts fullness{};
   for (const Meter meter : all_meters)
@@ -100,7 +105,7 @@ void Flow::estimate(bool has_waited) {
     if (quiet_intervals_ >= intervals_until_idle) {
       estimate = 0;
     } else if (used_[meter] < estimate * steady_band.first || used_[meter] > estimate * steady_band.second) {
-      estimate = std::max(used_[meter] * headroom, estimate * slowest_decay);
+      estimate = std::max(used_[meter] * headroom, estimate * decay);
     }
   }
 }

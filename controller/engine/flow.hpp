@@ -26,6 +26,10 @@ struct Counters {
   static Counters from(const Value& channel);
 };
 
+/// Whether a caller spends most of its time in calls that no limit holds, and so would take more if the storage gave
+/// it.
+constexpr bool waits_on_device(double calls_in_service) { return calls_in_service >= 0.5; }
+
 class Flow {
  public:
   /// What the overlay asks of the channel besides rates.
@@ -79,7 +83,7 @@ class Flow {
   uint64_t inherited_in = 0;
 
  private:
-  void estimate(bool has_waited);
+  void estimate(bool has_waited, double decay);
 
   std::optional<Counters> last_;
   Amounts used_{};

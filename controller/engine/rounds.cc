@@ -152,7 +152,7 @@ void Controller::raise(Instant now) {
     std::vector<Tenant> roots = group_all_flows();
     for (size_t share = 0; share < roots.size(); ++share) {
       double& capacity = roots[share].limit[all_bytes];
-      capacity = std::min(capacity, feedback_.delivered(policies_.shares[share]));
+      capacity = std::min(capacity, feedback_.estimator(policies_.shares[share]).estimate());
       if (policies_.shares[share].algorithm == Algorithm::tail_latency) capacity = unbounded;
     }
     set_targets(policies_, roots, Reserved::all_nodes);

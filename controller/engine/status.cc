@@ -122,7 +122,8 @@ Value Controller::status() {
                                               {"nodes", node_counts[index]},
                                               {"meters", meters_of(totals, {}, share.capacity, "capacity")}}));
     if (share.written_capacity.is_auto) entry.add("auto", true);
-    if (feedback_.delivered(share) != unbounded) entry.add("delivered", std::round(feedback_.delivered(share)));
+    if (const double delivered = feedback_.estimator(share).delivered(); delivered != unbounded)
+      entry.add("delivered", std::round(delivered));
     if (share.algorithm == Algorithm::io_sets) entry.add("jobs", jobs_of(io_sets_[share.stack.value]));
   }
 

@@ -19,8 +19,7 @@ struct Totals {
   void add(const Flow& flow, bool is_responsive);
   void add(const Tenant& tenant);
 
-  /// Whether it spends most of its time in calls that no limit holds, and so would take more if the storage gave it.
-  [[nodiscard]] bool waits_on_device() const { return calls_in_service >= 0.5; }
+  [[nodiscard]] bool waits_on_device() const { return controller::waits_on_device(calls_in_service); }
   [[nodiscard]] bool is_held_back() const { return std::ranges::count(demand, unbounded) > 0; }
 };
 

@@ -12,14 +12,14 @@ namespace {
 using controller::rounded_seconds;
 
 /// A transaction makes several calls in a row, so a queue must stay well under the target.
-constexpr double slow_part = 0.25;
+constexpr double slow_part = 0.15;
 /// A probe ends when the command has had no file open on its file system for this long.
 constexpr Duration time_until_unused = 3s;
 constexpr Duration time_until_unmeasurable = 1s;
 constexpr double seconds_until_missed = 2;
 /// Under --yield, the target on a network file system is a multiple of its idle latency, and some more.
 constexpr double yield_factor = 4;
-constexpr double yield_margin_seconds = 0.01;
+constexpr double yield_margin_seconds = 0.02;
 
 constexpr std::array call_names{"none", "round trips", "reads", "syncs", "reads and syncs"};
 
