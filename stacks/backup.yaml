@@ -1,6 +1,6 @@
 # Keeps a backup from crowding out other work. Walking a tree also loads a file server, so `meta` is limited too.
 #
-#   weir run --stack backup -- tar cf /mnt/backup/home.tar /home
+#   weir run --stack backup --write-back -- tar cf /mnt/backup/home.tar /home
 mount: fs::/
 modules:
   - id: limit

@@ -22,8 +22,6 @@ constexpr Duration period = 100ms;
 constexpr size_t least_periods = 3;
 constexpr Duration hold_time = 1s;
 constexpr double growth_each_step = 2;
-/// Faster than any device.
-constexpr double full_speed = 0x1p35;
 constexpr double sector_bytes = 512;
 
 }  // namespace

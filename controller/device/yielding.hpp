@@ -7,6 +7,9 @@
 
 namespace weir::controller {
 
+/// Faster than any device.
+inline constexpr double full_speed = 0x1p35;
+
 struct Traffic {
   /// Bytes.
   double read = 0;

@@ -291,6 +291,14 @@ void Admission::finish(int64_t result, Ending ending) {
   }
 }
 
+bool Admission::wants_duration() const {
+  const auto wants = [](const InlineTraversal& each) {
+    return includes(each.stack().needs_of_modules(), Needs::durations) || each.stack().is_timed(each.request());
+  };
+  // Only the runtime knows the channel in a queued stack.
+  return includes(needs_, Needs::durations) && (grant_count_ > 0 || std::ranges::any_of(traversals(), wants));
+}
+
 bool Admission::writes_back() const {
   const auto asks = [](const InlineTraversal& each) { return each.stack().writes_back(each.request()); };
   return is_granted_write_back_ || std::ranges::any_of(traversals(), asks);

@@ -70,6 +70,8 @@ class Admission : public Waiter {
 
   /// What the modules of the call's stacks need.
   [[nodiscard]] Needs needs() const { return needs_; }
+  /// Whether a module or an overlay wants to know how long the call takes.
+  [[nodiscard]] bool wants_duration() const;
   /// Whether an overlay asks for the call's written data to be sent on to the device, as `--write-back` does.
   [[nodiscard]] bool writes_back() const;
   /// Whether a module has redirected or answered that side. The new path or the answer is in the side's `room`.

@@ -24,6 +24,12 @@ struct StackView {
   [[nodiscard]] bool is_queued() const { return shape->is_queued || lacks_code; }
   [[nodiscard]] const ShapeExtension& extension() const { return extension_of(*shape); }
   [[nodiscard]] Needs needs() const { return has_fallen_back() ? extension().fallback_needs : extension().needs; }
+  /// Those of the modules alone. An overlay that times some channels adds durations to `needs`.
+  [[nodiscard]] Needs needs_of_modules() const {
+    Needs all = Needs::nothing;
+    for (size_t module = 0; module < shape->module_count; ++module) all = all | extension().modules[module].needs;
+    return all;
+  }
   [[nodiscard]] const char* type(size_t module) const {
     const char* observer = extension().modules[module].type.data();
     return *observer != '\0' ? observer : shape->modules[module].type.data();

@@ -31,7 +31,7 @@ class SupervisedAdmission final : public guest::AttachedAdmission {
   std::array<int, 2> descriptors{-1, -1};
 
   /// After `admit`: whether the supervisor is to make the call, so that a module learns how it ends.
-  [[nodiscard]] bool is_timed() const { return can_time && includes(needs(), Needs::durations); }
+  [[nodiscard]] bool is_timed() const { return can_time && wants_duration(); }
 
  private:
   void sleep(const std::atomic<uint32_t>& word, uint32_t seen, Instant time) override;

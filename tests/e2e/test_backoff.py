@@ -58,7 +58,7 @@ def appender(path):
         ("--latency 20ms --yield", "not both"),
         ("--latency 20ms --floor paused", "cannot be paused"),
         ("--latency 20ms --probe missing", '--probe "missing": No such file'),
-        ("--latency 20ms --probe /dev/null", "--probe: cannot make a file"),
+        ("--latency 20ms --probe /dev/null", "--probe: cannot read the directory"),
         ("--yield --probe .", "--probe needs --latency"),
         ("--floor 1M", "--floor needs --yield or --latency"),
     ],

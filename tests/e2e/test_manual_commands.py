@@ -38,6 +38,7 @@ STAND_INS = {
     "share/train.py": "open(__file__.replace('train.py', 'train/file'), 'rb').read()\n",
     "share/serve.py": "import mmap, os\nmmap.mmap(os.open('../share/models/file', os.O_RDONLY), 0, prot=1).read()",
     "bin/srun": '#!/bin/sh\nexec "$@"\n',
+    "bin/pg_basebackup": '#!/bin/sh\ncp -r data "$2"\n',
     "bin/postgres": "#!/bin/sh\ncp -r data base\n",
 }
 
@@ -59,7 +60,6 @@ GIVEN = {
     "operating.md: A run that is already going": ["truncate -s 2G /srv/big", "cp examples/tenants.yaml ."],
     "operating.md: Seeing": [DAEMON, "weir mount examples/stack-files.yaml"],
     "operating.md: History": [DAEMON, "weir mount examples/stack-files.yaml"],
-    "queued.md: Unmodified programs": ["cp examples/priorities.yaml ."],
     "rocksdb.md: With no change to the program": ["cp $PREFIX/share/weir/stacks/policies/rocksdb.yaml ."],
     "run.md: Running programs": [DAEMON, "weir mount tenants"],
     "run.md: Where nothing can wrap the program": [DAEMON, "weir mount tenants"],

@@ -13,7 +13,7 @@ using namespace controller;
 using testing::ElementsAre;
 
 constexpr double floor_rate = 5e6;
-const double full_speed = ByteRate::unlimited().per_second;
+const double no_limit = ByteRate::unlimited().per_second;
 
 struct Yielding {
   /// The command's traffic reaches the disk one step late.
@@ -38,10 +38,10 @@ struct Yielding {
 
 TEST(Yielder, ItsOwnTrafficDoesNotSlowItAndAnothersDoes) {
   Yielding command;
-  EXPECT_EQ(command.run(5s, {5e8, 5e8}, {}), full_speed);
+  EXPECT_EQ(command.run(5s, {5e8, 5e8}, {}), no_limit);
   EXPECT_EQ(command.run(200ms, {5e6, 5e6}, {2e7, 0}), floor_rate);
   EXPECT_EQ(command.run(5s, {5e6, 5e6}, {4e5, 0}), floor_rate);
-  EXPECT_EQ(command.run(2s, {5e6, 5e6}, {}), full_speed);
+  EXPECT_EQ(command.run(2s, {5e6, 5e6}, {}), no_limit);
   EXPECT_EQ(command.run(5s, {}, {0, 1e8}), floor_rate);
 }
 
@@ -56,7 +56,7 @@ TEST(Yielder, AReadOfItsOwnThatIsAlwaysInFlightIsNobodyElses) {
 TEST(Yielder, ADatabasesCommitsAreSeenBesideAFastWriter) {
   for (const Traffic commits : {Traffic{.syncs = 100}, Traffic{.written = 100 * 8192}}) {
     Yielding command;
-    EXPECT_EQ(command.run(60s, {0, 1e9}, {}), full_speed);
+    EXPECT_EQ(command.run(60s, {0, 1e9}, {}), no_limit);
     EXPECT_EQ(command.run(500ms, {0, commits.syncs > 0 ? 1e9 : 1e6}, commits), floor_rate);
     EXPECT_EQ(command.run(5s, {0, floor_rate}, commits), floor_rate);
   }
@@ -66,9 +66,9 @@ TEST(Yielder, ItsOwnSyncsAndTheJournalsBurstsAreNobodyElses) {
   Yielding command;
   for (int commit = 0; commit < 5; ++commit) {
     command.run(5s, {0, 1e8}, {});
-    EXPECT_EQ(command.run(100ms, {0, 1e8}, {0, 1e9, 40}), full_speed);
+    EXPECT_EQ(command.run(100ms, {0, 1e8}, {0, 1e9, 40}), no_limit);
   }
-  EXPECT_EQ(command.run(5s, {0, 8e5, 200}, {0, 200 * 16384, 200}), full_speed);
+  EXPECT_EQ(command.run(5s, {0, 8e5, 200}, {0, 200 * 16384, 200}), no_limit);
 }
 
 TEST(Mounts, AreReadWithTheirPlaces) {

@@ -21,6 +21,7 @@ constexpr Duration look_interval = 100ms;
 constexpr Duration first_looks = 1s;
 /// While no file system that can be measured is in use, the rate grows by this much in a tick.
 constexpr double unmeasured_growth = 1.5;
+constexpr double unprobed_bytes_worth_a_warning = 256 << 20;
 /// A smaller change is not worth the end of every lease.
 constexpr double least_rate_change = 0.005;
 
@@ -58,8 +59,8 @@ Result<std::unique_ptr<Backoff>> Backoff::start(const Arguments& arguments, cons
 Result<> Backoff::add_named(const std::string& path, Origin origin) {
   const UsedFile file = WEIR_TRY(files_.named(path));
   if (origin == Origin::chosen_for_probe) {
-    if (::access((path + "/.").c_str(), W_OK) != 0)
-      return system_failure("--probe: cannot make a file in {}", in_quotes(path));
+    if (::access((path + "/.").c_str(), R_OK) != 0)
+      return system_failure("--probe: cannot read the directory {}", in_quotes(path));
   } else if (file.mount.place() == controller::Mount::Place::memory || (disks_ && disks_->note_use(file, began_at_))) {
     return {};
   }
@@ -112,10 +113,12 @@ void Backoff::tick() {
   double used = options_.rate_for(use.bytes, use.data_calls, use.metadata_calls) / seconds;
   if (use.wait_seconds > 0) seconds_held_back_ += seconds;
   // A large call pays in instalments, and is counted only when it is made.
-  if (use.wait_seconds > seconds / 2 && used == 0) used = rate_;
+  if (use.wait_seconds > seconds / 2 && used == 0) used = std::min(rate_, controller::full_speed);
 
   double rate = disks_ ? disks_->step(now, use.syncs, use.writes) : controller::unbounded;
   for (auto& [device, probed] : probed_) rate = std::min(rate, probed.step(now, seconds, used));
+  if (!disks_ && probed_.empty() && totals_.bytes > unprobed_bytes_worth_a_warning && !std::exchange(has_warned_, true))
+    say("warning: the command is not seen to use storage that can be probed, so it runs at full speed; see --probe");
   if (rate == controller::unbounded && !disks_) rate = rate_ * unmeasured_growth;
   if (rate == rate_ || (std::abs(rate - rate_) < rate * least_rate_change && rate != options_.floor.per_second)) return;
   const Value limits = options_.limits_at(rate);

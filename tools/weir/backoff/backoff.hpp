@@ -47,6 +47,7 @@ class Backoff {
   std::optional<WatchedDisks> disks_;
   std::map<dev_t, ProbedFileSystem> probed_;
   bool probes_what_is_seen_ = true;
+  bool has_warned_ = false;
   Instant began_at_ = std::chrono::steady_clock::now();
   Instant ticked_at_ = began_at_;
   Instant looked_at_{};

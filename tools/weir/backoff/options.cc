@@ -5,6 +5,7 @@
 
 #include "base/messages.hpp"
 #include "controller/algorithms/latency_law.hpp"
+#include "controller/device/yielding.hpp"
 #include "controller/policy/amounts.hpp"
 
 namespace weir::cli {
@@ -13,8 +14,6 @@ namespace {
 /// Under --latency, the bytes of the rate that allow one call a second.
 constexpr double bytes_a_data_call = 4 << 10;
 constexpr double bytes_a_metadata_call = 16 << 10;
-/// Faster than any device.
-constexpr double full_speed = 0x1p35;
 
 }  // namespace
 
@@ -35,11 +34,11 @@ Result<BackoffOptions> BackoffOptions::from(const Arguments& arguments) {
 }
 
 Value BackoffOptions::limits_at(double rate) const {
-  if (rate >= full_speed) rate = controller::unbounded;
+  if (rate >= controller::full_speed) rate = controller::unbounded;
   rate = std::round(rate);
   // The same burst as for a latency of 10 ms serves --yield, which should leave no queue at all.
   const double burst =
-      std::min(rate, full_speed) * controller::burst_seconds_for(controller::in_seconds(latency.value_or(10ms)));
+      std::min(rate, controller::full_speed) * controller::burst_seconds_for(controller::in_seconds(latency.value_or(10ms)));
   Value limits =
       Value::map({{"rate", to_text(ByteRate{rate})}, {"burst", to_text(Bytes{static_cast<uint64_t>(burst) + 1})}});
   if (latency) {

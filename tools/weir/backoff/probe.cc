@@ -19,6 +19,8 @@ constexpr Duration shortest_gap = 20ms;
 constexpr Duration longest_gap = 2s;
 /// The first of these batches is made without a pause.
 constexpr size_t batch_calls = 5;
+/// If nobody has taken the results for this long, the process was stopped, and the call in flight says nothing.
+constexpr Duration longest_absence = 1s;
 
 }  // namespace
 
@@ -39,6 +41,8 @@ struct Probe::Shared {
   /// Of the call in flight: when it began, and for how many late calls it has counted.
   std::optional<Instant> began_at;
   double counted = 0;
+  bool is_void = false;
+  Instant taken_at = std::chrono::steady_clock::now();
 };
 
 void Probe::Shared::run(const UsedFile& first, bool is_chosen) {
@@ -66,7 +70,8 @@ void Probe::Shared::record(const ProbeFiles::Times& times, int spacing) {
   began_at.reset();
   const bool has_counted = std::exchange(counted, 0) > 0;
   results.calls = times.calls;
-  if (times.calls == ProbeFiles::Calls::none) return;
+  const bool was_stopped = std::chrono::steady_clock::now() - taken_at > longest_absence && times.total > longest_absence;
+  if (std::exchange(is_void, false) || was_stopped || times.calls == ProbeFiles::Calls::none) return;
   if (!has_counted) results.prompt.add(in_seconds(times.slowest));
   for (Duration left = times.slowest; left > gap || left == times.slowest; left -= gap)
     results.ended.add(in_seconds(left));
@@ -109,8 +114,10 @@ void Probe::await_first_calls(Duration timeout) {
 Probe::Results Probe::take(Duration target) {
   Shared& shared = *shared_;
   const std::scoped_lock lock{shared.mutex};
+  const Instant now = std::chrono::steady_clock::now();
+  if (now - std::exchange(shared.taken_at, now) > longest_absence && shared.began_at) shared.is_void = true;
   // A read and a sync are made in turn, so only twice the target shows that one of them is late.
-  const Duration age = shared.began_at ? std::chrono::steady_clock::now() - *shared.began_at : Duration{};
+  const Duration age = shared.began_at && !shared.is_void ? now - *shared.began_at : Duration{};
   const Duration overdue = age - target * (shared.results.calls == ProbeFiles::Calls::reads_and_syncs ? 2 : 1);
   if (overdue > 0s && shared.results.calls) {
     const double late_calls = 1 + in_seconds(overdue) / in_seconds(shared.gap);

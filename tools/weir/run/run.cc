@@ -393,7 +393,7 @@ Command command_that_runs() {
                   {"--job", "NAME", "The job that rules match; by default WEIR_JOB, then SLURM_JOB_ID"},
                   {"--policy", "FILE", "Host a controller with this policy file, or a ready one, for CMD alone"},
                   {"--latency", "TIME", "Run as fast as keeps the p99 of others' small reads and syncs under TIME"},
-                  {"--probe", "DIR", "With --latency: keep the probe's file in DIR, and probe nowhere else", true},
+                  {"--probe", "DIR", "With --latency: probe in DIR and nowhere else, with a file there if it may", true},
                   {"--yield", nullptr, "Run at full speed on an idle disk, and at the floor while others use it"},
                   {"--floor", "RATE", "The least rate under --latency or --yield; by default 5MiB/s"},
                   {"--period", "DURATION", "For IO-Sets: one iteration of the job, when it runs alone"},
