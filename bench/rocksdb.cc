@@ -116,7 +116,7 @@ struct Run {
   std::vector<std::pair<double, double>> p99_by_second;
 };
 
-bool uses_weir(const std::string& setup) { return setup == "unchanged" || setup == "listener"; }
+bool uses_weir(const std::string& setup) { return setup == "unchanged" || setup == "listener" || setup == "latency"; }
 
 /// Each run starts from a copy of the same store.
 class Experiment {
@@ -135,15 +135,16 @@ class Experiment {
   }
 
   [[nodiscard]] Run run(const std::string& setup, int seed, size_t seconds) const {
-    std::filesystem::remove_all(scratch_.path("served"));
-    std::filesystem::copy(scratch_.path("loaded"), scratch_.path("served"));
+    std::filesystem::remove_all(scratch_.path("served/store"));
+    std::filesystem::copy(scratch_.path("loaded"), scratch_.path("served/store"));
     Share::Options link = Share::ordered();
     link.bandwidth = ByteRate{device_mebibytes << 20};
     const Share share{scratch_, link};
-    const Words governed{weir_program(), "run", "--policy", scratch_.path("policy.yaml"), "--"};
-    std::istringstream output{
-        output_of((uses_weir(setup) ? governed : Words{}) +
-                  Words{own_program(), "drive", share.path(), setup, std::to_string(seed), std::to_string(seconds)})};
+    const Words governed{weir_program(), "run", "--policy",
+                         setup == "latency" ? "rocksdb-latency" : scratch_.path("policy.yaml"), "--"};
+    std::istringstream output{output_of(
+        (uses_weir(setup) ? governed : Words{}) +
+        Words{own_program(), "drive", share.path() + "/store", setup, std::to_string(seed), std::to_string(seconds)})};
     Run run;
     output >> run.throughput >> run.p99_ms >> run.usage.seconds >> run.usage.mebibytes;
     for (double p99 = 0; output >> p99;) run.p99_by_second.emplace_back(run.p99_by_second.size() + 1, p99);
@@ -160,7 +161,7 @@ std::map<std::string, std::vector<Run>> run_all() {
   controller::LineChart chart{
       "RocksDB's 99th percentile, second by second, in the first run", "seconds", "ms", {}, true};
   for (int round = 0; round < run_count; ++round) {
-    for (const std::string setup : {"plain", "auto-tuned", "unchanged", "listener"}) {
+    for (const std::string setup : {"plain", "auto-tuned", "latency", "unchanged", "listener"}) {
       const Run& run = runs[setup].emplace_back(experiment.run(setup, round, usual_seconds));
       if (round == 0) chart.series.push_back({uses_weir(setup) ? "Weir, " + setup : setup, run.p99_by_second});
     }
@@ -186,6 +187,9 @@ Row compare(const std::string& ours, const std::string& peer, double Run::*figur
 }
 
 [[maybe_unused]] const std::array rows{
+    compare("latency", "plain", &Run::p99_ms, at_most(0.25)),
+    compare("latency", "auto-tuned", &Run::p99_ms, at_most(1)),
+    compare("latency", "plain", &Run::throughput, at_least(0.95)),
     compare("unchanged", "plain", &Run::p99_ms, at_most(0.25)),
     compare("listener", "plain", &Run::p99_ms, at_most(0.25)),
     compare("unchanged", "auto-tuned", &Run::p99_ms, at_most(1)),

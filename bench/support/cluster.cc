@@ -9,8 +9,8 @@ namespace weir::bench {
 
 Words quietly(const Words& command) { return Words{"sh", "-c", "exec \"$@\" 2>/dev/null", "sh"} + command; }
 
-Cluster::Cluster(int node_count, const std::string& modules, bool is_in_memory)
-    : scratch{is_in_memory}, node_count_{node_count} {
+Cluster::Cluster(int node_count, const std::string& modules, bool serves_from_memory)
+    : scratch{serves_from_memory}, node_count_{node_count} {
   const std::string stack = scratch.write(
       "stack.yaml", "{mount: 'fs::" + scratch.path("data") + "', modules: [" + modules + ", {type: passthrough}]}");
   for (int node = 0; node < node_count; ++node) {

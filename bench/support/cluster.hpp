@@ -14,7 +14,7 @@ namespace weir::bench {
 class Cluster {
  public:
   /// `modules` are those before passthrough, in YAML.
-  Cluster(int node_count, const std::string& modules, bool is_in_memory = false);
+  Cluster(int node_count, const std::string& modules, bool serves_from_memory = false);
 
   /// `share` is the share's keys after its name and stack, and `rest` the file's other keys. Returns once it is in
   /// charge.

@@ -75,16 +75,21 @@ double cpu_seconds(pid_t process) {
   return static_cast<double>(time.tv_sec) + static_cast<double>(time.tv_nsec) / 1e9;
 }
 
-Scratch::Scratch(bool is_in_memory) {
-  std::string name = (is_in_memory ? "/dev/shm" : fs::temp_directory_path()) / "weir-bench-XXXXXX";
+Scratch::Scratch(bool serves_from_memory) {
+  std::string name = fs::temp_directory_path() / "weir-bench-XXXXXX";
   if (::mkdtemp(name.data()) == nullptr) throw std::runtime_error{"cannot make " + name};
   path_ = fs::canonical(name);
   ::setenv("WEIR_DIR", path("runtime").c_str(), 1);
+  if (!serves_from_memory) return;
+  in_memory_ = "/dev/shm" / path_.filename();
+  fs::create_directory(in_memory_);
+  fs::create_directory_symlink(in_memory_, path("served"));
 }
 
 Scratch::~Scratch() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+  if (!in_memory_.empty()) fs::remove_all(in_memory_, ignored);
 }
 
 std::string Scratch::path(const std::string& name) const { return name.empty() ? path_ : path_ / name; }

@@ -57,8 +57,8 @@ double cpu_seconds(pid_t process);
 /// A temporary directory. While it lives, WEIR_DIR names a place in it.
 class Scratch {
  public:
-  /// With `is_in_memory`, no disk is beneath it.
-  explicit Scratch(bool is_in_memory = false);
+  /// With `serves_from_memory`, its folder `served` has no disk beneath it.
+  explicit Scratch(bool serves_from_memory = false);
   Scratch(const Scratch&) = delete;
   Scratch& operator=(const Scratch&) = delete;
   ~Scratch();
@@ -70,6 +70,7 @@ class Scratch {
 
  private:
   std::filesystem::path path_;
+  std::filesystem::path in_memory_;
 };
 
 /// Returns once the daemon in `directory` answers.

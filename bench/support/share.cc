@@ -146,7 +146,7 @@ Share::Share(const Scratch& scratch, const Options& options)
     : link_{new_link_state(scratch, options)},
       mount_{scratch.path(options.folder),
              Words{"sshfs", "-f", "-o", "ssh_command=" + own_program() + " link " + scratch.path("link"),
-                   "server:" + scratch.path("served"), scratch.path(options.folder)} +
+                   "server:" + scratch.path("served/"), scratch.path(options.folder)} +
                  (options.is_public ? Words{"-o", "allow_other"} : Words{})} {}
 
 void Share::set_bandwidth(ByteRate bandwidth) const { link_->bytes_a_second = bandwidth.per_second; }

@@ -66,11 +66,13 @@ void warn_of_unused_settings(Policies& policies) {
   const auto warn = [&](Position where, std::string message) {
     policies.warnings.push_back({.message = std::move(message), .where = where});
   };
+  const bool has_latency =
+      std::ranges::any_of(policies.policies, [](const Policy& policy) { return policy.latency.has_value(); });
   const std::vector<std::string> governed{background_channels.begin(), background_channels.end()};
   for (const Policy& policy : policies.policies) {
     const Share& share = policies.shares[policy.shares.front()];
     if (policy.parent) continue;
-    if (policy.weight.value != 1 && share.capacity == no_limits && !share.is_measured()) {
+    if (policy.weight.value != 1 && share.capacity == no_limits && !share.is_measured() && !has_latency) {
       warn(policy.weight.where,
            fmt::format("a weight does nothing, since {} has no capacity", in_quotes(share.name.value)));
     }
