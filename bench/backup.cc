@@ -1,6 +1,7 @@
 // PostgreSQL's tail latency beside a backup of its files, on the real disk and on a share that serves in order.
 #include <unistd.h>
 
+#include <algorithm>
 #include <map>
 #include <thread>
 

@@ -1,4 +1,7 @@
 // A minimum on storage whose capacity the controller is not told, or is told wrongly.
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <cmath>
 #include <map>
 #include <thread>

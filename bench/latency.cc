@@ -2,16 +2,17 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <random>
+#include <span>
 #include <thread>
 
 #include "base/descriptor.hpp"
-#include "base/files.hpp"
 #include "bench/support/cluster.hpp"
 #include "bench/support/row.hpp"
 #include "bench/support/share.hpp"
-#include "controller/device/mounts.hpp"
+#include "controller/device/disks.hpp"
 
 namespace weir::bench {
 namespace {

@@ -35,11 +35,11 @@ double Latencies::total_seconds() const {
 }
 
 double Latencies::quantile(double fraction) const {
-  double beyond = calls() * (1 - fraction);
-  for (auto entry = calls_.rbegin(); entry != calls_.rend(); ++entry) {
-    if ((beyond -= entry->second) < 0) return entry->first;
+  double within = calls() * fraction;
+  for (const auto& [seconds, calls] : calls_) {
+    if ((within -= calls) <= 0) return seconds;
   }
-  return calls_.empty() ? 0 : calls_.begin()->first;
+  return calls_.empty() ? 0 : calls_.rbegin()->first;
 }
 
 }  // namespace weir::controller

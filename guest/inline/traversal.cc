@@ -175,7 +175,8 @@ void InlineTraversal::lend(Clock& clock, Cost lease) {
 uint64_t InlineTraversal::route_key() const {
   const Shape& shape = *stack_->shape;
   // A lease for metadata covers a whole directory, and the door knows nothing of the calls that it covers.
-  if (is_metadata(request_.op) && stack_->needs() != Needs::nothing && stack_->needs_of_modules() != Needs::nothing) return 0;
+  if (is_metadata(request_.op) && stack_->needs() != Needs::nothing && stack_->needs_of_modules() != Needs::nothing)
+    return 0;
   if (stack_->is_timed(request_) || stack_->writes_back(request_)) return 0;
   uint64_t key = uint64_t(shape.id) + shape.epoch;
   // Other rules may put other files in the same channel.

@@ -2,9 +2,10 @@
 
 #include <fstream>
 #include <set>
-#include <sstream>
 #include <weir/unmatched.hpp>
 
+#include "base/files.hpp"
+#include "base/mounts.hpp"
 #include "runtime/mount/made_channels.hpp"
 #include "runtime/mount/statistics.hpp"
 
@@ -49,11 +50,8 @@ bool is_counted(const std::string& type) {
 /// The ids of the mounts that the process sees, and whose reads /proc/PID/io does not count.
 std::set<std::string> uncounted_mounts(const std::string& pid) {
   std::set<std::string> ids;
-  std::ifstream mounts{"/proc/" + pid + "/mountinfo"};
-  for (std::string line; std::getline(mounts, line);) {
-    std::string type;
-    std::istringstream{line.substr(std::min(line.size(), line.find(" - ") + 3))} >> type;
-    if (!is_counted(type)) ids.insert(line.substr(0, line.find(' ')));
+  for (const auto& [id, mount] : parse_mounts(read_whole("/proc/" + pid + "/mountinfo").value_or(""))) {
+    if (!is_counted(mount.type)) ids.insert(std::to_string(id));
   }
   return ids;
 }

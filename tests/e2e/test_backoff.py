@@ -75,7 +75,9 @@ def test_a_command_leaves_its_floor_and_is_told_what_held(box, disk):
     outcome = box.measure("--latency 10s --floor 64K", shell(f"tar cf {disk}/out.tar {disk}/tree; exit 7"), status=7)
     assert f'--latency 10s held: reads and syncs on "{disk}"' in outcome.stderr
     [probed] = [each for each in outcome.stats.document["latency"] if each["mount"] == str(disk)]
-    assert probed["held"] and probed["probes"] > 5 and 0 < probed["idle_seconds"] <= probed["p99_seconds"]
+    assert probed["held"]
+    assert probed["probes"] > 5
+    assert 0 < probed["idle_seconds"] <= probed["p99_seconds"]
     assert (disk / "tree").stat().st_mtime_ns == before
     assert sorted(os.listdir(disk)) == ["lost+found", "out.tar", "tree"]
 
@@ -83,7 +85,8 @@ def test_a_command_leaves_its_floor_and_is_told_what_held(box, disk):
 def test_a_target_that_the_idle_device_misses_is_reported_and_the_command_goes_on_at_the_floor(box, share):
     (share.served / "data").write_bytes(bytes(MIB))
     outcome = box.run(weir_run(f"--latency 10us --floor 1M --path {share.path}", read_file(share.path / "data")))
-    assert "--latency 10us cannot be held" in outcome.warnings[0] and "at the floor, 1MiB/s" in outcome.warnings[0]
+    assert "--latency 10us cannot be held" in outcome.warnings[0]
+    assert "at the floor, 1MiB/s" in outcome.warnings[0]
     assert "--latency 10us was missed" in outcome.warnings[1]
     assert outcome.seconds > least_seconds(1, 1)
 
@@ -152,14 +155,16 @@ def test_on_a_share_a_command_backs_off_while_others_fill_the_queue(box, share, 
 def test_a_buffered_writer_yields_to_a_databases_commits(box, disk):
     rate = start_job(box, "--yield", appender(disk / "backup"))
     wait_until(lambda: rate() == float("inf"), "it runs at full speed")
-    database = box.start(python(f"""
+    database = box.start(
+        python(f"""
         import os, time
         log = os.open("{disk}/log", os.O_WRONLY | os.O_CREAT)
         while True:
             os.pwrite(log, bytes(8192), 0)
             os.fdatasync(log)
             time.sleep(0.02)
-    """))
+    """)
+    )
     wait_until(lambda: rate() == FLOOR, "it is at the floor")
     for _ in range(10):
         time.sleep(0.1)

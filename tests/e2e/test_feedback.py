@@ -29,14 +29,19 @@ def start_reader(box, share, job, name):
 
 
 def start_small_reads(box, share, options=""):
-    return box.start(weir_run(f"--job db {options}", python(f"""
+    return box.start(
+        weir_run(
+            f"--job db {options}",
+            python(f"""
         import mmap, os, random, time
         file = os.open("{share.endless_file("table")}", os.O_RDONLY | os.O_DIRECT)
         page = mmap.mmap(-1, 4096)
         while True:
             os.preadv(file, [page], random.randrange(1 << 20) * 4096)
             time.sleep(0.005)
-    """)))
+    """),
+        )
+    )
 
 
 def is_slowed_to(controller, most):
@@ -74,7 +79,8 @@ def test_a_latency_that_cannot_be_held_leaves_the_others_their_minimums_and_says
     wait_until(lambda: MIB <= controller.allocated("bulk") < 1.2 * MIB, "the reader has its minimum")
     assert "db is not met: its p99 is" in box.run("weir status").stdout
     metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=10).read().decode()
-    assert 'weir_policy_latency_seconds{policy="db"}' in metrics and 'weir_policy_met{policy="db"} 0' in metrics
+    assert 'weir_policy_latency_seconds{policy="db"}' in metrics
+    assert 'weir_policy_met{policy="db"} 0' in metrics
 
 
 @pytest.mark.parametrize("capacity", ["auto", "80M"])

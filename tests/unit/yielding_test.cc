@@ -3,7 +3,7 @@
 
 #include <sys/sysmacros.h>
 
-#include "controller/device/mounts.hpp"
+#include "controller/device/disks.hpp"
 #include "support.hpp"
 
 namespace weir::test {
@@ -109,7 +109,8 @@ TEST(Mounts, TheDisksOfAVolumeOnAMirrorAreItsMembersAndNoOthers) {
   link("fs/btrfs/id/devices/sdc1", "sdc/sdc1");
   const auto disks = [&](dev_t device, const std::string& type) {
     std::vector<std::string> names;
-    for (const fs::path disk : disks_under({.device = device, .point = "/", .type = type, .source = "/dev/sdc1"}, sysfs))
+    for (const fs::path disk :
+         disks_under({.device = device, .point = "/", .type = type, .source = "/dev/sdc1"}, sysfs))
       names.push_back(disk.filename());
     return names;
   };

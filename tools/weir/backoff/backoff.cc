@@ -61,7 +61,7 @@ Result<> Backoff::add_named(const std::string& path, Origin origin) {
   if (origin == Origin::chosen_for_probe) {
     if (::access((path + "/.").c_str(), R_OK) != 0)
       return system_failure("--probe: cannot read the directory {}", in_quotes(path));
-  } else if (file.mount.place() == controller::Mount::Place::memory || (disks_ && disks_->note_use(file, began_at_))) {
+  } else if (file.mount.place() == Mount::Place::memory || (disks_ && disks_->note_use(file, began_at_))) {
     return {};
   }
   probed_.try_emplace(file.mount.device, options_, file, origin);

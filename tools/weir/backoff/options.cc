@@ -37,8 +37,8 @@ Value BackoffOptions::limits_at(double rate) const {
   if (rate >= controller::full_speed) rate = controller::unbounded;
   rate = std::round(rate);
   // The same burst as for a latency of 10 ms serves --yield, which should leave no queue at all.
-  const double burst =
-      std::min(rate, controller::full_speed) * controller::burst_seconds_for(controller::in_seconds(latency.value_or(10ms)));
+  const double burst = std::min(rate, controller::full_speed) *
+                       controller::burst_seconds_for(controller::in_seconds(latency.value_or(10ms)));
   Value limits =
       Value::map({{"rate", to_text(ByteRate{rate})}, {"burst", to_text(Bytes{static_cast<uint64_t>(burst) + 1})}});
   if (latency) {

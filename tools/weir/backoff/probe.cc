@@ -46,7 +46,7 @@ struct Probe::Shared {
 };
 
 void Probe::Shared::run(const UsedFile& first, bool is_chosen) {
-  const int spacing = first.mount.place() == controller::Mount::Place::remote ? remote_spacing : local_spacing;
+  const int spacing = first.mount.place() == Mount::Place::remote ? remote_spacing : local_spacing;
   ProbeFiles files{first, is_chosen};
   // At even intervals, the calls could keep missing a load that is as regular.
   std::minstd_rand random{std::random_device{}()};
@@ -70,7 +70,8 @@ void Probe::Shared::record(const ProbeFiles::Times& times, int spacing) {
   began_at.reset();
   const bool has_counted = std::exchange(counted, 0) > 0;
   results.calls = times.calls;
-  const bool was_stopped = std::chrono::steady_clock::now() - taken_at > longest_absence && times.total > longest_absence;
+  const bool was_stopped =
+      std::chrono::steady_clock::now() - taken_at > longest_absence && times.total > longest_absence;
   if (std::exchange(is_void, false) || was_stopped || times.calls == ProbeFiles::Calls::none) return;
   if (!has_counted) results.prompt.add(in_seconds(times.slowest));
   for (Duration left = times.slowest; left > gap || left == times.slowest; left -= gap)

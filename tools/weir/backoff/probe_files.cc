@@ -2,6 +2,7 @@
 
 #include <sys/statfs.h>
 
+#include <filesystem>
 #include <weir/path.hpp>
 
 #include "base/processes.hpp"
@@ -10,7 +11,7 @@
 namespace weir::cli {
 namespace {
 
-using Place = controller::Mount::Place;
+using Place = Mount::Place;
 
 constexpr uint64_t own_size = 64 << 10;
 /// In a file of this size, a random block is seldom in the device's or the server's cache.
@@ -25,7 +26,7 @@ constexpr int64_t least_age_seconds = 60;
 
 ProbeFiles::ProbeFiles(const UsedFile& first, bool is_chosen) : first_{first} {
   std::ranges::generate(block_.words, std::ref(random_));
-  if (first.mount.type == controller::Mount::raw_device) {
+  if (first.mount.type == Mount::raw_device) {
     try_to_read(first.route, 0);
     return;
   }
@@ -78,7 +79,7 @@ bool ProbeFiles::try_to_read(const std::string& route, uint64_t least_size) {
   struct statx status {};
   constexpr unsigned wanted = STATX_TYPE | STATX_SIZE | STATX_BLOCKS | STATX_MTIME;
   if (system_call(SYS_statx, AT_FDCWD, route.c_str(), AT_STATX_DONT_SYNC, wanted, &status) != 0) return false;
-  const bool is_device = S_ISBLK(status.stx_mode) && first_.mount.type == controller::Mount::raw_device;
+  const bool is_device = S_ISBLK(status.stx_mode) && first_.mount.type == Mount::raw_device;
   // A hole is read without the device. A file system that compresses, or keeps no count, may report few blocks.
   const bool is_sparse = first_.mount.place() == Place::local && status.stx_blocks * S_BLKSIZE < status.stx_size / 4;
   const bool is_changing = first_.mount.type.starts_with("nfs") && !first_.mount.is_read_only &&
@@ -163,8 +164,9 @@ ProbeFiles::Times ProbeFiles::call() {
   // A sync is a write and then a commit, and each waits in the server's queue. Two other calls in a row stand in for
   // it.
   const bool is_remote = first_.mount.place() == Place::remote;
-  const auto reads = [&] { return read() && (is_own_ || !is_remote || read()); };
-  const auto round_trips = [&] { return ask_server() && ask_server(); };
+  const auto twice = [](const auto& call) { return call() ? call() : false; };
+  const auto reads = [&] { return is_remote && !is_own_ ? twice(read) : read(); };
+  const auto round_trips = [&] { return twice(ask_server); };
 
   if (file_ && (!is_direct_ || timed(reads)) && (!is_own_ || timed(sync))) {
     times.calls = is_own_ ? (is_direct_ ? Calls::reads_and_syncs : Calls::syncs) : Calls::reads;

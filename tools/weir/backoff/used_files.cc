@@ -13,8 +13,6 @@
 namespace weir::cli {
 namespace {
 
-using controller::Mount;
-
 /// Bounds the time of one look. Descriptors are taken in the order of their names.
 constexpr size_t most_descriptors = 128;
 constexpr Duration memory_of_mounts = 5s;
@@ -26,9 +24,7 @@ uint64_t number_after(std::string_view text, std::string_view name, int base = 1
   return number;
 }
 
-std::map<uint64_t, Mount> mounts_of(pid_t process) {
-  return controller::parse_mounts(contents(proc(process, "mountinfo")));
-}
+std::map<uint64_t, Mount> mounts_of(pid_t process) { return parse_mounts(contents(proc(process, "mountinfo"))); }
 
 }  // namespace
 

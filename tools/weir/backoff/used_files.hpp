@@ -3,14 +3,15 @@
 
 #include <map>
 #include <weir/result.hpp>
+#include <weir/units.hpp>
 
-#include "controller/device/mounts.hpp"
+#include "base/mounts.hpp"
 #include "tools/weir/run/link_text.hpp"
 
 namespace weir::cli {
 
 struct UsedFile {
-  controller::Mount mount;
+  Mount mount;
   /// It was mounted after the run began, so the command may be about to unmount it.
   bool is_new_mount = false;
   /// A path by which this process reaches the file, and one for the root of its process's view.
@@ -33,13 +34,13 @@ class UsedFiles {
 
  private:
   std::optional<UsedFile> describe(pid_t process, const std::string& descriptor);
-  const controller::Mount* mount_of(pid_t process, uint64_t id);
+  const Mount* mount_of(pid_t process, uint64_t id);
 
   std::vector<std::string> paths_;
   std::vector<std::string> excepted_;
-  const std::map<uint64_t, controller::Mount> first_mounts_;
+  const std::map<uint64_t, Mount> first_mounts_;
   /// Ids are used again, so these are forgotten now and then.
-  std::map<uint64_t, std::optional<controller::Mount>> mounts_;
+  std::map<uint64_t, std::optional<Mount>> mounts_;
   Instant forgotten_at_{};
 };
 

@@ -1,5 +1,6 @@
 #include "tools/weir/backoff/watched_disks.hpp"
 
+#include "controller/device/disks.hpp"
 #include "guest/attach/kernel.hpp"
 #include "tools/weir/run/process_tree.hpp"
 

@@ -1,13 +1,13 @@
-// Mounted file systems, and the disks beneath them.
+// Mounted file systems, as /proc lists them.
 #pragma once
 
 #include <sys/types.h>
 
-#include <filesystem>
+#include <cstdint>
 #include <map>
-#include <vector>
+#include <string>
 
-namespace weir::controller {
+namespace weir {
 
 struct Mount {
   enum class Place : uint8_t { memory, local, remote };
@@ -27,8 +27,4 @@ struct Mount {
 /// From the text of /proc/PID/mountinfo, by their ids.
 std::map<uint64_t, Mount> parse_mounts(const std::string& text);
 
-/// The directories in sysfs of the whole disks that hold the file system, beneath any partitions, volumes and mirrors.
-/// All the machine's disks for a local file system that does not say, such as ZFS or an overlay.
-std::vector<std::string> disks_under(const Mount& mount, const std::filesystem::path& sysfs = "/sys");
-
-}  // namespace weir::controller
+}  // namespace weir
