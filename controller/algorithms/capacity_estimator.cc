@@ -14,6 +14,8 @@ constexpr double mostly = 0.5;
 /// Only what is lent is cut, so that the starved are not held back themselves.
 constexpr double part_cut = 0.12;
 constexpr double part_withheld_to_drain = 0.7;
+/// A stall ends a period early, so a deeper fall of what is delivered must show in several periods.
+constexpr double deepest_fall = 0.5;
 /// Less than this part of the traffic is not worth taking back.
 constexpr double least_lent = 0.05;
 /// If the starved gain less than this for several decisions, they are slow by themselves. For a while they then count
@@ -40,6 +42,7 @@ double CapacityEstimator::step(double typed, const Observation& observation) {
     Observation mean = std::exchange(sum_, {});
     for (const auto figure : figures) mean.*figure /= mean.seconds;
     decide(typed, mean);
+    if (mean.delivered > 0) last_delivered_ = mean.delivered;
   }
   if (estimate_ >= typed) estimate_ = unbounded;
   return std::min({estimate_, draining_at_, typed});
@@ -73,8 +76,8 @@ bool CapacityEstimator::is_binding(const Observation& mean) const {
 }
 
 void CapacityEstimator::cut(const Observation& mean) {
-  delivered_ = mean.delivered;
-  if (!is_binding(mean)) estimate_ = std::min(estimate_, mean.delivered);
+  delivered_ = std::max(mean.delivered, last_delivered_ * deepest_fall);
+  if (!is_binding(mean)) estimate_ = std::min(estimate_, delivered_);
   estimate_ *= 1 - part_cut * mean.lent / mean.delivered;
   seconds_since_cut_ = 0;
 }

@@ -43,6 +43,8 @@ class CapacityEstimator {
 
   double estimate_ = unbounded;
   double delivered_ = 0;
+  /// In the last period in which anything was.
+  double last_delivered_ = 0;
   /// Since the last decision. Each figure is multiplied by its seconds.
   Observation sum_;
   double seconds_since_cut_ = 0;

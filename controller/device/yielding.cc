@@ -20,6 +20,7 @@ constexpr Duration confirmation_time = 250ms;
 /// periods of one second, however small they are: a database's commits are.
 constexpr Duration period = 100ms;
 constexpr size_t least_periods = 3;
+constexpr Duration time_to_see_others = period * least_periods;
 constexpr Duration hold_time = 1s;
 constexpr double growth_each_step = 2;
 constexpr double sector_bytes = 512;
@@ -63,7 +64,8 @@ void OtherUsers::step(Instant now, Traffic of_disk, Traffic of_command) {
 ByteRate Yielder::step(Instant now, Instant others_seen_at) {
   const double grown = rate_.per_second * growth_each_step;
   if (now - others_seen_at < hold_time) return rate_ = floor_;
-  return rate_ = grown < full_speed ? ByteRate{grown} : ByteRate::unlimited();
+  rate_ = grown < full_speed ? ByteRate{grown} : ByteRate::unlimited();
+  return now - new_disk_at_ < time_to_see_others ? floor_ : rate_;
 }
 
 }  // namespace weir::controller

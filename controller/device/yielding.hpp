@@ -52,11 +52,14 @@ class Yielder {
 
   explicit Yielder(ByteRate floor) : floor_{floor}, rate_{floor} {}
 
+  /// The rate is the floor until there has been time to see who else uses the disk.
+  void note_new_disk(Instant now) { new_disk_at_ = now; }
   ByteRate step(Instant now, Instant others_seen_at);
 
  private:
   ByteRate floor_;
   ByteRate rate_;
+  Instant new_disk_at_{};
 };
 
 }  // namespace weir::controller

@@ -9,7 +9,7 @@ namespace weir::controller {
 namespace {
 
 constexpr Duration suspicion_time = 5s;
-/// A policy that has made no call for this long holds nobody back.
+/// A policy that has made no call for this long holds nobody back, and has no p99.
 constexpr Duration time_until_idle = 5s;
 /// In `weir status`, a call's weight falls by a factor of e in this time.
 constexpr double memory_seconds = 5;
@@ -98,6 +98,7 @@ void Feedback::review_policies(const TotalsByPolicy& totals, double seconds, Ins
     state.held.recent.scale(std::exp(-seconds / memory_seconds));
     state.held.recent.add(own.latencies);
     if (own.latencies.calls() > 0) state.last_call_at = now;
+    if (now - state.last_call_at > time_until_idle) state.held.recent = {};
     state.unmeasured_seconds = state.held.recent.calls() > 0 ? 0 : state.unmeasured_seconds + (is_active ? seconds : 0);
     state.held.is_unmeasured = is_active && state.unmeasured_seconds > 1;
     state.held.is_exhausted = true;

@@ -50,10 +50,10 @@ Latencies latencies_between(const Counters& before, const Counters& after) {
 }  // namespace
 
 Counters Counters::from(const Value& channel) {
-  Counters counters{number_at(channel, "read_bytes"),  number_at(channel, "write_bytes"),
-                    number_at(channel, "read_ops"),    number_at(channel, "write_ops"),
-                    number_at(channel, "sync_ops"),    number_at(channel, "meta_ops"),
-                    number_at(channel, "wait_seconds")};
+  Counters counters{number_at(channel, "read_bytes"),   number_at(channel, "write_bytes"),
+                    number_at(channel, "read_ops"),     number_at(channel, "write_ops"),
+                    number_at(channel, "sync_ops"),     number_at(channel, "meta_ops"),
+                    number_at(channel, "wait_seconds"), number_at(channel, "stalled_seconds")};
   if (channel.find("device_fraction") != nullptr) counters.device_fraction = number_at(channel, "device_fraction");
   return counters;
 }

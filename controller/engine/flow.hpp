@@ -18,6 +18,8 @@ struct Counters {
   double sync_ops = 0;
   double meta_ops = 0;
   double wait_seconds = 0;
+  /// For how long a call has hung, while no other has ended.
+  double stalled_seconds = 0;
   /// The part of the bytes that reached a device, if the node was asked.
   std::optional<double> device_fraction{};
   /// The calls so far, by the nanoseconds that they took at most. Nothing unless the stack times some channel.
@@ -56,6 +58,7 @@ class Flow {
   /// The mean number of its calls that the storage has in hand, averaged likewise. 0 unless the flow is timed, and
   /// spends more time there than it waits for its rates.
   [[nodiscard]] double calls_in_service() const { return calls_in_service_ > calls_waiting_ ? calls_in_service_ : 0; }
+  [[nodiscard]] double stalled_seconds() const { return last_ && !is_active_ ? last_->stalled_seconds : 0; }
   [[nodiscard]] bool is_active() const { return is_active_; }
   [[nodiscard]] bool is_waiting() const { return is_waiting_; }
   [[nodiscard]] bool has_been_active() const { return has_been_active_; }

@@ -33,6 +33,10 @@ std::string text_of(Meter meter, double amount) {
   return counts_calls(meter) ? fmt::format("{:.0f}/s ({})", amount, meter_names[meter]) : rounded_bytes(amount) + "/s";
 }
 
+std::string stall_text(const Totals& totals) {
+  return fmt::format("waits on the storage, where a call has hung for {}", rounded_seconds(totals.stalled_seconds));
+}
+
 /// Empty if the minimum and the limit are kept.
 std::string why_rates_are_unmet(const Policy& policy, const Totals& totals) {
   for (const Meter meter : all_meters) {
@@ -41,6 +45,7 @@ std::string why_rates_are_unmet(const Policy& policy, const Totals& totals) {
     const auto gets = [&] {
       return fmt::format("it gets {} of its minimum of {}", text_of(meter, used), text_of(meter, min));
     };
+    if (totals.stalled_seconds > 0 && used < min * (1 - tolerance)) return gets() + ", and " + stall_text(totals);
     if (totals.waits_on_device() && used < min * (1 - tolerance)) return gets() + ", and waits on the storage";
     const bool is_held_back = totals.demand[meter] == unbounded;
     const double had = is_held_back ? std::min(used, totals.allocated[meter]) : totals.allocated[meter];
@@ -54,7 +59,8 @@ std::string why_rates_are_unmet(const Policy& policy, const Totals& totals) {
   return {};
 }
 
-std::string why_latency_is_unmet(const Policy& policy, const Feedback::Held& held) {
+std::string why_latency_is_unmet(const Policy& policy, const Totals& totals, const Feedback::Held& held) {
+  if (totals.stalled_seconds > in_seconds(policy.latency->value)) return "it " + stall_text(totals);
   if (held.is_unmeasured) return "its calls cannot be timed, as with asynchronous I/O";
   if (held.recent.p99() <= in_seconds(policy.latency->value)) return {};
   return fmt::format("its p99 is {}, over its latency of {}{}", rounded_seconds(held.recent.p99()),
@@ -137,7 +143,7 @@ Value Controller::status() {
                              std::ranges::none_of(refusals, is_about_it);
     const Feedback::Held& held = feedback_.held(policy);
     std::string reason = is_enforced ? why_rates_are_unmet(policy, totals) : "a stack cannot enforce it";
-    if (reason.empty() && policy.latency) reason = why_latency_is_unmet(policy, held);
+    if (reason.empty() && policy.latency) reason = why_latency_is_unmet(policy, totals, held);
     Value& entry =
         policies.items.emplace_back(Value::map({{"name", policy.name.value},
                                                 {"matched", totals.has_traffic},

@@ -13,6 +13,7 @@ void Totals::add(const Flow& flow, bool is_responsive) {
   }
   latencies.add(flow.latencies());
   calls_in_service += flow.calls_in_service();
+  stalled_seconds = std::max(stalled_seconds, flow.stalled_seconds());
 }
 
 void Totals::add(const Tenant& tenant) {

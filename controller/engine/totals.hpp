@@ -14,6 +14,8 @@ struct Totals {
   /// Of the timed flows.
   Latencies latencies;
   double calls_in_service = 0;
+  /// The longest of any flow.
+  double stalled_seconds = 0;
   bool has_traffic = false;
 
   void add(const Flow& flow, bool is_responsive);

@@ -46,6 +46,7 @@ bool Links::parse_link(std::string_view fields) {
     if (key == "charge-deletes") link.charges_deletes = true;
     if (key == "refuse-unseen-rings") link.refuses_unseen_rings = true;
     if (key == "watched") link.is_watched = true;
+    if (key == "probed") link.is_probed = true;
     if (key == "intercept") link.interception = interception_named(value);
     if (key == "bind") link.bound_stack = value == "all" ? Link::all_stacks : number_in<uint64_t>(value);
     for (const auto& [name, list] :

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <weir/units.hpp>
 
 namespace weir::guest {
 
@@ -31,6 +32,8 @@ constexpr Interception interception_named(std::string_view name) {
   return name == "auto" ? Interception::automatic : Interception::unstated;
 }
 
+inline constexpr Duration probe_linger = 3s;
+
 struct Link {
   /// A `bound_stack` that means every stack of the runtime.
   static constexpr uint64_t all_stacks = UINT64_MAX;
@@ -44,6 +47,8 @@ struct Link {
   bool refuses_unseen_rings;
   /// `weir run` stays, and measures what moves through mapped files.
   bool is_watched;
+  /// `weir run` keeps a file open on each file system in use, until `probe_linger` after the last use.
+  bool is_probed;
   Interception interception;
   uint32_t owner;
   /// What `weir run` has found for guest::safe_calls; 0 if it is not known.

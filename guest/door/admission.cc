@@ -33,6 +33,7 @@ bool is_governable(std::string_view path, Op op) {
   const bool is_implied = (sides_.front().flags & call_flag::is_implied) != 0;
   watched_since_ = !is_implied && std::ranges::any_of(traversals(), is_watched) ? now() : Instant{};
   pay();
+  for (const InlineTraversal& traversal : traversals()) traversal.stack().note_process(traversal.request());
   // After the inline limits, so that the call holds no place in a scheduler while one of those makes it wait.
   if (grant_count_ > 0 && !is_abandoned_ && !charge_.ended) obtain_grants();
 }

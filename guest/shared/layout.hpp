@@ -108,6 +108,8 @@ struct alignas(64) ChannelCounters {
   /// them.
   std::atomic<bool> is_timed;
   std::atomic<bool> writes_back;
+  /// Some of the processes that have made calls, in which the runtime looks for one that hangs. 0 is a free place.
+  std::array<std::atomic<uint32_t>, 8> recent_pids;
 };
 static_assert(sizeof(ChannelCounters) == 128);
 

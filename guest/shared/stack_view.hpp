@@ -118,6 +118,14 @@ struct StackView {
   /// Notes a new lease for calls like `request`, which will be counted in `shard` unless that is null.
   void note_lease(const Request& request, Cost lease, CounterShard* shard) const;
 
+  void note_process(const Request& request) const {
+    if (request.caller == nullptr) return;
+    auto& pids = counters(request.channel).recent_pids;
+    std::atomic<uint32_t>& place = pids[request.caller->pid % pids.size()];
+    if (place.load(std::memory_order_relaxed) != request.caller->pid)
+      place.store(request.caller->pid, std::memory_order_relaxed);
+  }
+
   /// See Host::channel_for.
   [[nodiscard]] ChannelId channel_for(ChannelId parent, Per per, const Caller& caller) const;
   /// Adds a finished request to its channel's counters. `calls` is 0 for the later pieces of one call.

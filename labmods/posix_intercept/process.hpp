@@ -24,6 +24,8 @@ struct Thread {
   Observation::Hint hint;
   /// How many times the largest piece of a paced call has been halved.
   uint8_t piece_halvings;
+  /// An overlay had its last call paced.
+  bool is_paced;
 };
 
 extern constinit __thread Thread this_thread;

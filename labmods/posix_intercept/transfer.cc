@@ -23,12 +23,18 @@ constexpr size_t piece_size = LeaseCache::largest_call.count;
 using guest::largest_transfer;
 using Ending = GovernedCall::Ending;
 
+/// As the largest piece: the call is not cut.
+constexpr size_t whole = SIZE_MAX;
+/// The kernel reads ahead by as much as a file's largest read, and goes on doing so.
+constexpr size_t largest_paced_read = (128_KiB).count;
+
 size_t paced_piece_size() { return piece_size >> this_thread.piece_halvings; }
 
 /// Others wait behind a whole piece. While a call waits for its limit anyway, smaller pieces cost it no speed.
 void adapt_piece_size(const GovernedCall& call, size_t size) {
   constexpr uint8_t most_halvings = 4;
   const bool is_paced = runtimes.any(&guest::Link::writes_back) || call.writes_back();
+  this_thread.is_paced = call.writes_back();
   uint8_t& halvings = this_thread.piece_halvings;
   if (!is_paced || call.charge().waited == 0s) {
     if (halvings > 0 && (size >= paced_piece_size() || !is_paced)) --halvings;
@@ -205,10 +211,10 @@ class CopyCall final : public CallOn<2> {
 /// Stops where the one call would have: at an error, or at a short piece. An error after the first piece is left for
 /// the program's next call to meet, as the kernel would leave it.
 template <class Call>
-ssize_t in_pieces(Call& call, size_t total, bool splits, Piece piece) {
+ssize_t in_pieces(Call& call, size_t total, size_t largest_piece, Piece piece) {
   const int saved_errno = errno;
   for (;;) {
-    size_t size = splits ? std::min(total - call.done, paced_piece_size()) : total;
+    size_t size = largest_piece != whole ? std::min({total - call.done, largest_piece, paced_piece_size()}) : total;
     call.set_offsets();
     const bool is_governed = call.admit({Bytes{std::min(size, largest_transfer)}, call.done == 0 ? 1U : 0U}) !=
                              GovernedCall::Outcome::ungoverned;
@@ -244,11 +250,19 @@ bool may_split(const Transfer& transfer) {
   return transfer.op == Op::read || (!is_confined() && (status_flags(transfer.descriptor) & O_APPEND) == 0);
 }
 
+size_t largest_piece_of(const Transfer& transfer) {
+  const bool is_paced_read = transfer.op == Op::read && transfer.size > largest_paced_read &&
+                             (this_thread.is_paced || runtimes.any(&guest::Link::is_probed)) && !is_confined() &&
+                             (status_flags(transfer.descriptor) & O_DIRECT) == 0;
+  if (!is_paced_read && transfer.size <= paced_piece_size()) return whole;
+  return may_split(transfer) ? (is_paced_read ? largest_paced_read : piece_size) : whole;
+}
+
 [[gnu::noinline]] ssize_t transfer_in_pieces(const Transfer& transfer, FileLookup& file, Piece piece) {
   const size_t size = transfer.size;
   TransferCall call{transfer, file};
-  const bool splits = size > paced_piece_size() && may_split(transfer);
-  const ssize_t result = in_pieces(call, splits ? std::min(size, largest_transfer) : size, splits, piece);
+  const size_t largest = largest_piece_of(transfer);
+  const ssize_t result = in_pieces(call, largest != whole ? std::min(size, largest_transfer) : size, largest, piece);
   file.set_route(transfer.op, call.is_cache_managed ? route_unknown : call.route());
   return result;
 }
@@ -305,7 +319,7 @@ ssize_t copy_through_stacks(const Copy& copy, FunctionRef<ssize_t(size_t size)> 
   CopyCall call{copy, from, to};
   // A copy that must stay whole is charged for one piece at first: its size says little about what it will move.
   const size_t total = std::min(copy.size, copy.must_stay_whole ? piece_size : largest_transfer);
-  return in_pieces(call, total, !copy.must_stay_whole, [&](size_t /*done*/, size_t& size) {
+  return in_pieces(call, total, copy.must_stay_whole ? whole : piece_size, [&](size_t /*done*/, size_t& size) {
     const auto make = [&] { return piece(copy.must_stay_whole ? copy.size : size); };
     return copy.from_offset == nullptr ? carrying_position(copy.from, from.entry(), make) : make();
   });

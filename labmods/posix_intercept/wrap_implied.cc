@@ -60,6 +60,19 @@ bool changes_file(uint32_t request) {
     move_before_copy_in_kernel(static_cast<int>(range->src_fd), descriptor);
 }
 
+/// The probe of `weir run --latency` keeps a mount busy for a while, which must not fail the command's own unmount.
+int outlasting_probe(FunctionRef<int()> call) {
+  constexpr Duration pause = 100ms;
+  int result = call();
+  for (Duration left = guest::probe_linger + 1s;
+       result != 0 && errno == EBUSY && left > 0s && runtimes.any(&guest::Link::is_probed); left -= pause) {
+    const timespec time{0, pause.count()};
+    system_call(SYS_nanosleep, &time, nullptr);
+    result = call();
+  }
+  return result;
+}
+
 }  // namespace
 
 WEIR_WRAP(int, bind, int socket, const void* address, socklen_t size) {
@@ -84,17 +97,21 @@ WEIR_WRAP(int, inotify_add_watch, int watcher, const char* path, uint32_t mask) 
       call_implied_on(Op::stat, path, flags, [&] { return next_inotify_add_watch(watcher, path, mask); }));
 }
 WEIR_WRAP(int, mount, const char* source, const char* place, const char* type, unsigned long flags, const void* data) {
+  const auto call = [&] { return next_mount(source, place, type, flags, data); };
   const auto on_place = [&] {
-    return call_implied_on(Op::stat, place, 0, [&] { return next_mount(source, place, type, flags, data); });
+    return call_implied_on(Op::stat, place, 0,
+                           [&] { return (flags & MS_REMOUNT) != 0 ? outlasting_probe(call) : call(); });
   };
   const bool names_source = source != nullptr && (flags & (MS_BIND | MS_MOVE)) != 0;
   return static_cast<int>(names_source ? call_implied_on(Op::stat, source, 0, on_place) : on_place());
 }
 WEIR_WRAP(int, umount2, const char* place, int flags) {
-  return static_cast<int>(call_implied_on(Op::stat, place, 0, [&] { return next_umount2(place, flags); }));
+  const auto call = [&] { return next_umount2(place, flags); };
+  return static_cast<int>(call_implied_on(Op::stat, place, 0, [&] { return outlasting_probe(call); }));
 }
 WEIR_WRAP(int, umount, const char* place) {
-  return static_cast<int>(call_implied_on(Op::stat, place, 0, [&] { return next_umount(place); }));
+  const auto call = [&] { return next_umount(place); };
+  return static_cast<int>(call_implied_on(Op::stat, place, 0, [&] { return outlasting_probe(call); }));
 }
 WEIR_WRAP(long, pathconf, const char* path, int name) {
   return call_implied_on(Op::statfs, path, 0, [&] { return next_pathconf(path, name); });

@@ -70,12 +70,15 @@ void write_counters(JsonWriter& json, LiveStack& stack, bool adds_device_fractio
       adds_device_fractions || adds_latencies ? stack.watch().activity(stack.mounted(), now) : Value{};
   if (adds_device_fractions) at_device = stack.watch().device_use.fractions(field_of(activity, "processes"));
   if (adds_latencies) json.key("latencies").value(field_of(activity, "latencies"));
+  if (overlay) stack.watch().stalls.look(stack.mounted(), now);
   json.key("mount").text(plan.mount.text());
   json.key("id").text(std::to_string(uint64_t(stack.id())));
   json.key("channels").list([&] {
     for (const auto& [name, channel] : all_channels(stack.mounted())) {
       Value statistics = statistics_of_channel(stack.view(), name, channel);
       if (at_device.contains(name)) statistics.add("device_fraction", at_device[name]);
+      if (const Duration stalled = stack.watch().stalls.of(channel, now); overlay && stalled > 0s)
+        statistics.add("stalled_seconds", std::chrono::duration<double>{stalled}.count());
       if (is_kept(stack.mounted(), channel)) statistics.add("kept", true);
       json.value(statistics);
     }

@@ -54,6 +54,7 @@ void count(const RequestState& request, const StackView& view, Clock& clock) {
     if (moves_data(request.op)) add(view, usage->counts[counter::of_bytes(request.op)], moved_by(request).count);
     wake_if_asleep(view.header().is_runtime_asleep);
   }
+  view.note_process(request);
   ChannelCounters& channel = view.counters(request.channel);
   if (!moves_data(request.op))
     return add(view, is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls, calls);

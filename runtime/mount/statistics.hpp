@@ -20,6 +20,12 @@ struct ChannelTotals {
   uint64_t sync_ops = 0;
   uint64_t meta_ops = 0;
   Duration waited{};
+
+  /// Stays the same only while the channel does nothing.
+  [[nodiscard]] uint64_t progress() const {
+    return read_ops + write_ops + sync_ops + meta_ops + read_bytes + write_bytes +
+           static_cast<uint64_t>(waited.count());
+  }
 };
 
 ChannelTotals totals_of(const StackView& stack, ChannelId channel);

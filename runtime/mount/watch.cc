@@ -180,9 +180,7 @@ Instant Watch::reclaim(MountedStack& stack, bool keeps_configured, Instant now) 
   std::vector<ChannelId> idle;
   for (const auto& [name, channel] : made_channels_of(stack.view(), stack.plan().channels)) {
     if (keeps_configured && stack.plan().made_with_options.contains(name)) continue;
-    const ChannelTotals totals = totals_of(stack.view(), channel);
-    const uint64_t amount = totals.read_ops + totals.write_ops + totals.sync_ops + totals.meta_ops + totals.read_bytes +
-                            totals.write_bytes + static_cast<uint64_t>(totals.waited.count());
+    const uint64_t amount = totals_of(stack.view(), channel).progress();
     Use use = earlier.try_emplace(channel, Use{now, amount}).first->second;
     if (use.amount != amount) use = {now, amount};
     if (now - use.since >= timeout) {

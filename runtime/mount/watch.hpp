@@ -4,6 +4,7 @@
 #include "runtime/mount/latencies.hpp"
 #include "runtime/mount/mounted_stack.hpp"
 #include "runtime/mount/settings.hpp"
+#include "runtime/mount/stalls.hpp"
 
 namespace weir {
 
@@ -53,6 +54,7 @@ class Watch {
   Instant reclaim(MountedStack& stack, bool keeps_configured, Instant now);
 
   DeviceUse device_use;
+  Stalls stalls;
 
  private:
   struct Waiting {

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import time
 
 import pytest
@@ -58,7 +59,7 @@ def appender(path):
         ("--latency 20ms --yield", "not both"),
         ("--latency 20ms --floor paused", "cannot be paused"),
         ("--latency 20ms --probe missing", '--probe "missing": No such file'),
-        ("--latency 20ms --probe /dev/null", "--probe: cannot read the directory"),
+        ("--latency 20ms --probe /dev/null", 'but cannot read "/dev/null"'),
         ("--yield --probe .", "--probe needs --latency"),
         ("--floor 1M", "--floor needs --yield or --latency"),
     ],
@@ -89,6 +90,34 @@ def test_a_target_that_the_idle_device_misses_is_reported_and_the_command_goes_o
     assert "at the floor, 1MiB/s" in outcome.warnings[0]
     assert "--latency 10us was missed" in outcome.warnings[1]
     assert outcome.seconds > least_seconds(1, 1)
+
+
+def test_a_command_that_has_paused_starts_at_its_floor(box, share):
+    (share.served / "data").write_bytes(bytes(MIB))
+    # An output that is a file would keep a probe going.
+    script = f"exec </dev/null >/dev/null; sleep 1; date +%s.%N >&2; {read_file(share.path / 'data')}; date +%s.%N >&2"
+    outcome = box.run(weir_run("--latency 10us --floor 1M", shell(script)))
+    began, ended = (float(line) for line in outcome.stderr.splitlines() if line[0].isdigit())
+    assert ended - began > 0.5
+
+
+def test_large_buffered_reads_are_cut_so_that_the_kernel_reads_little_ahead(box):
+    box.require("strace")
+    box.file("data", 2 * MIB)
+    run = weir_run("--latency 10s --floor 10G", "dd if=data of=/dev/null bs=1M")
+    trace = box.run(["strace", "-f", "-s0", "-e", "trace=read", *run]).stderr
+    assert max(int(size) for size in re.findall(r'read\(0, ""\.\.\., (\d+)', trace)) == 128 * KIB
+
+
+def test_a_probe_in_memory_is_warned_of(box):
+    assert "is in memory" in box.run(weir_run("--latency 1s --probe /dev/shm", "true")).warnings[0]
+
+
+@pytest.mark.parametrize("change", ["umount", "mount -o remount,ro"])
+def test_the_probe_does_not_fail_the_commands_own_unmount(box, disk, change):
+    script = f"head -c 1M /dev/zero > {disk}/data && {change} {disk}"
+    outcome = box.run(unshared("--mount", weir_run("--latency 10s --floor 2M", shell(script))))
+    assert f'reads and syncs on "{disk}"' in outcome.stderr
 
 
 def test_a_read_only_file_system_is_probed_by_reads(box, disk):

@@ -183,6 +183,30 @@ TEST(Capacity, ATenantThatWaitsOnTheDeviceBelowItsMinimumIsNotMetAndOneThatWants
   EXPECT_TRUE(flag_at(status(), "met"));
 }
 
+TEST(Capacity, AStallIsNotTakenForSlowStorage) {
+  CapacityEstimator estimator;
+  const auto deliver = [&](double rate) {
+    return estimator.step(unbounded, {.seconds = 0.3, .delivered = rate, .lent = rate, .contended = 1});
+  };
+  const double before = deliver(100);
+  for (const double rate : {3, 0, 0, 0}) EXPECT_GT(deliver(rate), 0.45 * before);
+  for (int period = 0; period < 3; ++period) deliver(3);
+  EXPECT_LT(estimator.estimate(), 3);
+}
+
+TEST(Latency, APolicyThatMissedItsTargetIsMetOnceItIsIdle) {
+  ModelCluster cluster{must(policies_of("capacity: {}", "{name: db, latency: 100us}"))};
+  cluster.devices.try_emplace(0, 200 * mebibyte, 0.001, 0, 1);
+  std::array loads{ModelCluster::Load{"a", 0, "db", 10 * mebibyte}};
+  const auto is_met = [&] {
+    for (int step = 0; step < 240; ++step) cluster.step(25ms, loads);
+    return flag_at(items_at(cluster.controller().status(), "policies").front(), "met");
+  };
+  EXPECT_FALSE(is_met());
+  loads[0].wanted = 0;
+  EXPECT_TRUE(is_met());
+}
+
 TEST(Policies, ALatencyOrAnAutoThatCannotWorkIsRefusedWithItsPlace) {
   for (const auto& [share, policy, cause] : std::vector<std::array<std::string, 3>>{
            {"", "{name: a, latency: 0s}", "2:31: a latency runs from 10us to 1m"},

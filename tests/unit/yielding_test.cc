@@ -45,6 +45,16 @@ TEST(Yielder, ItsOwnTrafficDoesNotSlowItAndAnothersDoes) {
   EXPECT_EQ(command.run(5s, {}, {0, 1e8}), floor_rate);
 }
 
+TEST(Yielder, ItStaysAtTheFloorUntilItCouldHaveSeenTheUsersOfANewDisk) {
+  Yielding command;
+  command.yielder.note_new_disk(command.now);
+  for (int step = 0; step < 40; ++step) EXPECT_EQ(command.run(Yielder::interval, {}, {.syncs = 100}), floor_rate);
+  EXPECT_EQ(command.run(2s, {}, {}), no_limit);
+  command.yielder.note_new_disk(command.now);
+  EXPECT_EQ(command.run(200ms, {}, {}), floor_rate);
+  EXPECT_EQ(command.run(200ms, {}, {}), no_limit);
+}
+
 TEST(Yielder, AReadOfItsOwnThatIsAlwaysInFlightIsNobodyElses) {
   constexpr double call = 1 << 20;
   OtherUsers others;

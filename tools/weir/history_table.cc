@@ -36,6 +36,11 @@ std::vector<Line> lines_of(const Value& window) {
       for (const Value& caller : items_at(channel, "callers")) lines.push_back({&stack, &channel, &caller});
     }
   }
+  // The table has no column for syncs, and rounds waits.
+  std::erase_if(lines, [](const Line& line) {
+    const auto sum = [&](auto... keys) { return (number_at(*line.caller, keys) + ...); };
+    return sum("read_bytes", "write_bytes", "read_ops", "write_ops", "meta_ops") == 0 && sum("wait_seconds") < 0.005;
+  });
   std::ranges::stable_sort(lines, std::greater{}, [](const Line& line) {
     const Value& sum = *line.caller;
     return std::pair{number_at(sum, "read_bytes") + number_at(sum, "write_bytes"), number_at(sum, "meta_ops")};

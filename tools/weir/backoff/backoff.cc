@@ -16,11 +16,13 @@ namespace {
 
 using Origin = ProbedFileSystem::Origin;
 
-/// The command's files are looked at in each tick at first, and then at this interval.
+/// The command's files are looked at in each tick when it gets busy, and then at this interval.
 constexpr Duration look_interval = 100ms;
 constexpr Duration first_looks = 1s;
-/// While no file system that can be measured is in use, the rate grows by this much in a tick.
+/// While no file system that can be measured is in use, the rate grows by this much in a tick. It stays near
+/// what is used, so that a command that has paused meets its next storage at the floor.
 constexpr double unmeasured_growth = 1.5;
+constexpr double unmeasured_headroom = 4;
 constexpr double unprobed_bytes_worth_a_warning = 256 << 20;
 /// A smaller change is not worth the end of every lease.
 constexpr double least_rate_change = 0.005;
@@ -52,7 +54,7 @@ Result<std::unique_ptr<Backoff>> Backoff::start(const Arguments& arguments, cons
   for (const std::string& path : chosen.empty() ? scope.paths : chosen)
     WEIR_TRY(backoff->add_named(path, chosen.empty() ? Origin::named : Origin::chosen_for_probe));
   for (auto& [device, probed] : backoff->probed_) probed.measure_idle();
-  backoff->began_at_ = backoff->ticked_at_ = std::chrono::steady_clock::now();
+  backoff->began_at_ = backoff->ticked_at_ = backoff->busy_since_ = std::chrono::steady_clock::now();
   return backoff;
 }
 
@@ -60,7 +62,9 @@ Result<> Backoff::add_named(const std::string& path, Origin origin) {
   const UsedFile file = WEIR_TRY(files_.named(path));
   if (origin == Origin::chosen_for_probe) {
     if (::access((path + "/.").c_str(), R_OK) != 0)
-      return system_failure("--probe: cannot read the directory {}", in_quotes(path));
+      return system_failure("--probe takes any directory on the storage, but cannot read {}", in_quotes(path));
+    if (file.mount.place() == Mount::Place::memory)
+      say(fmt::format("warning: --probe {} is in memory, so its latency says nothing of any storage", in_quotes(path)));
   } else if (file.mount.place() == Mount::Place::memory || (disks_ && disks_->note_use(file, began_at_))) {
     return {};
   }
@@ -108,18 +112,29 @@ void Backoff::tick() {
   const Instant now = std::chrono::steady_clock::now();
   // This process may have been stopped.
   const double seconds = controller::in_seconds(std::min(now - std::exchange(ticked_at_, now), 4 * interval));
-  if (probes_what_is_seen_ && (now - began_at_ < first_looks || now - looked_at_ >= look_interval)) look_at_files(now);
   const Use use = collect();
+  if (use.data_calls + use.metadata_calls + use.wait_seconds > 0 && now - std::exchange(busy_at_, now) > first_looks)
+    busy_since_ = now;
+  if (probes_what_is_seen_ && (now - busy_since_ < first_looks || now - looked_at_ >= look_interval))
+    look_at_files(now);
   double used = options_.rate_for(use.bytes, use.data_calls, use.metadata_calls) / seconds;
   if (use.wait_seconds > 0) seconds_held_back_ += seconds;
   // A large call pays in instalments, and is counted only when it is made.
   if (use.wait_seconds > seconds / 2 && used == 0) used = std::min(rate_, controller::full_speed);
 
-  double rate = disks_ ? disks_->step(now, use.syncs, use.writes) : controller::unbounded;
-  for (auto& [device, probed] : probed_) rate = std::min(rate, probed.step(now, seconds, used));
+  std::vector<double> allowed;
+  if (const auto own = disks_ ? disks_->step(now, use.syncs, use.writes) : std::nullopt) allowed.push_back(*own);
+  for (auto& [device, probed] : probed_) {
+    if (const auto own = probed.step(now, seconds, used)) allowed.push_back(*own);
+  }
   if (!disks_ && probed_.empty() && totals_.bytes > unprobed_bytes_worth_a_warning && !std::exchange(has_warned_, true))
     say("warning: the command is not seen to use storage that can be probed, so it runs at full speed; see --probe");
-  if (rate == controller::unbounded && !disks_) rate = rate_ * unmeasured_growth;
+  if (allowed.empty()) {
+    const double near_use =
+        std::clamp(used * unmeasured_headroom, rate_ / unmeasured_growth, rate_ * unmeasured_growth);
+    allowed.push_back(std::min(near_use, controller::full_speed));
+  }
+  const double rate = std::max(std::ranges::min(allowed), options_.floor.per_second);
   if (rate == rate_ || (std::abs(rate - rate_) < rate * least_rate_change && rate != options_.floor.per_second)) return;
   const Value limits = options_.limits_at(rate);
   if (limits == options_.limits_at(rate_) ||

@@ -51,6 +51,9 @@ class Backoff {
   Instant began_at_ = std::chrono::steady_clock::now();
   Instant ticked_at_ = began_at_;
   Instant looked_at_{};
+  /// When the command last made a call, and when it did so after a pause.
+  Instant busy_at_{};
+  Instant busy_since_{};
   Use totals_;
   double rate_;
   double seconds_held_back_ = 0;

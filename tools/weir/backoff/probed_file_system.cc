@@ -4,6 +4,7 @@
 
 #include "base/messages.hpp"
 #include "controller/policy/amounts.hpp"
+#include "guest/attach/links.hpp"
 #include "tools/weir/output.hpp"
 
 namespace weir::cli {
@@ -13,10 +14,10 @@ using controller::rounded_seconds;
 
 /// A transaction makes several calls in a row, so a queue must stay well under the target.
 constexpr double slow_part = 0.15;
-/// A probe ends when the command has had no file open on its file system for this long.
-constexpr Duration time_until_unused = 3s;
 constexpr Duration time_until_unmeasurable = 1s;
 constexpr double seconds_until_missed = 2;
+/// The law keeps trying a little more than the floor.
+constexpr double near_floor = 1.5;
 /// Under --yield, the target on a network file system is a multiple of its idle latency, and some more.
 constexpr double yield_factor = 4;
 constexpr double yield_margin_seconds = 0.02;
@@ -54,7 +55,7 @@ void ProbedFileSystem::note_use(std::vector<UsedFile> files, Instant now) {
     probe_.emplace(files.front(), false);
     measured_at_ = now;
   }
-  if (origin_ == Origin::seen && now - used_at_ > time_until_unused) probe_.reset();
+  if (origin_ == Origin::seen && now - used_at_ > guest::probe_linger) probe_.reset();
   if (probe_) probe_->offer(std::move(files), rate_);
 }
 
@@ -69,8 +70,8 @@ void ProbedFileSystem::take_results() {
   calls_ = std::max(calls_, results.calls.value_or(calls_));
 }
 
-double ProbedFileSystem::step(Instant now, double seconds, double used) {
-  if (!probe_) return controller::unbounded;
+std::optional<double> ProbedFileSystem::step(Instant now, double seconds, double used) {
+  if (!probe_) return {};
   take_results();
   if (!is_unmeasurable_) measured_at_ = now;
   if (now - measured_at_ > time_until_unmeasurable) {
@@ -80,12 +81,13 @@ double ProbedFileSystem::step(Instant now, double seconds, double used) {
                       "a directory on the same storage that you may write to",
                       in_quotes(name_)));
     }
-    return controller::unbounded;
+    return {};
   }
   rate_ = law_.step({target(), options_.floor.per_second, slow_part}, seconds, std::exchange(unseen_by_law_, {}), used);
+  seconds_near_floor_ = rate_ < near_floor * options_.floor.per_second ? seconds_near_floor_ + seconds : 0;
   const bool misses_when_idle = idle_seconds_ > target();
-  if (options_.latency && (misses_when_idle || law_.seconds_at_floor() > seconds_until_missed) &&
-      all_.p99() > target() && !std::exchange(has_warned_of_miss_, true)) {
+  if (options_.latency && (misses_when_idle || seconds_near_floor_ > seconds_until_missed) && all_.p99() > target() &&
+      !std::exchange(has_warned_of_miss_, true)) {
     say(fmt::format(
         "warning: --latency {} cannot be held: {} take {} even {}; the command goes on at the floor, {}, while that "
         "lasts",

@@ -20,8 +20,8 @@ class ProbedFileSystem {
   void measure_idle();
   /// `files` are those that the command has open here now.
   void note_use(std::vector<UsedFile> files, Instant now);
-  /// The rate that this file system allows; unbounded while it is not in use, or cannot be measured.
-  double step(Instant now, double seconds, double used);
+  /// The rate that this file system allows; nothing while it is not in use, or cannot be measured.
+  std::optional<double> step(Instant now, double seconds, double used);
 
   /// What held, in a sentence; empty if nothing was measured.
   [[nodiscard]] std::string summary() const;
@@ -43,6 +43,7 @@ class ProbedFileSystem {
   controller::Latencies unseen_by_law_;
   controller::Latencies all_;
   double idle_seconds_ = 0;
+  double seconds_near_floor_ = 0;
   /// The best kind of call that the probe has been able to make.
   ProbeFiles::Calls calls_ = ProbeFiles::Calls::none;
   bool is_unmeasurable_ = false;

@@ -12,13 +12,16 @@ bool WatchedDisks::note_use(const UsedFile& file, Instant now) {
   const bool writes = guest::is_open_for(file.flags, false);
   if (writes && (file.flags & O_DSYNC) != 0) wrote_through_at_ = now;
   for (const std::string& name : known->second) {
-    if (!disks_.contains(name)) disks_.emplace(name, Disk{controller::parse_disk_traffic(contents(name + "/stat"))});
+    if (!disks_.contains(name)) {
+      disks_.emplace(name, Disk{controller::parse_disk_traffic(contents(name + "/stat"))});
+      yielder_.note_new_disk(now);
+    }
     disks_.at(name).is_written |= writes;
   }
   return !known->second.empty();
 }
 
-double WatchedDisks::step(Instant now, double syncs, double writes) {
+std::optional<double> WatchedDisks::step(Instant now, double syncs, double writes) {
   // The disks are read first, so that any of the command's I/O that they show is in the command's counters too.
   std::vector<controller::Traffic> of_disks;
   for (auto& [name, disk] : disks_) {
@@ -35,6 +38,7 @@ double WatchedDisks::step(Instant now, double syncs, double writes) {
   };
   const controller::Traffic own{added(0), added(1), syncs + (now - wrote_through_at_ < 1s ? writes : 0)};
 
+  if (disks_.empty()) return {};
   Instant others_seen_at{};
   for (size_t index = 0; auto& [name, disk] : disks_) {
     // Each disk of a mirror has all of the command's writes, so each is compared with the command by itself.

@@ -12,8 +12,8 @@ class WatchedDisks {
 
   /// False if the file's storage has no counters on this machine.
   bool note_use(const UsedFile& file, Instant now);
-  /// The command's rate. `syncs` and `writes` are its calls since the last step.
-  double step(Instant now, double syncs, double writes);
+  /// The command's rate, if any disk is watched. `syncs` and `writes` are its calls since the last step.
+  std::optional<double> step(Instant now, double syncs, double writes);
 
  private:
   struct Disk {

@@ -164,6 +164,7 @@ class Run {
       if (arguments_.has("--" + name) || (name == "write-back" && backs_off(arguments_)))
         scope_.switches.push_back(name);
     }
+    if (backs_off(arguments_)) scope_.switches.emplace_back("probed");
     return {};
   }
 
