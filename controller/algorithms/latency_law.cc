@@ -10,6 +10,8 @@ namespace {
 /// The parts of all calls that may be slow, and late. The second leaves a margin to the 1% of a p99.
 constexpr double allowed_slow = 0.2;
 constexpr double allowed_late = 0.007;
+/// Of the room between the baseline and the target.
+constexpr double most_for_one_request = 0.4;
 /// One call over an allowance may be chance.
 constexpr double least_excess = 1.5;
 /// So may the late calls that are allowed in this time, where calls are many.
@@ -50,7 +52,10 @@ double LatencyLaw::step(const Goal& goal, double seconds, const Latencies& laten
   if (const double calls = latencies.calls(); calls > 0) {
     const double elapsed = std::exchange(seconds_without_calls_, 0);
     learn_baseline(goal, elapsed, latencies);
-    const double slow = latencies.calls_above(std::min(goal.target, std::lerp(baseline_, goal.target, goal.slow_part)));
+    const double room = std::max(0.0, goal.target - baseline_);
+    const double one_request = std::min(goal.request_bytes / std::max(rate_, goal.floor), room * most_for_one_request);
+    const double slow =
+        latencies.calls_above(std::min(goal.target, baseline_ + std::max(room * goal.slow_part, one_request)));
     const double late = latencies.calls_above(goal.target);
     const double chance = least_excess + allowed_late * calls / std::max(elapsed, 1e-3) * chance_seconds;
     excess_of_slow_ = std::clamp(excess_of_slow_ + slow - allowed_slow * calls, 0.0, least_excess);

@@ -24,6 +24,8 @@ class LatencyLaw {
     double floor;
     /// A call is slow once it has used this part of the room between the undisturbed latency and the target.
     double slow_part;
+    /// The size of the bulk traffic's requests, if known. A wait for one of them is no queue, at any rate.
+    double request_bytes = 0;
   };
 
   explicit LatencyLaw(double first_rate) : rate_{first_rate} {}

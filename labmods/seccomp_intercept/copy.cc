@@ -131,8 +131,10 @@ class Copy {
     admission.descriptors = {from_.descriptor, to_.descriptor};
     // A grant must not be held while a slow socket blocks the copy.
     admission.can_time = is_between_files();
+    // Under --latency, others must not wait behind a large piece.
+    const uint64_t piece = is_between_files() && !task_.any(&guest::Link::is_probed) ? file_piece : stream_piece;
     for (uint64_t done = 0;;) {
-      const uint64_t size = std::min(total_ - done, is_between_files() ? file_piece : stream_piece);
+      const uint64_t size = std::min(total_ - done, piece);
       const uint64_t prepaid = is_between_files() ? std::min(size, expected_ - std::min(expected_, done)) : 0;
       describe_sides();
       if (const Reply reply = call_.admit(admission, {Bytes{prepaid}, done == 0 ? 1U : 0U})) {

@@ -83,6 +83,23 @@ TEST(LatencyLaw, ADelayThatStaysAtTheFloorButIsWithinTheTargetDoesNotHoldTheRate
   EXPECT_GE(rate, 1e8);
 }
 
+TEST(LatencyLaw, AWaitForOneRequestOnASlowDeviceIsNotTakenForAQueue) {
+  constexpr double speed = 20 * mebibyte;
+  constexpr double request = 128 << 10;
+  LatencyLaw law{mebibyte};
+  double rate = mebibyte;
+  double sum = 0;
+  for (int step = 0; step < 2000; ++step) {
+    const double busy = std::min(rate / speed, 1.0);
+    Latencies latencies;
+    latencies.add(0.0005, 1 - busy);
+    latencies.add(busy < 1 ? request / speed : 0.025, busy);
+    rate = law.step({0.03, mebibyte, 0.15, request}, 0.025, latencies, busy * speed);
+    sum += busy;
+  }
+  EXPECT_GE(sum / 2000, 0.8);
+}
+
 TEST(Latency, InSteadyStateTheTargetHoldsAndTheDeviceIsUsed) {
   auto held = Scenario{}.between(5, 35);
   EXPECT_LE(held["p99"], 20);

@@ -135,7 +135,10 @@ void ProbeFiles::consider(std::span<const UsedFile> files, double rate) {
   if (file_ && held != files.end() && size_ >= least_size(*held)) return;
   file_ = guest::ScopedDescriptor{-EBADF};
   for (const UsedFile& file : files) {
-    if (file_ || (file.flags & O_ACCMODE) != O_RDONLY || !is_read(file)) continue;
+    const auto writes_it = [&](const UsedFile& other) {
+      return other.path == file.path && (other.flags & O_ACCMODE) != O_RDONLY;
+    };
+    if (file_ || !is_read(file) || std::ranges::any_of(files, writes_it)) continue;
     if (try_to_read(file.route, least_size(file))) borrowed_path_ = file.path;
   }
 }

@@ -14,6 +14,8 @@ using controller::rounded_seconds;
 
 /// A transaction makes several calls in a row, so a queue must stay well under the target.
 constexpr double slow_part = 0.15;
+/// The kernel's usual read-ahead.
+constexpr double request_bytes = 128 << 10;
 constexpr Duration time_until_unmeasurable = 1s;
 constexpr double seconds_until_missed = 2;
 /// The law keeps trying a little more than the floor.
@@ -83,7 +85,8 @@ std::optional<double> ProbedFileSystem::step(Instant now, double seconds, double
     }
     return {};
   }
-  rate_ = law_.step({target(), options_.floor.per_second, slow_part}, seconds, std::exchange(unseen_by_law_, {}), used);
+  rate_ = law_.step({target(), options_.floor.per_second, slow_part, request_bytes}, seconds,
+                    std::exchange(unseen_by_law_, {}), used);
   seconds_near_floor_ = rate_ < near_floor * options_.floor.per_second ? seconds_near_floor_ + seconds : 0;
   const bool misses_when_idle = idle_seconds_ > target();
   if (options_.latency && (misses_when_idle || seconds_near_floor_ > seconds_until_missed) && all_.p99() > target() &&
