@@ -210,6 +210,9 @@ const Row long_latency{"tenfold: 24 s of RocksDB: p99, unchanged / auto-tuned", 
                          return Samples{{single_run("unchanged", 10 * usual_seconds).p99_ms,
                                          single_run("auto-tuned", 10 * usual_seconds).p99_ms}};
                        }};
+const Row long_held{"tenfold: 24 s of RocksDB: p99, latency", "ms", {}, [] {
+                      return Samples{{single_run("latency", 10 * usual_seconds).p99_ms}};
+                    }};
 
 }  // namespace
 }  // namespace weir::bench

@@ -60,7 +60,7 @@ GIVEN = {
     "operating.md: A run that is already going": ["truncate -s 2G /srv/big", "cp examples/tenants.yaml ."],
     "operating.md: Seeing": [DAEMON, "weir mount examples/stack-files.yaml"],
     "operating.md: History": [DAEMON, "weir mount examples/stack-files.yaml"],
-    "rocksdb.md: With no change to the program": ["cp $PREFIX/share/weir/stacks/policies/rocksdb.yaml ."],
+    "rocksdb.md: By a capacity": ["cp $PREFIX/share/weir/stacks/policies/rocksdb.yaml ."],
     "run.md: Running programs": [DAEMON, "weir mount tenants"],
     "run.md: Where nothing can wrap the program": [DAEMON, "weir mount tenants"],
     "storage.md: Storage stacks": [
