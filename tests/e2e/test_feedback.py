@@ -112,10 +112,11 @@ def test_a_tenant_that_waits_on_the_storage_below_its_minimum_is_not_met_and_a_l
 
 @pytest.mark.parametrize("scheduler", [[], [{"type": "priority"}]], ids=["inline", "queued"])
 def test_no_busy_policy_is_met_while_the_storage_hangs(box, share, scheduler):
-    Place(box).start_daemon(modules=[classifier(), bucket(), *scheduler])
+    node = Place(box).start_daemon(modules=[classifier(), bucket(), *scheduler])
     idle = {"name": "idle", "match": {"job": "idle"}, "min": "64K"}
     policies = policy_file(box, DB | {"latency": "500ms"}, BULK | {"min": "64K"}, idle, capacity="4M")
     controller = Place(box).start_controller(policies)
+    node.await_overlay()
     box.file("small", 1)
     box.start(weir_run("--job idle", python("import time; open('small').read(); time.sleep(100)")))
     start_reader(box, share, "bulk", "file")
@@ -124,7 +125,8 @@ def test_no_busy_policy_is_met_while_the_storage_hangs(box, share, scheduler):
     def reasons():
         return [policy.get("reason", "") for policy in controller.status()["policies"] if policy["matched"]]
 
-    wait_until(lambda: reasons() == ["", "", ""], "all are met")
+    wait_until(lambda: len(reasons()) == 3, "all have matched")
+    wait_until(lambda: not any(reasons()), "all are met")
     share.set_speed(0)
     wait_until(lambda: ["has hung" in reason for reason in reasons()] == [True, True, False], "the stall is seen")
     share.set_speed(SPEED)
