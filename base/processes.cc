@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/files.hpp"
+#include "base/numbers.hpp"
 
 namespace weir {
 
@@ -20,11 +21,14 @@ Credentials own_credentials() {
   return {::geteuid(), ::getegid(), static_cast<uint32_t>(::getpid()), groups};
 }
 
+uint64_t number_after(std::string_view text, std::string_view label, int base) {
+  const size_t at = text.find(label);
+  return at == std::string_view::npos ? 0 : number_in(text.substr(at + label.size()), base);
+}
+
 uint32_t parent_process(uint32_t pid) {
-  constexpr std::string_view field = "\nPPid:\t";
   const std::string status = read_whole(fmt::format("/proc/{}/status", pid)).value_or("");
-  const size_t at = status.find(field);
-  return at == std::string::npos ? 0 : static_cast<uint32_t>(std::strtoul(&status[at + field.size()], nullptr, 10));
+  return static_cast<uint32_t>(number_after(status, "\nPPid:\t"));
 }
 
 std::vector<std::string> processes_working_in(const std::string& directory) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace weir {
@@ -25,6 +26,9 @@ struct CallerNames {
   std::string job{};
   std::string account{};
 };
+
+/// The number that follows `label` in the text of a file in /proc; 0 if there is none.
+uint64_t number_after(std::string_view text, std::string_view label, int base = 10);
 
 /// 0 if the process has no parent, or cannot be seen.
 uint32_t parent_process(uint32_t pid);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/files.hpp"
+#include "base/processes.hpp"
 #include "runtime/mount/statistics.hpp"
 
 namespace weir {
@@ -16,12 +17,11 @@ constexpr size_t most_threads = 512;
 std::optional<uint64_t> sleeps_of_waiting(const std::string& thread) {
   constexpr std::string_view sleeps = "\nvoluntary_ctxt_switches:\t";
   const std::string status = read_whole(thread + "/status").value_or("");
-  const size_t at = status.find(sleeps);
-  if (at == std::string::npos) return {};
+  if (status.find(sleeps) == std::string::npos) return {};
   // FUSE's wait can be interrupted, so only its name shows it.
   const bool waits = status.find("\nState:\tD") != std::string::npos ||
                      read_whole(thread + "/wchan").value_or("").starts_with("request_wait_answer");
-  return waits ? std::optional{std::strtoull(&status[at + sleeps.size()], nullptr, 10)} : std::nullopt;
+  return waits ? std::optional{number_after(status, sleeps)} : std::nullopt;
 }
 
 }  // namespace

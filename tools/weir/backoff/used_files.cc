@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <weir/path.hpp>
 
 #include "base/files.hpp"
 #include "base/messages.hpp"
+#include "base/processes.hpp"
 #include "guest/attach/kernel.hpp"
 #include "tools/weir/run/process_tree.hpp"
 
@@ -16,13 +16,6 @@ namespace {
 /// Bounds the time of one look. Descriptors are taken in the order of their names.
 constexpr size_t most_descriptors = 128;
 constexpr Duration memory_of_mounts = 5s;
-
-uint64_t number_after(std::string_view text, std::string_view name, int base = 10) {
-  uint64_t number = 0;
-  if (const size_t at = text.find(name); at != std::string_view::npos)
-    std::from_chars(&text[at] + name.size(), text.data() + text.size(), number, base);
-  return number;
-}
 
 std::map<uint64_t, Mount> mounts_of(pid_t process) { return parse_mounts(contents(proc(process, "mountinfo"))); }
 

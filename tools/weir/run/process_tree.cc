@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/numbers.hpp"
+#include "base/processes.hpp"
 #include "guest/attach/filter.hpp"
 
 namespace weir::cli {
@@ -23,11 +24,7 @@ std::string proc(pid_t process, std::string_view name) { return fmt::format("/pr
 
 std::array<uint64_t, 2> moved_by(pid_t process, std::string_view file) {
   const std::string text = contents(proc(process, file));
-  const auto figure = [&](std::string_view name) {
-    const size_t at = text.find(name);
-    return at == std::string::npos ? 0 : number_in(guest::tail_of(text, at + name.size()));
-  };
-  return {figure("\nread_bytes: "), figure("\nwrite_bytes: ")};
+  return {number_after(text, "\nread_bytes: "), number_after(text, "\nwrite_bytes: ")};
 }
 
 void add_children(pid_t process, std::vector<pid_t>& found) {
