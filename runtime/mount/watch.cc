@@ -37,21 +37,18 @@ std::optional<double> device_bytes_of(const std::string& pid) {
 
 /// Whether /proc/PID/io is right for this type of file system: it reads through the block layer, counts its reads
 /// itself, or holds no data on any device.
-bool is_counted(const std::string& type) {
+bool is_counted(const Mount& mount) {
   static const std::set<std::string, std::less<>> counted{
-      "ext2",        "ext3",    "ext4",     "xfs",        "btrfs",      "bcachefs", "f2fs",   "vfat",    "exfat",
-      "ntfs3",       "iso9660", "udf",      "squashfs",   "erofs",      "overlay",  "nfs",    "nfs4",    "tmpfs",
-      "ramfs",       "rootfs",  "devtmpfs", "devpts",     "proc",       "sysfs",    "cgroup", "cgroup2", "mqueue",
-      "hugetlbfs",   "debugfs", "tracefs",  "securityfs", "selinuxfs",  "configfs", "bpf",    "pstore",  "efivarfs",
-      "binfmt_misc", "fusectl", "autofs",   "nsfs",       "rpc_pipefs", "nfsd"};
-  return counted.contains(type);
+      "ext2",  "ext3",    "ext4", "xfs",      "btrfs", "bcachefs", "f2fs", "vfat", "exfat",
+      "ntfs3", "iso9660", "udf",  "squashfs", "erofs", "overlay",  "nfs",  "nfs4"};
+  return mount.place() == Mount::Place::memory || counted.contains(mount.type);
 }
 
 /// The ids of the mounts that the process sees, and whose reads /proc/PID/io does not count.
 std::set<std::string> uncounted_mounts(const std::string& pid) {
   std::set<std::string> ids;
   for (const auto& [id, mount] : parse_mounts(read_whole("/proc/" + pid + "/mountinfo").value_or(""))) {
-    if (!is_counted(mount.type)) ids.insert(std::to_string(id));
+    if (!is_counted(mount)) ids.insert(std::to_string(id));
   }
   return ids;
 }
