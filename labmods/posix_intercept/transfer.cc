@@ -33,8 +33,8 @@ size_t paced_piece_size() { return piece_size >> this_thread.piece_halvings; }
 /// Others wait behind a whole piece. While a call waits for its limit anyway, smaller pieces cost it no speed.
 void adapt_piece_size(const GovernedCall& call, size_t size) {
   constexpr uint8_t most_halvings = 4;
-  const bool is_paced = runtimes.any(&guest::Link::writes_back) || call.writes_back();
   this_thread.is_paced = call.writes_back();
+  const bool is_paced = this_thread.is_paced || runtimes.any(&guest::Link::writes_back);
   uint8_t& halvings = this_thread.piece_halvings;
   if (!is_paced || call.charge().waited == 0s) {
     if (halvings > 0 && (size >= paced_piece_size() || !is_paced)) --halvings;

@@ -51,9 +51,8 @@ void write_histograms(Writer& writer, const Value& collected) {
       std::vector<Writer::Bucket> buckets;
       for (const Value& bucket : items_at(histogram, "buckets")) {
         const Value& bound_ns = bucket.items.at(0);
-        buckets.push_back(
-            {bound_ns.is_null() ? std::numeric_limits<double>::infinity() : std::stod(bound_ns.text) / 1e9,
-             std::stod(bucket.items.at(1).text)});
+        buckets.push_back({bound_ns.is_null() ? std::numeric_limits<double>::infinity() : number_of(bound_ns) / 1e9,
+                           number_of(bucket.items.at(1))});
       }
       writer.histogram({{"stack", text_at(stack, "mount")}, {"channel", text_at(histogram, "channel")}}, buckets,
                        number_at(histogram, "sum_seconds"));
