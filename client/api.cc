@@ -86,6 +86,8 @@ int weir_connect(const char* directory, weir_runtime** runtime) {
 
 void weir_disconnect(weir_runtime* runtime) { delete runtime; }
 
+const char* weir_runtime_directory(const weir_runtime* runtime) { return runtime->directory.c_str(); }
+
 int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack) {
   const auto open = [&] {
     const auto source = source_of(runtime, name);
@@ -98,6 +100,17 @@ int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack) {
 void weir_close(weir_stack* stack) {
   if (stack != nullptr && stack->snapshot != 0) native::end_snapshot(*stack);
   delete stack;
+}
+
+int weir_share(weir_stack* stack, const char** directory, const char** name) {
+  const auto share = [&] {
+    native::Source& source = *stack->stack->source();
+    if (const Result<> shared = source.share(); !shared) return refuse(shared.error());
+    if (directory != nullptr) *directory = source.directory.c_str();
+    if (name != nullptr) *name = source.facts.mount.c_str();
+    return 0;
+  };
+  return guarded(share, stack);
 }
 
 uint64_t weir_size(const weir_stack* stack) { return stack->stack->source()->facts.size; }

@@ -24,9 +24,6 @@ std::optional<size_t> CachedValues::size_of(std::string_view key) const {
 
 void CachedValues::attach() {
   if (reader_.live() != nullptr) return;
-  if (forks_at_attach_ != fork_count() && forks_at_attach_.exchange(fork_count()) != fork_count()) {
-    reader_.after_fork_in_child();
-  }
   if (header_ == nullptr && !is_mapping_.exchange(true)) map_state();
   const StateHeader* header = header_;
   if (header == nullptr) return;
@@ -34,6 +31,11 @@ void CachedValues::attach() {
     Result<Descriptor> opened = source_.open_segment(part);
     return guest::ScopedDescriptor{opened ? opened->release() : -EIO};
   });
+}
+
+void CachedValues::after_fork_in_child() {
+  reader_.after_fork_in_child();
+  is_mapping_ = header_ != nullptr;
 }
 
 void CachedValues::map_state() {

@@ -23,17 +23,18 @@ class CachedValues {
   /// Maps the store's present cache, unless that is done. Call it only after the runtime has answered a request, so
   /// that a dead daemon is not waited for twice.
   void attach();
+  /// A thread of the parent may have been attaching.
+  void after_fork_in_child();
 
  private:
   [[nodiscard]] const guest::MappedCache* live() const {
-    return source_.is_hosted && forks_ != fork_count() ? nullptr : reader_.live();
+    return forks_ != fork_count() && source_.ends_at_fork ? nullptr : reader_.live();
   }
   void map_state();
 
   Source& source_;
   guest::CacheReader reader_;
   const uint32_t forks_ = fork_count();
-  std::atomic<uint32_t> forks_at_attach_ = forks_;
 
   /// One thread maps the state, and publishes `header_` last.
   std::atomic<bool> is_mapping_ = false;

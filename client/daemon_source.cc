@@ -52,8 +52,6 @@ class CallSlot {
 /// It connects for each call, so it holds no descriptor and follows a daemon that is restarted.
 class DaemonSource final : public Source {
  public:
-  explicit DaemonSource(std::filesystem::path directory) : directory_{std::move(directory)} {}
-
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
     const CallerNames& names = process_names();
     auto [answer, segment] =
@@ -90,7 +88,7 @@ class DaemonSource final : public Source {
     const CallSlot slot{longest};
     const Duration call_timeout = slot.has_timed_out ? std::min<Duration>(longest, 2s) : longest;
     for (Duration waited = slot.has_timed_out ? longest : 0s;;) {
-      Result<control::Client> client = control::Client::connect(directory_, call_timeout);
+      Result<control::Client> client = control::Client::connect(directory, call_timeout);
       Result<Value> answer = client.and_then([&](control::Client& each) { return each.call(method, params); });
       if (answer) {
         ++CallSlot::answers;
@@ -99,7 +97,12 @@ class DaemonSource final : public Source {
         return std::pair{std::move(*answer), std::move(passed)};
       }
       std::error_code unknown;
-      const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory_ / "weir.sock", unknown);
+      const bool has_died = client ? client->has_hung_up() : std::filesystem::exists(directory / "weir.sock", unknown);
+      // Unlike a daemon, a process that hosted the stack does not come back.
+      const bool has_gone = client ? has_died : client.error().fault == Fault::not_found;
+      if (has_gone && directory.filename().native().starts_with(host_directory_prefix)) {
+        return fail(Fault::not_found, "the process that hosted {} has closed it or ended", in_quotes(facts.mount));
+      }
       // The daemon takes the id of a stack that it no longer has for a misspelt name.
       if (answer.error().fault == Fault::bad_input && answer.error().message.find(facts.id) != std::string::npos) {
         return fail(Fault::not_found, "{} is no longer mounted", in_quotes(facts.mount));
@@ -111,8 +114,6 @@ class DaemonSource final : public Source {
       waited += std::min<Duration>(std::chrono::steady_clock::now() - start, 500ms);
     }
   }
-
-  std::filesystem::path directory_;
 };
 
 }  // namespace
@@ -123,9 +124,14 @@ Result<std::shared_ptr<Source>> daemon_source(const std::filesystem::path& direc
   // A later version of the daemon may send fields that this library does not know.
   const Value known = Codec<StackFacts>::write({});
   std::erase_if(answer.items, [&](const Value& entry) { return known.find(entry.key) == nullptr; });
-  auto source = std::make_shared<DaemonSource>(directory);
   Warnings none;
-  source->facts = WEIR_TRY(Codec<StackFacts>::read(answer, none));
+  return source_at(directory, WEIR_TRY(Codec<StackFacts>::read(answer, none)));
+}
+
+std::shared_ptr<Source> source_at(const std::filesystem::path& directory, StackFacts facts) {
+  auto source = std::make_shared<DaemonSource>();
+  source->directory = directory;
+  source->facts = std::move(facts);
   return source;
 }
 

@@ -1,5 +1,7 @@
 #include "client/native_stack.hpp"
 
+#include <pthread.h>
+
 #include <bit>
 
 #include "base/random.hpp"
@@ -9,6 +11,13 @@ namespace weir::native {
 namespace {
 
 constexpr size_t smallest_buffer = (64_KiB).count;
+
+constinit std::mutex open_stacks_mutex;
+/// Never destroyed, since a program may close a stack while it exits.
+std::vector<NativeStack*>& open_stacks() {
+  static auto* const all = new std::vector<NativeStack*>;
+  return *all;
+}
 
 Result<std::shared_ptr<const MappedEpoch>> map_epoch(Source& source) {
   MachineClock::calibrate();
@@ -30,6 +39,38 @@ Result<std::shared_ptr<const MappedEpoch>> map_epoch(Source& source) {
 }
 
 }  // namespace
+
+NativeStack::NativeStack(std::shared_ptr<Source> source) : source_{std::move(source)} {
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  ::pthread_once(&once, [] { ::pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child); });
+  const std::lock_guard lock{open_stacks_mutex};
+  open_stacks().push_back(this);
+}
+
+NativeStack::~NativeStack() {
+  const std::lock_guard lock{open_stacks_mutex};
+  std::erase(open_stacks(), this);
+}
+
+void NativeStack::before_fork() {
+  open_stacks_mutex.lock();
+  for (NativeStack* stack : open_stacks()) stack->mutex_.lock();
+}
+
+void NativeStack::after_fork_in_parent() {
+  for (NativeStack* stack : open_stacks()) stack->mutex_.unlock();
+  open_stacks_mutex.unlock();
+}
+
+void NativeStack::after_fork_in_child() {
+  for (NativeStack* stack : open_stacks()) {
+    // The threads that had borrowed queues, or waited for one, are the parent's.
+    stack->borrowed_ = 0;
+    std::construct_at(&stack->returned_);
+    stack->cached_values_.after_fork_in_child();
+  }
+  after_fork_in_parent();
+}
 
 Result<std::unique_ptr<NativeQueue>> NativeStack::borrow(size_t buffer_size) {
   for (std::unique_lock lock{mutex_};;) {

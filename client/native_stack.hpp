@@ -25,7 +25,8 @@ struct OpenedFile {
 
 class NativeStack {
  public:
-  explicit NativeStack(std::shared_ptr<Source> source) : source_{std::move(source)} {}
+  explicit NativeStack(std::shared_ptr<Source> source);
+  ~NativeStack();
 
   [[nodiscard]] const std::shared_ptr<Source>& source() const { return source_; }
   CachedValues& cached_values() { return cached_values_; }
@@ -47,6 +48,11 @@ class NativeStack {
   OpenedFile file(int64_t handle);
 
  private:
+  /// A fork waits for every stack's mutex, which a thread that the child does not have would never release.
+  static void before_fork();
+  static void after_fork_in_parent();
+  static void after_fork_in_child();
+
   bool await_return(std::unique_lock<std::mutex>& lock);
 
   std::shared_ptr<Source> source_;

@@ -1,1 +1,1 @@
-weir_layer(weir_client_host USES weir_client weir_runtime_mount)
+weir_layer(weir_client_host USES weir_client weir_runtime_control)

@@ -7,6 +7,7 @@
 #include "base/directory.hpp"
 #include "base/messages.hpp"
 #include "base/yaml.hpp"
+#include "client/host/sharing_server.hpp"
 #include "client/process.hpp"
 #include "client/source.hpp"
 #include "runtime/mount/live_stack.hpp"
@@ -17,8 +18,6 @@ namespace weir::native {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view directory_prefix = "weir-host-";
 
 Peer this_process() {
   const Credentials own = own_credentials();
@@ -37,33 +36,35 @@ class HostedSource final : public Source {
  public:
   ~HostedSource() override {
     // The threads and the files are the parent's.
-    if (forks_ != fork_count()) {
+    if (is_in_child()) {
+      std::ignore = server_.release();
       std::ignore = port_.release();
       std::ignore = runtime_.release();
       std::ignore = lock_.release();
       return;
     }
+    server_.reset();
     port_.reset();
     runtime_.reset();
     std::error_code ignored;
-    if (!directory_.empty()) fs::remove_all(directory_, ignored);
+    if (!directory.empty()) fs::remove_all(directory, ignored);
   }
 
   Result<> host(Plan plan) {
     std::error_code unknown;
     const fs::path parent = ::access("/dev/shm", W_OK | X_OK) == 0 ? "/dev/shm" : fs::temp_directory_path(unknown);
-    remove_abandoned_runtimes(parent, directory_prefix);
-    std::string name = (parent / directory_prefix).string() + "XXXXXX";
+    remove_abandoned_runtimes(parent, host_directory_prefix);
+    std::string name = (parent / host_directory_prefix).string() + "XXXXXX";
     if (::mkdtemp(name.data()) == nullptr)
       return system_failure("cannot make a directory in {}", in_quotes(parent.native()));
-    directory_ = name;
-    lock_ = std::make_unique<DirectoryLock>(WEIR_TRY(DirectoryLock::take(directory_)));
-    runtime_ = WEIR_TRY(Runtime::create(directory_, Runtime::Scope::one_run, {.guards_segments = false}));
+    directory = name;
+    lock_ = std::make_unique<DirectoryLock>(WEIR_TRY(DirectoryLock::take(directory)));
+    runtime_ = WEIR_TRY(Runtime::create(directory, Runtime::Scope::one_run, {.guards_segments = false}));
     const std::string mount = plan.mount.text();
     WEIR_TRY(runtime_->mount(std::move(plan)));
     stack_ = &WEIR_TRY(runtime_->stack(this_process(), mount))->mounted();
     facts = stack_->facts();
-    is_hosted = true;
+    ends_at_fork = true;
     // A device needs a queue's buffer, which is aligned and can be registered with the kernel.
     if (facts.is_queued && (mount.starts_with("kv::") || facts.holds_files)) {
       port_ = stack_->enter();
@@ -72,27 +73,41 @@ class HostedSource final : public Source {
     return {};
   }
 
+  Result<> share() override {
+    if (!ends_at_fork) return {};
+    const auto lock = WEIR_TRY(enter());
+    if (server_) return {};
+    host_ = source_at(directory, facts);
+    server_ = WEIR_TRY(SharingServer::start(*runtime_, mutex_, directory));
+    ends_at_fork = false;
+    return {};
+  }
+
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
+    if (Source* host = other_host()) return host->open_queue(depth, buffers);
     const auto lock = WEIR_TRY(enter());
     return runtime_->queues().open(stack_->for_queues(), this_process(), {depth, buffers, process_names()});
   }
 
   Result<Descriptor> open_pipe(uint64_t queue) override {
+    if (Source* host = other_host()) return host->open_pipe(queue);
     const auto lock = WEIR_TRY(enter());
     return runtime_->queues().open_pipe(queue, this_process());
   }
 
   Result<Descriptor> open_segment(SegmentName::Part part) override {
+    if (Source* host = other_host()) return host->open_segment(part);
     const auto lock = WEIR_TRY(enter());
     return stack_->open_segment(part, this_process());
   }
 
   Result<Descriptor> open_liveness_directory() override {
+    if (Source* host = other_host()) return host->open_liveness_directory();
     const auto lock = WEIR_TRY(enter());
     return runtime_->open_segment(this_process(), liveness_directory_name);
   }
 
-  [[nodiscard]] bool has_port() const override { return port_ && forks_ == fork_count(); }
+  [[nodiscard]] bool has_port() const override { return port_ && !is_in_child(); }
 
   int64_t call(Request& request, Waiter& waiter) override {
     ThreadName room;
@@ -114,18 +129,28 @@ class HostedSource final : public Source {
   }
 
  private:
+  [[nodiscard]] bool is_in_child() const { return forks_ != fork_count(); }
+
+  /// In a child of the process that has shared the stack, the way to that process. Otherwise null.
+  Source* other_host() {
+    if (!is_in_child() || ends_at_fork) return nullptr;
+    host_->timeout = timeout.load();
+    return host_.get();
+  }
+
   Result<std::unique_lock<std::mutex>> enter() {
-    if (forks_ != fork_count()) return fail("a hosted stack does not pass through fork", Fault::bad_input);
+    if (is_in_child()) return fail("a hosted stack does not pass through fork without weir_share", Fault::bad_input);
     return std::unique_lock{mutex_};
   }
 
   const uint32_t forks_ = fork_count();
   std::mutex mutex_;
-  fs::path directory_;
   std::unique_ptr<DirectoryLock> lock_;
   std::unique_ptr<Runtime> runtime_;
   const MountedStack* stack_ = nullptr;
   std::unique_ptr<LocalPort> port_;
+  std::unique_ptr<SharingServer> server_;
+  std::shared_ptr<Source> host_;
   const Credentials own_ = own_credentials();
   const CallerNames& names_ = process_names();
 };

@@ -2,7 +2,8 @@
  *
  * A function that can fail returns a negated errno, and leaves a message for weir_last_error. A weir_runtime and a
  * weir_stack may be used by many threads at once, and a weir_queue by one at a time. Handles may be closed in any
- * order. After fork, a child may go on using a daemon's stack, but not its parent's queues, permits or hosted stacks.
+ * order. After fork, a child may go on using a daemon's stack, but not its parent's queues or permits, nor a hosted
+ * stack without weir_share.
  */
 #ifndef WEIR_WEIR_H
 #define WEIR_WEIR_H
@@ -68,11 +69,19 @@ WEIR_API int weir_declare_phase(int is_in_phase);
 /* Connects to the daemon in `directory`; NULL means the daemon that the `weir` command would find. */
 WEIR_API int weir_connect(const char* directory, weir_runtime** runtime);
 WEIR_API void weir_disconnect(weir_runtime* runtime);
+/* The absolute path of the daemon's directory. It lasts as long as `runtime`. */
+WEIR_API const char* weir_runtime_directory(const weir_runtime* runtime);
 
 /* Opens a mounted stack such as "blk::/disk"; a NULL `runtime` means the default daemon. Any other `name` is a stack
  * file, which is hosted in this process until the stack and its queues are closed. */
 WEIR_API int weir_open(weir_runtime* runtime, const char* name, weir_stack** stack);
 WEIR_API void weir_close(weir_stack* stack);
+
+/* Makes this process serve a hosted stack to its user's other processes, as a daemon would, until the stack is closed.
+ * Children that are forked from now on may go on using `stack`, though not the files that this process has opened in
+ * it. Any other process passes `directory` to weir_connect and `name` to weir_open. Either may be NULL here, and both
+ * last as long as `stack`. For a daemon's stack, it only gives those two. */
+WEIR_API int weir_share(weir_stack* stack, const char** directory, const char** name);
 
 /* The stack's device, as it was at weir_open. Offsets, sizes and addresses in a queue's buffer must be aligned. */
 WEIR_API uint64_t weir_size(const weir_stack* stack);
