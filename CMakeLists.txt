@@ -8,7 +8,7 @@ include(cmake/Layers.cmake)
 include(cmake/weir-module.cmake)
 
 set(parts kit base guest/arch guest/shared guest/inline guest/attach guest/door runtime/plan runtime/engine runtime/queues
-          runtime/mount runtime/control client labmods controller stacks tools packaging)
+          runtime/mount runtime/control client labmods controller stacks tools packaging python)
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_testing()
   list(APPEND parts tests bench)

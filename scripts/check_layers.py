@@ -33,6 +33,7 @@ MAY_INCLUDE: dict[str, list[str]] = {
     "labmods/loader_audit": FREESTANDING_DOOR,
     "labmods/seccomp_intercept": [*FREESTANDING_DOOR, "base/resource_limits.hpp"],
     "controller": [*KIT, "base"],
+    "python": ["include/weir/weir.h", "include/weir/store.h"],
     "tools": [
         *DOOR,
         *RUNTIME,
