@@ -67,6 +67,7 @@ void NativeStack::after_fork_in_child() {
     // The threads that had borrowed queues, or waited for one, are the parent's.
     stack->borrowed_ = 0;
     std::construct_at(&stack->returned_);
+    stack->source_->after_fork_in_child();
     stack->cached_values_.after_fork_in_child();
   }
   after_fork_in_parent();

@@ -20,6 +20,7 @@ class Source {
   virtual Result<Descriptor> open_liveness_directory() = 0;
   /// Makes the stack answer other processes at `directory`, as a daemon's does already.
   virtual Result<> share() { return {}; }
+  virtual void after_fork_in_child() {}
   /// Whether a blocking call needs no queue, since the calling thread can run the stack's modules itself.
   [[nodiscard]] virtual bool has_port() const { return false; }
   /// Only if it `has_port`. Sends the request as the calling thread's, and waits for its result.

@@ -83,6 +83,10 @@ class HostedSource final : public Source {
     return {};
   }
 
+  void after_fork_in_child() override {
+    if (server_) server_->after_fork_in_child();
+  }
+
   Result<OpenedQueue> open_queue(uint32_t depth, Bytes buffers) override {
     if (Source* host = other_host()) return host->open_queue(depth, buffers);
     const auto lock = WEIR_TRY(enter());

@@ -49,9 +49,7 @@ SharingServer::~SharingServer() {
   if (!thread_.joinable()) return;
   ::eventfd_write(stop_event_.get(), 1);
   thread_.join();
-  // Children have copies of these sockets, so closing them would leave their callers waiting.
-  ::shutdown(listener_.get(), SHUT_RDWR);
-  while (const Descriptor waiting{::accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) continue;
+  // Children may have copies of these sockets, so closing them would leave their callers waiting.
   for (const Client& client : clients_) ::shutdown(client.socket.get(), SHUT_RDWR);
 }
 

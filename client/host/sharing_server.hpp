@@ -17,6 +17,9 @@ class SharingServer {
   /// Only in the process that started it, and without `runtime_mutex`.
   ~SharingServer();
 
+  /// With the child's copy of the socket open, a host that was killed would seem to be only slow.
+  void after_fork_in_child() { listener_ = Descriptor{}; }
+
  private:
   struct Client {
     Descriptor socket;
