@@ -1,4 +1,6 @@
 #include <array>
+#include <new>
+#include <utility>
 #include <weir/task.hpp>
 
 namespace weir::detail {
@@ -9,14 +11,19 @@ constexpr size_t size_count = 32;
 /// Bounds each thread's lists. One thread often frees the frames that another allocated, so lists could only grow.
 constexpr size_t most_steps_kept = 1024;
 
+struct FreeFrame {
+  FreeFrame* next;
+};
+
+/// Keep it small. Under dlopen, libweir's thread-local variables share about 1.7 KiB with those of other libraries.
 struct FramePool {
   ~FramePool() {
-    for (const std::vector<void*>& frames : free) {
-      for (void* frame : frames) ::operator delete(frame);
+    for (FreeFrame*& first : free) {
+      while (first != nullptr) ::operator delete(std::exchange(first, first->next));
     }
   }
 
-  std::array<std::vector<void*>, size_count> free;
+  std::array<FreeFrame*, size_count> free{};
   size_t steps_kept = 0;
 };
 
@@ -26,17 +33,15 @@ thread_local FramePool pool;
 
 void* PooledFrame::operator new(size_t size) {
   const size_t step = size / size_step;
-  if (step >= size_count || pool.free[step].empty()) return ::operator new((step + 1) * size_step);
-  void* frame = pool.free[step].back();
-  pool.free[step].pop_back();
+  if (step >= size_count || pool.free[step] == nullptr) return ::operator new((step + 1) * size_step);
   pool.steps_kept -= step + 1;
-  return frame;
+  return std::exchange(pool.free[step], pool.free[step]->next);
 }
 
 void PooledFrame::operator delete(void* frame, size_t size) {
   const size_t step = size / size_step;
   if (step >= size_count || pool.steps_kept >= most_steps_kept) return ::operator delete(frame);
-  pool.free[step].push_back(frame);
+  pool.free[step] = ::new (frame) FreeFrame{pool.free[step]};
   pool.steps_kept += step + 1;
 }
 
