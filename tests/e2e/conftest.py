@@ -14,6 +14,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness.caching import Cache  # noqa: E402
+from harness.package import Package  # noqa: E402
 from harness.sandbox import Sandbox  # noqa: E402
 
 
@@ -65,3 +66,8 @@ def daemon(box):
 @pytest.fixture
 def cache(box):
     return Cache(box)
+
+
+@pytest.fixture
+def package(box, build):
+    return Package(box, build)

@@ -7,7 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[3]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = r"^ *```(\w*)\n(.*?)^ *```"
-NOT_COMMANDS = {"c", "cpp", "cmake", "json", "text", "yaml"}
+NOT_COMMANDS = {"c", "cpp", "cmake", "json", "python", "text", "yaml"}
 
 
 @dataclass
