@@ -76,6 +76,31 @@ def test_a_fork_amid_other_threads_calls_leaves_the_child_a_working_store(packag
     """)
 
 
+def test_a_fork_waits_for_a_lock_that_another_thread_holds_in_libweir(package):
+    """A stack's first open holds its lock while it asks the daemon, which is stopped."""
+    package.files("daemon")
+    process = package.start("""
+        import ctypes
+        library, stack = ctypes.CDLL("libweir.so.0"), ctypes.c_void_p()
+        library.weir_file_open.restype = ctypes.c_int64
+        assert library.weir_open(None, NAME.encode(), ctypes.byref(stack)) == 0
+        def open_root():
+            assert library.weir_file_open(stack, ctypes.c_int64(), b"/", os.O_RDONLY, 0) > 0
+        input("opened\\n")
+        threading.Thread(target=open_root).start()
+        time.sleep(0.1)
+        print("forking")
+        fork(open_root)()
+    """)
+    assert process.hear() == "opened"
+    package.daemon.send_signal(signal.SIGSTOP)
+    process.say("")
+    assert process.hear() == "forking"
+    assert process.outlasts(0.1)
+    package.daemon.send_signal(signal.SIGCONT)
+    process.finish()
+
+
 @everywhere
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_pool_is_given_a_store_by_pickling(package, place, method):
