@@ -24,6 +24,12 @@ target_link_libraries(bench_queued PRIVATE weir)
 target_link_libraries(bench_file_stores PRIVATE weir)
 target_link_libraries(bench_key_stores PRIVATE ${ROCKSDB_LIBRARY} lmdb weir)
 
+target_compile_definitions(bench_python PRIVATE WEIR_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/python_gets.py"
+                                                WEIR_PYTHON="${WEIR_TEST_PYTHON}" WEIR_PACKAGE="${PROJECT_BINARY_DIR}/python")
+if(TARGET weir_python)
+  add_dependencies(bench_python weir_python)
+endif()
+
 add_executable(bench_static_copy support/static_copy.c)
 target_link_options(bench_static_copy PRIVATE -static)
 set_target_properties(bench_static_copy PROPERTIES OUTPUT_NAME static_copy WEIR_GUEST ON
