@@ -31,6 +31,11 @@ endfunction()
 # Makes the loader look for libraries in the directories of these before any LD_LIBRARY_PATH, which may lead to older
 # ones. That takes an RPATH, not a RUNPATH. It also serves the libraries' own dependencies.
 function(weir_pin_libraries target)
+  # A sysroot's libraries, as conda's compilers have, are only for linking.
+  execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-sysroot OUTPUT_VARIABLE sysroot ERROR_QUIET)
+  if(CMAKE_CROSSCOMPILING OR sysroot MATCHES "^/[^\n]")
+    return()
+  endif()
   foreach(name IN LISTS ARGN)
     execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=${name} OUTPUT_VARIABLE library
                     OUTPUT_STRIP_TRAILING_WHITESPACE)
@@ -46,7 +51,7 @@ endfunction()
 function(weir_hosted target)
   target_compile_definitions(${target} PRIVATE WEIR_BUILD_BUILTIN)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/include)
-  target_link_libraries(${target} PRIVATE fmt::fmt)
+  target_link_libraries(${target} PRIVATE ${weir_fmt})
   list(APPEND ARGN weir_hosted_headers)
   list(GET ARGN 0 precompiled)
   weir_reuse_precompiled(${target} ${precompiled})
@@ -60,7 +65,10 @@ function(weir_freestanding target)
   if(NOT WEIR_SANITIZE)
     # A frame that holds a path is larger than the guard page of a thread's stack, and could step over it.
     target_compile_options(${target} PRIVATE -O2 -fno-exceptions -fno-rtti -fno-threadsafe-statics -fstack-clash-protection
-                                             -fasynchronous-unwind-tables -ftls-model=initial-exec -U_FORTIFY_SOURCE)
+                                             -fasynchronous-unwind-tables -ftls-model=initial-exec -U_FORTIFY_SOURCE
+                                             -fno-stack-protector)
+    # These would be calls into libgcc, which asks the C library what the processor has.
+    target_compile_options(${target} PRIVATE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-mno-outline-atomics>)
   endif()
   weir_reuse_precompiled(${target} weir_freestanding_headers)
 endfunction()

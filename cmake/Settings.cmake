@@ -1,6 +1,7 @@
 # How everything is compiled, and where it lands.
 
 option(WEIR_WERROR "Treat warnings as errors" OFF)
+option(WEIR_PORTABLE "Install a tree that needs only glibc. For scripts/package --portable" OFF)
 set(WEIR_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined. The interposer and the supervisor are then left out")
 set(WEIR_WITHOUT "" CACHE STRING "Optional parts to leave out even if their libraries are there: fuse;nbd;scanner")
 
@@ -44,8 +45,22 @@ if(WEIR_SANITIZE)
   add_compile_options($<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 endif()
 
+# Boost's headers come without its own CMake package, which newer versions of CMake would insist on.
+if(POLICY CMP0167)
+  cmake_policy(SET CMP0167 OLD)
+endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Boost 1.74 REQUIRED)
 find_package(tl-expected REQUIRED)
 find_package(fmt 8 REQUIRED)
+
+# A portable tree has no shared C++ library: libweir must load beside whichever one its host program has.
+if(WEIR_PORTABLE)
+  set(weir_fmt fmt::fmt-header-only)
+  set(weir_spdlog spdlog::spdlog_header_only)
+  add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> LINKER:--exclude-libs,libstdc++.a)
+else()
+  set(weir_fmt fmt::fmt)
+  set(weir_spdlog spdlog::spdlog)
+endif()

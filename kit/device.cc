@@ -22,13 +22,18 @@ constexpr uint64_t usual_sector = 4096;
 
 /// The alignment that direct I/O on the file needs; 4096 if the kernel does not report it.
 uint64_t direct_alignment(int descriptor) {
-#ifdef STATX_DIOALIGN
+  // STATX_DIOALIGN and the place of its two fields, which headers from before Linux 6.1 lack.
+  constexpr unsigned wanted = 0x2000;
+  constexpr size_t fields_at = 0x98;
   struct statx status {};
-  if (::statx(descriptor, "", AT_EMPTY_PATH, STATX_DIOALIGN, &status) == 0 && (status.stx_mask & STATX_DIOALIGN) != 0 &&
-      status.stx_dio_offset_align != 0) {
-    return std::max(status.stx_dio_offset_align, status.stx_dio_mem_align);
+  if (::statx(descriptor, "", AT_EMPTY_PATH, wanted, &status) == 0 && (status.stx_mask & wanted) != 0) {
+    uint32_t of_memory = 0;
+    uint32_t of_offsets = 0;
+    const char* fields = reinterpret_cast<const char*>(&status) + fields_at;
+    std::memcpy(&of_memory, fields, sizeof of_memory);
+    std::memcpy(&of_offsets, fields + sizeof of_memory, sizeof of_offsets);
+    if (of_offsets != 0) return std::max(of_offsets, of_memory);
   }
-#endif
   int sector = 0;
   return ::ioctl(descriptor, BLKSSZGET, &sector) == 0 ? static_cast<uint64_t>(sector) : usual_sector;
 }

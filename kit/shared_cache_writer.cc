@@ -12,7 +12,8 @@ namespace {
 constexpr size_t bytes_for_a_slot = 256;
 constexpr size_t first_buckets = 64;
 constexpr size_t populated_at_once = size_t{256} << 10U;
-/// MADV_COLLAPSE, which the C library may not name.
+/// MADV_POPULATE_WRITE and MADV_COLLAPSE, which the C library may not name.
+constexpr int populate_write = 23;
 constexpr int collapse = 25;
 
 constexpr size_t round_up(size_t size, size_t unit) { return (size + unit - 1) / unit * unit; }
@@ -98,7 +99,7 @@ void SharedCacheWriter::evict_up_to(size_t end) {
 /// and 6.1.
 void SharedCacheWriter::populate() {
   std::byte* const start = &memory_[populated_];
-  ::madvise(start, may_collapse() ? 1 : populated_at_once, MADV_POPULATE_WRITE);
+  ::madvise(start, may_collapse() ? 1 : populated_at_once, populate_write);
   // A failure may have taken long, in a search for free memory.
   if (may_collapse()) has_huge_pages_ = ::madvise(start, huge_page, collapse) == 0;
   populated_ += may_collapse() ? huge_page : populated_at_once;

@@ -46,7 +46,7 @@ constexpr CallShape with_text(CallShape shape) {
 }
 
 // clang-format off
-constexpr auto shapes = std::to_array<CallShape>({
+constexpr auto all_shapes = std::to_array<CallShape>({
     {SYS_read, Family::buffer, Op::read, 0},             {SYS_write, Family::buffer, Op::write, 0},
     {SYS_pread64, Family::buffer, Op::read, 0, none, 3}, {SYS_pwrite64, Family::buffer, Op::write, 0, none, 3},
     {SYS_readv, Family::vector, Op::read, 0},            {SYS_writev, Family::vector, Op::write, 0},
@@ -58,29 +58,29 @@ constexpr auto shapes = std::to_array<CallShape>({
 
     on_file(SYS_fsync, Op::sync), on_file(SYS_fdatasync, Op::sync), on_file(SYS_syncfs, Op::sync),
     on_file(SYS_sync_file_range, Op::sync),
-    with(on_path(SYS_open, Op::open), 1, 2), with(on_path_at(SYS_openat, Op::open), 2, 3),
-    with(on_path(SYS_creat, Op::open), none, 1, O_CREAT | O_WRONLY | O_TRUNC), on_path_at(SYS_openat2, Op::open),
-    on_path(SYS_stat, Op::stat), always(on_path(SYS_lstat, Op::stat), no_follow), on_file(SYS_fstat, Op::stat),
+    with(on_path(legacy_call::open, Op::open), 1, 2), with(on_path_at(SYS_openat, Op::open), 2, 3),
+    with(on_path(legacy_call::creat, Op::open), none, 1, O_CREAT | O_WRONLY | O_TRUNC), on_path_at(SYS_openat2, Op::open),
+    on_path(legacy_call::stat, Op::stat), always(on_path(legacy_call::lstat, Op::stat), no_follow), on_file(SYS_fstat, Op::stat),
     with(on_path_at(SYS_newfstatat, Op::stat), 3), with(on_path_at(SYS_statx, Op::stat), 2),
     on_path(SYS_statfs, Op::statfs), on_file(SYS_fstatfs, Op::statfs),
-    with(on_path(SYS_access, Op::access), none, 1), with(on_path_at(SYS_faccessat, Op::access), none, 2),
+    with(on_path(legacy_call::access, Op::access), none, 1), with(on_path_at(SYS_faccessat, Op::access), none, 2),
     with(on_path_at(SYS_faccessat2, Op::access), 3, 2),
-    on_file(SYS_getdents, Op::readdir), on_file(SYS_getdents64, Op::readdir),
-    on_path(SYS_readlink, Op::readlink), on_path_at(SYS_readlinkat, Op::readlink),
-    on_path(SYS_unlink, Op::unlink), on_path_at(SYS_unlinkat, Op::unlink), on_path(SYS_rmdir, Op::rmdir),
-    with(on_path(SYS_mkdir, Op::mkdir), none, 1), with(on_path_at(SYS_mkdirat, Op::mkdir), none, 2),
-    with(on_path(SYS_mknod, Op::mknod), none, 1), with(on_path_at(SYS_mknodat, Op::mknod), none, 2),
-    {SYS_rename, Family::named, Op::rename, none, 0, none, none, 1},
+    on_file(legacy_call::getdents, Op::readdir), on_file(SYS_getdents64, Op::readdir),
+    on_path(legacy_call::readlink, Op::readlink), on_path_at(SYS_readlinkat, Op::readlink),
+    on_path(legacy_call::unlink, Op::unlink), on_path_at(SYS_unlinkat, Op::unlink), on_path(legacy_call::rmdir, Op::rmdir),
+    with(on_path(legacy_call::mkdir, Op::mkdir), none, 1), with(on_path_at(SYS_mkdirat, Op::mkdir), none, 2),
+    with(on_path(legacy_call::mknod, Op::mknod), none, 1), with(on_path_at(SYS_mknodat, Op::mknod), none, 2),
+    {legacy_call::rename, Family::named, Op::rename, none, 0, none, none, 1},
     {SYS_renameat, Family::named, Op::rename, 0, 1, none, 2, 3},
     {SYS_renameat2, Family::named, Op::rename, 0, 1, none, 2, 3, 4},
-    {SYS_link, Family::named, Op::link, none, 1, none, none, 0},
+    {legacy_call::link, Family::named, Op::link, none, 1, none, none, 0},
     {SYS_linkat, Family::named, Op::link, 2, 3, none, 0, 1, 4},
-    with_text(on_path(SYS_symlink, Op::symlink, 1)), with_text({SYS_symlinkat, Family::named, Op::symlink, 1, 2}),
-    with(on_path(SYS_chmod, Op::chmod), none, 1), with(on_file(SYS_fchmod, Op::chmod), none, 1),
+    with_text(on_path(legacy_call::symlink, Op::symlink, 1)), with_text({SYS_symlinkat, Family::named, Op::symlink, 1, 2}),
+    with(on_path(legacy_call::chmod, Op::chmod), none, 1), with(on_file(SYS_fchmod, Op::chmod), none, 1),
     with(on_path_at(SYS_fchmodat, Op::chmod), none, 2), with(on_path_at(newer_call::fchmodat2, Op::chmod), 3, 2),
-    on_path(SYS_chown, Op::chown), always(on_path(SYS_lchown, Op::chown), no_follow), on_file(SYS_fchown, Op::chown),
+    on_path(legacy_call::chown, Op::chown), always(on_path(legacy_call::lchown, Op::chown), no_follow), on_file(SYS_fchown, Op::chown),
     with(on_path_at(SYS_fchownat, Op::chown), 4),
-    on_path(SYS_utime, Op::utime), on_path(SYS_utimes, Op::utime), on_path_at(SYS_futimesat, Op::utime),
+    on_path(legacy_call::utime, Op::utime), on_path(legacy_call::utimes, Op::utime), on_path_at(legacy_call::futimesat, Op::utime),
     with(on_path_at(SYS_utimensat, Op::utime), 3),
     with_offset(on_path(SYS_truncate, Op::truncate), 1), with_offset(on_file(SYS_ftruncate, Op::truncate), 1),
     with_offset(with(on_file(SYS_fallocate, Op::fallocate), 1, 3), 2),
@@ -107,13 +107,20 @@ constexpr auto shapes = std::to_array<CallShape>({
     {SYS_flock, Family::implied, Op::lock, 0}, {SYS_fcntl, Family::implied, Op::lock, 0},
     {SYS_lseek, Family::implied, Op::stat, 0},
     {SYS_dup, Family::dup, Op::stat, 0},
-    {SYS_dup2, Family::dup, Op::stat, 0},
+    {legacy_call::dup2, Family::dup, Op::stat, 0},
     {SYS_dup3, Family::dup, Op::stat, 0},
     {SYS_sendmsg, Family::send, Op::write, 0}, {SYS_sendmmsg, Family::send, Op::write, 0},
     {SYS_getcwd, Family::getcwd}, {SYS_landlock_restrict_self, Family::landlock},
-    {SYS_fork, Family::fork}, {SYS_vfork, Family::fork}, {SYS_clone, Family::fork}, {SYS_clone3, Family::fork},
+    {legacy_call::fork, Family::fork}, {legacy_call::vfork, Family::fork}, {SYS_clone, Family::fork}, {SYS_clone3, Family::fork},
 });
 // clang-format on
+
+constexpr auto shapes = [] {
+  constexpr auto exists = [](const CallShape& shape) { return shape.number >= 0; };
+  std::array<CallShape, std::ranges::count_if(all_shapes, exists)> kept{};
+  std::ranges::copy_if(all_shapes, kept.begin(), exists);
+  return kept;
+}();
 
 }  // namespace
 
@@ -121,26 +128,26 @@ std::array<CallBuffer, 2> buffers_of(long number) {
   using enum CallBuffer::Kind;
   constexpr int8_t fixed = CallShape::none;
   switch (number) {
-    case SYS_stat:
-    case SYS_lstat:
+    case legacy_call::stat:
+    case legacy_call::lstat:
     case SYS_fstat: return {{{output, 1, fixed, sizeof(struct stat)}}};
     case SYS_newfstatat: return {{{output, 2, fixed, sizeof(struct stat)}}};
     case SYS_statx: return {{{output, 4, fixed, sizeof(struct statx)}}};
     case SYS_statfs:
     case SYS_fstatfs: return {{{output, 1, fixed, sizeof(struct statfs)}}};
-    case SYS_getdents:
+    case legacy_call::getdents:
     case SYS_getdents64:
-    case SYS_readlink:
+    case legacy_call::readlink:
     case SYS_listxattr:
     case SYS_llistxattr:
     case SYS_flistxattr: return {{{output, 1, 2}}};
     case SYS_readlinkat: return {{{output, 2, 3}}};
     case newer_call::listxattrat: return {{{output, 3, 4}}};
-    case SYS_symlink:
+    case legacy_call::symlink:
     case SYS_symlinkat: return {{{text, 0}}};
-    case SYS_utime: return {{{input, 1, fixed, sizeof(utimbuf)}}};
-    case SYS_utimes: return {{{input, 1, fixed, 2 * sizeof(timeval)}}};
-    case SYS_futimesat: return {{{input, 2, fixed, 2 * sizeof(timeval)}}};
+    case legacy_call::utime: return {{{input, 1, fixed, sizeof(utimbuf)}}};
+    case legacy_call::utimes: return {{{input, 1, fixed, 2 * sizeof(timeval)}}};
+    case legacy_call::futimesat: return {{{input, 2, fixed, 2 * sizeof(timeval)}}};
     case SYS_utimensat: return {{{input, 2, fixed, 2 * sizeof(timespec)}}};
     case SYS_getxattr:
     case SYS_lgetxattr:

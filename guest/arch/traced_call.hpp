@@ -13,6 +13,9 @@
 namespace weir {
 
 struct TracedCall {
+#ifdef __x86_64__
+  static constexpr bool can_be_changed = true;
+
   static std::optional<TracedCall> of(pid_t thread) {
     user_regs_struct at{};
     if (system_call(SYS_ptrace, PTRACE_GETREGS, thread, 0, &at) != 0) return std::nullopt;
@@ -22,6 +25,13 @@ struct TracedCall {
   static void set_result(pid_t thread, long value) {
     system_call(SYS_ptrace, PTRACE_POKEUSER, thread, offsetof(user_regs_struct, rax), value);
   }
+#else
+  /// On aarch64 the kernel has overwritten the result, or the first argument, by the time that a tracer looks.
+  static constexpr bool can_be_changed = false;
+
+  static std::optional<TracedCall> of(pid_t /*thread*/) { return std::nullopt; }
+  static void set_result(pid_t /*thread*/, long /*value*/) {}
+#endif
 
   long number;
   long result;

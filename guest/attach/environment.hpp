@@ -77,4 +77,7 @@ class EnvironmentEdits {
 /// Whether this C library has the tunable that the auditor needs.
 bool can_have_auditor();
 
+/// The loader splits LD_PRELOAD at spaces and colons, and expands what follows a dollar sign.
+constexpr bool suits_ld_preload(std::string_view path) { return path.find_first_of(" :$") == std::string_view::npos; }
+
 }  // namespace weir::guest

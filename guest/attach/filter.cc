@@ -9,15 +9,18 @@
 #include <cerrno>
 #include <csignal>
 
+#include "guest/attach/kernel_version.hpp"
 #include "guest/attach/probe.hpp"
 
 namespace weir::guest {
 namespace {
 
-/// Once the supervisor has taken a call, only a fatal signal ends the wait. Any other would have it charged twice.
-constexpr unsigned filter_flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV |
-                                  SECCOMP_FILTER_FLAG_TSYNC | SECCOMP_FILTER_FLAG_TSYNC_ESRCH |
-                                  SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+constexpr unsigned filter_flags = SECCOMP_FILTER_FLAG_NEW_LISTENER | SECCOMP_FILTER_FLAG_TSYNC |
+                                  SECCOMP_FILTER_FLAG_TSYNC_ESRCH | SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+constexpr unsigned killable_flags = filter_flags | SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+
+/// The kernel looks at the flags before it looks for the program, so it answers EFAULT to those that it knows.
+long try_flags(unsigned flags) { return system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, nullptr); }
 
 /// A message of one byte with room for a descriptor.
 struct Envelope {
@@ -79,18 +82,19 @@ ScopedDescriptor start_service(const Inheritance& inheritance, const char* role)
 std::string_view obstacle_to_filtering() {
   if (!has_own_proc()) return "seccomp notification needs the /proc of this pid namespace";
   if (is_next_child_process_one()) return "a supervisor would become process 1 of its new pid namespace";
-  // The kernel looks at the flags before it looks for the program.
-  const auto ask = [] { return system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, filter_flags, nullptr); };
-  const long result = survives([&] { ask(); }) ? ask() : -EPERM;
-  if (result == -EINVAL) return "seccomp notification needs Linux 5.19 or later";
+  const long result = survives([] { try_flags(filter_flags); }) ? try_flags(filter_flags) : -EPERM;
+  // 5.7 and 5.8 take the flags, but cannot hand a descriptor over.
+  if (result == -EINVAL || !is_linux_at_least(5, 9)) return "seccomp notification needs Linux 5.9 or later";
   if (result != -EFAULT) return "seccomp notification is forbidden here";
   const auto try_supervisors_calls = [] {
     try_calls({SYS_socketpair, SYS_sendto, SYS_recvfrom, SYS_sendmsg, SYS_recvmsg, SYS_setpgid, SYS_prlimit64,
-               SYS_memfd_create, SYS_ftruncate, SYS_eventfd2, SYS_pipe2, legacy_call::poll, SYS_ioctl, SYS_kill,
-               SYS_tkill, SYS_readlinkat});
+               SYS_memfd_create, SYS_ftruncate, SYS_eventfd2, SYS_pipe2, poll_call, SYS_ioctl, SYS_kill, SYS_tkill,
+               SYS_readlinkat});
   };
   return survives(try_supervisors_calls) ? "" : "a seccomp filter above Weir forbids calls that its supervisor needs";
 }
+
+bool has_killable_waits() { return try_flags(killable_flags) == -EFAULT; }
 
 std::string_view install_filter(const sock_fprog& program, const char* role, const Inheritance& inheritance) {
   if (const std::string_view obstacle = obstacle_to_filtering(); !obstacle.empty()) return obstacle;
@@ -102,7 +106,8 @@ std::string_view install_filter(const sock_fprog& program, const char* role, con
   // For Yama, which otherwise lets only ancestors read this process's memory.
   system_call(SYS_prctl, PR_SET_PTRACER, supervisor);
 
-  const auto install = [&] { return system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, filter_flags, &program); };
+  const unsigned flags = has_killable_waits() ? killable_flags : filter_flags;
+  const auto install = [&] { return system_call(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program); };
   long result = install();
   // With CAP_SYS_ADMIN the first try succeeds, and setuid programs keep their rights.
   if (result == -EACCES && system_call(SYS_prctl, PR_SET_NO_NEW_PRIVS, 1) == 0) result = install();

@@ -52,6 +52,10 @@ ScopedDescriptor start_service(const Inheritance& inheritance, const char* role)
 /// Empty if this kernel, and any filter that is there already, let a process ask for notifications.
 std::string_view obstacle_to_filtering();
 
+/// From Linux 5.19 on, only a fatal signal ends the wait for a call that the supervisor has taken. Before that any
+/// signal does, and the call is restarted. Ask only where there is no obstacle to filtering.
+bool has_killable_waits();
+
 /// Starts a supervisor in `role`, and installs `program` in every thread. Returns why it could not, or nothing.
 std::string_view install_filter(const sock_fprog& program, const char* role, const Inheritance& inheritance);
 

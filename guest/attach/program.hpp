@@ -27,7 +27,7 @@ struct Inspection {
   bool rejects_interposer = false;
   /// It makes its own system calls, which a seccomp filter would see.
   bool bypasses_libc = false;
-  /// It is not an x86-64 program, so neither the interposer nor the filter reaches it.
+  /// It is not a 64-bit program of this processor, so neither the interposer nor the filter reaches it.
   bool is_foreign = false;
   /// It may be executed but not read, so nothing is known of it but its rights.
   bool is_unreadable = false;

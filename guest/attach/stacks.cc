@@ -206,9 +206,7 @@ void Stacks::load_modules() {
     for (size_t index = 0; index < stack.shape->module_count; ++index) {
       if (!stack.code(index).empty()) load_half(stack.extension().modules[index].code_hash, stack.code(index));
     }
-    const bool has_all = find_hooks(stack);
-    std::atomic_thread_fence(std::memory_order_release);
-    stack.lacks_code = !has_all;
+    __atomic_store_n(&stack.lacks_code, !find_hooks(stack), __ATOMIC_RELEASE);
   });
 }
 

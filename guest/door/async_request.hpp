@@ -2,8 +2,8 @@
 #pragma once
 
 #include <fcntl.h>
+#include <liburing/io_uring.h>
 #include <linux/aio_abi.h>
-#include <linux/io_uring.h>
 
 #include <algorithm>
 #include <string_view>

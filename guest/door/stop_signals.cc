@@ -14,7 +14,7 @@ constexpr size_t most_handlers = 32;
 /// in a vfork child, between two threads, or when a program chains to the handler that it replaced.
 constinit std::array<std::atomic<SignalHandler>, most_handlers> handlers{};
 
-/// On x86-64 the kernel passes all three arguments to every handler.
+/// The last two arguments are only passed on, so they may be anything for a handler that takes one.
 [[gnu::noinline]] void run_handler(int signal, siginfo_t* information, void* context, size_t slot) {
   const uint32_t step = is_stop_signal(signal) ? 1 : 0;
   // Before, since the handler may not return. After, for a call that another thread began before the flag was set.

@@ -101,12 +101,12 @@ void StackView::count(const Request& request, uint64_t calls) const {
   }
   ChannelCounters& channel = counters(request.channel);
   if (!moves_data(request.op)) {
-    (is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls).fetch_add(calls, std::memory_order_relaxed);
+    (is_metadata(request.op) ? channel.metadata_calls : channel.sync_calls).fetch_add(calls, std::memory_order_release);
     return;
   }
   CounterShard::Direction& moved = channel.common.moved[static_cast<size_t>(request.op)];
-  moved.calls.fetch_add(calls, std::memory_order_relaxed);
-  if (request.result > 0) moved.bytes.fetch_add(static_cast<uint64_t>(request.result), std::memory_order_relaxed);
+  moved.calls.fetch_add(calls, std::memory_order_release);
+  if (request.result > 0) moved.bytes.fetch_add(static_cast<uint64_t>(request.result), std::memory_order_release);
 }
 
 }  // namespace weir

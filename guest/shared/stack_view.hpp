@@ -21,7 +21,7 @@ struct StackView {
   /// Only in the runtime, and only for a store: where its callers count the reads that they make by themselves.
   const CallerTable* callers = nullptr;
 
-  [[nodiscard]] bool is_queued() const { return shape->is_queued || lacks_code; }
+  [[nodiscard]] bool is_queued() const { return shape->is_queued || __atomic_load_n(&lacks_code, __ATOMIC_ACQUIRE); }
   [[nodiscard]] const ShapeExtension& extension() const { return extension_of(*shape); }
   [[nodiscard]] Needs needs() const { return has_fallen_back() ? extension().fallback_needs : extension().needs; }
   /// Those of the modules alone. An overlay that times some channels adds durations to `needs`.

@@ -76,11 +76,18 @@ class CallerTable {
     return std::atomic_ref{file.handle} == handle ? &file : nullptr;
   }
 
+  /// Between each side's store and its load. ThreadSanitizer has no fences.
+  static void fence() {
+#ifndef __SANITIZE_THREAD__
+    std::atomic_thread_fence(std::memory_order_seq_cst);
+#endif
+  }
+
   /// Whether a caller has the node open. A caller notes its node and then checks that the shared cache still has it. So
   /// if the node is hidden there first, one of the two sees the other.
   [[nodiscard]] bool holds(uint64_t node) const {
-    // An addition is a full barrier, which a load is not.
-    const size_t last = std::min<size_t>(header().last_chunk.fetch_add(0), most_chunks - 1);
+    fence();
+    const size_t last = std::min<size_t>(header().last_chunk, most_chunks - 1);
     for (size_t chunk = 1; chunk <= last; ++chunk) {
       const std::span files{reinterpret_cast<OpenFile*>(memory_ + chunk * chunk_size),
                             std::min<size_t>(header().used[chunk], files_in_a_chunk)};

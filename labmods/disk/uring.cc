@@ -30,6 +30,11 @@ class Uring final : public KernelInterface {
     }
     if (errno != 0) return system_failure("cannot set up io_uring");
     is_open_ = true;
+    if ((ring_.features & IORING_FEAT_RW_CUR_POS) == 0) {
+      return fail(
+          "io_uring has plain reads and writes only from Linux 5.6 on; the type `disk` takes the best driver that "
+          "works");
+    }
     if (io_uring_register_buffers_sparse(&ring_, most_registered) == 0) {
       for (int index = most_registered; index-- > 0;) free_indices_.push_back(index);
     }

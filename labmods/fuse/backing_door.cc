@@ -4,6 +4,7 @@
 // makes each call with the caller's credentials, and this code never follows a symbolic link.
 #include <dirent.h>
 #include <sys/statvfs.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/xattr.h>
 
@@ -112,7 +113,7 @@ int list_directory(OpenFile& directory) {
   const std::span room = thread_buffer((64_KiB).count);
   directory.entries.clear();
   for (ssize_t size = ::lseek(descriptor, 0, SEEK_SET); size >= 0;) {
-    size = ::getdents64(descriptor, room.data(), room.size());
+    size = ::syscall(SYS_getdents64, descriptor, room.data(), room.size());
     if (size == 0) return 0;
     if (size > 0) add_entries(directory, room.first(static_cast<size_t>(size)));
   }
@@ -214,8 +215,9 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
     };
     const std::array times{time(FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, wanted->st_atim),
                            time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim)};
-    change(Op::utime,
-           [&](int file, Impersonation& /*rights*/) { return ::utimensat(file, "", times.data(), AT_EMPTY_PATH); });
+    change(Op::utime, [&](int file, Impersonation& /*rights*/) {
+      return ::utimensat(AT_FDCWD, link_in_proc(file).c_str(), times.data(), 0);
+    });
   }
   if (status.st_mode == 0) change(Op::stat, [](int /*file*/, Impersonation& /*rights*/) { return 0; });
   if (!exchange.has_failed(result)) fuse_reply_attr(request, &status, 0);

@@ -2,10 +2,9 @@
 
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
-#include <linux/openat2.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "base/threads.hpp"
 
@@ -114,9 +113,11 @@ BackingNodes::File BackingNodes::file_of(uint64_t number) {
     if (node != nullptr && node->file) return node->file;
     if (node != nullptr) identity = node->identity;
   }
-  const std::string path = '.' + path_of(number);
-  const open_how how{O_PATH | O_NOFOLLOW | O_CLOEXEC, 0, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS};
-  Descriptor found{static_cast<int>(::syscall(SYS_openat2, root_->get(), path.c_str(), &how, sizeof how))};
+  // Name by name, so that no symbolic link is followed out of the directory.
+  Descriptor found{::openat(root_->get(), ".", O_PATH | O_CLOEXEC)};
+  for (const std::filesystem::path& name : std::filesystem::path{path_of(number)}.relative_path()) {
+    if (found) found = Descriptor{::openat(found.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)};
+  }
   struct stat status {};
   if (found && ::fstat(found.get(), &status) == 0 && identity_of(status) == identity) {
     return std::make_shared<Descriptor>(std::move(found));

@@ -177,7 +177,7 @@ uint32_t Fetcher::file_system_of(const Attributes& attributes) {
 
 /// FUSE makes up inode numbers, and gives a file another whenever the kernel has forgotten it.
 bool Fetcher::is_same_file(const Attributes& earlier, const Attributes& now) {
-  return is_same_version(earlier, now) && (earlier.inode == now.inode || file_system_of(now) == FUSE_SUPER_MAGIC);
+  return is_same_version(earlier, now) && (earlier.inode == now.inode || file_system_of(now) == fuse_magic);
 }
 
 bool Fetcher::is_renumbered(const Found& found, int descriptor) {

@@ -17,18 +17,20 @@ struct FileSystemType {
   uint32_t magic;
 };
 
-/// FUSE counts as one.
+inline constexpr uint32_t fuse_magic = 0x65735546;
+
+/// FUSE counts as one. Older headers name few of the numbers.
 inline constexpr auto network_file_systems = std::to_array<FileSystemType>({
     {"9p", V9FS_MAGIC},
     {"beegfs", 0x19830326},
-    {"ceph", CEPH_SUPER_MAGIC},
-    {"cifs", CIFS_SUPER_MAGIC},
-    {"fuse", FUSE_SUPER_MAGIC},
+    {"ceph", 0x00c36400},
+    {"cifs", 0xff534d42},
+    {"fuse", fuse_magic},
     {"gpfs", 0x47504653},
     {"lustre", 0x0bd00bd0},
     {"nfs", NFS_SUPER_MAGIC},
     {"nfs4", NFS_SUPER_MAGIC},
-    {"smb3", SMB2_SUPER_MAGIC},
+    {"smb3", 0xfe534d42},
     {"wekafs", 0x18031977},
 });
 

@@ -1,6 +1,11 @@
 # A door, not a stage: the plugin by which nbdkit serves a block stack. It uses the C API alone.
 find_path(NBDKIT_INCLUDE_DIR nbdkit-plugin.h)
-if(NOT NBDKIT_INCLUDE_DIR)
+# A compiler with a sysroot of its own does not look in the system's headers.
+if(NBDKIT_INCLUDE_DIR STREQUAL /usr/include)
+  include(CheckIncludeFile)
+  check_include_file(nbdkit-plugin.h WEIR_SEES_NBDKIT)
+endif()
+if(NOT NBDKIT_INCLUDE_DIR OR (DEFINED WEIR_SEES_NBDKIT AND NOT WEIR_SEES_NBDKIT))
   message(STATUS "No nbdkit-plugin.h, so no NBD door")
   return()
 endif()

@@ -217,7 +217,7 @@ Caller current_caller(bool wants_thread, ThreadName& name) {
 }
 
 void check_clock() {
-  if (is_clock_checked.load(std::memory_order_relaxed)) return;
+  if (is_clock_checked.load(std::memory_order_acquire)) return;
   runtimes.calibrate_clock();
   is_clock_checked = true;
 }

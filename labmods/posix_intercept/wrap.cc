@@ -25,6 +25,15 @@ long by_vector_call(long descriptor, long parts, long count, long offset, long f
   return by_system_call<number>(descriptor, parts, count, offset, 0, flags);
 }
 
+template <int flags>
+long status_by_path(const char* path, void* status) {
+  return with_errno(system_call(SYS_newfstatat, AT_FDCWD, path, status, flags));
+}
+
+long make_node(const char* path, long mode, long device) {
+  return with_errno(system_call(SYS_mknodat, AT_FDCWD, path, mode, device));
+}
+
 long fail_with_errno() { return fail_with(ENOSYS); }
 int return_error() { return ENOSYS; }
 
@@ -35,12 +44,12 @@ void* address_of(Function* function) {
 
 void* stand_in(std::string_view name) {
   const std::initializer_list<std::pair<std::string_view, void*>> known{
-      {"stat64", address_of(by_system_call<legacy_call::stat>)},
-      {"lstat64", address_of(by_system_call<legacy_call::lstat>)},
+      {"stat64", address_of(status_by_path<0>)},
+      {"lstat64", address_of(status_by_path<AT_SYMLINK_NOFOLLOW>)},
       {"fstat64", address_of(by_system_call<SYS_fstat>)},
       {"fstatat64", address_of(by_system_call<SYS_newfstatat>)},
       {"statx", address_of(by_system_call<SYS_statx>)},
-      {"mknod", address_of(by_system_call<legacy_call::mknod>)},
+      {"mknod", address_of(make_node)},
       {"mknodat", address_of(by_system_call<SYS_mknodat>)},
       {"renameat2", address_of(by_system_call<SYS_renameat2>)},
       {"openat2", address_of(by_system_call<SYS_openat2>)},

@@ -63,7 +63,7 @@ class Next<name, Returned(Arguments...), is_past_door, version> {
 }  // namespace weir::intercept
 
 // A wrapper has a name of its own in C++, and the library's name as its symbol, so that the library's declarations,
-// with their promises that a pointer is never null, do not apply to it. On x86-64 a variadic function receives
+// with their promises that a pointer is never null, do not apply to it. On Linux a variadic function receives
 // integers and pointers as any other does, so such a wrapper simply names the most arguments that there can be.
 
 // NOLINTBEGIN(bugprone-macro-parentheses): the arguments are types and names.

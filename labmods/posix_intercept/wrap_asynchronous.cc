@@ -99,14 +99,15 @@ WEIR_WRAP(int, aio_fsync64, int kind, aiocb* block) {
 WEIR_WRAP(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
   return charge_control_blocks(blocks, count) ? next_lio_listio64(mode, blocks, count, event) : -1;
 }
-// It sends no signal for each request.
-WEIR_WRAP_FIRST(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
-  return charge_control_blocks(blocks, count) ? first_lio_listio64(mode, blocks, count, event) : -1;
-}
 WEIR_ALIAS(aio_read, aio_read64);
 WEIR_ALIAS(aio_write, aio_write64);
 WEIR_ALIAS(aio_fsync, aio_fsync64);
 WEIR_ALIAS(lio_listio, lio_listio64);
+#if WEIR_HAS_EARLY_GLIBC
+// It sends no signal for each request.
+WEIR_WRAP_FIRST(int, lio_listio64, int mode, aiocb* const* blocks, int count, sigevent* event) {
+  return charge_control_blocks(blocks, count) ? first_lio_listio64(mode, blocks, count, event) : -1;
+}
 WEIR_ALIAS_FIRST(lio_listio, lio_listio64);
 // As it was in librt. The linker would drop the default version if both had one address.
 WEIR_EXPORT(int, weir_alias_lio_listio, int mode, aiocb* const* blocks, int count, sigevent* event);
@@ -115,6 +116,7 @@ int wrap_weir_alias_lio_listio(int mode, aiocb* const* blocks, int count, sigeve
 }
 WEIR_ALIAS_VERSION(lio_listio, "GLIBC_2.4", weir_alias_lio_listio);
 WEIR_ALIAS_VERSION(lio_listio64, "GLIBC_2.4", weir_alias_lio_listio);
+#endif
 
 // libaio's function is the system call and no more.
 WEIR_EXPORT(int, io_submit, aio_context_t context, long count, iocb* const* entries);

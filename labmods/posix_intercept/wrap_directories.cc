@@ -247,16 +247,18 @@ WEIR_WRAP(int, nftw64, const char* path, Visit visit, int most_open, int flags) 
   return walk_charged({visit, (flags & FTW_CHDIR) != 0}, path,
                       [&] { return next_nftw64(path, visit_charged, most_open, flags); });
 }
+#if WEIR_HAS_EARLY_GLIBC
 // It ignores the flags that came later.
 WEIR_WRAP_FIRST(int, nftw64, const char* path, Visit visit, int most_open, int flags) {
   return walk_charged({visit, (flags & FTW_CHDIR) != 0}, path,
                       [&] { return first_nftw64(path, visit_charged, most_open, flags); });
 }
+WEIR_ALIAS_FIRST(nftw, nftw64);
+#endif
 WEIR_WRAP(int, ftw64, const char* path, Visit visit, int most_open) {
   return walk_charged({visit, false}, path, [&] { return next_ftw64(path, visit_charged, most_open); });
 }
 WEIR_ALIAS(nftw, nftw64);
-WEIR_ALIAS_FIRST(nftw, nftw64);
 WEIR_ALIAS(ftw, ftw64);
 
 WEIR_WRAP(FTSENT*, fts64_read, FTS* walk) {

@@ -199,9 +199,11 @@ WEIR_WRAP_SPAWN(WEIR_WRAP, posix_spawnp, next_posix_spawnp, true)
 // From glibc 2.39 on.
 WEIR_WRAP_SPAWN(WEIR_WRAP, pidfd_spawn, next_pidfd_spawn, false)
 WEIR_WRAP_SPAWN(WEIR_WRAP, pidfd_spawnp, next_pidfd_spawnp, true)
+#if WEIR_HAS_EARLY_GLIBC
 // These hand a file that the kernel cannot execute to the shell.
 WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawn, unless_stored(first_posix_spawn, next_posix_spawn), false)
 WEIR_WRAP_SPAWN(WEIR_WRAP_FIRST, posix_spawnp, unless_stored(first_posix_spawnp, next_posix_spawnp), true)
+#endif
 
 WEIR_WRAP(int, system, const char* command) {
   int status = -1;

@@ -1,6 +1,5 @@
 // Uses of a path or a file that are no calls of their own. Only guards and modules that redirect hear of them.
 #include <linux/fs.h>
-#include <linux/fsverity.h>
 #include <sys/inotify.h>
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -222,10 +222,12 @@ WEIR_WRAP(char*, realpath, Path path, char* text) {
                                          : std::nullopt;
   return found ? *found : govern_returning_text(Op::readlink, path, [&] { return next_realpath(path, text); });
 }
+#if WEIR_HAS_EARLY_GLIBC
 // It differs only in that it fails when given no buffer.
 WEIR_WRAP_FIRST(char*, realpath, Path path, char* text) {
   return text != nullptr ? wrap_realpath(path, text) : first_realpath(path, text);
 }
+#endif
 WEIR_WRAP(char*, __realpath_chk, Path path, char* text, size_t room) {
   return room >= PATH_MAX ? wrap_realpath(path, text) : next___realpath_chk(path, text, room);
 }

@@ -27,6 +27,12 @@
 #include "wrap_mappings.hpp"
 
 namespace weir::intercept {
+
+// The C library declares these only from 2.34 on.
+WEIR_EXPORT(int, execveat, int directory, const char* path, char* const* arguments, char* const* environment,
+            int flags);
+WEIR_EXPORT(int, close_range, unsigned first, unsigned last, int flags);
+
 namespace {
 
 using Arguments = std::array<long, 6>;
@@ -66,12 +72,12 @@ std::optional<long> through_wrapper(long number, const Arguments& arguments) {
     case SYS_splice: return as_function(splice, arguments);
     case SYS_io_submit: return with_errno(as_function(submit_to_kernel, arguments));
     case SYS_execve: return as_function(execve, arguments);
-    case SYS_execveat: return as_function(execveat, arguments);
+    case SYS_execveat: return as_function(wrap_execveat, arguments);
     case SYS_chdir: return as_function(chdir, arguments);
     case SYS_fchdir: return as_function(fchdir, arguments);
     case legacy_call::dup2: return as_function(dup2, arguments);
     case SYS_dup3: return as_function(dup3, arguments);
-    case SYS_close_range: return as_function(close_range, arguments);
+    case SYS_close_range: return as_function(wrap_close_range, arguments);
     case SYS_mmap:
       return reinterpret_cast<long>(govern_mmap(reinterpret_cast<void*>(first), static_cast<size_t>(second),
                                                 static_cast<int>(third), static_cast<int>(fourth),

@@ -24,7 +24,7 @@ Alarm::Alarm() {
   sigevent event{};
   event.sigev_notify = SIGEV_THREAD_ID;
   event.sigev_signo = SIGALRM;
-  event._sigev_un._tid = ::gettid();
+  event._sigev_un._tid = static_cast<pid_t>(system_call(SYS_gettid));
   constexpr itimerspec often{{0, 25'000'000}, {0, 25'000'000}};
   if (system_call(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer_) == 0) {
     system_call(SYS_timer_settime, timer_, 0, &often, nullptr);

@@ -7,6 +7,7 @@
 
 #include "guest/door/location.hpp"
 #include "guest/shared/machine_clock.hpp"
+#include "proxy_rules.hpp"
 #include "signal_guard.hpp"
 #include "task.hpp"
 
@@ -28,7 +29,19 @@ uint64_t key_of(const seccomp_data& data, const CallShape& shape) {
   return key;
 }
 
+/// The same only for the very same call, as the kernel restarts it.
+uint64_t identity_of(const seccomp_data& data) {
+  uint64_t identity = mix(static_cast<uint64_t>(data.nr), uint64_t{data.instruction_pointer});
+  for (const uint64_t argument : data.args) identity = mix(identity, argument);
+  return identity;
+}
+
 }  // namespace
+
+bool is_awaited(int listener, const Slot& slot) {
+  // A copy's alarm can interrupt the question.
+  return TEMP_FAILURE_RETRY(::ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot.notification.id)) == 0;
+}
 
 Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now)
     : listener_{listener},
@@ -42,21 +55,32 @@ Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalG
       next_look_{now + signal_delay} {
   const unsigned doublings = task.credit.call == key_ ? std::min(task.credit.idle_restarts, most_doublings) : 0;
   defers_signals_until_ = now + signal_delay * (1U << doublings);
+  is_paid_for_ = task.unanswered != 0 && task.unanswered == identity_of(slot.notification.data);
+  if (is_paid_for_) task.unanswered = 0;
 }
 
-bool Call::is_abandoned() const {
-  // A copy's alarm can interrupt the question.
-  return TEMP_FAILURE_RETRY(::ioctl(listener_, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot_.notification.id)) != 0;
+bool Call::is_abandoned() const { return !is_awaited(listener_, slot_); }
+
+void Call::note_if_answer_is_lost(Reply reply) {
+  if (are_waits_interruptible() && reply != -restart && is_abandoned())
+    task_.unanswered = identity_of(slot_.notification.data);
 }
 
 bool Call::must_yield_to_signal() {
-  if (is_abandoned()) return true;
+  const bool has_left = is_abandoned();
+  if (has_left && !are_waits_interruptible()) return true;
   const Instant now = machine_clock().now();
   if (now < next_look_) return false;
   next_look_ = now + signal_delay;
   const SignalState signals = task_.signals();
   const bool is_stopping = (signals.pending & signals.handled_stops) != 0;
   if (is_stopping) note_stop_request(static_cast<pid_t>(task_.caller().pid));
+  if (are_waits_interruptible()) {
+    // The thread takes its signals by itself, unseen but by a tracer. The wait goes on for a while without it, or a
+    // fast timer would starve the call.
+    if (signals.handled_stops != 0) guard_.protect(task_);
+    return has_left && now >= defers_signals_until_;
+  }
   // Only a tracer learns of a signal that another thread takes.
   if (signals.handled_stops != 0 && signals.has_other_threads && now - began_at_ >= wait_worth_tracing) {
     guard_.protect(task_);

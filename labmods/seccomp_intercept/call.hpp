@@ -12,6 +12,9 @@ using Ending = SupervisedAdmission::Ending;
 
 class SignalGuard;
 
+/// Whether the thread still waits for the answer to the slot's call.
+bool is_awaited(int listener, const Slot& slot);
+
 class Call final : public HeldCaller {
  public:
   Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now);
@@ -34,8 +37,12 @@ class Call final : public HeldCaller {
   /// Returns the reply for a call that a module redirects in vain, and tells the program why.
   [[nodiscard]] Reply fail_redirect(std::string_view what, std::string_view path, std::string_view cause) const;
 
-  /// Whether the thread has been killed.
+  /// Whether the thread has been killed or, where waits are interruptible, has taken a signal.
   [[nodiscard]] bool is_abandoned() const;
+  /// Before the answer. A call that has been charged and counted must not be so again when it is restarted.
+  void note_if_answer_is_lost(Reply reply);
+  /// For the requests of such a restart, the flag with which guards and redirects see them, and nothing charges them.
+  [[nodiscard]] uint32_t repeat_flag() const { return is_paid_for_ ? call_flag::is_implied : 0; }
   /// Whether the call is to end, or to be restarted, so that a signal can be delivered.
   bool must_yield_to_signal();
   bool must_stop_waiting() override;
@@ -63,6 +70,7 @@ class Call final : public HeldCaller {
   /// Until this time, the call yields only to a signal that stops the program.
   Instant defers_signals_until_;
   bool is_restartable_ = true;
+  bool is_paid_for_ = false;
 };
 
 Reply serve_transfer(Call& call);

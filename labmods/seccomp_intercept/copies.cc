@@ -283,9 +283,12 @@ bool allows_copies() { return sees_every_seek; }
 
 bool may_take_copy(const Call& call) {
   static constinit std::atomic<bool> has_warned = false;
-  if (!sees_every_seek && call.needs(Needs::copies) && !has_warned.exchange(true))
+  if (!sees_every_seek && call.needs(Needs::copies) && !has_warned.exchange(true)) {
     call.task().say(
-        "warning: this program was put under the seccomp filter before it had a cache, so it reads the source");
+        are_waits_interruptible()
+            ? "warning: a program under the seccomp filter needs Linux 5.19 for a cache, so it reads the source"
+            : "warning: this program was put under the seccomp filter before it had a cache, so it reads the source");
+  }
   return sees_every_seek;
 }
 

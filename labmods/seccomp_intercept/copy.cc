@@ -69,8 +69,9 @@ class Copy {
 
  private:
   void describe_sides() {
-    sides_ = {{{from_.path, Op::read, call_flag::on_descriptor, static_cast<uint64_t>(from_.offset)},
-               {to_.path, Op::write, call_flag::on_descriptor, static_cast<uint64_t>(to_.offset)}}};
+    sides_ = {
+        {{from_.path, Op::read, call_flag::on_descriptor | call_.repeat_flag(), static_cast<uint64_t>(from_.offset)},
+         {to_.path, Op::write, call_flag::on_descriptor | call_.repeat_flag(), static_cast<uint64_t>(to_.offset)}}};
   }
   [[nodiscard]] bool is_between_files() const { return from_.file.holds_data() && to_.file.holds_data(); }
   [[nodiscard]] bool uses_position_of_copy() const { return from_.file.is_copy && from_.offset_address == 0; }
@@ -91,6 +92,7 @@ class Copy {
 
   /// False where the kernel would treat the supervisor's write otherwise than the thread's.
   bool may_copy_for_thread() {
+    if (are_waits_interruptible()) return false;
     if (!is_between_files() && !guest::may_call(guest::OptionalCall::timer_create)) return false;
     rlimit size_limit{};
     if (task_.caller().user != ::geteuid() || ::prlimit(task_.thread(), RLIMIT_FSIZE, nullptr, &size_limit) != 0 ||

@@ -27,6 +27,7 @@ Reply serve_entry(Call& call, const guest::AsyncRequest& request, uint64_t item)
     side.flags = static_cast<uint32_t>(how->flags) & call_flag::kernel_flags;
     side.argument = how->mode;
   }
+  side.flags |= call.repeat_flag();
   CallPaths paths{call};
   paths.add(side, request.descriptor, read_name(task, request.path, side));
   if (request.other_path != 0) {

@@ -1,7 +1,6 @@
 #include "filter_program.hpp"
 
 #include <linux/fs.h>
-#include <linux/fsverity.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <unistd.h>

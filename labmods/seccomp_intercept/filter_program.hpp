@@ -5,6 +5,9 @@
 
 #include <vector>
 
+// Before libseccomp's header, which would declare some of the same.
+#include "guest/arch/newer_linux.hpp"
+
 namespace weir::supervisor {
 
 /// With a cache, it also sends every seek, dup and new thread. Empty if libseccomp cannot make it.

@@ -40,7 +40,8 @@ std::string interposer_path() {
   guest::PathText own;
   guest::read_link("/proc/self/exe", own);
   // With no /proc no filter is installed, and the program's descendants need the interposer.
-  std::string path{own.size() > 0 ? own.view() : reinterpret_cast<const char*>(::getauxval(AT_EXECFN))};
+  const bool is_usable = own.size() > 0 && guest::suits_ld_preload(own.view());
+  std::string path{is_usable ? own.view() : reinterpret_cast<const char*>(::getauxval(AT_EXECFN))};
   return path.erase(path.rfind('/') + 1) + "libweir_intercept.so";
 }
 
@@ -95,7 +96,9 @@ int launch(const char* path, char** words) {
 
   std::string_view obstacle = guest::obstacle_to_filtering();
   if (obstacle.empty()) {
-    const bool has_cache = stacks.attach("", "") && includes(stacks.needs(), Needs::copies);
+    // A descriptor cannot be moved from a copy to its source in steps that a signal may cut short.
+    const bool has_cache =
+        guest::has_killable_waits() && stacks.attach("", "") && includes(stacks.needs(), Needs::copies);
     std::vector<sock_filter> filter = whole_filter(has_cache);
     obstacle = filter.empty() ? "libseccomp could not make a filter"
                               : guest::install_filter({static_cast<uint16_t>(filter.size()), filter.data()},

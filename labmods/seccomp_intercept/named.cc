@@ -36,7 +36,7 @@ class NamedCall {
     // Only a call that the thread makes can be restarted while it pays for what it frees.
     const Reply reply = call_.first_unpaid_item() == 0 ? govern() : proceed;
     if (reply) return reply;
-    const Bytes freed = bytes_to_free();
+    const Bytes freed = call_.repeat_flag() != 0 ? 0_B : bytes_to_free();
     return freed > 0_B ? pay_for(freed) : proceed;
   }
 
@@ -53,6 +53,7 @@ class NamedCall {
                        (static_cast<uint32_t>(how_.flags) & call_flag::kernel_flags),
               .offset = given(shape_.offset, unknown_offset),
               .argument = given(shape_.argument, how_.mode)};
+    side.flags |= call_.repeat_flag();
     // The rest of a mode's register may hold anything, and so may the mode of an open that makes no file.
     if (op_ != Op::fallocate) side.argument &= UINT16_MAX;
     if (op_ == Op::open && (side.flags & O_CREAT) == 0 && (side.flags & O_TMPFILE) != O_TMPFILE) side.argument = 0;
@@ -65,7 +66,9 @@ class NamedCall {
                  .takes_copy = is_open && (side.flags & O_DIRECTORY) == 0 && may_take_copy(call_),
                  .checks_copy = true};
     paths_.add(side, descriptor, read_name(task_, given(shape_.path, 0), side));
-    if (shape_.number == legacy_call::getdents) paths_.sides()[0].room = {};
+    // An answer to a listing moves the position, so a lost one would skip entries.
+    if (shape_.number == legacy_call::getdents || (op_ == Op::readdir && are_waits_interruptible()))
+      paths_.sides()[0].room = {};
     if (shape_.other_path == CallShape::none) return;
     side.flags |= call_flag::is_second_path;
     paths_.add(side, call_.descriptor(shape_.other_descriptor),

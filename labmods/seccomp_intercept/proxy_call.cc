@@ -115,6 +115,7 @@ std::string_view ProxyCall::prepare() {
 }
 
 bool ProxyCall::prepare_to_time() {
+  if (are_waits_interruptible()) return false;
   // The kernel hands over no O_PATH descriptor.
   if (side_.op == Op::open && ((how_.flags & O_PATH) != 0 || how_.resolve != 0)) return false;
   if (!prepare().empty()) return false;
@@ -211,6 +212,8 @@ Reply ProxyCall::make_redirected(FunctionRef<void()> before_waiting) {
   const std::string_view what = op_names[static_cast<size_t>(side_.op)];
   if (how_.resolve != 0)
     return paths_.leave_to_thread("openat2", "its limits on the lookup cannot hold for the new path");
+  if (are_waits_interruptible() && !is_repeatable())
+    return paths_.leave_to_thread(what, "before Linux 5.19 a signal could have the seccomp supervisor make it twice");
   if (const std::string_view obstacle = prepare(); !obstacle.empty()) return paths_.leave_to_thread(what, obstacle);
   if (side_.op == Op::open) return open_redirected(before_waiting);
   const int64_t result = make();

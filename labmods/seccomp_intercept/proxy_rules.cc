@@ -3,12 +3,13 @@
 #include <linux/magic.h>
 #include <sys/resource.h>
 #include <sys/statfs.h>
-#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <condition_variable>
 #include <csignal>
 
+#include "guest/attach/filter.hpp"
+#include "guest/attach/kernel_version.hpp"
 #include "guest/door/stop_signals.hpp"
 #include "guest/shared/machine_clock.hpp"
 
@@ -25,14 +26,6 @@ std::atomic<bool> has_unmarked_landlock = false;
 constexpr Duration time_type_is_kept = 10s;
 std::mutex types_mutex;
 std::map<dev_t, std::pair<uint32_t, Instant>> types;
-
-const bool is_linux_6_18_or_later = [] {
-  utsname system{};
-  ::uname(&system);
-  std::string_view release = system.release;
-  const uint64_t first = number_in(guest::take_until(release, "."));
-  return std::pair{first, number_in(release)} >= std::pair<uint64_t, uint64_t>{6, 18};
-}();
 
 std::mutex umask_mutex;
 std::condition_variable is_umask_free;
@@ -122,7 +115,15 @@ bool Credentials::is_safe_from_restart() const {
   return keeps_every_answer() || (number_in(proc_field(status_, "SigCgt:"), 16) & ~rare) == 0;
 }
 
-bool keeps_every_answer() { return is_linux_6_18_or_later; }
+bool keeps_every_answer() {
+  static const bool keeps = guest::is_linux_at_least(6, 18) && !are_waits_interruptible();
+  return keeps;
+}
+
+bool are_waits_interruptible() {
+  static const bool are = !guest::has_killable_waits();
+  return are;
+}
 
 void mark_as_landlocked(const Task& task) {
   const rlimit mark{landlock_mark, landlock_mark};

@@ -26,6 +26,9 @@ class Credentials {
 
 /// Whether `is_safe_from_restart` is true of every thread.
 bool keeps_every_answer();
+/// Before Linux 5.19 any signal, a stop or a freeze restarts a call at any moment, and the supervisor may never learn
+/// that its answer was lost. It then makes no call that must not be made twice, and times none.
+bool are_waits_interruptible();
 
 /// Before landlock_restrict_self. /proc does not show a Landlock domain, so the process gets a mark that its children
 /// inherit as they do the domain.

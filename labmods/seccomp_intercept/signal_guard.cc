@@ -174,6 +174,7 @@ void SignalGuard::protect(pid_t process) {
     static_cast<SignalGuard*>(guard)->run();
     return nullptr;
   };
+  if (!TracedCall::can_be_changed) return;
   std::unique_lock lock{mutex_};
   is_running_ = is_running_ || (bell_ && guest::may_call(guest::OptionalCall::ptrace) && start_thread(serve, this));
   if (!is_running_) return;

@@ -2,11 +2,11 @@
 // writes the call here as it hands it over, so none is ever lost.
 #pragma once
 
-#include <linux/seccomp.h>
-
 #include <atomic>
 #include <cstdint>
 #include <optional>
+
+#include "guest/arch/newer_linux.hpp"
 
 namespace weir::supervisor {
 

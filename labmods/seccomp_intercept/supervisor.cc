@@ -142,33 +142,46 @@ class Supervisor {
     const CallShape* shape = shape_of(slot.notification.data.nr);
     if (shape == nullptr || slot.notification.pid == 0) return proceed;
     const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
-    const std::scoped_lock lock{task->mutex};
+    std::unique_lock lock{task->mutex, std::try_to_lock};
+    // An earlier try of the call may still wait. Tries that further signals have ended must not pile up behind it.
+    while (!lock) {
+      before_blocking();
+      if (!lock.try_lock_for(1ms) && !is_awaited(listener_, slot)) return -restart;
+    }
     release_position_lock(*task);
     task->refresh(now);
     Call call{listener_, slot, *task, *shape, guard_, now};
     if (call.needs(Needs::exact_paths) && !journal_.has_seen_guard) journal_.has_seen_guard = true;
-    if (shape->family == CallShape::Family::landlock) {
-      mark_as_landlocked(*task);
+    const Reply reply = serve(call);
+    call.note_if_answer_is_lost(reply);
+    return reply;
+  }
+
+  Reply serve(Call& call) {
+    const CallShape& shape = call.shape();
+    Task& task = call.task();
+    if (shape.family == CallShape::Family::landlock) {
+      mark_as_landlocked(task);
       return proceed;
     }
-    if (shape->family == CallShape::Family::fork) {
+    if (shape.family == CallShape::Family::fork) {
       move_copies_before_fork(call);
       return proceed;
     }
     const bool is_fcntl_dup =
-        shape->number == SYS_fcntl && (call.descriptor(1) == F_DUPFD || call.descriptor(1) == F_DUPFD_CLOEXEC);
-    if (shape->family == CallShape::Family::dup || is_fcntl_dup) return leave_copy_if_shared(call, call.descriptor(0));
-    if (shape->family == CallShape::Family::send) return leave_sent_copies(call);
+        shape.number == SYS_fcntl && (call.descriptor(1) == F_DUPFD || call.descriptor(1) == F_DUPFD_CLOEXEC);
+    if (shape.family == CallShape::Family::dup || is_fcntl_dup) return leave_copy_if_shared(call, call.descriptor(0));
+    if (shape.family == CallShape::Family::send) return leave_sent_copies(call);
     if (const Reply reply = leave_stale_copies(call)) return reply;
-    if (shape->family == CallShape::Family::implied) return serve_implied(call);
-    if (shape->family == CallShape::Family::exec) {
+    if (shape.family == CallShape::Family::implied) return serve_implied(call);
+    if (shape.family == CallShape::Family::exec) {
       // Whichever thread execs goes on under the number of the first.
-      task_of(static_cast<pid_t>(task->caller().pid))->expect_exec();
-      guard_.forget(*task);
+      task_of(static_cast<pid_t>(task.caller().pid))->expect_exec();
+      guard_.forget(task);
       return serve_exec(call);
     }
-    if (!task->attachment().is_governed) return proceed;
-    switch (shape->family) {
+    if (!task.attachment().is_governed) return proceed;
+    switch (shape.family) {
       case CallShape::Family::copy: return serve_copy(call);
       case CallShape::Family::named: return serve_named(call);
       case CallShape::Family::getcwd: return serve_getcwd(call);
@@ -273,8 +286,7 @@ int stand_by() {
   // a guard has to see them.
   const bool has_guard = journal->has_seen_guard || includes(hold->stacks.needs(), Needs::exact_paths);
   for (Slot& slot : std::span{journal->slots}.first(journal->slot_count.exchange(0))) {
-    if (slot.notification.pid == 0 ||
-        guest::uninterrupted(SYS_ioctl, inherited_listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot.notification.id) != 0) {
+    if (slot.notification.pid == 0 || !is_awaited(inherited_listener, slot)) {
       continue;
     }
     if (const Reply reply = slot.recover(); reply || !has_guard) {

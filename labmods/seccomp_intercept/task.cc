@@ -96,6 +96,7 @@ void Task::refresh(Instant now) {
 
   inspect_quietly();
   credit = {};
+  unanswered = 0;
   queues.clear();
   registered_rings.clear();
   is_guarded = false;
@@ -225,9 +226,13 @@ FilePosition Task::position(int descriptor) {
   if (length <= 0) return {};
   const std::string_view lines{text.data(), static_cast<size_t>(length)};
   known.mount = number_in(proc_field(lines, "mnt_id:"));
+  struct stat status {};
+  status.st_ino = number_in(proc_field(lines, "ino:"));
+  // Before Linux 5.14 there is no such line.
+  if (status.st_ino == 0)
+    guest::status_at(descriptors_.get(), std::to_string(descriptor).c_str(), status, guest::Freshness::cached);
   return {static_cast<int64_t>(number_in(proc_field(lines, "pos:"))),
-          static_cast<int>(number_in(proc_field(lines, "flags:"), 8)), known.mount,
-          number_in(proc_field(lines, "ino:"))};
+          static_cast<int>(number_in(proc_field(lines, "flags:"), 8)), known.mount, status.st_ino};
 }
 
 std::optional<std::pair<OpenFile, FilePosition>> Task::data_file(int descriptor) {

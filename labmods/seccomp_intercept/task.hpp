@@ -149,8 +149,10 @@ class Task {
   void report_problem(std::string_view obstacle);
 
   /// Held while one of its calls is served.
-  std::mutex mutex;
+  std::timed_mutex mutex;
   Credit credit;
+  /// Identifies a call that was served in full after a signal had taken the thread away; 0 if there is none.
+  uint64_t unanswered = 0;
   bool is_guarded = false;
   Observation::Hint thread_hint{};
   /// A call that holds its grants needs a queue for each of its sides.

@@ -37,6 +37,7 @@ class TimedTransfer {
 
   /// False if the thread must make the call.
   bool prepare() {
+    if (are_waits_interruptible()) return false;
     const bool has_bad_offset = call_.shape().offset != CallShape::none && request_.offset < (has_flags_ ? -1 : 0);
     if (has_bad_offset || !guest::may_call(guest::OptionalCall::process_vm) || !find_parts()) return false;
     // Such a call must not be cut in two.
@@ -171,7 +172,7 @@ Reply transfer(Call& call, const guest::AsyncRequest& request, uint64_t item, bo
   // Another look at the descriptor ends the life of `file.path`.
   thread_local std::string path;
   path = file.path;
-  const Side side{path, request.op, call_flag::on_descriptor, static_cast<uint64_t>(offset)};
+  const Side side{path, request.op, call_flag::on_descriptor | call.repeat_flag(), static_cast<uint64_t>(offset)};
   SupervisedAdmission admission{task, call, {&side, 1}, Bytes{size}};
   admission.descriptors[0] = request.descriptor;
   TimedTransfer timed{call, request, position};

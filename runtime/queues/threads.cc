@@ -11,14 +11,13 @@ namespace weir {
 namespace {
 
 constexpr size_t most_blocking_threads = 32;
-constexpr long futex_waitv_call = 449;
 constexpr size_t most_words = 128;
 constexpr Duration longest_wait = 1h;
 
 }  // namespace
 
 size_t FutexSet::capacity() {
-  static const bool has_waitv = system_call(futex_waitv_call) == -EINVAL;
+  static const bool has_waitv = system_call(SYS_futex_waitv) == -EINVAL;
   return has_waitv ? most_words : 1;
 }
 
@@ -27,7 +26,7 @@ void FutexSet::wait(Duration time) const {
   if (entries_.size() == 1) return futex_wait(*entries_[0].address, static_cast<uint32_t>(entries_[0].value), time);
   const Duration end = std::chrono::steady_clock::now().time_since_epoch() + time;
   const timespec deadline{end / 1s, (end % 1s).count()};
-  system_call(futex_waitv_call, entries_.data(), entries_.size(), 0, &deadline, CLOCK_MONOTONIC);
+  system_call(SYS_futex_waitv, entries_.data(), entries_.size(), 0, &deadline, CLOCK_MONOTONIC);
 }
 
 IdleQueueWatcher::IdleQueueWatcher(WorkerPool& pool, size_t capacity)

@@ -20,3 +20,14 @@ foreach(file IN LISTS files)
   add_test(NAME ${name} COMMAND ${WEIR_TEST_PYTHON} -B -m pytest ${file} --build=${PROJECT_BINARY_DIR} --prefix=${prefix})
   set_tests_properties(${name} PROPERTIES FIXTURES_REQUIRED weir_prefix LABELS e2e TIMEOUT 600)
 endforeach()
+
+# Some of them again, as on RHEL 8 and 9. Linux 4.18 has no seccomp notification.
+function(test_as_on kernel selection)
+  list(TRANSFORM ARGN REPLACE ".+" ${CMAKE_CURRENT_SOURCE_DIR}/test_\\0.py)
+  add_test(NAME e2e.as_on_${kernel}
+           COMMAND e2e_older_kernel ${kernel} ${WEIR_TEST_PYTHON} -B -m pytest ${ARGN} -k ${selection}
+                   --build=${PROJECT_BINARY_DIR} --prefix=${prefix})
+  set_tests_properties(e2e.as_on_${kernel} PROPERTIES FIXTURES_REQUIRED weir_prefix LABELS e2e TIMEOUT 600)
+endfunction()
+test_as_on(4.18 "not filter" every_door fuse_backing run_mounts)
+test_as_on(5.14 "test" every_door seccomp)

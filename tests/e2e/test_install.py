@@ -1,11 +1,12 @@
 """The installed tree works wherever it is moved, for users and for programs built against it."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 
-from harness.commands import shell
+from harness.commands import arguments, shell
 from harness.modules import classifier, rule
 from harness.stats import Stats
 
@@ -45,14 +46,18 @@ def test_weir_works_through_a_symbolic_link(box):
     assert Stats(box.stats_file.read_text()).total("read_bytes") == 4000
 
 
-@pytest.mark.parametrize(("name", "reason"), [("with space", "space"), ("with:colon", "colon")])
-def test_a_prefix_that_ld_preload_cannot_spell_is_governed_or_refused_with_the_reason(box, name, reason):
-    outcome = count_with(box, copy_of_the_tree(box, name) / "bin/weir", status=None)
-    if outcome.status == 125:
-        assert reason in outcome.stderr.replace(name, "")
-    else:
-        assert (outcome.status, outcome.stderr) == (0, "")
-        assert Stats(box.stats_file.read_text()).total("read_bytes") == 4000
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [("a space", "env -i cat data"), ("a:colon", "ticking-static stat 1"), ("a$LIB", "--cache ../cache cat data")],
+)
+def test_a_tree_works_under_a_prefix_that_ld_preload_cannot_spell(box, name, command):
+    weir = copy_of_the_tree(box, name) / "bin/weir"
+    outcome = box.run(arguments([weir, "run", "--strict", "--limit=1T", "--path=.", "--stats", box.stats_file], command))
+    assert outcome.stderr == ""
+    assert Stats(box.stats_file.read_text()).total("meta_ops") > 0
+    link = Path(json.loads(box.run([weir, "doctor", "--json"]).stdout)["checks"][0]["detail"]).parent
+    assert link.resolve().is_relative_to(box.root)
+    link.unlink()
 
 
 def test_a_tree_without_its_interposer_refuses_to_run(box):

@@ -16,7 +16,7 @@ weir_hosted(weir_command)
 list(FILTER sources INCLUDE REGEX /)
 weir_unity(weir_command ${sources})
 set_target_properties(weir_command PROPERTIES OUTPUT_NAME weir)
-target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules weir_profile_table weir_local_cache_headers spdlog::spdlog)
+target_link_libraries(weir_command PRIVATE weir_command_line weir_controller weir_modules weir_profile_table weir_local_cache_headers ${weir_spdlog})
 target_include_directories(weir_command SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
 include(report/page/embed.cmake)
 

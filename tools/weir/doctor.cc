@@ -1,18 +1,16 @@
 #include <linux/capability.h>
-#include <linux/io_uring.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
-#include <cstring>
 #include <weir/quantity.hpp>
 
 #include "base/fields.hpp"
 #include "base/messages.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/launch.hpp"
-#include "guest/attach/probe.hpp"
 #include "guest/attach/program.hpp"
+#include "tools/weir/kernel_features.hpp"
 #include "tools/weir/live/target.hpp"
 #include "tools/weir/output.hpp"
 #include "tools/weir/run/link_text.hpp"
@@ -21,12 +19,6 @@
 
 namespace weir::cli {
 namespace {
-
-struct Finding {
-  const char* name;
-  bool is_available;
-  std::string detail;
-};
 
 std::string error_text(long negated_errno) { return std::generic_category().message(static_cast<int>(-negated_errno)); }
 
@@ -96,25 +88,6 @@ Finding memory_access() {
                       scope == 1 ? "the children of a filtered program" : "a filtered program")};
 }
 
-Finding fast_wake_ups() {
-  const bool is_new = ::strverscmp(kernel_release().c_str(), "6.6") >= 0;
-  return {
-      "fast notifications", is_new,
-      is_new ? "a call and its answer stay on one processor" : "before Linux 6.6, each call wakes another processor"};
-}
-
-std::vector<Finding> asynchronous_interfaces() {
-  io_uring_params parameters{};
-  const bool allows_rings = guest::survives([] { guest::try_calls({SYS_io_uring_setup}); });
-  const bool allows_aio = guest::survives([] { guest::try_calls({SYS_io_setup, SYS_io_destroy}); });
-  const guest::ScopedDescriptor ring{allows_rings ? system_call(SYS_io_uring_setup, 1, &parameters) : -EPERM};
-  uint64_t context = 0;
-  const long made = allows_aio ? system_call(SYS_io_setup, 1, &context) : -EPERM;
-  if (made == 0) system_call(SYS_io_destroy, context);
-  return {{"io_uring", static_cast<bool>(ring), ring ? "charged at submission" : error_text(ring.get())},
-          {"libaio", made == 0, made == 0 ? "charged at submission" : error_text(made)}};
-}
-
 std::vector<Finding> findings(const Result<std::string>& interposer) {
   const std::string obstacle = interposer ? obstacle_to_filter(*interposer) : "the interposer is missing";
   const bool keeps_rights = has_capability(CAP_SYS_ADMIN);
@@ -122,7 +95,6 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
   std::vector<Finding> all{
       {"interposer", interposer.has_value(), interposer ? *interposer : interposer.error().message},
       {"seccomp notification", obstacle.empty(), obstacle.empty() ? "for static, Go and musl programs" : obstacle},
-      fast_wake_ups(),
       {"setuid beneath a filter", keeps_rights,
        keeps_rights ? "with CAP_SYS_ADMIN, a filter needs no no_new_privs"
                     : "no_new_privs strips setuid and file capabilities from programs beneath a filtered one"},
@@ -131,7 +103,7 @@ std::vector<Finding> findings(const Result<std::string>& interposer) {
       shared_memory(),
       fuse_mounts(),
       daemon()};
-  std::ranges::move(asynchronous_interfaces(), std::back_inserter(all));
+  std::ranges::move(kernel_features(), std::back_inserter(all));
   return all;
 }
 

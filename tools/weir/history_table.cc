@@ -14,8 +14,13 @@ namespace {
 
 /// Local time, with the date unless it is today's.
 std::string time_text(double unix_time) {
-  const std::tm time = fmt::localtime(static_cast<std::time_t>(unix_time));
-  const std::tm now = fmt::localtime(std::time(nullptr));
+  const auto local = [](std::time_t seconds) {
+    std::tm parts{};
+    ::localtime_r(&seconds, &parts);
+    return parts;
+  };
+  const std::tm time = local(static_cast<std::time_t>(unix_time));
+  const std::tm now = local(std::time(nullptr));
   const bool is_today = time.tm_year == now.tm_year && time.tm_yday == now.tm_yday;
   return is_today ? fmt::format("{:%T}", time) : fmt::format("{:%F %T}", time);
 }

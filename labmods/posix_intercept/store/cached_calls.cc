@@ -91,7 +91,8 @@ std::optional<int64_t> open_found(const MappedCache& cache, const Lookup& lookup
                             (file.is_open_in_kernel && has_locked);
   if (!is_plain || needs_kernel || file.status.links == 0 || !may_access(cache, file.status, R_OK)) return std::nullopt;
   // See CallerTable::holds.
-  std::atomic_ref{opened.node}.store(file.status.node);
+  std::atomic_ref{opened.node}.store(file.status.node, std::memory_order_relaxed);
+  CallerTable::fence();
   if (!cache.is_current(lookup.entry)) {
     opened.node = 0;
     return std::nullopt;

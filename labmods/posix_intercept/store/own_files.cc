@@ -85,7 +85,7 @@ std::optional<uint32_t> take_slot(Chunk& chunk, uint32_t flags) {
   return std::nullopt;
 }
 
-Chunk& chunk_of(uint32_t place) { return *chunks[place / files_in_a_chunk].load(std::memory_order_relaxed); }
+Chunk& chunk_of(uint32_t place) { return *chunks[place / files_in_a_chunk].load(std::memory_order_acquire); }
 
 }  // namespace
 

@@ -46,7 +46,7 @@ void add(guest::MappedStack& stack) {
 bool is_privileged(const Store& store) { return process_caller.user == 0 || process_caller.user == store.link->owner; }
 
 uint32_t vfs_device_of(const Store& store) {
-  return store.stack.load(std::memory_order_relaxed)->header().vfs_device.load(std::memory_order_relaxed);
+  return store.stack.load(std::memory_order_acquire)->header().vfs_device.load(std::memory_order_relaxed);
 }
 
 /// The mount may lie in another namespace, or refuse this user. Only the second takes a request to find out.

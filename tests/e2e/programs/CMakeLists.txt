@@ -83,7 +83,12 @@ add_library(e2e_plug_in MODULE plug_in.c)
 add_executable(e2e_loading loading.c)
 add_executable(e2e_waiting-static waiting.c)
 target_link_options(e2e_waiting-static PRIVATE -static)
-foreach(name stoppable stoppable-static hardened old_versions newer_glibc bare_wrappers plug_in loading waiting-static)
+add_executable(e2e_older_kernel older_kernel.c)
+target_link_libraries(e2e_older_kernel PRIVATE ${SECCOMP_LIBRARY})
+add_executable(e2e_ticking-static ticking.c)
+target_link_options(e2e_ticking-static PRIVATE -static)
+foreach(name stoppable stoppable-static hardened old_versions newer_glibc bare_wrappers plug_in loading waiting-static
+             older_kernel ticking-static)
   set_target_properties(e2e_${name} PROPERTIES OUTPUT_NAME ${name} WEIR_GUEST ON
                                                RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/e2e-programs)

@@ -1,15 +1,19 @@
 #include "tools/weir/run/link_text.hpp"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <memory>
+#include <weir/hash.hpp>
 
 #include "base/directory.hpp"
 #include "base/fields.hpp"
 #include "base/install_tree.hpp"
 #include "base/messages.hpp"
 #include "base/rpc_client.hpp"
+#include "guest/attach/environment.hpp"
 #include "guest/attach/links.hpp"
+#include "tools/weir/live/target.hpp"
 
 namespace weir::cli {
 namespace {
@@ -103,6 +107,26 @@ std::string links_still_needed(std::string_view inherited, std::string_view adde
   return kept;
 }
 
+/// The link lies in a directory of this user's, and stays for later runs and for programs that outlive this one.
+Result<std::string> by_symbolic_link(const std::filesystem::path& interposer) {
+  const std::filesystem::path directory = private_directories_parent() / fmt::format("weir.trees-{}", ::geteuid());
+  const std::filesystem::path link = directory / fmt::format("{:x}", mix(0, interposer.native()));
+  // Whatever the umask, so that a program which changes user can still start others.
+  if (::mkdir(directory.c_str(), 0755) == 0) ::chmod(directory.c_str(), 0755);
+  struct stat status {};
+  const bool is_own = ::lstat(directory.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+                      status.st_uid == ::geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
+  if (!is_own || !guest::suits_ld_preload(link.native()) ||
+      (::symlink(interposer.parent_path().c_str(), link.c_str()) != 0 && errno != EEXIST)) {
+    return fail(
+        "LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: {}, and no link to it can be made in "
+        "{}; "
+        "move Weir to another folder",
+        in_quotes(interposer.native()), in_quotes(directory.native()));
+  }
+  return link / interposer.filename();
+}
+
 }  // namespace
 
 std::string link_text(const RuntimeAddress& address, const RunScope& scope) {
@@ -171,13 +195,7 @@ Result<std::string> with_inherited_links(const std::string& links) {
 Result<std::string> find_interposer() {
   const std::string path = WEIR_TRY(beside_program(WEIR_INTERPOSER_FROM_BIN)).lexically_normal();
   if (::access(path.c_str(), R_OK) != 0) return system_failure("cannot read the interposer {}", in_quotes(path));
-  // The loader splits LD_PRELOAD at spaces and colons, and expands what follows a dollar sign.
-  if (path.find_first_of(" :$") != std::string::npos) {
-    return fail(
-        "LD_PRELOAD cannot carry a path with a space, a colon or a dollar sign: {}; install Weir under another prefix",
-        in_quotes(path));
-  }
-  return path;
+  return guest::suits_ld_preload(path) ? path : by_symbolic_link(path);
 }
 
 Result<> check_interception(const std::string& name) {

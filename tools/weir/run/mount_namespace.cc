@@ -5,7 +5,6 @@
 
 #include "base/files.hpp"
 #include "base/numbers.hpp"
-#include "guest/arch/system_call.hpp"
 #include "tools/weir/run/detached_process.hpp"
 
 namespace weir::cli {
@@ -39,8 +38,8 @@ bool unshare_users() {
 }  // namespace
 
 bool may_mount_directly() {
-  constexpr int close_on_exec = 1;
-  return static_cast<bool>(Descriptor{static_cast<int>(system_call(SYS_fsopen, "fuse", close_on_exec))});
+  // The kernel checks the right to mount, and only then refuses two kinds of propagation at once.
+  return ::mount(nullptr, "/", nullptr, MS_PRIVATE | MS_SHARED, nullptr) != 0 && errno == EINVAL;
 }
 
 std::string own_mount_namespace() { return namespace_at("/proc/self/ns/mnt"); }

@@ -1,0 +1,42 @@
+"""Gathers the licences of the conda packages whose code a portable tree holds."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+# These are headers or archives, so no file of the tree is named for them.
+COMPILED_IN = {"cli11", "cpp-expected", "fmt", "libboost-headers", "libstdcxx", "rapidjson", "spdlog", "yaml-cpp-static"}
+
+INTRODUCTION = """\
+# Libraries in this tree
+
+Each is conda-forge's build. Its licence is in the folder of its name, with the recipe that says where its source is and how
+it was built. The shared ones lie in `lib/weir/bundled`, and you may put builds of your own in their place. Only their
+names, and the paths that they search, have been changed.
+
+| Package | Version | Licence | Linked |
+|---|---|---|---|
+"""
+
+
+def write_notices(environment: Path, libraries: set[str], to: Path) -> None:
+    files = {f"lib/{library}" for library in libraries}
+    rows = []
+    for path in sorted(environment.glob("conda-meta/*.json")):
+        package = json.loads(path.read_text())
+        name, own = package["name"], files.intersection(package["files"])
+        if not own and name not in COMPILED_IN:
+            continue
+        files -= own
+        information = Path(package["extracted_package_dir"]) / "info"
+        if not (information / "licenses").is_dir():
+            sys.exit(f"{information} has no licence; remove {environment}, and try again")
+        shutil.copytree(information / "licenses", to / name)
+        for recipe in ("meta.yaml", "rendered_recipe.yaml"):
+            if (information / "recipe" / recipe).exists():
+                shutil.copy(information / "recipe" / recipe, to / name / "recipe.yaml")
+        rows.append(f"| {name} | {package['version']} | {package['license']} | {'shared' if own else 'compiled in'} |\n")
+    if missing := sorted(files | {name for name in COMPILED_IN if not (to / name).is_dir()}):
+        sys.exit(f"no package of {environment} accounts for {', '.join(missing)}")
+    (to / "README.md").write_text(INTRODUCTION + "".join(rows))
