@@ -6,7 +6,7 @@ if(NOT CMAKE_CROSSCOMPILING AND NOT WEIR_SANITIZE)
   install(DIRECTORY ${generated}/ TYPE DATA)
 endif()
 install(FILES weir.service weir-controller.service DESTINATION lib/systemd/system)
-install(DIRECTORY monitoring DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)
+install(DIRECTORY monitoring kubernetes DESTINATION ${CMAKE_INSTALL_DATADIR}/weir)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md TYPE DOC)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
 

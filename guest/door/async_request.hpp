@@ -2,13 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
-#include <liburing/io_uring.h>
 #include <linux/aio_abi.h>
 
 #include <algorithm>
 #include <string_view>
 #include <utility>
 #include <weir/call.hpp>
+
+#include "guest/arch/io_uring.hpp"
 
 namespace weir::guest {
 

@@ -69,6 +69,8 @@ def relink(file: Path, libraries: Path, bundled: Path) -> Iterator[str]:
         if library != OWN:
             patchelf("--replace-needed", library, bundled_name(library), file)
             yield library
+    # Emptied first, or the old text would stay in the file.
+    patchelf("--set-rpath", "", file)
     patchelf("--remove-rpath", file)
     if search:
         # An RPATH, unlike a RUNPATH, comes before LD_LIBRARY_PATH.

@@ -5,8 +5,8 @@ import shutil
 import sys
 from pathlib import Path
 
-# These are headers or archives, so no file of the tree is named for them.
-COMPILED_IN = {"cli11", "cpp-expected", "fmt", "libboost-headers", "libstdcxx", "rapidjson", "spdlog", "yaml-cpp-static"}
+# These are headers or archives, so no file of the tree is named for them. gcc_impl stands for the C++ library.
+COMPILED_IN = {"cli11", "cpp-expected", "fmt", "libboost-headers", "gcc_impl", "rapidjson", "spdlog", "yaml-cpp-static"}
 
 INTRODUCTION = """\
 # Libraries in this tree
@@ -25,14 +25,16 @@ def write_notices(environment: Path, libraries: set[str], to: Path) -> None:
     rows = []
     for path in sorted(environment.glob("conda-meta/*.json")):
         package = json.loads(path.read_text())
-        name, own = package["name"], files.intersection(package["files"])
+        name, own = package["name"].partition("_linux")[0], files.intersection(package["files"])
         if not own and name not in COMPILED_IN:
             continue
         files -= own
-        information = Path(package["extracted_package_dir"]) / "info"
-        if not (information / "licenses").is_dir():
-            sys.exit(f"{information} has no licence; remove {environment}, and try again")
-        shutil.copytree(information / "licenses", to / name)
+        extracted = Path(package["extracted_package_dir"])
+        information = extracted / "info"
+        licences = next((each for each in (information / "licenses", extracted / "share/licenses") if each.is_dir()), None)
+        if licences is None:
+            sys.exit(f"{extracted} has no licence; remove {environment}, and try again")
+        shutil.copytree(licences, to / name)
         for recipe in ("meta.yaml", "rendered_recipe.yaml"):
             if (information / "recipe" / recipe).exists():
                 shutil.copy(information / "recipe" / recipe, to / name / "recipe.yaml")

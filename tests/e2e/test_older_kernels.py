@@ -37,8 +37,8 @@ def data(box):
 def test_doctor_names_what_4_18_lacks_and_what_weir_does_without(box):
     found = checks(box, "4.18")
     assert found["seccomp notification"] == (False, "seccomp notification needs Linux 5.9 or later")
-    assert found["io_uring"] == (False, "needs Linux 5.6: `disk` takes libaio or threads")
-    for name in "openat2", "close_range", "MADV_POPULATE", "futex_waitv":
+    assert found["io_uring"][1].endswith(": `disk` takes libaio or threads")
+    for name in "io_uring", "openat2", "close_range", "MADV_POPULATE", "futex_waitv":
         assert not found[name][0]
         assert found[name][1].startswith("needs Linux 5.")
     assert found["interposer"][0]

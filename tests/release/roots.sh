@@ -1,6 +1,5 @@
 #!/usr/bin/env bash
 # Other systems, as directories. They are kept between runs, and making one takes root.
-# shellcheck disable=SC2154 # scripts/check-release sets the variables.
 
 # debian_root SUITE [NAME]: prints the directory of a minimal Debian.
 debian_root() {
