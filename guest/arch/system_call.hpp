@@ -7,12 +7,12 @@
 
 #include <array>
 
-#include "guest/arch/newer_linux.hpp"
+#include "newer_linux.hpp"
 
 #if defined(__x86_64__)
-#include "guest/arch/x86_64/system_call.hpp"
+#include "x86_64/system_call.hpp"
 #elif defined(__aarch64__)
-#include "guest/arch/aarch64/system_call.hpp"
+#include "aarch64/system_call.hpp"
 #else
 #error "Weir supports x86-64 and aarch64 only"
 #endif

@@ -11,8 +11,6 @@ namespace {
 constexpr Duration retry_interval = 1s;
 
 constinit std::atomic<uint32_t> thread_count{0};
-/// 0 until the thread first counts. Threads that add to one cache line would slow each other down.
-constinit __thread uint32_t thread_number = 0;
 
 void unmap_one(MappedCache* mapped) {
   if (!mapped->memory.empty()) unmap_memory(mapped->memory.data(), mapped->memory.size());
@@ -44,13 +42,7 @@ MappedCache* map_cache(CacheReader::Open open) {
 
 }  // namespace
 
-CallerTable::Counts& MappedCache::own_counts() const {
-  if (thread_number == 0) [[unlikely]] {
-    thread_number = static_cast<uint32_t>(system_call(SYS_getpid)) * 8 + ++thread_count;
-  }
-  wake_if_asleep(table->is_runtime_asleep);
-  return table->counts[thread_number % table->counts.size()];
-}
+uint32_t new_thread_number() { return static_cast<uint32_t>(system_call(SYS_getpid)) * 8 + ++thread_count; }
 
 const MappedCache* CacheReader::attach(const StateHeader& state, bool is_privileged, Open open) {
   const uint32_t number = state.cache_number.load(std::memory_order_acquire);

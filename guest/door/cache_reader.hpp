@@ -7,8 +7,11 @@
 #include "base/function_ref.hpp"
 #include "guest/attach/kernel.hpp"
 #include "guest/shared/layout.hpp"
+#include "guest/shared/usage.hpp"
 
 namespace weir::guest {
+
+uint32_t new_thread_number();
 
 struct MappedCache : SharedCache {
   /// Adds a call that the cache has answered to the stack's counters.
@@ -26,7 +29,16 @@ struct MappedCache : SharedCache {
   MappedCache* earlier = nullptr;
 
  private:
-  [[nodiscard]] CallerTable::Counts& own_counts() const;
+  /// Threads that add to one cache line would slow each other down. This is inline so that each door has its own model
+  /// of thread-local storage: with the interposer's, dlopen of libweir fails once the loader's reserve is used up.
+  [[nodiscard]] CallerTable::Counts& own_counts() const {
+    static constinit __thread uint32_t thread_number = 0;
+    if (thread_number == 0) [[unlikely]] {
+      thread_number = new_thread_number();
+    }
+    wake_if_asleep(table->is_runtime_asleep);
+    return table->counts[thread_number % table->counts.size()];
+  }
 };
 
 class CacheReader {

@@ -47,6 +47,7 @@ def functions_of(box, library):
 def test_each_version_of_a_function_behaves_as_in_glibc(box):
     (box.work / "script").write_text("exit 0\n")
     (box.work / "script").chmod(0o755)
+    box.require("old_versions")
     bare = box.run("old_versions").stdout
     assert all(first != present for _, first, present in map(str.split, bare.splitlines()))
     assert box.govern("old_versions").stdout == bare

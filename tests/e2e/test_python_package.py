@@ -34,11 +34,10 @@ def test_the_package_prefers_its_own_libweir(box, package):
     box.run([package.interpreter, "-c", "import weir"], env={"LD_LIBRARY_PATH": str(box.root)})
 
 
-def test_the_package_loads_after_a_library_that_has_taken_static_tls(box, package):
-    """As OpenMP's and OpenGL's do. All such libraries that a process loads later share a small reserve."""
-    source = '__thread char taken[800] __attribute__((tls_model("initial-exec"))); char* use(void) { return taken; }'
-    box.run("cc -shared -fPIC -xc - -o taker.so", stdin=source)
-    box.run([package.interpreter, "-c", "import ctypes; ctypes.CDLL('./taker.so'); import weir"])
+def test_libweir_needs_none_of_the_static_tls_that_other_libraries_may_have_used_up(box, prefix):
+    dynamic_section = box.run(["readelf", "--dynamic", next(prefix.glob("lib*/libweir.so"))]).stdout
+    assert "SONAME" in dynamic_section
+    assert "STATIC_TLS" not in dynamic_section
 
 
 def test_a_plain_install_has_no_package(prefix):

@@ -42,6 +42,7 @@ static off_t size_of(int file) {
 }
 
 static long bare_call(long number, long first, long second, long third, long fourth) {
+#ifdef __x86_64__
   register long r10 __asm__("r10") = fourth;
   register long r8 __asm__("r8") = 0;
   register long r9 __asm__("r9") = 0;
@@ -50,6 +51,17 @@ static long bare_call(long number, long first, long second, long third, long fou
                    : "D"(first), "S"(second), "d"(third), "r"(r10), "r"(r8), "r"(r9)
                    : "rcx", "r11", "memory");
   return number;
+#else
+  register long x8 __asm__("x8") = number;
+  register long x0 __asm__("x0") = first;
+  register long x1 __asm__("x1") = second;
+  register long x2 __asm__("x2") = third;
+  register long x3 __asm__("x3") = fourth;
+  register long x4 __asm__("x4") = 0;
+  register long x5 __asm__("x5") = 0;
+  __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3), "r"(x4), "r"(x5) : "memory");
+  return x0;
+#endif
 }
 
 static void copy_plainly(void) {

@@ -73,7 +73,7 @@ static void change(void) {
   show("write", open(in("a"), O_WRONLY));
   show("O_TRUNC", open(in("b"), O_RDONLY | O_TRUNC));
   show("O_CREAT", open(in("new"), O_RDONLY | O_CREAT, 0666));
-  show("creat", syscall(SYS_creat, in("created"), 0640));
+  show("creat", creat(in("created"), 0640));
   show("openat2",
        syscall(SYS_openat2, AT_FDCWD, in("new2"), &(struct open_how){O_CREAT, 0600, 0}, sizeof(struct open_how)));
   show("O_TMPFILE", open(top, O_TMPFILE | O_WRONLY, 0600));
