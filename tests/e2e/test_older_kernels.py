@@ -70,7 +70,7 @@ def test_on_5_14_a_storm_of_signals_has_few_calls_counted_twice(box, data):
 
 
 @pytest.mark.parametrize("execution", ["inline", "queued"])
-@pytest.mark.parametrize(("case", "limit"), [("read", {"write": "400K"}), ("stat", {"metadata": 100})])
+@pytest.mark.parametrize(("case", "limit"), [("read", {"write": "400K"}), ("stat", {"meta": 100})])
 def test_on_5_14_calls_that_wait_longer_than_signals_are_apart_are_neither_starved_nor_let_off(
     box, data, case, limit, execution
 ):
