@@ -15,7 +15,7 @@ inline constexpr RouteKey route_bit = 1ULL << 63U;
 inline constexpr RouteKey observed_bit = 1ULL << 62U;
 constexpr bool is_observed(RouteKey route) { return (route & observed_bit) != 0; }
 
-struct alignas(64) Lease {
+struct alignas(cpu::largest_tls_alignment) Lease {
   static constexpr size_t max_stacks = 3;
 
   struct Stamp {

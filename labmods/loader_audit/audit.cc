@@ -173,10 +173,12 @@ bool find_in_noted_directories(std::string_view name) {
 }  // namespace
 
 /// 0 makes the loader drop the auditor.
-extern "C" [[gnu::visibility("default")]] unsigned la_version(unsigned /*version*/) {
+extern "C" [[gnu::visibility("default")]] unsigned la_version(unsigned offered) {
+  // Nothing that is used here differs between the two, and on aarch64 a loader that offers 2 refuses 1.
+  const unsigned version = std::min(offered, 2U);
   const std::string_view links = value_of(guest::runtimes_variable);
   if (!value_of(guest::confined_variable).empty()) return 0;
-  const unsigned otherwise = audit::is_program_a_copy() ? 1 : 0;
+  const unsigned otherwise = audit::is_program_a_copy() ? version : 0;
   // Under the whole filter the supervisor sees the loader's calls.
   if (links.empty() || guest::current_filter() == guest::Filter::whole) return otherwise;
   // The interposer will warn of whatever is wrong.
@@ -188,7 +190,7 @@ extern "C" [[gnu::visibility("default")]] unsigned la_version(unsigned /*version
   own.account = (names.account << guest::label_in(guest::account_variables, value_of).name).view();
   own.context = (names.context << value_of(guest::context_variable)).view();
   names.directory << value_of(guest::directory_variable);
-  return stacks.attach(own.program, own.resolved_program) ? 1 : otherwise;
+  return stacks.attach(own.program, own.resolved_program) ? version : otherwise;
 }
 
 /// Returns the path that the loader is to try in place of `name`, or null for none.

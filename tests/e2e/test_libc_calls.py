@@ -1,6 +1,5 @@
 """Every name by which the C library offers a call is counted, and counted once."""
 
-import platform
 
 import pytest
 
@@ -14,10 +13,10 @@ COPIES = "copy_file_range sendfile sendfile64"
 STREAM_READS = "fread __fread_chk fgets fscanf fgetwc fdopen freopen ifstream getc getc_unlocked getline"
 STREAM_WRITES = "fwrite fputs fprintf fwprintf dprintf ofstream"
 SYNCS = "fsync fdatasync sync_file_range"
-OLD_STATS = " __xstat __lxstat __fxstat __fxstatat" if platform.machine() == "x86_64" else ""
 METADATA_CALLS = {
     "open": "open open64 openat __open_2 __openat_2 creat fopen fopen64 opendir mkstemp",
-    "stat": "stat stat64 lstat fstat fstatat statx syscall_statx stat_of_a_missing_file" + OLD_STATS,
+    "stat": "stat stat64 lstat fstat fstatat statx syscall_statx stat_of_a_missing_file"
+    " __xstat __lxstat __fxstat __fxstatat",
     "access": "access faccessat",
     "readlink": "readlink readlinkat __readlink_chk",
     "unlink": "unlink unlinkat remove",

@@ -5,6 +5,7 @@
 #include <linux/audit.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 #include "guest/arch/system_call.hpp"
@@ -13,6 +14,7 @@ namespace weir::cpu {
 
 inline constexpr uint16_t elf_machine = EM_AARCH64;
 inline constexpr uint32_t audit_architecture = AUDIT_ARCH_AARCH64;
+inline constexpr size_t largest_tls_alignment = 16;
 
 /// The counter runs at 24 MHz on some machines and over 1 GHz on others, so it is scaled.
 inline uint64_t ticks() {

@@ -5,12 +5,15 @@
 #include <linux/audit.h>
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 namespace weir::cpu {
 
 inline constexpr uint16_t elf_machine = EM_X86_64;
 inline constexpr uint32_t audit_architecture = AUDIT_ARCH_X86_64;
+/// Of a preloaded library's thread-local storage. Beside an auditor, the loader refuses more.
+inline constexpr size_t largest_tls_alignment = 64;
 
 /// A clock that costs a few nanoseconds to read.
 inline uint64_t ticks() { return __builtin_ia32_rdtsc(); }

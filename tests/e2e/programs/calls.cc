@@ -35,7 +35,6 @@ int __open_2(const char*, int);
 int __openat_2(int, const char*, int);
 }
 
-#ifdef __x86_64__
 // What programs built before glibc 2.33 call.
 extern "C" {
 int old_stat(int, const char*, struct stat*);
@@ -43,10 +42,18 @@ int old_lstat(int, const char*, struct stat*);
 int old_fstat(int, int, struct stat*);
 int old_fstatat(int, int, const char*, struct stat*, int);
 }
+#ifdef __x86_64__
+constexpr int stat_version = 1;
 asm(".symver old_stat, __xstat@GLIBC_2.2.5");
 asm(".symver old_lstat, __lxstat@GLIBC_2.2.5");
 asm(".symver old_fstat, __fxstat@GLIBC_2.2.5");
 asm(".symver old_fstatat, __fxstatat@GLIBC_2.4");
+#else
+constexpr int stat_version = 0;
+asm(".symver old_stat, __xstat@GLIBC_2.17");
+asm(".symver old_lstat, __lxstat@GLIBC_2.17");
+asm(".symver old_fstat, __fxstat@GLIBC_2.17");
+asm(".symver old_fstatat, __fxstatat@GLIBC_2.17");
 #endif
 
 namespace {
@@ -195,12 +202,10 @@ const e2e::Cases cases{
     CALL("statx", statx(AT_FDCWD, "file", 0, STATX_SIZE, &extended_status) == 0),
     CALL("syscall_statx", syscall(SYS_statx, AT_FDCWD, "file", 0, STATX_SIZE, &extended_status) == 0),
     CALL("stat_of_a_missing_file", stat("missing", &status) == -1),
-#ifdef __x86_64__
-    CALL("__xstat", old_stat(1, "file", &status) == 0),
-    CALL("__lxstat", old_lstat(1, "link", &status) == 0),
-    CALL("__fxstat", old_fstat(1, source(), &status) == 0),
-    CALL("__fxstatat", old_fstatat(1, AT_FDCWD, "file", &status, 0) == 0),
-#endif
+    CALL("__xstat", old_stat(stat_version, "file", &status) == 0),
+    CALL("__lxstat", old_lstat(stat_version, "link", &status) == 0),
+    CALL("__fxstat", old_fstat(stat_version, source(), &status) == 0),
+    CALL("__fxstatat", old_fstatat(stat_version, AT_FDCWD, "file", &status, 0) == 0),
 
     CALL("access", access("file", R_OK) == 0),
     CALL("faccessat", faccessat(AT_FDCWD, "file", R_OK, 0) == 0),
