@@ -61,7 +61,9 @@ void tell_of_closing(const Opened& file, files::Closing how) {
 }  // namespace
 
 long closing(int descriptor, FunctionRef<long()> close) {
-  const Opened file = has_locked_handles.load(std::memory_order_relaxed) ? opened_as(descriptor) : Opened{};
+  // A vfork child has none of its parent's locks, but would speak to the store in its parent's name.
+  const bool may_hold_locks = has_locked_handles.load(std::memory_order_relaxed) && !is_in_vfork_child();
+  const Opened file = may_hold_locks ? opened_as(descriptor) : Opened{};
   const bool has_handle = file && file.own == nullptr;
   if (has_handle) tell_of_closing(file, files::Closing::only_locks);
   // An own file stays until the wrapper knows that the call has closed its descriptor.
