@@ -18,6 +18,14 @@ NOT_RUN = {
     "scripts/demo": "it builds the product",
     "scripts/test": "it builds everything, and runs this test",
     "scripts/package": "it builds the product; test_package.py runs its last step",
+    "scripts/package --portable": "it builds the product; scripts/check-release runs it",
+    "tar xf weir-*-linux-x86_64.tar.xz": "it needs that build",
+    'export PATH="$(echo "$PWD"/weir-*/bin):$PATH"': "it needs that build",
+    "pip install weir_io-*.whl": "it needs that build",
+    "micromamba create --yes --file environment.yml": "it changes the user's home",
+    "micromamba run --name weir scripts/demo": "it builds the product; scripts/check-release runs it",
+    "apptainer exec --bind /opt/weir image.sif /opt/weir/bin/weir run --limit 50M -- python train.py": "it needs an image",
+    "docker run --volume /opt/weir:/opt/weir:ro image /opt/weir/bin/weir run --limit 50M -- python train.py": "likewise",
     "sudo apt install ./build/release/weir_*.deb": "it changes the machine",
     "sudo systemctl enable --now weir": "it changes the machine",
 }
@@ -45,7 +53,6 @@ STAND_INS = {
 DAEMON = "weir daemon &"
 # What a section takes for granted. `examples/` has the stacks that other pages show, and the ready ones.
 GIVEN = {
-    "README.md: Weir": ["cp -r data a", "seq 1000 > big"],
     "interception.md: Reaching every program": ["echo 'int main() {}' | cc -static -xc - -o ../bin/restic"],
     "io-sets.md: IO-Sets": [DAEMON, "sed 's|fs::/$|fs::/scratch|' examples/tenants.yaml > s.yaml", "weir mount s.yaml"],
     "native-api.md: The native API": ["cp examples/engine/* ."],
@@ -63,6 +70,7 @@ GIVEN = {
     "rocksdb.md: By a capacity": ["cp $PREFIX/share/weir/stacks/policies/rocksdb.yaml ."],
     "run.md: Running programs": [DAEMON, "weir mount tenants"],
     "run.md: Where nothing can wrap the program": [DAEMON, "weir mount tenants"],
+    "start.md: See, speed up, limit and protect": ["rm -r data"],
     "storage.md: Storage stacks": [
         DAEMON,
         "weir mount examples/keys.yaml",

@@ -6,6 +6,7 @@
 
 #include "guest/arch/io_uring.hpp"
 #include "guest/arch/traced_call.hpp"
+#include "guest/attach/environment.hpp"
 #include "guest/attach/filter.hpp"
 #include "guest/attach/kernel_version.hpp"
 #include "guest/attach/probe.hpp"
@@ -86,7 +87,11 @@ std::vector<Finding> kernel_features() {
       feature("direct I/O alignment", {6, 1}, "the kernel reports it",
               "an image with `direct: true` takes only multiples of 4 KiB"),
       feature("mounting beneath", {6, 5}, "a new FUSE mount replaces a dead one with no gap",
-              "the directory beneath shows for a moment when a dead FUSE mount is replaced")};
+              "the directory beneath shows for a moment when a dead FUSE mount is replaced"),
+      {"the loader's auditor", guest::can_have_auditor(),
+       guest::can_have_auditor()
+           ? "libraries are cached and redirected too"
+           : "needs glibc 2.32: the loader's own search for libraries is not cached or redirected"}};
   if (!guest::obstacle_to_filtering().empty()) return all;
 
   const bool can_trace = obstacle_to_call(SYS_ptrace) == 0;
