@@ -58,10 +58,8 @@ find_package(fmt 8 REQUIRED)
 # A portable tree has no shared C++ library: libweir must load beside whichever one its host program has.
 if(WEIR_PORTABLE)
   set(weir_fmt fmt::fmt-header-only)
-  set(weir_spdlog spdlog::spdlog_header_only)
   add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> LINKER:--exclude-libs,libstdc++.a
                    $<$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>:LINKER:-z,defs>)
 else()
   set(weir_fmt fmt::fmt)
-  set(weir_spdlog spdlog::spdlog)
 endif()

@@ -82,7 +82,7 @@ class TimedTransfer {
 
   bool find_parts() {
     if (call_.shape().family == CallShape::Family::buffer) {
-      parts_ = {{reinterpret_cast<void*>(call_.argument(1)), request_.size}};
+      parts_.assign(1, {reinterpret_cast<void*>(call_.argument(1)), request_.size});
     } else {
       if (request_.size == 0 || request_.size > IOV_MAX) return false;
       parts_.resize(request_.size);

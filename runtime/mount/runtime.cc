@@ -164,7 +164,7 @@ Result<Value> Runtime::statistics(const Peer& peer, const std::optional<MountNam
   Value statistics;
   Value& list = statistics.add("stacks", Value::list());
   std::vector<LiveStack*> shown = stacks(peer);
-  if (only) shown = {WEIR_TRY(stack(peer, only->text()))};
+  if (only) shown.assign(1, WEIR_TRY(stack(peer, only->text())));
   for (const LiveStack* each : shown) list.items.push_back(statistics_of(each->mounted()));
   statistics.add("ungoverned", parts_->ungoverned.list());
   statistics.add("workers", queues().statistics(peer));

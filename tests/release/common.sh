@@ -19,5 +19,5 @@ unpack_portable() {
   fi
   mkdir "$outside/tree"
   tar --extract --strip-components=1 --file "$made"/weir-*-linux-*.tar.xz -C "$outside/tree"
-  cp "$made"/weir_io-*-py3-none-manylinux_2_28_*.whl "$(command -v busybox)" "$source/tests/release/first_python.py" "$outside"
+  cp "$made"/weir_io-*-py3-none-manylinux_2_28_*.whl "$(command -v busybox)" tests/release/first_python.py "$outside"
 }

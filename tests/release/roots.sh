@@ -1,14 +1,14 @@
 #!/usr/bin/env bash
 # Other systems, as directories. They are kept between runs, and making one takes root.
 
-# debian_root SUITE [NAME]: prints the directory of a minimal Debian.
+# debian_root SUITE [NAME [OPTION...]]: prints the directory of a minimal Debian.
 debian_root() {
   local directory=$kept/roots/${2:-$1}
   ((EUID == 0)) || fail "only root can make another system's root"
   if [[ ! -e $directory/.complete ]]; then
     scripts/setup release >&2
     rm -rf --one-file-system "$directory" && mkdir -p "$directory"
-    unshare --mount debootstrap --variant=minbase "$1" "$directory" >"$directory.log" || fail "see $directory.log"
+    unshare --mount debootstrap --variant=minbase "${@:3}" "$1" "$directory" >"$directory.log" || fail "see $directory.log"
     # No package may start a service.
     printf '#!/bin/sh\nexit 101\n' | install /dev/stdin "$directory/usr/sbin/policy-rc.d"
     touch "$directory/.complete"
@@ -25,6 +25,7 @@ glibc_2_28_root() {
       sysroot_linux-64=2.28 bash coreutils grep python=3.9 >&2
     sysroot=$directory/opt/tools/x86_64-conda-linux-gnu/sysroot
     cp -aL "$sysroot/lib64" "$directory/lib64"
+    ln -sf bash "$directory/opt/tools/bin/sh"
     ln -s opt/tools/bin "$directory/bin"
     ln -s ../opt/tools/bin "$directory/usr/bin"
     chmod 1777 "$directory/tmp"

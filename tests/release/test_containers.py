@@ -1,6 +1,6 @@
 """The portable tree in real containers, and the recipe for Kubernetes. tests/release/containers.sh sets the variables.
 
-The containers are an ordinary user's, so they make no cgroup.
+The containers are an ordinary user's, so they make no cgroup, and each has root as its only user.
 """
 
 import json
@@ -70,17 +70,16 @@ def default_profile():
     return {"defaultAction": profile["defaultAction"], "defaultErrnoRet": profile["defaultErrnoRet"], "syscalls": rules}
 
 
-def runc(home, command, volumes, environment=(), user=0, host_pid=False):
+def runc(home, command, volumes, environment=(), host_pid=False):
     """The command line that runs a container. `volumes` has the directory for each mount point."""
     bundle = folder(Path(tempfile.mkdtemp(dir=home)))
     run([*AS_USER, "runc", "spec", "--rootless", "--bundle", bundle])
     config = json.loads((bundle / "config.json").read_text())
     config["root"] = {"path": str(IMAGE), "readonly": True}
-    config["process"] |= {"terminal": False, "args": command, "capabilities": {}, "user": {"uid": user, "gid": user}}
+    config["process"] |= {"terminal": False, "args": command, "capabilities": {}}
     config["process"]["env"] += environment
     linux = config["linux"]
     linux["seccomp"] = default_profile()
-    linux["uidMappings"][0]["containerID"] = linux["gidMappings"][0]["containerID"] = user
     linux["namespaces"].append({"type": "network"})
     mounts = [each for each in config["mounts"] if each["type"] != "cgroup"]
     if host_pid:
@@ -121,9 +120,8 @@ def test_the_containers_of_the_recipe_share_a_limit(home):
         if own["image"] == "weir":
             volumes["/opt/weir"] = TREE
         variables = [f"{each['name']}={each['value']}" for each in own.get("env", [])]
-        user = spec.get("securityContext", {}).get("runAsUser", 0)
         command = command or own["command"] + own.get("args", [])
-        return runc(home, command, volumes, variables, user, spec.get("hostPID", False))
+        return runc(home, command, volumes, variables, spec.get("hostPID", False))
 
     node = daemon_set["spec"]["template"]["spec"]
     with running(container(node, "containers")):

@@ -10,4 +10,4 @@ cp -a "$(debian_root bullseye)" "$outside/image"
   dpkg-deb --extract golang-github-containers-common_*.deb containers)
 
 PATH=$outside/tools/bin:$PATH TREE=$outside/tree IMAGE=$outside/image PROFILE=$outside/containers/usr/share/containers/seccomp.json \
-  /usr/bin/python3 -B -m pytest -q -p no:cacheprovider --tb=short "$source/tests/release/test_containers.py"
+  /usr/bin/python3 -B -m pytest -q -p no:cacheprovider --tb=short tests/release/test_containers.py

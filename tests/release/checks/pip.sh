@@ -8,5 +8,5 @@ for wanted in "$source" "git+$url@$commit"; do
   CCACHE_BASEDIR=/ "$outside/venv/bin/pip" install --quiet "$wanted" -Cbuild-dir=build/pip \
     -Ccmake.define.CMAKE_PROJECT_TOP_LEVEL_INCLUDES="$root/cmake/Ccache.cmake"
   first_jobs "$outside/venv/bin/weir"
-  timeout 60 "$outside/venv/bin/python" "$source/tests/release/first_python.py"
+  timeout 60 "$outside/venv/bin/python" tests/release/first_python.py
 done

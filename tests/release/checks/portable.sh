@@ -38,7 +38,8 @@ done
 timeout 60 "$outside/engine-build/engine" stacks/disk.yaml
 cat >"$outside/witness.yaml" <<END
 mount: fs::$outside/module
-modules: [{type: witness, library: $outside/module-build/libwitness.so, log: $outside/log}, {type: passthrough}]
+modules: [{type: witness, log: $outside/log}, {type: passthrough}]
 END
+export WEIR_MODULE_PATH=$outside/module-build
 size=$(timeout 60 "$tree/bin/weir" run --strict --stack "$outside/witness.yaml" -- stat -c %s "$outside/module/answered")
 [[ $size == 4242 ]] || fail "the module did not answer"

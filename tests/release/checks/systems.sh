@@ -2,8 +2,7 @@
 # The tarball and the wheel, as an ordinary user, on the oldest glibc and on Debian's newest. It needs root and micromamba.
 unpack_portable
 oldest=$(glibc_2_28_root)
-newest=$(debian_root sid)
-install_in "$newest" python3-venv
+newest=$(debian_root sid sid --include=python3-venv)
 
 for system in "$oldest" "$newest"; do
   # shellcheck disable=SC2016 # The inner shell expands them.
