@@ -52,7 +52,9 @@ def test_weir_works_through_a_symbolic_link(box):
 )
 def test_a_tree_works_under_a_prefix_that_ld_preload_cannot_spell(box, name, command):
     weir = copy_of_the_tree(box, name) / "bin/weir"
-    outcome = box.run(arguments([weir, "run", "--strict", "--limit=1T", "--path=.", "--stats", box.stats_file], command))
+    outcome = box.run(
+        arguments([weir, "run", "--strict", "--limit=1T", "--path=.", "--stats", box.stats_file], command)
+    )
     assert outcome.stderr == ""
     assert Stats(box.stats_file.read_text()).total("meta_ops") > 0
     link = Path(json.loads(box.run([weir, "doctor", "--json"]).stdout)["checks"][0]["detail"]).parent

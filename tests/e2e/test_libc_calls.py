@@ -1,6 +1,5 @@
 """Every name by which the C library offers a call is counted, and counted once."""
 
-
 import pytest
 
 from harness.bypass import require_filter

@@ -24,8 +24,8 @@ NOT_RUN = {
     "pip install weir_io-*.whl": "it needs that build",
     "micromamba create --yes --file environment.yml": "it changes the user's home",
     "micromamba run --name weir scripts/demo": "it builds the product; scripts/check-release runs it",
-    "apptainer exec --bind /opt/weir image.sif /opt/weir/bin/weir run --limit 50M -- python train.py": "it needs an image",
-    "docker run --volume /opt/weir:/opt/weir:ro image /opt/weir/bin/weir run --limit 50M -- python train.py": "likewise",
+    "apptainer exec --bind /opt/weir image.sif /opt/weir/bin/weir run --limit 50M -- ./train": "it needs an image",
+    "docker run --volume /opt/weir:/opt/weir:ro image /opt/weir/bin/weir run --limit 50M -- ./train": "likewise",
     "sudo apt install ./build/release/weir_*.deb": "it changes the machine",
     "sudo systemctl enable --now weir": "it changes the machine",
 }

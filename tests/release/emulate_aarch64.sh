@@ -15,8 +15,8 @@ prepare() {
   # The tests find these before the system's own.
   ln -sf "$tools"/bin/{cat,cp,dd,ls,mkdir,mv,rm,sh,sleep,true} "$tools"/usr/bin/{env,head,sha256sum,stat} "$build/e2e-programs"
   # With pages larger than the machine's, QEMU leaves out the part of a library's last page that lies past its file.
-  find /lib/aarch64-linux-gnu/ "$build"/{lib,e2e-programs} -type f -name '*.so*' ! -name '*.so' -o -type f -path "$build/*.so" |
-    xargs truncate --size=%65536
+  find /lib/aarch64-linux-gnu/ -type f -name '*.so.*' -exec truncate --size=%65536 {} +
+  find "$build"/{lib,e2e-programs} -type f -name '*.so*' -exec truncate --size=%65536 {} +
 }
 
 register_emulator() {

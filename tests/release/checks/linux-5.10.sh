@@ -6,6 +6,7 @@ unpack_portable
 (cd "$source" && cmake --preset dev && cmake --build --preset dev --target tests/e2e/programs/all)
 
 old=$(debian_root bullseye kernel)
+# shellcheck disable=SC2016 # The inner shell expands it.
 in_root "$old" sh -ec 'apt-get -qq update && cd /root && [ -d boot ] || {
   apt-get -qq -o APT::Sandbox::User=root download $(apt-cache depends linux-image-amd64 | sed -n "s/.*Depends: //p")
   dpkg-deb --extract linux-image-*.deb . && rm linux-image-*.deb; }'
