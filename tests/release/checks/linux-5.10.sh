@@ -44,7 +44,7 @@ chmod +x "$initramfs/init"
 (cd "$initramfs" && find . | cpio --quiet --create --format=newc) >"$outside/initrd"
 mkfs.ext4 -q "$outside/disk" 8G
 
-timeout 3000 qemu-system-x86_64 -accel kvm -accel tcg -cpu max -smp 2 -m 4G -nographic -no-reboot -nic none \
+timeout --foreground 3000 qemu-system-x86_64 -accel tcg -cpu Nehalem -smp 2 -m 4G -nographic -no-reboot -nic none \
   -kernel "$old"/root/boot/vmlinuz-* -initrd "$outside/initrd" -append 'console=ttyS0 quiet panic=-1' \
   -drive "file=$outside/disk,format=raw,if=virtio" \
   -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap </dev/null | tee "$outside/console"
