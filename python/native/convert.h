@@ -3,7 +3,7 @@
 
 // One binary serves every CPython from this version on.
 #define Py_LIMITED_API 0x03090000
-#define PY_SSIZE_T_CLEAN
+// No format may have a `#`: built with the headers of 3.13 or later, it fails on 3.10 to 3.12.
 #include <Python.h>
 #include <stdbool.h>
 #include <weir/store.h>

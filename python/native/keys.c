@@ -236,12 +236,14 @@ static PyObject* keys_change(PyObject* self, PyObject* arguments) {
 // A tuple of tuples of bytes cannot change, so the pointers hold without the GIL.
 static bool parse_changes(PyObject* tuple, weir_kv_change* changes) {
   for (Py_ssize_t index = 0; index < PyTuple_Size(tuple); ++index) {
-    const char* key = NULL;
-    const char* value = NULL;
-    Py_ssize_t key_size = 0;
-    Py_ssize_t value_size = 0;
-    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, index), "y#z#", &key, &key_size, &value, &value_size)) return false;
-    changes[index] = (weir_kv_change){key, key_size, value, value_size};
+    PyObject* key = NULL;
+    PyObject* value = NULL;
+    if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, index), "SO", &key, &value)) return false;
+    changes[index] = (weir_kv_change){PyBytes_AsString(key), PyBytes_Size(key), NULL, 0};
+    if (value == Py_None) continue;
+    changes[index].value = PyBytes_AsString(value);
+    if (changes[index].value == NULL) return false;
+    changes[index].value_size = PyBytes_Size(value);
   }
   return true;
 }
@@ -265,16 +267,19 @@ static PyObject* keys_apply(PyObject* self, PyObject* arguments) {
 }
 
 static PyObject* keys_list(PyObject* self, PyObject* arguments) {
-  const char* prefix = NULL;
-  const char* after = NULL;
-  Py_ssize_t prefix_size = 0;
-  Py_ssize_t after_size = 0;
+  PyObject* prefix = NULL;
+  PyObject* after = NULL;
   Py_ssize_t most = 0;
   struct call call;
-  if (!PyArg_ParseTuple(arguments, "y#y#n", &prefix, &prefix_size, &after, &after_size, &most)) return NULL;
+  if (!PyArg_ParseTuple(arguments, "SSn", &prefix, &after, &most)) return NULL;
+  const char* const prefix_bytes = PyBytes_AsString(prefix);
+  const char* const after_bytes = PyBytes_AsString(after);
+  const size_t prefix_size = PyBytes_Size(prefix);
+  const size_t after_size = PyBytes_Size(after);
   if (!begin_call(self, &call)) return NULL;
   struct strings strings = {.most = most};
-  const int result = weir_kv_list(call.stack, prefix, prefix_size, after, after_size, gather_string, &strings);
+  const int result =
+      weir_kv_list(call.stack, prefix_bytes, prefix_size, after_bytes, after_size, gather_string, &strings);
   end_call(&call);
   return strings_or_error(&strings, result);
 }

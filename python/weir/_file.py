@@ -47,6 +47,7 @@ class File(io.RawIOBase):
     """
 
     _stack: Files | None = None
+    _has_parents_position = False
 
     def __init__(self, store: FileStore, path: Path, mode: str = "r", permissions: int = 0o644) -> None:
         self.name = os.fspath(path)
@@ -83,6 +84,7 @@ class File(io.RawIOBase):
                 try:
                     if stack is not self._stack:
                         self._attach(stack, self._flags & ~_CREATION)
+                        self._has_parents_position = True
                 except FileNotFoundError:
                     message = f"{self.name!r} was removed or replaced, so a forked child cannot go on using it"
                     raise OSError(errno.ESTALE, message) from None
@@ -132,6 +134,9 @@ class File(io.RawIOBase):
                 count = stack.write(self._number, data, _AT_POSITION)
                 if count > 0:
                     self._position = stack.seek(self._number, 0, os.SEEK_CUR)
+            elif self._has_parents_position:
+                message = f"a forked child would overwrite what others write to {self.name!r}; seek first, or append"
+                raise OSError(errno.ESPIPE, message)
             else:
                 count = stack.write(self._number, data, self._position)
                 self._position += count
@@ -151,6 +156,7 @@ class File(io.RawIOBase):
                 self._position = _checked(offset + self._position if whence == os.SEEK_CUR else offset)
             else:
                 self._position = stack.seek(self._number, offset, whence)
+            self._has_parents_position &= whence == os.SEEK_CUR
             return self._position
 
     def truncate(self, size: int | None = None) -> int:

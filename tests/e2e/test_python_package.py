@@ -46,7 +46,7 @@ def test_a_plain_install_has_no_package(prefix):
 
 def test_the_examples_of_the_manual_print_what_it_says(box, package, daemon):
     for name, text in files_of(PAGE).items():
-        (box.work / name).write_text(text.replace("/var/lib/weir", str(box.root)))
+        (box.work / name).write_text(text.replace("/var/tmp", str(box.root)))
     box.run("weir mount data.yaml")
     examples = blocks(PAGE.read_text(), "python")
     assert len(examples) > 4

@@ -222,3 +222,20 @@ def test_each_worker_has_its_own_position_in_a_file_that_its_parent_opened(packa
             assert error_of(file.read).errno == errno.ESTALE
         fork(find_it_replaced)()
     """)
+
+
+def test_a_worker_does_not_write_at_the_position_that_it_inherited(package):
+    package.files("hosted")
+    package.run("""
+        files = weir.FileStore(NAME)
+        log, appended = files.open("log", "wb", 0), files.open("appended", "ab", 0)
+        log.write(b"head")
+        def work():
+            assert error_of(log.write, b"lost").errno == errno.ESPIPE
+            log.seek(0, os.SEEK_END)
+            log.write(b"+")
+            appended.write(b"+")
+        for _ in range(2):
+            fork(work)()
+        assert (files.open("log").read(), files.open("appended").read()) == ("head++", "++")
+    """)

@@ -3,6 +3,7 @@
 import os
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -46,15 +47,19 @@ everywhere = pytest.mark.parametrize("place", ["hosted", "daemon"])
 
 
 class Package:
-    """A script finds the name of the latest store in NAME. WEIR_TEST_INTERPRETER names another Python to run it."""
+    """A script finds the name of the latest store in NAME.
+
+    WEIR_TEST_INTERPRETER names another Python to run it, and WEIR_TEST_PACKAGE a folder with an installed wheel.
+    """
 
     def __init__(self, box, build):
-        if not (build / "python/weir/_native.abi3.so").exists():
+        folder = Path(os.environ.get("WEIR_TEST_PACKAGE", build / "python"))
+        if not (folder / "weir/_native.abi3.so").exists():
             pytest.skip("Weir was built without Python's headers")
         self.box = box
         self.interpreter = os.environ.get("WEIR_TEST_INTERPRETER", sys.executable)
         self.count = 0
-        box.environment |= {"PYTHONPATH": str(build / "python"), "PYTHONUNBUFFERED": "1"}
+        box.environment |= {"PYTHONPATH": str(folder), "PYTHONUNBUFFERED": "1"}
 
     def keys(self, place, *modules, **options):
         return self._provide(place, key_stack(self.box, *modules, **options), KEYS)

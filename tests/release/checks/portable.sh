@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The tarball: from an awkward folder, beside broken libraries, and with a module and an engine built against it.
-# It needs micromamba.
+# The wheel, with the tests of the Python package. It needs micromamba.
 scripts/setup build
 unpack_portable
 tree=$outside/tree
@@ -43,3 +43,10 @@ END
 export WEIR_MODULE_PATH=$outside/module-build
 size=$(timeout 60 "$tree/bin/weir" run --strict --stack "$outside/witness.yaml" -- stat -c %s "$outside/module/answered")
 [[ $size == 4242 ]] || fail "the module did not answer"
+
+# The wheel was built with the newest Python's headers.
+scripts/setup test
+/usr/bin/python3 -m venv "$outside/wheel"
+"$outside/wheel/bin/pip" install --quiet --no-index "$outside"/*.whl
+WEIR_TEST_PACKAGE=$(echo "$outside"/wheel/lib/python3*/site-packages) /usr/bin/python3 -B -m pytest --prefix="$tree" \
+  tests/e2e/test_python*.py
