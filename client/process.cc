@@ -33,23 +33,32 @@ constinit uint32_t forks = 0;
   ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
 }
 
-}  // namespace
-
-const CallerNames& process_names() {
-  static const CallerNames names = [] {
-    const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
-    std::error_code unknown;
-    return CallerNames{std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
-                       std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
-                       std::string{guest::own_label(guest::job_variables).name.substr(0, 256)},
-                       std::string{guest::own_label(guest::account_variables).name.substr(0, 256)}};
-  }();
-  return names;
+/// As a static in a function, but a forked child does not wait for ever if a thread of its parent was making it.
+template <auto make>
+const auto& made_once() {
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  static constinit const decltype(make())* made = nullptr;
+  ::pthread_once(&once, [] { made = new auto(make()); });
+  return *made;
 }
 
+CallerNames read_names() {
+  const auto* started_as = reinterpret_cast<const char*>(::getauxval(AT_EXECFN));
+  std::error_code unknown;
+  return {std::filesystem::path{started_as != nullptr ? started_as : ""}.filename(),
+          std::filesystem::read_symlink("/proc/self/exe", unknown).filename(),
+          std::string{guest::own_label(guest::job_variables).name.substr(0, 256)},
+          std::string{guest::own_label(guest::account_variables).name.substr(0, 256)}};
+}
+
+std::string read_context() { return environment_variable("WEIR_CONTEXT").substr(0, longest_context); }
+
+}  // namespace
+
+const CallerNames& process_names() { return made_once<read_names>(); }
+
 std::string_view thread_context() {
-  static const std::string of_process = environment_variable("WEIR_CONTEXT").substr(0, longest_context);
-  return context.is_set ? std::string_view{context.letters.data(), context.length} : of_process;
+  return context.is_set ? std::string_view{context.letters.data(), context.length} : made_once<read_context>();
 }
 
 std::string_view thread_name(ThreadName& room) { return ::prctl(PR_GET_NAME, room.data()) == 0 ? room.data() : ""; }
