@@ -2,6 +2,7 @@
 
 #include <weir/quantity.hpp>
 
+#include "base/function_ref.hpp"
 #include "base/messages.hpp"
 #include "runtime/engine/control_lock.hpp"
 #include "runtime/engine/stage_executor.hpp"
@@ -23,6 +24,15 @@ std::optional<size_t> predecessor_of(const PlannedModule& module, const Plan& cu
   return std::nullopt;
 }
 
+/// A module from outside may throw, and a change that ended half way would leave the stack in neither state.
+Result<> catching(FunctionRef<Result<>()> hooks) {
+  try {
+    return hooks();
+  } catch (const std::exception& error) {
+    return fail("an exception was thrown: {}", printable(error.what()));
+  }
+}
+
 /// Passes the state of each module that has stopped to the new instance with its id, which may be of another build.
 Result<> hand_over_states(const Plan& current, const Plan& next) {
   for (const PlannedModule& module : next.modules) {
@@ -31,8 +41,11 @@ Result<> hand_over_states(const Plan& current, const Plan& next) {
         std::string_view{earlier->type->hooks.name} != module.type->hooks.name) {
       continue;
     }
-    const std::optional<SavedState> state = earlier->instance->service().save();
-    if (const Result<> restored = state ? module.instance->service().restore(*state) : Result<>{}; !restored) {
+    const Result<> restored = catching([&] {
+      const std::optional<SavedState> state = earlier->instance->service().save();
+      return state ? module.instance->service().restore(*state) : Result<>{};
+    });
+    if (!restored) {
       return fail("the new {} refuses the state of the old: {}", in_quotes(module.id), restored.error().message);
     }
   }
@@ -176,7 +189,11 @@ Result<> Lifecycle::start_module(const Stage& stage) {
   StageExecutor& executor = *stage.executor;
   std::optional<Result<>> outcome;
   std::string reason;
-  stage.service->start(executor, [&](Result<> result) { outcome = std::move(result); });
+  const Result<> began = catching([&] {
+    stage.service->start(executor, [&](Result<> result) { outcome = std::move(result); });
+    return Result<>{};
+  });
+  if (!began) outcome = fail("the start of {}: {}", in_quotes(stage.id), began.error().message);
   const auto has_ended = [&] {
     if (outcome || !reason.empty()) return outcome.has_value();
     if (transition_.is_cancelled) reason = " was cancelled";

@@ -24,7 +24,12 @@ def builds(box):
     assert b"probe-build-1" in original
     (box.root / "modules").mkdir()
     box.environment["WEIR_MODULE_PATH"] = f"/nowhere:{box.root}/modules"
-    paths = {"1": box.root / "modules/libprobe.so", "2": box.root / "two.so", "X": box.root / "refuses.so"}
+    paths = {
+        "1": box.root / "modules/libprobe.so",
+        "2": box.root / "two.so",
+        "X": box.root / "refuses.so",
+        "T": box.root / "throws.so",
+    }
     for letter, path in paths.items():
         path.write_bytes(original.replace(b"probe-build-1", f"probe-build-{letter}".encode()))
     return paths
@@ -55,6 +60,7 @@ def test_the_old_build_goes_on_when_the_new_one_is_refused(box, builds):
     box.mount({"type": "probe", "writes": 1})
     assert write_once(box) == ""
     assert "this build reads no state" in box.run(["weir", "upgrade", builds["X"]], status=1).stderr
+    assert "exception was thrown: stoull" in box.run(["weir", "upgrade", builds["T"]], status=1).stderr
 
     bad = box.root / "bad.so"
     for content, cause in [(b"text" * 100, "ELF"), (builds["2"].read_bytes()[:5000], "cut short")]:

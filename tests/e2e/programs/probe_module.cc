@@ -25,7 +25,7 @@ struct Probe {
 
   weir::Result<> restore(const weir::SavedState& state) {
     if (build_letter() == 'X') return weir::fail("this build reads no state");
-    seen = std::stoull(state.bytes);
+    seen = std::stoull(build_letter() == 'T' ? "no number" : state.bytes);
     return {};
   }
 
