@@ -62,7 +62,7 @@ Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalG
 bool Call::is_abandoned() const { return !is_awaited(listener_, slot_); }
 
 void Call::note_if_answer_is_lost(Reply reply) {
-  if (are_waits_interruptible() && reply != -restart && is_abandoned())
+  if (are_waits_interruptible() && reply != -restart && !is_answered_ && is_abandoned())
     task_.unanswered = identity_of(slot_.notification.data);
 }
 
@@ -117,10 +117,23 @@ Reply Call::pay(Side side, Cost cost, uint64_t item, int descriptor) {
 }
 
 int Call::add_descriptor(int descriptor, bool closes_on_exec, int replaced) const {
+  return inject(descriptor, closes_on_exec, replaced >= 0 ? SECCOMP_ADDFD_FLAG_SETFD : 0, std::max(replaced, 0));
+}
+
+int Call::answer_with_descriptor(int descriptor, bool closes_on_exec) {
+  const int number = inject(descriptor, closes_on_exec, SECCOMP_ADDFD_FLAG_SEND, 0);
+  is_answered_ = number >= 0;
+  return number;
+}
+
+/// The kernel looks at the flags before it looks for the descriptor.
+bool Call::can_answer_with_descriptor() const { return inject(-1, false, SECCOMP_ADDFD_FLAG_SEND, 0) != -EINVAL; }
+
+int Call::inject(int descriptor, bool closes_on_exec, uint32_t flags, int number) const {
   const seccomp_notif_addfd request{.id = slot_.notification.id,
-                                    .flags = replaced >= 0 ? uint32_t{SECCOMP_ADDFD_FLAG_SETFD} : 0,
+                                    .flags = flags,
                                     .srcfd = static_cast<uint32_t>(descriptor),
-                                    .newfd = static_cast<uint32_t>(std::max(replaced, 0)),
+                                    .newfd = static_cast<uint32_t>(number),
                                     .newfd_flags = closes_on_exec ? uint32_t{O_CLOEXEC} : 0};
   return static_cast<int>(guest::uninterrupted(SYS_ioctl, listener_, SECCOMP_IOCTL_NOTIF_ADDFD, &request));
 }

@@ -34,6 +34,9 @@ class Call final : public HeldCaller {
   /// Gives the thread a copy of the supervisor's descriptor. Returns its number, or a negated errno. Unless
   /// `replaced` is negative, it takes that one's place.
   [[nodiscard]] int add_descriptor(int descriptor, bool closes_on_exec, int replaced = -1) const;
+  /// The same, and the call returns that number in the same step, so that no signal comes between. It needs Linux 5.14.
+  [[nodiscard]] int answer_with_descriptor(int descriptor, bool closes_on_exec);
+  [[nodiscard]] bool can_answer_with_descriptor() const;
   /// Returns the reply for a call that a module redirects in vain, and tells the program why.
   [[nodiscard]] Reply fail_redirect(std::string_view what, std::string_view path, std::string_view cause) const;
 
@@ -58,6 +61,8 @@ class Call final : public HeldCaller {
   Reply pay(Side side, Cost cost, uint64_t item = 0, int descriptor = -1);
 
  private:
+  [[nodiscard]] int inject(int descriptor, bool closes_on_exec, uint32_t flags, int number) const;
+
   int listener_;
   Slot& slot_;
   Task& task_;
@@ -71,6 +76,7 @@ class Call final : public HeldCaller {
   Instant defers_signals_until_;
   bool is_restartable_ = true;
   bool is_paid_for_ = false;
+  bool is_answered_ = false;
 };
 
 Reply serve_transfer(Call& call);

@@ -214,7 +214,10 @@ Reply ProxyCall::make_redirected(FunctionRef<void()> before_waiting) {
     return paths_.leave_to_thread("openat2", "its limits on the lookup cannot hold for the new path");
   if (are_waits_interruptible() && !is_repeatable())
     return paths_.leave_to_thread(what, "before Linux 5.19 a signal could have the seccomp supervisor make it twice");
-  if (const std::string_view obstacle = prepare(); !obstacle.empty()) return paths_.leave_to_thread(what, obstacle);
+  if (are_waits_interruptible() && side_.op == Op::open && !call_.can_answer_with_descriptor())
+    return paths_.leave_to_thread(what, "before Linux 5.14 a signal could leave its descriptor behind in the program");
+  if (const std::string_view obstacle = prepare(); !obstacle.empty())
+    return call_.is_abandoned() ? Reply{-EINTR} : paths_.leave_to_thread(what, obstacle);
   if (side_.op == Op::open) return open_redirected(before_waiting);
   const int64_t result = make();
   return copy_output(result) ? result : -EFAULT;
@@ -224,12 +227,18 @@ Reply ProxyCall::hand_over(Reply result) {
   if (!opened_) return result;
   // The supervisor's copy is closed before the thread goes on, or it could keep a lock, or a program busy.
   const ScopedDescriptor opened = std::move(opened_);
-  const int number = call_.add_descriptor(opened.get(), (how_.flags & O_CLOEXEC) != 0);
+  const bool closes_on_exec = (how_.flags & O_CLOEXEC) != 0;
+  // There the thread goes on at once, but a lock or an exec of its own waits for this call to end.
+  const int number = are_waits_interruptible() ? call_.answer_with_descriptor(opened.get(), closes_on_exec)
+                                               : call_.add_descriptor(opened.get(), closes_on_exec);
   call_.slot().end(number);
   if (number < 0) return number;
   clear_file_hint(task_.caller().pid, number);
   if (const Operand& operand = paths_.operands()[0]; operand.location.is_redirected()) {
-    note_redirected_open(task_.real_path(number), operand.path, {task_.caller().pid, number});
+    // A thread that has gone on may have closed its own.
+    std::string real_path =
+        are_waits_interruptible() ? link_target(AT_FDCWD, link_in_proc(opened.get())) : task_.real_path(number);
+    note_redirected_open(std::move(real_path), operand.path, {task_.caller().pid, number});
   }
   Task::invalidate_known_files();
   return number;

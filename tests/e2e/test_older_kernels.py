@@ -84,9 +84,13 @@ def test_on_5_14_calls_that_wait_longer_than_signals_are_apart_are_neither_starv
 
 def test_on_5_14_a_guard_sees_every_restart(box, data):
     deny = box.stack({"type": "deny", "changes": True, "error": "EROFS"})
-    outcome = measure(box, "5.14", ["--stack", deny], "ticking-static mkdir 1", status=1)
-    assert "Read-only file system" in outcome.stderr
-    assert not (box.work / "copy").exists()
+    assert int(measure(box, "5.14", ["--stack", deny], f"ticking-static refused {PIECES}").stdout) > 10
+    assert [path.name for path in box.work.iterdir()] == ["data"]
+
+
+def test_on_5_14_a_handler_without_sa_restart_never_fails_a_read_of_a_file(box, data):
+    outcome = measure(box, "5.14", "--limit 1T --path .", "bypass-static interrupted")
+    assert int(outcome.stdout) <= outcome.stats.total("read_bytes") <= int(outcome.stdout) * 1.05
 
 
 def test_on_5_14_a_redirected_call_is_made_only_if_it_can_be_made_twice(box, data):
@@ -94,7 +98,8 @@ def test_on_5_14_a_redirected_call_is_made_only_if_it_can_be_made_twice(box, dat
     elsewhere.mkdir()
     data.rename(elsewhere / "data")
     options = ["--stack", box.stack({"type": "remap", "from": str(box.work), "to": str(elsewhere)})]
-    measure(box, "5.14", options, f"ticking-static stat {PIECES}")
+    for case in "stat", "open":
+        assert measure(box, "5.14", options, f"ticking-static {case} {PIECES}").stderr == ""
     assert (elsewhere / "copy").exists()
     assert "before Linux 5.19" in measure(box, "5.14", options, "ticking-static mkdir 1", status=1).stderr
     assert not (elsewhere / "made").exists()

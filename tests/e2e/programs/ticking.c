@@ -1,6 +1,7 @@
 // ticking CASE COUNT: makes calls on the file `data` while a timer signals it 2,000 times a second, and prints how many
 // signals came. It exits with 1 if a call gives a wrong result.
 #define _GNU_SOURCE
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -28,6 +29,9 @@ static bool step(const char* name, int from, int to) {
   if (strcmp(name, "sendfile") == 0) return sendfile(to, from, NULL, piece) == piece;
   if (strcmp(name, "copy_file_range") == 0) return copy_file_range(from, NULL, to, NULL, piece, 0) == piece;
   if (strcmp(name, "mkdir") == 0) return mkdir("made", 0700) == 0 && rmdir("made") == 0;
+  if (strcmp(name, "refused") == 0) return mkdir("made", 0700) != 0 && errno == EROFS;
+  // It gets the lowest free number, unless an earlier open has left a descriptor behind.
+  if (strcmp(name, "open") == 0) return open("data", O_RDONLY) == to + 1 && close(to + 1) == 0;
   return stat("data", &status) == 0 && status.st_size > 0;
 }
 
