@@ -88,7 +88,7 @@ def test_the_text_leads_with_where_the_time_went(box):
     assert text.splitlines()[:3] == [
         "Profile of cat 'a b'",
         "108 file calls took 4.0s in a run of 10.0s (40%); 7 failed.",
-        "Read 100 MiB (typically 1.0M), wrote nothing; 75% sequential.",
+        "Read 100 MiB (median 1.0M), wrote nothing; 75% sequential.",
     ]
     assert table(text, "CALL")[0] == ["3.0s", "100", "-", "2.0ms", "16.0ms", "75%", "read"]
     assert table(text, "FILE") == [

@@ -35,7 +35,7 @@ std::string transfers_text(const Report& report, std::string_view op, uint64_t b
     if (call.name != op || call.sizes.empty()) continue;
     typical = quantile(std::span{call.sizes}.subspan(call.sizes.front().most == 0 ? 1 : 0), 0.5);
   }
-  return fmt::format("{} (typically {})", rounded_bytes(double(bytes)), size_text(typical));
+  return fmt::format("{} (median {})", rounded_bytes(double(bytes)), size_text(typical));
 }
 
 Lines headline(const Report& report) {
