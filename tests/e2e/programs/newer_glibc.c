@@ -16,7 +16,7 @@ static long plain_syscall(long number, long first, long second, long third, long
 /// It gives the child's pid in place of a descriptor.
 #define PIDFD_SPAWN(name, plain)                                                                                 \
   EXPORTED int name(int* child, const char* path, const posix_spawn_file_actions_t* actions,                     \
-                    const posix_spawnattr_t* attributes, char** arguments, char** environment) {                 \
+                    const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment) {     \
     return ((__typeof__(posix_spawn)*)in_libc(plain))(child, path, actions, attributes, arguments, environment); \
   }
 
