@@ -22,6 +22,9 @@
 #define SYS_epoll_pwait2 441
 #define SYS_landlock_restrict_self 446
 #endif
+#ifndef SYS_mount_setattr
+#define SYS_mount_setattr 442
+#endif
 #ifndef SYS_futex_waitv
 #define SYS_futex_waitv 449
 #endif

@@ -72,6 +72,13 @@ int outlasting_probe(FunctionRef<int()> call) {
   return result;
 }
 
+/// A redirect changes `path`. One that starts at a descriptor has been redirected when that was opened.
+template <class Call>
+int on_mount_path(int at, const char*& path, Call call) {
+  const bool is_named = is_readable_text(path) && *path != '\0' && (at == AT_FDCWD || *path == '/');
+  return static_cast<int>(is_named ? call_implied_on(Op::stat, path, 0, call) : call());
+}
+
 }  // namespace
 
 WEIR_WRAP(int, bind, int socket, const void* address, socklen_t size) {
@@ -111,6 +118,27 @@ WEIR_WRAP(int, umount2, const char* place, int flags) {
 WEIR_WRAP(int, umount, const char* place) {
   const auto call = [&] { return next_umount(place); };
   return static_cast<int>(call_implied_on(Op::stat, place, 0, [&] { return outlasting_probe(call); }));
+}
+// mount(8) makes these calls instead, from util-linux 2.39 on.
+WEIR_WRAP(int, open_tree, int at, const char* path, unsigned flags) {
+  return on_mount_path(at, path, [&] { return next_open_tree(at, path, flags); });
+}
+WEIR_WRAP(int, move_mount, int from_at, const char* from, int to_at, const char* to, unsigned flags) {
+  const auto call = [&] { return next_move_mount(from_at, from, to_at, to, flags); };
+  return on_mount_path(from_at, from, [&] { return on_mount_path(to_at, to, call); });
+}
+WEIR_WRAP(int, fspick, int at, const char* path, unsigned flags) {
+  return on_mount_path(at, path, [&] { return next_fspick(at, path, flags); });
+}
+WEIR_WRAP(int, mount_setattr, int at, const char* path, unsigned flags, void* attributes, size_t size) {
+  const auto call = [&] { return next_mount_setattr(at, path, flags, attributes, size); };
+  return on_mount_path(at, path, [&] { return outlasting_probe(call); });
+}
+WEIR_WRAP(int, fsconfig, int context, unsigned command, const char* key, const void* value, int more) {
+  // FSCONFIG_CMD_RECONFIGURE.
+  constexpr unsigned remounts = 7;
+  const auto call = [&] { return next_fsconfig(context, command, key, value, more); };
+  return static_cast<int>(command == remounts ? outlasting_probe(call) : call());
 }
 WEIR_WRAP(long, pathconf, const char* path, int name) {
   return call_implied_on(Op::statfs, path, 0, [&] { return next_pathconf(path, name); });

@@ -9,6 +9,7 @@ import signal
 import stat
 import struct
 import sys
+import textwrap
 import time
 import zlib
 from contextlib import ExitStack
@@ -597,6 +598,8 @@ def test_too_many_shared_moves_fail_and_lose_no_position(box, cache):
         os.wait()
         print(errors)
     """
+    # From 3.12 on, Python warns of a fork beside a thread.
+    program = f"import warnings; warnings.simplefilter('ignore')\n{textwrap.dedent(program)}"
     outcome = box.run(["prlimit", "--nofile=256", *cache.command(python(program), "--intercept seccomp")])
     assert (outcome.stdout, outcome.stderr) == (f"{{3}}\n{{{errno.EMFILE}}}\n", "")
 

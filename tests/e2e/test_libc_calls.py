@@ -3,6 +3,7 @@
 import pytest
 
 from harness.bypass import require_filter
+from harness.commands import python
 from harness.modules import classifier, rule
 
 READS = """read pread pread64 readv preadv preadv64 preadv2 preadv64v2 __read_chk __pread_chk __pread64_chk syscall_read
@@ -105,3 +106,14 @@ def test_the_filter_counts_each_kind_of_metadata_call(box, op):
     call = ["calls", METADATA_CALLS[op].split()[-1]]
     stats = box.through([classifier(rule("hit", op=op))], call, "--intercept seccomp").stats
     assert stats.by_channel("meta_ops")["hit"]
+
+
+def test_dprintf_writes_and_counts_a_text_of_any_length(box):
+    program = python("""
+        import ctypes, os
+        libc, file = ctypes.CDLL(None), os.open("out", os.O_WRONLY | os.O_CREAT)
+        assert [libc.dprintf(file, b"%*d", width, 7) for width in (1, 1023, 1024, 70_000)] == [1, 1023, 1024, 70_000]
+        assert libc.dprintf(-1, b"lost") == -1
+    """)
+    assert box.govern(program).stats.moved == (0, 72_048)
+    assert (box.work / "out").read_text() == "".join("7".rjust(width) for width in (1, 1023, 1024, 70_000))
