@@ -33,7 +33,9 @@ def test_the_package_names_its_libraries_and_works_where_it_is_unpacked(box, bui
     box.require("dpkg-deb", "dpkg-shlibdeps", "file")
     subprocess.run(["cpack", "-B", box.root / "made"], cwd=build, check=True, timeout=120)
     (package,) = (box.root / "made").glob("weir_*.deb")
-    assert {"libc6", "liburing2", "libssl3"} <= set(box.run(["dpkg-deb", "--field", package, "Depends"]).stdout.split())
+    depends = box.run(["dpkg-deb", "--field", package, "Depends"]).stdout.split()
+    # Later releases of Debian call it libssl3t64.
+    assert {"libc6", "liburing2", "libssl3"} <= {name.removesuffix("t64") for name in depends}
     box.run(["dpkg-deb", "--extract", package, box.root / "unpacked"])
     for name in (
         "doc/weir/copyright",
