@@ -15,7 +15,6 @@ struct FreeFrame {
   FreeFrame* next;
 };
 
-/// Keep it small. Under dlopen, libweir's thread-local variables share about 1.7 KiB with those of other libraries.
 struct FramePool {
   ~FramePool() {
     for (FreeFrame*& first : free) {

@@ -127,7 +127,10 @@ int Call::answer_with_descriptor(int descriptor, bool closes_on_exec) {
 }
 
 /// The kernel looks at the flags before it looks for the descriptor.
-bool Call::can_answer_with_descriptor() const { return inject(-1, false, SECCOMP_ADDFD_FLAG_SEND, 0) != -EINVAL; }
+bool Call::can_answer_with_descriptor() const {
+  static const bool can = inject(-1, false, SECCOMP_ADDFD_FLAG_SEND, 0) != -EINVAL;
+  return can;
+}
 
 int Call::inject(int descriptor, bool closes_on_exec, uint32_t flags, int number) const {
   const seccomp_notif_addfd request{.id = slot_.notification.id,

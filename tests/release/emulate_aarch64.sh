@@ -43,7 +43,6 @@ if [[ ${1:-} != --emulate ]]; then
   exec unshare --user --map-root-user --mount "$0" --emulate
 fi
 register_emulator
-if (($# > 1)); then exec "${@:2}"; fi
 ulimit -c 0
 run_tests 4096
 run_tests 65536
