@@ -18,6 +18,9 @@
 //   truncate  first;   fallocate  option: its mode; first, second: offset and length
 //   xattr     option: an Attribute; `target` is the name; mode: setxattr's flags; first: the size of the value or room
 //   statfs    the payload gets a Space
+//
+// A FUSE mount's requests have its number in `id.number`. A stat or an open from it may get in `second` a number that
+// rises whenever the file's data changes by any other way.
 #pragma once
 
 #include <algorithm>

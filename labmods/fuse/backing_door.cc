@@ -37,6 +37,8 @@ void open_existing(fuse_req_t request, Node node, fuse_file_info* info) {
     const std::string path = link_in_proc(file);
     const bool executes = (info->flags & to_execute) != 0;
     if (executes && ::faccessat(AT_FDCWD, path.c_str(), X_OK, AT_EACCESS) != 0) return -1;
+    std::optional<PageCache::OwnChange> truncation;
+    if ((info->flags & O_TRUNC) != 0) truncation.emplace(exchange.door.pages, node, file);
     int descriptor = ::open(path.c_str(), backing_flags(info));
     // An append-only file can be opened only with O_APPEND. That is safe, since it cannot be mapped for writing.
     if (descriptor < 0 && errno == EPERM && (info->flags & O_APPEND) != 0) {
@@ -94,6 +96,7 @@ void write_file(fuse_req_t request, Node node, const char* bytes, size_t size, o
     const Impersonation rights{file->writepage != 0 ? open_file_of(file).opener : exchange.credentials()};
     const iovec part{const_cast<char*>(bytes), size};
     if ((errno = rights.error()) != 0) return -1;
+    const PageCache::OwnChange change{exchange.door.pages, node, descriptor_of(file)};
     return ::pwritev2(descriptor_of(file), &part, 1, offset, appends(*file) ? RWF_APPEND : 0);
   };
   const int64_t moved = exchange.with(call_flag::on_descriptor, 0, offset).governed(Op::write, write, size, bytes);
@@ -190,8 +193,10 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
   const auto change = [&](Op op, const Exchange::CallOnFile& call) {
     if (result != 0) return;
     exchange.with(0, op == Op::chmod ? wanted->st_mode & ALLPERMS : 0, op == Op::truncate ? wanted->st_size : 0);
-    result = exchange.as_caller(
-        op, [&](int file, Impersonation& rights) { return call(file, rights) == 0 ? ::fstat(file, &status) : -1; });
+    result = exchange.as_caller(op, [&](int file, Impersonation& rights) {
+      const PageCache::OwnChange own{exchange.door.pages, node, file};
+      return call(file, rights) == 0 ? ::fstat(file, &status) : -1;
+    });
   };
   if (has(FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) {
     change(Op::chown, [&](int file, Impersonation& /*rights*/) {
@@ -220,7 +225,9 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
     });
   }
   if (status.st_mode == 0) change(Op::stat, [](int /*file*/, Impersonation& /*rights*/) { return 0; });
-  if (!exchange.has_failed(result)) fuse_reply_attr(request, &status, 0);
+  if (exchange.has_failed(result)) return;
+  exchange.door.pages.adjust(node, status);
+  fuse_reply_attr(request, &status, 0);
 }
 
 void get_attribute(fuse_req_t request, Node node, const char* name, size_t size) {
@@ -262,7 +269,7 @@ void add_names(fuse_lowlevel_ops& all) {
     Exchange{request, parent, name}.look_up_name();
   };
   all.forget = [](fuse_req_t request, Node node, uint64_t references) {
-    door_of(request).nodes.forget(node, references);
+    door_of(request).forget(node, references);
     fuse_reply_none(request);
   };
   all.readlink = [](fuse_req_t request, Node node) {
@@ -318,8 +325,12 @@ void add_attributes(fuse_lowlevel_ops& all) {
     // A getattr with an open file comes from the kernel, before a read, and not from the program. So it is not limited.
     const int64_t result =
         info != nullptr ? or_errno(::fstat(descriptor_of(info), &status)) : exchange.as_caller(Op::stat, examine);
-    exchange.has_answered(status);
-    if (!exchange.has_failed(result)) fuse_reply_attr(request, &status, 0);
+    if (exchange.has_failed(result)) return;
+    if (PageCache& pages = exchange.door.pages; !exchange.has_answered(status)) {
+      pages.examine(node, status);
+      info != nullptr ? pages.adjust(node, status) : pages.before_stat(node, status);
+    }
+    fuse_reply_attr(request, &status, 0);
   };
   all.setattr = set_attributes;
   all.statfs = [](fuse_req_t request, Node node) {
@@ -339,7 +350,8 @@ void add_attributes(fuse_lowlevel_ops& all) {
 }
 
 void add_open_files(fuse_lowlevel_ops& all) {
-  all.init = [](void* /*door*/, fuse_conn_info* connection) {
+  all.init = [](void* door, fuse_conn_info* connection) {
+    Door::start(door, connection);
     connection->want &= ~unsigned{FUSE_CAP_HANDLE_KILLPRIV};
     connection->want |= connection->capable & (FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK);
   };
@@ -374,6 +386,7 @@ void add_open_files(fuse_lowlevel_ops& all) {
     Exchange exchange{request, node};
     exchange.with(call_flag::on_descriptor | static_cast<uint32_t>(mode), size, offset);
     exchange.answer(exchange.as_caller(Op::fallocate, [&](int /*file*/, Impersonation& /*rights*/) {
+      const PageCache::OwnChange change{exchange.door.pages, node, descriptor_of(info)};
       return ::fallocate(descriptor_of(info), mode, offset, size);
     }));
   };

@@ -19,6 +19,10 @@ class BackingDoor final : public Door {
   ~BackingDoor() override { unmount(); }
   using Door::mount;
 
+  void forget(Node node, uint64_t references) {
+    if (nodes.forget(node, references)) pages.forget(node);
+  }
+
   BackingNodes nodes;
 };
 
@@ -154,24 +158,31 @@ class Exchange {
   void answer_with_entry(int64_t result) {
     if (has_failed(result)) return;
     entry_.ino = door.nodes.remember(node_, name_, found_, entry_.attr);
-    if (fuse_reply_entry(request_, &entry_) != 0) door.nodes.forget(entry_.ino, 1);
+    if (!answered) {
+      door.pages.examine(entry_.ino, entry_.attr);
+      door.pages.adjust(entry_.ino, entry_.attr);
+    }
+    if (fuse_reply_entry(request_, &entry_) != 0) door.forget(entry_.ino, 1);
   }
 
   /// If this Exchange has a name, the file has just been created.
   void answer_with_open_file(int64_t result, Descriptor opened, fuse_file_info& info) {
+    if (result >= 0) result = or_errno(::fstat(opened.get(), &entry_.attr));
     if (has_failed(result)) return;
     const bool is_new = name_ != nullptr;
     const Node node = entry_.ino = is_new ? door.nodes.remember(node_, name_, found_, entry_.attr) : node_;
     door.nodes.use(node, is_new ? found_ : file, 1);
     ++door.open_count;
     info.fh = reinterpret_cast<uint64_t>(new OpenFile{std::move(opened), credentials()});
-    keep_appends_whole(info);
+    door.pages.open(node, entry_.attr, 0, info);
+    door.pages.adjust(node, entry_.attr);
     if ((is_new ? fuse_reply_create(request_, &entry_, &info) : fuse_reply_open(request_, &info)) == 0) return;
     close(door, node, &info);
-    if (is_new) door.nodes.forget(node, 1);
+    if (is_new) door.forget(node, 1);
   }
 
   static void close(BackingDoor& door, Node node, const fuse_file_info* info) {
+    door.pages.close(node);
     delete &open_file_of(info);
     door.nodes.use(node, nullptr, -1);
     --door.open_count;

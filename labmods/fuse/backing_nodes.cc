@@ -83,16 +83,17 @@ uint64_t BackingNodes::remember(uint64_t parent, const char* name, File file, co
   return entry->second;
 }
 
-void BackingNodes::forget(uint64_t number, uint64_t references) {
+bool BackingNodes::forget(uint64_t number, uint64_t references) {
   File unused;
   const std::lock_guard lock{mutex_};
   Node* node = find(number);
-  if (node == nullptr || (node->references -= std::min(node->references, references)) > 0) return;
+  if (node == nullptr || (node->references -= std::min(node->references, references)) > 0) return false;
   unused = release(*node);
   if (const auto entry = numbers_.find(node->identity); entry != numbers_.end() && entry->second == number) {
     numbers_.erase(entry);
   }
   nodes_.erase(number);
+  return true;
 }
 
 std::string BackingNodes::path_of(uint64_t number) {

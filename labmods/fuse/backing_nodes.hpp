@@ -33,7 +33,8 @@ class BackingNodes {
 
   /// Returns the number of a file that was found as `name` in `parent`, and counts one more kernel reference to it.
   uint64_t remember(uint64_t parent, const char* name, File file, const struct stat& status);
-  void forget(uint64_t number, uint64_t references);
+  /// Returns whether those were the last references.
+  bool forget(uint64_t number, uint64_t references);
 
   /// The path from the root, using the names under which each node was last found. Empty for the root itself.
   std::string path_of(uint64_t number);

@@ -46,6 +46,11 @@ Door::Door(const MountOptions& options, std::unique_ptr<DoorPort> port)
   };
 }
 
+void Door::start(void* door, fuse_conn_info* connection) {
+  Door& self = *static_cast<Door*>(door);
+  self.pages.start(self.session_, *connection);
+}
+
 Door::Buffer::~Buffer() { std::free(mem); }
 
 void Door::Buffer::give_back_pages() {

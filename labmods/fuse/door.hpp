@@ -10,6 +10,7 @@
 
 #include "callers.hpp"
 #include "mount_point.hpp"
+#include "page_cache.hpp"
 #include "replies.hpp"
 
 namespace weir::fuse_door {
@@ -17,6 +18,9 @@ namespace weir::fuse_door {
 class Door : public VfsDoor {
  public:
   static Door& of(fuse_req_t request) { return *static_cast<Door*>(fuse_req_userdata(request)); }
+
+  /// For the `init` operation.
+  static void start(void* door, fuse_conn_info* connection);
 
   [[nodiscard]] size_t open_files() const override { return open_count; }
   /// The result is valid until this thread calls `caller_info` again.
@@ -28,6 +32,7 @@ class Door : public VfsDoor {
   const std::string mount_point;
   const std::unique_ptr<DoorPort> stack;
   std::atomic<size_t> open_count = 0;
+  PageCache pages;
 
  protected:
   Door(const MountOptions& options, std::unique_ptr<DoorPort> port);

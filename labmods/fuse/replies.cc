@@ -35,11 +35,6 @@ void answer_with_entries(fuse_req_t request, std::span<const Listed> entries, si
   fuse_reply_buf(request, room, filled);
 }
 
-/// Only for a write-only file, because a file that bypasses the page cache cannot be mapped.
-void keep_appends_whole(fuse_file_info& file) {
-  file.direct_io = (file.flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND) ? 1 : 0;
-}
-
 bool appends(const fuse_file_info& written) { return (written.flags & O_APPEND) != 0 && written.writepage == 0; }
 
 std::span<std::byte> thread_buffer(size_t size) {

@@ -21,8 +21,6 @@ void answer(fuse_req_t request, int64_t result);
 /// Replies with as many entries as fit in `size` bytes, starting at index `offset`.
 void answer_with_entries(fuse_req_t request, std::span<const Listed> entries, size_t size, off_t offset);
 
-/// Call before replying to an open. Through the page cache, the kernel would split even a small append at a page's end.
-void keep_appends_whole(fuse_file_info& file);
 /// Whether a write appends. O_APPEND is not enough: the kernel also writes mapped pages back through such a file.
 bool appends(const fuse_file_info& written);
 

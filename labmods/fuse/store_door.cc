@@ -50,16 +50,12 @@ class StoreDoor final : public Door {
       for (const fuse_forget_data& each : forgotten) {
         references.push_back({each.ino, each.nlookup});
         const auto found = known_.find(each.ino);
-        if (found != known_.end() && (found->second.lookups -= each.nlookup) == 0) known_.erase(found);
+        if (found == known_.end() || (found->second.lookups -= each.nlookup) > 0) continue;
+        known_.erase(found);
+        pages.forget(each.ino);
       }
     }
     close({.option = uint32_t(files::Closing::references)}, std::as_bytes(std::span{references}));
-  }
-  /// Whether the kernel may keep its pages of a file that it opens: the file is as it was at the last open.
-  bool is_unchanged(const files::Status& status) {
-    const std::lock_guard lock{mutex_};
-    const auto found = known_.find(status.node);
-    return found != known_.end() && std::exchange(found->second.changed_at_open, status.changed) == status.changed;
   }
   /// Sends the close as the daemon, since no program is waiting for it.
   void close(const Call& call, std::span<const std::byte> payload = {}) {
@@ -70,6 +66,9 @@ class StoreDoor final : public Door {
     stack->call({.op = Op::close, .size = {data.size()}, .path = mount_point, .caller = &daemon, .data = data});
   }
 
+  static inline std::atomic<uint64_t> mount_count = 0;
+
+  const uint64_t number = ++mount_count;
   const std::string lock_wait_file;
   const bool kernel_checks_modes;
   PendingReleases releases;
@@ -78,7 +77,6 @@ class StoreDoor final : public Door {
   struct Known {
     std::string path;
     uint64_t lookups = 0;
-    int64_t changed_at_open = 0;
   };
 
   std::mutex mutex_;
@@ -104,6 +102,8 @@ class Exchange final : public guest::FileClient {
     guest::FileCall whole{op, call, 0, target, sent, room};
     const int64_t result = FileClient::send(whole, place);
     call = whole.call;
+    if (op == Op::stat && result >= 0)
+      door.pages.examine(call.status.node, files::to_stat(call.status), static_cast<uint64_t>(call.second));
     return result;
   }
 
@@ -122,6 +122,7 @@ class Exchange final : public guest::FileClient {
         !has_name_ && place.start.node != files::root && request.op != Op::open && request.op != Op::link;
     if (!caller_info.is_allowed && place.start.handle == 0 && !is_held) return -EACCES;
     request.caller = &caller_info.caller;
+    request.id.number = door.number;
     request.path = path_;
     request.size = {request.data.size()};
     return door.stack->call(request);
@@ -133,20 +134,23 @@ class Exchange final : public guest::FileClient {
     if (!has_failed(size))
       fuse_reply_buf(request_, reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(size));
   }
-  void answer_with_status(int64_t result) const {
-    const struct stat status = files::to_stat(call.status);
-    if (!has_failed(result)) fuse_reply_attr(request_, &status, 0);
+  void answer_with_status(int64_t result, bool is_for_program) const {
+    if (has_failed(result)) return;
+    struct stat status = files::to_stat(call.status);
+    is_for_program ? door.pages.before_stat(call.status.node, status) : door.pages.adjust(call.status.node, status);
+    fuse_reply_attr(request_, &status, 0);
   }
   void answer_with_entry(int64_t result, const fuse_file_info* opened = nullptr) {
     if (has_failed(result)) return;
     fuse_entry_param entry{};
     entry.ino = call.status.node;
     entry.attr = files::to_stat(call.status);
+    door.pages.adjust(entry.ino, entry.attr);
     door.remember(entry.ino, path_);
     if ((opened != nullptr ? fuse_reply_create(request_, &entry, opened) : fuse_reply_entry(request_, &entry)) == 0)
       return;
-    door.forget({{{entry.ino, 1}}});
     if (opened != nullptr) close_unanswered(opened->fh);
+    door.forget({{{entry.ino, 1}}});
   }
 
   /// Drops O_APPEND: each write says whether it appends, since the kernel writes mapped pages back through any handle.
@@ -154,13 +158,14 @@ class Exchange final : public guest::FileClient {
     call.option = static_cast<uint32_t>(file.flags & ~(O_APPEND | O_SYNC));
     const int64_t handle = send(Op::open);
     file.fh = static_cast<uint64_t>(handle);
-    keep_appends_whole(file);
-    file.keep_cache = handle >= 0 && S_ISREG(call.status.mode) && door.is_unchanged(call.status) ? 1 : 0;
-    if (handle >= 0) ++door.open_count;
+    if (handle < 0) return handle;
+    door.pages.open(call.status.node, files::to_stat(call.status), static_cast<uint64_t>(call.second), file);
+    ++door.open_count;
     return handle;
   }
 
   void close_unanswered(uint64_t handle) {
+    door.pages.close(call.status.node);
     door.close({.start = {.handle = handle}});
     --door.open_count;
   }
@@ -220,7 +225,7 @@ void set_attributes(fuse_req_t request, fuse_ino_t node, struct stat* wanted, in
                                        time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
     result = fits ? exchange.send(Op::utime) : -EINVAL;
   }
-  exchange.answer_with_status(result);
+  exchange.answer_with_status(result, false);
 }
 
 void make(fuse_req_t request, Op op, fuse_ino_t parent, const char* name, mode_t mode, dev_t device, const char* text) {
@@ -240,6 +245,8 @@ void close_file(fuse_req_t request, fuse_ino_t node, uint64_t handle, files::Clo
   Exchange exchange{request, node, nullptr, handle};
   exchange.call.option = uint32_t(how);
   exchange.call.lock.owner = lock_owner;
+  // First, since the store then lets other doors write to the file.
+  if (how == files::Closing::file) exchange.door.pages.close(node);
   exchange.send(Op::close);
   if (how == files::Closing::file) {
     --exchange.door.open_count;
@@ -373,9 +380,10 @@ void add_names(fuse_lowlevel_ops& all) {
 void add_attributes(fuse_lowlevel_ops& all) {
   using files::Attribute;
   using Node = fuse_ino_t;
-  all.getattr = [](fuse_req_t request, Node node, fuse_file_info* /*file*/) {
+  all.getattr = [](fuse_req_t request, Node node, fuse_file_info* file) {
     Exchange exchange{request, node};
-    exchange.answer_with_status(exchange.send(Op::stat));
+    // A getattr with an open file comes from the kernel, before a read, and not from the program.
+    exchange.answer_with_status(exchange.send(Op::stat), file == nullptr);
   };
   all.setattr = set_attributes;
   all.access = [](fuse_req_t request, Node node, int wanted) {
@@ -405,6 +413,7 @@ void add_attributes(fuse_lowlevel_ops& all) {
 void add_open_files(fuse_lowlevel_ops& all) {
   using Node = fuse_ino_t;
   using Family = files::Lock::Family;
+  all.init = Door::start;
   all.open = [](fuse_req_t request, Node node, fuse_file_info* file) {
     Exchange exchange{request, node};
     if (!exchange.has_failed(exchange.open(*file)) && fuse_reply_open(request, file) != 0)

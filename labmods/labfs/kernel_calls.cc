@@ -84,6 +84,20 @@ bool Operation::end_hand_over(const Node& node) {
   return false;
 }
 
+void Operation::note_changed_data(const Node& node) {
+  const auto found = system_.kernel.changes.find(node.id);
+  if (found != system_.kernel.changes.end()) found->second.add(mount_number());
+}
+
+uint64_t Operation::count_outside_changes() {
+  auto& changes = system_.kernel.changes;
+  // A count starts at the time, so that it still rises when a new labfs takes the mount over.
+  if (request_.op == Op::open && S_ISREG(call_.status.mode))
+    changes.try_emplace(call_.status.node, KernelState::Changes{static_cast<uint64_t>(now())});
+  const auto found = changes.find(call_.status.node);
+  return found != changes.end() ? found->second.outside_of(mount_number()) : 0;
+}
+
 void Operation::note_watch(const Node& node) {
   if (node.id != files::root && !system_.kernel.references.contains(node.id)) return;
   if (call_.option != 0) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
+#include <utility>
 #include <weir/units.hpp>
 
 namespace weir::labfs {
@@ -22,6 +23,20 @@ struct KernelState {
     std::string name;
     /// The process may fail or die instead.
     Instant ends_at;
+  };
+
+  /// The changes of a file's data. A mount is the number in its requests' ids, and 0 stands for any other door.
+  struct Changes {
+    void add(uint64_t mount) {
+      if (std::exchange(last_mount, mount) != mount) before_last_mount = count;
+      ++count;
+    }
+    /// A number that rises only with the changes that did not come through `mount`.
+    [[nodiscard]] uint64_t outside_of(uint64_t mount) const { return mount == last_mount ? before_last_mount : count; }
+
+    uint64_t count;
+    uint64_t last_mount = 0;
+    uint64_t before_last_mount = 0;
   };
 
   [[nodiscard]] Opens opens_of(uint64_t node) const {
@@ -41,6 +56,8 @@ struct KernelState {
   /// How many references the kernel holds to each file.
   std::unordered_map<uint64_t, uint64_t> references;
   std::unordered_map<uint64_t, Opens> opens;
+  /// From a file's first open in the kernel until its last reference.
+  std::unordered_map<uint64_t, Changes> changes;
   /// A watch keeps the kernel's reference, so a file counts as watched until that is given back.
   std::unordered_set<uint64_t> watched;
   /// The files on which something has been mounted. They count as long as watched files do.

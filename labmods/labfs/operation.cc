@@ -42,6 +42,10 @@ Task<int64_t> Operation::run() {
   if (has_call && has_flag(files::flag::takes_reference) && is_from_kernel()) {
     ++system_.kernel.references[call_.status.node];
   }
+  if (has_call && mount_number() != 0 && (request_.op == Op::stat || request_.op == Op::open)) {
+    call_.second = static_cast<int64_t>(count_outside_changes());
+    answer(offsetof(files::Call, second), offsetof(files::Call, option));
+  }
   co_return result;
 }
 
@@ -175,6 +179,7 @@ void Operation::touch(Node& node, bool is_modified) {
   volume_.mark_changed(node);
   node.changed = now();
   if (!is_modified) return;
+  note_changed_data(node);
   node.modified = now();
   node.late_times &= ~files::late::modified;
 }

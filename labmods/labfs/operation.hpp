@@ -130,6 +130,10 @@ class Operation {
   /// Returns whether the caller was handing the node over.
   bool end_hand_over(const Node& node);
   void note_watch(const Node& node);
+  /// 0 for a request from any other door.
+  [[nodiscard]] uint64_t mount_number() const { return is_from_kernel() ? request_.id.number : 0; }
+  void note_changed_data(const Node& node);
+  uint64_t count_outside_changes();
 
   // orphans.cc
   void lose_last_name(Node& node, bool is_replaced);

@@ -32,6 +32,7 @@ Task<int64_t> Operation::give_back_references() {
     system_.kernel.references.erase(held);
     if (system_.kernel.watched.erase(given.node) > 0) system_.publisher.hide(given.node);
     system_.kernel.covered.erase(given.node);
+    system_.kernel.changes.erase(given.node);
     system_.lingering.erase(given.node);
     if (system_.orphans.contains(given.node)) co_await remove_if_unused(system_, next_, given.node);
   }
