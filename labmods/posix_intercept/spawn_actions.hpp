@@ -9,7 +9,7 @@ namespace weir::intercept {
 
 /// glibc's __spawn_action, to which later versions have only added kinds.
 struct SpawnAction {
-  enum class Kind : int { close, dup2, open, chdir, fchdir };
+  enum class Kind : int { close, dup2, open, chdir, fchdir, closefrom };
   struct Descriptors {
     int from;
     int to;
@@ -26,8 +26,13 @@ struct SpawnAction {
     return (kind == Kind::dup2 && dup2.to == descriptor) || (kind == Kind::open && open.descriptor == descriptor);
   }
 
+  [[nodiscard]] bool closes(int descriptor) const {
+    return (kind == Kind::close && close == descriptor) || (kind == Kind::closefrom && close <= descriptor);
+  }
+
   Kind kind;
   union {
+    int close;
     Descriptors dup2;
     Open open;
     const char* chdir;

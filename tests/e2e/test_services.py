@@ -147,9 +147,9 @@ SIGNAL_COUNTER = python("""
     both = [signal.SIGTERM, signal.SIGRTMIN]
     signal.pthread_sigmask(signal.SIG_BLOCK, both)
     print("ready")
-    while input():
+    while expected := input():
         count = 0
-        while signal.sigtimedwait(both, 0.3 if count else 10):
+        while signal.sigtimedwait(both, 10 if count < int(expected) else 0.3):
             count += 1
         print(count)
     open("data").read()
@@ -163,7 +163,7 @@ def test_a_signal_reaches_the_command_once_however_it_is_sent(box):
     # Real-time signals queue, so two cannot merge into one.
     for number in signal.SIGRTMIN, signal.SIGTERM:
         for send in os.killpg, os.kill:
-            process.say("count")
+            process.say("1")
             send(process.pid, number)
             assert process.hear() == "1", (number, send)
     process.finish(stdin="\n")
@@ -185,7 +185,7 @@ def test_stopping_the_whole_service_signals_the_command_once_and_keeps_the_stati
     (box.work / "data").write_text("text")
     process = box.start(weir_run(["--limit", "1T", "--path", ".", "--stats", box.stats_file], SIGNAL_COUNTER))
     assert process.hear() == "ready"
-    process.say("count")
+    process.say("1")
     for member in service_members(box, process):
         os.kill(member, signal.SIGTERM)
     assert process.hear() == "1"
@@ -201,7 +201,7 @@ def test_a_command_with_a_process_group_of_its_own_gets_each_signal_once(box):
     group = [member for member in everyone if os.getpgid(member) == process.pid]
     by_file = [member for member in everyone if os.path.samefile(f"/proc/{member}/exe", box.prefix / "bin/weir")]
     for members in everyone, group, by_file:
-        process.say("count")
+        process.say("1")
         for member in members:
             os.kill(member, signal.SIGRTMIN)
         assert process.hear() == "1", members
@@ -221,7 +221,7 @@ def test_many_signals_are_passed_on_together(box):
     box.file("data", 0)
     process = box.start(weir_run("--limit 1T --path .", SIGNAL_COUNTER))
     assert process.hear() == "ready"
-    process.say("count")
+    process.say("1000")
     for _ in range(1000):
         os.kill(process.pid, signal.SIGRTMIN)
     assert process.hear() == "1000"

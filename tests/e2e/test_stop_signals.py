@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -276,7 +277,9 @@ def test_a_call_that_waits_in_a_fuse_mount_goes_ahead(box, fuse_mount, call):
 
 def test_a_fuse_mount_holds_another_user_to_its_limit_and_lets_it_be_killed(box, fuse_mount):
     before = box.daemon_stats().moved
-    process = start_waiting(box, as_user(NOBODY, within(fuse_mount, ["stoppable", "write"])))
+    # The checkout may lie where that user cannot go.
+    program = shutil.copy(shutil.which("stoppable", path=box.environment["PATH"]), box.root)
+    process = start_waiting(box, as_user(NOBODY, within(fuse_mount, [program, "write"])))
     process.send_signal(signal.SIGINT)
     assert process.outlasts(0.5)
     process.kill()

@@ -13,6 +13,7 @@ ANYWHERE = [
     "removed_working_directory",
     "descriptors_in_proc",
     "spawn_actions",
+    "spawn_actions_on_every_descriptor",
     "search_path",
     "interpreter_in_the_store",
     "places_in_a_directory_stream",
@@ -40,11 +41,12 @@ WITH_A_MOUNT = [
     "tree_walk",
     "open_mode_outlasts_the_files",
     "mount_inside",
+    "mount_inside_by_the_newer_calls",
 ]
 
 
 def check(box, case, *front, **keys):
-    if case in ("privileges", "open_mode_outlasts_the_files", "mount_inside"):
+    if case.startswith(("privileges", "open_mode_outlasts_the_files", "mount_inside")):
         require_root()
     if case == "python_environment":
         pytest.importorskip("ensurepip", reason="python3-venv is not installed")

@@ -84,6 +84,8 @@ std::vector<Finding> kernel_features() {
               "a large buffer is checked page by page"),
       call("futex_waitv", SYS_futex_waitv, {5, 16}, "a thread of the runtime watches 127 idle queues",
            "each queue costs the runtime a thread"),
+      feature("fast notifications", {6, 6}, "a call and its answer stay on one processor",
+              "each filtered call wakes another processor"),
       feature("direct I/O alignment", {6, 1}, "the kernel reports it",
               "an image with `direct: true` takes only multiples of 4 KiB"),
       feature("mounting beneath", {6, 5}, "a new FUSE mount replaces a dead one with no gap",
@@ -100,8 +102,6 @@ std::vector<Finding> kernel_features() {
                       "the supervisor can make a filtered program's calls for it",
                       "a filtered program is limited and guarded, but not timed or cached, and only some of its calls "
                       "can be redirected"),
-              feature("fast notifications", {6, 6}, "a call and its answer stay on one processor",
-                      "each call wakes another processor"),
               call("pidfd_getfd", SYS_pidfd_getfd, {5, 6}, "the supervisor can use a filtered program's descriptors",
                    "a filtered program's copies are estimated, and its io_uring is not seen"),
               {"restarting filtered calls", can_trace && TracedCall::can_be_changed,

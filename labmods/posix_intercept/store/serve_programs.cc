@@ -17,8 +17,12 @@ ssize_t serve_pread64(int descriptor, void* buffer, size_t size, off_t offset);
 namespace {
 
 using Strings = char* const*;
-/// Returns 0 or an errno.
-using Start = FunctionRef<int(const char* path, Strings arguments)>;
+
+struct Start {
+  /// Returns 0 or an errno.
+  FunctionRef<int(const char* path, Strings arguments)> call;
+  SpawnActions actions{};
+};
 
 /// As many as the kernel follows.
 constexpr int most_interpreters = 4;
@@ -61,7 +65,14 @@ int start_copy(int file, size_t size, const char* path, Strings arguments, Start
   guest::unmap_memory(bytes, size);
   forget_pages(bytes, size);
   if (read != static_cast<ssize_t>(size)) return read < 0 ? errno : EIO;
-  return start(link_in_proc(copy.get()).c_str(), arguments);
+  const auto loses = [&](const SpawnAction& action) {
+    return action.closes(copy.get()) || action.replaces(copy.get());
+  };
+  if (std::ranges::none_of(start.actions, loses)) return start.call(link_in_proc(copy.get()).c_str(), arguments);
+  // posix_spawn returns only once the program has started, so the parent's descriptor is still there.
+  guest::FixedText<64> in_parent;
+  in_parent << "/proc/" << system_call(SYS_gettid) << "/fd/" << long{copy.get()};
+  return start.call(in_parent.c_str(), arguments);
 }
 
 /// Whether the kernel can run a file of its own by itself: no interpreter of it lies in a store.
@@ -85,14 +96,14 @@ int start_program(int directory, const char* path, Strings arguments, Start star
   FileCall check{Op::access, {.mode = X_OK}};
   const auto start_if_kernels = [&](int at, const char* found) {
     has_started = !guest::may_execute(at, found) || is_kernels_alone(found);
-    if (has_started) error = start(found, arguments);
+    if (has_started) error = start.call(found, arguments);
     return 0L;
   };
   if (on_path(directory, path, check, start_if_kernels) < 0) return errno;
   if (has_started) return error;
   const files::Status& status = check.call.status;
   if (!check.store.empty() && (!S_ISREG(status.mode) || (status.mode & 0111U) == 0)) return EACCES;
-  if (!check.store.empty() && kernel_device(*store_at(check.store)) != 0) return start(path, arguments);
+  if (!check.store.empty() && kernel_device(*store_at(check.store)) != 0) return start.call(path, arguments);
 
   const Temporary file{open_anywhere(directory, path, O_RDONLY)};
   guest::ScriptHead head;
@@ -221,8 +232,8 @@ int spawn(const char* name, bool is_searched_for, const void* actions, Strings a
   return prepared.run(0, AT_FDCWD, [&](int directory, const void* amended) {
     guest::PathText found;
     if (is_searched_for && !search(directory, name, found)) return ENOENT;
-    return start_program(directory, is_searched_for ? found.c_str() : name, arguments,
-                         [&](const char* path, Strings all) { return real(path, amended, all); });
+    const auto start = [&](const char* path, Strings all) { return real(path, amended, all); };
+    return start_program(directory, is_searched_for ? found.c_str() : name, arguments, {start, actions_in(amended)});
   });
 }
 
@@ -230,10 +241,11 @@ int spawn(const char* name, bool is_searched_for, const void* actions, Strings a
 
 WEIR_SERVE(int, execve, const char* path, Strings arguments, Strings environment) {
   if (are_all_mounted()) return real_execve(path, arguments, environment);
-  return static_cast<int>(fail_with(start_program(AT_FDCWD, path, arguments, [=](const char* found, Strings all) {
+  const auto start = [=](const char* found, Strings all) {
     real_execve(found, all, environment);
     return errno;
-  })));
+  };
+  return static_cast<int>(fail_with(start_program(AT_FDCWD, path, arguments, {start})));
 }
 
 WEIR_SERVE(int, execvpe, const char* name, Strings arguments, Strings environment) {

@@ -30,24 +30,31 @@ int on_address(const void* address, socklen_t size, Call call) {
 }
 
 /// Tells the store that the file now has a watch, or else a mount.
-void tell_store(Path path, int at_flags, bool is_mount) {
+void tell_store(int at, Path path, int at_flags, bool is_mount) {
   FileCall file_call{
       .op = Op::access, .call = {.option = is_mount ? 1U : 0U}, .at_flags = at_flags, .flags = files::flag::watches};
   const KeptErrno kept;
-  on_path(AT_FDCWD, path, file_call, [](int, Path) { return 0L; });
+  on_path(at, path, file_call, [](int, Path) { return 0L; });
 }
 
 }  // namespace
 
 WEIR_SERVE(int, mount, Path source, Path place, Path type, unsigned long flags, const void* data) {
   const int result = unless_refused(place, "a mount", [=] { return real_mount(source, place, type, flags, data); });
-  if (result == 0) tell_store(place, 0, true);
+  if (result == 0) tell_store(AT_FDCWD, place, 0, true);
+  return result;
+}
+WEIR_SERVE(int, move_mount, int from_at, Path from, int at, Path place, unsigned flags) {
+  if (const int error = give_path_to_kernel(at, place, "a mount"); error != 0)
+    return static_cast<int>(fail_with(error));
+  const int result = real_move_mount(from_at, from, at, place, flags);
+  if (result == 0) tell_store(at, place, AT_EMPTY_PATH, true);
   return result;
 }
 
 WEIR_SERVE(int, inotify_add_watch, int watcher, Path path, uint32_t mask) {
   const int watch = unless_refused(path, "inotify", [=] { return real_inotify_add_watch(watcher, path, mask); });
-  if (watch >= 0) tell_store(path, (mask & IN_DONT_FOLLOW) != 0 ? AT_SYMLINK_NOFOLLOW : 0, false);
+  if (watch >= 0) tell_store(AT_FDCWD, path, (mask & IN_DONT_FOLLOW) != 0 ? AT_SYMLINK_NOFOLLOW : 0, false);
   return watch;
 }
 

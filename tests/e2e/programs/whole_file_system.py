@@ -107,6 +107,13 @@ def spawn_actions():
     assert error_of(lambda: os.posix_spawnp("true", ["true"], os.environ, file_actions=missing)) == errno.ENOENT
 
 
+def spawn_actions_on_every_descriptor():
+    shutil.copy("/bin/true", "copied")
+    for action in lambda number: (os.POSIX_SPAWN_CLOSE, number), lambda number: (os.POSIX_SPAWN_DUP2, 1, number):
+        child = os.posix_spawn("./copied", ["true"], os.environ, file_actions=list(map(action, range(3, 30))))
+        assert os.waitpid(child, 0)[1] == 0
+
+
 def search_path():
     script("bin/cat", "#!/bin/sh\necho from the store\n")
     Path("bin/echo").write_text("cannot be run")
@@ -253,11 +260,25 @@ def open_mode_outlasts_the_files():
     assert error_of(os.open, "file", os.O_RDWR) == errno.EACCES
 
 
-def mount_inside():
+def move_mount_onto(path):
+    fsopen, fsconfig, fsmount, create, empty_source = 430, 431, 432, 6, 4
+    context = libc.syscall(fsopen, b"tmpfs", 0)
+    assert libc.syscall(fsconfig, context, create, None, None, 0) == 0
+    detached = libc.syscall(fsmount, context, 0, 0)
+    assert libc.move_mount(detached, b"", -100, path.encode(), empty_source) == 0
+    os.close(detached)
+    os.close(context)
+
+
+def mount_inside_by_the_newer_calls():
+    mount_inside(move_mount_onto)
+
+
+def mount_inside(mount=lambda path: output_of("mount", "-t", "tmpfs", "none", path)):
     os.mkdir("inner")
     Path("inner/hidden").touch()
     assert Path("inner/hidden").exists()
-    output_of("mount", "-t", "tmpfs", "none", "inner")
+    mount("inner")
     try:
         Path("inner/above").touch()
         assert (os.listdir("inner"), Path("inner/hidden").exists()) == (["above"], False)
