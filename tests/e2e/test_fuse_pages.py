@@ -19,7 +19,9 @@ def places(request, box, daemon):
     lab, front = mount_point(box), box.root / "front"
     with ExitStack() as mounts:
         if request.param == "backing":
-            stack = write_stack(box, "front", f"fs::{front}", [{"type": "passthrough"}], vfs=True, backing=str(box.work))
+            stack = write_stack(
+                box, "front", f"fs::{front}", [{"type": "passthrough"}], vfs=True, backing=str(box.work)
+            )
         else:
             mounts.enter_context(mounted_in_kernel(box, file_stack(box, size="16MiB", vfs=True), lab))
             stack = write_stack(box, "front", f"fs::{front}", [{"type": "link", "to": f"fs::{lab}"}], vfs=True)

@@ -11,6 +11,7 @@ import pytest
 
 from harness.blocks import NAME, mount_blocks, nbd_plugin
 from harness.bypass import require_filter
+from harness.caching import backdate, counts_in
 from harness.commands import weir_run
 from harness.control import Control, restart
 from harness.controller import QUIET, policy_file
@@ -54,6 +55,19 @@ GAUGES = {
 }
 
 
+def mount_share(box):
+    """With a profile, and a local cache that has room for half of the samples."""
+    share = box.root / "share"
+    for name in "samples", "first", "second":
+        (share / name).mkdir(parents=True)
+    for number in range(256):
+        (share / "samples" / str(number)).write_bytes(b"%8d" % number * 4096)
+    backdate(share)
+    cache = {"type": "local_cache", "directory": str(box.root / "copies"), "size": "4MiB", "ttl": "2s"}
+    box.mount({"type": "profile", "files": 64}, cache, mount=f"fs::{share}")
+    return share
+
+
 class Soak:
     def __init__(self, box, daemon):
         self.box, self.daemon, self.chance = box, daemon, random.Random(SEED)
@@ -63,6 +77,7 @@ class Soak:
         for directory in (
             box.root / "queued",
             box.work / "filtered",
+            box.root / "profiled",
             lab / "run",
             lab / "fuse",
             lab / "raced",
@@ -84,6 +99,7 @@ class Soak:
         modules = [{"type": "labfs"}, {"type": "labkvs"}, disk | {"device": str(box.root / "cached-files.img")}]
         box.run(["weir", "mount", write_stack(box, "cached-files", f"fs::{CACHED_FILES}", modules)])
         box.run(["weir", "mount", write_stack(box, "link", LINKED, [{"type": "link", "to": f"fs::{lab}"}])])
+        self.share = mount_share(box)
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
         socket = box.root / "nbd.sock"
@@ -101,6 +117,9 @@ class Soak:
             Client(box, "racers", "files", lab / "raced", "", "racers.py"),
             Client(box, "linked-racers", "files", "/linked/linked", "", "racers.py"),
             Client(box, "key-racers", "keys", KEYS, program="racers.py"),
+            Client(box, "share", "share", self.share / "first", ""),
+            Client(box, "filtered-share", "share", self.share / "second", "--intercept seccomp"),
+            Client(box, "profiled", "files", box.root / "profiled", front=["weir", "profile", "--"]),
             Register(box, CACHED, 1),
             FileRegister(box, CACHED_FILES, 1),
         ]
@@ -185,6 +204,10 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
             footprints.append(soak.footprint())
         print("faults:", dict(soak.faults))
         print("writes:", {client.name: client.count() for client in soak.clients})
+        cache = counts_in(box.daemon_stats())
+        print("local cache:", cache)
+        assert cache["hits"] > 0 and cache["evictions"] > 0
+        assert "samples" in box.run(f"weir top fs::{soak.share} --by directory --count 1").stdout
         courses = dict(zip(GAUGES, zip(*footprints, strict=True), strict=True))
         print(*(f"{name}: {course}" for name, course in courses.items()), sep="\n")
         for name, course in courses.items():

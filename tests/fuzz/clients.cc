@@ -46,8 +46,8 @@ void serve_entries(std::string_view input) {
   QueuedRig rig{front + (is_block ? "{type: ram, size: 1MiB}" : "{type: passthrough}"), is_block ? "blk::/d" : "fs::/"};
   auto& careless = rig.connect("", 8, 8_KiB);
   const auto memory = std::as_writable_bytes(std::span{careless.memory});
-  for (Step step{}; input.size() >= sizeof step && careless.queue->is_open(); input.remove_prefix(sizeof step)) {
-    std::memcpy(&step, input.data(), sizeof step);
+  for (const Step& step : steps_in<Step>(input)) {
+    if (!careless.queue->is_open()) break;
     careless.send(step.entry);
     if (step.damage_at != 0) memory[step.damage_at % memory.size()] = step.damage;
     if (step.pause % 4 != 1) rig.run_for(step.pause % 4 == 3 ? 2s : 0s);

@@ -12,9 +12,9 @@ from harness.timing import wait_until
 
 
 class Client:
-    def __init__(self, box, name, door, target, options=None, program="ledger.py"):
+    def __init__(self, box, name, door, target, options=None, program="ledger.py", front=()):
         self.box, self.name, self.ledger = box, name, box.root / f"{name}.ledger"
-        command = [sys.executable, "-I", "-S", PROGRAM_SOURCES / program, door, target, self.ledger]
+        command = [*front, sys.executable, "-I", "-S", PROGRAM_SOURCES / program, door, target, self.ledger]
         self.command = command if options is None else weir_run(f"--job {name} {options}", command)
         self.ledger.touch()
         self.start()

@@ -27,6 +27,17 @@ class Files:
             return file.read()
 
 
+class Share(Files):
+    """Also reads the old files in `../samples`, a few of them often. Each repeats its own name."""
+
+    def get(self, slot):
+        number = int(random.choice(os.listdir(f"{target}/../samples")[: random.choice([4, None])]))
+        with open(f"{os.path.dirname(target)}/samples/{number}", "rb") as file:
+            if file.read() != b"%8d" % number * 4096:
+                sys.exit(f"sample {number} is wrong")
+        return super().get(slot)
+
+
 class Native:
     def __init__(self):
         self.library = ctypes.CDLL("libweir.so")
@@ -100,7 +111,7 @@ def patiently(work, *arguments):
             time.sleep(0.02)
 
 
-store = {"keys": Keys, "blocks": Blocks, "nbd": Nbd}.get(door, Files)()
+store = {"keys": Keys, "blocks": Blocks, "nbd": Nbd, "share": Share}.get(door, Files)()
 ledger = os.open(ledger_path, os.O_RDWR | os.O_CREAT)
 count = int(os.pread(ledger, 20, 0) or 0)
 while True:
