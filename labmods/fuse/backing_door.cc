@@ -226,7 +226,7 @@ void set_attributes(fuse_req_t request, Node node, struct stat* wanted, int whic
   }
   if (status.st_mode == 0) change(Op::stat, [](int /*file*/, Impersonation& /*rights*/) { return 0; });
   if (exchange.has_failed(result)) return;
-  exchange.door.pages.adjust(node, status);
+  exchange.door.pages.adjust(node, status, PageCache::Reply::to_setattr);
   fuse_reply_attr(request, &status, 0);
 }
 

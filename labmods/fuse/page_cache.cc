@@ -13,8 +13,6 @@ namespace {
 
 /// Linux 5.10. Before it, `before_stat` could not keep a reply from the kernel's inode.
 constexpr unsigned first_minor_version = 32;
-/// The coarsest file systems keep their times to two seconds.
-constexpr time_t coarsest_time = 2;
 
 using Time = std::pair<int64_t, int64_t>;
 
@@ -32,6 +30,8 @@ struct Contents {
     return Contents{time_of(status.stx_mtime), time_of(status.stx_ctime), status.stx_size};
   }
 
+  bool operator==(const Contents&) const = default;
+
   Time modified;
   Time changed;
   uint64_t size;
@@ -40,25 +40,39 @@ struct Contents {
 }  // namespace
 
 struct PageCache::File {
-  File(const struct stat& status, uint64_t count)
-      : seen{Contents::of(status)}, outside_changes{count}, kernels_time{seen.modified}, rights{rights_of(status)} {}
+  File(const struct stat& status, uint64_t count, bool can_keep)
+      : can_keep_time{can_keep},
+        seen{Contents::of(status)},
+        outside_changes{count},
+        kernels_time{seen.modified},
+        next_time{seen.modified},
+        rights{rights_of(status)} {}
 
-  /// Threads may bring their attributes out of order.
+  /// Threads may bring their attributes out of order, and the clock may be set back.
   void examine(const Contents& now, uint64_t count) {
-    const bool is_later = own_changes == 0 && now.changed > seen.changed;
+    const bool is_later =
+        own_changes == 0 && (now.changed > seen.changed || seen.changed.first > std::time(nullptr) + 1);
     const bool has_changed_outside =
         count != 0 ? count > outside_changes : is_later && (now.modified != seen.modified || now.size != seen.size);
+    outside_changes = std::max(outside_changes, count);
     is_shared = is_shared || (has_changed_outside && opens > 0);
     // A new size drops the pages anyway, and must not be kept from the inode.
-    if (is_shared || (has_changed_outside && now.size != seen.size)) kernels_time = now.modified;
-    outside_changes = std::max(outside_changes, count);
-    if (is_later || has_changed_outside) seen = now;
+    const bool drops = is_shared ? has_changed_outside || now != seen : has_changed_outside && now.size != seen.size;
+    if (drops) {
+      next_time = now.modified;
+      // As when `cp -p` brings back an earlier copy.
+      if (next_time == kernels_time && now.size == seen.size && can_keep_time) next_time.second ^= 1;
+    }
+    if (is_later || has_changed_outside || drops) seen = now;
   }
 
+  const bool can_keep_time;
   std::mutex mutex;
   Contents seen;
   uint64_t outside_changes;
+  /// The time that the kernel's inode has, and the one that it is to get. While they differ, a drop is due.
   Time kernels_time;
+  Time next_time;
   /// As the kernel was last told.
   std::tuple<mode_t, uid_t, gid_t> rights;
   Time changed_at_open{};
@@ -67,11 +81,9 @@ struct PageCache::File {
 
   // These hold until the last close.
 
-  /// Some writes pass the pages by. Only the true times then make the kernel see them.
+  /// Some writes pass the pages by. The kernel then has to drop them after every change.
   bool is_shared = false;
   bool has_writer = false;
-  /// When the pages were last dropped, a further change could still have left the times as they were.
-  bool was_recent = false;
 };
 
 PageCache::OwnChange::OwnChange(PageCache& cache, uint64_t node, int descriptor)
@@ -108,7 +120,7 @@ void PageCache::open(uint64_t node, const struct stat& status, uint64_t outside_
   info.direct_io = (info.flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND) ? 1 : 0;
   std::unique_lock all{mutex_};
   const auto [entry, is_new] = files_.try_emplace(node);
-  if (is_new) entry->second = std::make_shared<File>(status, outside_changes);
+  if (is_new) entry->second = std::make_shared<File>(status, outside_changes, can_keep_times_);
   const std::shared_ptr<File> file = entry->second;
   all.unlock();
 
@@ -122,8 +134,8 @@ void PageCache::open(uint64_t node, const struct stat& status, uint64_t outside_
   if (is_first && !is_new && !is_unchanged) fuse_lowlevel_notify_inval_inode(session_, node, 0, 0);
   file->is_shared = file->is_shared || info.direct_io != 0 || !can_keep_times_;
   file->has_writer = file->has_writer || (info.flags & O_ACCMODE) != O_RDONLY;
-  info.keep_cache = is_first || (file->is_shared ? is_unchanged : file->has_writer || !file->was_recent) ? 1 : 0;
-  file->was_recent = outside_changes == 0 && std::time(nullptr) - status.st_ctime <= coarsest_time;
+  // Times do not show every change. So with no count, the pages are kept only where a drop could meet a write.
+  info.keep_cache = is_first || (file->is_shared ? is_unchanged : outside_changes != 0 || file->has_writer) ? 1 : 0;
 }
 
 void PageCache::close(uint64_t node) {
@@ -147,27 +159,32 @@ void PageCache::examine(uint64_t node, const struct stat& status, uint64_t outsi
   file->examine(Contents::of(status), outside_changes);
 }
 
-void PageCache::adjust(uint64_t node, struct stat& status) {
+void PageCache::adjust(uint64_t node, struct stat& status, Reply reply) {
   const std::shared_ptr<File> file = find(node);
   if (!file) return;
   const std::lock_guard lock{file->mutex};
   file->rights = rights_of(status);
-  if (!file->is_shared) status.st_mtim = {file->kernels_time.first, file->kernels_time.second};
+  if (reply != Reply::to_setattr) file->kernels_time = file->next_time;
+  status.st_mtim = {file->kernels_time.first, file->kernels_time.second};
 }
 
 void PageCache::before_stat(uint64_t node, const struct stat& status) {
   const std::shared_ptr<File> file = find(node);
   if (!file) return;
   const std::lock_guard lock{file->mutex};
+  const Time time = time_of(status.st_mtim);
   // The kernel checks modes against its inode, so that must take this reply.
   if (std::exchange(file->rights, rights_of(status)) != rights_of(status)) {
     file->is_shared = file->is_shared || file->opens > 0;
-    file->kernels_time = time_of(status.st_mtim);
+    if (file->next_time == file->kernels_time) file->next_time = time;
   }
-  // After this notice, which touches no page, the kernel takes the reply for outdated: it hands it to the program, but
-  // leaves its inode alone.
-  if (!file->is_shared && file->kernels_time != time_of(status.st_mtim))
+  if (time == file->next_time) {
+    file->kernels_time = time;
+  } else {
+    // After this notice, which touches no page, the kernel takes the reply for outdated: it hands it to the program,
+    // but leaves its inode alone.
     fuse_lowlevel_notify_inval_inode(session_, node, -1, 0);
+  }
 }
 
 }  // namespace weir::fuse_door

@@ -21,6 +21,9 @@ class PageCache {
   struct File;
 
  public:
+  /// The kernel takes the time from a setattr's reply without dropping any page.
+  enum class Reply : bool { other, to_setattr };
+
   /// Lives around a system call with which this mount changes a file.
   class OwnChange {
    public:
@@ -43,7 +46,7 @@ class PageCache {
   /// Notices a change from outside.
   void examine(uint64_t node, const struct stat& status, uint64_t outside_changes = 0);
   /// For attributes that only the kernel will see: gives them the time that its inode is to have.
-  void adjust(uint64_t node, struct stat& status);
+  void adjust(uint64_t node, struct stat& status, Reply reply = Reply::other);
   /// Call before replying with attributes that a program may see.
   void before_stat(uint64_t node, const struct stat& status);
 

@@ -134,12 +134,6 @@ class Exchange final : public guest::FileClient {
     if (!has_failed(size))
       fuse_reply_buf(request_, reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(size));
   }
-  void answer_with_status(int64_t result, bool is_for_program) const {
-    if (has_failed(result)) return;
-    struct stat status = files::to_stat(call.status);
-    is_for_program ? door.pages.before_stat(call.status.node, status) : door.pages.adjust(call.status.node, status);
-    fuse_reply_attr(request_, &status, 0);
-  }
   void answer_with_entry(int64_t result, const fuse_file_info* opened = nullptr) {
     if (has_failed(result)) return;
     fuse_entry_param entry{};
@@ -225,7 +219,10 @@ void set_attributes(fuse_req_t request, fuse_ino_t node, struct stat* wanted, in
                                        time(FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, wanted->st_mtim));
     result = fits ? exchange.send(Op::utime) : -EINVAL;
   }
-  exchange.answer_with_status(result, false);
+  if (exchange.has_failed(result)) return;
+  struct stat status = files::to_stat(call.status);
+  exchange.door.pages.adjust(node, status, PageCache::Reply::to_setattr);
+  fuse_reply_attr(request, &status, 0);
 }
 
 void make(fuse_req_t request, Op op, fuse_ino_t parent, const char* name, mode_t mode, dev_t device, const char* text) {
@@ -382,8 +379,11 @@ void add_attributes(fuse_lowlevel_ops& all) {
   using Node = fuse_ino_t;
   all.getattr = [](fuse_req_t request, Node node, fuse_file_info* file) {
     Exchange exchange{request, node};
+    if (exchange.has_failed(exchange.send(Op::stat))) return;
+    struct stat status = files::to_stat(exchange.call.status);
     // A getattr with an open file comes from the kernel, before a read, and not from the program.
-    exchange.answer_with_status(exchange.send(Op::stat), file == nullptr);
+    file != nullptr ? exchange.door.pages.adjust(node, status) : exchange.door.pages.before_stat(node, status);
+    fuse_reply_attr(request, &status, 0);
   };
   all.setattr = set_attributes;
   all.access = [](fuse_req_t request, Node node, int wanted) {

@@ -1,5 +1,6 @@
 """The kernel's pages of a file on a FUSE mount: kept while they are right, and dropped when they are not."""
 
+import mmap
 import os
 import time
 from contextlib import ExitStack, contextmanager
@@ -84,6 +85,41 @@ def test_a_write_by_another_way_is_seen_at_the_next_open(places):
         overwrite(other, data)
         assert path.stat().st_mtime_ns == other.stat().st_mtime_ns
         assert path.read_bytes() == data
+
+
+def test_a_restored_copy_is_seen_though_its_time_is_the_one_that_the_kernel_has(places):
+    path, other = (place / "file" for place in places)
+    other.write_bytes(b"a" * PAGE)
+    times = other.stat().st_atime_ns, other.stat().st_mtime_ns
+    with opened(path) as file:
+        time.sleep(0.02)
+        os.pwrite(file, b"b" * PAGE, 0)
+        for letter in b"a", b"c":
+            overwrite(other, letter * PAGE)
+            os.utime(other, ns=times)
+            assert (os.pread(file, PAGE, 0), os.fstat(file).st_mtime_ns) == (letter * PAGE, times[1])
+
+
+def test_setting_attributes_hides_no_write_by_another_way(places):
+    path, other = (place / "file" for place in places)
+    path.write_bytes(b"a" * PAGE)
+    with opened(path) as file:
+        changes = (os.utime,), (os.fchmod, 0o600), (os.ftruncate, PAGE)
+        for letter, (change, *arguments) in zip([b"b", b"c", b"d"], changes, strict=True):
+            os.pread(file, PAGE, 0)
+            overwrite(other, letter * PAGE)
+            change(file, *arguments)
+            assert os.pread(file, PAGE, 0) == letter * PAGE
+
+
+@pytest.mark.parametrize("places", ["backing"], indirect=True)
+def test_a_new_reader_sees_a_change_that_left_the_times_alone(places):
+    path, other = (place / "file" for place in places)
+    other.write_bytes(b"a" * PAGE)
+    with opened(path, os.O_RDONLY), opened(other) as writer, mmap.mmap(writer, PAGE) as mapping:
+        for letter in b"b", b"c":
+            mapping[:] = letter * PAGE
+            assert path.read_bytes() == letter * PAGE
 
 
 def test_a_reader_sees_appends_within_a_page(places):

@@ -206,7 +206,7 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
         print("writes:", {client.name: client.count() for client in soak.clients})
         cache = counts_in(box.daemon_stats())
         print("local cache:", cache)
-        assert cache["hits"] > 0 and cache["evictions"] > 0
+        assert min(cache["hits"], cache["evictions"]) > 0
         assert "samples" in box.run(f"weir top fs::{soak.share} --by directory --count 1").stdout
         courses = dict(zip(GAUGES, zip(*footprints, strict=True), strict=True))
         print(*(f"{name}: {course}" for name, course in courses.items()), sep="\n")

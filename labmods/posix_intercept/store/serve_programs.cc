@@ -70,8 +70,11 @@ int start_copy(int file, size_t size, const char* path, Strings arguments, Start
   };
   if (std::ranges::none_of(start.actions, loses)) return start.call(link_in_proc(copy.get()).c_str(), arguments);
   // posix_spawn returns only once the program has started, so the parent's descriptor is still there.
+  std::array<char, 32> thread{};
+  const long length = system_call(SYS_readlinkat, AT_FDCWD, "/proc/thread-self", thread.data(), thread.size() - 1);
+  if (length < 0) return static_cast<int>(-length);
   guest::FixedText<64> in_parent;
-  in_parent << "/proc/" << system_call(SYS_gettid) << "/fd/" << long{copy.get()};
+  in_parent << "/proc/" << thread.data() << "/fd/" << long{copy.get()};
   return start.call(in_parent.c_str(), arguments);
 }
 
