@@ -17,7 +17,7 @@ mkdir -p "$initramfs"/{bin,dev,host,root,upper}
 cp "$outside/busybox" "$initramfs/bin"
 modules='virtio virtio_ring virtio_pci virtio_blk 9pnet 9pnet_virtio fscache 9p overlay fuse loop crc16 mbcache jbd2 crc32c_generic ext4'
 for module in $modules; do find "$old/root/lib/modules" -name "$module.ko" -exec cp {} "$initramfs" ';'; done
-tests=${WEIR_TESTS:-"test_every_door.py test_older_kernels.py test_cache.py test_profile.py test_fuse_backing.py -k 'not doctor'"}
+tests=${WEIR_TESTS:-"test_every_door.py test_older_kernels.py test_cache.py test_profile.py test_fuse_backing.py test_fuse_pages.py -k 'not doctor'"}
 cat >"$initramfs/init" <<END
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
