@@ -137,8 +137,9 @@ WEIR_WRAP(int, mount_setattr, int at, const char* path, unsigned flags, void* at
 WEIR_WRAP(int, fsconfig, int context, unsigned command, const char* key, const void* value, int more) {
   // FSCONFIG_CMD_RECONFIGURE.
   constexpr unsigned remounts = 7;
-  const auto call = [&] { return next_fsconfig(context, command, key, value, more); };
-  return static_cast<int>(command == remounts ? outlasting_probe(call) : call());
+  // A context that has failed cannot be tried again, so all the waiting comes first.
+  if (command == remounts) outlasting_probe([] { return static_cast<int>(fail_with(EBUSY)); });
+  return next_fsconfig(context, command, key, value, more);
 }
 WEIR_WRAP(long, pathconf, const char* path, int name) {
   return call_implied_on(Op::statfs, path, 0, [&] { return next_pathconf(path, name); });

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import time
 
 import pytest
@@ -113,7 +114,15 @@ def test_a_probe_in_memory_is_warned_of(box):
     assert "is in memory" in box.run(weir_run("--latency 1s --probe /dev/shm", "true")).warnings[0]
 
 
-@pytest.mark.parametrize("change", ["umount", "mount -o remount,ro"])
+REMOUNT_BY_FSCONFIG = """import ctypes, sys
+libc, set_flag, reconfigure = ctypes.CDLL(None), 0, 7
+context = libc.fspick(-100, sys.argv[1].encode(), 0)
+sys.exit(libc.fsconfig(context, set_flag, b"ro", None, 0) or libc.fsconfig(context, reconfigure, None, None, 0))"""
+
+
+@pytest.mark.parametrize(
+    "change", ["umount", "mount -o remount,ro", pytest.param(shlex.join(python(REMOUNT_BY_FSCONFIG)), id="fsconfig")]
+)
 def test_the_probe_does_not_fail_the_commands_own_unmount(box, disk, change):
     script = f"head -c 1M /dev/zero > {disk}/data && {change} {disk}"
     outcome = box.run(unshared("--mount", weir_run("--latency 10s --floor 2M", shell(script))))
