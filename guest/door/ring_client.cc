@@ -11,6 +11,11 @@ constexpr Duration longest_sleep = 500ms;
 constexpr Duration first_interval = 10ms;
 constexpr Duration first_expedited_interval = 100us;
 constexpr Duration longest_interval = 25ms;
+/// Or thousands of waiting threads would fill a processor with their wake-ups.
+constexpr Duration interval_per_waiter = 200us;
+
+/// A fork or a cancellation may leave it too high, which only makes the interval longer.
+constinit std::atomic<uint32_t> waiter_count{0};
 constexpr size_t longest_thread_name = 15;
 
 }  // namespace
@@ -81,7 +86,8 @@ RingClient::Answer RingClient::call(Description description, const Text& text, W
   Wait outcome = wait(waiter.is_expedited() ? first_expedited_interval : first_interval, waiter);
   while (outcome == Wait::not_yet && !waiter.is_expedited()) {
     if (!waiter.may_wait()) return {.wait = outcome};
-    outcome = wait(longest_interval, waiter);
+    outcome = wait(std::clamp<Duration>(++waiter_count * interval_per_waiter, longest_interval, longest_sleep), waiter);
+    --waiter_count;
   }
   // An ask for permission can be given up. One that shows data to a module cannot, or the data would go by unseen.
   const bool may_give_up = description.message != Message::request &&
