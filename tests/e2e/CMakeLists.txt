@@ -29,7 +29,7 @@ function(test_as_on kernel selection)
                    --build=${PROJECT_BINARY_DIR} --prefix=${prefix})
   set_tests_properties(e2e.as_on_${kernel} PROPERTIES FIXTURES_REQUIRED weir_prefix LABELS e2e TIMEOUT 600)
 endfunction()
-test_as_on(4.18 "not filter and not static_program and not gets_a_mount" every_door fuse_backing run_mounts
-           whole_file_system)
+test_as_on(4.18 "not filter and not static_program and not gets_a_mount and not newer_calls" every_door fuse_backing
+           run_mounts whole_file_system)
 # There a copy's bytes are an estimate, and a signal may have a call counted twice. One test needs no filter above it.
 test_as_on(5.14 "not copy_into_a_pipe and not never_fails_a_read and not only_the_branch" every_door seccomp)

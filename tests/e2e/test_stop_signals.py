@@ -2,13 +2,12 @@
 
 import hashlib
 import re
-import shutil
 import signal
 from pathlib import Path
 
 import pytest
 
-from harness.bypass import require, require_filter
+from harness.bypass import public_copy, require, require_filter
 from harness.commands import NOBODY, as_user, python, read_file, weir_run
 from harness.modules import bucket, classifier, rule
 from harness.stores import KEYS, file_stack, key_stack, mount_point, mounted_in_kernel, on_image, write_stack
@@ -277,8 +276,7 @@ def test_a_call_that_waits_in_a_fuse_mount_goes_ahead(box, fuse_mount, call):
 
 def test_a_fuse_mount_holds_another_user_to_its_limit_and_lets_it_be_killed(box, fuse_mount):
     before = box.daemon_stats().moved
-    # The checkout may lie where that user cannot go.
-    program = shutil.copy(shutil.which("stoppable", path=box.environment["PATH"]), box.root)
+    program = public_copy(box, "stoppable")
     process = start_waiting(box, as_user(NOBODY, within(fuse_mount, [program, "write"])))
     process.send_signal(signal.SIGINT)
     assert process.outlasts(0.5)
