@@ -20,10 +20,21 @@ class Client:
         self.start()
 
     def start(self):
-        self.process = self.box.start(self.command, {"LD_LIBRARY_PATH": str(library_directory(self.box))}, **QUIET)
+        variables = {"LD_LIBRARY_PATH": str(library_directory(self.box))}
+        with self.errors.open("w") as errors:
+            self.process = self.box.start(self.command, variables, **(QUIET | {"stderr": errors}))
+
+    @property
+    def errors(self):
+        return self.box.root / f"{self.name}.errors"
+
+    def assert_alive(self):
+        assert self.process.poll() is None, (
+            f"{self.name} ended with {self.process.returncode}:\n{self.errors.read_text()}"
+        )
 
     def count(self):
-        assert self.process.poll() is None, f"the client {self.name} ended with {self.process.returncode}"
+        self.assert_alive()
         return int(self.ledger.read_text() or 0)
 
     def await_progress(self):

@@ -35,7 +35,7 @@ class Register(Client):
 
     def count(self):
         """Of the reads or of the writes, whichever are fewer."""
-        assert self.process.poll() is None, f"{self.name} ended with {self.process.returncode}"
+        self.assert_alive()
         counts = struct.unpack_from("2Q", self.board.read_bytes(), 16 * self.slot)
         return min(count for count, has in zip(counts, self.has_threads, strict=True) if has)
 

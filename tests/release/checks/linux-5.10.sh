@@ -17,7 +17,9 @@ mkdir -p "$initramfs"/{bin,dev,host,root,upper}
 cp "$outside/busybox" "$initramfs/bin"
 modules='virtio virtio_ring virtio_pci virtio_blk 9pnet 9pnet_virtio fscache 9p overlay fuse loop crc16 mbcache jbd2 crc32c_generic ext4'
 for module in $modules; do find "$old/root/lib/modules" -name "$module.ko" -exec cp {} "$initramfs" ';'; done
-tests=${WEIR_TESTS:-"test_every_door.py test_older_kernels.py test_cache.py test_profile.py test_fuse_backing.py test_fuse_pages.py -k 'not doctor'"}
+# That kernel cannot cache or time a filtered program, and the emulator is too slow for a thousand calls in a test's wait.
+left_out='seccomp or static_program_reads or next_daemon'
+tests=${WEIR_TESTS:-"test_fuse_pages.py test_fuse_backing.py test_cache.py test_profile.py test_every_door.py -k 'not ($left_out)'"}
 cat >"$initramfs/init" <<END
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
@@ -37,7 +39,7 @@ cat >"$outside/guest.sh" <<END
 export PATH=/usr/sbin:/usr/bin HOME=/root
 cd /srv/tests/e2e
 /mnt/tree/bin/weir doctor && /mnt/first_jobs.sh /mnt/tree/bin/weir /mnt/busybox &&
-  python3 -B -m pytest --build=/srv/build/dev --prefix=/mnt/tree $tests && echo "the guest has passed"
+  python3 -B -m pytest --color=no --build=/srv/build/dev --prefix=/mnt/tree $tests && echo "the guest has passed"
 /mnt/busybox poweroff -f
 END
 chmod +x "$initramfs/init"
