@@ -18,6 +18,7 @@ from harness.controller import QUIET, policy_file
 from harness.load import Client
 from harness.modules import bucket, classifier
 from harness.registers import FileRegister, Register
+from harness.stats import Stats
 from harness.stores import KEYS, file_stack, mount_point, mounted_in_kernel, write_stack
 from harness.timing import wait_until
 from harness.units import MIB
@@ -55,8 +56,11 @@ GAUGES = {
 }
 
 
-def mount_share(box):
-    """With a profile, and a local cache that has room for half of the samples."""
+def share_clients(box):
+    """Two runs, each with a profile, that share a local cache with room for half of the samples.
+
+    In the daemon, a cache would have every client resolve its paths through FUSE, which does not outlast a kill.
+    """
     share = box.root / "share"
     for name in "samples", "first", "second":
         (share / name).mkdir(parents=True)
@@ -64,8 +68,13 @@ def mount_share(box):
         (share / "samples" / str(number)).write_bytes(b"%8d" % number * 4096)
     backdate(share)
     cache = {"type": "local_cache", "directory": str(box.root / "copies"), "size": "4MiB", "ttl": "2s"}
-    box.mount({"type": "profile", "files": 64}, cache, mount=f"fs::{share}")
-    return share
+    stack = write_stack(
+        box, "share", f"fs::{share}", [{"type": "profile", "files": 64}, cache, {"type": "passthrough"}]
+    )
+    return [
+        Client(box, "share", "share", share / "first", f"--stack {stack}"),
+        Client(box, "filtered-share", "share", share / "second", f"--stack {stack} --intercept seccomp"),
+    ]
 
 
 class Soak:
@@ -99,7 +108,6 @@ class Soak:
         modules = [{"type": "labfs"}, {"type": "labkvs"}, disk | {"device": str(box.root / "cached-files.img")}]
         box.run(["weir", "mount", write_stack(box, "cached-files", f"fs::{CACHED_FILES}", modules)])
         box.run(["weir", "mount", write_stack(box, "link", LINKED, [{"type": "link", "to": f"fs::{lab}"}])])
-        self.share = mount_share(box)
         self.policies = policy_file(box, {"name": "jobs", "match": {"job": "*"}, "per": "job"}, capacity="100M")
         self.controller = box.start(["weir", "controller", self.policies], **QUIET)
         socket = box.root / "nbd.sock"
@@ -117,8 +125,7 @@ class Soak:
             Client(box, "racers", "files", lab / "raced", "", "racers.py"),
             Client(box, "linked-racers", "files", "/linked/linked", "", "racers.py"),
             Client(box, "key-racers", "keys", KEYS, program="racers.py"),
-            Client(box, "share", "share", self.share / "first", ""),
-            Client(box, "filtered-share", "share", self.share / "second", "--intercept seccomp"),
+            *share_clients(box),
             Client(box, "profiled", "files", box.root / "profiled", front=["weir", "profile", "--"]),
             Register(box, CACHED, 1),
             FileRegister(box, CACHED_FILES, 1),
@@ -179,6 +186,9 @@ class Soak:
             for client in [*self.clients, *self.writers]:
                 client.await_progress()
 
+    def cache_counts(self):
+        return counts_in(Stats(self.box.run("weir stats share --json").stdout))
+
     def footprint(self):
         """The least of several looks, since a dead client's queue takes a moment to go."""
         looks = []
@@ -204,10 +214,11 @@ def test_nothing_is_lost_nothing_hangs_and_nothing_grows(box, daemon):
             footprints.append(soak.footprint())
         print("faults:", dict(soak.faults))
         print("writes:", {client.name: client.count() for client in soak.clients})
-        cache = counts_in(box.daemon_stats())
-        print("local cache:", cache)
-        assert min(cache["hits"], cache["evictions"]) > 0
-        assert "samples" in box.run(f"weir top fs::{soak.share} --by directory --count 1").stdout
+        wait_until(
+            lambda: min(map(soak.cache_counts().get, ["hits", "evictions"])) > 0, "the cache has hits and evictions"
+        )
+        print("local cache, since its run last started:", soak.cache_counts())
+        assert "samples" in box.run("weir top share --by directory --count 1").stdout
         courses = dict(zip(GAUGES, zip(*footprints, strict=True), strict=True))
         print(*(f"{name}: {course}" for name, course in courses.items()), sep="\n")
         for name, course in courses.items():
