@@ -11,6 +11,12 @@ endfunction()
 weir_precompile(weir_test_headers ${hosted_headers} <gmock/gmock.h>)
 weir_test(weir_test_headers)
 
+set(unit_timeout 240)
+if(CMAKE_CROSSCOMPILING)
+  # They run under an emulator.
+  set(unit_timeout 1200)
+endif()
+
 foreach(part unit storage threads fuzz e2e)
   add_subdirectory(${part})
 endforeach()

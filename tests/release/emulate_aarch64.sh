@@ -32,10 +32,10 @@ left_out='filter or fuse or seccomp or no_system_call_of_weirs or the_user_the_g
 
 run_tests() {
   export QEMU_PAGESIZE=$1 RC_PARAMS="seed=1 max_success=20"
-  # A process for each: QEMU never frees its records of large mappings.
-  ctest --test-dir "$build" --label-regex unit --parallel "$(nproc)" --output-on-failure --no-tests=error | tail -n 40
   PATH=$build/e2e-programs:$PATH tests/release/first_jobs.sh "$build/bin/weir"
   python3 -B -m pytest --build="$build" tests/e2e/test_{libc_calls,interposer_pitfalls,every_door}.py -k "not ($left_out)"
+  # A process for each: QEMU never frees its records of large mappings.
+  ctest --test-dir "$build" --label-regex unit --parallel "$(nproc)" --output-on-failure --no-tests=error | tail -n 40
 }
 
 if [[ ${1:-} != --emulate ]]; then
