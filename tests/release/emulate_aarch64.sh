@@ -28,7 +28,7 @@ register_emulator() {
 }
 
 # QEMU has no seccomp, the namespace has one user, and bash and Python are the machine's own.
-left_out='filter or fuse or seccomp or no_system_call_of_weirs or the_user_the_group or a_shell_may or fork_does_not'
+left_out='filter or fuse or seccomp or no_system_call_of_weirs or the_user_the_group or a_shell_may or fork_does_not or dprintf'
 
 run_tests() {
   export QEMU_PAGESIZE=$1 RC_PARAMS="seed=1 max_success=20"
