@@ -35,7 +35,8 @@ run_tests() {
   PATH=$build/e2e-programs:$PATH tests/release/first_jobs.sh "$build/bin/weir"
   python3 -B -m pytest --build="$build" tests/e2e/test_{libc_calls,interposer_pitfalls,every_door}.py -k "not ($left_out)"
   # A process for each: QEMU never frees its records of large mappings.
-  ctest --test-dir "$build" --label-regex unit --parallel "$(nproc)" --output-on-failure --no-tests=error | tail -n 40
+  ctest --test-dir "$build" --label-regex unit "${@:2}" --parallel "$(nproc)" --output-on-failure --no-tests=error |
+    tail -n 40
 }
 
 if [[ ${1:-} != --emulate ]]; then
@@ -45,4 +46,5 @@ fi
 register_emulator
 ulimit -c 0
 run_tests 4096
-run_tests 65536
+# With pages larger than the machine's, QEMU also cuts a mapping at its file's end. These tests then grow the file.
+run_tests 65536 --exclude-regex '^(Fallback\.|Watching\.UnderAnOverlay|Sampling\.ManyChannels)'
