@@ -12,9 +12,11 @@ weir_precompile(weir_test_headers ${hosted_headers} <gmock/gmock.h>)
 weir_test(weir_test_headers)
 
 set(unit_timeout 240)
+set(short_timeout 120)
 if(CMAKE_CROSSCOMPILING)
   # They run under an emulator.
   set(unit_timeout 1200)
+  set(short_timeout 1200)
 endif()
 
 foreach(part unit storage threads fuzz e2e)

@@ -47,4 +47,5 @@ register_emulator
 ulimit -c 0
 run_tests 4096
 # With pages larger than the machine's, QEMU also cuts a mapping at its file's end. These tests then grow the file.
-run_tests 65536 --exclude-regex '^(Fallback\.|Watching\.UnderAnOverlay|Sampling\.ManyChannels)'
+fallback='WaitingThreadsGoOn|AThreadThatStartsLater|ARuntimeThatComesBack|ItFollowsChanges|AMadeChannelKeeps|CallsAreNoLonger'
+run_tests 65536 --exclude-regex "^(Fallback\.($fallback)|Watching\.UnderAnOverlayChannelsAreFreed|Sampling\.ManyChannelsTakeTurns)"
