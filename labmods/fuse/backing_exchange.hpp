@@ -175,7 +175,7 @@ class Exchange {
     ++door.open_count;
     info.fh = reinterpret_cast<uint64_t>(new OpenFile{std::move(opened), credentials()});
     door.pages.open(node, entry_.attr, 0, info);
-    door.pages.adjust(node, entry_.attr);
+    if (is_new) door.pages.adjust(node, entry_.attr);
     if ((is_new ? fuse_reply_create(request_, &entry_, &info) : fuse_reply_open(request_, &info)) == 0) return;
     close(door, node, &info);
     if (is_new) door.forget(node, 1);

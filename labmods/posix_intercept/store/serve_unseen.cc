@@ -13,8 +13,8 @@ namespace {
 using Path = const char*;
 
 template <class Call>
-int unless_refused(Path path, std::string_view what, Call call) {
-  const int error = give_path_to_kernel(AT_FDCWD, path, what);
+int unless_refused(Path path, std::string_view what, Call call, int at = AT_FDCWD) {
+  const int error = give_path_to_kernel(at, path, what);
   return error != 0 ? static_cast<int>(fail_with(error)) : call();
 }
 
@@ -45,9 +45,8 @@ WEIR_SERVE(int, mount, Path source, Path place, Path type, unsigned long flags, 
   return result;
 }
 WEIR_SERVE(int, move_mount, int from_at, Path from, int at, Path place, unsigned flags) {
-  if (const int error = give_path_to_kernel(at, place, "a mount"); error != 0)
-    return static_cast<int>(fail_with(error));
-  const int result = real_move_mount(from_at, from, at, place, flags);
+  const auto call = [=] { return real_move_mount(from_at, from, at, place, flags); };
+  const int result = unless_refused(place, "a mount", call, at);
   if (result == 0) tell_store(at, place, AT_EMPTY_PATH, true);
   return result;
 }
@@ -78,8 +77,8 @@ WEIR_SERVE(void*, fts64_open, const Path* paths, int options, void* order) {
   return real_fts64_open(paths, options, order);
 }
 WEIR_SERVE(int, name_to_handle_at, int at, Path path, void* handle, int* mount, int flags) {
-  const int error = give_path_to_kernel(at, path, "a file handle");
-  return error != 0 ? static_cast<int>(fail_with(error)) : real_name_to_handle_at(at, path, handle, mount, flags);
+  const auto call = [=] { return real_name_to_handle_at(at, path, handle, mount, flags); };
+  return unless_refused(path, "a file handle", call, at);
 }
 WEIR_SERVE(int, sync_file_range, int file, off_t offset, off_t size, unsigned flags) {
   // A store sends its writes to the device by itself, and the call promises no durability.
