@@ -43,6 +43,18 @@ bool is_awaited(int listener, const Slot& slot) {
   return TEMP_FAILURE_RETRY(::ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &slot.notification.id)) == 0;
 }
 
+bool answer(int listener, uint64_t id, Reply reply) {
+  seccomp_notif_resp response{.id = id, .val = 0, .error = 0, .flags = 0};
+  if (!reply) {
+    response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
+  } else if (*reply < 0) {
+    response.error = static_cast<int32_t>(*reply);
+  } else {
+    response.val = *reply;
+  }
+  return TEMP_FAILURE_RETRY(::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response)) == 0;
+}
+
 Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalGuard& guard, Instant now)
     : listener_{listener},
       slot_{slot},
@@ -61,8 +73,9 @@ Call::Call(int listener, Slot& slot, Task& task, const CallShape& shape, SignalG
 
 bool Call::is_abandoned() const { return !is_awaited(listener_, slot_); }
 
-void Call::note_if_answer_is_lost(Reply reply) {
-  if (are_waits_interruptible() && reply != -restart && !is_answered_ && is_abandoned())
+void Call::answer_if_interruptible(Reply reply) {
+  if (are_waits_interruptible() && reply != -restart && !is_answered_ &&
+      !answer(listener_, slot_.notification.id, reply))
     task_.unanswered = identity_of(slot_.notification.data);
 }
 

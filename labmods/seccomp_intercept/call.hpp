@@ -14,6 +14,8 @@ class SignalGuard;
 
 /// Whether the thread still waits for the answer to the slot's call.
 bool is_awaited(int listener, const Slot& slot);
+/// Returns false if the thread no longer waits for it.
+bool answer(int listener, uint64_t id, Reply reply);
 
 class Call final : public HeldCaller {
  public:
@@ -42,8 +44,9 @@ class Call final : public HeldCaller {
 
   /// Whether the thread has been killed or, where waits are interruptible, has taken a signal.
   [[nodiscard]] bool is_abandoned() const;
-  /// Before the answer. A call that has been charged and counted must not be so again when it is restarted.
-  void note_if_answer_is_lost(Reply reply);
+  /// Where waits are interruptible, answers while the task is still locked, and notes an answer that is lost: a call
+  /// that has been charged and counted must not be so again when it is restarted.
+  void answer_if_interruptible(Reply reply);
   /// For the requests of such a restart, the flag with which guards and redirects see them, and nothing charges them.
   [[nodiscard]] uint32_t repeat_flag() const { return is_paid_for_ ? call_flag::is_implied : 0; }
   /// Whether the call is to end, or to be restarted, so that a signal can be delivered.

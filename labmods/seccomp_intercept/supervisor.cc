@@ -64,18 +64,6 @@ Journal* map_journal(int descriptor) {
   return reinterpret_cast<Journal*>(guest::map_memory(sizeof(Journal), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor));
 }
 
-void answer(int listener, uint64_t id, Reply reply) {
-  seccomp_notif_resp response{.id = id, .val = 0, .error = 0, .flags = 0};
-  if (!reply) {
-    response.flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE;
-  } else if (*reply < 0) {
-    response.error = static_cast<int32_t>(*reply);
-  } else {
-    response.val = *reply;
-  }
-  while (::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response) != 0 && errno == EINTR) continue;
-}
-
 /// POLLERR does not mean that the listener has ended: a signal, a stop or a freeze that interrupts the poll gives it.
 bool is_hang_up(const pollfd& state) { return (state.revents & (POLLHUP | POLLNVAL)) != 0; }
 
@@ -143,17 +131,19 @@ class Supervisor {
     if (shape == nullptr || slot.notification.pid == 0) return proceed;
     const std::shared_ptr<Task> task = task_of(static_cast<pid_t>(slot.notification.pid));
     std::unique_lock lock{task->mutex, std::try_to_lock};
-    // An earlier try of the call may still wait. Tries that further signals have ended must not pile up behind it.
+    // An earlier try of the call may still wait. Tries that further signals have ended must not pile up behind it,
+    // nor be charged once a later one has been answered.
     while (!lock) {
       before_blocking();
-      if (!lock.try_lock_for(1ms) && !is_awaited(listener_, slot)) return -restart;
+      lock = std::unique_lock{task->mutex, 1ms};
+      if (!is_awaited(listener_, slot)) return -restart;
     }
     release_position_lock(*task);
     task->refresh(now);
     Call call{listener_, slot, *task, *shape, guard_, now};
     if (call.needs(Needs::exact_paths) && !journal_.has_seen_guard) journal_.has_seen_guard = true;
     const Reply reply = serve(call);
-    call.note_if_answer_is_lost(reply);
+    call.answer_if_interruptible(reply);
     return reply;
   }
 

@@ -79,7 +79,7 @@ def test_on_5_14_calls_that_wait_longer_than_signals_are_apart_are_neither_starv
     stack = box.stack(*guard, {"type": "token_bucket", **limit}, execution=execution)
     outcome = measure(box, "5.14", ["--stack", stack], f"ticking-static {case} 40")
     assert 0.3 < outcome.seconds < AT_ONCE
-    assert 40 <= outcome.stats.total("write_ops" if case == "read" else "meta_ops") <= 48
+    assert 40 <= outcome.stats.total("write_ops" if case == "read" else "meta_ops") <= 44
 
 
 def test_on_5_14_a_guard_sees_every_restart(box, data):
