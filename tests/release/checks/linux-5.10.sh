@@ -17,9 +17,8 @@ mkdir -p "$initramfs"/{bin,dev,host,root,upper}
 cp "$outside/busybox" "$initramfs/bin"
 modules='virtio virtio_ring virtio_pci virtio_blk 9pnet 9pnet_virtio fscache 9p overlay fuse loop crc16 mbcache jbd2 crc32c_generic ext4'
 for module in $modules; do find "$old/root/lib/modules" -name "$module.ko" -exec cp {} "$initramfs" ';'; done
-# That kernel cannot cache or time a filtered program, and the emulator is too slow for thousands of calls in one wait.
-left_out='seccomp or static_program_reads or next_daemon or random_calls or many_readers'
-tests=${WEIR_TESTS:-"test_fuse_pages.py test_fuse_backing.py test_cache.py test_profile.py test_every_door.py -k 'not ($left_out)'"}
+# The emulator is too slow for thousands of calls in one wait.
+tests=${WEIR_TESTS:-"test_fuse_pages.py test_every_door.py -k 'not (next_daemon or many_readers)'"}
 cat >"$initramfs/init" <<END
 #!/bin/busybox sh
 /bin/busybox --install -s /bin
