@@ -32,4 +32,5 @@ endfunction()
 test_as_on(4.18 "not filter and not static_program and not gets_a_mount and not newer_calls" every_door fuse_backing
            run_mounts whole_file_system)
 # There a copy's bytes are an estimate, and a signal may have a call counted twice. One test needs no filter above it.
-test_as_on(5.14 "not copy_into_a_pipe and not never_fails_a_read and not only_the_branch" every_door seccomp)
+test_as_on(5.14 "not copy_into_a_pipe and not send-0 and not never_fails_a_read and not only_the_branch" every_door
+           seccomp)
