@@ -5,6 +5,7 @@
 
 #include <ctime>
 #include <optional>
+#include <ratio>
 #include <tuple>
 #include <utility>
 
@@ -40,13 +41,13 @@ struct Contents {
 }  // namespace
 
 struct PageCache::File {
-  File(const struct stat& status, uint64_t count, bool can_keep)
-      : can_keep_time{can_keep},
-        seen{Contents::of(status)},
+  File(const struct stat& status, uint64_t count)
+      : seen{Contents::of(status)},
         outside_changes{count},
         kernels_time{seen.modified},
         next_time{seen.modified},
-        rights{rights_of(status)} {}
+        rights{rights_of(status)},
+        size_at_stat{status.st_size} {}
 
   /// Threads may bring their attributes out of order, and the clock may be set back.
   void examine(const Contents& now, uint64_t count) {
@@ -56,25 +57,29 @@ struct PageCache::File {
         count != 0 ? count > outside_changes : is_later && (now.modified != seen.modified || now.size != seen.size);
     outside_changes = std::max(outside_changes, count);
     is_shared = is_shared || (has_changed_outside && opens > 0);
-    // A new size drops the pages anyway, and must not be kept from the inode.
+    // A new size from outside drops the pages anyway.
     const bool drops = is_shared ? has_changed_outside || now != seen : has_changed_outside && now.size != seen.size;
     if (drops) {
       next_time = now.modified;
-      // As when `cp -p` brings back an earlier copy.
-      if (next_time == kernels_time && now.size == seen.size && can_keep_time) next_time.second ^= 1;
+      // As when `cp -p` brings back an earlier copy, or two appends fall in one tick. An append's size is no news to
+      // the kernel, and older ones keep the page that it has passed by.
+      if (is_shared && (next_time == kernels_time || next_time == seen.modified))
+        next_time.second = (next_time.second + ++made_up_times) % std::nano::den;
     }
     if (is_later || has_changed_outside || drops) seen = now;
   }
 
-  const bool can_keep_time;
   std::mutex mutex;
   Contents seen;
   uint64_t outside_changes;
   /// The time that the kernel's inode has, and the one that it is to get. While they differ, a drop is due.
   Time kernels_time;
   Time next_time;
+  /// Each differs from those before it, since the kernel may have ignored any reply.
+  int64_t made_up_times = 0;
   /// As the kernel was last told.
   std::tuple<mode_t, uid_t, gid_t> rights;
+  off_t size_at_stat;
   Time changed_at_open{};
   size_t opens = 0;
   size_t own_changes = 0;
@@ -120,7 +125,7 @@ void PageCache::open(uint64_t node, const struct stat& status, uint64_t outside_
   info.direct_io = (info.flags & (O_ACCMODE | O_APPEND)) == (O_WRONLY | O_APPEND) ? 1 : 0;
   std::unique_lock all{mutex_};
   const auto [entry, is_new] = files_.try_emplace(node);
-  if (is_new) entry->second = std::make_shared<File>(status, outside_changes, can_keep_times_);
+  if (is_new) entry->second = std::make_shared<File>(status, outside_changes);
   const std::shared_ptr<File> file = entry->second;
   all.unlock();
 
@@ -173,13 +178,13 @@ void PageCache::before_stat(uint64_t node, const struct stat& status) {
   if (!file) return;
   const std::lock_guard lock{file->mutex};
   const Time time = time_of(status.st_mtim);
-  // The kernel checks modes against its inode, so that must take this reply.
-  if (std::exchange(file->rights, rights_of(status)) != rights_of(status)) {
-    file->is_shared = file->is_shared || file->opens > 0;
-    if (file->next_time == file->kernels_time) file->next_time = time;
-  }
-  if (time == file->next_time) {
-    file->kernels_time = time;
+  const bool has_new_rights = std::exchange(file->rights, rights_of(status)) != rights_of(status);
+  const bool has_new_size = std::exchange(file->size_at_stat, status.st_size) != status.st_size;
+  file->is_shared = file->is_shared || (has_new_rights && file->opens > 0);
+  // The kernel checks modes against its inode, and seeks to its end, so that must take such a reply.
+  if (time == file->next_time || has_new_rights || (has_new_size && file->is_shared) || !can_keep_times_) {
+    // A new time makes any drop that is due.
+    if (std::exchange(file->kernels_time, time) != time) file->next_time = time;
   } else {
     // After this notice, which touches no page, the kernel takes the reply for outdated: it hands it to the program,
     // but leaves its inode alone.

@@ -126,9 +126,22 @@ def test_a_reader_sees_appends_within_a_page(places):
     path = places[0] / "file"
     path.write_bytes(b"a")
     with opened(path, os.O_RDONLY) as reader, opened(path, os.O_WRONLY | os.O_APPEND) as appender:
-        for size in range(2, 6):
+        # So many that some fall in one tick of the clock that stamps files.
+        for size in range(2, 200):
             os.write(appender, b"a")
             assert os.pread(reader, PAGE, 0) == b"a" * size
+
+
+def test_a_new_size_is_seen_though_the_time_is_the_one_that_the_kernel_has(places):
+    path, other = (place / "file" for place in places)
+    other.write_bytes(b"a")
+    times = other.stat().st_atime_ns, other.stat().st_mtime_ns
+    with opened(path, os.O_RDONLY) as reader:
+        for data in b"bb", b"ccc", b"dddd":
+            overwrite(other, data)
+            os.utime(other, ns=times)
+            assert (os.fstat(reader).st_mtime_ns, os.lseek(reader, 0, os.SEEK_END)) == (times[1], len(data))
+            assert os.pread(reader, PAGE, 0) == data
 
 
 def test_no_read_is_stale_among_many_readers(box, places):
