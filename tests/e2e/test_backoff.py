@@ -115,8 +115,8 @@ def test_a_probe_in_memory_is_warned_of(box):
 
 
 REMOUNT_BY_FSCONFIG = """import ctypes, sys
-libc, set_flag, reconfigure = ctypes.CDLL(None), 0, 7
-context = libc.fspick(-100, sys.argv[1].encode(), 0)
+libc, set_flag, reconfigure, empty_path = ctypes.CDLL(None), 0, 7, 8
+context = libc.fspick(libc.open_tree(-100, sys.argv[1].encode(), 0), b"", empty_path)
 sys.exit(libc.fsconfig(context, set_flag, b"ro", None, 0) or libc.fsconfig(context, reconfigure, None, None, 0))"""
 
 

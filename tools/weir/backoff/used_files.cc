@@ -1,5 +1,6 @@
 #include "tools/weir/backoff/used_files.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <weir/path.hpp>
@@ -70,6 +71,8 @@ std::vector<UsedFile> UsedFiles::look(Instant now) {
     for (const std::string& descriptor : descriptors) {
       std::optional<UsedFile> file = describe(process, descriptor);
       if (!file || file->mount.place() == Mount::Place::memory) continue;
+      // Nor is the bare handle that mount(8) holds while it waits for the probe to end.
+      if ((file->flags & (O_PATH | O_DIRECTORY)) == O_PATH) continue;
       const auto holds = [&](const std::string& directory) { return is_within(file->path, directory); };
       if ((paths_.empty() || std::ranges::any_of(paths_, holds)) && std::ranges::none_of(excepted_, holds))
         files.push_back(std::move(*file));
