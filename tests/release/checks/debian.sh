@@ -15,6 +15,7 @@ install_in "$new" git
 in_root "$new" sh -ec "
   [ -d /root/weir ] || git init --quiet /root/weir
   cd /root/weir
-  git fetch --quiet /source HEAD && git checkout --quiet --force --detach FETCH_HEAD
+  git fetch --quiet /source HEAD
+  git checkout --quiet --force --detach FETCH_HEAD
   scripts/demo
   scripts/test"
