@@ -47,6 +47,15 @@ function(weir_pin_libraries target)
   endforeach()
 endfunction()
 
+function(weir_use_rapidjson target)
+  find_path(RAPIDJSON_INCLUDE_DIR rapidjson/reader.h REQUIRED)
+  target_include_directories(${target} SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+  if(WEIR_SANITIZE AND CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # Only under this older name of the option does ccache 4.7 see a change to the list.
+    target_compile_options(${target} PRIVATE -fsanitize-blacklist=${PROJECT_SOURCE_DIR}/cmake/rapidjson.ignorelist)
+  endif()
+endfunction()
+
 # Code that has the C++ library and fmt. A second argument names another precompiled header.
 function(weir_hosted target)
   target_compile_definitions(${target} PRIVATE WEIR_BUILD_BUILTIN)

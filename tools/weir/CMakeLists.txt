@@ -23,7 +23,7 @@ if(WEIR_PORTABLE)
 else()
   target_link_libraries(weir_command PRIVATE spdlog::spdlog)
 endif()
-target_include_directories(weir_command SYSTEM PRIVATE ${RAPIDJSON_INCLUDE_DIR})
+weir_use_rapidjson(weir_command)
 include(report/page/embed.cmake)
 
 # `weir kv` uses the native API, the daemon has the FUSE door, and `weir run` starts its command as the interposer does.
