@@ -36,6 +36,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${CMAKE_INSTALL_LIBDIR}
 add_compile_options(-Wall -Wextra -Wshadow -ffunction-sections -fdata-sections $<$<BOOL:${WEIR_WERROR}>:-Werror>)
 add_link_options(LINKER:--gc-sections LINKER:--as-needed)
 
+# Boost's errors name their own headers, which for this build are in an environment below the sources.
+if(WEIR_PORTABLE)
+  add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+endif()
+
 if(WEIR_SANITIZE)
   # A target with WEIR_GUEST stands for somebody else's program in a test, and has no sanitizer.
   set(sanitized $<NOT:$<BOOL:$<TARGET_PROPERTY:WEIR_GUEST>>>)

@@ -20,7 +20,7 @@ for library in "$tree"/lib/weir/bundled/*; do
   [[ $(ldd "$tree/bin/weir" "$tree/lib/weir/weir-supervisor") == *"bundled/$(basename "$library") "* ]] ||
     fail "$library is not the one that is loaded"
 done
-! grep -rlF "$source" "$tree" || fail "those files name the place of the build"
+! grep -rlF -e "$source" -e "$(realpath "$source")" "$tree" || fail "those files name the place of the build"
 [[ -s $tree/share/doc/weir/third-party/libfuse3/LGPL2.txt ]] || fail "a notice is missing"
 
 mkdir "$outside/module"
