@@ -183,7 +183,6 @@ def test_a_writer_goes_on_through_killed_daemons(box, daemon):
         daemon.wait()
         daemon = box.start_daemon()
     daemon.send_signal(signal.SIGSTOP)
-    os.waitpid(daemon.pid, os.WUNTRACED)
     writer.kill()
     acknowledged = int(writer.stdout.read().split()[-1])
     daemon.kill()

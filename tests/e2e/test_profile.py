@@ -295,6 +295,7 @@ def test_dropped_events_are_counted_and_reported(box):
         import os, signal
         file = os.open("data", os.O_RDONLY)
         os.kill(os.getppid(), signal.SIGSTOP)
+        while open(f"/proc/{os.getppid()}/stat").read().split()[2] != "T": os.sched_yield()
         for _ in range(300_000): os.pread(file, 1, 0)
         os.kill(os.getppid(), signal.SIGCONT)
     """

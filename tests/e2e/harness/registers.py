@@ -1,6 +1,5 @@
 """Processes that write and read the same keys or files, and check that reads are linearizable. See register.hpp."""
 
-import os
 import signal
 import struct
 from contextlib import contextmanager
@@ -14,7 +13,6 @@ from harness.timing import wait_until
 @contextmanager
 def stopped(process):
     process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)
     yield
     process.send_signal(signal.SIGCONT)
 

@@ -47,6 +47,13 @@ class Process(subprocess.Popen):
         """The next line of output. The test's own timeout bounds the wait."""
         return self.stdout.readline().rstrip("\n")
 
+    def send_signal(self, number):
+        """A SIGSTOP has taken effect on return. Until one thread gets a core to take it on, the others run on."""
+        super().send_signal(number)
+        if number == signal.SIGSTOP and self.returncode is None:
+            change = os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT
+            wait_until(lambda: os.waitid(os.P_PID, self.pid, change), f"{self.args} has stopped")
+
     def outlasts(self, seconds):
         time.sleep(seconds)
         return self.poll() is None
