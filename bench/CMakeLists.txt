@@ -19,10 +19,11 @@ endforeach()
 
 find_library(ROCKSDB_LIBRARY rocksdb REQUIRED)
 target_link_libraries(bench_limiter PRIVATE ${ROCKSDB_LIBRARY})
-target_link_libraries(bench_rocksdb PRIVATE ${ROCKSDB_LIBRARY} weir)
-target_link_libraries(bench_queued PRIVATE weir)
-target_link_libraries(bench_file_stores PRIVATE weir)
-target_link_libraries(bench_key_stores PRIVATE ${ROCKSDB_LIBRARY} lmdb weir)
+target_link_libraries(bench_rocksdb PRIVATE ${ROCKSDB_LIBRARY})
+target_link_libraries(bench_key_stores PRIVATE ${ROCKSDB_LIBRARY} lmdb)
+foreach(name rocksdb queued file_stores key_stores key_threads full_store many_keys)
+  target_link_libraries(bench_${name} PRIVATE weir)
+endforeach()
 
 target_compile_definitions(bench_python PRIVATE WEIR_SCRIPT="${CMAKE_CURRENT_SOURCE_DIR}/python_gets.py"
                                                 WEIR_PYTHON="${WEIR_TEST_PYTHON}" WEIR_PACKAGE="${PROJECT_BINARY_DIR}/python")
